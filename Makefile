@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+VENV := .venv/installed
+
+.PHONY: install demo test lint lock cdk-app
+
+install: $(VENV)
+
+# Progress goes to standard error, because the CDK CLI reaches this rule through cdk-app.
+$(VENV): requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Joiner needs Python 3.11 or later: make PYTHON=python3.13 ...")'
+	$(PYTHON) -m venv .venv >&2
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.txt uv >&2
+	$(BIN)/uv pip install --python $(BIN)/python --compile-bytecode --requirement requirements.txt >&2
+	$(BIN)/uv pip install --python $(BIN)/python --no-deps --editable . >&2
+	@touch $@
+
+demo: $(VENV)
+	@exec $(BIN)/joiner demo
+
+test: $(VENV)
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+cdk-app: $(VENV)
+	@$(BIN)/python app.py
+
+# The layer's pins come first, so that the tests run against the versions that ship.
+lock:
+	$(BIN)/uv pip compile --quiet --no-header --no-annotate --universal --python-version 3.11 --group layer \
+		--output-file layers/joiner/requirements.lock
+	$(BIN)/uv pip compile --quiet --no-header --no-annotate --universal --python-version 3.11 --extra dev \
+		--constraint layers/joiner/requirements.lock pyproject.toml --output-file requirements.txt
