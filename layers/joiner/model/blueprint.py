@@ -1,0 +1,80 @@
+"""What a pool's nodes will look like. Planning predicts from it, and launching builds from it."""
+
+from dataclasses import dataclass
+
+from joiner.model import labels, sizing
+from joiner.model.catalog import InstanceType
+from joiner.model.classes import WINDOWS_BUILDS, Image, NodeClass, ResolvedClass
+from joiner.model.cluster import Cluster
+from joiner.model.pools import Pool
+from joiner.model.quantities import EFA, Resources
+from joiner.model.requirements import Requirement, Term, equal_to, satisfied
+
+ONCE_READY = {labels.REGISTERED: "true", labels.INITIALIZED: "true"}
+
+
+def memory_key(instance_type: str, image: str) -> str:
+    return f"{instance_type}/{image}"
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    cluster: Cluster
+    pool: Pool
+    node_class: NodeClass
+    resolved: ResolvedClass
+    seen_memory: dict[str, int]
+
+    @property
+    def requirements(self) -> Term:
+        """A template label such as kubernetes.io/arch cannot be assigned, so it selects instead."""
+        derived = {key: value for key, value in self.pool.labels.items() if key in labels.WELL_KNOWN}
+        tenancy = Requirement(labels.TENANCY, "In", ("default", "dedicated"))
+        return (*self.pool.requirements, *equal_to(derived), tenancy)
+
+    def shared_labels(self) -> dict[str, str]:
+        """The labels that every node of the pool has."""
+        shared = {key: value for key, value in self.pool.labels.items() if key not in labels.WELL_KNOWN}
+        shared |= {labels.NODE_POOL: self.pool.name, labels.NODE_CLASS: self.node_class.name, labels.OS: "linux"}
+        if self.node_class.is_windows:
+            shared |= {labels.OS: "windows", labels.WINDOWS_BUILD: WINDOWS_BUILDS[self.node_class.family]}
+        if self.resolved.placement_group:
+            shared[labels.PLACEMENT_GROUP] = self.resolved.placement_group.id
+        return labels.with_synonyms(shared)
+
+    def zone_labels(self, zone: str) -> dict[str, str]:
+        own = {labels.ZONE: zone, labels.REGION: self.cluster.region or zone[:-1]}
+        if subnet := next((subnet for subnet in self.resolved.subnets if subnet.zone == zone), None):
+            own[labels.ZONE_ID] = subnet.zone_id
+        return labels.with_synonyms(own)
+
+    def node_labels(self, chosen: dict[str, str], kind: InstanceType, zone: str, capacity_type: str) -> dict[str, str]:
+        """`chosen` holds the values picked for labels that the pool leaves open."""
+        bought = kind.labels() | self.zone_labels(zone) | {labels.CAPACITY_TYPE: capacity_type}
+        return self.shared_labels() | chosen | bought
+
+    def image(self, kind: InstanceType) -> Image | None:
+        own = kind.labels()
+        return next((image for image in self.resolved.images if satisfied(image.suits, own)), None)
+
+    def can_boot(self, kind: InstanceType) -> bool:
+        """Whether the type has all that the class asks of EC2."""
+        node_class, group = self.node_class, self.resolved.placement_group
+        efas = sum(interface.kind == "efa-only" for interface in node_class.interfaces)
+        return (
+            (kind.arch == "amd64" or not node_class.is_windows)
+            and (sizing.supports_prefixes(kind) or not (self.cluster.ipv6 or node_class.prefix_count))
+            and (group is None or group.strategy in kind.placement_strategies)
+            and (kind.nested_virtualization or node_class.cpu_options.get("NestedVirtualization") != "enabled")
+            and efas <= kind.devices.get(EFA, 0)
+            and all(each.card < kind.network_cards and each.device < kind.max_enis for each in node_class.interfaces)
+            and self.image(kind) is not None
+        )
+
+    def capacity(self, kind: InstanceType) -> Resources:
+        image = self.image(kind) if self.seen_memory else None
+        seen = self.seen_memory.get(memory_key(kind.name, image.id)) if image else None
+        return sizing.capacity(self.node_class, kind, self.cluster, seen)
+
+    def allocatable(self, kind: InstanceType) -> Resources:
+        return sizing.allocatable(self.node_class, kind, self.capacity(kind))

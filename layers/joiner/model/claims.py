@@ -1,0 +1,95 @@
+"""The records of a node being bought: its claim, and the launch that asks EC2 for it."""
+
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+from joiner.model.catalog import Offering
+from joiner.model.pods import Shape
+from joiner.model.quantities import HOURLY_COST, MICRODOLLARS, NODES, Resources
+from joiner.model.taints import Taint
+
+LAUNCH_SECONDS = 300
+JOIN_SECONDS = 900
+# Pods still read Unschedulable for a while after their node opens, so a ready claim keeps its shapes this long.
+HOLD_SECONDS = 60
+SHORTAGE_SECONDS = 180
+
+
+class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Something stored in the table."""
+
+    id: str
+    revision: str = ""  # of the stored item that this was read from; empty if it was never stored
+
+
+class ClaimPhase(StrEnum):
+    LAUNCHING = "launching"
+    JOINING = "joining"
+    READY = "ready"
+
+
+class Claim(Record, frozen=True, kw_only=True):
+    pool: str
+    node_class: str
+    phase: ClaimPhase
+    created_at: float
+    charge: Resources  # against limits: the largest alternative until EC2 has chosen
+    launch: str = ""
+    shapes: tuple[tuple[Shape, int], ...] = ()
+
+    # The node to be, as its user data was written. Dropped once the Node itself can be read instead.
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    taints: tuple[Taint, ...] = ()
+    startup_taints: tuple[Taint, ...] = ()
+    allocatable: Resources = {}
+
+    instance_id: str = ""
+    offering: Offering | None = None
+    image: str = ""
+    launched_at: float | None = None
+    node: str = ""
+    ready_at: float | None = None
+    empty_since: float | None = None
+
+    def held_shapes(self, now: float) -> tuple[tuple[Shape, int], ...]:
+        return () if self.ready_at is not None and now >= self.ready_at + HOLD_SECONDS else self.shapes
+
+    def is_late_to_join(self, now: float) -> bool:
+        return self.phase is ClaimPhase.JOINING and now >= max(self.launched_at or 0, self.created_at) + JOIN_SECONDS
+
+
+class Launch(Record, frozen=True, kw_only=True):
+    """A CreateFleet call that EC2 has not answered yet. Its id is the ClientToken."""
+
+    request: dict[str, Any]
+    claims: tuple[str, ...]
+    created_at: float
+
+
+class Unavailable(Record, frozen=True, kw_only=True):
+    """Offerings, or a whole pool, to stay away from for a while."""
+
+    keys: tuple[str, ...]  # each an offering_id or a pool_id
+    reason: str
+    until: float
+
+
+class SeenMemory(Record, frozen=True, kw_only=True):
+    """The memory capacity that nodes of one type and image report."""
+
+    capacity: int
+
+
+def offering_id(instance_type: str, zone: str, capacity_type: str) -> str:
+    return f"{instance_type}/{zone}/{capacity_type}"
+
+
+def pool_id(pool: str) -> str:
+    return f"pool/{pool}"
+
+
+def charge_of(capacity: Resources, price: float) -> Resources:
+    return capacity | {NODES: 1, HOURLY_COST: round(price * MICRODOLLARS)}

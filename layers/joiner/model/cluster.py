@@ -1,0 +1,51 @@
+"""A cluster's configuration, and what EKS says about the cluster."""
+
+from msgspec import Struct
+
+from joiner.model.classes import NodeClass
+from joiner.model.pools import Pool
+from joiner.model.quantities import Resources
+
+DEFAULT_REGION = "us-east-1"
+
+
+class Cluster(Struct, frozen=True, omit_defaults=True):
+    """The Cluster document."""
+
+    name: str
+    region: str | None = None
+    account: str | None = None
+    version: str | None = None  # of Kubernetes, for checks made without an account
+    shadow: bool = False
+    triggers: tuple[str, ...] = ("watch",)
+    limits: Resources = {}
+    pool_limits: dict[str, Resources] = {}
+    prefix_delegation: bool = False
+    ipv6: bool = False
+
+
+class Config(Struct, frozen=True):
+    """Every manifest of one cluster, validated. This is what a deploy uploads and the Lambdas read."""
+
+    cluster: Cluster
+    pools: tuple[Pool, ...]
+    classes: dict[str, NodeClass]
+    user_data: dict[str, str] = {}  # by class name; apart from the classes, so that no snapshot holds it
+    format: int = 1
+
+
+class ControlPlane(Struct, frozen=True):
+    name: str
+    endpoint: str
+    certificate_authority: str  # base64
+    service_cidr: str
+    version: str
+    vpc: str = ""
+
+    @property
+    def ipv6(self) -> bool:
+        return ":" in self.service_cidr
+
+
+def minor_version(version: str) -> tuple[int, ...]:
+    return tuple(int(part) for part in version.split(".")[:2])

@@ -1,0 +1,51 @@
+"""A Kubernetes Node, and the EC2 instance under it."""
+
+from msgspec import Struct
+
+from joiner.model.quantities import Resources
+from joiner.model.taints import Taint
+
+
+class Node(Struct, frozen=True, omit_defaults=True):
+    name: str
+    instance_id: str = ""
+    uid: str = ""
+    labels: dict[str, str] = {}
+    taints: tuple[Taint, ...] = ()
+    capacity: Resources = {}
+    allocatable: Resources = {}
+    ready: bool = False
+    deleting: bool = False
+    do_not_disrupt: bool = False
+    created_at: float = 0
+
+    def has_taint(self, taint: Taint) -> bool:
+        return any(taint.same_as(each) for each in self.taints)
+
+
+class Ownership(Struct, frozen=True):
+    """What Joiner's tags say of an instance: enough to rebuild its claim."""
+
+    pool: str
+    node_class: str
+    launch: str
+
+
+class Instance(Struct, frozen=True):
+    id: str
+    state: str
+    instance_type: str
+    zone: str
+    capacity_type: str
+    image: str
+    launched_at: float
+    ownership: Ownership | None  # None unless it bears this cluster's tags
+    partition: int | None = None
+
+    @property
+    def alive(self) -> bool:
+        return self.state in ("pending", "running")
+
+
+# EC2 gives no bound on how long a new instance can be missing from DescribeInstances.
+INVISIBLE_SECONDS = 600

@@ -1,0 +1,82 @@
+"""What Joiner has decided to do, and why."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from joiner.model.catalog import Offering
+from joiner.model.disruptions import Reason
+from joiner.model.pods import Pod
+
+
+class Obstacle(StrEnum):
+    """Why a pod gets no node. The later in this list, the closer a pool came."""
+
+    UNSUPPORTED = "Unsupported"
+    NO_POOL = "NoPool"
+    UNTOLERATED_TAINT = "UntoleratedTaint"
+    NO_MATCHING_TYPE = "NoMatchingType"
+    TOO_LARGE = "TooLarge"
+    HOST_PORT_CONFLICT = "HostPortConflict"
+    NODE_CLASS_NOT_READY = "NodeClassNotReady"
+    NO_CAPACITY = "NoCapacity"
+    LIMIT_REACHED = "LimitReached"
+
+
+class Hold(StrEnum):
+    """Why a node stays."""
+
+    LEAVING = "Leaving"
+    JOINING = "Joining"
+    NOT_EMPTY = "NotEmpty"
+    NOMINATED = "Nominated"
+    DO_NOT_DISRUPT = "DoNotDisrupt"
+    UNKNOWN_POOL = "UnknownPool"
+    CONSOLIDATION_OFF = "ConsolidationOff"
+    CONSOLIDATE_AFTER = "ConsolidateAfter"
+    BUDGET = "Budget"
+    UNREADABLE_STATE = "UnreadableState"
+
+
+class NewNode(Struct, frozen=True):
+    pool: str
+    chosen_labels: dict[str, str]
+    offerings: tuple[Offering, ...]  # the planned one first; EC2 may pick any
+    pods: tuple[Pod, ...]
+
+
+class Placement(Struct, frozen=True):
+    node: str  # or the id of a claim whose node has not registered
+    pods: tuple[Pod, ...]
+
+
+class Removal(Struct, frozen=True):
+    node: str
+    claim: str
+    reason: Reason
+
+
+class Kept(Struct, frozen=True):
+    node: str
+    code: Hold
+    reason: str
+
+
+class Stuck(Struct, frozen=True):
+    pod: Pod
+    code: Obstacle
+    reason: str
+    pools: dict[str, str]
+
+
+class Plan(Struct, frozen=True):
+    launch: tuple[NewNode, ...] = ()
+    place: tuple[Placement, ...] = ()
+    remove: tuple[Removal, ...] = ()
+    keep: tuple[Kept, ...] = ()
+    unschedulable: tuple[Stuck, ...] = ()
+    lower_bound: float | None = None
+
+    @property
+    def hourly_cost(self) -> float:
+        return sum(node.offerings[0].price for node in self.launch)

@@ -1,0 +1,87 @@
+"""Pods, reduced to the fields that scheduling and draining depend on."""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct
+
+from joiner.model.quantities import Resources
+from joiner.model.requirements import Term, satisfied
+from joiner.model.taints import Taint, Toleration, first_untolerated
+
+# A pod still present this long after its grace period ended has lost its kubelet, or is held by a finalizer.
+STUCK_TERMINATING_SECONDS = 60
+
+
+class Shape(Struct, frozen=True, cache_hash=True, omit_defaults=True):
+    """What a pod asks of a node. Pods of equal shape are interchangeable in a plan."""
+
+    requests: tuple[tuple[str, int], ...]
+    terms: tuple[Term, ...] = ((),)  # nodeSelector and required node affinity: any one term must hold
+    tolerations: tuple[Toleration, ...] = ()
+    unsupported: tuple[str, ...] = ()  # hard constraints that the planner does not model
+
+    @property
+    def needs(self) -> Resources:
+        return dict(self.requests)
+
+    def tolerates(self, taints: Iterable[Taint]) -> bool:
+        return first_untolerated(taints, self.tolerations) is None
+
+    def selects(self, labels: Mapping[str, str]) -> bool:
+        return any(satisfied(term, labels) for term in self.terms)
+
+
+class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
+    namespace: str
+    name: str
+    shape: Shape
+    uid: str = ""
+    node: str = ""
+    owner_kind: str = ""
+    owner_name: str = ""
+    priority: int = 0
+    unschedulable: bool = False
+    preempting: bool = False
+    finished: bool = False
+    do_not_disrupt: bool = False
+    grace_seconds: int = 30
+    started_at: float | None = None
+    deleted_by: float | None = None  # the end of its grace period, once it is terminating
+    volume_claims: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def follows_node(self) -> bool:
+        """DaemonSet and static pods come and go with their node."""
+        return self.owner_kind in ("DaemonSet", "Node")
+
+    @property
+    def needs_node(self) -> bool:
+        return (
+            self.unschedulable
+            and not self.node
+            and self.deleted_by is None
+            and not (self.preempting or self.finished or self.follows_node)
+        )
+
+    @property
+    def returns_after_eviction(self) -> bool:
+        """Whether a successor is still to come. Only a StatefulSet waits until the old pod has gone."""
+        if self.finished or self.follows_node or not self.owner_kind:
+            return False
+        return self.deleted_by is None or self.owner_kind == "StatefulSet"
+
+    def holds_node(self, now: float) -> bool:
+        """Whether ending the node would cut this pod short."""
+        if self.finished or self.follows_node:
+            return False
+        return self.deleted_by is None or now < self.deleted_by + STUCK_TERMINATING_SECONDS
+
+
+class DaemonSet(Struct, frozen=True):
+    namespace: str
+    name: str
+    shape: Shape

@@ -1,0 +1,34 @@
+"""A NodePool, whichever dialect it was written in."""
+
+from msgspec import Struct
+
+from joiner.model.quantities import Resources
+from joiner.model.requirements import Term
+from joiner.model.taints import Taint
+
+
+class Budget(Struct, frozen=True, omit_defaults=True):
+    nodes: str  # a count, or a percentage
+    reasons: tuple[str, ...] = ()  # empty means all
+    schedule: str | None = None
+    duration: float = 0
+
+
+class Pool(Struct, frozen=True, omit_defaults=True):
+    """Durations are in seconds, and None means never."""
+
+    name: str
+    node_class: str
+    requirements: Term = ()
+    min_values: dict[str, int] = {}
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    taints: tuple[Taint, ...] = ()
+    startup_taints: tuple[Taint, ...] = ()
+    weight: int = 0
+    limits: Resources = {}
+    consolidation_policy: str = "WhenEmptyOrUnderutilized"
+    consolidate_after: float | None = 0
+    expire_after: float | None = None
+    termination_grace_period: float | None = None
+    budgets: tuple[Budget, ...] = (Budget("10%"),)

@@ -1,0 +1,41 @@
+"""What may still be bought under the limits of the cluster and of each pool."""
+
+import numpy as np
+
+from joiner.model.quantities import Resources
+from joiner.model.snapshot import Snapshot
+from joiner.planning.packing.problem import Ints
+
+
+def pool_limits(snapshot: Snapshot, pool: str) -> Resources:
+    """The NodePool's own limits, and those that Cluster sets for it."""
+    own, extra = snapshot.blueprints[pool].pool.limits, snapshot.cluster.pool_limits.get(pool, {})
+    return own | {name: min(amount, own.get(name, amount)) for name, amount in extra.items()}
+
+
+class Allowance:
+    """Claims in flight count. Leaving nodes do not, so that a full pool can still replace them."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._cluster = dict(snapshot.cluster.limits)
+        self._pools = {pool: pool_limits(snapshot, pool) for pool in snapshot.blueprints}
+        for claim in snapshot.state.claims:
+            if claim.instance_id not in snapshot.leaving:
+                self._spend(claim.pool, claim.charge)
+
+    def names(self, pool: str) -> tuple[str, ...]:
+        return tuple(sorted(self._cluster.keys() | self._pools[pool].keys()))
+
+    def left(self, pool: str) -> Ints:
+        """In the order of `names`. Negative once a limit has been lowered below what runs, which stops all buying."""
+        scopes = (self._cluster, self._pools[pool])
+        amounts = [min(scope[name] for scope in scopes if name in scope) for name in self.names(pool)]
+        return np.array(amounts, dtype=np.int64)
+
+    def spend(self, pool: str, charge: Ints) -> None:
+        self._spend(pool, dict(zip(self.names(pool), charge.tolist(), strict=True)))
+
+    def _spend(self, pool: str, charge: Resources) -> None:
+        for scope in (self._cluster, self._pools.get(pool, {})):
+            for name in scope:
+                scope[name] -= charge.get(name, 0)
