@@ -1,0 +1,10 @@
+"""The audit Lambda."""
+
+from joiner.workflows import audit
+from joiner_functions.invocation import invocation
+from joiner_functions.wiring import Context
+
+
+def handler(payload: object, context: Context) -> None:
+    with invocation("audit", context) as runtime:
+        audit.run(runtime, payload)

@@ -1,0 +1,11 @@
+"""The interrupt Lambda."""
+
+from joiner.workflows import interrupt
+from joiner_functions.invocation import invocation, live_event
+from joiner_functions.wiring import Context
+
+
+def handler(payload: object, context: Context) -> None:
+    with invocation("interrupt", context) as runtime:
+        if event := live_event(runtime, "interrupt", payload):
+            interrupt.run(runtime, event)

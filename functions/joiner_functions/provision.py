@@ -1,0 +1,12 @@
+"""The provision Lambda."""
+
+from joiner.model import events
+from joiner.workflows import provision
+from joiner_functions.invocation import invocation, live_event
+from joiner_functions.wiring import Context
+
+
+def handler(payload: object, context: Context) -> None:
+    with invocation("provision", context) as runtime:
+        if event := live_event(runtime, "provision", payload):
+            provision.run(runtime, burst_expected=event.kind in (events.PODS_UNSCHEDULABLE, events.PROVISION_REQUESTED))

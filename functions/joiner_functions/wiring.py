@@ -1,0 +1,45 @@
+"""The one factory for a Runtime. Nothing else reads the time or the environment, or builds a client."""
+
+import os
+import sys
+import time
+from functools import cache
+from typing import Protocol
+
+import boto3
+import msgspec
+
+from joiner.aws.clients import Aws
+from joiner.kube.transport import Transport
+from joiner.workflows.runtime import Memo, Runtime, Settings, eks_transport
+from joiner.workflows.telemetry import Telemetry
+
+
+class Context(Protocol):
+    @property
+    def aws_request_id(self) -> str: ...
+
+    def get_remaining_time_in_millis(self) -> int: ...
+
+
+class SystemClock:
+    def now(self) -> float:
+        return time.time()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+
+def runtime_for(function: str, context: Context) -> Runtime:
+    settings, aws, transport, memo = _warm()
+    clock = SystemClock()
+    telemetry = Telemetry(settings.cluster, function, context.aws_request_id, sys.stdout)
+    ends_at = clock.now() + context.get_remaining_time_in_millis() / 1000
+    return Runtime(settings, clock, aws, transport, memo, telemetry, ends_at)
+
+
+@cache
+def _warm() -> tuple[Settings, Aws, Transport, Memo]:
+    settings = msgspec.convert(dict(os.environ), Settings, strict=False)
+    aws, memo = Aws(boto3.Session()), Memo(SystemClock())
+    return settings, aws, eks_transport(settings, aws, memo), memo

@@ -1,0 +1,33 @@
+"""Finding an EKS cluster's API server, and signing in to it."""
+
+import base64
+
+from botocore.auth import SigV4QueryAuth
+from botocore.awsrequest import AWSRequest
+
+from joiner.aws.clients import Aws
+from joiner.model.cluster import ControlPlane
+
+TOKEN_PREFIX = "k8s-aws-v1."
+
+
+def describe(aws: Aws, name: str) -> ControlPlane:
+    cluster = aws.call("eks", "describe_cluster", name=name)["cluster"]
+    network = cluster["kubernetesNetworkConfig"]
+    return ControlPlane(
+        name=name,
+        endpoint=cluster["endpoint"],
+        certificate_authority=cluster["certificateAuthority"]["data"],
+        service_cidr=network["serviceIpv6Cidr" if network.get("ipFamily") == "ipv6" else "serviceIpv4Cidr"],
+        version=cluster["version"],
+        vpc=cluster["resourcesVpcConfig"]["vpcId"],
+    )
+
+
+def token(aws: Aws, name: str) -> str:
+    """A presigned GetCallerIdentity URL, which the cluster calls to learn who we are. Signing needs no network."""
+    url = f"{aws.client('sts').meta.endpoint_url}/?Action=GetCallerIdentity&Version=2011-06-15"
+    request = AWSRequest("GET", url, headers={"x-k8s-aws-id": name})
+    credentials = aws.session.get_credentials().get_frozen_credentials()
+    SigV4QueryAuth(credentials, "sts", aws.region, expires=60).add_auth(request)
+    return TOKEN_PREFIX + base64.urlsafe_b64encode(request.url.encode()).decode().rstrip("=")

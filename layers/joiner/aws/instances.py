@@ -1,0 +1,44 @@
+"""Reading and ending EC2 instances."""
+
+from joiner.aws import tags
+from joiner.aws.clients import Aws, AwsError, Json
+from joiner.model.catalog import ON_DEMAND, SPOT
+from joiner.model.nodes import Instance
+
+
+def find(aws: Aws, cluster: str, instance_id: str) -> Instance | None:
+    """None proves nothing about an instance that was launched moments ago."""
+    return next(iter(_describe(aws, cluster, "instance-id", instance_id)), None)
+
+
+def owned(aws: Aws, cluster: str) -> list[Instance]:
+    return [instance for instance in _describe(aws, cluster, f"tag:{tags.CLUSTER}", cluster) if instance.ownership]
+
+
+def terminate(aws: Aws, instance_id: str) -> None:
+    """One at a time, as one unknown id fails a whole call. Only the gate may call this."""
+    try:
+        aws.call("ec2", "terminate_instances", InstanceIds=[instance_id])
+    except AwsError as error:
+        if error.code != "InvalidInstanceID.NotFound":
+            raise
+
+
+def _describe(aws: Aws, cluster: str, field: str, value: str) -> list[Instance]:
+    filters = [{"Name": field, "Values": [value]}]
+    reservations = aws.collect("ec2", "describe_instances", "Reservations", Filters=filters, MaxResults=1000)
+    return [_instance(cluster, each) for reservation in reservations for each in reservation["Instances"]]
+
+
+def _instance(cluster: str, source: Json) -> Instance:
+    return Instance(
+        id=source["InstanceId"],
+        state=source["State"]["Name"],
+        instance_type=source["InstanceType"],
+        zone=source["Placement"]["AvailabilityZone"],
+        capacity_type=SPOT if source.get("InstanceLifecycle") == "spot" else ON_DEMAND,
+        image=source["ImageId"],
+        launched_at=source["LaunchTime"].timestamp(),
+        ownership=tags.ownership(cluster, source.get("Tags", ())),
+        partition=source["Placement"].get("PartitionNumber"),
+    )

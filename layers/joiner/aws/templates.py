@@ -1,0 +1,113 @@
+"""Launch templates. Each is named by its content, so it is never edited and any launch that needs it can reuse it."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Mapping
+
+from joiner.aws import tags
+from joiner.aws.clients import Aws, AwsError, Json
+from joiner.model import labels, sizing
+from joiner.model.blueprint import Blueprint
+from joiner.model.catalog import SPOT
+from joiner.model.classes import STACK_ROLE, NodeClass
+
+
+def data(
+    blueprint: Blueprint, chosen: Mapping[str, str], user_data: bytes, profile: str, capacity_type: str, efas: int
+) -> Json:
+    """`efas` is the number of EFA interfaces that the node's pods need it to have."""
+    node_class = blueprint.node_class
+    # Tagging a spot request that does not exist would fail an on-demand launch.
+    tagged = ("network-interface", "spot-instances-request") if capacity_type == SPOT else ("network-interface",)
+    template = {
+        "IamInstanceProfile": {"Name": profile},
+        "UserData": base64.b64encode(user_data).decode(),
+        "BlockDeviceMappings": [
+            {"DeviceName": each.name, "Ebs": each.ebs} for each in sizing.block_devices(node_class)
+        ],
+        # EC2 refuses to serve tags through the metadata service when a key has a slash in it.
+        "MetadataOptions": node_class.metadata_options | {"InstanceMetadataTags": "disabled"},
+        "Monitoring": {"Enabled": node_class.detailed_monitoring},
+        "NetworkInterfaces": _interfaces(blueprint, efas),
+        "Placement": _placement(blueprint, chosen),
+        "CpuOptions": node_class.cpu_options,
+        "TagSpecifications": tags.specifications(pool_tags(blueprint), *tagged),
+    }
+    return {field: value for field, value in template.items() if value}
+
+
+def pool_tags(blueprint: Blueprint) -> dict[str, str]:
+    return tags.for_pool(
+        blueprint.cluster.name, blueprint.pool.name, blueprint.node_class.name, blueprint.node_class.tags
+    )
+
+
+def instance_profile(prefix: str, node_class: NodeClass) -> str:
+    """The class's own, or the one that the stack makes for its role. `prefix` is the stack's own."""
+    identity = [node_class.role, node_class.role == STACK_ROLE and node_class.is_windows]
+    return node_class.instance_profile or f"{prefix}-{_digest(identity)[:16]}"
+
+
+def name_of(template: Json) -> str:
+    return f"joiner/{_digest(template)[:32]}"
+
+
+def ensure(aws: Aws, template: Json, own_tags: Mapping[str, str]) -> None:
+    try:
+        aws.call(
+            "ec2",
+            "create_launch_template",
+            LaunchTemplateName=name_of(template),
+            LaunchTemplateData=template,
+            TagSpecifications=tags.specifications(own_tags, "launch-template"),
+        )
+    except AwsError as error:
+        if error.code != "InvalidLaunchTemplateName.AlreadyExistsException":
+            raise
+
+
+def owned(aws: Aws, cluster: str) -> dict[str, float]:
+    """When each of the cluster's templates was created, by name."""
+    filters = [{"Name": f"tag:{tags.CLUSTER}", "Values": [cluster]}]
+    found = aws.collect("ec2", "describe_launch_templates", "LaunchTemplates", Filters=filters, MaxResults=200)
+    return {each["LaunchTemplateName"]: each["CreateTime"].timestamp() for each in found}
+
+
+def _interfaces(blueprint: Blueprint, efas: int) -> list[Json]:
+    node_class = blueprint.node_class
+    layout = [(each.card, each.device, each.kind) for each in node_class.interfaces]
+    layout = layout or [(card, min(card, 1), "efa") for card in range(efas)] or [(0, 0, "interface")]
+    interfaces = []
+    for card, device, kind in layout:
+        interface: Json = {"DeviceIndex": device, "Groups": list(blueprint.resolved.security_groups)}
+        if layout != [(0, 0, "interface")]:
+            interface |= {"NetworkCardIndex": card, "InterfaceType": kind}
+        if kind != "efa-only":  # which has no addresses
+            interface |= _addressing(node_class, blueprint.cluster.ipv6, primary=(card, device) == (0, 0))
+        interfaces.append(interface)
+    return interfaces
+
+
+def _addressing(node_class: NodeClass, ipv6: bool, primary: bool) -> Json:
+    options = {
+        "AssociatePublicIpAddress": node_class.public_address if primary else None,
+        "Ipv6PrefixCount" if ipv6 else "Ipv4PrefixCount": node_class.prefix_count or None,
+        "Ipv6AddressCount": 1 if ipv6 else None,
+        "PrimaryIpv6": True if ipv6 and primary else None,
+        "ConnectionTrackingSpecification": node_class.connection_tracking or None,
+    }
+    return {field: value for field, value in options.items() if value is not None}
+
+
+def _placement(blueprint: Blueprint, chosen: Mapping[str, str]) -> Json:
+    placement: Json = {"Tenancy": "dedicated"} if chosen.get(labels.TENANCY) == "dedicated" else {}
+    if blueprint.resolved.placement_group:
+        placement["GroupId"] = blueprint.resolved.placement_group.id
+    if labels.PLACEMENT_PARTITION in chosen:
+        placement["PartitionNumber"] = int(chosen[labels.PLACEMENT_PARTITION])
+    return placement
+
+
+def _digest(content: object) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

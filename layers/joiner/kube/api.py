@@ -1,0 +1,183 @@
+"""The calls that Joiner makes to Kubernetes. `rbac.yaml` grants exactly these."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
+from http import HTTPStatus
+from typing import Any, TypeVar
+from urllib.parse import urlencode
+
+import msgspec
+
+from joiner.kube import decode, wire
+from joiner.kube.transport import KubeError, Transport
+from joiner.model.clock import rfc3339
+from joiner.model.nodes import Node
+from joiner.model.pods import DaemonSet, Pod
+from joiner.model.taints import Taint
+
+PODS = "/api/v1/pods"
+NODES = "/api/v1/nodes"
+UNBOUND = {"fieldSelector": "spec.nodeName="}
+
+_PAGE_SIZE = 500
+_CONFLICT_ATTEMPTS = 5
+
+Item = TypeVar("Item")
+
+
+class KubeApi:
+    """Reads are consistent, and complete or an error. `on_page` runs between the pages of a long one."""
+
+    def __init__(self, transport: Transport, on_page: Callable[[], None] = lambda: None) -> None:
+        self._transport, self._on_page = transport, on_page
+
+    def pods(self) -> list[Pod]:
+        return [decode.pod(each) for each in self._list(PODS, wire.Pod)]
+
+    def unbound_pods(self) -> list[Pod]:
+        return [decode.pod(each) for each in self._list(PODS, wire.Pod, UNBOUND)]
+
+    def pods_bound_for(self, node: str) -> list[Pod]:
+        """Unbound pods whose volume is being provisioned for this node."""
+        waiting = [pod for pod in self.unbound_pods() if pod.volume_claims]
+        claims = self._list("/api/v1/persistentvolumeclaims", wire.VolumeClaim) if waiting else ()
+        pinned = {
+            (c.metadata.namespace, c.metadata.name) for c in claims if c.metadata.annotations.selected_node == node
+        }
+        return [pod for pod in waiting if any((pod.namespace, claim) in pinned for claim in pod.volume_claims)]
+
+    def nodes(self, label_selector: str = "") -> list[Node]:
+        return [decode.node(each) for each in self._list(NODES, wire.Node, {"labelSelector": label_selector})]
+
+    def node_and_pods(self, name: str, instance_id: str) -> tuple[Node | None, list[Pod]]:
+        """Neither, where the name now belongs to another instance, as happens when an address is reused."""
+        source = self._node(name)
+        node = decode.node(source) if source else None
+        if not name or (node and node.instance_id != instance_id):
+            return None, []
+        pods = self._list(PODS, wire.Pod, {"fieldSelector": f"spec.nodeName={name}"})
+        return node, [decode.pod(each) for each in pods]
+
+    def daemon_sets(self) -> list[DaemonSet]:
+        return [decode.daemon_set(each) for each in self._list("/apis/apps/v1/daemonsets", wire.Workload)]
+
+    def pages(self, path: str, kind: type[Item], query: Mapping[str, str]) -> Iterator[wire.Page[Item]]:
+        position: dict[str, str] = {}
+        while True:
+            url = f"{path}?{urlencode({**query, 'limit': _PAGE_SIZE, **position})}"
+            page = self._get(url, wire.Page[kind])  # type: ignore[valid-type]
+            yield page
+            if not page.metadata.next_page:
+                return
+            position = {"continue": page.metadata.next_page}
+            self._on_page()
+
+    def update_node(
+        self,
+        name: str,
+        instance_id: str,
+        *,
+        labels: Mapping[str, str | None] | None = None,
+        annotations: Mapping[str, str] | None = None,
+        add: Sequence[Taint] = (),
+        remove: Sequence[Taint] = (),
+    ) -> Node | None:
+        """A label set to None is removed. Returns None if the node has gone."""
+        for attempt in range(1, _CONFLICT_ATTEMPTS + 1):
+            current = self._node(name)
+            if current is None or decode.node(current).instance_id != instance_id:
+                return None
+            kept = [each for each in current.spec.taints if not any(map(decode.taint(each).same_as, remove))]
+            kept += [
+                wire.Taint(t.key, t.effect, t.value) for t in add if not any(t.same_as(decode.taint(k)) for k in kept)
+            ]
+            # The taints are replaced as a whole, so the version guards against losing someone else's.
+            metadata = {"resourceVersion": current.metadata.resource_version}
+            patch = {
+                "metadata": metadata | {"labels": dict(labels or {}), "annotations": dict(annotations or {})},
+                "spec": {"taints": msgspec.to_builtins(kept)},
+            }
+            try:
+                return decode.node(parse(self._transport.request("PATCH", f"{NODES}/{name}", patch), wire.Node))
+            except KubeError as error:
+                if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND) or attempt == _CONFLICT_ATTEMPTS:
+                    raise
+        return None
+
+    def delete_node(self, node: Node) -> None:
+        self._unless_gone("DELETE", f"{NODES}/{node.name}", {"preconditions": {"uid": node.uid}})
+
+    def evict(self, pod: Pod) -> None:
+        """Raises where a PodDisruptionBudget refuses."""
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name, "namespace": pod.namespace},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}},
+        }
+        self._unless_gone("POST", f"{_pod_path(pod)}/eviction", eviction)
+
+    def delete_pod(self, pod: Pod, grace_seconds: int) -> None:
+        options = {"gracePeriodSeconds": grace_seconds, "preconditions": {"uid": pod.uid}}
+        self._unless_gone("DELETE", _pod_path(pod), options)
+
+    def announce(self, about: Pod | Node, reason: str, message: str, now: float, warning: bool = False) -> None:
+        """Creates a Kubernetes Event. Its name follows from its content, so saying the same thing twice makes one."""
+        subject = {"apiVersion": "v1", "kind": type(about).__name__, "name": about.name, "uid": about.uid}
+        if isinstance(about, Pod):
+            subject["namespace"] = about.namespace
+        digest = hashlib.sha256(f"{about.uid}/{reason}/{message}".encode()).hexdigest()[:16]
+        event = {
+            "metadata": {"name": f"{about.name[:200].rstrip('.-')}.{digest}"},
+            "involvedObject": subject,
+            "type": "Warning" if warning else "Normal",
+            "reason": reason,
+            "message": message[:1024],
+            "source": {"component": "joiner"},
+            "firstTimestamp": rfc3339(now),
+            "lastTimestamp": rfc3339(now),
+            "count": 1,
+        }
+        self._unless_gone("POST", f"/api/v1/namespaces/{subject.get('namespace', 'default')}/events", event)
+
+    def _node(self, name: str) -> wire.Node | None:
+        if not name:
+            return None
+        try:
+            return self._get(f"{NODES}/{name}", wire.Node)
+        except KubeError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                return None
+            raise
+
+    def _list(self, path: str, kind: type[Item], query: Mapping[str, str] | None = None) -> Iterator[Item]:
+        return (item for page in self.pages(path, kind, query or {}) for item in page.items)
+
+    def _get(self, path: str, kind: type[Item]) -> Item:
+        return parse(self._transport.request("GET", path), kind)
+
+    def _unless_gone(self, method: str, path: str, body: object) -> None:
+        """A conflict means that the name belongs to a successor, or that the Event exists."""
+        try:
+            self._transport.request(method, path, body)
+        except KubeError as error:
+            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+                raise
+
+
+def parse(body: bytes, kind: type[Item]) -> Item:
+    try:
+        item: Item = _decoder(kind).decode(body)  # type: ignore[arg-type]
+    except msgspec.DecodeError as error:
+        raise KubeError(0, f"unreadable answer: {error}") from None
+    return item
+
+
+@cache
+def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(kind, dec_hook=wire.decode_quantity)
+
+
+def _pod_path(pod: Pod) -> str:
+    return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"

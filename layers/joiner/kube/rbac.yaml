@@ -1,0 +1,28 @@
+# What Joiner's Lambdas may do in the cluster. The stack's access entries put them in these groups.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: joiner}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
+  - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch, delete]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: joiner}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: joiner}
+subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: joiner}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: joiner-watch}
+rules:
+  - {apiGroups: [""], resources: [pods, nodes], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: joiner-watch}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: joiner-watch}
+subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: joiner-watch}]

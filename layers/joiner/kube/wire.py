@@ -1,0 +1,227 @@
+"""The parts of Kubernetes objects that Joiner reads. Everything else, env and args included, is skipped undecoded."""
+
+from datetime import datetime
+from typing import Annotated, Generic, Literal, TypeVar
+
+from msgspec import Meta, Raw, Struct, field
+
+from joiner.model.quantities import parse_thousandths
+
+Count = Annotated[int, Meta(ge=0)]
+Time = Annotated[datetime, Meta(tz=True)]
+
+
+class Quantity(int):
+    """In thousandths of a unit."""
+
+
+def decode_quantity(_: type, value: object) -> Quantity:
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise TypeError("Expected a quantity, such as 500m or 2Gi")
+    return Quantity(parse_thousandths(str(value)))
+
+
+class Wire(Struct, frozen=True, rename="camel", gc=False):
+    pass
+
+
+class Owner(Wire, frozen=True):
+    kind: str
+    name: str
+    controller: bool | None = None
+
+
+class Annotations(Wire, frozen=True):
+    do_not_disrupt: str = field(default="", name="karpenter.sh/do-not-disrupt")
+    mirror: str = field(default="", name="kubernetes.io/config.mirror")
+    selected_node: str = field(default="", name="volume.kubernetes.io/selected-node")
+
+
+class Metadata(Wire, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    labels: dict[str, str] = {}
+    annotations: Annotations = Annotations()
+    owner_references: tuple[Owner, ...] = ()
+    creation_timestamp: Time | None = None
+    deletion_timestamp: Time | None = None
+
+
+class Condition(Wire, frozen=True):
+    type: str
+    status: str = ""
+    reason: str = ""
+
+
+class Expression(Wire, frozen=True):
+    key: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
+    values: tuple[str, ...] = ()
+
+
+class LabelSelector(Wire, frozen=True):
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Expression, ...] = ()
+
+
+class NodeSelectorTerm(Wire, frozen=True):
+    match_expressions: tuple[Expression, ...] = ()
+    match_fields: tuple[Expression, ...] = ()
+
+
+class NodeSelector(Wire, frozen=True):
+    node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
+
+
+class NodeAffinity(Wire, frozen=True):
+    required: NodeSelector | None = field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
+
+
+class PodAffinity(Wire, frozen=True):
+    required: tuple[Wire, ...] = field(default=(), name="requiredDuringSchedulingIgnoredDuringExecution")
+
+
+class Affinity(Wire, frozen=True):
+    node_affinity: NodeAffinity = NodeAffinity()
+    pod_affinity: PodAffinity = PodAffinity()
+    pod_anti_affinity: PodAffinity = PodAffinity()
+
+
+class Spread(Wire, frozen=True):
+    when_unsatisfiable: str = "DoNotSchedule"
+
+
+class Toleration(Wire, frozen=True):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class Resources(Wire, frozen=True):
+    requests: dict[str, Quantity] = {}
+    limits: dict[str, Quantity] = {}
+
+
+class Port(Wire, frozen=True):
+    container_port: int = 0
+    host_port: int = 0
+    protocol: str = "TCP"
+
+
+class Container(Wire, frozen=True):
+    resources: Resources = Resources()
+    ports: tuple[Port, ...] = ()
+    restart_policy: str = ""
+
+
+class ClaimSource(Wire, frozen=True):
+    claim_name: str
+
+
+class Volume(Wire, frozen=True):
+    name: str = ""
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: Wire | None = None
+
+
+class PodSpec(Wire, frozen=True):
+    containers: tuple[Container, ...]
+    init_containers: tuple[Container, ...] = ()
+    resources: Resources | None = None
+    overhead: dict[str, Quantity] = {}
+    node_name: str = ""
+    node_selector: dict[str, str] = {}
+    affinity: Affinity = Affinity()
+    topology_spread_constraints: tuple[Spread, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    resource_claims: tuple[Wire, ...] = ()
+    scheduling_gates: tuple[Wire, ...] = ()
+    host_network: bool = False
+    priority: int = 0
+    termination_grace_period_seconds: int = 30
+
+
+class PodStatus(Wire, frozen=True):
+    phase: str = ""
+    conditions: tuple[Condition, ...] = ()
+    nominated_node_name: str = ""
+    start_time: Time | None = None
+
+
+class Pod(Wire, frozen=True):
+    spec: PodSpec
+    metadata: Metadata = Metadata()
+    status: PodStatus = PodStatus()
+
+
+class Taint(Wire, frozen=True, omit_defaults=True):
+    key: str
+    effect: str
+    value: str = ""
+    time_added: Time | None = None
+
+
+class NodeSpec(Wire, frozen=True):
+    provider_id: str = field(default="", name="providerID")
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+
+
+class NodeStatus(Wire, frozen=True):
+    capacity: dict[str, Quantity] = {}
+    allocatable: dict[str, Quantity] = {}
+    conditions: tuple[Condition, ...] = ()
+
+
+class Node(Wire, frozen=True):
+    metadata: Metadata
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+
+class WorkloadSpec(Wire, frozen=True):
+    template: Pod
+    selector: LabelSelector | None = None
+    replicas: Count = 1
+    parallelism: Count = 1
+    completions: Count | None = None
+    suspend: bool = False
+    volume_claim_templates: tuple[Wire, ...] = ()
+
+
+class WorkloadStatus(Wire, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+
+
+class Workload(Wire, frozen=True):
+    """A Deployment, ReplicaSet, StatefulSet, Job or DaemonSet."""
+
+    metadata: Metadata
+    spec: WorkloadSpec
+    status: WorkloadStatus = WorkloadStatus()
+
+
+class VolumeClaim(Wire, frozen=True):
+    metadata: Metadata
+
+
+class ListMetadata(Wire, frozen=True):
+    resource_version: str = ""
+    next_page: str = field(default="", name="continue")
+
+
+Item = TypeVar("Item")
+
+
+class Page(Wire, Generic[Item], frozen=True):
+    metadata: ListMetadata
+    items: list[Item]
+
+
+class Change(Wire, frozen=True):
+    type: str
+    object: Raw

@@ -1,0 +1,97 @@
+"""The one gate through which an instance is ended. It trusts nothing that its caller has read."""
+
+from msgspec.structs import replace
+
+from joiner.aws import instances
+from joiner.model.disruptions import SETTLE_SECONDS, Disruption, Phase, Target
+from joiner.model.nodes import INVISIBLE_SECONDS, Instance
+from joiner.model.taints import DISRUPTED
+from joiner.workflows.runtime import Runtime
+from joiner.workflows.telemetry import Metric
+
+
+class GateClosedError(Exception):
+    """Not now. `for_good` says that the removal should be called off."""
+
+    def __init__(self, reason: str, for_good: bool = False) -> None:
+        super().__init__(reason)
+        self.for_good = for_good
+
+
+def enter(runtime: Runtime, disruption: Disruption) -> Disruption:
+    """Commits `terminating`, which is never undone. Any read that fails raises: unknown is not absent."""
+    now = runtime.clock.now()
+    forced = disruption.is_past_forced_deadline(now)
+    if unreadable := runtime.table.read().unreadable:
+        raise GateClosedError(f"this version cannot read the stored item {unreadable[0]}")
+    for target in disruption.targets:
+        _check_ownership(runtime, target, now)
+    if (targets := _with_late_nodes(runtime, disruption.targets)) != disruption.targets:
+        return runtime.table.save(replace(disruption, targets=targets, tainted_at=None))
+    if not forced:
+        if disruption.tainted_at is None or now < disruption.tainted_at + SETTLE_SECONDS:
+            raise GateClosedError("the taint has not settled")
+        for target in disruption.targets:
+            _check_empty(runtime, disruption, target, now)
+    return runtime.table.save(replace(disruption, phase=Phase.TERMINATING))
+
+
+def terminate(runtime: Runtime, disruption: Disruption) -> None:
+    """Ends the instances. Once they are gone, clears their Nodes and records; until then it can be called again."""
+    assert disruption.phase is Phase.TERMINATING
+    if not all([_ended(runtime, target) for target in disruption.targets]):  # noqa: C419 - every target gets its call
+        return
+    # Only now: while a kubelet may still run a StatefulSet's pod, deleting its Node would let a twin start.
+    for target in disruption.targets:
+        if node := runtime.kube.node_and_pods(target.node, target.instance_id)[0]:
+            runtime.kube.delete_node(node)
+    ended = {target.instance_id for target in disruption.targets}
+    claims = [claim for claim in runtime.table.read().claims if claim.instance_id in ended]
+    runtime.table.write(delete=[disruption, *claims])
+    for claim in claims:
+        runtime.telemetry.info("Node removed", node=claim.node, instance=claim.instance_id, reason=disruption.reason)
+    runtime.telemetry.count(Metric.NODES_REMOVED, len(claims))
+
+
+def _find(runtime: Runtime, target: Target) -> Instance | None:
+    return instances.find(runtime.aws, runtime.settings.cluster, target.instance_id)
+
+
+def _check_ownership(runtime: Runtime, target: Target, now: float) -> None:
+    instance = _find(runtime, target)
+    if instance is None and now < target.launched_at + INVISIBLE_SECONDS:
+        raise GateClosedError(f"EC2 does not list {target.instance_id} yet")
+    if instance and instance.ownership is None and instance.state != "terminated":
+        raise GateClosedError(f"{target.instance_id} does not bear this cluster's tags", for_good=True)
+
+
+def _with_late_nodes(runtime: Runtime, targets: tuple[Target, ...]) -> tuple[Target, ...]:
+    """An instance that had no Node may have registered since."""
+    if all(target.node for target in targets):
+        return targets
+    names = {node.instance_id: node.name for node in runtime.kube.nodes()}
+    return tuple(replace(target, node=target.node or names.get(target.instance_id, "")) for target in targets)
+
+
+def _check_empty(runtime: Runtime, disruption: Disruption, target: Target, now: float) -> None:
+    # Unbound pods first: one that binds between the two reads is then seen by the second.
+    coming = runtime.kube.pods_bound_for(target.node) if target.node else []
+    node, pods = runtime.kube.node_and_pods(target.node, target.instance_id)
+    if node and not node.has_taint(DISRUPTED):
+        raise GateClosedError(f"{node.name} has lost its taint")
+    needs_empty = disruption.reason.needs_empty
+    if pod := next((pod for pod in (*coming, *pods) if pod.holds_node(now)), None):
+        raise GateClosedError(f"{pod.key} needs {target.node}", for_good=needs_empty)
+    if node and node.do_not_disrupt and disruption.reason.is_optional:
+        raise GateClosedError(f"{node.name} is annotated karpenter.sh/do-not-disrupt", for_good=True)
+
+
+def _ended(runtime: Runtime, target: Target) -> bool:
+    instance = _find(runtime, target)
+    if instance and instance.ownership and instance.state not in ("shutting-down", "terminated"):
+        instances.terminate(runtime.aws, target.instance_id)
+        runtime.telemetry.info("Instance terminating", instance=target.instance_id, node=target.node)
+        instance = _find(runtime, target)
+    if instance is None:
+        return runtime.clock.now() >= target.launched_at + INVISIBLE_SECONDS
+    return instance.state == "terminated"

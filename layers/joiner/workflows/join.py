@@ -1,0 +1,98 @@
+"""Finishing the nodes that have registered, and giving up on those that never do."""
+
+import contextlib
+
+from msgspec.structs import replace
+
+from joiner.kube.transport import KubeError
+from joiner.model import disruptions, labels
+from joiner.model.blueprint import memory_key
+from joiner.model.claims import Claim, ClaimPhase, SeenMemory, charge_of
+from joiner.model.disruptions import Reason
+from joiner.model.nodes import Node
+from joiner.model.quantities import MEMORY
+from joiner.model.snapshot import Snapshot
+from joiner.model.taints import UNREGISTERED
+from joiner.planning.hosts import outstanding_shapes
+from joiner.planning.joining import is_ready
+from joiner.state.lease import Lease
+from joiner.state.table import StaleError
+from joiner.workflows.runtime import Runtime
+from joiner.workflows.telemetry import Metric
+
+
+def advance_claims(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
+    seen = {record.id: record for record in snapshot.state.seen_memory}
+    for claim in snapshot.state.claims:
+        if claim.instance_id in snapshot.leaving or claim.phase is ClaimPhase.LAUNCHING:
+            continue
+        lease.renew_if_due()
+        node = snapshot.node_of(claim)
+        try:
+            with contextlib.suppress(StaleError):  # its instance has just been ended
+                if claim.phase is ClaimPhase.READY:
+                    _lapse_shapes(lease, snapshot, claim)
+                    continue
+                if node:
+                    _learn_memory(lease, claim, node, seen)
+                if not (node and _join(runtime, lease, snapshot, claim, node)) and claim.is_late_to_join(snapshot.now):
+                    _give_up(runtime, lease, claim, node)
+        except KubeError as error:
+            runtime.telemetry.warning("Node not updated", instance=claim.instance_id, error=str(error))
+
+
+def _join(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: Claim, found: Node) -> bool:
+    """Returns whether the claim is now ready."""
+    node: Node | None = found
+    if labels.REGISTERED not in found.labels or found.has_taint(UNREGISTERED):
+        # In one write, so that no pod can land on a node that lacks its labels or taints.
+        node = runtime.kube.update_node(
+            found.name,
+            claim.instance_id,
+            labels=claim.labels | {labels.REGISTERED: "true"},
+            annotations=claim.annotations,
+            add=claim.taints,
+            remove=[UNREGISTERED],
+        )
+    if node is None:
+        return False
+    pods = snapshot.pods_on(node)
+    serving_anyway = claim.is_late_to_join(snapshot.now) and any(pod.holds_node(snapshot.now) for pod in pods)
+    if not (is_ready(claim, node) or serving_anyway):
+        return False
+    runtime.kube.update_node(node.name, claim.instance_id, labels={labels.INITIALIZED: "true"})
+    now, price = runtime.clock.now(), claim.offering.price if claim.offering else 0
+    ready = replace(
+        claim,
+        phase=ClaimPhase.READY,
+        node=node.name,
+        ready_at=now,
+        charge=claim.charge | charge_of(node.capacity, price),
+    )
+    lease.commit([replace(ready, labels={}, annotations={}, taints=(), startup_taints=(), allocatable={})])
+    runtime.telemetry.info("Node ready", node=node.name, pool=claim.pool, seconds=round(now - claim.created_at, 2))
+    return True
+
+
+def _lapse_shapes(lease: Lease, snapshot: Snapshot, claim: Claim) -> None:
+    """Stored, because pods that came and then left must not be waited for again."""
+    if claim.shapes and not outstanding_shapes(claim, snapshot.pods_on(snapshot.node_of(claim)), snapshot.now):
+        lease.commit([replace(claim, shapes=())])
+
+
+def _learn_memory(lease: Lease, claim: Claim, node: Node, seen: dict[str, SeenMemory]) -> None:
+    """Keeps the least that any node of this type and image has had, so a launch too small is not repeated."""
+    if claim.offering is None or not (capacity := node.capacity.get(MEMORY)):
+        return
+    key = memory_key(claim.offering.instance_type, claim.image)
+    if key not in seen:
+        seen[key] = lease.commit([SeenMemory(id=key, capacity=capacity)])[0]
+    elif capacity < seen[key].capacity:
+        seen[key] = lease.commit([replace(seen[key], capacity=capacity)])[0]
+
+
+def _give_up(runtime: Runtime, lease: Lease, claim: Claim, node: Node | None) -> None:
+    target = disruptions.target_of(claim, node.name if node else "")
+    lease.commit([disruptions.begin(Reason.NEVER_JOINED, target, runtime.clock.now())])
+    runtime.telemetry.warning("Node did not join in time", instance=claim.instance_id, pool=claim.pool)
+    runtime.telemetry.count(Metric.NODES_NOT_JOINING)

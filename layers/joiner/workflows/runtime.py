@@ -1,0 +1,90 @@
+"""All that a workflow may use of the outside world."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from joiner.aws import bus, eks
+from joiner.aws.clients import Aws, Json
+from joiner.kube.api import KubeApi
+from joiner.kube.transport import HttpTransport, Transport
+from joiner.model.clock import Clock
+from joiner.model.cluster import ControlPlane
+from joiner.state.table import Table
+from joiner.workflows.telemetry import Telemetry
+
+_CONTROL_PLANE_SECONDS = 300
+
+Value = TypeVar("Value")
+
+
+class Settings(Struct, frozen=True, rename=lambda name: f"JOINER_{name.upper()}"):
+    """From the function's environment variables."""
+
+    cluster: str
+    table: str
+    bucket: str
+    bus: str
+    config_bucket: str
+    config_key: str
+    profile_prefix: str  # of the instance profiles that the stack makes
+    shadow: bool = False
+
+
+class Memo:
+    """What a warm function remembers for a while. Losing it costs calls, never correctness."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._entries: dict[Hashable, tuple[float, Any]] = {}
+
+    def get(self, key: Hashable, seconds: float, load: Callable[[], Value]) -> Value:
+        now = self._clock.now()
+        entry = self._entries.get(key)
+        if entry is None or entry[0] <= now:
+            entry = (now + seconds, load())
+            self._entries = {old: kept for old, kept in self._entries.items() if kept[0] > now} | {key: entry}
+        value: Value = entry[1]
+        return value
+
+    def __contains__(self, key: Hashable) -> bool:
+        return self._entries.get(key, (0, None))[0] > self._clock.now()
+
+    def forget(self, key: Hashable) -> None:
+        self._entries = {old: kept for old, kept in self._entries.items() if old != key}
+
+
+@dataclass(frozen=True)
+class Runtime:
+    settings: Settings
+    clock: Clock
+    aws: Aws
+    transport: Transport
+    memo: Memo
+    telemetry: Telemetry
+    ends_at: float  # when Lambda will stop this invocation
+
+    @property
+    def kube(self) -> KubeApi:
+        return KubeApi(self.transport)
+
+    @property
+    def table(self) -> Table:
+        return Table(self.aws, self.settings.table, self.clock)
+
+    @property
+    def control_plane(self) -> ControlPlane:
+        return _control_plane(self.settings, self.aws, self.memo)
+
+    def publish(self, details: dict[str, Json]) -> None:
+        bus.publish(self.aws, self.settings.bus, details)
+
+
+def eks_transport(settings: Settings, aws: Aws, memo: Memo) -> Transport:
+    return HttpTransport(lambda: _control_plane(settings, aws, memo), lambda: eks.token(aws, settings.cluster))
+
+
+def _control_plane(settings: Settings, aws: Aws, memo: Memo) -> ControlPlane:
+    return memo.get("control plane", _CONTROL_PLANE_SECONDS, lambda: eks.describe(aws, settings.cluster))

@@ -1,0 +1,39 @@
+"""Running a workflow's pass under the lease, without losing any wake-up that arrives meanwhile."""
+
+import contextlib
+from collections.abc import Callable
+from typing import TypeVar
+
+from joiner.model import events
+from joiner.state.lease import Lease
+from joiner.state.table import FencedError
+from joiner.workflows.runtime import Runtime
+
+PROVISION = "provision"
+CONSOLIDATE = "consolidate"
+WAKE_UPS = {PROVISION: events.PROVISION_REQUESTED, CONSOLIDATE: events.CONSOLIDATE_REQUESTED}
+_REPEATS = 2
+
+Result = TypeVar("Result")
+
+
+def take_turn(runtime: Runtime, workflow: str, one_pass: Callable[[Runtime, Lease], Result]) -> Result | None:
+    """The last pass's result, or None where another writer has the lease."""
+    lease = Lease.take_or_mark(runtime.table, runtime.clock, workflow)
+    if lease is None:
+        runtime.telemetry.info("Lease held; left a mark")
+        return None
+    try:
+        result = one_pass(runtime, lease)
+        for _ in range(_REPEATS):
+            if not lease.take_mark(workflow):
+                break
+            result = one_pass(runtime, lease)
+    except FencedError:
+        runtime.telemetry.warning("Lease lost")
+        runtime.publish({WAKE_UPS[workflow]: {}})  # its new holder may be running the other workflow
+        return None
+    finally:
+        with contextlib.suppress(FencedError):
+            runtime.publish({WAKE_UPS[mark]: {} for mark in lease.release() if mark in WAKE_UPS})
+    return result
