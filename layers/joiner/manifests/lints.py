@@ -1,0 +1,165 @@
+"""Pools that are well-formed, but will not do what their author meant."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from joiner.manifests.findings import Findings, Place, did_you_mean
+from joiner.manifests.tree import Map
+from joiner.model import labels
+from joiner.model.blueprint import Blueprint
+from joiner.model.catalog import ON_DEMAND, SPOT, InstanceType
+from joiner.model.pools import Pool
+from joiner.model.requirements import COMPARISONS, Requirement, satisfied
+
+_FAMILY = labels.INSTANCE + "family"
+_NAMED = (labels.INSTANCE_TYPE, _FAMILY, labels.INSTANCE + "category", labels.INSTANCE + "size")
+_TYPE_KEYS = {key for key in labels.DERIVED if key.startswith(labels.INSTANCE)} | {
+    labels.ARCH,
+    labels.INSTANCE_TYPE,
+    labels.NITRO_SANDBOX,
+}
+_FUTURE_FAMILY = re.compile(r"[a-z]{1,4}[0-9]{1,2}[a-z-]*")
+_KNOWN_LIMITS = ("cpu", "memory", "pods", "nodes", "ephemeral-storage", "hourlyCost")
+
+
+def check_pool(document: Map, blueprint: Blueprint, types: Mapping[str, InstanceType], findings: Findings) -> None:
+    spec = document.at("spec")
+    _check_types(spec.at("template", "spec"), blueprint, types, findings)
+    _check_budgets(spec.at("disruption"), blueprint.pool, findings)
+    check_limits(spec.at("limits"), findings)
+    if waiting := _not_acted_on(document, blueprint.pool):
+        findings.note(
+            document.at("metadata").where("name"),
+            f"this version removes empty nodes only, and does not act on {', '.join(waiting)}",
+        )
+
+
+def check_limits(limits: Map, findings: Findings) -> None:
+    for name in limits:
+        if name not in _KNOWN_LIMITS and "/" not in name and not name.startswith("hugepages-"):
+            fix = (
+                did_you_mean(name, _KNOWN_LIMITS)
+                or f"; use {', '.join(_KNOWN_LIMITS)} or a name such as nvidia.com/gpu"
+            )
+            findings.error(limits.where(name), f"no node has this resource, so it would limit nothing{fix}")
+
+
+def _not_acted_on(document: Map, pool: Pool) -> list[str]:
+    written = document.at("spec", "template", "spec")
+    settings = {
+        "underutilized nodes": pool.consolidation_policy != "WhenEmpty" and pool.consolidate_after is not None,
+        "expireAfter": "expireAfter" in written and pool.expire_after is not None,
+        "terminationGracePeriod": pool.termination_grace_period is not None,
+        "minValues": bool(pool.min_values),
+    }
+    return [name for name, is_set in settings.items() if is_set]
+
+
+def _check_types(template: Map, blueprint: Blueprint, types: Mapping[str, InstanceType], findings: Findings) -> None:
+    written = template.seq("requirements")
+    places = {each: written.where(index) for index, each in enumerate(blueprint.pool.requirements)}
+    if contradiction := _contradiction(blueprint):
+        findings.error(
+            places.get(contradiction[0], written.place), f"no instance type satisfies this pool: {contradiction[1]}"
+        )
+        return
+    own = [each for each in blueprint.requirements if labels.SYNONYMS.get(each.key, each.key) in _TYPE_KEYS]
+    catalog = [kind.labels() for kind in types.values()]
+    matching = [each for each in catalog if satisfied(own, each)]
+    unknown = {each: _unknown_values(each, catalog) for each in own if each.key in _NAMED and each.operator == "In"}
+    families = {each[_FAMILY] for each in catalog}
+    # A family that the catalogue has never heard of may simply be newer than it is.
+    may_be_new = any(
+        (family := value.partition(".")[0]) not in families and _FUTURE_FAMILY.fullmatch(family)
+        for requirement, values in unknown.items()
+        for value in values
+        if requirement.key in (labels.INSTANCE_TYPE, _FAMILY)
+    )
+    if not matching:
+        culprits = _conflict(own, catalog)
+        hints = (
+            did_you_mean(value, _values(each.key, catalog)) for each in culprits for value in unknown.get(each, ())
+        )
+        message = f"no instance type satisfies {' and '.join(map(str, culprits))}" + (
+            next(filter(None, hints), "") or "; loosen the requirements"
+        )
+        (findings.warning if may_be_new else findings.error)(places.get(culprits[-1], written.place), message)
+    elif not any(blueprint.can_boot(types[each[labels.INSTANCE_TYPE]]) for each in matching):
+        message = f"no instance type satisfies both this and EC2NodeClass {blueprint.node_class.name}; loosen one"
+        findings.error(written.place, message)
+    else:
+        for requirement in unknown:
+            _check_values(requirement, own, catalog, places.get(requirement, written.place), findings)
+
+
+def _contradiction(blueprint: Blueprint) -> tuple[Requirement, str] | None:
+    """Among the requirements that do not depend on the instance type."""
+    requirements, shared = blueprint.requirements, blueprint.shared_labels()
+    for each in requirements:
+        about = [other for other in requirements if other.key == each.key]
+        if each.key in shared and not each.allows(shared[each.key]):
+            return each, f"its nodes have {each.key}={shared[each.key]}, which {each} excludes; change one of them"
+        if each.key == labels.CAPACITY_TYPE and not any(satisfied(about, {each.key: v}) for v in (SPOT, ON_DEMAND)):
+            return (
+                each,
+                "it allows neither spot nor on-demand, and Joiner does not target reservations; allow one of them",
+            )
+        bounds = [
+            int(other.values[0]) + step for other in about if other.operator in COMPARISONS for step in range(-1, 102)
+        ]
+        candidates = [None, "any", *(value for other in about for value in other.values), *map(str, bounds)]
+        if not any(all(other.allows(value) for other in about) for value in candidates):
+            return each, f"no value satisfies {' and '.join(map(str, about))}; change one of them"
+    return None
+
+
+def _conflict(requirements: list[Requirement], catalog: list[dict[str, str]]) -> list[Requirement]:
+    """As few of the requirements as still exclude every type."""
+    needed = list(requirements)
+    for each in requirements:
+        rest = [other for other in needed if other is not each]
+        if not any(satisfied(rest, own) for own in catalog):
+            needed = rest
+    return needed or requirements
+
+
+def _values(key: str, catalog: Iterable[dict[str, str]]) -> set[str]:
+    return {each[key] for each in catalog if key in each}
+
+
+def _unknown_values(requirement: Requirement, catalog: list[dict[str, str]]) -> list[str]:
+    known = _values(requirement.key, catalog)
+    return [value for value in requirement.values if value not in known]
+
+
+def _check_values(
+    requirement: Requirement, own: list[Requirement], catalog: list[dict[str, str]], place: Place, findings: Findings
+) -> None:
+    for value in requirement.values:
+        having = [each for each in catalog if each.get(requirement.key) == value]
+        if not having:
+            fix = (
+                did_you_mean(value, _values(requirement.key, catalog))
+                or "; check it, unless it is newer than the catalogue"
+            )
+            findings.warning(place, f"no known instance type has {value}{fix}")
+        elif requirement.key in (labels.INSTANCE_TYPE, _FAMILY) and not any(satisfied(own, each) for each in having):
+            findings.warning(
+                place,
+                f"{value} can never match {' and '.join(map(str, _conflict(own, having)))}; remove it, or loosen that",
+            )
+
+
+def _check_budgets(disruption: Map, pool: Pool, findings: Findings) -> None:
+    for index, budget in enumerate(pool.budgets):
+        always = [other for other in pool.budgets if other.schedule is None]
+        reasons = budget.reasons or ("Empty", "Underutilized", "Drifted")
+        unlimited = [
+            reason for reason in reasons if not any(not each.reasons or reason in each.reasons for each in always)
+        ]
+        if budget.schedule and unlimited:
+            findings.warning(
+                disruption.seq("budgets").where(index),
+                f"outside its window this budget limits nothing, and no other covers {', '.join(unlimited)}; "
+                'add one without a schedule, such as {nodes: "10%"}',
+            )

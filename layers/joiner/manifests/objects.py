@@ -1,0 +1,144 @@
+"""Kubernetes objects in files: pods, nodes, and the workloads that stand for pending pods."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from joiner.kube import decode, wire
+from joiner.manifests import tree
+from joiner.manifests.findings import Findings, Place, did_you_mean, quoted
+from joiner.manifests.tree import Map, Seq
+from joiner.model.nodes import Node
+from joiner.model.pods import DaemonSet, Pod
+from joiner.model.requirements import satisfied
+
+WORKLOADS = ("Deployment", "ReplicaSet", "StatefulSet", "Job")
+KINDS = ("Pod", "Node", "DaemonSet", *WORKLOADS)
+MAX_REPLICAS = 200_000
+
+_TEXT_HOLDERS = ("labels", "annotations", "nodeSelector", "matchLabels", "values")
+_RESOURCE_FIELDS = ("requests", "limits", "claims")
+
+Wire = TypeVar("Wire")
+
+
+@dataclass(frozen=True)
+class Objects:
+    pods: tuple[Pod, ...] = ()
+    nodes: tuple[Node, ...] = ()
+    daemon_sets: tuple[DaemonSet, ...] = ()
+
+
+def read(documents: Sequence[Map], findings: Findings) -> Objects:
+    def of_kind(kind: str, schema: type[Wire]) -> Iterator[tuple[Map, Wire]]:
+        decoded = ((each, _decode(each, schema, findings)) for each in documents if each["kind"] == kind)
+        return ((document, source) for document, source in decoded if source is not None)
+
+    sources = [source for _, source in of_kind("Pod", wire.Pod)]
+    workloads = [(document, source) for kind in WORKLOADS for document, source in of_kind(kind, wire.Workload)]
+    deployments = {_key(source.metadata) for document, source in workloads if document["kind"] == "Deployment"}
+    pods = [_as_submitted(source) for source in sources]
+    for document, source in workloads:
+        owner = decode.controller(source.metadata)
+        has_deployment = owner is not None and (_key(source.metadata)[0], owner.name) in deployments
+        if not has_deployment and not any(_belongs(pod, source) for pod in sources):
+            pods += _replicas(document, source, findings)
+    return Objects(
+        pods=tuple(pods),
+        nodes=tuple(_node(source) for _, source in of_kind("Node", wire.Node)),
+        daemon_sets=tuple(decode.daemon_set(source) for _, source in of_kind("DaemonSet", wire.Workload)),
+    )
+
+
+def _key(metadata: wire.Metadata) -> tuple[str, str]:
+    return metadata.namespace or "default", metadata.name
+
+
+def _as_submitted(source: wire.Pod) -> Pod:
+    """No scheduler has seen a pod in a file, so any unbound one that it would try counts as unschedulable."""
+    return replace(decode.pod(source), unschedulable=not source.spec.node_name and not source.spec.scheduling_gates)
+
+
+def _node(source: wire.Node) -> Node:
+    node = decode.node(source)
+    has_verdict = any(condition.type == "Ready" for condition in source.status.conditions)
+    return replace(node, ready=node.ready or not has_verdict, instance_id=node.instance_id or node.name)
+
+
+def _belongs(pod: wire.Pod, workload: wire.Workload) -> bool:
+    namespace, name = _key(workload.metadata)
+    if _key(pod.metadata)[0] != namespace:
+        return False
+    owner = decode.controller(pod.metadata)
+    if owner and name in (owner.name, owner.name.removesuffix("-" + pod.metadata.labels.get("pod-template-hash", ""))):
+        return True
+    selector = decode.label_selector(workload.spec.selector) if workload.spec.selector else ()
+    return bool(selector) and satisfied(selector, pod.metadata.labels)
+
+
+def _replicas(document: Map, source: wire.Workload, findings: Findings) -> list[Pod]:
+    spec, (namespace, name) = source.spec, _key(source.metadata)
+    count = spec.replicas
+    if document["kind"] == "Job":
+        ended = any(each.type in ("Complete", "Failed") and each.status == "True" for each in source.status.conditions)
+        count = (
+            0
+            if ended or spec.suspend
+            else min(spec.parallelism, spec.parallelism if spec.completions is None else spec.completions)
+        )
+    if count > MAX_REPLICAS:
+        findings.error(document.at("spec").where("replicas"), f"more than the limit of {MAX_REPLICAS:,} pods; lower it")
+        return []
+    volumes = (*spec.template.spec.volumes, *(wire.Volume(ephemeral=each) for each in spec.volume_claim_templates))
+    template = _as_submitted(replace(spec.template, spec=replace(spec.template.spec, volumes=volumes)))
+    template = replace(template, namespace=namespace, owner_kind=document["kind"], owner_name=name)
+    return [replace(template, name=f"{name}-{index}") for index in range(count)]
+
+
+def _decode(document: Map, schema: type[Wire], findings: Findings) -> Wire | None:
+    if not document.at("metadata").text("name") and document.at("metadata").text("generateName"):
+        document.at("metadata").put("name", document.at("metadata").text("generateName").rstrip("-"))
+    if not document.at("metadata").text("name"):
+        findings.error(document.at("metadata").where("name"), "is required; add it")
+        return None
+    try:
+        return msgspec.convert(_prepared(document, "", findings), schema, dec_hook=wire.decode_quantity)
+    except msgspec.ValidationError as error:
+        findings.error(*_locate(document, str(error)))
+        return None
+
+
+def _prepared(container: Map | Seq, name: str, findings: Findings) -> Any:
+    """Without nulls, and with text where Kubernetes wants text."""
+    items = []
+    for key, value in tree.entries(container):
+        if name == "resources" and isinstance(key, str) and key not in _RESOURCE_FIELDS:
+            fix = did_you_mean(key, _RESOURCE_FIELDS) or "; put it under requests or limits"
+            findings.error(container.where(key), f"unknown field{fix}")
+        if isinstance(value, Map | Seq):
+            items.append((key, _prepared(value, key if isinstance(key, str) else name, findings)))
+        elif key in container.texts and (name in _TEXT_HOLDERS or (name, key) == ("tolerations", "value")):
+            text = container.texts[key]
+            findings.warning(container.where(key), f'{text} is read as the text "{text}"; put it in quotes')
+            items.append((key, text))
+        elif value is not None:
+            items.append((key, value))
+    return dict(items) if isinstance(container, Map) else [value for _, value in items]
+
+
+def _locate(document: Map, error: str) -> tuple[Place, str]:
+    message, _, where = error.partition(" - at `$")
+    path: list[tree.Key] = [int(index) if index else name for name, index in re.findall(r"\.(\w+)|\[(\d+)\]", where)]
+    if missing := re.fullmatch(r"Object missing required field `(\w+)`", message):
+        path, message = [*path, missing[1]], "is required; add it"
+    container, key = tree.descend(document, path)
+    inner = dict(tree.entries(container)).get(key)
+    if where.endswith("[...]`") and isinstance(inner, Map):  # msgspec does not say which key of a map it was
+        suspects = [name for name, value in inner.items() if message.startswith(quoted(str(value)))]
+        suspects += [name for name, value in inner.items() if isinstance(value, bool | Map | Seq)]
+        container, key = (inner, suspects[0]) if suspects else (container, key)
+    return container.where(key), message.replace("`", "")

@@ -1,0 +1,137 @@
+"""From paths to a validated configuration. Every fault is collected before any is reported."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+from msgspec.structs import replace
+
+from joiner.manifests import documents, lints, lowering, objects, placeholders, rules, sources, tree, yaml_reader
+from joiner.manifests.dialects import linking
+from joiner.manifests.dialects.common import strip_export
+from joiner.manifests.findings import Findings, InvalidInputError, Severity, did_you_mean
+from joiner.manifests.schema import cluster as cluster_schema
+from joiner.manifests.schema import kubelet, node_class, node_pool
+from joiner.manifests.tree import Map
+from joiner.manifests.validation import validate
+from joiner.model.assumed import assumed_class
+from joiner.model.blueprint import Blueprint
+from joiner.model.catalog import InstanceType
+from joiner.model.classes import AL2023, NodeClass, Selector
+from joiner.model.cluster import Cluster, Config
+from joiner.model.pools import Pool
+
+_DISCOVERY_TAG = "karpenter.sh/discovery"
+
+
+@dataclass(frozen=True)
+class Manifests:
+    config: Config
+    has_cluster: bool  # whether a Cluster document was given
+    objects: objects.Objects
+    as_v1: list[dict[str, Any]]  # every document, with Karpenter's converted
+    findings: Findings
+
+
+def read(
+    paths: Sequence[str],
+    types: Mapping[str, InstanceType],
+    stdin: BinaryIO | None = None,
+    cluster_name: str = "example",
+) -> Manifests:
+    """Raises InvalidInputError. `cluster_name` serves where there is no Cluster document."""
+    findings = Findings()
+    texts = sources.read_paths(paths, stdin, findings)
+    found = documents.sort((each for name, text in texts for each in yaml_reader.parse(name, text, findings)), findings)
+    cluster = _cluster(found, findings) or Cluster(cluster_name)
+    converted = linking.to_v1(found, cluster.version, findings)
+    classes, user_data = _classes(converted.classes, cluster, findings)
+    pools = []
+    for document in converted.pools:
+        source = validate(node_pool.NodePool, document, findings)
+        rules.check_pool(document, findings)
+        if source and (pool := _with_class(lowering.pool(source), document, converted, cluster, classes, findings)):
+            used = classes[pool.node_class]
+            lints.check_pool(document, Blueprint(cluster, pool, used, assumed_class(used, ()), {}), types, findings)
+            pools.append(pool)
+    read_objects = objects.read(found.objects, findings)
+    if findings.count(Severity.ERROR):
+        raise InvalidInputError(findings)
+    linking.keep_stray_kubelets(converted)
+    everything = [*found.clusters, *converted.classes, *converted.pools, *found.objects, *found.others]
+    config = Config(cluster, tuple(pools), classes, user_data)
+    return Manifests(config, bool(found.clusters), read_objects, [tree.plain(each) for each in everything], findings)
+
+
+def _cluster(found: documents.Documents, findings: Findings) -> Cluster | None:
+    if not found.clusters:
+        return None
+    document, *extra = found.clusters
+    for other in extra:
+        findings.error(
+            other.where("kind"), f"there is already a Cluster at {document.place}; give each cluster its own folder"
+        )
+    strip_export(document, findings)
+    placeholders.report(document, findings)
+    source = validate(cluster_schema.Cluster, document, findings)
+    lints.check_limits(document.at("spec", "limits"), findings)
+    settings, names = document.at("spec", "pools"), [documents.name_of(pool) for pool in found.pools]
+    for name in settings:
+        lints.check_limits(settings.at(name, "limits"), findings)
+        if name not in names:
+            findings.warning(
+                settings.where(name), f"there is no such pool{did_you_mean(name, names) or '; add it, or remove this'}"
+            )
+        if "spotPercent" in settings.at(name):
+            findings.warning(
+                settings.at(name).where("spotPercent"), "this version keeps no spot share, so it has no effect"
+            )
+    return lowering.cluster(source) if source else None
+
+
+def _classes(converted: list[Map], cluster: Cluster, findings: Findings) -> tuple[dict[str, NodeClass], dict[str, str]]:
+    classes, user_data = {}, {}
+    for document in converted:
+        errors = findings.count(Severity.ERROR)
+        source = validate(node_class.EC2NodeClass, document, findings)
+        rules.check_class(document, findings)
+        if source and (findings.count(Severity.ERROR) == errors or source.spec.ami_family):
+            name = source.metadata.name
+            classes[name] = lowering.ec2_node_class(source)
+            if source.spec.user_data:
+                user_data[name] = source.spec.user_data
+    return classes, user_data
+
+
+def _with_class(
+    pool: Pool,
+    document: Map,
+    converted: linking.V1,
+    cluster: Cluster,
+    classes: dict[str, NodeClass],
+    findings: Findings,
+) -> Pool | None:
+    """Adds a default class where the pool's is absent. None where its class was refused."""
+    written = [documents.name_of(each) for each in converted.classes]
+    if pool.node_class in written:
+        return pool if pool.node_class in classes else None
+    findings.warning(
+        document.at("spec", "template", "spec", "nodeClassRef").where("name"),
+        f"there is no node class {pool.node_class}, so AL2023's defaults are used, "
+        "with the subnets and security groups "
+        f"tagged {_DISCOVERY_TAG} for this cluster{did_you_mean(pool.node_class, written) or '; add the class'}",
+    )
+    discovery = (Selector(tags={_DISCOVERY_TAG: cluster.name}),)
+    default = NodeClass(
+        pool.node_class,
+        subnets=discovery,
+        security_groups=discovery,
+        metadata_options=lowering.for_ec2(node_class.MetadataOptions()),
+    )
+    if block := converted.stray_kubelets.get(pool.name):
+        settings = validate(kubelet.Kubelet, block, findings)
+        rules.check_kubelet(block, AL2023.lower(), findings)
+        default = replace(default, kubelet=lowering.kubelet(settings or kubelet.Kubelet()))
+        pool = replace(pool, node_class=f"{pool.node_class}/{pool.name}")  # no written class can have this name
+    classes[pool.node_class] = default
+    return pool

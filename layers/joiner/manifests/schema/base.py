@@ -1,0 +1,77 @@
+"""The scalar types and the object header that every schema shares."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, StrictStr
+from pydantic.alias_generators import to_camel
+
+from joiner.manifests.findings import quoted
+from joiner.model.quantities import parse_duration, parse_thousandths
+
+_SEGMENT = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_SUBDOMAIN = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?(?:\.[a-z0-9](?:[-a-z0-9]*[a-z0-9])?)*"
+_SEGMENT_RULE = "up to 63 letters, digits, '-', '_' and '.', starting and ending with a letter or digit"
+
+
+class Schema(BaseModel):
+    model_config = ConfigDict(extra="forbid", alias_generator=to_camel, frozen=True)
+
+
+def matching(pattern: str, what: str) -> AfterValidator:
+    compiled = re.compile(pattern)
+
+    def check(value: str) -> str:
+        if not compiled.fullmatch(value):
+            raise ValueError(f"{quoted(value)} is not {what}")
+        return value
+
+    return AfterValidator(check)
+
+
+def parsed_by(parse: Callable[[str], object]) -> AfterValidator:
+    """Keeps the text, once `parse` has accepted it."""
+
+    def check(value: str) -> str:
+        parse(value)
+        return value
+
+    return AfterValidator(check)
+
+
+def _number_as_text(value: object) -> object:
+    return str(value) if isinstance(value, int | float) and not isinstance(value, bool) else value
+
+
+def seconds_or_never(text: str) -> float | None:
+    return None if text == "Never" else parse_duration(text)
+
+
+Text = StrictStr
+Natural = Annotated[StrictInt, Field(ge=0, le=2**31 - 1)]
+Name = Annotated[
+    Text, matching(rf"(?=.{{1,63}}$){_SUBDOMAIN}", "a name: use up to 63 lower-case letters, digits, '-' and '.'")
+]
+LabelKey = Annotated[
+    Text,
+    matching(
+        rf"(?=.{{1,317}}$)(?:{_SUBDOMAIN}/)?{_SEGMENT}", f"a key: use an optional domain and '/', then {_SEGMENT_RULE}"
+    ),
+]
+LabelValue = Annotated[Text, matching(rf"(?:{_SEGMENT})?", f"a label or taint value: use {_SEGMENT_RULE}")]
+Quantity = Annotated[Text, BeforeValidator(_number_as_text), parsed_by(parse_thousandths)]
+Duration = Annotated[Text, parsed_by(parse_duration)]
+DurationOrNever = Annotated[Text, parsed_by(seconds_or_never)]
+
+
+class Metadata(Schema):
+    name: Name
+    labels: dict[Text, Any] = {}
+    annotations: dict[Text, Any] = {}
+
+
+class Document(Schema):
+    api_version: Text
+    kind: Text
+    metadata: Metadata

@@ -1,0 +1,178 @@
+"""karpenter.k8s.aws/v1 EC2NodeClass."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StrictBool, StrictInt, model_validator
+
+from joiner.manifests.schema.base import Document, Natural, Schema, Text, matching
+from joiner.manifests.schema.kubelet import Kubelet
+
+FAMILIES = ("AL2", "AL2023", "Bottlerocket", "Windows2019", "Windows2022", "Windows2025", "Custom")
+MAX_TAGS = 44  # EC2 takes 50, and Joiner adds up to six
+
+_ALIAS = (
+    r"(?:al2|al2023)@(?:latest|v[0-9]{8})"
+    r"|bottlerocket@(?:latest|v?[0-9]+\.[0-9]+\.[0-9]+[-a-z0-9]*)"
+    r"|windows(?:2019|2022|2025)@latest"
+)
+_ALIAS_RULE = "an alias such as al2023@latest, al2023@v20250915, bottlerocket@v1.47.0 or windows2022@latest"
+
+
+def _id(prefix: str) -> object:
+    return matching(rf"{prefix}-[0-9a-z]+", f"an id of the form {prefix}-0123456789abcdef0")
+
+
+Word = Annotated[Text, Field(min_length=1)]
+SelectorTags = Annotated[dict[Word, Word], Field(max_length=20)]
+IamName = Annotated[
+    Text, matching(r"[A-Za-z0-9_+=,.@-]{1,128}", "an IAM name: give the name alone, not an ARN or a path")
+]
+Size = Annotated[Text, matching(r"[1-9][0-9]{0,5}(?:Gi|G|Ti|T)", "a volume size in Gi, G, Ti or T, such as 100Gi")]
+
+
+class Term(Schema):
+    def check_fields(self, alone: tuple[str, ...]) -> Self:
+        given = [name for name, value in self.model_dump(by_alias=True).items() if value]
+        if not set(given) - {"owner"}:
+            fields = [field.alias for field in type(self).model_fields.values() if field.alias != "owner"]
+            raise ValueError(f"this term selects nothing; set {' or '.join(map(str, fields))}")
+        if len(given) > 1 and (single := next((name for name in alone if name in given), None)):
+            raise ValueError(f"{single} must stand alone in its term; start a new list item for the other fields")
+        return self
+
+
+class SubnetTerm(Term):
+    tags: SelectorTags = {}
+    id: Annotated[Text, _id("subnet")] = ""
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        return self.check_fields(alone=("id",))
+
+
+class SecurityGroupTerm(Term):
+    tags: SelectorTags = {}
+    id: Annotated[Text, _id("sg")] = ""
+    name: Text = ""
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        return self.check_fields(alone=("id", "name"))
+
+
+class ImageTerm(Term):
+    alias: Annotated[Text, matching(_ALIAS, _ALIAS_RULE)] = ""
+    tags: SelectorTags = {}
+    id: Annotated[Text, _id("ami")] = ""
+    name: Text = ""
+    owner: Annotated[
+        Text,
+        matching(
+            r"self|amazon|aws-marketplace|[0-9]{12}",
+            "an owner: use self, amazon, aws-marketplace or a 12-digit account",
+        ),
+    ] = ""
+    ssm_parameter: Annotated[Text, matching(r"[A-Za-z0-9_.:/-]{1,1011}", "the name or ARN of an SSM parameter")] = ""
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        return self.check_fields(alone=("alias", "id", "ssmParameter"))
+
+
+class PlacementGroupTerm(Term):
+    id: Annotated[Text, _id("pg")] = ""
+    name: Text = ""
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        return self.check_fields(alone=("id",))
+
+
+class ReservationTerm(Schema):
+    id: Annotated[Text, _id("cr")] = ""
+    tags: SelectorTags = {}
+    owner_id: Text = Field(default="", alias="ownerID")
+    instance_match_criteria: Literal["open", "targeted"] | None = None
+
+
+class Ebs(Schema):
+    volume_size: Size | None = None
+    volume_type: Literal["standard", "gp2", "gp3", "io1", "io2", "sc1", "st1"] | None = None
+    snapshot_id: Annotated[Text, _id("snap")] | None = Field(default=None, alias="snapshotID")
+    iops: Natural | None = None
+    throughput: Natural | None = None
+    encrypted: StrictBool | None = None
+    kms_key_id: Annotated[Text, matching(r"[A-Za-z0-9_:/-]+", "a KMS key's id, alias or ARN")] | None = Field(
+        default=None, alias="kmsKeyID"
+    )
+    delete_on_termination: StrictBool | None = None
+    volume_initialization_rate: Annotated[StrictInt, Field(ge=100, le=300)] | None = None
+
+    @model_validator(mode="after")
+    def _has_a_size(self) -> Self:
+        if not (self.volume_size or self.snapshot_id):
+            raise ValueError("a volume needs volumeSize or snapshotID; add one")
+        if self.volume_initialization_rate and not self.snapshot_id:
+            raise ValueError("volumeInitializationRate applies only to a snapshot; add snapshotID, or remove it")
+        return self
+
+
+class BlockDeviceMapping(Schema):
+    device_name: Annotated[Text, matching(r"[A-Za-z0-9/]+", "a device name such as /dev/xvda")]
+    ebs: Ebs
+    root_volume: StrictBool = False
+
+
+class MetadataOptions(Schema):
+    http_endpoint: Literal["enabled", "disabled"] = "enabled"
+    http_protocol_ipv6: Literal["enabled", "disabled"] = Field(default="disabled", alias="httpProtocolIPv6")
+    http_put_response_hop_limit: Annotated[StrictInt, Field(ge=1, le=64)] = 1
+    http_tokens: Literal["required", "optional"] = "required"
+
+
+class NetworkInterface(Schema):
+    network_card_index: Natural
+    device_index: Natural
+    interface_type: Literal["interface", "efa-only"]
+
+
+class ConnectionTracking(Schema):
+    tcp_established_timeout: Annotated[StrictInt, Field(ge=60, le=432_000)] | None = None
+    udp_stream_timeout: Annotated[StrictInt, Field(ge=60, le=180)] | None = None
+    udp_timeout: Annotated[StrictInt, Field(ge=30, le=60)] | None = None
+
+
+class CpuOptions(Schema):
+    nested_virtualization: Literal["enabled", "disabled"] | None = None
+
+
+class NodeClassSpec(Schema):
+    subnet_selector_terms: Annotated[list[SubnetTerm], Field(min_length=1, max_length=30)]
+    security_group_selector_terms: Annotated[list[SecurityGroupTerm], Field(min_length=1, max_length=30)]
+    ami_selector_terms: Annotated[list[ImageTerm], Field(min_length=1, max_length=30)]
+    ami_family: (
+        Literal["AL2", "AL2023", "Bottlerocket", "Windows2019", "Windows2022", "Windows2025", "Custom"] | None
+    ) = None
+    role: IamName | None = None
+    instance_profile: IamName | None = None
+    kubelet: Kubelet = Kubelet()
+    user_data: Text = ""
+    tags: Annotated[
+        dict[Annotated[Word, Field(max_length=128)], Annotated[Text, Field(max_length=256)]], Field(max_length=MAX_TAGS)
+    ] = {}
+    block_device_mappings: Annotated[list[BlockDeviceMapping], Field(max_length=50)] = []
+    instance_store_policy: Literal["RAID0"] | None = None
+    metadata_options: MetadataOptions = MetadataOptions()
+    detailed_monitoring: StrictBool = False
+    associate_public_ip_address: StrictBool | None = Field(default=None, alias="associatePublicIPAddress")
+    ip_prefix_count: Natural | None = None
+    network_interfaces: Annotated[list[NetworkInterface], Field(max_length=150)] = []
+    connection_tracking: ConnectionTracking = ConnectionTracking()
+    cpu_options: CpuOptions = CpuOptions()
+    placement_group_selector: PlacementGroupTerm | None = None
+    capacity_reservation_selector_terms: Annotated[list[ReservationTerm], Field(max_length=30)] = []
+    context: Text = ""
+
+
+class EC2NodeClass(Document):
+    spec: NodeClassSpec
