@@ -1,0 +1,34 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from joiner_sandbox import environment
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+# Before anything builds a client: no test may reach a real account, whatever the caller's shell holds.
+for name in environment.overriding_names():
+    del os.environ[name]
+os.environ.update(environment.variables("http://127.0.0.1:9", "us-east-1"))
+os.environ.update(CDK_DISABLE_CLI_TELEMETRY="true", JSII_SILENCE_WARNING_END_OF_LIFE_NODE_VERSION="1")
+
+pytest.register_assert_rewrite("tests.documents", "tests.harness")
+
+
+@pytest.fixture(scope="session")
+def shared_sandbox():
+    from joiner_sandbox import sandbox
+
+    with sandbox.running(skips_sleep=True) as box:
+        yield box
+
+
+@pytest.fixture
+def loop(shared_sandbox):
+    from tests.harness import Loop
+
+    harness = Loop(shared_sandbox)
+    yield harness
+    harness.reset()

@@ -1,0 +1,172 @@
+"""Drives the shared sandbox one step at a time."""
+
+import contextlib
+import threading
+import time
+
+from botocore.exceptions import ReadTimeoutError
+
+from joiner.kube.transport import KubeError
+from joiner_sandbox.kube_client import path_of
+from tests import documents
+
+PATIENCE_SECONDS = 60  # only ever reached by a failing test
+_CONTROLLERS = [f"/apis/apps/v1/{kind}" for kind in ("deployments", "replicasets", "daemonsets", "statefulsets")]
+_CLEARED = [
+    *_CONTROLLERS,
+    *("/apis/policy/v1/poddisruptionbudgets", "/api/v1/pods", "/api/v1/persistentvolumeclaims"),
+    *("/api/v1/persistentvolumes", "/apis/storage.k8s.io/v1/storageclasses", "/apis/storage.k8s.io/v1/csinodes"),
+    *("/api/v1/nodes", "/api/v1/events"),
+]
+
+
+class Loop:
+    def __init__(self, box):
+        self.box, self.kube, self.clock, self.lambdas = box, box.kube, box.clock, box.lambdas
+        self._threads, self._errors = [], []
+
+    def start(self, *manifests, refresh=True, types=documents.SMALL_CATALOG):
+        """With the default pool where none is given, and the catalogue already cached."""
+        has_pool = any(each["kind"] in ("NodePool", "Provisioner") for each in manifests)
+        self.box.install(documents.read(*manifests, *([] if has_pool else [documents.node_pool()])).config, types)
+        if refresh:
+            self.box.tick("consolidate")
+
+    def apply(self, *objects):
+        return [self.kube.create(each) for each in objects]
+
+    def submit(self, *objects, pending):
+        """Applies workloads, and waits until the real scheduler has found that many pods unschedulable."""
+        self.apply(*objects)
+        self.wait(lambda: len(self.unschedulable()) == pending)
+
+    def run_fleet(self, *objects, pods):
+        self.submit(*objects, pending=pods)
+        self.settle(lambda: len(self.running()) == pods and self.claims_settled(), tick=["provision"])
+
+    def wait(self, condition):
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not (result := condition()):
+            assert not self._errors
+            assert time.monotonic() < deadline, [line for line in self.lambdas.output if "message" in line][-15:]
+            time.sleep(0.03)
+        return result
+
+    def settle(self, condition, tick=()):
+        """Boots instances and delivers events until the condition holds."""
+
+        def step():
+            self.box.tick(*tick)
+            self.box.kubelets.boot()
+            self.box.deliver()
+            return condition()
+
+        return self.wait(step)
+
+    def in_background(self, function, payload=None):
+        def run():
+            try:
+                self.lambdas.invoke(function, payload or self.box.bus.tick())
+            except Exception as error:
+                self._errors.append(error)
+
+        self._threads.append(thread := threading.Thread(target=run))
+        thread.start()
+        return thread
+
+    def watch(self):
+        self.in_background("watch")
+        self.wait(lambda: self.lambdas.logs("Watching"))
+
+    def on_call(self, name, action, answered=False, times=1):
+        """Runs `action(invocation)` at the next calls whose name starts with `name`."""
+        left = [times]
+
+        def hook(call):
+            if left[0] and call.answered == answered and call.name.startswith(name):
+                left[0] -= 1
+                action(call.invocation)
+
+        self.lambdas.hooks.append(hook)
+
+    def time_out(self, name, answered=False, times=1):
+        def fail(_):
+            raise KubeError(0, "timed out") if " " in name else ReadTimeoutError(endpoint_url="loopback")
+
+        self.on_call(name, fail, answered, times)
+
+    def crash_at(self, name, answered=False):
+        self.on_call(name, lambda invocation: setattr(invocation, "killed", True), answered)
+
+    @contextlib.contextmanager
+    def recording(self):
+        calls = []
+        self.lambdas.hooks.append(hook := lambda call: call.answered or calls.append(call.name))
+        yield calls
+        self.lambdas.hooks.remove(hook)
+
+    @property
+    def fleets(self):
+        return self.box.account.fleets
+
+    def launched(self):
+        return list(self.fleets.machines.values())
+
+    def alive(self):
+        return [machine for machine in self.launched() if machine.ended_at is None]
+
+    def unschedulable(self):
+        return [
+            pod
+            for pod in self.kube.pods()
+            if any(each.get("reason") == "Unschedulable" for each in pod["status"].get("conditions", ()))
+        ]
+
+    def running(self):
+        pods = self.kube.pods()
+        return [
+            pod for pod in pods if pod["status"]["phase"] == "Running" and "deletionTimestamp" not in pod["metadata"]
+        ]
+
+    def claims_settled(self):
+        return all(claim.ready_at and not claim.shapes for claim in self.box.state().claims)
+
+    def node(self, name):
+        return self.kube.get(f"/api/v1/nodes/{name}")
+
+    def taints(self, name):
+        return [taint["key"] for taint in self.node(name)["spec"].get("taints", ())]
+
+    def events(self, reason):
+        ours = (each for each in self.kube.items("/api/v1/events") if each["source"].get("component") == "joiner")
+        return [each for each in ours if each["reason"] == reason]
+
+    def empty(self, *deployments):
+        """Scales to zero, and lets consolidate see the nodes empty for longer than consolidateAfter."""
+        for name in deployments:
+            self.kube.scale(name, 0)
+        self.wait(lambda: not [pod for pod in self.kube.pods() if pod["metadata"]["labels"]["app"] in deployments])
+        self.box.tick("consolidate")
+        self.clock.jump(61)
+
+    def reset(self):
+        self.lambdas.kill_all()
+        for thread in self._threads:
+            thread.join()
+        self.clear_cluster()
+        assert not self._errors
+
+    def clear_cluster(self):
+        def clear():
+            found = False
+            for collection in _CLEARED:
+                listing = self.kube.get(collection)
+                for item in listing["items"]:
+                    found = found or "events" not in collection
+                    path = path_of(item | {"apiVersion": listing["apiVersion"], "kind": listing["kind"][:-4]})
+                    if item["metadata"].get("finalizers"):
+                        self.kube.unless_gone("PATCH", path, {"metadata": {"finalizers": None}})
+                    self.kube.unless_gone("DELETE", path, {"gracePeriodSeconds": 0})
+            return not found
+
+        self.wait(clear)

@@ -1,0 +1,216 @@
+"""The `joiner` command. Each command imports what it needs, so that `--help` is quick."""
+
+import contextlib
+import json
+import re
+import sys
+import time
+from collections.abc import Iterator
+from datetime import datetime
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.console import Console
+
+from joiner.manifests.findings import Findings, InvalidInputError, Severity
+from joiner_local.conda import SetupError
+
+if TYPE_CHECKING:
+    from joiner.manifests.reader import Manifests
+    from joiner.model.catalog import Catalog
+
+app = typer.Typer(
+    help="A node autoscaler for Amazon EKS that reads Karpenter's manifests.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+class _Refusal(typer.Exit):
+    def __init__(self, findings: Findings) -> None:
+        super().__init__(1)
+        self.findings = findings
+
+
+class Output(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+_PATH_HELP = "Files, folders or - for standard input, in YAML or JSON."
+Paths = Annotated[list[str], typer.Argument(metavar="PATH...", help=_PATH_HELP)]
+OutputOption = Annotated[Output, typer.Option("--output", "-o", help="The form of the result.")]
+CatalogOption = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="A CSV of instance types and prices. Without it, prices are illustrative."),
+]
+_DEFAULT_ZONES = "us-east-1a,us-east-1b,us-east-1c"
+
+
+@app.command()
+def plan(
+    paths: Paths,
+    catalog: CatalogOption = None,
+    zones: Annotated[str, typer.Option(help="The zones that have a subnet, separated by commas.")] = _DEFAULT_ZONES,
+    at: Annotated[str | None, typer.Option(metavar="TIME", help="Plan as of this RFC 3339 time. Default: now.")] = None,
+    output: OutputOption = Output.TABLE,
+) -> None:
+    """Say what Joiner would do, and why. Changes nothing."""
+    from joiner.model.catalog import SPOT
+    from joiner.planning import planner
+    from joiner_cli import offline, plan_report
+
+    zone_names, now = _zones(zones), _moment(at)
+    manifests, offers = _read(paths, catalog, zone_names)
+    snapshot = offline.snapshot(manifests, offers, zone_names, now)
+    started = time.perf_counter()
+    result = planner.plan(snapshot)
+    report = plan_report.as_json(snapshot, result, time.perf_counter() - started)
+    if offers.illustrative:
+        _say("note: prices are illustrative, from a formula; give real ones with --catalog")
+    elif not offers.spot and any(node.offerings[0].capacity_type == SPOT for node in result.launch):
+        _say(f"note: {catalog} has no spot_usd_per_hour, so spot nodes are shown at on-demand prices")
+    for claim in snapshot.state.claims:
+        if not (claim.offering and claim.offering.price):
+            _say(f"warning: the catalogue has no price for the type of node {claim.node}, so it counts as $0")
+    if output is Output.JSON:
+        print(json.dumps(report, indent=2))
+    else:
+        plan_report.print_tables(report, _console())
+
+
+@app.command()
+def validate(
+    paths: Paths,
+    strict: Annotated[bool, typer.Option("--strict", help="Treat warnings as errors.")] = False,
+    catalog: CatalogOption = None,
+    output: OutputOption = Output.TABLE,
+) -> None:
+    """Check manifests, and report every fault."""
+    summary = ""
+    try:
+        manifests = _read(paths, catalog)[0]
+    except _Refusal as refusal:
+        findings = refusal.findings
+    else:
+        findings, config = manifests.findings, manifests.config
+        summary = f"{_counted(len(config.pools), 'pool')}, {_counted(len(config.classes), 'node class')}, "
+    errors, warnings = findings.count(Severity.ERROR), findings.count(Severity.WARNING)
+    valid = not errors and not (strict and warnings)
+    verdict = "Valid" if valid else "Not valid"
+    if output is Output.JSON:
+        listed = [
+            {
+                "severity": each.severity,
+                "file": each.place.file,
+                "line": each.place.line,
+                "field": each.place.field,
+                "message": each.message,
+            }
+            for each in findings
+        ]
+        print(json.dumps({"valid": valid, "findings": listed}, indent=2))
+    else:
+        print(f"{verdict}: {summary}{_counted(errors, 'error')}, {_counted(warnings, 'warning')}.")
+    raise typer.Exit(0 if valid else 1)
+
+
+@app.command()
+def convert(
+    paths: Paths,
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="yaml|json", help="The form of the result.")
+    ] = "yaml",
+) -> None:
+    """Print manifests as Karpenter v1. Other objects pass through."""
+    from joiner.manifests import yaml_writer
+
+    if output not in ("yaml", "json"):
+        raise typer.BadParameter("use yaml or json", param_hint="--output")
+    documents = _read(paths, None)[0].as_v1
+    if output == "json":
+        print(json.dumps({"apiVersion": "v1", "kind": "List", "items": documents}, indent=2))
+    else:
+        print(yaml_writer.dump(documents), end="")
+
+
+@app.command()
+def sandbox(paths: Annotated[list[str] | None, typer.Argument(metavar="[PATH]...", help=_PATH_HELP)] = None) -> None:
+    """Keep a local cluster and a mock AWS up with these pools, to drive with kubectl. Ctrl-C ends it."""
+    from joiner_sandbox import samples
+
+    manifests = _read(paths or [str(samples.POOLS)], None, cluster_name="sandbox")[0]
+    with _sandbox_errors():
+        from joiner_cli import sandbox_session
+
+        sandbox_session.run(manifests)
+
+
+@app.command()
+def demo() -> None:
+    """Run the whole loop in the sandbox, narrated."""
+    with _sandbox_errors():
+        from joiner_cli import demo as story
+
+        story.run(_console())
+
+
+def _read(
+    paths: list[str], catalog: str | None, zones: list[str] | None = None, cluster_name: str = "example"
+) -> tuple["Manifests", "Catalog"]:
+    from joiner.manifests import reader
+    from joiner_cli import catalog_file
+    from joiner_local import bundled_types
+
+    try:
+        offers = catalog_file.read(catalog, zones or _zones(_DEFAULT_ZONES))
+        # A pool is not at fault for naming real types that one catalogue file happens to lack.
+        manifests = reader.read(paths, bundled_types.types() | offers.types, sys.stdin.buffer, cluster_name)
+    except InvalidInputError as error:
+        _say(str(error))
+        raise _Refusal(error.findings) from None
+    for finding in manifests.findings:
+        _say(str(finding))
+    return manifests, offers
+
+
+@contextlib.contextmanager
+def _sandbox_errors() -> Iterator[None]:
+    try:
+        yield
+    except SetupError as error:
+        _say(f"error: {error}")
+        raise typer.Exit(1) from None
+
+
+def _zones(text: str) -> list[str]:
+    zones = list(dict.fromkeys(zone.strip() for zone in text.split(",") if zone.strip()))
+    if not zones or not all(re.fullmatch(r"[a-z]{2,4}(?:-[a-z]+)+-[0-9]+[a-z]", zone) for zone in zones):
+        raise typer.BadParameter("write zone names, as in us-west-2a,us-west-2b", param_hint="--zones")
+    if len({zone[:-1] for zone in zones}) > 1:
+        raise typer.BadParameter("a cluster's zones are all in one region", param_hint="--zones")
+    return zones
+
+
+def _moment(text: str | None) -> float:
+    if text is None:
+        return time.time()
+    with contextlib.suppress(ValueError):
+        if (moment := datetime.fromisoformat(text.upper())).tzinfo and 1980 < moment.year < 9000:
+            return moment.timestamp()
+    raise typer.BadParameter("write an RFC 3339 time with its offset, as in 2026-03-01T14:00:00Z", param_hint="--at")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+
+
+def _console() -> Console:
+    return Console(highlight=False, width=None if sys.stdout.isatty() else 160)
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr)

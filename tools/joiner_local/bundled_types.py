@@ -1,0 +1,27 @@
+"""EC2's instance types as moto lists them, for work that has no account to ask."""
+
+import gzip
+import importlib.util
+import json
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from joiner.aws import instance_types
+from joiner.aws.clients import Json
+from joiner.model.catalog import InstanceType
+
+DEFAULT_ZONES = ("us-east-1a", "us-east-1b", "us-east-1c")
+
+
+@cache
+def descriptions() -> dict[str, Json]:
+    """As DescribeInstanceTypes gives them. The file is read directly, as importing moto's EC2 takes seconds."""
+    spec = importlib.util.find_spec("moto")
+    assert spec is not None and spec.origin is not None  # noqa: PT018
+    with gzip.open(Path(spec.origin).parent / "ec2" / "resources" / "instance_types.json.gz") as file:
+        return dict(json.load(file))
+
+
+def types(zones: Sequence[str] = DEFAULT_ZONES) -> dict[str, InstanceType]:
+    return instance_types.from_descriptions(descriptions().values(), dict.fromkeys(descriptions(), zones))

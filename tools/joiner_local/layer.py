@@ -1,0 +1,102 @@
+"""Builds the Lambda layer and the handlers' package, without Docker, once for each content hash."""
+
+import hashlib
+import importlib.resources
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from joiner_local import conda
+
+PYTHON = "3.13"
+ARM64 = "aarch64-manylinux_2_34"  # an older tag would silently pick old builds of numpy and highspy
+
+# With these, the layer would be at Lambda's limit of 250 MB. They serve only the client's asyncio variant.
+_UNUSED = (
+    *("bin", "kubernetes/aio", "numpy/**/tests", "numpy/_core/include", "numpy/f2py"),
+    *("aiohttp*", "aiosignal*", "aiohappyeyeballs*", "frozenlist*", "multidict*", "propcache*", "yarl*"),
+)
+_AWS_SERVICES = ("dynamodb", "ec2", "eks", "events", "pricing", "s3", "ssm", "sts")
+
+
+def layer(platform: str = ARM64) -> Path:
+    source = _package("joiner")
+    lock = source / "requirements.lock"
+    recipe = f"{platform} {lock.read_text()} {Path(__file__).read_text()}"
+    libraries = conda.cached("libraries", recipe, lambda folder: _install(lock, platform, folder / "python"))
+
+    def build(folder: Path) -> None:
+        shutil.copytree(libraries, folder, copy_function=_link)
+        _add(source, folder / "python", "/opt/python")
+
+    return conda.cached("layer", recipe + _digest(source), build)
+
+
+def handlers() -> Path:
+    source = _package("joiner_functions")
+    return conda.cached("handlers", PYTHON + _digest(source), lambda folder: _add(source, folder, "/var/task"))
+
+
+def _package(name: str) -> Path:
+    return Path(str(importlib.resources.files(name)))
+
+
+def _install(lock: Path, platform: str, target: Path) -> None:
+    print("Building the Lambda layer's libraries (once)", file=sys.stderr)
+    _run(
+        *(find_uv_bin(), "pip", "install", "--quiet", "--requirement", lock, "--target", target, "--link-mode", "copy"),
+        *(
+            "--python",
+            sys.executable,
+            "--python-version",
+            PYTHON,
+            "--python-platform",
+            platform,
+            "--only-binary",
+            ":all:",
+        ),
+    )
+    unused = [path for pattern in _UNUSED for path in target.glob(pattern)]
+    unused += [path for path in (target / "botocore" / "data").iterdir() if path.name not in _AWS_SERVICES]
+    for path in filter(Path.is_dir, unused):
+        shutil.rmtree(path)
+    _compile(target, target, "/opt/python")
+
+
+def _add(source: Path, root: Path, deployed_root: str) -> None:
+    shutil.copytree(source, root / source.name, ignore=shutil.ignore_patterns("__pycache__"))
+    _compile(root / source.name, root, deployed_root)
+
+
+def _compile(folder: Path, root: Path, deployed_root: str) -> None:
+    """Lambda's file system is read-only, so without bytecode every cold start would compile everything."""
+    is_same = sys.implementation.name == "cpython" and sys.version.startswith(PYTHON + ".")
+    python = sys.executable if is_same else conda.programs("python", [f"python={PYTHON}"]) / "python"
+    # Unchecked hashes keep the bytecode valid whatever dates the zip file gives the sources.
+    options = ("-q", "-j0", "--invalidation-mode", "unchecked-hash", "-s", root, "-p", deployed_root)
+    _run(python, "-I", "-m", "compileall", *options, folder)
+
+
+def _run(*command: str | Path) -> None:
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode:
+        raise conda.SetupError(f"cannot build the Lambda layer: {(result.stderr or result.stdout)[-2000:]}")
+
+
+def _link(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)
+
+
+def _digest(package: Path) -> str:
+    digest = hashlib.sha256()
+    for file in sorted(package.rglob("*")):
+        if file.is_file() and "__pycache__" not in file.parts:
+            digest.update(f"{file.relative_to(package)}\0".encode() + file.read_bytes())
+    return digest.hexdigest()

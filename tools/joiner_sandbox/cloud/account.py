@@ -1,0 +1,117 @@
+"""The mock AWS account: moto, and the parts of AWS that it lacks."""
+
+import contextlib
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+from unittest import mock
+
+from moto.core.base_backend import BackendDict
+from moto.core.responses import ActionResult
+from moto.ec2.models import ec2_backends
+from moto.ec2.responses import EC2Response
+
+from joiner.aws.clients import Json
+from joiner.model import events
+from joiner.model.cluster import Config
+from joiner_sandbox.bus import Bus
+from joiner_sandbox.clock import SandboxClock
+from joiner_sandbox.cloud import authenticator
+from joiner_sandbox.cloud.fleets import Fleets
+from joiner_sandbox.cloud.furnishing import Furnisher
+from joiner_sandbox.cloud.images import Images
+from joiner_sandbox.cloud.market import Market
+from joiner_sandbox.cloud.server import CloudServer
+from joiner_sandbox.control_plane import VERSION, ControlPlane
+from joiner_sandbox.environment import ACCOUNT
+
+
+class Account:
+    """Making one empties moto, so only the newest is of use."""
+
+    def __init__(
+        self,
+        server: CloudServer,
+        plane: ControlPlane,
+        config: Config,
+        region: str,
+        types: Collection[str] | None,
+        bus: Bus,
+        clock: SandboxClock,
+    ) -> None:
+        self.lock, self._plane, self._bus, self._clock = server.lock, plane, bus, clock
+        self.cluster = config.cluster
+        self.version = config.cluster.version or VERSION
+        with self.lock:
+            BackendDict.reset()
+            self.ec2 = ec2_backends[ACCOUNT][region]
+            zones = [zone.name for zone in self.ec2.describe_availability_zones()[:3]]
+            self.market, self.images = Market(zones, types), Images(self.ec2)
+            self.fleets = Fleets(self.ec2, self.market, self.images, clock.now)
+            self.furnisher = Furnisher(self.ec2, self.images, zones)
+            for node_class in config.classes.values():
+                self.furnisher.furnish(node_class)
+            server.handlers = {
+                "AWSEvents.PutEvents": bus.put_events,
+                "AWSPriceListService.GetProducts": self.market.get_products,
+                "AmazonSSM.GetParameters": self.images.get_parameters,
+                f"/clusters/{self.cluster.name}": self._describe_cluster,
+                authenticator.PATH: lambda request: authenticator.review(self.cluster.name, request),
+            }
+
+    def end_instance(self, instance_id: str) -> None:
+        """As EC2 does when it reclaims one, or when someone else terminates it."""
+        self._terminate_instances({"InstanceIds": [instance_id]})
+
+    def ec2_operations(self) -> dict[str, Callable[[Json], Json]]:
+        return {
+            "create_fleet": self.fleets.create_fleet,
+            "terminate_instances": self._terminate_instances,
+            "describe_instance_types": self.market.describe_instance_types,
+            "describe_instance_type_offerings": self.market.describe_instance_type_offerings,
+            "describe_spot_price_history": self.market.describe_spot_price_history,
+            "describe_placement_groups": self._describe_placement_groups,
+        }
+
+    def _terminate_instances(self, request: Json) -> Json:
+        with self.lock:
+            ended = self.ec2.terminate_instances(request["InstanceIds"])
+            for instance_id in request["InstanceIds"]:
+                if (machine := self.fleets.machines.get(instance_id)) and machine.ended_at is None:
+                    machine.ended_at = self._clock.now()
+                    self._bus.notify(events.STATE_CHANGE, {"instance-id": instance_id, "state": "terminated"})
+        state = {"Code": 32, "Name": "shutting-down"}
+        return {"TerminatingInstances": [{"InstanceId": each.id, "CurrentState": state} for each, _ in ended]}
+
+    def _describe_placement_groups(self, request: Json) -> Json:
+        wanted = {*request.get("GroupIds", ()), *request.get("GroupNames", ())}
+        return {
+            "PlacementGroups": [
+                each for each in self.furnisher.placement_groups if wanted & {each["GroupId"], each["GroupName"]}
+            ]
+        }
+
+    def _describe_cluster(self, _: Json) -> Json:
+        ipv4 = {"ipFamily": "ipv4", "serviceIpv4Cidr": "10.100.0.0/16"}
+        return {
+            "cluster": {
+                "name": self.cluster.name,
+                "version": self.version,
+                "endpoint": self._plane.url,
+                "certificateAuthority": {"data": self._plane.certificate_authority},
+                "kubernetesNetworkConfig": {"ipFamily": "ipv6", "serviceIpv6Cidr": "fd00:1::/108"}
+                if self.cluster.ipv6
+                else ipv4,
+                "resourcesVpcConfig": {"vpcId": self.furnisher.vpc},
+            }
+        }
+
+    @contextlib.contextmanager
+    def serving(self) -> Iterator[None]:
+        """moto still parses these EC2 requests and writes the answers."""
+
+        def served_by(operation: Callable[[Json], Json]) -> Callable[[Any], Any]:
+            return lambda response: ActionResult(operation(response._get_params()))
+
+        operations: dict[str, Any] = {name: served_by(operation) for name, operation in self.ec2_operations().items()}
+        with mock.patch.multiple(EC2Response, create=True, **operations):
+            yield

@@ -1,0 +1,165 @@
+"""CreateFleet as AWS documents it: tokens, validation, a choice by price, shortages and grouped answers."""
+
+import base64
+import copy
+import uuid
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from moto.core.types import Base64EncodedString
+from moto.ec2.exceptions import EC2ClientError
+
+from joiner.aws.clients import Json
+from joiner_sandbox.cloud.images import Images, MachineImage
+from joiner_sandbox.cloud.market import Market
+
+_MAX_USER_DATA = 16 * 1024
+
+
+@dataclass
+class Machine:
+    """What an instance knows about itself."""
+
+    instance_id: str
+    hostname: str
+    zone: str
+    zone_id: str
+    capacity_type: str
+    price: float
+    description: Json  # of its instance type
+    image: MachineImage
+    template: Json
+    user_data: bytes
+    launched_at: float
+    ended_at: float | None = None
+
+
+class Fleets:
+    def __init__(self, ec2: Any, market: Market, images: Images, now: Callable[[], float]) -> None:
+        self._ec2, self._market, self._images, self._now = ec2, market, images, now
+        self._answers: dict[str, tuple[Json, Json]] = {}
+        self.machines: dict[str, Machine] = {}
+        self.requests: list[Json] = []
+        # Given a type, zone and capacity type, says whether EC2 has none left.
+        self.sold_out: Callable[[str, str, str], bool] = lambda *_: False
+        self.picks_dearest = False
+
+    def create_fleet(self, request: Json) -> Json:
+        token = request["ClientToken"]
+        if token not in self._answers:
+            self._answers[token] = copy.deepcopy(request), self._launch(request)
+            self.requests.append(self._answers[token][0])
+        first, answer = self._answers[token]
+        if first != request:
+            raise EC2ClientError("IdempotentParameterMismatch", "The client token was used with other parameters.")
+        return answer
+
+    def _launch(self, request: Json) -> Json:
+        target = request["TargetCapacitySpecification"]
+        capacity_type = target["DefaultTargetCapacityType"]
+        options = [
+            (config["LaunchTemplateSpecification"], each)
+            for config in request["LaunchTemplateConfigs"]
+            for each in config["Overrides"]
+        ]
+        self._validate(request, options, capacity_type)
+        options.sort(
+            key=lambda option: self._market.price(*self._where(option[1]), capacity_type), reverse=self.picks_dearest
+        )
+        answer: Json = {"FleetId": f"fleet-{uuid.uuid4()}", "Instances": [], "Errors": []}
+        for template, override in options:
+            entry = {
+                "LaunchTemplateAndOverrides": {"LaunchTemplateSpecification": template, "Overrides": override},
+                "Lifecycle": capacity_type,
+            }
+            if self.sold_out(*self._where(override), capacity_type):
+                answer["Errors"].append(
+                    entry | {"ErrorCode": "InsufficientInstanceCapacity", "ErrorMessage": "No capacity."}
+                )
+                continue
+            ids = self._run(
+                request, self._template(template), override, capacity_type, int(target["TotalTargetCapacity"])
+            )
+            answer["Instances"].append(entry | {"InstanceIds": ids, "InstanceType": override["InstanceType"]})
+            break
+        return answer
+
+    def _where(self, override: Json) -> tuple[str, str]:
+        return override["InstanceType"], self._ec2.get_subnet(override["SubnetId"]).availability_zone
+
+    def _template(self, specification: Json) -> Json:
+        name = specification["LaunchTemplateName"]
+        if name not in self._ec2.launch_template_name_to_ids:
+            raise EC2ClientError(
+                "InvalidLaunchTemplateName.NotFoundException", f"Launch template {name} does not exist."
+            )
+        return dict(self._ec2.get_launch_template_by_name(name).get_version(specification["Version"]).data)
+
+    def _validate(self, request: Json, options: list[tuple[Json, Json]], capacity_type: str) -> None:
+        subnets = defaultdict(set)
+        for template, override in options:
+            data, (instance_type, zone) = self._template(template), self._where(override)
+            subnets[zone].add(override["SubnetId"])
+            image, kind = self._images.by_id.get(override["ImageId"]), self._market.descriptions.get(instance_type)
+            if image is None:
+                raise EC2ClientError("InvalidAMIID.NotFound", f"The image id {override['ImageId']} does not exist.")
+            if kind is None or image.arch not in kind["ProcessorInfo"]["SupportedArchitectures"]:
+                raise EC2ClientError(
+                    "InvalidParameterValue", f"The image does not suit the instance type {instance_type}."
+                )
+            if len(_user_data(data)) > _MAX_USER_DATA:
+                raise EC2ClientError("InvalidUserData.Malformed", "User data is limited to 16384 bytes.")
+            tagged = {each["ResourceType"] for each in data.get("TagSpecifications", ())}
+            if capacity_type != "spot" and "spot-instances-request" in tagged:
+                raise EC2ClientError(
+                    "InvalidParameterValue", "spot-instances-request is not taggable for this operation."
+                )
+        has_duplicates = len({self._where(override) for _, override in options}) < len(options)
+        if (
+            has_duplicates
+            or any(len(ids) > 1 for ids in subnets.values())
+            or len(request["LaunchTemplateConfigs"]) > 50
+        ):
+            raise EC2ClientError("InvalidFleetConfig", "Duplicate overrides, or too many subnets or templates.")
+
+    def _run(self, request: Json, template: Json, override: Json, capacity_type: str, count: int) -> list[str]:
+        instance_type, zone = self._where(override)
+        tags = {
+            each["ResourceType"]: {tag["Key"]: tag["Value"] for tag in each["Tags"]}
+            for each in request["TagSpecifications"]
+        }
+        user_data = _user_data(template)
+        reservation = self._ec2.run_instances(
+            override["ImageId"],
+            count,
+            Base64EncodedString(base64.b64encode(user_data).decode()),
+            [],
+            security_group_ids=template["NetworkInterfaces"][0]["Groups"],
+            instance_type=instance_type,
+            is_instance_type_default=True,  # skips a slow check against moto's own offerings
+            region_name=self._ec2.region_name,
+            subnet_id=override["SubnetId"],
+            lifecycle="spot" if capacity_type == "spot" else None,
+            tags=tags,
+        )
+        for instance in reservation.instances:
+            self.machines[instance.id] = Machine(
+                instance_id=instance.id,
+                hostname=instance.private_dns_name,
+                zone=zone,
+                zone_id=self._ec2.get_subnet(override["SubnetId"]).availability_zone_id,
+                capacity_type=capacity_type,
+                price=self._market.price(instance_type, zone, capacity_type),
+                description=self._market.descriptions[instance_type],
+                image=self._images.by_id[override["ImageId"]],
+                template=template,
+                user_data=user_data,
+                launched_at=self._now(),
+            )
+        return [instance.id for instance in reservation.instances]
+
+
+def _user_data(template: Json) -> bytes:
+    return base64.b64decode(template["UserData"].as_bytes()) if template.get("UserData") else b""

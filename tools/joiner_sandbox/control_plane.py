@@ -1,0 +1,204 @@
+"""A real etcd, kube-apiserver, kube-scheduler and kube-controller-manager, on loopback."""
+
+import base64
+import contextlib
+import ipaddress
+import json
+import secrets
+import socket
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from joiner.kube.transport import HttpTransport, KubeError
+from joiner.model import cluster
+from joiner_local import conda
+from joiner_sandbox.environment import LOOPBACK
+from joiner_sandbox.kube_client import KubeClient
+from joiner_sandbox.processes import ProcessGroup
+
+VERSION = "1.34"
+KUBELET_USER = "system:node:sandbox"
+
+_USERS = {
+    "admin": "system:masters",
+    "system:kube-scheduler": "",  # the bootstrap RBAC roles cover it
+    "system:kube-controller-manager": "system:masters",
+    KUBELET_USER: "system:masters",
+}
+_CONTROLLERS = (
+    "deployment,replicaset,daemonset,statefulset,job,cronjob,disruption,garbagecollector,namespace,serviceaccount,"
+    "nodelifecycle,taint-eviction-controller,podgc,persistentvolume-binder,pvc-protection,pv-protection,ephemeral-volume"
+)
+_WRITES = ["create", "update", "patch", "delete"]
+# What EKS's published policy records of pods and nodes.
+_AUDIT_RULES = [
+    {
+        "level": "Request",
+        "users": [KUBELET_USER],
+        "verbs": _WRITES,
+        "resources": [{"resources": ["nodes/status", "pods/status"]}],
+    },
+    {
+        "level": "RequestResponse",
+        "verbs": _WRITES,
+        "resources": [{"resources": ["pods", "pods/*", "nodes", "nodes/*"]}],
+    },
+]
+_START_SECONDS = 120
+
+
+def programs() -> Path:
+    return conda.programs("kubernetes", [f"kubernetes-server={VERSION}", f"kubernetes-client={VERSION}", "etcd"])
+
+
+class ControlPlane:
+    def __init__(self, group: ProcessGroup, binaries: Path) -> None:
+        self._group, self.binaries = group, binaries
+        self._etcd_port, self._peer_port, self._port = _free_ports(3)
+        self._tokens = {user: secrets.token_hex(16) for user in _USERS}
+        self.url = f"https://{LOOPBACK}:{self._port}"
+        self.kubeconfig = group.folder / "admin.kubeconfig"
+        self.audit_log = group.folder / "audit.log"
+        self.certificate_authority = base64.b64encode(_write_certificate(group.folder)).decode()
+        self.admin = self.client("admin")
+
+    def client(self, user: str) -> KubeClient:
+        target = cluster.ControlPlane("sandbox", self.url, self.certificate_authority, "", VERSION)
+        return KubeClient(HttpTransport(lambda: target, lambda: self._tokens[user]))
+
+    def start(self, token_webhook: str) -> None:
+        """`token_webhook` checks the Lambdas' tokens, as EKS's authenticator does."""
+        self._write_files(token_webhook)
+        etcd, peer = f"http://{LOOPBACK}:{self._etcd_port}", f"http://{LOOPBACK}:{self._peer_port}"
+        self._spawn(
+            "etcd",
+            "--data-dir=etcd",
+            f"--listen-client-urls={etcd}",
+            f"--advertise-client-urls={etcd}",
+            f"--listen-peer-urls={peer}",
+            f"--initial-advertise-peer-urls={peer}",
+            f"--initial-cluster=default={peer}",
+            "--heartbeat-interval=10",
+            "--election-timeout=100",
+        )
+        self._await("etcd", lambda: socket.create_connection((LOOPBACK, self._etcd_port), 1).close())
+        self._spawn(
+            "kube-apiserver",
+            f"--etcd-servers={etcd}",
+            f"--bind-address={LOOPBACK}",
+            f"--advertise-address={LOOPBACK}",
+            f"--secure-port={self._port}",
+            "--endpoint-reconciler-type=none",  # Endpoints may not hold a loopback address
+            "--tls-cert-file=tls.crt",
+            "--tls-private-key-file=tls.key",
+            "--token-auth-file=tokens.csv",
+            "--authentication-token-webhook-config-file=authenticator.kubeconfig",
+            "--authentication-token-webhook-version=v1",
+            "--authorization-mode=RBAC",
+            "--allow-privileged",
+            f"--service-account-issuer={self.url}",
+            "--service-account-key-file=tls.key",
+            "--service-account-signing-key-file=tls.key",
+            "--service-cluster-ip-range=10.100.0.0/24",  # only numbers: never bound or dialled
+            "--audit-policy-file=audit-policy.json",
+            f"--audit-log-path={self.audit_log}",
+            "--audit-log-maxsize=100000",
+        )
+        self._await("kube-apiserver", lambda: self.admin.transport.request("GET", "/readyz"))
+        common = ("--secure-port=0", "--leader-elect=false", "--kube-api-qps=1000", "--kube-api-burst=1000")
+        self._spawn("kube-scheduler", "--config=scheduler.json", "--secure-port=0")
+        self._spawn(
+            "kube-controller-manager",
+            "--kubeconfig=kube-controller-manager.kubeconfig",
+            f"--controllers={_CONTROLLERS}",
+            "--node-monitor-grace-period=240h",  # so that stand-in nodes need no leases
+            "--node-monitor-period=200ms",  # the default of 5 s delays lifting the not-ready taint
+            *common,
+        )
+        # Pods are refused until their namespace has its service account.
+        self._await(
+            "kube-controller-manager", lambda: self.admin.get("/api/v1/namespaces/default/serviceaccounts/default")
+        )
+
+    def check(self) -> None:
+        for name in self._group.exited():
+            raise conda.SetupError(f"{name} has exited:\n{self._group.log_tail(name)}")
+
+    def _spawn(self, name: str, *flags: str) -> None:
+        self._group.spawn(self.binaries / name, flags)
+
+    def _await(self, name: str, probe: Callable[[], object]) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        while time.monotonic() < deadline:
+            self.check()
+            with contextlib.suppress(OSError, KubeError):
+                probe()
+                return
+            time.sleep(0.05)
+        raise conda.SetupError(f"{name} did not become ready:\n{self._group.log_tail(name)}")
+
+    def _write_files(self, token_webhook: str) -> None:
+        folder = self._group.folder
+        rows = (",".join(filter(None, (self._tokens[user], user, user, group))) for user, group in _USERS.items())
+        (folder / "tokens.csv").write_text("\n".join(rows) + "\n")
+        server = {"server": self.url, "certificate-authority-data": self.certificate_authority}
+        files = {
+            f"{user.rpartition(':')[2]}.kubeconfig": _kubeconfig(server, {"token": token})
+            for user, token in self._tokens.items()
+        }
+        files["authenticator.kubeconfig"] = _kubeconfig({"server": token_webhook}, {})
+        files["audit-policy.json"] = {
+            "apiVersion": "audit.k8s.io/v1",
+            "kind": "Policy",
+            "omitStages": ["RequestReceived"],
+            "rules": _AUDIT_RULES,
+        }
+        files["scheduler.json"] = {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "clientConnection": {"kubeconfig": "kube-scheduler.kubeconfig", "qps": 1000, "burst": 1000},
+            "leaderElection": {"leaderElect": False},
+            "podMaxBackoffSeconds": 1,  # the default of 10 s would only slow the loop down
+        }
+        for name, content in files.items():
+            (folder / name).write_text(json.dumps(content))
+
+
+def _kubeconfig(server: dict[str, str], user: dict[str, str]) -> dict[str, object]:
+    return {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "sandbox", "cluster": server}],
+        "users": [{"name": "sandbox", "user": user}],
+        "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": "sandbox"}}],
+        "current-context": "sandbox",
+    }
+
+
+def _free_ports(count: int) -> list[int]:
+    with contextlib.ExitStack() as stack:
+        return [stack.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(count)]
+
+
+def _write_certificate(folder: Path) -> bytes:
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "joiner-sandbox")])
+    builder = x509.CertificateBuilder(
+        name, name, key.public_key(), x509.random_serial_number(), now - timedelta(1), now + timedelta(365)
+    )
+    builder = builder.add_extension(
+        x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(LOOPBACK))]), False
+    )
+    pem = builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+    private = key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
+    )
+    (folder / "tls.crt").write_bytes(pem)
+    (folder / "tls.key").write_bytes(private)
+    return pem

@@ -1,0 +1,101 @@
+"""Boots each instance from its real user data, and registers its Node."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from joiner_sandbox.cloud.account import Account
+from joiner_sandbox.cloud.fleets import Machine
+from joiner_sandbox.control_plane import KUBELET_USER, ControlPlane
+from joiner_sandbox.environment import LOOPBACK
+from joiner_sandbox.kube_client import Object
+from joiner_sandbox.kubelet import boot
+from joiner_sandbox.kubelet.resources import device_resources, node_resources
+
+
+class Kubelets:
+    def __init__(self, plane: ControlPlane, account: Account) -> None:
+        self._client, self._account = plane.client(KUBELET_USER), account
+        self._cluster = (account.cluster.name, plane.url, plane.certificate_authority)
+        self._tried: set[str] = set()
+        self.memory_loss = 0.07  # real nodes lose somewhat less than the planner allows for
+        self.failures: dict[str, str] = {}
+        self.on_boot: Callable[[Machine], None] = lambda _: None
+
+    def boot(self, launched_before: float = float("inf"), ready: bool = True, devices: bool = True) -> list[Machine]:
+        """Boots the instances that have not booted yet, and returns them."""
+        with self._account.lock:
+            machines = list(self._account.fleets.machines.values())
+        due = [
+            m
+            for m in machines
+            if m.instance_id not in self._tried and m.ended_at is None and m.launched_at < launched_before
+        ]
+        for machine in due:
+            self._tried.add(machine.instance_id)
+            try:
+                self._client.create(self._node(machine))
+            except boot.BootError as error:
+                self.failures[machine.instance_id] = str(error)
+            else:
+                self.set_ready(machine.hostname, ready)
+                if devices:
+                    self.advertise_devices(machine)
+            self.on_boot(machine)
+        return due
+
+    def set_ready(self, name: str, ready: bool = True) -> None:
+        self._client.unless_gone(
+            "PATCH", f"/api/v1/nodes/{name}/status", {"status": {"conditions": [ready_condition(ready)]}}
+        )
+
+    def advertise_devices(self, machine: Machine) -> None:
+        if devices := device_resources(machine):
+            status = {"capacity": devices, "allocatable": devices}
+            self._client.unless_gone("PATCH", f"/api/v1/nodes/{machine.hostname}/status", {"status": status})
+
+    def _node(self, machine: Machine) -> Object:
+        setup = boot.read(machine.image.system, machine.user_data)
+        if setup.cluster != self._cluster:
+            raise boot.BootError("the user data has another cluster's name, endpoint or certificate authority")
+        capacity, allocatable = node_resources(machine, setup, self.memory_loss)
+        own = {
+            "kubernetes.io/hostname": machine.hostname,
+            "kubernetes.io/os": "windows" if setup.system == "Windows" else "linux",
+            "kubernetes.io/arch": "arm64" if machine.image.arch == "arm64" else "amd64",
+            # On EKS, the cloud controller manager adds these.
+            "node.kubernetes.io/instance-type": machine.description["InstanceType"],
+            "topology.kubernetes.io/zone": machine.zone,
+            "topology.kubernetes.io/region": machine.zone[:-1],
+            "topology.k8s.aws/zone-id": machine.zone_id,
+        }
+        return {
+            "apiVersion": "v1",
+            "kind": "Node",
+            "metadata": {"name": machine.hostname, "labels": own | setup.labels},
+            "spec": {
+                "providerID": f"aws:///{machine.zone}/{machine.instance_id}",
+                "taints": setup.config.get("registerWithTaints", []),
+            },
+            "status": {
+                "capacity": capacity,
+                "allocatable": allocatable,
+                "conditions": [ready_condition(False)],
+                # Loopback, so that `kubectl logs` can never make the API server dial out.
+                "addresses": [{"type": "InternalIP", "address": LOOPBACK}],
+                "nodeInfo": {"kubeletVersion": f"v{self._account.version}.0", "osImage": setup.system},
+            },
+        }
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def ready_condition(ready: bool) -> Object:
+    return {
+        "type": "Ready",
+        "status": str(ready),
+        "reason": "KubeletReady" if ready else "KubeletNotReady",
+        "lastHeartbeatTime": timestamp(),
+        "lastTransitionTime": timestamp(),
+    }

@@ -1,0 +1,74 @@
+"""Plays every node's kubelet for pods: starts those that are bound, and finishes their deletion."""
+
+import contextlib
+import json
+import queue
+import threading
+
+from joiner.kube.transport import KubeError, Stream
+from joiner_sandbox.kube_client import KubeClient, Object
+from joiner_sandbox.kubelet.nodes import timestamp
+
+# Version 0 replays every pod first, so reconnecting loses nothing.
+_BOUND_PODS = "/api/v1/pods?watch=1&resourceVersion=0&fieldSelector=spec.nodeName!%3D"
+_WORKERS = 2
+
+
+class PodRunner:
+    def __init__(self, client: KubeClient) -> None:
+        self._client = client
+        self._pods: queue.SimpleQueue[Object | None] = queue.SimpleQueue()
+        self._closed = threading.Event()
+        self._stream: Stream | None = None
+        # Reading is kept apart from writing, because the API server drops a watcher that falls behind.
+        for job in (self._watch, *[self._work] * _WORKERS):
+            threading.Thread(target=job, daemon=True).start()
+
+    def close(self) -> None:
+        self._closed.set()
+        for _ in range(_WORKERS):
+            self._pods.put(None)
+        if self._stream:
+            self._stream.close()
+
+    def _watch(self) -> None:
+        while not self._closed.wait(0.05):
+            with contextlib.suppress(KubeError, ValueError):
+                self._stream = self._client.transport.stream(_BOUND_PODS)
+                for line in self._stream:
+                    if (change := json.loads(line))["type"] in ("ADDED", "MODIFIED"):
+                        self._pods.put(change["object"])
+
+    def _work(self) -> None:
+        while (pod := self._pods.get()) and not self._closed.is_set():
+            try:
+                self._sync(pod)
+            except KubeError as error:
+                if not 400 <= error.status < 500 and not self._closed.wait(0.1):
+                    self._pods.put(pod)
+
+    def _sync(self, pod: Object) -> None:
+        metadata = pod["metadata"]
+        path = f"/api/v1/namespaces/{metadata['namespace']}/pods/{metadata['name']}"
+        if metadata.get("deletionGracePeriodSeconds"):
+            self._client.call("DELETE", path, {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}})
+        elif pod["status"]["phase"] == "Pending" and "deletionTimestamp" not in metadata:
+            met = ("PodScheduled", "Initialized", "ContainersReady", "Ready")
+            running = {"running": {"startedAt": timestamp()}}
+            status = {
+                "phase": "Running",
+                "startTime": timestamp(),
+                "conditions": [{"type": kind, "status": "True", "lastTransitionTime": timestamp()} for kind in met],
+                "containerStatuses": [
+                    {
+                        "name": each["name"],
+                        "image": each["image"],
+                        "imageID": "",
+                        "ready": True,
+                        "restartCount": 0,
+                        "state": running,
+                    }
+                    for each in pod["spec"]["containers"]
+                ],
+            }
+            self._client.patch(f"{path}/status", {"metadata": {"uid": metadata["uid"]}, "status": status})

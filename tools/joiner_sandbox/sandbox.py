@@ -1,0 +1,113 @@
+"""The whole loop with no AWS account. Nothing moves until it is stepped; `live` steps it in real time."""
+
+import contextlib
+import hashlib
+import importlib.resources
+import logging
+import queue
+from collections.abc import Collection, Iterator
+
+import yaml
+
+from joiner.aws.clients import Json
+from joiner.model import events
+from joiner.model.cluster import DEFAULT_REGION, Config
+from joiner.model.snapshot import State
+from joiner.state import objects, table
+from joiner.workflows.runtime import Settings
+from joiner_sandbox import bus, control_plane, environment
+from joiner_sandbox.audit_feed import AuditFeed
+from joiner_sandbox.clock import SandboxClock
+from joiner_sandbox.cloud import authenticator
+from joiner_sandbox.cloud.account import Account
+from joiner_sandbox.cloud.server import CloudServer
+from joiner_sandbox.kubelet.nodes import Kubelets
+from joiner_sandbox.kubelet.pods import PodRunner
+from joiner_sandbox.lambdas import Lambdas
+from joiner_sandbox.processes import ProcessGroup
+
+_STORE = "joiner-sandbox"  # names the table, the bucket and the instance profiles
+
+
+class Sandbox:
+    def __init__(self, server: CloudServer, plane: control_plane.ControlPlane, clock: SandboxClock) -> None:
+        self.server, self.plane, self.clock = server, plane, clock
+        self.kube, self.lambdas = plane.admin, Lambdas(clock)
+        self._serving = contextlib.ExitStack()
+
+    def install(self, config: Config, types: Collection[str] | None = None) -> None:
+        """Starts over with an empty account, and deploys into it. `types` limits what EC2 sells."""
+        self._serving.close()
+        self.clock.reset()
+        self.region = config.cluster.region or DEFAULT_REGION
+        self.bus = bus.Bus(self.region, self.clock)
+        self.account = Account(self.server, self.plane, config, self.region, types, self.bus, self.clock)
+        self._serving.enter_context(self.account.serving())
+        self.kubelets = Kubelets(self.plane, self.account)
+        self.audit = AuditFeed(self.plane.audit_log, config.cluster.name)
+        self.aws = self.lambdas.aws("admin", self.region)
+        self.table = table.Table(self.aws, _STORE, self.clock)
+        keys = {table.PARTITION_KEY: "HASH", table.SORT_KEY: "RANGE"}
+        self.table.call(
+            "create_table",
+            BillingMode="PAY_PER_REQUEST",
+            KeySchema=[{"AttributeName": name, "KeyType": role} for name, role in keys.items()],
+            AttributeDefinitions=[{"AttributeName": name, "AttributeType": "S"} for name in keys],
+        )
+        where = {} if self.region == "us-east-1" else {"CreateBucketConfiguration": {"LocationConstraint": self.region}}
+        self.aws.call("s3", "create_bucket", Bucket=_STORE, **where)
+        self.lambdas.output.clear()
+        self.lambdas.hooks.clear()
+        self.deploy(config)
+
+    def deploy(self, config: Config) -> None:
+        """Changes the configuration, and keeps the account and its state."""
+        self.config, body = config, objects.encode_config(config)
+        key = f"config/{hashlib.sha256(body).hexdigest()}.json"
+        self.aws.call("s3", "put_object", Bucket=_STORE, Key=key, Body=body)
+        self.lambdas.deploy(
+            Settings(config.cluster.name, _STORE, _STORE, bus.NAME, _STORE, key, _STORE, config.cluster.shadow),
+            self.region,
+        )
+
+    def state(self) -> State:
+        return self.table.read()
+
+    def tick(self, *functions: str) -> None:
+        for function in functions:
+            self.lambdas.invoke(function, self.bus.tick())
+
+    def due(self) -> Iterator[tuple[str, Json]]:
+        """Takes each function and payload that is waiting to be delivered."""
+        if "audit" in self.config.cluster.triggers and (payload := self.audit.next_payload(self.clock.now())):
+            yield "audit", payload
+        with contextlib.suppress(queue.Empty):
+            while True:
+                yield self.bus.deliveries.get_nowait()
+
+    def deliver(self) -> None:
+        for function, payload in self.due():
+            self.lambdas.invoke(function, payload)
+
+    def warn_spot(self, instance_id: str) -> Json:
+        return self.bus.notify(events.SPOT_WARNING, {"instance-id": instance_id, "instance-action": "terminate"})
+
+
+@contextlib.contextmanager
+def running(skips_sleep: bool = False) -> Iterator[Sandbox]:
+    """Starts the control plane and moto. Whatever ends the block ends them."""
+    binaries = control_plane.programs()
+    logging.getLogger("urllib3").setLevel(logging.ERROR)  # its retries while the API server starts are no news
+    with contextlib.ExitStack() as stack:
+        server = stack.enter_context(contextlib.closing(CloudServer()))
+        stack.enter_context(environment.isolated(server.url, DEFAULT_REGION))
+        plane = control_plane.ControlPlane(stack.enter_context(contextlib.closing(ProcessGroup())), binaries)
+        plane.start(server.url + authenticator.PATH)
+        for document in yaml.safe_load_all((importlib.resources.files("joiner.kube") / "rbac.yaml").read_text()):
+            plane.admin.create(document)
+        stack.enter_context(contextlib.closing(PodRunner(plane.client(control_plane.KUBELET_USER))))
+        sandbox = Sandbox(server, plane, SandboxClock(skips_sleep))
+        stack.enter_context(sandbox.lambdas.installed())
+        stack.callback(sandbox._serving.close)
+        stack.callback(sandbox.lambdas.kill_all)
+        yield sandbox
