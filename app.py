@@ -1,0 +1,5 @@
+from pathlib import Path
+
+from joiner_cdk import synthesize
+
+synthesize(Path(__file__).parent / "clusters")

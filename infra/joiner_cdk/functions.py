@@ -1,0 +1,71 @@
+"""The five Lambdas and their shared layer."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from aws_cdk import Duration, RemovalPolicy, aws_iam, aws_lambda, aws_logs
+from constructs import Construct
+
+from joiner.model.cluster import Cluster
+from joiner.workflows.runtime import Settings
+from joiner_cdk.storage import Storage
+from joiner_functions.routes import FUNCTIONS
+from joiner_local import layer
+
+
+class Functions(Construct):
+    def __init__(
+        self, scope: Construct, id: str, cluster: Cluster, storage: Storage, bus: Any, profile_prefix: str
+    ) -> None:
+        super().__init__(scope, id)
+        runtime = getattr(aws_lambda.Runtime, "PYTHON_" + layer.PYTHON.replace(".", "_"))
+        arm64 = aws_lambda.Architecture.ARM_64
+        shared = aws_lambda.LayerVersion(
+            self, "Layer", code=_code(layer.layer()), compatible_runtimes=[runtime], compatible_architectures=[arm64]
+        )
+        settings = Settings(
+            cluster=cluster.name,
+            table=storage.table.table_name,
+            bucket=storage.bucket.bucket_name,
+            bus=bus.event_bus_name,
+            config_bucket=storage.config.s3_bucket_name,
+            config_key=storage.config.s3_object_key,
+            profile_prefix=profile_prefix,
+            shadow=cluster.shadow,
+        )
+        variables = {
+            name: value if isinstance(value, str) else str(value).lower()
+            for name, value in msgspec.to_builtins(settings).items()
+        }
+        handlers = layer.handlers()
+        self.by_name: dict[str, Any] = {}
+        for name, function in FUNCTIONS.items():
+            title = name.capitalize()
+            logs = aws_logs.LogGroup(
+                self, f"{title}Logs", retention=aws_logs.RetentionDays.ONE_MONTH, removal_policy=RemovalPolicy.DESTROY
+            )
+            role = aws_iam.Role(self, f"{title}Role", assumed_by=aws_iam.ServicePrincipal("lambda.amazonaws.com"))
+            logs.grant_write(role)
+            self.by_name[name] = aws_lambda.Function(
+                self,
+                title,
+                description=f"Joiner's {name}, for the EKS cluster {cluster.name}",
+                code=_code(handlers),
+                handler=f"joiner_functions.{name}.handler",
+                runtime=runtime,
+                architecture=arm64,
+                layers=[shared],
+                memory_size=function.memory_mb,
+                timeout=Duration.seconds(function.timeout_seconds),
+                environment=variables,
+                role=role,
+                log_group=logs,
+                # The next tick is as good as a retry, and a retried watch would only double the next one.
+                retry_attempts=0 if function.on_tick else 2,
+                max_event_age=Duration.minutes(1 if function.on_tick else 10),
+            )
+
+
+def _code(folder: Path) -> Any:
+    return aws_lambda.Code.from_asset(str(folder), asset_hash=folder.name)  # which is already a hash of its content

@@ -1,0 +1,92 @@
+"""What each function may do in AWS. Whatever changes EC2 is scoped to this cluster's ownership tag."""
+
+from typing import Any
+
+from aws_cdk import Stack, aws_iam
+
+from joiner.aws import tags
+from joiner.model.cluster import Config
+from joiner_cdk.functions import Functions
+from joiner_cdk.storage import Storage
+
+_PLANNING_READS = (
+    *("ec2:DescribeSubnets", "ec2:DescribeSecurityGroups", "ec2:DescribeImages", "ec2:DescribePlacementGroups"),
+    *("ec2:DescribeInstanceTypes", "ec2:DescribeInstanceTypeOfferings"),
+)
+_TABLE_ACTIONS = ("Scan", "GetItem", "PutItem", "DeleteItem", "UpdateItem", "ConditionCheckItem")
+_CREATED = ("fleet", "instance", "volume", "network-interface", "launch-template", "spot-instances-request")
+_USED = ("security-group", "subnet", "placement-group")
+
+
+def grant(functions: Functions, config: Config, storage: Storage, bus: Any, node_roles: list[str]) -> None:
+    stack, cluster = Stack.of(functions), config.cluster.name
+    here = {"StringEquals": {"aws:RequestedRegion": stack.region}}
+    owned = {"StringEquals": {f"aws:ResourceTag/{tags.CLUSTER}": cluster}}
+    tagged = {f"aws:RequestTag/{tags.CLUSTER}": cluster}
+
+    def allow(names: str, actions: Any, resources: list[str], conditions: object = None) -> None:
+        for name in names.split():
+            statement = aws_iam.PolicyStatement(actions=list(actions), resources=resources, conditions=conditions)
+            functions.by_name[name].add_to_role_policy(statement)
+
+    def ec2(*kinds: str, account: str = "*") -> list[str]:
+        """Any account, as a shared VPC's subnets belong to another."""
+        return [stack.format_arn(service="ec2", account=account, resource=kind, resource_name="*") for kind in kinds]
+
+    deciders = "provision interrupt consolidate"
+    allow(f"{deciders} watch audit", ["events:PutEvents"], [bus.event_bus_arn])
+    allow(
+        f"{deciders} watch",
+        ["eks:DescribeCluster"],
+        [stack.format_arn(service="eks", resource="cluster", resource_name=cluster)],
+    )
+    allow(deciders, [f"dynamodb:{action}" for action in _TABLE_ACTIONS], [storage.table.table_arn])
+    allow(deciders, ["ec2:DescribeInstances"], ["*"], here)
+    allow(deciders, ["ec2:TerminateInstances"], ec2("instance"), owned)
+
+    planners = "provision consolidate"
+    allow(planners, _PLANNING_READS, ["*"], here)
+    allow(planners, ["ssm:GetParameters"], _parameter_arns(stack, config))
+    allow(
+        planners,
+        ["s3:GetObject"],
+        [storage.bucket.arn_for_objects("*"), storage.config.bucket.arn_for_objects(storage.config.s3_object_key)],
+    )
+    allow(planners, ["s3:ListBucket"], [storage.bucket.bucket_arn])  # without which a missing object reads as forbidden
+
+    allow("consolidate", ["s3:PutObject"], [storage.bucket.arn_for_objects("*")])
+    allow("consolidate", ["pricing:GetProducts"], ["*"])
+    allow("consolidate", ["ec2:DescribeSpotPriceHistory", "ec2:DescribeLaunchTemplates"], ["*"], here)
+    allow("consolidate", ["ec2:DeleteLaunchTemplate"], ec2("launch-template"), owned)
+
+    launching = ["ec2:CreateFleet", "ec2:RunInstances"]  # a fleet runs instances with its caller's rights
+    creating = [*launching, "ec2:CreateLaunchTemplate"]
+    allow("provision", launching, [*ec2(*_USED), *ec2("image", "snapshot", account="")])
+    allow("provision", launching, ec2("launch-template"), owned)
+    allow("provision", creating, ec2(*_CREATED), {"StringEquals": tagged})
+    at_creation = {"ec2:CreateAction": [action.removeprefix("ec2:") for action in creating]}
+    allow("provision", ["ec2:CreateTags"], ec2(*_CREATED), {"StringEquals": tagged | at_creation})
+    spot_role = stack.format_arn(
+        service="iam", region="", resource="role", resource_name="aws-service-role/spot.amazonaws.com/*"
+    )
+    allow(
+        "provision",
+        ["iam:CreateServiceLinkedRole"],
+        [spot_role],
+        {"StringEquals": {"iam:AWSServiceName": "spot.amazonaws.com"}},
+    )
+    if node_roles:
+        to_ec2 = {"StringEquals": {"iam:PassedToService": ["ec2.amazonaws.com", "ec2.amazonaws.com.cn"]}}
+        allow("provision", ["iam:PassRole"], node_roles, to_ec2)
+
+
+def _parameter_arns(stack: Any, config: Config) -> list[str]:
+    def arn(name: str, **fields: str) -> str:
+        return str(stack.format_arn(service="ssm", resource="parameter", resource_name=name.lstrip("/"), **fields))
+
+    named = sorted(
+        {term.ssm_parameter for each in config.classes.values() for term in each.images if term.ssm_parameter}
+    )
+    # A name may end in ":version" or ":label", which is no part of the ARN.
+    own = [":".join(name.split(":")[:6]) if name.startswith("arn:") else arn(name.partition(":")[0]) for name in named]
+    return [arn("aws/service/*", account=""), *own]

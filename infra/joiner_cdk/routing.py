@@ -1,0 +1,48 @@
+"""The cluster's bus and archive, and every way in which a function is woken."""
+
+from typing import Any
+
+from aws_cdk import Duration, Stack, aws_events, aws_events_targets, aws_logs, aws_logs_destinations
+from constructs import Construct
+
+from joiner.model.cluster import Cluster
+from joiner_functions import routes
+
+_ARCHIVE_DAYS = 30
+
+
+class Bus(Construct):
+    def __init__(self, scope: Construct, id: str) -> None:
+        super().__init__(scope, id)
+        self.bus = aws_events.EventBus(self, "Bus")
+        everything = aws_events.EventPattern(account=[Stack.of(self).account])
+        self.bus.archive("Archive", event_pattern=everything, retention=Duration.days(_ARCHIVE_DAYS))
+
+
+class Routing(Construct):
+    def __init__(self, scope: Construct, id: str, cluster: Cluster, bus: Any, functions: dict[str, Any]) -> None:
+        super().__init__(scope, id)
+        for name, pattern in routes.FORWARDED.items():
+            self._rule(name, None, pattern, aws_events_targets.EventBus(bus))
+        for name, (pattern, function) in routes.RULES.items():
+            self._rule(name, bus, pattern, aws_events_targets.LambdaFunction(functions[function]))
+        # Straight from the default bus, so that no tick reaches the archive.
+        ticked = [aws_events_targets.LambdaFunction(functions[name]) for name in routes.ticked(cluster.triggers)]
+        aws_events.Rule(self, "Tick", schedule=aws_events.Schedule.rate(Duration.minutes(1)), targets=ticked)
+        if "audit" in cluster.triggers:
+            aws_logs.SubscriptionFilter(
+                self,
+                "Audit",
+                log_group=aws_logs.LogGroup.from_log_group_name(
+                    self, "ControlPlaneLogs", f"/aws/eks/{cluster.name}/cluster"
+                ),
+                destination=aws_logs_destinations.LambdaDestination(functions["audit"]),
+                filter_pattern=aws_logs.FilterPattern.literal(routes.AUDIT_FILTER),
+            )
+
+    def _rule(self, name: str, bus: Any, pattern: routes.Pattern, target: Any) -> None:
+        # CDK's EventPattern has no replay-name field, so the real pattern is set on the resource underneath.
+        rule = aws_events.Rule(
+            self, name, event_bus=bus, event_pattern=aws_events.EventPattern(source=["-"]), targets=[target]
+        )
+        rule.node.default_child.event_pattern = pattern

@@ -1,0 +1,38 @@
+"""One stack for each folder under `clusters/`."""
+
+import re
+import sys
+from pathlib import Path
+
+from aws_cdk import App, Environment, Stack
+
+from joiner.manifests.findings import InvalidInputError
+from joiner_cdk.autoscaler import Joiner, read_folder
+from joiner_local.conda import SetupError
+
+
+def synthesize(clusters: Path) -> None:
+    """Ends the program, with every fault and no traceback, if any folder is invalid."""
+    folders = sorted(folder for folder in clusters.glob("[!.]*") if folder.is_dir())
+    faults = [] if folders else [f"{clusters}: error: no cluster folder here; make one like clusters/example"]
+    for folder in folders:
+        if not re.fullmatch(r"[A-Za-z0-9-]{1,100}", folder.name):
+            faults.append(f"{folder}: error: this names a stack, so use only letters, digits and '-'")
+        try:
+            read_folder(folder)
+        except InvalidInputError as error:
+            faults.append(str(error))
+    if faults:
+        sys.exit("\n".join(faults))
+    app = App()
+    try:
+        for folder in folders:
+            cluster = read_folder(folder).cluster
+            where = Environment(account=cluster.account, region=cluster.region)
+            stack = Stack(
+                app, f"joiner-{folder.name}", env=where, description=f"Joiner, for the EKS cluster {cluster.name}"
+            )
+            Joiner(stack, "Joiner", path=folder)
+    except SetupError as error:
+        sys.exit(f"error: {error}")
+    app.synth()

@@ -1,0 +1,43 @@
+"""The table, the bucket and the uploaded configuration."""
+
+import hashlib
+import tempfile
+from pathlib import Path
+
+from aws_cdk import RemovalPolicy, aws_dynamodb, aws_s3, aws_s3_assets
+from constructs import Construct
+
+from joiner.model.cluster import Config
+from joiner.state import objects, table
+
+
+class Storage(Construct):
+    def __init__(self, scope: Construct, id: str, config: Config) -> None:
+        super().__init__(scope, id)
+        text = aws_dynamodb.AttributeType.STRING
+        self.table = aws_dynamodb.Table(
+            self,
+            "Table",
+            partition_key=aws_dynamodb.Attribute(name=table.PARTITION_KEY, type=text),
+            sort_key=aws_dynamodb.Attribute(name=table.SORT_KEY, type=text),
+            billing_mode=aws_dynamodb.BillingMode.PAY_PER_REQUEST,
+            point_in_time_recovery_specification=aws_dynamodb.PointInTimeRecoverySpecification(
+                point_in_time_recovery_enabled=True
+            ),
+            removal_policy=RemovalPolicy.DESTROY,  # the instances' tags can rebuild it
+        )
+        self.bucket = aws_s3.Bucket(
+            self,
+            "Bucket",
+            block_public_access=aws_s3.BlockPublicAccess.BLOCK_ALL,
+            encryption=aws_s3.BucketEncryption.S3_MANAGED,
+            enforce_ssl=True,
+            removal_policy=RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE,
+        )
+        # An asset's key is its hash, so a deploy or a rollback switches code and configuration together.
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(folder, "config.json")
+            file.write_bytes(objects.encode_config(config))
+            self.config = aws_s3_assets.Asset(
+                self, "Config", path=str(file), asset_hash=hashlib.sha256(file.read_bytes()).hexdigest()
+            )
