@@ -11,7 +11,7 @@ settings.load_profile("seeded")
 # Before anything builds a client: no test may reach a real account, whatever the caller's shell holds.
 for name in environment.overriding_names():
     del os.environ[name]
-os.environ.update(environment.variables("http://127.0.0.1:9", "us-east-1"))
+os.environ.update(environment.variables())
 os.environ.update(CDK_DISABLE_CLI_TELEMETRY="true", JSII_SILENCE_WARNING_END_OF_LIFE_NODE_VERSION="1")
 
 pytest.register_assert_rewrite("tests.documents", "tests.harness")

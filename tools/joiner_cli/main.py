@@ -143,16 +143,16 @@ def sandbox(paths: Annotated[list[str] | None, typer.Argument(metavar="[PATH]...
     from joiner_sandbox import samples
 
     manifests = _read(paths or [str(samples.POOLS)], None, cluster_name="sandbox")[0]
-    with _sandbox_errors():
+    with _away_from_aws() as overriding:
         from joiner_cli import sandbox_session
 
-        sandbox_session.run(manifests)
+        sandbox_session.run(manifests, overriding)
 
 
 @app.command()
 def demo() -> None:
     """Run the whole loop in the sandbox, narrated."""
-    with _sandbox_errors():
+    with _away_from_aws():
         from joiner_cli import demo as story
 
         story.run(_console())
@@ -178,9 +178,14 @@ def _read(
 
 
 @contextlib.contextmanager
-def _sandbox_errors() -> Iterator[None]:
+def _away_from_aws() -> Iterator[list[str]]:
+    """Yields the names of the caller's AWS variables. Even importing moto would read them."""
+    from joiner_sandbox import environment
+
+    overriding = environment.overriding_names()
     try:
-        yield
+        with environment.isolated():
+            yield overriding
     except SetupError as error:
         _say(f"error: {error}")
         raise typer.Exit(1) from None

@@ -9,7 +9,8 @@ from joiner_cli.narration import Narrator
 from joiner_sandbox import environment, live, sandbox
 
 
-def run(manifests: Manifests) -> None:
+def run(manifests: Manifests, overriding: list[str]) -> None:
+    """`overriding` names the variables that the user's shell has to unset."""
     narrator = Narrator(lambda line: print(line, file=sys.stderr, flush=True))
     found = manifests.objects
     if found.pods or found.nodes or found.daemon_sets:
@@ -17,7 +18,6 @@ def run(manifests: Manifests) -> None:
             "note: only pools, node classes and Cluster are loaded; apply the other objects with kubectl",
             file=sys.stderr,
         )
-    overriding = environment.overriding_names()
     with contextlib.suppress(KeyboardInterrupt), live.interruptible():
         narrator.say("sandbox", "starting etcd, kube-apiserver, kube-scheduler, kube-controller-manager and moto")
         with sandbox.running() as box:

@@ -5,12 +5,15 @@ import os
 from collections.abc import Iterator
 from unittest import mock
 
+from joiner.model.cluster import DEFAULT_REGION
+
 LOOPBACK = "127.0.0.1"
 ACCOUNT = "123456789012"
 SECRET_KEY = "sandbox"
+_NOWHERE = f"http://{LOOPBACK}:9"
 
 
-def variables(endpoint: str, region: str) -> dict[str, str]:
+def variables(endpoint: str = _NOWHERE, region: str = DEFAULT_REGION) -> dict[str, str]:
     return {
         "AWS_ACCESS_KEY_ID": "sandbox",
         "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
@@ -29,10 +32,10 @@ def overriding_names() -> list[str]:
 
 
 @contextlib.contextmanager
-def isolated(endpoint: str, region: str) -> Iterator[None]:
+def isolated(endpoint: str = _NOWHERE) -> Iterator[None]:
     own = {"no_proxy": "*", "NO_PROXY": "*", "MOTO_EC2_LOAD_DEFAULT_AMIS": "false", "MOTO_ACCOUNT_ID": ACCOUNT}
     with mock.patch.dict(os.environ):
         for name in [*overriding_names(), *(name for name in os.environ if name.lower().endswith("_proxy"))]:
             del os.environ[name]
-        os.environ.update(variables(endpoint, region) | own)
+        os.environ.update(variables(endpoint) | own)
         yield

@@ -100,7 +100,7 @@ def running(skips_sleep: bool = False) -> Iterator[Sandbox]:
     logging.getLogger("urllib3").setLevel(logging.ERROR)  # its retries while the API server starts are no news
     with contextlib.ExitStack() as stack:
         server = stack.enter_context(contextlib.closing(CloudServer()))
-        stack.enter_context(environment.isolated(server.url, DEFAULT_REGION))
+        stack.enter_context(environment.isolated(server.url))
         plane = control_plane.ControlPlane(stack.enter_context(contextlib.closing(ProcessGroup())), binaries)
         plane.start(server.url + authenticator.PATH)
         for document in yaml.safe_load_all((importlib.resources.files("joiner.kube") / "rbac.yaml").read_text()):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from joiner.kube import decode, wire
 from joiner.manifests import tree
-from joiner.manifests.findings import Findings, Place, did_you_mean, quoted
+from joiner.manifests.findings import Findings, did_you_mean
 from joiner.manifests.tree import Map, Seq
 from joiner.model.nodes import Node
 from joiner.model.pods import DaemonSet, Pod
@@ -20,7 +20,6 @@ WORKLOADS = ("Deployment", "ReplicaSet", "StatefulSet", "Job")
 KINDS = ("Pod", "Node", "DaemonSet", *WORKLOADS)
 MAX_REPLICAS = 200_000
 
-_TEXT_HOLDERS = ("labels", "annotations", "nodeSelector", "matchLabels", "values")
 _RESOURCE_FIELDS = ("requests", "limits", "claims")
 
 Wire = TypeVar("Wire")
@@ -105,40 +104,47 @@ def _decode(document: Map, schema: type[Wire], findings: Findings) -> Wire | Non
     if not document.at("metadata").text("name"):
         findings.error(document.at("metadata").where("name"), "is required; add it")
         return None
-    try:
-        return msgspec.convert(_prepared(document, "", findings), schema, dec_hook=wire.decode_quantity)
-    except msgspec.ValidationError as error:
-        findings.error(*_locate(document, str(error)))
-        return None
-
-
-def _prepared(container: Map | Seq, name: str, findings: Findings) -> Any:
-    """Without nulls, and with text where Kubernetes wants text."""
-    items = []
-    for key, value in tree.entries(container):
-        if name == "resources" and isinstance(key, str) and key not in _RESOURCE_FIELDS:
+    for container, key, value in list(tree.walk(document)):
+        if value is None and isinstance(container, Map):
+            del container[key]  # as the API server does
+        elif container.place.field.endswith(".resources") and isinstance(key, str) and key not in _RESOURCE_FIELDS:
             fix = did_you_mean(key, _RESOURCE_FIELDS) or "; put it under requests or limits"
             findings.error(container.where(key), f"unknown field{fix}")
-        if isinstance(value, Map | Seq):
-            items.append((key, _prepared(value, key if isinstance(key, str) else name, findings)))
-        elif key in container.texts and (name in _TEXT_HOLDERS or (name, key) == ("tolerations", "value")):
-            text = container.texts[key]
-            findings.warning(container.where(key), f'{text} is read as the text "{text}"; put it in quotes')
-            items.append((key, text))
-        elif value is not None:
-            items.append((key, value))
-    return dict(items) if isinstance(container, Map) else [value for _, value in items]
+    while True:
+        try:
+            return msgspec.convert(tree.plain(document), schema, dec_hook=wire.decode_quantity)
+        except msgspec.ValidationError as error:
+            container, key, message = _locate(document, str(error))
+        if not (message.startswith("Expected str") and key in container.texts):
+            findings.error(container.where(key), message)
+            return None
+        container[key] = text = container.texts.pop(key)
+        findings.warning(container.where(key), f'{text} is read as the text "{text}"; put it in quotes')
 
 
-def _locate(document: Map, error: str) -> tuple[Place, str]:
+def _locate(document: Map, error: str) -> tuple[Any, tree.Key, str]:
+    """The container and key that a msgspec error is about, and its message."""
     message, _, where = error.partition(" - at `$")
-    path: list[tree.Key] = [int(index) if index else name for name, index in re.findall(r"\.(\w+)|\[(\d+)\]", where)]
+    container: Any = document
+    key: tree.Key = ""
+    rest = where.removesuffix("`")
+    while rest and isinstance(container := container[key] if key != "" else container, Map | Seq):
+        if rest.startswith("[...]"):  # msgspec does not say which key of a map it was
+            key, rest = _suspect(container, message), ""
+        elif index := re.match(r"\[(\d+)\]", rest):
+            key, rest = int(index[1]), rest[index.end() :]
+        else:  # a key can have dots in it, as annotations do
+            key = max((name for name in container if rest.startswith(f".{name}")), key=len)
+            rest = rest[len(str(key)) + 1 :]
     if missing := re.fullmatch(r"Object missing required field `(\w+)`", message):
-        path, message = [*path, missing[1]], "is required; add it"
-    container, key = tree.descend(document, path)
-    inner = dict(tree.entries(container)).get(key)
-    if where.endswith("[...]`") and isinstance(inner, Map):  # msgspec does not say which key of a map it was
-        suspects = [name for name, value in inner.items() if message.startswith(quoted(str(value)))]
-        suspects += [name for name, value in inner.items() if isinstance(value, bool | Map | Seq)]
-        container, key = (inner, suspects[0]) if suspects else (container, key)
-    return container.where(key), message.replace("`", "")
+        return container[key] if key != "" else container, missing[1], "is required; add it"
+    return container, key, message.replace("`", "")
+
+
+def _suspect(mapping: Any, message: str) -> str:
+    if message.startswith("Expected `str`"):
+        return str(next(name for name, value in mapping.items() if not isinstance(value, str)))
+    named = [name for name, value in mapping.items() if message.startswith(repr(str(value)))]
+    return str(
+        next(iter(named or [name for name, value in mapping.items() if isinstance(value, bool | Map | Seq)] or mapping))
+    )

@@ -18,7 +18,8 @@ def pack(problem: Problem, count: Ints) -> Ints:
     reduced, wanted = problem.with_shapes(live), count[live]
     reduced = reduced.with_offerings(reduced.undominated())
     rng = np.random.default_rng(0)
-    passes = 3 if len(live) <= 50 else 1
+    # Further passes pay where they are cheap, and where greedy has all the work.
+    passes = 3 if len(live) <= 50 or _MAX_LP_SHAPES < len(live) <= 1000 else 1
     plans = []
     if len(live) > _MAX_LP_SHAPES or wanted.sum() <= _SMALL_BATCH_PODS:
         plans.append(greedy(reduced, wanted, passes, rng))

@@ -1,0 +1,78 @@
+"""Answers that AWS can give and the sandbox does not."""
+
+import boto3
+import pytest
+from botocore.stub import Stubber
+
+from joiner.aws import bus, fleet
+from joiner.aws.clients import Aws, AwsError
+from joiner.model.claims import SeenMemory
+from joiner.state.table import Table
+from joiner_sandbox.clock import SandboxClock
+
+OVERRIDES = [
+    fleet.Override("template", name, f"us-east-1{zone}", f"subnet-{zone}", "ami-1")
+    for name in ("m5.large", "c5.large")
+    for zone in "ab"
+]
+REQUEST = fleet.request("token", OVERRIDES, "spot", 3, {}, "")
+
+
+@pytest.fixture(scope="module")
+def aws():
+    return Aws(boto3.Session())
+
+
+def test_partial_success_is_returned_as_data(aws):
+    response = {
+        "Instances": [
+            {
+                "InstanceIds": ["i-1", "i-2"],
+                "InstanceType": "c5.large",
+                "LaunchTemplateAndOverrides": {"Overrides": {"SubnetId": "subnet-b"}},
+            }
+        ],
+        "Errors": [
+            {
+                "ErrorCode": "InsufficientInstanceCapacity",
+                "LaunchTemplateAndOverrides": {
+                    "Overrides": {"InstanceType": "m5.large", "AvailabilityZone": "us-east-1a"}
+                },
+            }
+        ],
+    }
+    with Stubber(aws.client("ec2")) as stub:
+        stub.add_response("create_fleet", response, REQUEST)
+        answer = fleet.send(aws, REQUEST)
+
+    assert answer.started == (fleet.Started("i-1", OVERRIDES[3]), fleet.Started("i-2", OVERRIDES[3]))
+    assert answer.refusals[0].overrides == (OVERRIDES[0],)
+
+
+@pytest.mark.parametrize(
+    ("code", "status"), [("RequestLimitExceeded", 503), ("RequestLimitExceeded", 400), ("InternalError", 500)]
+)
+def test_throttling_and_server_errors_are_no_answer(aws, code, status):
+    with Stubber(aws.client("ec2")) as stub:
+        stub.add_client_error("create_fleet", code, http_status_code=status)
+        with pytest.raises(AwsError, match=code):
+            fleet.send(aws, REQUEST)
+
+
+def test_only_the_entries_that_failed_are_published_again(aws):
+    second = {"EventBusName": "bus", "Source": "joiner", "DetailType": "B", "Detail": "{}"}
+    with Stubber(aws.client("events")) as stub:
+        stub.add_response("put_events", {"Entries": [{"EventId": "1"}, {"ErrorCode": "InternalFailure"}]})
+        stub.add_response("put_events", {"Entries": [{"EventId": "2"}]}, {"Entries": [second]})
+        bus.publish(aws, "bus", {"A": {}, "B": {}})
+        stub.assert_no_pending_responses()
+
+
+def test_a_transaction_cancelled_by_an_overlapping_write_is_tried_again(aws):
+    reasons = {"CancellationReasons": [{"Code": "TransactionConflict"}]}
+    with Stubber(aws.client("dynamodb")) as stub:
+        stub.add_client_error("transact_write_items", "TransactionCanceledException", modeled_fields=reasons)
+        stub.add_response("transact_write_items", {})
+
+        assert Table(aws, "table", SandboxClock(skips_sleep=True)).save(SeenMemory(id="x", capacity=1)).revision
+        stub.assert_no_pending_responses()

@@ -1,0 +1,194 @@
+"""One synthesis, of the example and of a second cluster that uses the other options."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import msgspec
+import pytest
+from cfnlint.api import lint
+
+from joiner.model.cluster import Config
+from joiner.workflows.runtime import Settings
+from joiner_functions import routes
+from tests.documents import as_yaml, cluster, node_class, node_pool
+
+ROOT = Path(__file__).parents[2]
+
+
+def synthesize(folder):
+    shutil.copy(ROOT / "app.py", folder)
+    no_credentials = {name: value for name, value in os.environ.items() if "ACCESS_KEY" not in name}
+    variables = no_credentials | {"CDK_OUTDIR": str(folder / "out"), "CDK_DOCKER": "/bin/false"}
+    return subprocess.run(
+        [sys.executable, "app.py"], cwd=folder, env=variables, capture_output=True, text=True, check=False
+    )
+
+
+@pytest.fixture(scope="module")
+def assembly(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("app")
+    shutil.copytree(ROOT / "clusters/example", folder / "clusters/example")
+    (folder / "clusters/other").mkdir()
+    images = [{"ssmParameter": "/team/ami:3"}]
+    other = [
+        cluster(triggers=["audit"], mode="shadow"),
+        node_pool(),
+        node_class(role="OwnRole", amiFamily="AL2023", amiSelectorTerms=images),
+    ]
+    (folder / "clusters/other/all.yaml").write_text(as_yaml(*other))
+    result = synthesize(folder)
+    assert result.returncode == 0, result.stderr
+    yield folder / "out"
+    shutil.rmtree(folder)
+
+
+def resources(assembly, kind, stack="example"):
+    template = json.loads((assembly / f"joiner-{stack}.template.json").read_text())
+    return {
+        name: each.get("Properties", {})
+        for name, each in template["Resources"].items()
+        if each["Type"] == f"AWS::{kind}"
+    }
+
+
+def functions(assembly, stack="example"):
+    return {
+        each["Handler"].split(".")[1]: (name, each)
+        for name, each in resources(assembly, "Lambda::Function", stack).items()
+    }
+
+
+def targets(assembly, rule, stack="example"):
+    names = {logical: name for name, (logical, _) in functions(assembly, stack).items()}
+    return [names.get(target["Arn"]["Fn::GetAtt"][0], "bus") for target in rule["Targets"]]
+
+
+def statements(assembly, function, stack="example"):
+    role = functions(assembly, stack)[function][1]["Role"]["Fn::GetAtt"][0]
+    (policy,) = [
+        each for each in resources(assembly, "IAM::Policy", stack).values() if each["Roles"] == [{"Ref": role}]
+    ]
+    found = policy["PolicyDocument"]["Statement"]
+    return [
+        (action, each)
+        for each in found
+        for action in ([each["Action"]] if isinstance(each["Action"], str) else each["Action"])
+    ]
+
+
+def asset(assembly, key):
+    return assembly / f"asset.{key.removesuffix('.zip')}"
+
+
+def test_there_are_five_functions_on_one_layer_and_each_can_read_its_settings(assembly):
+    ((layer, _),) = resources(assembly, "Lambda::LayerVersion").items()
+    found = functions(assembly)
+
+    assert sorted(found) == ["audit", "consolidate", "interrupt", "provision", "watch"]
+    for name, (_, function) in found.items():
+        assert (function["Layers"], function["Architectures"]) == ([{"Ref": layer}], ["arm64"])
+        assert (asset(assembly, function["Code"]["S3Key"]) / "joiner_functions" / f"{name}.py").exists()
+        variables = {key: str(value) for key, value in function["Environment"]["Variables"].items()}
+        settings = msgspec.convert(variables, Settings, strict=False)
+        assert (settings.cluster, settings.shadow) == ("example", False)
+    assert found["watch"][1]["MemorySize"] == 256
+    assert functions(assembly, "other")["provision"][1]["Environment"]["Variables"]["JOINER_SHADOW"] == "true"
+
+
+def test_the_layer_is_for_arm64_has_bytecode_and_fits_lambda(assembly):
+    (layer,) = resources(assembly, "Lambda::LayerVersion").values()
+    root = asset(assembly, layer["Content"]["S3Key"]) / "python"
+
+    assert list(root.glob("msgspec/*cpython-313-aarch64*.so"))
+    assert (root / "joiner/planning/__pycache__/planner.cpython-313.pyc").exists()
+    assert not [name for name in ("moto", "aws_cdk", "joiner_sandbox", "joiner_cli") if (root / name).exists()]
+    assert sum(file.stat().st_size for file in root.rglob("*")) < 200 * 2**20
+
+
+def test_the_uploaded_configuration_is_the_folders(assembly):
+    key = functions(assembly)["provision"][1]["Environment"]["Variables"]["JOINER_CONFIG_KEY"]
+
+    config = msgspec.json.decode(asset(assembly, key).read_bytes(), type=Config)
+
+    assert (config.cluster.name, config.pools[0].limits) == ("example", {"cpu": 1_000_000})
+
+
+def test_the_table_is_on_demand_and_the_bus_is_archived(assembly):
+    (table,), (bus,), (archive,) = (
+        resources(assembly, kind).items() for kind in ("DynamoDB::Table", "Events::EventBus", "Events::Archive")
+    )
+
+    assert table[1]["BillingMode"] == "PAY_PER_REQUEST"
+    assert [key["AttributeName"] for key in table[1]["KeySchema"]] == ["kind", "id"]
+    assert archive[1]["SourceArn"] == {"Fn::GetAtt": [bus[0], "Arn"]}
+
+
+def test_the_rules_are_the_ones_that_the_sandbox_routes_by_and_one_alone_takes_replays(assembly):
+    rules = [rule for rule in resources(assembly, "Events::Rule").values() if "EventPattern" in rule]
+
+    on_bus = [(rule["EventPattern"], *targets(assembly, rule)) for rule in rules if "EventBusName" in rule]
+    forwarded = [(rule["EventPattern"], *targets(assembly, rule)) for rule in rules if "EventBusName" not in rule]
+
+    assert on_bus == list(routes.RULES.values())
+    assert forwarded == [(pattern, "bus") for pattern in routes.FORWARDED.values()]
+    assert sum(rule["EventPattern"]["replay-name"] != [{"exists": False}] for rule in rules) == 1
+
+
+@pytest.mark.parametrize(
+    ("stack", "ticked", "filters"),
+    [
+        ("example", ["provision", "consolidate", "watch"], []),
+        ("other", ["provision", "consolidate"], [routes.AUDIT_FILTER]),
+    ],
+)
+def test_each_feeder_is_connected_only_where_it_is_asked_for(assembly, stack, ticked, filters):
+    (tick,) = [rule for rule in resources(assembly, "Events::Rule", stack).values() if "ScheduleExpression" in rule]
+
+    assert (tick["ScheduleExpression"], targets(assembly, tick, stack)) == ("rate(1 minute)", ticked)
+    assert [
+        each["FilterPattern"] for each in resources(assembly, "Logs::SubscriptionFilter", stack).values()
+    ] == filters
+    assert "DeadLetterConfig" not in functions(assembly, stack)["audit"][1]  # its input holds whole pods
+
+
+def test_only_provision_may_launch_and_nothing_may_end_another_clusters_instance(assembly):
+    for name in functions(assembly):
+        granted = statements(assembly, name)
+        assert ("ec2:CreateFleet" in dict(granted)) == (name == "provision")
+        conditions = [each["Condition"] for action, each in granted if action == "ec2:TerminateInstances"]
+        owned = {"StringEquals": {"aws:ResourceTag/joiner.dev/cluster": "example"}}
+        assert conditions == ([] if name in ("watch", "audit") else [owned])
+
+
+def test_a_named_role_gets_a_profile_and_is_not_created(assembly):
+    (profile,) = resources(assembly, "IAM::InstanceProfile", "other").values()
+    granted = dict(statements(assembly, "provision", "other"))
+
+    assert profile["Roles"] == ["OwnRole"]
+    assert "role/OwnRole" in json.dumps(granted["iam:PassRole"]["Resource"])
+    assert ':parameter/team/ami"' in json.dumps(granted["ssm:GetParameters"]["Resource"])
+    assert [each.get("Type") for each in resources(assembly, "EKS::AccessEntry", "other").values()] == [None] * 4
+    assert "EC2_LINUX" in [each.get("Type") for each in resources(assembly, "EKS::AccessEntry").values()]
+
+
+@pytest.mark.parametrize("stack", ["example", "other"])
+def test_cfn_lint_finds_nothing(assembly, stack):
+    findings = lint((assembly / f"joiner-{stack}.template.json").read_text(), regions=["us-east-1"])
+
+    assert [str(each) for each in findings if each.rule.id != "W3005"] == []  # CDK's own redundant DependsOn
+
+
+def test_a_bad_manifest_stops_the_synthesis_with_its_line(tmp_path):
+    (tmp_path / "clusters/prod").mkdir(parents=True)
+    (tmp_path / "clusters/prod/pool.yaml").write_text(as_yaml(node_pool(wieght=3), node_class()))
+
+    result = synthesize(tmp_path)
+
+    assert result.returncode == 1
+    assert "pool.yaml:25: error: spec.wieght: unknown field; did you mean weight?" in result.stderr
+    assert "Traceback" not in result.stderr
+    assert not list(tmp_path.glob("out/*.template.json"))
