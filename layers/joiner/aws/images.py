@@ -1,5 +1,7 @@
 """Finding a node class's machine images."""
 
+import re
+
 from joiner.aws.clients import Aws, Json
 from joiner.aws.filters import filters_for
 from joiner.aws.instance_types import ARCHITECTURES
@@ -7,10 +9,11 @@ from joiner.model import labels
 from joiner.model.classes import AL2, LAST_AL2_VERSION, Image, NodeClass, Selector
 from joiner.model.clock import rfc3339
 from joiner.model.cluster import minor_version
-from joiner.model.image_aliases import AL2_ENDED, alias_parameters
-from joiner.model.requirements import Requirement
+from joiner.model.image_aliases import AL2_ENDED, NEURON, NVIDIA, alias_parameters
+from joiner.model.requirements import Requirement, Term, equal_to
 
 _PARAMETERS_PER_CALL = 10
+_DRIVERS = {"nvidia": NVIDIA, "gpu": NVIDIA, "neuron": NEURON}
 
 
 def resolve(aws: Aws, node_class: NodeClass, version: str, now: float) -> tuple[Image, ...]:
@@ -22,10 +25,11 @@ def resolve(aws: Aws, node_class: NodeClass, version: str, now: float) -> tuple[
     usable = [each for each in found.values() if each["Architecture"] in ARCHITECTURES]
     # Newest first, and a deprecated image only where there is no other.
     usable.sort(key=lambda each: (_is_current(each, now), each.get("CreationDate", ""), each["ImageId"]), reverse=True)
-    newest = {each["Architecture"]: each["ImageId"] for each in reversed(usable)}
-    return tuple(
-        Image(image, (Requirement(labels.ARCH, "In", (ARCHITECTURES[arch],)),)) for arch, image in newest.items()
-    )
+    newest = {_suits(each): each["ImageId"] for each in reversed(usable)}
+    # An image made for some types comes before a general one, and serves other types only where nothing else does.
+    fitted = sorted(newest.items(), key=lambda item: (-len(item[0]), item[0]))
+    fallbacks = [(suits[:1], image) for suits, image in fitted if not _tagged_for(found[image])]
+    return tuple(Image(image, suits) for suits, image in dict.fromkeys(fitted + fallbacks))
 
 
 def why_none(node_class: NodeClass, version: str) -> str:
@@ -35,6 +39,19 @@ def why_none(node_class: NodeClass, version: str) -> str:
     if family == AL2 and minor_version(version) > LAST_AL2_VERSION:
         return f"the cluster runs Kubernetes {version}, and {AL2_ENDED}"
     return f"AWS publishes no {family} image of release {release} for Kubernetes {version}"
+
+
+def _suits(image: Json) -> Term:
+    """EC2 states only the architecture. AWS's own names, and tags that are instance labels, say the rest."""
+    arch = Requirement(labels.ARCH, "In", (ARCHITECTURES[image["Architecture"]],))
+    words = re.split(r"[^a-z0-9]+", image.get("Name", "").lower())
+    driver = next((requirement for word, requirement in _DRIVERS.items() if word in words), None)
+    return (arch, *(_tagged_for(image) or filter(None, [driver])))
+
+
+def _tagged_for(image: Json) -> Term:
+    own = {tag["Key"]: tag["Value"] for tag in image.get("Tags", ())}
+    return equal_to({key: own[key] for key in own if key == labels.INSTANCE_TYPE or key.startswith(labels.INSTANCE)})
 
 
 def _is_current(image: Json, now: float) -> bool:

@@ -12,6 +12,8 @@ from joiner.model.blueprint import Blueprint
 from joiner.model.catalog import SPOT
 from joiner.model.classes import STACK_ROLE, NodeClass
 
+NOT_FOUND = "InvalidLaunchTemplateName.NotFoundException"
+
 
 def data(
     blueprint: Blueprint, chosen: Mapping[str, str], user_data: bytes, profile: str, capacity_type: str, efas: int
@@ -72,6 +74,14 @@ def owned(aws: Aws, cluster: str) -> dict[str, float]:
     filters = [{"Name": f"tag:{tags.CLUSTER}", "Values": [cluster]}]
     found = aws.collect("ec2", "describe_launch_templates", "LaunchTemplates", Filters=filters, MaxResults=200)
     return {each["LaunchTemplateName"]: each["CreateTime"].timestamp() for each in found}
+
+
+def delete(aws: Aws, name: str) -> None:
+    try:
+        aws.call("ec2", "delete_launch_template", LaunchTemplateName=name)
+    except AwsError as error:
+        if error.code != NOT_FOUND:
+            raise
 
 
 def _interfaces(blueprint: Blueprint, efas: int) -> list[Json]:

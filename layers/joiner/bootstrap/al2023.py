@@ -25,4 +25,4 @@ def render(setup: NodeSetup) -> str:
         spec["instance"] = {"localStorage": {"strategy": "RAID0"}}
     # JSON is YAML, and leaves no doubt about which values are text.
     document = json.dumps({"apiVersion": "node.eks.aws/v1alpha1", "kind": "NodeConfig", "spec": spec}, sort_keys=True)
-    return mime.join([(mime.NODE_CONFIG, document)])
+    return mime.join([*mime.split(setup.own), mime.Part(mime.NODE_CONFIG, document)])  # the later part wins

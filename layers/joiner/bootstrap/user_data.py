@@ -1,18 +1,29 @@
 """A node's user data, built from its blueprint."""
 
-from msgspec.structs import replace
+import gzip
+from collections.abc import Callable
 
-from joiner.bootstrap import al2023
+from joiner.bootstrap import al2, al2023, bottlerocket, windows
 from joiner.bootstrap.node import NodeSetup, UserDataError
 from joiner.model import labels
 from joiner.model.blueprint import Blueprint
+from joiner.model.classes import AL2, AL2023, BOTTLEROCKET, CUSTOM, Kubelet
 from joiner.model.cluster import ControlPlane
 from joiner.model.taints import UNREGISTERED
 
 MAX_BYTES = 16 * 1024
 
+_RENDERERS: dict[str, Callable[[NodeSetup], str]] = {
+    AL2023: al2023.render,
+    AL2: al2.render,
+    BOTTLEROCKET: bottlerocket.render,
+    CUSTOM: lambda setup: setup.own,
+}
 
-def render(blueprint: Blueprint, chosen: dict[str, str], max_pods: int, control_plane: ControlPlane, own: str) -> bytes:
+
+def render(
+    blueprint: Blueprint, chosen: dict[str, str], kubelet: Kubelet, control_plane: ControlPlane, own: str
+) -> bytes:
     """Labels that depend on the type that EC2 picks cannot be in here. Provision adds them, then lifts the taint."""
     pool, node_class = blueprint.pool, blueprint.node_class
     shared = blueprint.shared_labels() | chosen
@@ -21,11 +32,16 @@ def render(blueprint: Blueprint, chosen: dict[str, str], max_pods: int, control_
         # A kubelet refuses to start with most labels of these domains.
         labels={key: value for key, value in shared.items() if not labels.in_domain(key, "kubernetes.io", "k8s.io")},
         taints=(*pool.taints, *pool.startup_taints, UNREGISTERED),
-        kubelet=replace(node_class.kubelet, max_pods=max_pods),
+        kubelet=kubelet,
         instance_store_raid=node_class.instance_store_raid,
         own=own,
     )
-    rendered = al2023.render(setup).encode()
+    rendered = _RENDERERS.get(node_class.family, windows.render)(setup).encode()
+    if len(rendered) > MAX_BYTES and node_class.family in (AL2023, AL2, BOTTLEROCKET):
+        rendered = gzip.compress(rendered, mtime=0)  # only then, so that it stays readable in the console
     if len(rendered) > MAX_BYTES:
-        raise UserDataError(f"the user data comes to {len(rendered)} bytes, and EC2 takes {MAX_BYTES}")
+        raise UserDataError(
+            f"with Joiner's own part it comes to {len(rendered):,} bytes, and EC2 takes {MAX_BYTES:,} (16 KB); "
+            "shorten it, or have it download the rest"
+        )
     return rendered

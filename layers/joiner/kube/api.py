@@ -47,8 +47,8 @@ class KubeApi:
         }
         return [pod for pod in waiting if any((pod.namespace, claim) in pinned for claim in pod.volume_claims)]
 
-    def nodes(self, label_selector: str = "") -> list[Node]:
-        return [decode.node(each) for each in self._list(NODES, wire.Node, {"labelSelector": label_selector})]
+    def nodes(self) -> list[Node]:
+        return [decode.node(each) for each in self._list(NODES, wire.Node)]
 
     def node_and_pods(self, name: str, instance_id: str) -> tuple[Node | None, list[Pod]]:
         """Neither, where the name now belongs to another instance, as happens when an address is reused."""

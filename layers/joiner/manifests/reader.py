@@ -13,6 +13,7 @@ from joiner.manifests.findings import Findings, InvalidInputError, Severity, did
 from joiner.manifests.schema import cluster as cluster_schema
 from joiner.manifests.schema import kubelet, node_class, node_pool
 from joiner.manifests.tree import Map
+from joiner.manifests.user_data import absorb, check_size
 from joiner.manifests.validation import validate
 from joiner.model.assumed import assumed_class
 from joiner.model.blueprint import Blueprint
@@ -45,14 +46,18 @@ def read(
     found = documents.sort((each for name, text in texts for each in yaml_reader.parse(name, text, findings)), findings)
     cluster = _cluster(found, findings) or Cluster(cluster_name)
     converted = linking.to_v1(found, cluster.version, findings)
-    classes, user_data = _classes(converted.classes, cluster, findings)
+    classes, user_data = _classes(converted.classes, findings)
     pools = []
     for document in converted.pools:
         source = validate(node_pool.NodePool, document, findings)
         rules.check_pool(document, findings)
         if source and (pool := _with_class(lowering.pool(source), document, converted, cluster, classes, findings)):
             used = classes[pool.node_class]
-            lints.check_pool(document, Blueprint(cluster, pool, used, assumed_class(used, ()), {}), types, findings)
+            blueprint = Blueprint(cluster, pool, used, assumed_class(used, ()), {})
+            lints.check_pool(document, blueprint, types, findings)
+            owner = next((each for each in converted.classes if documents.name_of(each) == used.name), None)
+            place = owner.at("spec").where("userData") if owner else document.place
+            check_size(blueprint, user_data.get(used.name, ""), place, findings)
             pools.append(pool)
     read_objects = objects.read(found.objects, findings)
     if findings.count(Severity.ERROR):
@@ -89,15 +94,14 @@ def _cluster(found: documents.Documents, findings: Findings) -> Cluster | None:
     return lowering.cluster(source) if source else None
 
 
-def _classes(converted: list[Map], cluster: Cluster, findings: Findings) -> tuple[dict[str, NodeClass], dict[str, str]]:
+def _classes(converted: list[Map], findings: Findings) -> tuple[dict[str, NodeClass], dict[str, str]]:
     classes, user_data = {}, {}
     for document in converted:
-        errors = findings.count(Severity.ERROR)
         source = validate(node_class.EC2NodeClass, document, findings)
         rules.check_class(document, findings)
-        if source and (findings.count(Severity.ERROR) == errors or source.spec.ami_family):
-            name = source.metadata.name
-            classes[name] = lowering.ec2_node_class(source)
+        if source and (source.spec.ami_family or source.spec.ami_selector_terms[0].alias):
+            name, place = source.metadata.name, document.at("spec").where("userData")
+            classes[name] = absorb(lowering.ec2_node_class(source), source.spec.user_data, place, findings)
             if source.spec.user_data:
                 user_data[name] = source.spec.user_data
     return classes, user_data

@@ -10,6 +10,7 @@ from pydantic_core import ErrorDetails
 from joiner.manifests import placeholders, tree
 from joiner.manifests.findings import Findings, closest, quoted
 from joiner.manifests.tree import Key, Map, Seq
+from joiner.manifests.yaml_reader import NO_BREAK_SPACES
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -121,7 +122,7 @@ def _explain(schema: type[BaseModel], error: ErrorDetails) -> str:
 def _unknown_field(schema: type[BaseModel], loc: Sequence[Key]) -> str:
     name = str(loc[-1])
     if name.startswith("\u00a0"):
-        return "this line is indented with no-break spaces, as copied from a web page; indent with spaces"
+        return NO_BREAK_SPACES
     if meant := _meant(schema, loc):
         return f"unknown field; did you mean {meant}?"
     if homes := [".".join(path[:-1]) or "the top level" for path in _paths(schema, ()) if path[-1] == name]:

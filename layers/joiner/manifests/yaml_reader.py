@@ -12,7 +12,9 @@ from joiner.manifests.tree import Map, Seq
 
 MAX_DEPTH = 64
 MAX_ALIAS_VALUES = 100_000  # per file
+NO_BREAK_SPACES = "this line is indented with no-break spaces, as copied from a web page; indent with spaces"
 
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _DOCUMENT_START = re.compile(r"^(?=\ufeff?---(?:\s|$))", re.MULTILINE)
 _NULLS = {"", "~", "null", "Null", "NULL"}
@@ -69,7 +71,7 @@ class _Builder:
             if isinstance(event, yaml.AliasEvent):
                 return self._alias(event, place, depth)
             if depth >= MAX_DEPTH:
-                raise _RefusedError(self._line(event), f"nested deeper than the limit of {MAX_DEPTH} levels")
+                raise _RefusedError(self._line(event), _TOO_DEEP)
             build = self._mapping if isinstance(event, yaml.MappingStartEvent) else self._sequence
             result = build(place, depth + 1), None
         if event.anchor:
@@ -88,7 +90,7 @@ class _Builder:
             depth += 1
         self._alias_values += values
         if level:
-            raise _RefusedError(self._line(event), f"nested deeper than the limit of {MAX_DEPTH} levels")
+            raise _RefusedError(self._line(event), _TOO_DEEP)
         if self._alias_values > MAX_ALIAS_VALUES:
             raise _RefusedError(self._line(event), f"aliases expand past the limit of {MAX_ALIAS_VALUES:,} values")
         return tree.copy(value, place), text
@@ -170,16 +172,16 @@ def _explain(error: Exception, chunk: str, first_line: int) -> tuple[int, str]:
     else:
         bad = re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]", chunk)
         return first_line + chunk.count("\n", 0, bad.start() if bad else 0), "holds a control character; remove it"
-    if "limit of" in message:
-        return line, message
+    if "limit of" in message or "nesting depth" in message:  # the second is libyaml's own limit
+        return line, message if "limit of" in message else _TOO_DEEP
     for number, text in enumerate(lines[: line - first_line + 1], first_line):
         if not text.lstrip().startswith("#") and (action := placeholders.HELM.search(text)):
             return number, placeholders.explain(action[0])
+        if re.match(r" *\u00a0", text):
+            return number, NO_BREAK_SPACES
     text = lines[line - first_line]
     if variable := placeholders.VARIABLE.search(text):
         return line, placeholders.explain(variable[0])
     if re.match(r" *\t", text):
         return line, "this line is indented with a tab, which YAML forbids; indent with spaces"
-    if re.match(r" *\u00a0", text):
-        return line, "this line is indented with no-break spaces, as copied from a web page; indent with spaces"
     return line, message

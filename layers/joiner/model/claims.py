@@ -83,6 +83,12 @@ class SeenMemory(Record, frozen=True, kw_only=True):
     capacity: int
 
 
+class TemplateUse(Record, frozen=True, kw_only=True):
+    """When a launch template was last needed. Its id is the template's name."""
+
+    used_at: float
+
+
 def offering_id(instance_type: str, zone: str, capacity_type: str) -> str:
     return f"{instance_type}/{zone}/{capacity_type}"
 

@@ -11,9 +11,9 @@ AL2_ENDED = (
 
 _X86 = Requirement(labels.ARCH, "In", ("amd64",))
 _ARM = Requirement(labels.ARCH, "In", ("arm64",))
-_NVIDIA = Requirement(labels.GPU_MANUFACTURER, "In", ("nvidia",))
+NVIDIA = Requirement(labels.GPU_MANUFACTURER, "In", ("nvidia",))
 _NO_NVIDIA = Requirement(labels.GPU_MANUFACTURER, "NotIn", ("nvidia",))
-_NEURON = Requirement(labels.ACCELERATOR_COUNT, "Exists")
+NEURON = Requirement(labels.ACCELERATOR_COUNT, "Exists")
 _NO_NEURON = Requirement(labels.ACCELERATOR_COUNT, "DoesNotExist")
 
 
@@ -28,9 +28,9 @@ def alias_parameters(family: str, release: str, version: str) -> dict[str, Term]
         variants = {
             ("x86_64", "standard"): (_X86, _NO_NVIDIA, _NO_NEURON),
             ("arm64", "standard"): (_ARM, _NO_NVIDIA, _NO_NEURON),
-            ("x86_64", "nvidia"): (_X86, _NVIDIA),
-            ("arm64", "nvidia"): (_ARM, _NVIDIA),
-            ("x86_64", "neuron"): (_X86, _NEURON),
+            ("x86_64", "nvidia"): (_X86, NVIDIA),
+            ("arm64", "nvidia"): (_ARM, NVIDIA),
+            ("x86_64", "neuron"): (_X86, NEURON),
         }
         return {
             f"{eks}/amazon-linux-2023/{arch}/{variant}/{build(f'node-al2023-{arch}-{variant}')}/image_id": suits
@@ -49,7 +49,7 @@ def alias_parameters(family: str, release: str, version: str) -> dict[str, Term]
                 gpu,
             )
             for arch, cpu in (("x86_64", _X86), ("arm64", _ARM))
-            for variant, gpu in (("", _NO_NVIDIA), ("-nvidia", _NVIDIA))
+            for variant, gpu in (("", _NO_NVIDIA), ("-nvidia", NVIDIA))
         }
     year = family.removeprefix("Windows")
     return {

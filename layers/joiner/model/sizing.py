@@ -3,8 +3,10 @@
 import math
 from fractions import Fraction
 
+from msgspec.structs import replace
+
 from joiner.model.catalog import InstanceType
-from joiner.model.classes import AL2, AL2023, BOTTLEROCKET, CUSTOM, BlockDevice, NodeClass
+from joiner.model.classes import AL2, AL2023, BOTTLEROCKET, CUSTOM, BlockDevice, Kubelet, NodeClass
 from joiner.model.cluster import Cluster
 from joiner.model.quantities import CPU, EFA, EPHEMERAL_STORAGE, GIB, MEMORY, MIB, PODS, Resources, parse_amount
 
@@ -68,6 +70,18 @@ def capacity(node_class: NodeClass, kind: InstanceType, cluster: Cluster, seen_m
     if node_class.is_windows:
         resources["vpc.amazonaws.com/PrivateIPv4Address"] = kind.ipv4_per_eni - 1
     return resources
+
+
+def kubelet_settings(node_class: NodeClass, kind: InstanceType, cluster: Cluster) -> Kubelet:
+    """What user data must say for the node to come out as predicted."""
+    kubelet, pods = node_class.kubelet, max_pods(node_class, kind, cluster)
+    # Setting one hard threshold would switch off the others, and a flag for one reservation would too.
+    thresholds = EVICTION_DEFAULTS | kubelet.eviction_hard if kubelet.eviction_hard else {}
+    reserved = kubelet.kube_reserved
+    if (reserved and node_class.family == AL2) or node_class.is_windows:
+        default = kube_reserved(node_class, kind, pods)
+        reserved = {CPU: f"{default[CPU]}m", MEMORY: str(default[MEMORY]), EPHEMERAL_STORAGE: "1Gi"} | reserved
+    return replace(kubelet, max_pods=pods, eviction_hard=thresholds, kube_reserved=reserved)
 
 
 def kube_reserved(node_class: NodeClass, kind: InstanceType, pods: int) -> Resources:

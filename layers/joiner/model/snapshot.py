@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from joiner.model.blueprint import Blueprint
 from joiner.model.catalog import Catalog
-from joiner.model.claims import Claim, Launch, SeenMemory, Unavailable
+from joiner.model.claims import Claim, Launch, SeenMemory, TemplateUse, Unavailable
 from joiner.model.classes import NodeClass, ResolvedClass
 from joiner.model.cluster import Cluster
 from joiner.model.disruptions import Disruption, Phase
@@ -24,6 +24,7 @@ class State(Struct, frozen=True):
     disruptions: tuple[Disruption, ...] = ()
     unavailable: tuple[Unavailable, ...] = ()
     seen_memory: tuple[SeenMemory, ...] = ()
+    templates: tuple[TemplateUse, ...] = ()
     unreadable: tuple[str, ...] = ()  # keys of items in a format that this version does not know
 
 

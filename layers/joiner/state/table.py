@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from joiner.aws.clients import Aws, AwsError, Json
-from joiner.model.claims import Claim, Launch, Record, SeenMemory, Unavailable
+from joiner.model.claims import Claim, Launch, Record, SeenMemory, TemplateUse, Unavailable
 from joiner.model.clock import Clock
 from joiner.model.disruptions import Disruption
 from joiner.model.snapshot import State
@@ -26,6 +26,7 @@ _KINDS: dict[type[Record], str] = {
     Disruption: "disruption",
     Unavailable: "unavailable",
     SeenMemory: "memory",
+    TemplateUse: "template",
 }
 _TYPES = {kind: record_type for record_type, kind in _KINDS.items()}
 _ATTEMPTS = 6
@@ -61,6 +62,7 @@ class Table:
             disruptions=by_id[Disruption],
             unavailable=by_id[Unavailable],
             seen_memory=by_id[SeenMemory],
+            templates=by_id[TemplateUse],
             unreadable=tuple(sorted(unreadable)),
         )
 

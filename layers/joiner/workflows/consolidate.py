@@ -11,7 +11,7 @@ from joiner.planning import planner
 from joiner.planning.emptiness import empty_since
 from joiner.state.lease import Lease
 from joiner.state.table import StaleError
-from joiner.workflows import catalog, drain
+from joiner.workflows import catalog, drain, launch_templates
 from joiner.workflows.observe import observe, with_fresh_state
 from joiner.workflows.runtime import Runtime
 from joiner.workflows.sweep import sweep
@@ -36,6 +36,7 @@ def _one_pass(runtime: Runtime, lease: Lease) -> None:
     snapshot = observe(runtime, lease)
     if not runtime.settings.shadow:
         sweep(runtime, lease, snapshot)
+        launch_templates.clean_up(runtime, lease, snapshot)
         _time_emptiness(lease, snapshot)
         snapshot = with_fresh_state(runtime, snapshot)
     claims = {claim.id: claim for claim in snapshot.state.claims}

@@ -5,6 +5,7 @@ from collections import defaultdict
 from joiner.aws.clients import Json
 from joiner.kube import decode, wire
 from joiner.model import events, labels
+from joiner.model.taints import UNREGISTERED
 
 Signal = tuple[str, str]  # an event's detail-type, and the name of the pod or node
 
@@ -20,7 +21,8 @@ def pod_signal(source: wire.Pod) -> Signal | None:
 
 def node_signal(source: wire.Node, deleted: bool) -> Signal | None:
     own = source.metadata.labels
-    if labels.NODE_POOL not in own:
+    # Custom user data may set no label, but it does register the taint.
+    if labels.NODE_POOL not in own and not decode.node(source).has_taint(UNREGISTERED):
         return None
     if deleted:
         return events.NODES_DELETED, source.metadata.name

@@ -7,7 +7,7 @@ from typing import TypeVar
 from joiner.aws import instances
 from joiner.aws.clients import AwsError
 from joiner.kube.transport import KubeError
-from joiner.model import disruptions, events, labels
+from joiner.model import disruptions, events
 from joiner.model.claims import SHORTAGE_SECONDS, Unavailable, offering_id
 from joiner.model.disruptions import SETTLE_SECONDS, Disruption, Phase, Reason, Target
 from joiner.model.nodes import Instance
@@ -54,8 +54,7 @@ def _record(runtime: Runtime, instance: Instance, pool: str, reason: Reason, dea
     if claim is None and not instance.alive:
         return existing  # the echo of a termination that is already cleared
     if not (name := claim.node if claim else ""):
-        nodes = runtime.kube.nodes(f"{labels.NODE_POOL}={pool}")
-        name = next((node.name for node in nodes if node.instance_id == instance.id), "")
+        name = next((node.name for node in runtime.kube.nodes() if node.instance_id == instance.id), "")
     target = disruptions.target_of(claim, name) if claim else Target(instance.id, pool, instance.launched_at, name)
     disruption = disruptions.begin(reason, target, now, deadline)
     bars = []

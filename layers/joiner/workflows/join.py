@@ -4,15 +4,18 @@ import contextlib
 
 from msgspec.structs import replace
 
+from joiner.aws import instances
+from joiner.aws.clients import AwsError
 from joiner.kube.transport import KubeError
 from joiner.model import disruptions, labels
 from joiner.model.blueprint import memory_key
 from joiner.model.claims import Claim, ClaimPhase, SeenMemory, charge_of
+from joiner.model.classes import CUSTOM
 from joiner.model.disruptions import Reason
 from joiner.model.nodes import Node
 from joiner.model.quantities import MEMORY
 from joiner.model.snapshot import Snapshot
-from joiner.model.taints import UNREGISTERED
+from joiner.model.taints import UNREGISTERED, Taint
 from joiner.planning.hosts import outstanding_shapes
 from joiner.planning.joining import is_ready
 from joiner.state.lease import Lease
@@ -37,7 +40,7 @@ def advance_claims(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
                     _learn_memory(lease, claim, node, seen)
                 if not (node and _join(runtime, lease, snapshot, claim, node)) and claim.is_late_to_join(snapshot.now):
                     _give_up(runtime, lease, claim, node)
-        except KubeError as error:
+        except (AwsError, KubeError) as error:
             runtime.telemetry.warning("Node not updated", instance=claim.instance_id, error=str(error))
 
 
@@ -49,9 +52,9 @@ def _join(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: Claim, foun
         node = runtime.kube.update_node(
             found.name,
             claim.instance_id,
-            labels=claim.labels | {labels.REGISTERED: "true"},
+            labels=claim.labels | _partition_label(runtime, claim) | {labels.REGISTERED: "true"},
             annotations=claim.annotations,
-            add=claim.taints,
+            add=(*claim.taints, *_startup_taints_to_add(snapshot, claim)),
             remove=[UNREGISTERED],
         )
     if node is None:
@@ -72,6 +75,20 @@ def _join(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: Claim, foun
     lease.commit([replace(ready, labels={}, annotations={}, taints=(), startup_taints=(), allocatable={})])
     runtime.telemetry.info("Node ready", node=node.name, pool=claim.pool, seconds=round(now - claim.created_at, 2))
     return True
+
+
+def _partition_label(runtime: Runtime, claim: Claim) -> dict[str, str]:
+    """Where no pod asked for a partition, EC2 has picked one."""
+    if labels.PLACEMENT_GROUP not in claim.labels or labels.PLACEMENT_PARTITION in claim.labels:
+        return {}
+    instance = instances.find(runtime.aws, runtime.settings.cluster, claim.instance_id)
+    return {labels.PLACEMENT_PARTITION: str(instance.partition)} if instance and instance.partition else {}
+
+
+def _startup_taints_to_add(snapshot: Snapshot, claim: Claim) -> tuple[Taint, ...]:
+    """Other families register with them. Adding one again after its owner has lifted it would leave it for good."""
+    node_class = snapshot.classes.get(claim.node_class)
+    return claim.startup_taints if node_class and node_class.family == CUSTOM and claim.shapes else ()
 
 
 def _lapse_shapes(lease: Lease, snapshot: Snapshot, claim: Claim) -> None:

@@ -3,28 +3,22 @@
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 from joiner.aws import fleet, templates
-from joiner.aws.clients import AwsError, Json
-from joiner.bootstrap import user_data
+from joiner.aws.clients import AwsError
 from joiner.bootstrap.node import UserDataError
-from joiner.model import sizing
 from joiner.model.claims import LAUNCH_SECONDS, SHORTAGE_SECONDS, Claim, Launch, Unavailable, offering_id, pool_id
 from joiner.model.plan import NewNode
-from joiner.model.quantities import EFA
 from joiner.model.snapshot import Snapshot
 from joiner.planning import claims
 from joiner.state.lease import Lease
-from joiner.workflows.observe import configuration
+from joiner.workflows import launch_templates
 from joiner.workflows.runtime import Runtime
 from joiner.workflows.telemetry import Metric
 
-TEMPLATE_MEMO_SECONDS = 600
 _BATCH = 50  # claims per launch, so that each commit fits one transaction
 _POOL_PAUSE_SECONDS = 60
 _RESERVE_SECONDS = 20  # of the invocation, below which no further launch is begun
-_MISSING_TEMPLATE = "InvalidLaunchTemplateName.NotFoundException"
 
 
 def resend_unanswered(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
@@ -82,7 +76,7 @@ def _record(runtime: Runtime, lease: Lease, snapshot: Snapshot, batch: list[NewN
     blueprint = snapshot.blueprints[first.pool]
     request = fleet.request(
         token,
-        list(_overrides(runtime, lease, snapshot, first)),
+        launch_templates.overrides(runtime, lease, snapshot, first),
         first.offerings[0].capacity_type,
         len(batch),
         templates.pool_tags(blueprint),
@@ -96,34 +90,6 @@ def _record(runtime: Runtime, lease: Lease, snapshot: Snapshot, batch: list[NewN
         "Claims recorded", launch=token, pool=first.pool, claims=len(new), pods=sum(len(n.pods) for n in batch)
     )
     return stored_launch, [claim for claim in stored if isinstance(claim, Claim)]
-
-
-def _overrides(runtime: Runtime, lease: Lease, snapshot: Snapshot, node: NewNode) -> Iterator[fleet.Override]:
-    blueprint = snapshot.blueprints[node.pool]
-    own = configuration(runtime).user_data.get(blueprint.node_class.name, "")
-    profile = templates.instance_profile(runtime.settings.profile_prefix, blueprint.node_class)
-    subnets = {subnet.zone: subnet.id for subnet in blueprint.resolved.subnets}
-    with_efa, names = claims.needs_efa(node), dict[tuple[int, int], str]()
-    for offering in node.offerings:
-        kind = snapshot.catalog.types[offering.instance_type]
-        variant = pods, efas = (
-            sizing.max_pods(blueprint.node_class, kind, snapshot.cluster),
-            kind.devices[EFA] if with_efa else 0,
-        )
-        if variant not in names:
-            boot = user_data.render(blueprint, node.chosen_labels, pods, runtime.control_plane, own)
-            template = templates.data(blueprint, node.chosen_labels, boot, profile, offering.capacity_type, efas)
-            names[variant] = _ensure_template(runtime, template, templates.pool_tags(blueprint))
-            lease.renew_if_due()
-        image = blueprint.image(kind)
-        assert image is not None  # the checker has seen to it
-        yield fleet.Override(names[variant], kind.name, offering.zone, subnets[offering.zone], image.id)
-
-
-def _ensure_template(runtime: Runtime, template: Json, own_tags: dict[str, str]) -> str:
-    name = templates.name_of(template)
-    runtime.memo.get(name, TEMPLATE_MEMO_SECONDS, partial(templates.ensure, runtime.aws, template, own_tags))
-    return name
 
 
 def _send(runtime: Runtime, lease: Lease, snapshot: Snapshot, launch: Launch, waiting: list[Claim]) -> bool:
@@ -164,7 +130,7 @@ def _send(runtime: Runtime, lease: Lease, snapshot: Snapshot, launch: Launch, wa
 
 def _bars(runtime: Runtime, pool: str, answer: fleet.Answer, short: bool) -> list[Unavailable]:
     """What to stay away from, so that the next plan does not make the same request."""
-    if missing := [each for each in answer.refusals if each.code == _MISSING_TEMPLATE]:
+    if missing := [each for each in answer.refusals if each.code == templates.NOT_FOUND]:
         for override in (override for each in missing for override in each.overrides):
             runtime.memo.forget(override.template)
         return []

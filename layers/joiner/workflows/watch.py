@@ -1,4 +1,4 @@
-"""The watch feeder: holds a watch on unbound pods and on Joiner's nodes until the next tick's has taken over."""
+"""The watch feeder: holds a watch on unbound pods and on nodes until the next tick's has taken over."""
 
 import queue
 import threading
@@ -40,9 +40,7 @@ def _watch(runtime: Runtime, coalescer: Coalescer, until: float) -> None:
         pods_version = pods.metadata.resource_version
         for pod in pods.items:
             coalescer.add(pod_signal(pod))
-    for nodes in runtime.kube.pages(
-        api.NODES, wire.Node, {"labelSelector": f"{labels.NODE_POOL},!{labels.INITIALIZED}"}
-    ):
+    for nodes in runtime.kube.pages(api.NODES, wire.Node, {"labelSelector": f"!{labels.INITIALIZED}"}):
         nodes_version = nodes.metadata.resource_version
         for node in nodes.items:
             coalescer.add(node_signal(node, deleted=False))
@@ -51,7 +49,7 @@ def _watch(runtime: Runtime, coalescer: Coalescer, until: float) -> None:
     try:
         for path, query, reader in (
             (api.PODS, api.UNBOUND | {"resourceVersion": pods_version}, _read_pod),
-            (api.NODES, {"labelSelector": labels.NODE_POOL, "resourceVersion": nodes_version}, _read_node),
+            (api.NODES, {"resourceVersion": nodes_version}, _read_node),
         ):
             streams.append(runtime.transport.stream(f"{path}?{urlencode(query | {'watch': '1'})}"))
             threading.Thread(target=_follow, args=(streams[-1], reader, inbox), daemon=True).start()

@@ -145,6 +145,8 @@ class Fleets:
             tags=tags,
         )
         for instance in reservation.instances:
+            if "GroupId" in (placement := template.get("Placement", {})):
+                instance.placement.partition_number = placement.get("PartitionNumber") or len(self.machines) % 7 + 1
             self.machines[instance.id] = Machine(
                 instance_id=instance.id,
                 hostname=instance.private_dns_name,
