@@ -57,7 +57,7 @@ def test_a_holder_paused_past_its_lease_cannot_commit(pending):
         pending.clock.jump(LEASE_SECONDS + 1)
         pending.in_background("provision").join()
 
-    pending.on_call("dynamodb.TransactWriteItems", overtake)
+    pending.on_call("ec2.CreateLaunchTemplate", lambda _: pending.on_call("dynamodb.TransactWriteItems", overtake))
     pending.box.tick("provision")
 
     assert pending.lambdas.logs("Lease lost")
