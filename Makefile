@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 VENV := .venv/installed
 
-.PHONY: install demo test lint lock cdk-app
+.PHONY: install demo test conformance lint lock cdk-app
 
 install: $(VENV)
 
@@ -20,6 +20,11 @@ demo: $(VENV)
 
 test: $(VENV)
 	$(BIN)/pytest $(ARGS)
+
+RUNS ?= 1000
+SEED ?= 0
+conformance: $(VENV)
+	CONFORMANCE_RUNS=$(RUNS) CONFORMANCE_SEED=$(SEED) $(BIN)/pytest tests/conformance $(ARGS)
 
 lint: $(VENV)
 	$(BIN)/ruff check .

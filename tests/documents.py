@@ -138,3 +138,47 @@ def plan_of(*documents, **options):
 
 def types_in(plan):
     return sorted(each.offerings[0].instance_type for each in plan.launch)
+
+
+HOSTNAME = "kubernetes.io/hostname"
+
+
+def pod_term(app, key=HOSTNAME, **fields):
+    return {"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}, **fields}
+
+
+def required(kind, *terms):
+    """`kind` is podAffinity or podAntiAffinity."""
+    return {kind: {"requiredDuringSchedulingIgnoredDuringExecution": list(terms)}}
+
+
+def preferred(kind, *terms):
+    """Heaviest first. `kind` may be nodeAffinity too."""
+    field = "preference" if kind == "nodeAffinity" else "podAffinityTerm"
+    weighted = [{"weight": 100 - index, field: term} for index, term in enumerate(terms)]
+    return {kind: {"preferredDuringSchedulingIgnoredDuringExecution": weighted}}
+
+
+def spread(app, key=ZONE, max_skew=1, **fields):
+    return pod_term(app, key, maxSkew=max_skew, whenUnsatisfiable="DoNotSchedule") | fields
+
+
+def storage_class(name, *zones, mode="WaitForFirstConsumer"):
+    terms = [{"matchLabelExpressions": [{"key": ZONE, "values": [zone]}]} for zone in zones]
+    header = {"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": name}}
+    return header | {"provisioner": "ebs.csi.aws.com", "volumeBindingMode": mode, "allowedTopologies": terms}
+
+
+def volume_claim(name, storage_class="", volume="", mode="ReadWriteOnce"):
+    spec = {"accessModes": [mode], "resources": {"requests": {"storage": "1Gi"}}, "storageClassName": storage_class}
+    metadata = {"name": name, "annotations": {"pv.kubernetes.io/bind-completed": "yes"} if volume else {}}
+    return {
+        "apiVersion": "v1",
+        "kind": "PersistentVolumeClaim",
+        "metadata": metadata,
+        "spec": spec | {"volumeName": volume},
+    }
+
+
+def mounting(*claims):
+    return [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in claims]

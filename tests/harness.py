@@ -7,7 +7,8 @@ import time
 from botocore.exceptions import ReadTimeoutError
 
 from joiner.kube.transport import KubeError
-from joiner_sandbox.kube_client import path_of
+from joiner_sandbox.kube_client import collection_of, path_of
+from joiner_sandbox.kubelet import volumes
 from tests import documents
 
 PATIENCE_SECONDS = 60  # only ever reached by a failing test
@@ -58,6 +59,7 @@ class Loop:
         def step():
             self.box.tick(*tick)
             self.box.kubelets.boot()
+            volumes.provision(self.kube)
             self.box.deliver()
             return condition()
 
@@ -161,12 +163,15 @@ class Loop:
             found = False
             for collection in _CLEARED:
                 listing = self.kube.get(collection)
-                for item in listing["items"]:
-                    found = found or "events" not in collection
-                    path = path_of(item | {"apiVersion": listing["apiVersion"], "kind": listing["kind"][:-4]})
-                    if item["metadata"].get("finalizers"):
-                        self.kube.unless_gone("PATCH", path, {"metadata": {"finalizers": None}})
-                    self.kube.unless_gone("DELETE", path, {"gracePeriodSeconds": 0})
+                items = [
+                    item | {"apiVersion": listing["apiVersion"], "kind": listing["kind"][:-4]}
+                    for item in listing["items"]
+                ]
+                found = found or (items and "events" not in collection)
+                for scope in set(map(collection_of, items)):
+                    self.kube.unless_gone("DELETE", scope, {"gracePeriodSeconds": 0})
+                for item in (item for item in items if item["metadata"].get("finalizers")):
+                    self.kube.unless_gone("PATCH", path_of(item), {"metadata": {"finalizers": None}})
             return not found
 
         self.wait(clear)

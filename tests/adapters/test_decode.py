@@ -61,7 +61,7 @@ INIT = container("3", "0", name="init")
         ),
         (
             {"containers": [{"ports": [{"containerPort": 53, "protocol": "UDP"}]}], "hostNetwork": True},
-            {"hostport:53/UDP": 1},
+            {"hostport:53/UDP": 1000},
         ),
     ],
 )

@@ -7,7 +7,7 @@ from joiner.model.catalog import Offering
 from joiner.model.disruptions import Reason
 from joiner.model.plan import Placement, Removal
 from joiner.planning import planner
-from joiner.planning.checker import PlanRejectedError, checked
+from joiner.planning.checking.checker import PlanRejectedError, checked
 from tests.documents import ZONE, ZONES, daemon_set, node, node_pool, pod, snapshot_of
 
 SNAPSHOT = snapshot_of(

@@ -69,6 +69,8 @@ def plan(
     started = time.perf_counter()
     result = planner.plan(snapshot)
     report = plan_report.as_json(snapshot, result, time.perf_counter() - started)
+    for warning in result.warnings:
+        _say(f"warning: {warning}")
     if offers.illustrative:
         _say("note: prices are illustrative, from a formula; give real ones with --catalog")
     elif not offers.spot and any(node.offerings[0].capacity_type == SPOT for node in result.launch):

@@ -7,9 +7,11 @@ from msgspec.structs import replace
 from joiner.manifests.reader import Manifests
 from joiner.model import labels
 from joiner.model.assumed import assumed_class
-from joiner.model.catalog import ON_DEMAND, SPOT, Catalog, Offering
-from joiner.model.claims import Claim, ClaimPhase, charge_of
+from joiner.model.blueprint import Blueprint, memory_key
+from joiner.model.catalog import ON_DEMAND, SPOT, Catalog, InstanceType, Offering
+from joiner.model.claims import Claim, ClaimPhase, SeenMemory, charge_of
 from joiner.model.nodes import Node
+from joiner.model.quantities import MEMORY
 from joiner.model.snapshot import Snapshot, State
 
 
@@ -20,7 +22,30 @@ def snapshot(manifests: Manifests, catalog: Catalog, zones: Sequence[str], now: 
     empty = Snapshot(now, cluster, config.pools, config.classes, resolved, catalog)
     nodes = tuple(_sized(empty, node) for node in found.nodes)
     claims = tuple(_claim(empty, node, zones[0]) for node in nodes if _pool_of(node))
-    return replace(empty, state=State(claims), nodes=nodes, pods=found.pods, daemon_sets=found.daemon_sets)
+    state = State(claims, seen_memory=_seen_memory(empty, found.nodes))
+    return replace(
+        empty,
+        state=state,
+        nodes=nodes,
+        pods=found.pods,
+        daemon_sets=found.daemon_sets,
+        storage=found.storage,
+        namespaces=found.namespaces,
+    )
+
+
+def _seen_memory(empty: Snapshot, nodes: Sequence[Node]) -> tuple[SeenMemory, ...]:
+    least: dict[str, int] = {}
+    for node in nodes:
+        kind, blueprint = _built_from(empty, node)
+        if kind and blueprint and (image := blueprint.image(kind)) and (memory := node.capacity.get(MEMORY)):
+            key = memory_key(kind.name, image.id)
+            least[key] = min(memory, least.get(key, memory))
+    return tuple(SeenMemory(id=key, capacity=memory) for key, memory in least.items())
+
+
+def _built_from(empty: Snapshot, node: Node) -> tuple[InstanceType | None, Blueprint | None]:
+    return empty.catalog.types.get(node.labels.get(labels.INSTANCE_TYPE, "")), empty.blueprints.get(_pool_of(node))
 
 
 def _pool_of(node: Node) -> str:
@@ -29,10 +54,7 @@ def _pool_of(node: Node) -> str:
 
 def _sized(empty: Snapshot, node: Node) -> Node:
     """A Node written by hand may leave out its size."""
-    kind, blueprint = (
-        empty.catalog.types.get(node.labels.get(labels.INSTANCE_TYPE, "")),
-        empty.blueprints.get(_pool_of(node)),
-    )
+    kind, blueprint = _built_from(empty, node)
     if kind and blueprint:
         node = replace(
             node,

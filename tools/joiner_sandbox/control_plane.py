@@ -112,7 +112,7 @@ class ControlPlane:
         )
         self._await("kube-apiserver", lambda: self.admin.transport.request("GET", "/readyz"))
         common = ("--secure-port=0", "--leader-elect=false", "--kube-api-qps=1000", "--kube-api-burst=1000")
-        self._spawn("kube-scheduler", "--config=scheduler.json", "--secure-port=0")
+        self.add_scheduler("default-scheduler")
         self._spawn(
             "kube-controller-manager",
             "--kubeconfig=kube-controller-manager.kubeconfig",
@@ -126,12 +126,24 @@ class ControlPlane:
             "kube-controller-manager", lambda: self.admin.get("/api/v1/namespaces/default/serviceaccounts/default")
         )
 
+    def add_scheduler(self, name: str, **settings: object) -> None:
+        config = {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "clientConnection": {"kubeconfig": "kube-scheduler.kubeconfig", "qps": 1000, "burst": 1000},
+            "leaderElection": {"leaderElect": False},
+            "podMaxBackoffSeconds": 1,  # the default of 10 s would only slow the loop down
+            "profiles": [{"schedulerName": name}],
+        }
+        (self._group.folder / f"{name}.json").write_text(json.dumps(config | settings))
+        self._group.spawn(name, self.binaries / "kube-scheduler", [f"--config={name}.json", "--secure-port=0"])
+
     def check(self) -> None:
         for name in self._group.exited():
             raise conda.SetupError(f"{name} has exited:\n{self._group.log_tail(name)}")
 
     def _spawn(self, name: str, *flags: str) -> None:
-        self._group.spawn(self.binaries / name, flags)
+        self._group.spawn(name, self.binaries / name, flags)
 
     def _await(self, name: str, probe: Callable[[], object]) -> None:
         deadline = time.monotonic() + _START_SECONDS
@@ -158,13 +170,6 @@ class ControlPlane:
             "kind": "Policy",
             "omitStages": ["RequestReceived"],
             "rules": _AUDIT_RULES,
-        }
-        files["scheduler.json"] = {
-            "apiVersion": "kubescheduler.config.k8s.io/v1",
-            "kind": "KubeSchedulerConfiguration",
-            "clientConnection": {"kubeconfig": "kube-scheduler.kubeconfig", "qps": 1000, "burst": 1000},
-            "leaderElection": {"leaderElect": False},
-            "podMaxBackoffSeconds": 1,  # the default of 10 s would only slow the loop down
         }
         for name, content in files.items():
             (folder / name).write_text(json.dumps(content))

@@ -9,6 +9,7 @@ from types import FrameType
 
 from joiner.aws.clients import Json
 from joiner_functions import routes
+from joiner_sandbox.kubelet import volumes
 from joiner_sandbox.sandbox import Sandbox
 
 SPOT_ANNOTATION = "sandbox.joiner.dev/spot-warning"
@@ -59,6 +60,7 @@ class Live:
         if now >= self._next_look:
             self._next_look = now + 1
             self._reclaim(now)
+            volumes.provision(sandbox.kube)
 
     def _reclaim(self, now: float) -> None:
         machines = self._sandbox.account.fleets.machines

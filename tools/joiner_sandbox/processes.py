@@ -25,9 +25,9 @@ class ProcessGroup:
             process_group=0,
         )
 
-    def spawn(self, program: Path, flags: Sequence[str]) -> None:
-        with (self.folder / f"{program.name}.log").open("wb") as log:
-            self._children[program.name] = subprocess.Popen(
+    def spawn(self, name: str, program: Path, flags: Sequence[str]) -> None:
+        with (self.folder / f"{name}.log").open("wb") as log:
+            self._children[name] = subprocess.Popen(
                 [program, *flags],
                 cwd=self.folder,
                 env={},  # no proxy, ETCD_* or KUBECONFIG of the caller's

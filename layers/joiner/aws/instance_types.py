@@ -31,7 +31,7 @@ def from_descriptions(descriptions: Iterable[Json], zones: Mapping[str, Sequence
 
 
 def _instance_type(source: Json, arch: str, zones: tuple[str, ...]) -> InstanceType:
-    network = source["NetworkInfo"]
+    network, ebs = source["NetworkInfo"], source.get("EbsInfo", {})
     return InstanceType(
         name=source["InstanceType"],
         arch=arch,
@@ -47,6 +47,7 @@ def _instance_type(source: Json, arch: str, zones: tuple[str, ...]) -> InstanceT
         network_cards=network.get("MaximumNetworkCards", 1),
         placement_strategies=tuple(source.get("PlacementGroupInfo", {}).get("SupportedStrategies", ())),
         nested_virtualization="nested-virtualization" in source["ProcessorInfo"].get("SupportedFeatures", ()),
+        ebs_attachments=ebs.get("MaximumEbsAttachments", 27) - (ebs.get("AttachmentLimitType") != "dedicated"),
         enclaves=source.get("NitroEnclavesSupport") == "supported",
     )
 

@@ -14,12 +14,14 @@ from joiner.kube.transport import KubeError, Transport
 from joiner.model.clock import rfc3339
 from joiner.model.nodes import Node
 from joiner.model.pods import DaemonSet, Pod
+from joiner.model.storage import Storage
 from joiner.model.taints import Taint
 
 PODS = "/api/v1/pods"
 NODES = "/api/v1/nodes"
 UNBOUND = {"fieldSelector": "spec.nodeName="}
 
+_VOLUME_CLAIMS = "/api/v1/persistentvolumeclaims"
 _PAGE_SIZE = 500
 _CONFLICT_ATTEMPTS = 5
 
@@ -41,7 +43,7 @@ class KubeApi:
     def pods_bound_for(self, node: str) -> list[Pod]:
         """Unbound pods whose volume is being provisioned for this node."""
         waiting = [pod for pod in self.unbound_pods() if pod.volume_claims]
-        claims = self._list("/api/v1/persistentvolumeclaims", wire.VolumeClaim) if waiting else ()
+        claims = self._list(_VOLUME_CLAIMS, wire.VolumeClaim) if waiting else ()
         pinned = {
             (c.metadata.namespace, c.metadata.name) for c in claims if c.metadata.annotations.selected_node == node
         }
@@ -61,6 +63,17 @@ class KubeApi:
 
     def daemon_sets(self) -> list[DaemonSet]:
         return [decode.daemon_set(each) for each in self._list("/apis/apps/v1/daemonsets", wire.Workload)]
+
+    def storage(self) -> Storage:
+        return decode.storage(
+            self._list(_VOLUME_CLAIMS, wire.VolumeClaim),
+            self._list("/api/v1/persistentvolumes", wire.PersistentVolume),
+            self._list("/apis/storage.k8s.io/v1/storageclasses", wire.StorageClass),
+            self._list("/apis/storage.k8s.io/v1/csinodes", wire.CsiNode),
+        )
+
+    def namespaces(self) -> dict[str, dict[str, str]]:
+        return {each.metadata.name: each.metadata.labels for each in self._list("/api/v1/namespaces", wire.Namespace)}
 
     def pages(self, path: str, kind: type[Item], query: Mapping[str, str]) -> Iterator[wire.Page[Item]]:
         position: dict[str, str] = {}

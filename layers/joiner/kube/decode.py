@@ -1,14 +1,15 @@
 """Kubernetes objects into the model. API responses and manifest files both come through here."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from datetime import datetime
-from functools import lru_cache
 
-from joiner.kube import wire
+from joiner.kube import shapes, wire
+from joiner.model import labels
 from joiner.model.nodes import Node
-from joiner.model.pods import DaemonSet, Pod, Shape
-from joiner.model.quantities import HOST_PORT_PREFIX, PODS, Resources, add, from_thousandths
-from joiner.model.requirements import Requirement, Term, equal_to
+from joiner.model.pods import DaemonSet, Pod
+from joiner.model.quantities import ATTACH_PREFIX, Resources
+from joiner.model.requirements import ANYWHERE, Requirement
+from joiner.model.storage import EBS_DRIVER, Storage, StorageClass, Volume, VolumeClaim
 from joiner.model.taints import CORDONED, Taint, Toleration
 
 # The DaemonSet controller gives these to each of its pods.
@@ -26,14 +27,15 @@ def pod(source: wire.Pod) -> Pod:
     return Pod(
         namespace=metadata.namespace or "default",
         name=metadata.name,
-        shape=shape(spec),
+        shape=shapes.shape(source, metadata.namespace or "default"),
+        labels=metadata.labels,
         uid=metadata.uid,
         node=spec.node_name,
         owner_kind="Node" if metadata.annotations.mirror else owner.kind if owner else "",
         owner_name=owner.name if owner else "",
         priority=spec.priority,
         unschedulable=any(c.type == "PodScheduled" and c.reason == "Unschedulable" for c in status.conditions),
-        preempting=bool(status.nominated_node_name),
+        nominated_node=status.nominated_node_name,
         finished=status.phase in ("Succeeded", "Failed"),
         do_not_disrupt=_protects(metadata),
         grace_seconds=spec.termination_grace_period_seconds,
@@ -44,9 +46,33 @@ def pod(source: wire.Pod) -> Pod:
 
 
 def daemon_set(source: wire.Workload) -> DaemonSet:
-    metadata = source.metadata
-    return DaemonSet(
-        metadata.namespace or "default", metadata.name, shape(source.spec.template.spec, _DAEMON_TOLERATIONS)
+    namespace, template = source.metadata.namespace or "default", source.spec.template
+    shape = shapes.shape(template, namespace, _DAEMON_TOLERATIONS)
+    has_priority = bool(template.spec.priority_class_name or template.spec.priority > 0)
+    return DaemonSet(namespace, source.metadata.name, shape, template.metadata.labels, has_priority)
+
+
+def storage(
+    claims: Iterable[wire.VolumeClaim],
+    volumes: Iterable[wire.PersistentVolume],
+    classes: Iterable[wire.StorageClass],
+    csi_nodes: Iterable[wire.CsiNode],
+) -> Storage:
+    return Storage(
+        claims={f"{each.metadata.namespace or 'default'}/{each.metadata.name}": volume_claim(each) for each in claims},
+        volumes={each.metadata.name: _volume(each) for each in volumes},
+        classes={each.metadata.name: _storage_class(each) for each in classes},
+        attach_limits={each.metadata.name: _attach_limits(each) for each in csi_nodes},
+    )
+
+
+def volume_claim(source: wire.VolumeClaim) -> VolumeClaim:
+    return VolumeClaim(
+        volume=source.spec.volume_name,
+        storage_class=source.spec.storage_class_name,
+        selected_node=source.metadata.annotations.selected_node,
+        for_one_pod="ReadWriteOncePod" in source.spec.access_modes,
+        deleting=source.metadata.deletion_timestamp is not None,
     )
 
 
@@ -61,8 +87,8 @@ def node(source: wire.Node) -> Node:
         uid=metadata.uid,
         labels=metadata.labels,
         taints=tuple(taints),
-        capacity=_amounts(status.capacity),
-        allocatable=_amounts(status.allocatable),
+        capacity=shapes.amounts(status.capacity),
+        allocatable=shapes.amounts(status.allocatable),
         ready=any(c.type == "Ready" and c.status == "True" for c in status.conditions),
         deleting=metadata.deletion_timestamp is not None,
         do_not_disrupt=_protects(metadata),
@@ -79,89 +105,31 @@ def controller(metadata: wire.Metadata) -> wire.Owner | None:
     return next((owner for owner in owners if owner.controller), owners[0] if owners else None)
 
 
-def label_selector(source: wire.LabelSelector) -> Term:
-    return (*equal_to(source.match_labels), *_requirements(source.match_expressions))
+def _volume(source: wire.PersistentVolume) -> Volume:
+    spec, own = source.spec, source.metadata.labels
+    # Volumes made before node affinity existed give their zones in a label, joined by two underscores.
+    zones = [own[key] for key in own if labels.SYNONYMS.get(key, key) == labels.ZONE and "kubernetes.io/" in key]
+    in_zone = tuple(Requirement(labels.ZONE, "In", tuple(value.split("__"))) for value in zones)
+    driver = spec.csi.driver if spec.csi else EBS_DRIVER if spec.aws_elastic_block_store is not None else ""
+    return Volume(driver, shapes.node_terms(in_zone, spec.node_affinity.required))
 
 
-def shape(spec: wire.PodSpec, implied: tuple[Toleration, ...] = ()) -> Shape:
-    needs = _requests(spec) | dict.fromkeys(_host_ports(spec), 1) | {PODS: 1}
-    tolerations = {Toleration(each.key, each.operator or "Equal", each.value, each.effect) for each in spec.tolerations}
-    return _shared(
-        Shape(
-            requests=tuple(sorted(item for item in needs.items() if item[1])),
-            terms=_node_terms(spec),
-            tolerations=tuple(sorted(tolerations.union(implied))),
-            unsupported=_unsupported(spec),
-        )
+def _storage_class(source: wire.StorageClass) -> StorageClass:
+    terms = tuple(
+        tuple(Requirement(each.key, "In", each.values) for each in term.match_label_expressions)
+        for term in source.allowed_topologies
+    )
+    return StorageClass(
+        driver=EBS_DRIVER if source.provisioner == "kubernetes.io/aws-ebs" else source.provisioner,
+        terms=terms or ANYWHERE,
+        waits_for_pod=source.volume_binding_mode == "WaitForFirstConsumer",
+        is_default=source.metadata.annotations.default_class == "true",
     )
 
 
-@lru_cache(maxsize=4096)
-def _shared(shape: Shape) -> Shape:
-    """Replicas share one object, which saves memory and makes comparing them cheap."""
-    return shape
-
-
-def _requests(spec: wire.PodSpec) -> Resources:
-    """The peak over the pod's life. A sidecar runs beside every container that starts after it."""
-    running: Resources = {}
-    peak: Resources = {}
-    for container in spec.init_containers:
-        during = dict(running)
-        add(during, _container_requests(container))
-        if container.restart_policy == "Always":
-            running = during
-        peak |= {name: amount for name, amount in during.items() if amount > peak.get(name, 0)}
-    for container in spec.containers:
-        add(running, _container_requests(container))
-    total = peak | {name: amount for name, amount in running.items() if amount >= peak.get(name, 0)}
-    if spec.resources:
-        total = _amounts(spec.resources.limits) | total | _amounts(spec.resources.requests)
-    add(total, _amounts(spec.overhead))
-    return total
-
-
-def _container_requests(container: wire.Container) -> Resources:
-    return _amounts(container.resources.limits | container.resources.requests)
-
-
-def _host_ports(spec: wire.PodSpec) -> list[str]:
-    lasting = [*spec.containers, *(each for each in spec.init_containers if each.restart_policy == "Always")]
-    return [
-        f"{HOST_PORT_PREFIX}{number}/{port.protocol}"
-        for container in lasting
-        for port in container.ports
-        if (number := port.host_port or (port.container_port if spec.host_network else 0))
-    ]
-
-
-def _node_terms(spec: wire.PodSpec) -> tuple[Term, ...]:
-    selector, required = equal_to(spec.node_selector), spec.affinity.node_affinity.required
-    if required is None:
-        return (selector,)
-    terms = (_requirements((*term.match_expressions, *term.match_fields)) for term in required.node_selector_terms)
-    return tuple((*selector, *term) for term in terms if term)  # an empty term matches no node
-
-
-def _unsupported(spec: wire.PodSpec) -> tuple[str, ...]:
-    uses = {
-        "required pod affinity": spec.affinity.pod_affinity.required,
-        "required pod anti-affinity": spec.affinity.pod_anti_affinity.required,
-        "DoNotSchedule topology spread": any(
-            each.when_unsatisfiable == "DoNotSchedule" for each in spec.topology_spread_constraints
-        ),
-        "persistent volumes": any(each.persistent_volume_claim or each.ephemeral for each in spec.volumes),
-        "resource claims": spec.resource_claims,
-    }
-    return tuple(name for name, used in uses.items() if used)
-
-
-def _requirements(expressions: Iterable[wire.Expression]) -> Term:
-    return tuple(Requirement(each.key, each.operator, each.values) for each in expressions)
-
-
-def _amounts(quantities: Mapping[str, wire.Quantity]) -> Resources:
-    return {name: int(from_thousandths(name, quantity)) for name, quantity in quantities.items()}
+def _attach_limits(source: wire.CsiNode) -> Resources:
+    counts = {ATTACH_PREFIX + driver.name: driver.allocatable.count for driver in source.spec.drivers or ()}
+    return {resource: count for resource, count in counts.items() if count is not None}
 
 
 def _protects(metadata: wire.Metadata) -> bool:

@@ -8,6 +8,7 @@ from msgspec import Meta, Raw, Struct, field
 from joiner.model.quantities import parse_thousandths
 
 Count = Annotated[int, Meta(ge=0)]
+Weight = Annotated[int, Meta(ge=1)]
 Time = Annotated[datetime, Meta(tz=True)]
 
 
@@ -34,6 +35,7 @@ class Owner(Wire, frozen=True):
 class Annotations(Wire, frozen=True):
     do_not_disrupt: str = field(default="", name="karpenter.sh/do-not-disrupt")
     mirror: str = field(default="", name="kubernetes.io/config.mirror")
+    default_class: str = field(default="", name="storageclass.kubernetes.io/is-default-class")
     selected_node: str = field(default="", name="volume.kubernetes.io/selected-node")
 
 
@@ -75,12 +77,33 @@ class NodeSelector(Wire, frozen=True):
     node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
 
 
+class Preference(Wire, frozen=True):
+    weight: Weight
+    preference: NodeSelectorTerm
+
+
 class NodeAffinity(Wire, frozen=True):
     required: NodeSelector | None = field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
+    preferred: tuple[Preference, ...] = field(default=(), name="preferredDuringSchedulingIgnoredDuringExecution")
+
+
+class PodTerm(Wire, frozen=True):
+    topology_key: str
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    mismatch_label_keys: tuple[str, ...] = ()
+
+
+class WeightedPodTerm(Wire, frozen=True):
+    weight: Weight
+    pod_affinity_term: PodTerm
 
 
 class PodAffinity(Wire, frozen=True):
-    required: tuple[Wire, ...] = field(default=(), name="requiredDuringSchedulingIgnoredDuringExecution")
+    required: tuple[PodTerm, ...] = field(default=(), name="requiredDuringSchedulingIgnoredDuringExecution")
+    preferred: tuple[WeightedPodTerm, ...] = field(default=(), name="preferredDuringSchedulingIgnoredDuringExecution")
 
 
 class Affinity(Wire, frozen=True):
@@ -90,7 +113,14 @@ class Affinity(Wire, frozen=True):
 
 
 class Spread(Wire, frozen=True):
-    when_unsatisfiable: str = "DoNotSchedule"
+    topology_key: str
+    max_skew: Annotated[int, Meta(ge=1)]
+    when_unsatisfiable: Literal["DoNotSchedule", "ScheduleAnyway"] = "DoNotSchedule"
+    label_selector: LabelSelector | None = None
+    min_domains: int = 1
+    match_label_keys: tuple[str, ...] = ()
+    node_affinity_policy: Literal["Honor", "Ignore"] = "Honor"
+    node_taints_policy: Literal["Honor", "Ignore"] = "Ignore"
 
 
 class Toleration(Wire, frozen=True):
@@ -109,6 +139,7 @@ class Port(Wire, frozen=True):
     container_port: int = 0
     host_port: int = 0
     protocol: str = "TCP"
+    host_ip: str = field(default="", name="hostIP")
 
 
 class Container(Wire, frozen=True):
@@ -121,10 +152,25 @@ class ClaimSource(Wire, frozen=True):
     claim_name: str
 
 
+class VolumeClaimSpec(Wire, frozen=True):
+    volume_name: str = ""
+    storage_class_name: str | None = None
+    access_modes: tuple[str, ...] = ()
+
+
+class VolumeClaim(Wire, frozen=True):
+    metadata: Metadata = Metadata()
+    spec: VolumeClaimSpec = VolumeClaimSpec()
+
+
+class Ephemeral(Wire, frozen=True):
+    volume_claim_template: VolumeClaim = VolumeClaim()
+
+
 class Volume(Wire, frozen=True):
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
-    ephemeral: Wire | None = None
+    ephemeral: Ephemeral | None = None
 
 
 class PodSpec(Wire, frozen=True):
@@ -142,6 +188,7 @@ class PodSpec(Wire, frozen=True):
     scheduling_gates: tuple[Wire, ...] = ()
     host_network: bool = False
     priority: int = 0
+    priority_class_name: str = ""
     termination_grace_period_seconds: int = 30
 
 
@@ -190,7 +237,7 @@ class WorkloadSpec(Wire, frozen=True):
     parallelism: Count = 1
     completions: Count | None = None
     suspend: bool = False
-    volume_claim_templates: tuple[Wire, ...] = ()
+    volume_claim_templates: tuple[VolumeClaim, ...] = ()
 
 
 class WorkloadStatus(Wire, frozen=True):
@@ -205,7 +252,60 @@ class Workload(Wire, frozen=True):
     status: WorkloadStatus = WorkloadStatus()
 
 
-class VolumeClaim(Wire, frozen=True):
+class Csi(Wire, frozen=True):
+    driver: str
+
+
+class VolumeAffinity(Wire, frozen=True):
+    required: NodeSelector | None = None
+
+
+class PersistentVolumeSpec(Wire, frozen=True):
+    csi: Csi | None = None
+    aws_elastic_block_store: Wire | None = None
+    node_affinity: VolumeAffinity = VolumeAffinity()
+
+
+class PersistentVolume(Wire, frozen=True):
+    metadata: Metadata
+    spec: PersistentVolumeSpec = PersistentVolumeSpec()
+
+
+class TopologyValues(Wire, frozen=True):
+    key: str
+    values: tuple[str, ...]
+
+
+class TopologyTerm(Wire, frozen=True):
+    match_label_expressions: tuple[TopologyValues, ...] = ()
+
+
+class StorageClass(Wire, frozen=True):
+    metadata: Metadata
+    provisioner: str
+    volume_binding_mode: str = "Immediate"
+    allowed_topologies: tuple[TopologyTerm, ...] = ()
+
+
+class AttachLimit(Wire, frozen=True):
+    count: int | None = None
+
+
+class CsiDriver(Wire, frozen=True):
+    name: str
+    allocatable: AttachLimit = AttachLimit()
+
+
+class CsiNodeSpec(Wire, frozen=True):
+    drivers: tuple[CsiDriver, ...] | None = None
+
+
+class CsiNode(Wire, frozen=True):
+    metadata: Metadata
+    spec: CsiNodeSpec = CsiNodeSpec()
+
+
+class Namespace(Wire, frozen=True):
     metadata: Metadata
 
 

@@ -25,7 +25,7 @@ _VERSIONS = {
     "Cluster": ("joiner.dev", ("v1",)),
 }
 _OWN_GROUPS = (POOL_GROUP, CLASS_GROUP, "joiner.dev")
-_CORE_GROUPS = ("", "apps", "batch")
+_CORE_GROUPS = ("", "apps", "batch", "storage.k8s.io")
 _WITHOUT_EFFECT = ("NodeOverlay", "CapacityBuffer")
 
 
@@ -148,4 +148,4 @@ def _note_others(others: list[Map], findings: Findings) -> None:
         kinds = ", ".join(
             f"{count} {kind}" for kind, count in sorted(Counter(each["kind"] for each in skipped).items())
         )
-        findings.note(skipped[0].place, f"skipped, as no plan depends on them: {kinds}")
+        findings.note(skipped[0].place, f"skipped, as Joiner does not read them: {kinds}")

@@ -50,7 +50,6 @@ def _not_acted_on(document: Map, pool: Pool) -> list[str]:
         "underutilized nodes": pool.consolidation_policy != "WhenEmpty" and pool.consolidate_after is not None,
         "expireAfter": "expireAfter" in written and pool.expire_after is not None,
         "terminationGracePeriod": pool.termination_grace_period is not None,
-        "minValues": bool(pool.min_values),
     }
     return [name for name, is_set in settings.items() if is_set]
 

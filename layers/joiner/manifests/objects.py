@@ -2,22 +2,24 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from joiner.kube import decode, wire
+from joiner.kube import decode, shapes, wire
 from joiner.manifests import tree
 from joiner.manifests.findings import Findings, did_you_mean
 from joiner.manifests.tree import Map, Seq
 from joiner.model.nodes import Node
 from joiner.model.pods import DaemonSet, Pod
 from joiner.model.requirements import satisfied
+from joiner.model.storage import EBS_DRIVER, Storage, StorageClass, VolumeClaim
 
 WORKLOADS = ("Deployment", "ReplicaSet", "StatefulSet", "Job")
-KINDS = ("Pod", "Node", "DaemonSet", *WORKLOADS)
+_STORAGE = ("PersistentVolumeClaim", "PersistentVolume", "StorageClass", "CSINode")
+KINDS = ("Pod", "Node", "Namespace", "DaemonSet", *WORKLOADS, *_STORAGE)
 MAX_REPLICAS = 200_000
 
 _RESOURCE_FIELDS = ("requests", "limits", "claims")
@@ -30,6 +32,8 @@ class Objects:
     pods: tuple[Pod, ...] = ()
     nodes: tuple[Node, ...] = ()
     daemon_sets: tuple[DaemonSet, ...] = ()
+    storage: Storage = field(default_factory=Storage)
+    namespaces: dict[str, dict[str, str]] = field(default_factory=dict)
 
 
 def read(documents: Sequence[Map], findings: Findings) -> Objects:
@@ -40,16 +44,25 @@ def read(documents: Sequence[Map], findings: Findings) -> Objects:
     sources = [source for _, source in of_kind("Pod", wire.Pod)]
     workloads = [(document, source) for kind in WORKLOADS for document, source in of_kind(kind, wire.Workload)]
     deployments = {_key(source.metadata) for document, source in workloads if document["kind"] == "Deployment"}
-    pods = [_as_submitted(source) for source in sources]
+    made: dict[str, VolumeClaim] = {}  # the claims that controllers would create
+    pods = [_as_submitted(source, made) for source in sources]
     for document, source in workloads:
         owner = decode.controller(source.metadata)
         has_deployment = owner is not None and (_key(source.metadata)[0], owner.name) in deployments
         if not has_deployment and not any(_belongs(pod, source) for pod in sources):
-            pods += _replicas(document, source, findings)
+            pods += _replicas(document, source, made, findings)
+    given = decode.storage(
+        (source for _, source in of_kind("PersistentVolumeClaim", wire.VolumeClaim)),
+        (source for _, source in of_kind("PersistentVolume", wire.PersistentVolume)),
+        (source for _, source in of_kind("StorageClass", wire.StorageClass)),
+        (source for _, source in of_kind("CSINode", wire.CsiNode)),
+    )
     return Objects(
         pods=tuple(pods),
         nodes=tuple(_node(source) for _, source in of_kind("Node", wire.Node)),
         daemon_sets=tuple(decode.daemon_set(source) for _, source in of_kind("DaemonSet", wire.Workload)),
+        storage=_with_assumed_classes(replace(given, claims=made | given.claims)),
+        namespaces={source.metadata.name: source.metadata.labels for _, source in of_kind("Namespace", wire.Namespace)},
     )
 
 
@@ -57,8 +70,19 @@ def _key(metadata: wire.Metadata) -> tuple[str, str]:
     return metadata.namespace or "default", metadata.name
 
 
-def _as_submitted(source: wire.Pod) -> Pod:
+def _with_assumed_classes(storage: Storage) -> Storage:
+    """With no StorageClass in the input, every class is taken to make EBS volumes wherever the pod goes."""
+    names = {claim.storage_class or "default" for claim in storage.claims.values()}
+    assumed = {name: StorageClass(EBS_DRIVER, is_default=name == "default") for name in sorted(names)}
+    return replace(storage, classes=storage.classes or assumed)
+
+
+def _as_submitted(source: wire.Pod, made: dict[str, VolumeClaim]) -> Pod:
     """No scheduler has seen a pod in a file, so any unbound one that it would try counts as unschedulable."""
+    namespace, name = _key(source.metadata)
+    for volume in source.spec.volumes:
+        if volume.ephemeral:
+            made[f"{namespace}/{name}-{volume.name}"] = decode.volume_claim(volume.ephemeral.volume_claim_template)
     return replace(decode.pod(source), unschedulable=not source.spec.node_name and not source.spec.scheduling_gates)
 
 
@@ -75,11 +99,11 @@ def _belongs(pod: wire.Pod, workload: wire.Workload) -> bool:
     owner = decode.controller(pod.metadata)
     if owner and name in (owner.name, owner.name.removesuffix("-" + pod.metadata.labels.get("pod-template-hash", ""))):
         return True
-    selector = decode.label_selector(workload.spec.selector) if workload.spec.selector else ()
+    selector = shapes.label_selector(workload.spec.selector) if workload.spec.selector else ()
     return bool(selector) and satisfied(selector, pod.metadata.labels)
 
 
-def _replicas(document: Map, source: wire.Workload, findings: Findings) -> list[Pod]:
+def _replicas(document: Map, source: wire.Workload, made: dict[str, VolumeClaim], findings: Findings) -> list[Pod]:
     spec, (namespace, name) = source.spec, _key(source.metadata)
     count = spec.replicas
     if document["kind"] == "Job":
@@ -92,10 +116,19 @@ def _replicas(document: Map, source: wire.Workload, findings: Findings) -> list[
     if count > MAX_REPLICAS:
         findings.error(document.at("spec").where("replicas"), f"more than the limit of {MAX_REPLICAS:,} pods; lower it")
         return []
-    volumes = (*spec.template.spec.volumes, *(wire.Volume(ephemeral=each) for each in spec.volume_claim_templates))
-    template = _as_submitted(replace(spec.template, spec=replace(spec.template.spec, volumes=volumes)))
-    template = replace(template, namespace=namespace, owner_kind=document["kind"], owner_name=name)
-    return [replace(template, name=f"{name}-{index}") for index in range(count)]
+    owner = wire.Owner(document["kind"], name)
+    metadata = replace(spec.template.metadata, namespace=namespace, owner_references=(owner,))
+    has_own_volumes = spec.volume_claim_templates or any(volume.ephemeral for volume in spec.template.spec.volumes)
+    pods: list[Pod] = []
+    for pod_name in (f"{name}-{index}" for index in range(count)):
+        if pods and not has_own_volumes:
+            pods.append(replace(pods[0], name=pod_name))
+            continue
+        pod = _as_submitted(replace(spec.template, metadata=replace(metadata, name=pod_name)), made)
+        own = {f"{each.metadata.name}-{pod_name}": decode.volume_claim(each) for each in spec.volume_claim_templates}
+        made |= {f"{namespace}/{claim}": source for claim, source in own.items()}
+        pods.append(replace(pod, volume_claims=(*pod.volume_claims, *own)))
+    return pods
 
 
 def _decode(document: Map, schema: type[Wire], findings: Findings) -> Wire | None:

@@ -1,14 +1,15 @@
 """What a pool's nodes will look like. Planning predicts from it, and launching builds from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from joiner.model import labels, sizing
 from joiner.model.catalog import InstanceType
 from joiner.model.classes import WINDOWS_BUILDS, Image, NodeClass, ResolvedClass
 from joiner.model.cluster import Cluster
 from joiner.model.pools import Pool
-from joiner.model.quantities import EFA, Resources
+from joiner.model.quantities import ATTACH_PREFIX, EFA, Resources
 from joiner.model.requirements import Requirement, Term, equal_to, satisfied
+from joiner.model.storage import EBS_DRIVER
 
 ONCE_READY = {labels.REGISTERED: "true", labels.INITIALIZED: "true"}
 
@@ -24,6 +25,8 @@ class Blueprint:
     node_class: NodeClass
     resolved: ResolvedClass
     seen_memory: dict[str, int]
+    # Attach limits that real nodes report: by instance type, and under "" those that hold whatever the type.
+    seen_limits: dict[str, Resources] = field(default_factory=dict)
 
     @property
     def requirements(self) -> Term:
@@ -78,3 +81,11 @@ class Blueprint:
 
     def allocatable(self, kind: InstanceType) -> Resources:
         return sizing.allocatable(self.node_class, kind, self.capacity(kind))
+
+    def attach_limits(self, kind: InstanceType) -> Resources:
+        ebs, general = ATTACH_PREFIX + EBS_DRIVER, self.seen_limits.get("", {})
+        estimate = max(kind.ebs_attachments - max(len(sizing.block_devices(self.node_class)), 1), 1)
+        return general | {ebs: min(estimate, general.get(ebs, estimate))} | self.seen_limits.get(kind.name, {})
+
+    def room(self, kind: InstanceType) -> Resources:
+        return self.allocatable(kind) | self.attach_limits(kind)

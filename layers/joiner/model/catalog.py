@@ -29,6 +29,7 @@ class InstanceType(Struct, frozen=True, omit_defaults=True):
     placement_strategies: tuple[str, ...] = ("cluster", "partition", "spread")
     nested_virtualization: bool = False
     enclaves: bool = False
+    ebs_attachments: int = 26  # that are left once the node has its first two network interfaces
 
     @property
     def is_metal(self) -> bool:

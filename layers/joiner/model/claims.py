@@ -1,8 +1,10 @@
 """The records of a node being bought: its claim, and the launch that asks EC2 for it."""
 
+import hashlib
 from enum import StrEnum
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from joiner.model.catalog import Offering
@@ -70,9 +72,9 @@ class Launch(Record, frozen=True, kw_only=True):
 
 
 class Unavailable(Record, frozen=True, kw_only=True):
-    """Offerings, or a whole pool, to stay away from for a while."""
+    """Offerings, a pool, or a pool for one shape of pod, to stay away from for a while."""
 
-    keys: tuple[str, ...]  # each an offering_id or a pool_id
+    keys: tuple[str, ...]  # each an offering_id, a pool_id or a shape_id
     reason: str
     until: float
 
@@ -95,6 +97,10 @@ def offering_id(instance_type: str, zone: str, capacity_type: str) -> str:
 
 def pool_id(pool: str) -> str:
     return f"pool/{pool}"
+
+
+def shape_id(pool: str, shape: Shape) -> str:
+    return f"shape/{pool}/{hashlib.sha256(msgspec.json.encode(shape)).hexdigest()[:16]}"
 
 
 def charge_of(capacity: Resources, price: float) -> Resources:

@@ -13,11 +13,16 @@ class Obstacle(StrEnum):
     """Why a pod gets no node. The later in this list, the closer a pool came."""
 
     UNSUPPORTED = "Unsupported"
+    VOLUME_NOT_READY = "VolumeNotReady"
     NO_POOL = "NoPool"
     UNTOLERATED_TAINT = "UntoleratedTaint"
     NO_MATCHING_TYPE = "NoMatchingType"
     TOO_LARGE = "TooLarge"
     HOST_PORT_CONFLICT = "HostPortConflict"
+    MIN_VALUES = "MinValues"
+    POD_AFFINITY = "PodAffinity"
+    TOPOLOGY_SPREAD = "TopologySpread"
+    NODE_NOT_USED = "NodeNotUsed"
     NODE_CLASS_NOT_READY = "NodeClassNotReady"
     NO_CAPACITY = "NoCapacity"
     LIMIT_REACHED = "LimitReached"
@@ -48,6 +53,7 @@ class NewNode(Struct, frozen=True):
 class Placement(Struct, frozen=True):
     node: str  # or the id of a claim whose node has not registered
     pods: tuple[Pod, ...]
+    held: int = 0  # how many of them, from the first, the node was bought for
 
 
 class Removal(Struct, frozen=True):
@@ -76,6 +82,8 @@ class Plan(Struct, frozen=True):
     keep: tuple[Kept, ...] = ()
     unschedulable: tuple[Stuck, ...] = ()
     lower_bound: float | None = None
+    order: tuple[Pod, ...] = ()  # in which the scheduler can bind the pods that depend on others; the rest come after
+    warnings: tuple[str, ...] = ()
 
     @property
     def hourly_cost(self) -> float:

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct
 
 from joiner.model.quantities import Resources
-from joiner.model.requirements import Term, satisfied
+from joiner.model.requirements import ANYWHERE, Term, Terms, any_satisfied
 from joiner.model.taints import Taint, Toleration, first_untolerated
+from joiner.model.topology import PodTerm, Spread
 
 # A pod still present this long after its grace period ended has lost its kubelet, or is held by a finalizer.
 STUCK_TERMINATING_SECONDS = 60
@@ -16,8 +17,12 @@ class Shape(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     """What a pod asks of a node. Pods of equal shape are interchangeable in a plan."""
 
     requests: tuple[tuple[str, int], ...]
-    terms: tuple[Term, ...] = ((),)  # nodeSelector and required node affinity: any one term must hold
+    terms: Terms = ANYWHERE  # nodeSelector and required node affinity
     tolerations: tuple[Toleration, ...] = ()
+    preferred_terms: tuple[Term, ...] = ()  # preferred node affinity, heaviest first
+    affinity: tuple[PodTerm, ...] = ()
+    anti_affinity: tuple[PodTerm, ...] = ()
+    spreads: tuple[Spread, ...] = ()
     unsupported: tuple[str, ...] = ()  # hard constraints that the planner does not model
 
     @property
@@ -28,20 +33,21 @@ class Shape(Struct, frozen=True, cache_hash=True, omit_defaults=True):
         return first_untolerated(taints, self.tolerations) is None
 
     def selects(self, labels: Mapping[str, str]) -> bool:
-        return any(satisfied(term, labels) for term in self.terms)
+        return any_satisfied(self.terms, labels)
 
 
-class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
+class Pod(Struct, frozen=True, omit_defaults=True):
     namespace: str
     name: str
     shape: Shape
     uid: str = ""
+    labels: dict[str, str] = {}
     node: str = ""
     owner_kind: str = ""
     owner_name: str = ""
     priority: int = 0
     unschedulable: bool = False
-    preempting: bool = False
+    nominated_node: str = ""  # where it is preempting other pods
     finished: bool = False
     do_not_disrupt: bool = False
     grace_seconds: int = 30
@@ -54,6 +60,10 @@ class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
         return f"{self.namespace}/{self.name}"
 
     @property
+    def volume_keys(self) -> list[str]:
+        return [f"{self.namespace}/{name}" for name in dict.fromkeys(self.volume_claims)]
+
+    @property
     def follows_node(self) -> bool:
         """DaemonSet and static pods come and go with their node."""
         return self.owner_kind in ("DaemonSet", "Node")
@@ -64,7 +74,7 @@ class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
             self.unschedulable
             and not self.node
             and self.deleted_by is None
-            and not (self.preempting or self.finished or self.follows_node)
+            and not (self.nominated_node or self.finished or self.follows_node)
         )
 
     @property
@@ -85,3 +95,14 @@ class DaemonSet(Struct, frozen=True):
     namespace: str
     name: str
     shape: Shape
+    labels: dict[str, str] = {}  # of its pods
+    has_priority: bool = False
+
+    @property
+    def pod(self) -> Pod:
+        return Pod(
+            self.namespace, self.name, self.shape, labels=self.labels, owner_kind="DaemonSet", owner_name=self.name
+        )
+
+    def runs_on(self, labels: Mapping[str, str], taints: Iterable[Taint]) -> bool:
+        return self.shape.tolerates(taints) and self.shape.selects(labels)

@@ -13,7 +13,11 @@ MEMORY = "memory"
 PODS = "pods"
 EPHEMERAL_STORAGE = "ephemeral-storage"
 EFA = "vpc.amazonaws.com/efa"
-HOST_PORT_PREFIX = "hostport:"  # a host port is a resource of which every node has one
+# A host port is a resource. Listening on every address takes all of it, and on one address a single unit.
+HOST_PORT_PREFIX = "hostport:"
+WHOLE_PORT = 1000
+ATTACH_PREFIX = "attach:"  # followed by a CSI driver: its volumes on one node
+_NO_ATTACH_LIMIT = 10**6
 NODES = "nodes"  # this and the next appear only in limits
 HOURLY_COST = "hourlyCost"
 
@@ -58,7 +62,14 @@ def describe(resource: str, amount: int) -> str:
     if resource in (MEMORY, EPHEMERAL_STORAGE) or resource.startswith("hugepages-"):
         size = f"{round(amount / GIB, 2):.10g}Gi" if amount >= GIB else f"{amount / MIB:.4g}Mi"
         return f"{size} {resource}"
-    return f"{amount} {resource}"
+    return f"{amount} {resource.removeprefix(ATTACH_PREFIX)}" + " volumes" * resource.startswith(ATTACH_PREFIX)
+
+
+def unstated_room(resource: str) -> int:
+    """How much of a resource a node has where its allocatable does not say."""
+    return (
+        WHOLE_PORT if resource.startswith(HOST_PORT_PREFIX) else _NO_ATTACH_LIMIT * resource.startswith(ATTACH_PREFIX)
+    )
 
 
 def add(total: Resources, more: Mapping[str, int], times: int = 1) -> None:

@@ -36,6 +36,8 @@ class Requirement(Struct, frozen=True, order=True):
 
 
 Term = tuple[Requirement, ...]  # all must hold
+Terms = tuple[Term, ...]  # any one must hold
+ANYWHERE: Terms = ((),)
 
 
 def equal_to(labels: Mapping[str, str]) -> Term:
@@ -44,3 +46,7 @@ def equal_to(labels: Mapping[str, str]) -> Term:
 
 def satisfied(term: Iterable[Requirement], labels: Mapping[str, str]) -> bool:
     return all(requirement.allows(labels.get(requirement.key)) for requirement in term)
+
+
+def any_satisfied(terms: Terms, labels: Mapping[str, str]) -> bool:
+    return any(satisfied(term, labels) for term in terms)

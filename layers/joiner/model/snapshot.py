@@ -3,8 +3,9 @@
 from collections import defaultdict
 from functools import cached_property
 
-from msgspec import Struct
+from msgspec import Struct, field
 
+from joiner.model import labels
 from joiner.model.blueprint import Blueprint
 from joiner.model.catalog import Catalog
 from joiner.model.claims import Claim, Launch, SeenMemory, TemplateUse, Unavailable
@@ -14,6 +15,10 @@ from joiner.model.disruptions import Disruption, Phase
 from joiner.model.nodes import Node
 from joiner.model.pods import DaemonSet, Pod
 from joiner.model.pools import Pool
+from joiner.model.quantities import ATTACH_PREFIX, Resources
+from joiner.model.storage import EBS_DRIVER, Storage
+
+_ATTACH_SLACK = 4  # what disks and interfaces can explain of an EBS limit below the estimate
 
 
 class State(Struct, frozen=True):
@@ -39,6 +44,8 @@ class Snapshot(Struct, frozen=True, dict=True):
     nodes: tuple[Node, ...] = ()
     pods: tuple[Pod, ...] = ()
     daemon_sets: tuple[DaemonSet, ...] = ()
+    storage: Storage = field(default_factory=Storage)
+    namespaces: dict[str, dict[str, str]] = {}  # their labels
     format: int = 1
 
     @cached_property
@@ -47,7 +54,12 @@ class Snapshot(Struct, frozen=True, dict=True):
         seen = {record.id: record.capacity for record in self.state.seen_memory}
         return {
             pool.name: Blueprint(
-                self.cluster, pool, self.classes[pool.node_class], self.resolved[pool.node_class], seen
+                self.cluster,
+                pool,
+                self.classes[pool.node_class],
+                self.resolved[pool.node_class],
+                seen,
+                self._seen_limits,
             )
             for pool in sorted(self.pools, key=lambda pool: (-pool.weight, pool.name))
         }
@@ -67,11 +79,40 @@ class Snapshot(Struct, frozen=True, dict=True):
         """The reason for each offering or pool that is unavailable now."""
         return {key: each.reason for each in self.state.unavailable if each.until > self.now for key in each.keys}
 
+    @cached_property
+    def demand(self) -> list[Pod]:
+        """The pods that need a place: pending ones, and those that will come back from leaving nodes."""
+        leaving = {node.name for node in self.nodes if node.instance_id in self.leaving}
+        return [pod for pod in self.pods if pod.needs_node or (pod.node in leaving and pod.returns_after_eviction)]
+
+    @cached_property
+    def nominated(self) -> dict[str, list[Pod]]:
+        """By node: the unbound pods that are preempting their way onto it."""
+        by_node = defaultdict(list)
+        for pod in self._pods_by_node.get("", ()):
+            if pod.nominated_node and not pod.follows_node:
+                by_node[pod.nominated_node].append(pod)
+        return by_node
+
     def node_of(self, claim: Claim) -> Node | None:
         return self._nodes_by_instance.get(claim.instance_id)
 
     def pods_on(self, node: Node | None) -> list[Pod]:
         return self._pods_by_node.get(node.name, []) if node else []
+
+    @cached_property
+    def _seen_limits(self) -> dict[str, Resources]:
+        """An EBS limit far below its type's, or another driver's limit, is a setting that new nodes will share."""
+        seen: dict[str, Resources] = defaultdict(dict)
+        for node in self.nodes:
+            kind = self.catalog.types.get(node.labels.get(labels.INSTANCE_TYPE, ""))
+            for resource, limit in self.storage.attach_limits.get(node.name, {}).items():
+                by_type = (
+                    kind and resource == ATTACH_PREFIX + EBS_DRIVER and limit >= kind.ebs_attachments - _ATTACH_SLACK
+                )
+                scope = seen[kind.name if kind and by_type else ""]
+                scope[resource] = min(limit, scope.get(resource, limit))
+        return dict(seen)
 
     @cached_property
     def _nodes_by_instance(self) -> dict[str, Node]:

@@ -1,6 +1,6 @@
-"""Choosing the nodes to buy from one pool."""
+"""Choosing the nodes to buy from one menu."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,75 +8,135 @@ from joiner.model.plan import NewNode
 from joiner.model.pods import Pod
 from joiner.model.quantities import NODES
 from joiner.planning.demand import Demand
+from joiner.planning.filling import hostname_affinities
 from joiner.planning.limits import Allowance
-from joiner.planning.menu import Menu
+from joiner.planning.menu import Menu, Menus
 from joiner.planning.packing import packer
-from joiner.planning.packing.problem import Ints, Mask, Problem
+from joiner.planning.packing.problem import Ints, Mask, Problem, copies
 
 SIMILAR_PRICE = 1.2  # alternatives may cost this much more than the planned offering
 MIN_SPOT_OFFERINGS = 15  # with fewer, EC2 has too little choice to avoid pools that it is about to reclaim
 MAX_TYPES = 60
 
 
-@dataclass(frozen=True)
-class Purchase:
-    menu: Menu
-    row: int
+@dataclass
+class _Purchase:
+    rows: list[int]  # the planned offering, then those that minValues adds
     pattern: Ints
-    pods: tuple[Pod, ...]
+    pods: list[Pod]
 
 
-def buy(menu: Menu, demand: Demand, allowance: Allowance) -> list[Purchase]:
-    """Packs what the menu can hold, trims to the limits, and packs the rest again into what the limits leave."""
-    pool = menu.blueprint.pool.name
-    names = allowance.names(pool)
-    charges = menu.charges(names)
-    bought: list[Purchase] = []
-    while True:
-        left = allowance.left(pool)
-        allowed = _without_needless_exotics(menu, menu.suitable & menu.available & (charges <= left).all(1), demand)
-        count = demand.count * allowed.any(1)
-        if not count.any():
-            return bought
-        problem = Problem(demand.size, menu.room, menu.price + menu.node_cost, allowed)
-        patterns = _pack_within(problem, count, int(left[names.index(NODES)]) if NODES in names else None)
-        rows = problem.cheapest(patterns)
-        urgency = np.where(patterns > 0, demand.priorities(), np.iinfo(np.int64).min + 1).max(1)
-        for node in np.lexsort((-menu.price[rows], -urgency)):
-            if (charges[rows[node]] <= allowance.left(pool)).all():
-                allowance.spend(pool, charges[rows[node]])
-                pattern = patterns[node]
-                pods = (pod for shape in np.flatnonzero(pattern) for pod in demand.take(int(shape), pattern[shape]))
-                bought.append(Purchase(menu, int(rows[node]), pattern, tuple(pods)))
+class Order:
+    """The nodes bought from one menu in one attempt."""
 
+    def __init__(self, menus: Menus, menu: Menu, demand: Demand, allowance: Allowance) -> None:
+        self._menu, self._demand, self._allowance = menu, demand, allowance
+        self._pool, self._offerings = menu.pool.name, menu.offerings
+        self._charges = menu.offerings.charges(allowance.names(self._pool))
+        allowed = np.array([menus.usable(menu, want) for want in demand.wants])
+        self._problem = demand.problem(menu.room_for(demand), menu.offerings.price + menu.offerings.node_cost, allowed)
+        self._holding: dict[bytes, Mask] = {}
+        self.bought: list[_Purchase] = []
 
-def lower_bound(menu: Menu, demand: Demand, bought: list[Purchase]) -> float:
-    problem = Problem(demand.size, menu.room, menu.price, menu.suitable & menu.available)
-    return packer.lower_bound(problem, np.sum([purchase.pattern for purchase in bought], axis=0))
+    def buy(self) -> None:
+        """Packs what the menu can hold, trims to the limits, and packs the rest again into what the limits leave."""
+        demand, names = self._demand, self._allowance.names(self._pool)
+        while True:
+            left, before = self._allowance.left(self._pool), len(self.bought)
+            allowed = self._without_needless_exotics(self._problem.allowed & (self._charges <= left).all(1))
+            count = demand.count * allowed.any(1) * ~demand.follows
+            if not count.any():
+                return
+            problem = replace(self._problem, allowed=allowed)
+            patterns = _pack_within(problem, count, int(left[names.index(NODES)]) if NODES in names else None)
+            urgency = np.where(patterns > 0, demand.priorities(), np.iinfo(np.int64).min + 1).max(1)
+            for pattern in patterns[np.lexsort((-problem.cost_of(patterns), -urgency))]:
+                self._accept(pattern)
+            if len(self.bought) == before:
+                return
 
+    def follow(self, index: int) -> None:
+        """Adds a want to the nodes that have the pods it is drawn to, in equal shares, moving to larger types."""
+        demand = self._demand
+        targets = [
+            np.array([w.is_target_of(g) for w in demand.wants]) for g in hostname_affinities(demand.wants[index])
+        ]
+        nodes = [node for node in self.bought if all(node.pattern[each].any() for each in targets)]
+        one = np.eye(len(demand.wants), dtype=np.int64)[index]
+        for is_fair in (True, False):
+            for position, node in enumerate(nodes):
+                self._allowance.spend(self._pool, -self._charge(node.rows))
+                share = -(-demand.count[index] // (len(nodes) - position)) if is_fair else demand.count[index]
+                room = copies(self._problem.room - node.pattern @ demand.size, demand.size[index]).max()
+                for count in range(int(min(share, room, demand.most[index])), 0, -1):
+                    if rows := self._rows(node.pattern + count * one):
+                        node.rows, node.pattern = rows, node.pattern + count * one
+                        node.pods += demand.take(index, count)
+                        break
+                self._allowance.spend(self._pool, self._charge(node.rows))
 
-def with_alternatives(menu: Menu, demand: Demand, bought: list[Purchase], allowance: Allowance) -> list[NewNode]:
-    """Adds the other offerings that EC2 may pick. It may pick any, so the limits are charged for the largest."""
-    pool = menu.blueprint.pool.name
-    charges = menu.charges(allowance.names(pool))
-    problem = Problem(demand.size, menu.room, menu.price, menu.suitable & menu.available)
-    offerings = [menu.offering(row) for row in range(len(menu))]
-    holding: dict[bytes, Mask] = {}
-    nodes = []
-    for purchase in bought:
-        if (key := purchase.pattern.tobytes()) not in holding:
-            holding[key] = problem.holding(purchase.pattern[None])[0]
-        planned = charges[purchase.row]
-        rows = _similar(menu, purchase.row, holding[key] & (charges <= planned + allowance.left(pool)).all(1))
-        allowance.spend(pool, charges[rows].max(0) - planned)
-        nodes.append(NewNode(pool, menu.chosen, tuple(offerings[row] for row in rows), purchase.pods))
-    return nodes
+    def lower_bound(self) -> float:
+        count = np.sum([node.pattern for node in self.bought], axis=0)
+        return packer.lower_bound(replace(self._problem, cost=self._offerings.price), count)
 
+    def nodes(self, alike_in: set[str]) -> list[NewNode]:
+        """Adds the other offerings that EC2 may pick. It may pick any, so the limits are charged for the largest.
 
-def _without_needless_exotics(menu: Menu, allowed: Mask, demand: Demand) -> Mask:
-    needy = (demand.count > 0) & ~(allowed & ~menu.is_exotic).any(1)
-    kept: Mask = allowed & (~menu.is_exotic | allowed[needy].any(0))
-    return kept
+        They agree with the planned offering in the labels `alike_in`.
+        """
+        nodes = []
+        for node in self.bought:
+            self._allowance.spend(self._pool, -self._charge(node.rows))
+            holds = self._affordable(node.pattern)
+            for codes in (self._menu.labels.column(key)[1] for key in alike_in):
+                holds &= codes == codes[node.rows[0]]
+            rows = self._similar(node.rows, holds)
+            self._allowance.spend(self._pool, self._charge(rows))
+            offerings = tuple(self._offerings.listed[row] for row in rows)
+            nodes.append(NewNode(self._pool, self._menu.chosen, offerings, tuple(node.pods)))
+        return nodes
+
+    def _accept(self, pattern: Ints) -> None:
+        if rows := self._rows(pattern):
+            self._allowance.spend(self._pool, self._charge(rows))
+            pods = [pod for index in np.flatnonzero(pattern) for pod in self._demand.take(int(index), pattern[index])]
+            self.bought.append(_Purchase(rows, pattern, pods))
+        elif self._menu.pool.min_values and pattern.sum() > 1:
+            # Too few types hold it for minValues, and more types hold half.
+            half = np.diff(np.minimum(pattern.cumsum(), pattern.sum() // 2), prepend=0)
+            self._accept(half)
+            self._accept(pattern - half)
+
+    def _rows(self, pattern: Ints) -> list[int] | None:
+        holds = self._affordable(pattern)
+        return self._menu.spanning(holds & ~self._offerings.is_exotic) or self._menu.spanning(holds)
+
+    def _affordable(self, pattern: Ints) -> Mask:
+        if (key := pattern.tobytes()) not in self._holding:
+            self._holding[key] = self._problem.holding(pattern[None])[0]
+        return self._holding[key] & (self._charges <= self._allowance.left(self._pool)).all(1)
+
+    def _charge(self, rows: list[int]) -> Ints:
+        return np.asarray(self._charges[rows].max(0))
+
+    def _without_needless_exotics(self, allowed: Mask) -> Mask:
+        is_exotic = self._offerings.is_exotic
+        needy = (self._demand.count > 0) & ~(allowed & ~is_exotic).any(1)
+        kept: Mask = allowed & (~is_exotic | allowed[needy].any(0))
+        return kept
+
+    def _similar(self, needed: list[int], holds: Mask) -> list[int]:
+        offerings, planned = self._offerings, needed[0]
+        price, is_spot = offerings.price, offerings.is_spot
+        ceiling = price[planned] * SIMILAR_PRICE
+        holds = holds & (offerings.is_exotic <= offerings.is_exotic[planned])
+        rows = np.flatnonzero(holds & (is_spot == is_spot[planned]))
+        if is_spot[planned]:
+            ceiling = max(ceiling, price[rows[:MIN_SPOT_OFFERINGS]].max(initial=0))
+            ceiling = min(ceiling, max(price[holds & ~is_spot].min(initial=np.inf), price[planned]))
+        ordered = list(dict.fromkeys([*needed, *rows[price[rows] <= ceiling].tolist()]))
+        types = set(list(dict.fromkeys(offerings.type_of[ordered].tolist()))[: max(MAX_TYPES, len(needed))])
+        return [row for row in ordered if offerings.type_of[row] in types]
 
 
 def _pack_within(problem: Problem, count: Ints, most_nodes: int | None) -> Ints:
@@ -86,19 +146,6 @@ def _pack_within(problem: Problem, count: Ints, most_nodes: int | None) -> Ints:
     for _ in range(5):
         if most_nodes is None or len(patterns) <= most_nodes:
             break
-        patterns = packer.pack(Problem(problem.size, problem.room, problem.cost + surcharge, problem.allowed), count)
+        patterns = packer.pack(replace(problem, cost=problem.cost + surcharge), count)
         surcharge *= 8
     return patterns
-
-
-def _similar(menu: Menu, planned: int, holds: Mask) -> list[int]:
-    ceiling = menu.price[planned] * SIMILAR_PRICE
-    holds = holds & (menu.is_exotic <= menu.is_exotic[planned])
-    rows = np.flatnonzero(holds & (menu.is_spot == menu.is_spot[planned]))
-    if menu.is_spot[planned]:
-        ceiling = max(ceiling, menu.price[rows[:MIN_SPOT_OFFERINGS][-1]])
-        on_demand = menu.price[holds & ~menu.is_spot].min(initial=np.inf)
-        ceiling = min(ceiling, max(on_demand, menu.price[planned]))
-    ordered = [planned, *(row for row in rows[menu.price[rows] <= ceiling].tolist() if row != planned)]
-    types = set(list(dict.fromkeys(menu.type_of[ordered].tolist()))[:MAX_TYPES])
-    return [row for row in ordered if menu.type_of[row] in types]

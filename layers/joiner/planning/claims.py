@@ -29,7 +29,7 @@ def planned(snapshot: Snapshot, node: NewNode, claim_id: str, launch: str, now: 
         _of_pool(blueprint, claim_id, launch, now),
         charge=charge_of(largest, max(offering.price for offering in node.offerings)),
         shapes=tuple(Counter(pod.shape for pod in node.pods).items()),
-        labels=blueprint.shared_labels() | node.chosen_labels,
+        labels=blueprint.shared_labels() | node.chosen_labels | _settled_labels(blueprint, node),
         allocatable=_with_efa(smallest, needs_efa(node) or bool(blueprint.node_class.interfaces)),
     )
 
@@ -78,6 +78,13 @@ def rebuilt(snapshot: Snapshot, instance: Instance, ownership: Ownership) -> Cla
         (instance.instance_type, instance.zone, instance.capacity_type),
         now,
     )
+
+
+def _settled_labels(blueprint: Blueprint, node: NewNode) -> dict[str, str]:
+    """What holds whichever offering EC2 picks, so that a spread can count the node meanwhile."""
+    zones = {offering.zone for offering in node.offerings}
+    own = {labels.CAPACITY_TYPE: node.offerings[0].capacity_type}
+    return own | blueprint.zone_labels(*zones) if len(zones) == 1 else own
 
 
 def _of_pool(blueprint: Blueprint, claim_id: str, launch: str, now: float) -> Claim:

@@ -3,12 +3,12 @@
 from joiner.model.claims import Claim, ClaimPhase
 from joiner.model.clock import rfc3339
 from joiner.model.disruptions import Reason
+from joiner.model.hosts import outstanding_shapes
 from joiner.model.nodes import Node
 from joiner.model.plan import Hold, Kept, Placement, Removal
 from joiner.model.pools import Pool
 from joiner.model.snapshot import Snapshot
 from joiner.planning.budgets import allowed_disruptions
-from joiner.planning.hosts import outstanding_shapes
 
 
 def empty_since(snapshot: Snapshot, claim: Claim) -> float | None:

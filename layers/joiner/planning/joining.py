@@ -1,8 +1,19 @@
-"""Whether a node that has registered is ready for its pods."""
+"""Judging a node that has registered: whether it is ready, and whether it came out as it was bought."""
 
+from collections.abc import Sequence
+
+from joiner.model import labels
 from joiner.model.claims import Claim
+from joiner.model.hosts import load_of
 from joiner.model.nodes import Node
-from joiner.model.taints import BOOTING
+from joiner.model.plan import Plan
+from joiner.model.pods import Pod, Shape
+from joiner.model.quantities import unstated_room
+from joiner.model.snapshot import Snapshot
+from joiner.model.storage import Storage
+from joiner.model.taints import BOOTING, first_untolerated
+
+OPENING_SECONDS = 10  # the scheduler's longest back-off
 
 
 def is_ready(claim: Claim, node: Node) -> bool:
@@ -14,3 +25,32 @@ def is_ready(claim: Claim, node: Node) -> bool:
         and not any(taint.key in passing and taint not in claim.taints for taint in node.taints)
         and all(node.allocatable.get(name) for name in extended)
     )
+
+
+def misfits(claim: Claim, node: Node, pods: Sequence[Pod]) -> dict[Shape, str]:
+    """The shapes that a node was bought for and turns out not to suit, with what is wrong. `pods` are those on it."""
+    found = {}
+    daemons = load_of((pod for pod in pods if pod.follows_node), Storage())
+    for shape, _ in claim.shapes:
+        room = {name: node.allocatable.get(name, unstated_room(name)) - daemons.get(name, 0) for name in shape.needs}
+        if taint := first_untolerated(node.taints, shape.tolerations):
+            found[shape] = f"was tainted {taint}"
+        elif not shape.selects(node.labels | {labels.NODE_NAME_FIELD: node.name}):
+            found[shape] = "lacked a label that the pod selects"
+        elif short := [name for name, amount in shape.requests if amount > room[name]]:
+            found[shape] = f"had less {short[0]} than predicted"
+    return found
+
+
+def shapes_being_bound(snapshot: Snapshot, plan: Plan) -> set[Shape]:
+    """The shapes of nodes that have only just opened, while pods that fit there are still unbound.
+
+    The scheduler is then part way through them, and its packing is not ours, so what is left over is not yet known.
+    """
+    receiving = {placement.node for placement in plan.place}
+    opening = [c for c in snapshot.state.claims if c.ready_at and snapshot.now < c.ready_at + OPENING_SECONDS]
+    if not any(claim.node in receiving for claim in opening):
+        return set()
+    return {shape for claim in opening for shape, _ in claim.shapes} | {
+        pod.shape for claim in opening for pod in snapshot.pods_on(snapshot.node_of(claim))
+    }

@@ -17,8 +17,29 @@ class LabelIndex:
         self._columns: dict[str, tuple[list[str | None], Ints]] = {}
 
     def allowing(self, requirement: Requirement) -> Mask:
-        values, codes = self._column(requirement.key)
+        values, codes = self.column(requirement.key)
+        if requirement.operator in ("In", "NotIn"):  # which can list thousands of nodes
+            listed = set(requirement.values)
+            return np.array([(value in listed) == (requirement.operator == "In") for value in values], dtype=bool)[
+                codes
+            ]
         return np.array([requirement.allows(value) for value in values], dtype=bool)[codes]
+
+    def values(self, key: str, rows: Mask) -> set[str | None]:
+        return {value for (value,) in self.combinations((key,), rows)}
+
+    def combinations(
+        self, keys: Sequence[str], rows: Mask, weights: Ints | None = None
+    ) -> dict[tuple[str | None, ...], int]:
+        """The values that the keys take together in some rows, in order of first use, with their summed weights."""
+        columns = [self.column(key) for key in keys]
+        codes = np.array([codes[rows] for _, codes in columns]).T
+        distinct, first, which = np.unique(codes, axis=0, return_index=True, return_inverse=True)
+        sums = np.bincount(which.ravel(), None if weights is None else weights[rows], len(distinct))
+        return {
+            tuple(values[code] for (values, _), code in zip(columns, distinct[index], strict=True)): int(sums[index])
+            for index in np.argsort(first)
+        }
 
     def satisfying(self, term: Iterable[Requirement]) -> Mask:
         mask = np.ones(self._rows, dtype=bool)
@@ -32,7 +53,8 @@ class LabelIndex:
             mask |= self.satisfying(term)
         return mask
 
-    def _column(self, key: str) -> tuple[list[str | None], Ints]:
+    def column(self, key: str) -> tuple[list[str | None], Ints]:
+        """The distinct values of a label, and which of them each row has."""
         if key not in self._columns:
             self._columns[key] = [None], np.zeros(self._rows, dtype=np.int64)
             for label_sets, which in self._facets:

@@ -1,5 +1,7 @@
 """What may still be bought under the limits of the cluster and of each pool."""
 
+import copy
+
 import numpy as np
 
 from joiner.model.quantities import Resources
@@ -34,6 +36,12 @@ class Allowance:
 
     def spend(self, pool: str, charge: Ints) -> None:
         self._spend(pool, dict(zip(self.names(pool), charge.tolist(), strict=True)))
+
+    def saved(self) -> tuple[Resources, dict[str, Resources]]:
+        return copy.deepcopy((self._cluster, self._pools))
+
+    def restore(self, saved: tuple[Resources, dict[str, Resources]]) -> None:
+        self._cluster, self._pools = copy.deepcopy(saved)
 
     def _spend(self, pool: str, charge: Resources) -> None:
         for scope in (self._cluster, self._pools.get(pool, {})):

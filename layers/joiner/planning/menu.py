@@ -1,119 +1,130 @@
-"""All that one pool could launch, as arrays over offerings."""
+"""A pool's offerings under one choice of its open labels, and which of them suit each want."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
 
-from joiner.model import labels, sizing
-from joiner.model.blueprint import ONCE_READY, Blueprint
-from joiner.model.catalog import ON_DEMAND, SPOT, InstanceType, Offering
-from joiner.model.claims import offering_id, pool_id
-from joiner.model.quantities import GIB, HOURLY_COST, MICRODOLLARS, NODES
-from joiner.model.requirements import satisfied
+from joiner.model import labels
+from joiner.model.blueprint import ONCE_READY
+from joiner.model.claims import shape_id
+from joiner.model.pods import Shape
+from joiner.model.requirements import Term
 from joiner.model.snapshot import Snapshot
-from joiner.planning.demand import BASIC_RESOURCES, Demand, as_matrix
-from joiner.planning.label_index import LabelIndex
-from joiner.planning.packing.problem import Floats, Ints, Mask, fits
+from joiner.planning.demand import BASIC_RESOURCES, Demand
+from joiner.planning.offerings import Offerings
+from joiner.planning.packing.problem import Ints, Mask
+from joiner.planning.wants import Want
 
-_GP3_DOLLARS_PER_GIB_HOUR = 0.08 / 730
-_CAPACITY_TYPES = (SPOT, ON_DEMAND)
 _UNNAMED = {labels.HOSTNAME: "(new node)", labels.NODE_NAME_FIELD: "(new node)"}
 
 
 class Menu:
-    """Offerings are in order of price; at equal prices spot comes first, then the type with more room."""
+    """`selected`, `suitable` and `usable` are masks over the offerings, each narrower than the last."""
 
-    def __init__(self, snapshot: Snapshot, blueprint: Blueprint, chosen: dict[str, str], demand: Demand) -> None:
-        self.blueprint, self.chosen, self._snapshot, self._demand = blueprint, chosen, snapshot, demand
-        self._shared = blueprint.shared_labels() | chosen | ONCE_READY | _UNNAMED
-        self.zones = sorted(subnet.zone for subnet in blueprint.resolved.subnets)
-        self.types = self._types_allowed()
-        rows = [
-            (price, capacity, -kind.memory_mib, -kind.max_enis, index, zone)
-            for index, kind in enumerate(self.types)
-            for zone, zone_name in enumerate(self.zones)
-            for capacity, capacity_type in enumerate(_CAPACITY_TYPES)
-            if (price := snapshot.catalog.price(kind.name, zone_name, capacity_type))
-        ]
-        table = np.array(sorted(rows), dtype=float).reshape(-1, 6)
-        self._select(table)
-        self._select(table[self.labels.satisfying(blueprint.requirements)])
+    def __init__(self, snapshot: Snapshot, offerings: Offerings, chosen: dict[str, str]) -> None:
+        self.snapshot, self.offerings, self.chosen = snapshot, offerings, chosen
+        self.blueprint, self.pool = offerings.blueprint, offerings.blueprint.pool
+        self.labels = offerings.labelled(self.blueprint.shared_labels() | chosen | ONCE_READY | _UNNAMED)
+        self._soft_taints = [taint for taint in self.pool.taints if taint.effect == "PreferNoSchedule"]
+        self._room: dict[str, Ints] = {}
+        self._suitable: dict[Want, Mask] = {}
 
-    def __len__(self) -> int:
-        return len(self.price)
-
-    def offering(self, row: int) -> Offering:
-        name, zone = self.types[self.type_of[row]].name, self.zones[self._zone_of[row]]
-        return Offering(name, zone, SPOT if self.is_spot[row] else ON_DEMAND, float(self.price[row]))
-
-    @cached_property
-    def node_cost(self) -> float:
-        """What a node costs beyond its instance. It also keeps plans from splintering into many small nodes."""
-        disks = sum(device.size for device in sizing.block_devices(self.blueprint.node_class))
-        return max(disks / GIB, 1) * _GP3_DOLLARS_PER_GIB_HOUR
-
-    @cached_property
-    def room(self) -> Ints:
+    def room(self, resources: Iterable[str]) -> Ints:
         """offerings x resources: allocatable, less the DaemonSets that would run there."""
-        demand = self._demand
-        room = demand.matrix(map(self.blueprint.allocatable, self.types))[self.type_of] + demand.ports
-        for daemon_set in self._snapshot.daemon_sets:
-            if daemon_set.shape.tolerates(self.blueprint.pool.taints):
-                room[self.labels.satisfying_any(daemon_set.shape.terms)] -= demand.matrix([daemon_set.shape.needs])[0]
-        room[(room[:, : len(BASIC_RESOURCES)] < 0).any(1)] = 0
-        return np.asarray(np.maximum(room, 0))
+        return np.column_stack([self._left_by_daemons(name) * self._holds_daemons for name in resources]).clip(0)
+
+    def room_for(self, demand: Demand) -> Ints:
+        caps = (np.full(len(self.offerings), skew) for _, skew in demand.shared_caps)
+        return np.column_stack([self.room(demand.resources), *caps])
+
+    def runs(self, shape: Shape) -> Mask:
+        return self.labels.satisfying_any(shape.terms) & shape.tolerates(self.pool.taints)
+
+    def selected(self, want: Want) -> Mask:
+        """By labels and taints."""
+        mask = self.runs(want.shape) & self._in_pool
+        for terms in want.places:
+            mask &= self.labels.satisfying_any(terms)
+        return mask
+
+    def suitable(self, want: Want) -> Mask:
+        """With room for one such pod."""
+        if (key := Want(want.shape, frozenset(), want.places, want.attachments)) not in self._suitable:
+            needs = want.needs
+            self._suitable[key] = self.selected(want) & (self.room(needs) >= list(needs.values())).all(1)
+        return self._suitable[key]
+
+    def usable(self, want: Want, preferred: Term = ()) -> Mask:
+        """On sale now, and in keeping with the want's pins and preferences."""
+        mask = self.suitable(want) & self.offerings.available & self.labels.satisfying((*want.pins, *preferred))
+        if want.beside:
+            mask &= np.any([self.runs(shape) for shape in want.beside], axis=0)
+        for shape in want.avoids:
+            mask &= ~self.runs(shape)
+        is_open = not (self.refusal(want.shape) or (want.minds_soft_taints and self.discourages(want.shape)))
+        return mask & (is_open and self.spanning(mask) is not None)
+
+    def discourages(self, shape: Shape) -> bool:
+        return any(not any(each.tolerates(taint) for each in shape.tolerations) for taint in self._soft_taints)
+
+    def refusal(self, shape: Shape) -> str | None:
+        """Why this pool buys nothing for the shape for a while."""
+        return self.snapshot.barred.get(shape_id(self.pool.name, shape)) if self.snapshot.barred else None
+
+    def spanning(self, rows: Mask) -> list[int] | None:
+        """The cheapest of these offerings that one launch needs to meet the pool's minValues. None if none do."""
+        if not self.pool.min_values:
+            return np.flatnonzero(rows)[:1].tolist() or None
+        is_spot = self.offerings.is_spot
+        for same_kind in sorted((rows & is_spot, rows & ~is_spot), key=lambda mask: mask.argmax()):
+            found, needed = np.flatnonzero(same_kind), set[int]()
+            for key, least in self.pool.min_values.items():
+                # A launch is of one capacity type and has one value of an open label, so there is no choice to keep.
+                wanted = least if key in labels.DERIVED and key != labels.CAPACITY_TYPE else 1
+                firsts = np.sort(np.unique(self.labels.column(key)[1][found], return_index=True)[1])[:wanted]
+                if len(firsts) < wanted:
+                    break
+                needed.update(found[firsts].tolist())
+            else:
+                return sorted(needed)
+        return None
 
     @cached_property
-    def selected(self) -> Mask:
-        """shapes x offerings: where labels and taints let each shape in."""
-        masks = {terms: self.labels.satisfying_any(terms) for terms in {shape.terms for shape in self._demand.shapes}}
-        rows = [masks[shape.terms] & shape.tolerates(self.blueprint.pool.taints) for shape in self._demand.shapes]
-        return np.array(rows, dtype=bool).reshape(len(rows), len(self))
+    def _in_pool(self) -> Mask:
+        return self.labels.satisfying(self.blueprint.requirements)
 
     @cached_property
-    def suitable(self) -> Mask:
-        """shapes x offerings: where one pod of each shape could run."""
-        return self.selected & fits(self._demand.size, self.room)
+    def _holds_daemons(self) -> Mask:
+        return np.asarray(np.all([self._left_by_daemons(name) >= 0 for name in BASIC_RESOURCES], axis=0))
 
     @cached_property
-    def available(self) -> Mask:
-        barred = self._snapshot.barred
-        if not barred or pool_id(self.blueprint.pool.name) in barred:
-            return np.full(len(self), not barred)
-        offerings = map(self.offering, range(len(self)))
-        return np.array([offering_id(o.instance_type, o.zone, o.capacity_type) not in barred for o in offerings], bool)
+    def _daemons(self) -> list[tuple[dict[str, int], Mask]]:
+        return [(each.shape.needs, self.runs(each.shape)) for each in self.snapshot.daemon_sets]
 
-    @cached_property
-    def is_exotic(self) -> Mask:
-        return np.array([kind.is_exotic for kind in self.types], dtype=bool)[self.type_of]
+    def _left_by_daemons(self, resource: str) -> Ints:
+        if resource not in self._room:
+            taken = sum(min(needs.get(resource, 0), 2**55) * runs for needs, runs in self._daemons)
+            self._room[resource] = self.offerings.allocatable(resource) - taken
+        return self._room[resource]
 
-    @cached_property
-    def capacities(self) -> list[dict[str, int]]:
-        return [self.blueprint.capacity(kind) | {NODES: 1} for kind in self.types]
 
-    def charges(self, names: tuple[str, ...]) -> Ints:
-        """offerings x names: what each offering counts against limits of these names."""
-        charges = as_matrix(self.capacities if names else [{}] * len(self.types), names)[self.type_of]
-        charges[:, [name == HOURLY_COST for name in names]] = np.round(self.price * MICRODOLLARS)[:, None]
-        return charges
+class Menus:
+    """Every pool's, heaviest pool first."""
 
-    def _types_allowed(self) -> list[InstanceType]:
-        """A first cut on the labels that a type has, which saves pricing the whole catalogue."""
-        allowed = []
-        for _, kind in sorted(self._snapshot.catalog.types.items()):
-            own = kind.labels()
-            if satisfied((each for each in self.blueprint.requirements if each.key in own), own):
-                allowed.append(kind)
-        return [kind for kind in allowed if self.blueprint.can_boot(kind)]
+    def __init__(self, menus: list[Menu]) -> None:
+        self.all = menus
+        self._preferred: dict[Want, Term] = {}
 
-    def _select(self, table: Floats) -> None:
-        self.price: Floats = table[:, 0]
-        capacity_of, self.type_of, self._zone_of = (table[:, column].astype(np.int64) for column in (1, 4, 5))
-        self.is_spot: Mask = capacity_of == _CAPACITY_TYPES.index(SPOT)
-        self.labels = LabelIndex(
-            len(table),
-            ([kind.labels() for kind in self.types], self.type_of),
-            ([self.blueprint.zone_labels(zone) for zone in self.zones], self._zone_of),
-            ([{labels.CAPACITY_TYPE: name} for name in _CAPACITY_TYPES], capacity_of),
-            ([self._shared], np.zeros(len(table), dtype=np.int64)),
-        )
+    def usable(self, menu: Menu, want: Want) -> Mask:
+        return menu.usable(want, self._kept_preferences(want.unpinned) if want.preferred_terms else ())
+
+    def _kept_preferences(self, want: Want) -> Term:
+        """The heaviest preferred term that it still holds, and each lighter one that some offering meets as well."""
+        if want not in self._preferred:
+            kept, *lighter = want.preferred_terms
+            for term in lighter:
+                if any(menu.usable(want, (*kept, *term)).any() for menu in self.all):
+                    kept = (*kept, *term)
+            self._preferred[want] = kept
+        return self._preferred[want]

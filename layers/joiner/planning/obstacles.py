@@ -1,82 +1,160 @@
 """Why a pod gets no node, in plain words, for each pool."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from joiner.model.claims import pool_id
 from joiner.model.plan import Obstacle, Stuck
-from joiner.model.pods import Pod, Shape
-from joiner.model.quantities import HOST_PORT_PREFIX, describe
+from joiner.model.pods import Pod
+from joiner.model.quantities import CPU, HOST_PORT_PREFIX, MEMORY, PODS, describe
+from joiner.model.requirements import Terms
 from joiner.model.snapshot import Snapshot
-from joiner.model.taints import first_untolerated
-from joiner.planning.demand import Demand
+from joiner.model.taints import UNREGISTERED, first_untolerated
+from joiner.model.topology import PodTerm, Spread
 from joiner.planning.limits import Allowance
-from joiner.planning.menu import Menu
+from joiner.planning.menu import Menu, Menus
 from joiner.planning.packing.problem import Mask
+from joiner.planning.wants import Groups, Want
 
 Finding = tuple[Obstacle, str]
 _CLOSENESS = {obstacle: rank for rank, obstacle in enumerate(Obstacle)}
 
 
-def unsupported(snapshot: Snapshot, pod: Pod) -> Stuck:
-    reason = f"Joiner does not plan for {' or '.join(pod.shape.unsupported)}"
-    return Stuck(pod, Obstacle.UNSUPPORTED, reason, dict.fromkeys(snapshot.blueprints, reason))
+def beyond_help(snapshot: Snapshot, pod: Pod) -> Stuck | None:
+    """Where no node of any pool would get the pod running."""
+    if pod.shape.unsupported:
+        return _in_every_pool(
+            snapshot, pod, Obstacle.UNSUPPORTED, f"Joiner does not plan for {' or '.join(pod.shape.unsupported)}"
+        )
+    if pod.volume_claims and (problem := snapshot.storage.needs_of(pod).problem or _volume_in_use(snapshot, pod)):
+        return _in_every_pool(snapshot, pod, Obstacle.VOLUME_NOT_READY, problem)
+    return None
 
 
-def explain(snapshot: Snapshot, demand: Demand, menus: list[Menu], allowance: Allowance) -> list[Stuck]:
+def refused(snapshot: Snapshot, pod: Pod, rule: Spread | PodTerm) -> Stuck:
+    code, what = (
+        (Obstacle.TOPOLOGY_SPREAD, "its spread")
+        if isinstance(rule, Spread)
+        else (Obstacle.POD_AFFINITY, "an affinity or anti-affinity")
+    )
+    return _in_every_pool(
+        snapshot, pod, code, f"beside the other pods planned, {what} over {rule.key} would keep it off its node"
+    )
+
+
+def explain(menus: Menus, left: Groups, allowance: Allowance, ran_out: set[Want]) -> list[Stuck]:
+    """`ran_out` are the wants that had a domain to go to, and found too little there."""
     stuck = []
-    for shape in map(int, np.flatnonzero(demand.count)):
+    for want, pods in left.items():
         findings: dict[str, Finding] = {}
-        for menu in menus:
-            pool, finding = menu.blueprint.pool.name, _finding(snapshot, menu, demand, shape, allowance)
-            findings[pool] = max(findings.get(pool, finding), finding, key=lambda each: _CLOSENESS[each[0]])
-        code, reason = _summary(findings, demand.shapes[shape])
+        for menu in menus.all:
+            finding = _mismatch(menu, want) or _hindrance(menu, want, allowance, want in ran_out)
+            findings[menu.pool.name] = max(
+                findings.get(menu.pool.name, finding), finding, key=lambda each: _CLOSENESS[each[0]]
+            )
+        code, reason = _summary(findings, want)
         by_pool = {pool: text for pool, (_, text) in findings.items()}
-        stuck += [Stuck(pod, code, reason, by_pool) for pod in demand.waiting(shape)]
+        stuck += [Stuck(pod, code, reason, by_pool) for pod in pods]
     return stuck
 
 
-def _summary(findings: dict[str, Finding], shape: Shape) -> Finding:
+def daemon_set_warnings(snapshot: Snapshot, pools: set[str]) -> Iterator[str]:
+    """Ordinary pods can take the room planned for a DaemonSet that can neither arrive first nor preempt them."""
+    for each in snapshot.daemon_sets:
+        used = [pool for pool in snapshot.pools if pool.name in pools and each.shape.tolerates(pool.taints)]
+        is_late = any(not each.shape.tolerates((UNREGISTERED, *pool.startup_taints)) for pool in used)
+        if is_late and not each.has_priority and each.shape.needs.keys() & {CPU, MEMORY}:
+            yield (
+                f"DaemonSet {each.namespace}/{each.name} could lose its room on a new node to ordinary pods; "
+                "give it a priorityClassName, such as system-node-critical"
+            )
+
+
+def _in_every_pool(snapshot: Snapshot, pod: Pod, code: Obstacle, reason: str) -> Stuck:
+    return Stuck(pod, code, reason, dict.fromkeys(snapshot.blueprints, reason))
+
+
+def _volume_in_use(snapshot: Snapshot, pod: Pod) -> str:
+    for key in (key for key in pod.volume_keys if snapshot.storage.claims[key].for_one_pod):
+        users = (other for other in snapshot.pods if other.node and other.volume_claims and other is not pod)
+        if user := next((other for other in users if not other.finished and key in other.volume_keys), None):
+            return f"PersistentVolumeClaim {key} is ReadWriteOncePod, and {user.key} has it"
+    return ""
+
+
+def _summary(findings: dict[str, Finding], want: Want) -> Finding:
     if not findings:
         return Obstacle.NO_POOL, "there is no NodePool"
     pool, (code, text) = max(findings.items(), key=lambda item: _CLOSENESS[item[1][0]])
     if code is Obstacle.TOO_LARGE:
-        needs = [describe(*need) for need in shape.requests if not need[0].startswith((HOST_PORT_PREFIX, "pods"))]
+        needs = [describe(*need) for need in want.needs.items() if not need[0].startswith((HOST_PORT_PREFIX, PODS))]
         return code, f"no pool that it can use has a type with room for {' and '.join(needs) or 'a pod'}"
     return code, f"pool {pool}: {text}"
 
 
-def _finding(snapshot: Snapshot, menu: Menu, demand: Demand, shape: int, allowance: Allowance) -> Finding:
+def _mismatch(menu: Menu, want: Want) -> Finding | None:
+    """Where even one such pod could never run in the pool."""
     blueprint = menu.blueprint
-    if taint := first_untolerated(blueprint.pool.taints, demand.shapes[shape].tolerations):
+    if taint := first_untolerated(menu.pool.taints, want.shape.tolerations):
         return Obstacle.UNTOLERATED_TAINT, f"the pod does not tolerate {taint}"
     if blueprint.resolved.problem:
         return Obstacle.NODE_CLASS_NOT_READY, f"EC2NodeClass {blueprint.node_class.name}: {blueprint.resolved.problem}"
-    if not len(menu):
-        zones = ", ".join(menu.zones)
-        return Obstacle.NO_MATCHING_TYPE, f"no instance type in {zones} satisfies the pool and its node class"
-    if not menu.selected[shape].any():
-        return Obstacle.NO_MATCHING_TYPE, _unmet_selector(menu, demand.shapes[shape])
-    if not menu.suitable[shape].any():
-        return _shortfall(menu, demand, shape)
-    usable = menu.suitable[shape] & menu.available
-    if not usable.any():
-        paused = snapshot.barred.get(pool_id(blueprint.pool.name))
+    if not len(menu.offerings):
+        return (
+            Obstacle.NO_MATCHING_TYPE,
+            f"no instance type in {', '.join(menu.offerings.zones)} satisfies the pool and its node class",
+        )
+    if not menu.runs(want.shape).any():
+        return Obstacle.NO_MATCHING_TYPE, _unmet(menu, want.shape.terms)
+    if not menu.selected(want).any():
+        wanted = " and ".join(" or ".join(" and ".join(map(str, term)) for term in terms) for terms in want.places)
+        return Obstacle.NO_MATCHING_TYPE, f"its volumes need a node with {wanted}, and the pool has none for it"
+    if not menu.suitable(want).any():
+        return _shortfall(menu, want)
+    if menu.spanning(menu.suitable(want)) is None:
+        wanted = " and ".join(f"{least} values of {key}" for key, least in menu.pool.min_values.items())
+        return Obstacle.MIN_VALUES, f"the types that fit the pod do not span the {wanted} that minValues asks for"
+    return None
+
+
+def _hindrance(menu: Menu, want: Want, allowance: Allowance, ran_out: bool) -> Finding:
+    """Where it could, but cannot now."""
+    if refusal := menu.refusal(want.shape):
+        return Obstacle.NODE_NOT_USED, refusal
+    if not menu.usable(want.unpinned).any():
+        paused = menu.snapshot.barred.get(pool_id(menu.pool.name))
         return Obstacle.NO_CAPACITY, paused or "EC2 is short of every type that fits; it will be asked again"
-    return Obstacle.LIMIT_REACHED, _limit_reached(menu, usable, allowance)
+    usable = menu.usable(want)
+    if ran_out and usable.any() and (limit := _limit_reached(menu, usable, allowance)):
+        return Obstacle.LIMIT_REACHED, limit
+    if want.spreads and not want.affinities:
+        rules = " and ".join(f"{each.key} with maxSkew {each.max_skew}" for each in want.spreads)
+        also = ", and to anti-affinity" * bool(want.anti_affinities)
+        return Obstacle.TOPOLOGY_SPREAD, f"no node of the pool would keep to its spread over {rules}{also}"
+    if want.affinities:
+        keys = " and ".join(dict.fromkeys(term.key for group in want.affinities for term in group))
+        return (
+            Obstacle.POD_AFFINITY,
+            f"no new node that it can use would share {keys} with a pod that its affinity selects",
+        )
+    keys = " and ".join(dict.fromkeys(term.key for term in want.anti_affinities))
+    whose = f"its anti-affinity over {keys}" if keys else "another pod's anti-affinity"
+    return Obstacle.POD_AFFINITY, f"{whose} rules out every node that the pool could add"
 
 
-def _unmet_selector(menu: Menu, shape: Shape) -> str:
-    if not shape.terms:
+def _unmet(menu: Menu, terms: Terms) -> str:
+    if not terms:
         return "the pod's node affinity has only empty terms, which match no node"
-    term = shape.terms[0]
-    unmet = [each for each in term if not menu.labels.allowing(each).any()] or term
-    others = ", nor its other affinity terms" if len(shape.terms) > 1 else ""
+    unmet = [each for each in terms[0] if not menu.labels.allowing(each).any()] or terms[0]
+    others = ", nor its other affinity terms" if len(terms) > 1 else ""
     return f"no node of the pool would satisfy {' and '.join(map(str, unmet))}{others}"
 
 
-def _shortfall(menu: Menu, demand: Demand, shape: int) -> Finding:
-    most = menu.room[menu.selected[shape]].max(0)
-    short = [(demand.resources[index], int(most[index])) for index in np.flatnonzero(demand.size[shape] > most)]
+def _shortfall(menu: Menu, want: Want) -> Finding:
+    needs = want.needs
+    most = dict(zip(needs, menu.room(needs)[menu.selected(want)].max(0).tolist(), strict=True))
+    short = [(name, room) for name, room in most.items() if needs[name] > room]
     if not short:
         return Obstacle.TOO_LARGE, "no one type has room for all of the pod's requests together"
     if sizes := [describe(*each) for each in short if not each[0].startswith(HOST_PORT_PREFIX)]:
@@ -84,10 +162,11 @@ def _shortfall(menu: Menu, demand: Demand, shape: int) -> Finding:
     return Obstacle.HOST_PORT_CONFLICT, f"a DaemonSet takes host port {short[0][0].removeprefix(HOST_PORT_PREFIX)}"
 
 
-def _limit_reached(menu: Menu, usable: Mask, allowance: Allowance) -> str:
-    pool = menu.blueprint.pool.name
-    names, left = allowance.names(pool), allowance.left(pool)
-    over = menu.charges(names)[usable] > left
-    binding = np.flatnonzero(over.all(0) if over.all(0).any() else over.any(0))
+def _limit_reached(menu: Menu, usable: Mask, allowance: Allowance) -> str | None:
+    names, left = allowance.names(menu.pool.name), allowance.left(menu.pool.name)
+    over = menu.offerings.charges(names) > left
+    if menu.spanning(usable & ~over.any(1)) is not None:
+        return None
+    binding = np.flatnonzero(over[usable].all(0) if over[usable].all(0).any() else over[usable].any(0))
     remaining = " and ".join(describe(names[index], max(int(left[index]), 0)) for index in binding)
-    return f"the limits leave {remaining}, too little for any type that fits"
+    return f"the limits leave {remaining}, too little for the types that fit"

@@ -8,16 +8,21 @@ from joiner.model.blueprint import Blueprint
 from joiner.model.pods import Shape
 from joiner.model.requirements import COMPARISONS, INTEGER, Requirement, Term
 
+_MAX_DOMAINS = 64
 
-def label_choices(blueprint: Blueprint, shapes: Sequence[Shape]) -> list[dict[str, str]]:
-    """Assignments of the open labels that between them suit every shape that can be suited. Never empty."""
+
+def label_choices(blueprint: Blueprint, shapes: Sequence[Shape], domains: set[str]) -> list[dict[str, str]]:
+    """Assignments of the open labels that between them suit every shape that can be suited. Never empty.
+
+    `domains` are the keys that pods are spread over or related by. Each of their values gets an assignment.
+    """
     own = blueprint.requirements
     keys = {each.key for each in own} - labels.DERIVED - blueprint.shared_labels().keys()
     partitions = blueprint.resolved.placement_group.partitions if blueprint.resolved.placement_group else 0
     if partitions:
         keys.add(labels.PLACEMENT_PARTITION)
     groups: list[Term] = []
-    asked = (tuple(each for each in term if each.key in keys) for shape in shapes for term in shape.terms)
+    asked = (tuple(each for each in term if each.key in keys) for shape in shapes for term in _terms(shape))
     for term in dict.fromkeys(filter(None, asked)):
         # Terms that agree share one assignment, so that their pods can share nodes.
         for index, group in enumerate(groups):
@@ -26,9 +31,24 @@ def label_choices(blueprint: Blueprint, shapes: Sequence[Shape]) -> list[dict[st
                 break
         else:
             groups.append(term)
-    choices = [_assign(keys, (*own, *group), partitions) for group in (*groups, ())]
+    values = [
+        [Requirement(key, "In", (value,)) for value in _listed(key, own, partitions)] for key in sorted(keys & domains)
+    ]
+    cells = [*itertools.islice(itertools.product(*filter(None, values)), _MAX_DOMAINS), ()]
+    choices = [_assign(keys, (*own, *group, *cell), partitions) for group in (*groups, ()) for cell in cells]
     distinct = {tuple(choice.items()): choice for choice in choices if choice is not None}
     return list(distinct.values()) or [{}]
+
+
+def _terms(shape: Shape) -> Iterator[Term]:
+    yield from ((*term, *preferred) for preferred in shape.preferred_terms for term in shape.terms)
+    yield from shape.terms
+
+
+def _listed(key: str, requirements: Term, partitions: int) -> list[str]:
+    if key == labels.PLACEMENT_PARTITION:
+        return list(map(str, range(1, partitions + 1)))
+    return [value for each in requirements if (each.key, each.operator) == (key, "In") for value in each.values]
 
 
 def _assign(keys: set[str], requirements: Term, partitions: int) -> dict[str, str] | None:

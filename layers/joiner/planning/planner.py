@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from joiner.model.plan import Plan
 from joiner.model.snapshot import Snapshot
-from joiner.planning.checker import checked
+from joiner.planning.checking.checker import checked
 from joiner.planning.emptiness import removals
 from joiner.planning.provisioning import provision
 

@@ -1,39 +1,209 @@
-"""The provisioning pipeline: subtract claims, fill existing nodes, then pack each pool by weight within limits."""
+"""The provisioning pipeline: subtract claims, pin domains, fill existing nodes, then pack each pool by weight.
 
-from joiner.model.plan import Plan
+An attempt that leaves pods over is repeated with less room in the domain that ran out, or with a preference given up.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from joiner.model.hosts import hosts_of
+from joiner.model.plan import Placement, Plan, Stuck
+from joiner.model.pods import Pod
+from joiner.model.requirements import Term
 from joiner.model.snapshot import Snapshot
-from joiner.planning import buying, obstacles
-from joiner.planning.demand import Demand, pods_needing_a_place
-from joiner.planning.hosts import fill_hosts
+from joiner.planning import obstacles, wants
+from joiner.planning.buying import Order
+from joiner.planning.checking.binding import refusals
+from joiner.planning.demand import Demand
+from joiner.planning.domains import Pinned, Pinner
+from joiner.planning.filling import Arrivals, Filling, left_in, subtract_claims
+from joiner.planning.fleet import Fleet
 from joiner.planning.limits import Allowance
-from joiner.planning.menu import Menu
+from joiner.planning.menu import Menu, Menus
+from joiner.planning.offerings import Offerings
 from joiner.planning.open_labels import label_choices
+from joiner.planning.wants import Groups, Want
+
+_CAP_ROUNDS = 12  # after which a domain that runs out is closed to that want altogether
 
 
 def provision(snapshot: Snapshot) -> Plan:
-    pods = pods_needing_a_place(snapshot)
-    if not pods:
-        return Plan(lower_bound=0)
-    demand = Demand(pod for pod in pods if not pod.shape.unsupported)
-    placements = fill_hosts(snapshot, demand)
+    hopeless = {pod.key: stuck for pod in snapshot.demand if (stuck := obstacles.beyond_help(snapshot, pod))}
+    pods = [pod for pod in snapshot.demand if pod.key not in hopeless]
+    plan = _plan(snapshot, pods) if pods else Plan(lower_bound=0)
+    warnings = obstacles.daemon_set_warnings(snapshot, {node.pool for node in plan.launch})
+    return replace(plan, unschedulable=(*plan.unschedulable, *hopeless.values()), warnings=tuple(warnings))
 
-    allowance = Allowance(snapshot)
-    menus, orders = [], []
-    for blueprint in snapshot.blueprints.values():
-        waiting = [shape for shape, count in zip(demand.shapes, demand.count, strict=True) if count]
-        for chosen in label_choices(blueprint, waiting):
-            if demand.count.any():
-                menus.append(menu := Menu(snapshot, blueprint, chosen, demand))
-                if bought := buying.buy(menu, demand, allowance):
-                    orders.append((menu, bought))
 
-    stuck = obstacles.explain(snapshot, demand, menus, allowance)
-    stuck += [obstacles.unsupported(snapshot, pod) for pod in pods if pod.shape.unsupported]
-    # Alternatives come last, so that they use only the part of a limit that no pod needs.
-    nodes = [node for menu, bought in orders for node in buying.with_alternatives(menu, demand, bought, allowance)]
-    return Plan(
-        launch=tuple(nodes),
-        place=placements,
-        unschedulable=tuple(stuck),
-        lower_bound=sum(buying.lower_bound(menu, demand, bought) for menu, bought in orders),
+@dataclass(frozen=True)
+class _Stage:
+    """What every attempt starts from."""
+
+    snapshot: Snapshot
+    fleet: Fleet
+    menus: Menus
+    held: Arrivals
+    settled: Arrivals  # placed before the first attempt, apart from those held
+
+
+def _plan(snapshot: Snapshot, pods: list[Pod]) -> Plan:
+    fleet, shapes = Fleet(snapshot, hosts_of(snapshot)), {pod.shape for pod in pods}
+    repelling = {term.selector for term in fleet.repelling}
+    repelling |= {t.selector for each in snapshot.daemon_sets for t in each.shape.anti_affinity if not t.weight}
+    groups = wants.group(snapshot, pods, repelling.union(*map(wants.selectors_of, shapes)))
+    held, groups = subtract_claims(fleet, groups)
+    fleet = fleet.with_pods(held)
+
+    # A ready node takes a pod whatever the pod prefers, so nothing is to be bought for one that fits.
+    binding = repelling.union(*(wants.selectors_of(shape, required_only=True) for shape in shapes))
+    loose = {
+        w.giving_up_all(): w
+        for w in groups
+        if w.preferences and not (w.giving_up_all().has_rules or w.matched_by & binding)
+    }
+    demand = Demand({relaxed: groups[want] for relaxed, want in loose.items()})
+    filling = Filling(fleet, demand)
+    filling.fill(fleet.is_ready)
+    groups = {want: groups[want] for want in groups if want not in set(loose.values())} if loose else groups
+    groups |= {loose[relaxed]: left for relaxed, left in left_in(demand).items()}
+
+    stage = _Stage(snapshot, fleet.with_pods(filling.arrivals), _menus(snapshot, groups), held, filling.arrivals)
+    plan = _Search(stage, groups).run()
+    if plan.unschedulable and any(want.preferences for want in groups):
+        # One pod's preference must not cost another its place, as it can under a limit.
+        plain = _Search(stage, _merged((want.giving_up_all(), pods) for want, pods in groups.items())).run()
+        return min(plan, plain, key=lambda each: len(each.unschedulable))
+    return plan
+
+
+def _menus(snapshot: Snapshot, groups: Groups) -> Menus:
+    shapes = list(dict.fromkeys(want.shape for want in groups))
+    domains = {
+        rule.key for shape in shapes for rules in (shape.spreads, shape.affinity, shape.anti_affinity) for rule in rules
+    }
+    pools = (Offerings(snapshot, blueprint) for blueprint in snapshot.blueprints.values() if shapes)
+    return Menus(
+        [Menu(snapshot, each, chosen) for each in pools for chosen in label_choices(each.blueprint, shapes, domains)]
     )
+
+
+class _Search:
+    """Each round gives up a preference, lowers a cap or drops a pod, so it comes to an end."""
+
+    def __init__(self, stage: _Stage, groups: Groups) -> None:
+        self._stage, self._groups = stage, groups
+        self._caps: dict[tuple[Want, Term], int] = {}
+        self._cap_rounds = 0
+        self._dropped: list[Stuck] = []
+
+    def run(self) -> Plan:
+        while (plan := self._attempt()) is None:
+            pass
+        return plan
+
+    def _attempt(self) -> Plan | None:
+        """None where something has changed, and another attempt may do better."""
+        stage = self._stage
+        pinned = Pinner(stage.snapshot, stage.fleet, stage.menus, self._groups, self._caps).pin()
+        if self._give_up_preferences(pinned.unplaced):
+            return None
+        demand = Demand(pinned.groups, (want.unpinned for want, _ in pinned.order))
+        filling, allowance, orders = Filling(stage.fleet, demand), Allowance(stage.snapshot), []
+        filling.fill(stage.fleet.is_open)
+        for menu in stage.menus.all:
+            if (demand.count * ~demand.follows).any():
+                orders.append(order := Order(stage.menus, menu, demand, allowance))
+                order.buy()
+        orders = [order for order in orders if order.bought]
+        for index in (
+            demand.wants.index(want) for want in dict.fromkeys(want for want, _ in pinned.order) if want.follows
+        ):
+            filling.follow(index)
+            for order in orders:
+                order.follow(index)
+        left = left_in(demand)
+        if self._lower_caps(pinned, demand) or self._give_up_preferences(left):
+            return None
+
+        stuck = obstacles.explain(stage.menus, {**pinned.unplaced, **left}, allowance, self._ran_out(left))
+        waiting = {each.pod.key for each in stuck}
+        plan = Plan(
+            place=self._placements(filling.arrivals),
+            unschedulable=(*stuck, *self._dropped),
+            lower_bound=sum(order.lower_bound() for order in orders),
+            order=tuple(pod for _, pod in pinned.order if pod.key not in waiting),
+        )
+        return self._with_nodes(plan, orders, allowance)
+
+    def _with_nodes(self, plan: Plan, orders: list[Order], allowance: Allowance) -> Plan | None:
+        """Alternatives come last, so that they use only the part of a limit that no pod needs.
+
+        Pins cannot foresee all, such as a node bought for other pods that adds a domain. So the bindings are played
+        through, with fewer alternatives if need be, and the first pod that would be refused waits for a later pass.
+        """
+        snapshot, before = self._stage.snapshot, allowance.saved()
+        for alike_in in (set(), _telling_labels(self._groups)):
+            allowance.restore(before)
+            plan = replace(plan, launch=tuple(node for order in orders for node in order.nodes(alike_in)))
+            if not (refused := refusals(snapshot, plan)):
+                return plan
+        self._dropped += [obstacles.refused(snapshot, pod, rule) for pod, rule in refused]
+        keys = {pod.key for pod, _ in refused}
+        self._groups = _merged(
+            (want, [pod for pod in pods if pod.key not in keys]) for want, pods in self._groups.items()
+        )
+        return None
+
+    def _lower_caps(self, pinned: Pinned, demand: Demand) -> bool:
+        placed, short = Counter[tuple[Want, Term]](), set()
+        for index, part in enumerate(demand.wants):
+            if cell := pinned.cells.get(part):
+                placed[part.unpinned, cell] += demand.placed(index)
+                short |= {(part.unpinned, cell)} if demand.count[index] else set()
+        self._cap_rounds += bool(short)
+        self._caps |= {key: placed[key] * (self._cap_rounds <= _CAP_ROUNDS) for key in short}
+        return bool(short)
+
+    def _ran_out(self, left: Groups) -> set[Want]:
+        return {want for want, _ in self._caps} | left.keys()
+
+    def _give_up_preferences(self, left: Groups) -> bool:
+        moved = {pod.key: want.giving_up_one() for want, pods in left.items() if self._can_relax(want) for pod in pods}
+        if moved:
+            self._groups = _merged(
+                (moved.get(pod.key, want), [pod]) for want, pods in self._groups.items() for pod in pods
+            )
+        return bool(moved)
+
+    def _can_relax(self, want: Want) -> bool:
+        if want.given_up == want.preferences:
+            return any(menu.discourages(want.shape) for menu in self._stage.menus.all)
+        return want.given_up < want.preferences
+
+    def _placements(self, arrivals: Arrivals) -> tuple[Placement, ...]:
+        stage, placements = self._stage, []
+        for index in sorted({*stage.held, *stage.settled, *arrivals}):
+            held = stage.held.get(index, [])
+            if pods := (*held, *stage.settled.get(index, ()), *arrivals.get(index, ())):
+                placements.append(Placement(stage.fleet.hosts[index].name, pods, len(held)))
+        return tuple(placements)
+
+
+def _merged(parts: Iterable[tuple[Want, list[Pod]]]) -> Groups:
+    groups: Groups = defaultdict(list)
+    for want, pods in parts:
+        if pods:
+            groups[want] += pods
+    return dict(groups)
+
+
+def _telling_labels(groups: Groups) -> set[str]:
+    """The node labels that decide which domain a node is in, and whether a spread counts it."""
+    shapes = {want.shape for want in groups}
+    keys = {
+        rule.key for shape in shapes for rules in (shape.spreads, shape.affinity, shape.anti_affinity) for rule in rules
+    }
+    return keys | {each.key for shape in shapes if shape.spreads for term in shape.terms for each in term}

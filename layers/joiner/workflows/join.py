@@ -1,6 +1,7 @@
 """Finishing the nodes that have registered, and giving up on those that never do."""
 
 import contextlib
+import uuid
 
 from msgspec.structs import replace
 
@@ -9,23 +10,27 @@ from joiner.aws.clients import AwsError
 from joiner.kube.transport import KubeError
 from joiner.model import disruptions, labels
 from joiner.model.blueprint import memory_key
-from joiner.model.claims import Claim, ClaimPhase, SeenMemory, charge_of
+from joiner.model.claims import Claim, ClaimPhase, SeenMemory, Unavailable, charge_of, shape_id
 from joiner.model.classes import CUSTOM
 from joiner.model.disruptions import Reason
+from joiner.model.hosts import outstanding_shapes
 from joiner.model.nodes import Node
 from joiner.model.quantities import MEMORY
 from joiner.model.snapshot import Snapshot
 from joiner.model.taints import UNREGISTERED, Taint
-from joiner.planning.hosts import outstanding_shapes
-from joiner.planning.joining import is_ready
+from joiner.planning.joining import is_ready, misfits
 from joiner.state.lease import Lease
-from joiner.state.table import StaleError
+from joiner.state.table import MAX_WRITES, StaleError
 from joiner.workflows.runtime import Runtime
 from joiner.workflows.telemetry import Metric
 
+_MISFIT_SECONDS = 1800
 
-def advance_claims(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
+
+def advance_claims(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> Snapshot:
+    """Returns the snapshot with the nodes as they now are: opened ones no longer have their boot taint."""
     seen = {record.id: record for record in snapshot.state.seen_memory}
+    opened = {}
     for claim in snapshot.state.claims:
         if claim.instance_id in snapshot.leaving or claim.phase is ClaimPhase.LAUNCHING:
             continue
@@ -34,18 +39,21 @@ def advance_claims(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
         try:
             with contextlib.suppress(StaleError):  # its instance has just been ended
                 if claim.phase is ClaimPhase.READY:
-                    _lapse_shapes(lease, snapshot, claim)
+                    _lapse_shapes(runtime, lease, snapshot, claim)
                     continue
                 if node:
                     _learn_memory(lease, claim, node, seen)
-                if not (node and _join(runtime, lease, snapshot, claim, node)) and claim.is_late_to_join(snapshot.now):
+                if node and (ready := _join(runtime, lease, snapshot, claim, node)):
+                    opened[ready.name] = ready
+                elif claim.is_late_to_join(snapshot.now):
                     _give_up(runtime, lease, claim, node)
         except (AwsError, KubeError) as error:
             runtime.telemetry.warning("Node not updated", instance=claim.instance_id, error=str(error))
+    return replace(snapshot, nodes=tuple(opened.get(node.name, node) for node in snapshot.nodes))
 
 
-def _join(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: Claim, found: Node) -> bool:
-    """Returns whether the claim is now ready."""
+def _join(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: Claim, found: Node) -> Node | None:
+    """Returns the node if the claim is now ready."""
     node: Node | None = found
     if labels.REGISTERED not in found.labels or found.has_taint(UNREGISTERED):
         # In one write, so that no pod can land on a node that lacks its labels or taints.
@@ -58,12 +66,12 @@ def _join(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: Claim, foun
             remove=[UNREGISTERED],
         )
     if node is None:
-        return False
+        return None
     pods = snapshot.pods_on(node)
     serving_anyway = claim.is_late_to_join(snapshot.now) and any(pod.holds_node(snapshot.now) for pod in pods)
     if not (is_ready(claim, node) or serving_anyway):
-        return False
-    runtime.kube.update_node(node.name, claim.instance_id, labels={labels.INITIALIZED: "true"})
+        return None
+    opened = runtime.kube.update_node(node.name, claim.instance_id, labels={labels.INITIALIZED: "true"})
     now, price = runtime.clock.now(), claim.offering.price if claim.offering else 0
     ready = replace(
         claim,
@@ -74,7 +82,7 @@ def _join(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: Claim, foun
     )
     lease.commit([replace(ready, labels={}, annotations={}, taints=(), startup_taints=(), allocatable={})])
     runtime.telemetry.info("Node ready", node=node.name, pool=claim.pool, seconds=round(now - claim.created_at, 2))
-    return True
+    return opened
 
 
 def _partition_label(runtime: Runtime, claim: Claim) -> dict[str, str]:
@@ -91,10 +99,26 @@ def _startup_taints_to_add(snapshot: Snapshot, claim: Claim) -> tuple[Taint, ...
     return claim.startup_taints if node_class and node_class.family == CUSTOM and claim.shapes else ()
 
 
-def _lapse_shapes(lease: Lease, snapshot: Snapshot, claim: Claim) -> None:
+def _lapse_shapes(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: Claim) -> None:
     """Stored, because pods that came and then left must not be waited for again."""
-    if claim.shapes and not outstanding_shapes(claim, snapshot.pods_on(snapshot.node_of(claim)), snapshot.now):
-        lease.commit([replace(claim, shapes=())])
+    node = snapshot.node_of(claim)
+    if not claim.shapes or outstanding_shapes(claim, snapshot.pods_on(node), snapshot.now):
+        return
+    # Another node like it would be no better, unless the next is already planned on what this one has taught.
+    unmet = {pod.shape for pod in snapshot.demand}
+    unmet -= {
+        shape for other in snapshot.state.claims if other is not claim for shape, _ in other.held_shapes(snapshot.now)
+    }
+    bars = []
+    for shape, fault in (misfits(claim, node, snapshot.pods_on(node)) if node else {}).items():
+        if shape in unmet:
+            reason = f"the last node bought for such a pod, {claim.node}, {fault}; another is tried after half an hour"
+            until = snapshot.now + _MISFIT_SECONDS
+            bars.append(
+                Unavailable(id=uuid.uuid4().hex, keys=(shape_id(claim.pool, shape),), reason=reason, until=until)
+            )
+            runtime.telemetry.warning("Node did not suit its pods", node=claim.node, fault=fault)
+    lease.commit([replace(claim, shapes=()), *bars[: MAX_WRITES - 1]])
 
 
 def _learn_memory(lease: Lease, claim: Claim, node: Node, seen: dict[str, SeenMemory]) -> None:

@@ -39,7 +39,7 @@ def observe(runtime: Runtime, lease: Lease) -> Snapshot:
     if state.unreadable:
         runtime.telemetry.warning("Unreadable items block every termination", items=state.unreadable[:10])
         runtime.telemetry.gauge(Metric.UNREADABLE_ITEMS, len(state.unreadable))
-    return Snapshot(
+    snapshot = Snapshot(
         now=now,
         cluster=replace(config.cluster, region=runtime.aws.region, version=plane.version, ipv6=plane.ipv6),
         pools=config.pools,
@@ -51,6 +51,10 @@ def observe(runtime: Runtime, lease: Lease) -> Snapshot:
         pods=tuple(pods),
         daemon_sets=tuple(daemon_sets),
     )
+    if not snapshot.demand:
+        return snapshot
+    has_volumes = any(pod.volume_claims for pod in snapshot.demand)
+    return replace(snapshot, namespaces=kube.namespaces(), storage=kube.storage() if has_volumes else snapshot.storage)
 
 
 def with_fresh_state(runtime: Runtime, snapshot: Snapshot) -> Snapshot:

@@ -1,12 +1,15 @@
 """The provision workflow: finish joining nodes, then plan and launch for the pods that still need one."""
 
 from functools import partial
+from typing import NamedTuple
 
 from joiner.kube.transport import KubeError
+from joiner.model import events
 from joiner.model.disruptions import Reason
 from joiner.model.plan import Plan, Stuck
 from joiner.model.snapshot import Snapshot
 from joiner.planning import planner
+from joiner.planning.joining import OPENING_SECONDS, shapes_being_bound
 from joiner.state.lease import Lease
 from joiner.workflows import drain, join, launch
 from joiner.workflows.observe import observe, with_fresh_state
@@ -16,20 +19,35 @@ from joiner.workflows.turn import PROVISION, take_turn
 
 _GATHER_STEP_SECONDS = 0.25
 _GATHER_SECONDS = 5
+_SCHEDULER_SECONDS = 1
 _PLANS_PER_PASS = 4  # each refusal by EC2 costs one: spot, then on-demand, then the next pool
 _EVENTS_PER_PASS = 100
 _EVENT_MEMO_SECONDS = 900
+
+
+class _Outcome(NamedTuple):
+    snapshot: Snapshot
+    plan: Plan
+    put_off: bool  # whether some of its launches wait for the scheduler
 
 
 def run(runtime: Runtime, burst_expected: bool) -> None:
     if burst_expected:
         _gather(runtime)
     outcome = take_turn(runtime, PROVISION, _one_pass)
+    until = runtime.clock.now() + OPENING_SECONDS
+    while outcome and outcome.put_off:
+        if runtime.clock.now() >= until:  # further nodes keep opening
+            runtime.publish({events.PROVISION_REQUESTED: {}})
+            break
+        runtime.clock.sleep(_SCHEDULER_SECONDS)
+        outcome = take_turn(runtime, PROVISION, _one_pass)
     if outcome is None or runtime.settings.shadow:
         return
-    snapshot, plan = outcome
-    _announce(runtime, plan.unschedulable)
-    drain.advance(runtime, [each for each in snapshot.state.disruptions if each.reason is Reason.NEVER_JOINED])
+    _announce(runtime, outcome.plan.unschedulable)
+    for warning in outcome.plan.warnings:
+        runtime.memo.get(warning, _EVENT_MEMO_SECONDS, partial(runtime.telemetry.warning, warning))
+    drain.advance(runtime, [each for each in outcome.snapshot.state.disruptions if each.reason is Reason.NEVER_JOINED])
 
 
 def _gather(runtime: Runtime) -> None:
@@ -43,23 +61,24 @@ def _gather(runtime: Runtime) -> None:
         runtime.clock.sleep(_GATHER_STEP_SECONDS)
 
 
-def _one_pass(runtime: Runtime, lease: Lease) -> tuple[Snapshot, Plan]:
+def _one_pass(runtime: Runtime, lease: Lease) -> _Outcome:
     snapshot, acting = observe(runtime, lease), not runtime.settings.shadow
     if acting:
         launch.resend_unanswered(runtime, lease, snapshot)
-        join.advance_claims(runtime, lease, snapshot)
-        snapshot = with_fresh_state(runtime, snapshot)
+        snapshot = with_fresh_state(runtime, join.advance_claims(runtime, lease, snapshot))
     for attempt in range(1, _PLANS_PER_PASS + 1):
         plan = planner.plan_launches(snapshot)
-        if plan.launch:
-            pods = sum(len(node.pods) for node in plan.launch)
-            runtime.telemetry.info("Planned", nodes=len(plan.launch), pods=pods, hourly_cost=round(plan.hourly_cost, 6))
-        if not (acting and launch.start(runtime, lease, snapshot, plan.launch)) or attempt == _PLANS_PER_PASS:
+        in_doubt = shapes_being_bound(snapshot, plan)
+        nodes = [node for node in plan.launch if not all(pod.shape in in_doubt for pod in node.pods)]
+        if nodes:
+            pods, cost = sum(len(node.pods) for node in nodes), sum(node.offerings[0].price for node in nodes)
+            runtime.telemetry.info("Planned", nodes=len(nodes), pods=pods, hourly_cost=round(cost, 6))
+        if not (acting and launch.start(runtime, lease, snapshot, nodes)) or attempt == _PLANS_PER_PASS:
             break
         snapshot = with_fresh_state(runtime, snapshot)
     runtime.telemetry.gauge(Metric.PENDING_PODS, sum(pod.needs_node for pod in snapshot.pods))
     runtime.telemetry.gauge(Metric.UNSCHEDULABLE_PODS, len(plan.unschedulable))
-    return snapshot, plan
+    return _Outcome(snapshot, plan, put_off=len(nodes) < len(plan.launch))
 
 
 def _announce(runtime: Runtime, stuck: tuple[Stuck, ...]) -> None:

@@ -7,9 +7,10 @@ from joiner_sandbox.cloud.account import Account
 from joiner_sandbox.cloud.fleets import Machine
 from joiner_sandbox.control_plane import KUBELET_USER, ControlPlane
 from joiner_sandbox.environment import LOOPBACK
-from joiner_sandbox.kube_client import Object
+from joiner_sandbox.kube_client import Object, collection_of
 from joiner_sandbox.kubelet import boot
-from joiner_sandbox.kubelet.resources import device_resources, node_resources
+from joiner_sandbox.kubelet.resources import attach_limit, device_resources, node_resources
+from joiner_sandbox.kubelet.volumes import csi_node
 
 
 class Kubelets:
@@ -18,6 +19,7 @@ class Kubelets:
         self._cluster = (account.cluster.name, plane.url, plane.certificate_authority)
         self._tried: set[str] = set()
         self.memory_loss = 0.07  # real nodes lose somewhat less than the planner allows for
+        self.attach_limit: int | None = None  # as the EBS driver's --volume-attach-limit
         self.failures: dict[str, str] = {}
         self.on_boot: Callable[[Machine], None] = lambda _: None
 
@@ -34,6 +36,8 @@ class Kubelets:
             self._tried.add(machine.instance_id)
             try:
                 self._client.create(self._node(machine))
+                limits = csi_node(machine.hostname, self.attach_limit or attach_limit(machine))
+                self._client.unless_gone("POST", collection_of(limits), limits)
             except boot.BootError as error:
                 self.failures[machine.instance_id] = str(error)
             else:

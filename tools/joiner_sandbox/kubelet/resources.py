@@ -72,6 +72,11 @@ def device_resources(machine: Machine) -> dict[str, str]:
     return {name: str(count) for name, count in devices.items() if count}
 
 
+def attach_limit(machine: Machine) -> int:
+    volumes = machine.description["EbsInfo"].get("MaximumEbsAttachments", 27)
+    return int(volumes) - max(len(machine.template.get("BlockDeviceMappings", ())), 1)
+
+
 def _disk(machine: Machine, boot: Boot) -> int:
     local = machine.description.get("InstanceStorageInfo", {})
     if boot.raid and local.get("NvmeSupport", "unsupported") != "unsupported":

@@ -34,7 +34,7 @@ class _Master:
         self._cost: list[float] = []
         self.patterns: list[Ints] = []
         alone = np.array([copies(problem.room, size) for size in problem.size])
-        alone = np.minimum(alone, count[:, None]) * problem.allowed
+        alone = np.minimum(alone, problem.capped(count)[:, None]) * problem.allowed
         self._add(np.diag(alone[np.arange(len(count)), (alone / problem.cost).argmax(1)]))
 
     def optimize(self, rng: np.random.Generator) -> Floats:

@@ -15,8 +15,8 @@ def fill(problem: Problem, count: Ints, worth: Floats, first: Ints | None = None
     size = problem.size.astype(float)
     pods_per_unit = 1 / np.maximum(size, 1e-9).T
     free = np.tile(problem.room, (2, 1)).astype(float)
-    available = np.tile(problem.allowed.T * count, (2, 1))
-    left = available.astype(float)
+    available = np.tile(problem.allowed.T * problem.capped(count), (2, 1))
+    left, taken = available.astype(float), np.zeros_like(available)
     whole = np.arange(len(free)) >= len(problem.room)
     rows = np.arange(len(free))
     while len(rows):
@@ -33,9 +33,12 @@ def fill(problem: Problem, count: Ints, worth: Floats, first: Ints | None = None
             best, part = np.where(possible > 0, score, -1).argmax(1), np.array(0.5)
         take = np.ceil(possible[np.arange(len(rows)), best] * part)
         left[rows, best] -= take
+        taken[rows, best] += take.astype(np.int64)
+        if problem.conflicts is not None:
+            left[rows] *= ~problem.conflicts[best]
         free[rows] -= take[:, None] * size[best]
         rows = rows[take > 0]
-    return np.asarray(available - left, dtype=np.int64)
+    return taken
 
 
 def jitter(value: Floats, offerings: int, noise: float, rng: np.random.Generator) -> Floats:

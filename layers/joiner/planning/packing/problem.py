@@ -1,6 +1,6 @@
 """What the packer sees: arrays only. A pattern is one node's pods, as a count per shape."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,7 @@ Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
-_UNLIMITED = 2**40
+UNLIMITED = 2**40
 _BLOCK = 256  # patterns compared with every offering at once; bounds the memory used
 
 
@@ -21,18 +21,30 @@ class Problem:
     room: Ints  # offerings x resources
     cost: Floats  # per offering
     allowed: Mask  # shapes x offerings; true only where one such pod fits, too
+    most: Ints | None = None  # per shape: how many may share a node
+    conflicts: Mask | None = None  # shapes x shapes, symmetric: which pairs may not share a node
 
     def with_offerings(self, keep: Ints) -> "Problem":
-        return Problem(self.size, self.room[keep], self.cost[keep], self.allowed[:, keep])
+        return replace(self, room=self.room[keep], cost=self.cost[keep], allowed=self.allowed[:, keep])
 
     def with_shapes(self, keep: Ints) -> "Problem":
-        return Problem(self.size[keep], self.room, self.cost, self.allowed[keep])
+        most = None if self.most is None else self.most[keep]
+        conflicts = None if self.conflicts is None else self.conflicts[np.ix_(keep, keep)]
+        return Problem(self.size[keep], self.room, self.cost, self.allowed[keep], most, conflicts)
+
+    def capped(self, count: Ints) -> Ints:
+        return count if self.most is None else np.minimum(count, self.most)
 
     def holding(self, patterns: Ints) -> Mask:
         """patterns x offerings: which offerings could take each pattern."""
         used = np.flatnonzero(patterns.any(0))
         barred = (patterns[:, used] > 0).astype(np.float32) @ (~self.allowed[used]).astype(np.float32)
         holds: Mask = (barred == 0) & fits(patterns @ self.size, self.room)
+        if self.most is not None:
+            holds[(patterns > self.most).any(1)] = False
+        if self.conflicts is not None:
+            present = (patterns[:, used] > 0).astype(np.float32)
+            holds[(present @ self.conflicts[np.ix_(used, used)].astype(np.float32) * present).any(1)] = False
         return holds
 
     def cheapest(self, patterns: Ints) -> Ints:
@@ -69,5 +81,5 @@ def fits(loads: Ints, room: Ints) -> Mask:
 def copies(free: Ints, size: Ints) -> Ints:
     """How many pods of one size fit in each row of `free`."""
     wanted = size > 0
-    most: Ints = (free[..., wanted] // size[wanted]).min(-1, initial=_UNLIMITED)
+    most: Ints = (free[..., wanted] // size[wanted]).min(-1, initial=UNLIMITED)
     return np.maximum(most, 0)

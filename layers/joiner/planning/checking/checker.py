@@ -7,14 +7,17 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from joiner.model import labels
-from joiner.model.blueprint import ONCE_READY
 from joiner.model.catalog import Offering
-from joiner.model.claims import ClaimPhase, charge_of, offering_id
+from joiner.model.claims import charge_of, offering_id
+from joiner.model.hosts import Host, hosts_of, load_of
 from joiner.model.plan import NewNode, Placement, Plan
-from joiner.model.pods import Pod, Shape
-from joiner.model.quantities import CPU, HOST_PORT_PREFIX, MEMORY, PODS, Resources, add
-from joiner.model.requirements import satisfied
+from joiner.model.pods import Pod
+from joiner.model.quantities import CPU, MEMORY, PODS, Resources, unstated_room
+from joiner.model.requirements import ANYWHERE, Terms, any_satisfied, satisfied
 from joiner.model.snapshot import Snapshot
+from joiner.model.storage import VolumeNeeds
+from joiner.planning.checking.binding import refusals
+from joiner.planning.checking.sites import Forms
 
 
 class PlanRejectedError(Exception):
@@ -29,11 +32,10 @@ def checked(snapshot: Snapshot, plan: Plan) -> Plan:
 
 class _Checker:
     def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
+        self._snapshot, self._forms = snapshot, Forms(snapshot)
         self._nodes = {node.name: node for node in snapshot.nodes}
         self._claims = {claim.id: claim for claim in snapshot.state.claims}
-        self._claims_by_instance = {claim.instance_id: claim for claim in snapshot.state.claims if claim.instance_id}
-        self._predictions: dict[tuple[object, ...], tuple[dict[str, str], Resources, Resources] | str] = {}
+        self._predictions: dict[tuple[object, ...], tuple[Resources, Resources] | str] = {}
 
     def faults(self, plan: Plan) -> Iterator[str]:
         yield from self._accounting(plan)
@@ -43,14 +45,14 @@ class _Checker:
             charges.append((node.pool, largest))
             yield from self._new_node(node, largest)
         yield from self._limits(charges)
+        hosts = {host.name: host for host in hosts_of(self._snapshot)} if plan.place else {}
         for placement in plan.place:
-            yield from self._placement(placement)
+            yield from self._placement(placement, hosts.get(placement.node))
+        yield from (f"{pod.key} would break a rule over {rule.key}" for pod, rule in refusals(self._snapshot, plan))
         yield from self._removals(plan)
 
     def _accounting(self, plan: Plan) -> Iterator[str]:
-        leaving = {name for name, node in self._nodes.items() if node.instance_id in self._snapshot.leaving}
-        pods = self._snapshot.pods
-        owed = Counter(p.key for p in pods if p.needs_node or (p.node in leaving and p.returns_after_eviction))
+        owed = Counter(pod.key for pod in self._snapshot.demand)
         planned = Counter(stuck.pod.key for stuck in plan.unschedulable)
         planned.update(pod.key for node in plan.launch for pod in node.pods)
         planned.update(pod.key for placement in plan.place for pod in placement.pods)
@@ -61,46 +63,53 @@ class _Checker:
         if node.pool not in self._snapshot.blueprints or not node.pods or not node.offerings:
             yield f"a node of pool {node.pool} has no such pool, no pods or no offerings"
             return
-        shapes, load = {pod.shape for pod in node.pods}, _load(node.pods)
-        if any(s.unsupported or not s.tolerates(self._snapshot.blueprints[node.pool].pool.taints) for s in shapes):
+        pool, load = self._snapshot.blueprints[node.pool].pool, load_of(node.pods, self._snapshot.storage)
+        if any(shape.unsupported or not shape.tolerates(pool.taints) for shape in {pod.shape for pod in node.pods}):
             yield f"a node of pool {node.pool} has a pod that cannot run in that pool"
-        selective = {shape.terms: shape for shape in shapes if shape.terms != ((),)}.values()
+        places = self._places(node.pods)
         for offering in node.offerings:
-            prediction = self._predict(node, offering)
-            if isinstance(prediction, str):
+            if (key := (node.pool, *node.chosen_labels.items(), offering)) not in self._predictions:
+                self._predictions[key] = self._predict(node, offering)
+            if isinstance(prediction := self._predictions[key], str):
                 yield f"{offering}: {prediction}"
-                continue
-            own, room, charge = prediction
-            if not all(shape.selects(own) for shape in selective):
-                yield f"{offering}: a pod's selector does not match"
+                return
+            room, charge = prediction
+            if not all(any_satisfied(terms, self._forms.of(node, offering)) for terms in places):
+                yield f"{offering}: a pod's selector does not match, or its volume is elsewhere"
             yield from (f"{offering}: over-full in {name}" for name in _overflow(load, room))
             largest.update({name: amount for name, amount in charge.items() if amount > largest.get(name, 0)})
+        for name, least in pool.min_values.items():
+            is_a_choice = name in labels.DERIVED and name != labels.CAPACITY_TYPE
+            if is_a_choice and len({self._forms.of(node, each).get(name) for each in node.offerings}) < least:
+                yield f"a node of pool {node.pool} is offered fewer than minValues of {name}"
 
-    def _predict(self, node: NewNode, offering: Offering) -> tuple[dict[str, str], Resources, Resources] | str:
-        """The node's labels, its room for pods and its charge against limits; or why it cannot be launched."""
-        key = (node.pool, *node.chosen_labels.items(), offering)
-        if key not in self._predictions:
-            self._predictions[key] = self._work_out(node, offering)
-        return self._predictions[key]
-
-    def _work_out(self, node: NewNode, offering: Offering) -> tuple[dict[str, str], Resources, Resources] | str:
+    def _predict(self, node: NewNode, offering: Offering) -> tuple[Resources, Resources] | str:
+        """The node's room for pods and its charge against limits; or why it cannot be launched."""
         snapshot, blueprint = self._snapshot, self._snapshot.blueprints[node.pool]
         where = (offering.instance_type, offering.zone, offering.capacity_type)
         if snapshot.catalog.price(*where) != offering.price or offering_id(*where) in snapshot.barred:
             return "not on offer at that price"
-        kind = snapshot.catalog.types[offering.instance_type]
-        own = blueprint.node_labels(node.chosen_labels, kind, offering.zone, offering.capacity_type)
-        own |= ONCE_READY | {labels.HOSTNAME: "(unknown)", labels.NODE_NAME_FIELD: "(unknown)"}
+        kind, own = snapshot.catalog.types[offering.instance_type], self._forms.of(node, offering)
         has_subnet = any(subnet.zone == offering.zone for subnet in blueprint.resolved.subnets)
         if not (has_subnet and blueprint.can_boot(kind) and satisfied(blueprint.requirements, own)):
             return f"pool {node.pool} does not allow it"
-        room = blueprint.allocatable(kind)
-        for daemon_set in snapshot.daemon_sets:
-            if daemon_set.shape.tolerates(blueprint.pool.taints) and daemon_set.shape.selects(own):
-                add(room, daemon_set.shape.needs, -1)
+        daemons = [each.pod for each in snapshot.daemon_sets if each.runs_on(own, blueprint.pool.taints)]
+        room = self._less(blueprint.room(kind), daemons)
         if min(room[CPU], room[MEMORY], room[PODS]) < 0:
             return "too small for the DaemonSets"
-        return own, room, charge_of(blueprint.capacity(kind), offering.price)
+        return room, charge_of(blueprint.capacity(kind), offering.price)
+
+    def _places(self, pods: Iterable[Pod]) -> set[Terms]:
+        """A node for these pods must satisfy one term of each."""
+        places = set()
+        for pod in pods:
+            volumes = self._snapshot.storage.needs_of(pod) if pod.volume_claims else VolumeNeeds()
+            places |= {pod.shape.terms, *volumes.places, *([()] if volumes.problem else [])}
+        return places - {ANYWHERE}
+
+    def _less(self, room: Resources, pods: Iterable[Pod]) -> Resources:
+        load = load_of(pods, self._snapshot.storage)
+        return room | {name: room.get(name, unstated_room(name)) - amount for name, amount in load.items()}
 
     def _limits(self, new: list[tuple[str, Resources]]) -> Iterator[str]:
         snapshot = self._snapshot
@@ -115,24 +124,24 @@ class _Checker:
                     if sum(charge.get(name, 0) for pool, charge in old + new if scope in (None, pool)) > limit:
                         yield f"the {name} limit of {scope or 'the cluster'} could be exceeded"
 
-    def _placement(self, placement: Placement) -> Iterator[str]:
-        node = self._nodes.get(placement.node)
-        claim = self._claims_by_instance.get(node.instance_id) if node else self._claims.get(placement.node)
-        instance = node or claim
-        if instance is None or instance.instance_id in self._snapshot.leaving:
+    def _placement(self, placement: Placement, host: Host | None) -> Iterator[str]:
+        if host is None:
             yield f"{placement.node} is unknown or leaving"
             return
-        own, taints, room = dict(node.labels if node else {}), node.taints if node else (), dict[str, int]()
-        if claim and claim.phase is not ClaimPhase.READY:
-            own, taints, room = claim.labels | ONCE_READY | own, claim.taints, dict(claim.allocatable)
-        own[labels.NODE_NAME_FIELD] = placement.node
-        room |= {name: amount for name, amount in (node.allocatable if node else {}).items() if amount}
-        add(room, _load(pod for pod in self._snapshot.pods_on(node) if not pod.finished), -1)
-        yield from (f"{placement.node}: over-full in {name}" for name in _overflow(_load(placement.pods), room))
-        bought_for: dict[Shape, int] = dict(claim.held_shapes(self._snapshot.now)) if claim else {}
-        for shape in {pod.shape for pod in placement.pods} - bought_for.keys():
-            if shape.unsupported or not (shape.tolerates(taints) and shape.selects(own)):
-                yield f"{placement.node}: its labels or taints keep a pod off it"
+        load = load_of(placement.pods, self._snapshot.storage)
+        yield from (
+            f"{host.name}: over-full in {name}" for name in _overflow(load, self._less(host.allocatable, host.pods))
+        )
+        held, others = placement.pods[: placement.held], placement.pods[placement.held :]
+        if Counter(pod.shape for pod in held) - host.held:
+            yield f"{host.name} was not bought for these pods"
+        is_welcome = all(
+            not shape.unsupported and shape.tolerates(host.taints) for shape in {pod.shape for pod in others}
+        )
+        if others and not (
+            host.is_open and is_welcome and all(any_satisfied(t, host.labels) for t in self._places(others))
+        ):
+            yield f"{host.name}: its labels or taints keep a pod off it"
 
     def _removals(self, plan: Plan) -> Iterator[str]:
         receiving = {placement.node for placement in plan.place}
@@ -146,12 +155,5 @@ class _Checker:
                 yield f"{removal.node} is not empty"
 
 
-def _load(pods: Iterable[Pod]) -> Resources:
-    load: Resources = {}
-    for shape, count in Counter(pod.shape for pod in pods).items():
-        add(load, shape.needs, count)
-    return load
-
-
 def _overflow(load: Resources, room: Resources) -> list[str]:
-    return [name for name, amount in load.items() if amount > room.get(name, 0) + name.startswith(HOST_PORT_PREFIX)]
+    return [name for name, amount in load.items() if amount > room.get(name, unstated_room(name))]

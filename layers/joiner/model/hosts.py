@@ -1,0 +1,92 @@
+"""The capacity that is already paid for: nodes, and claims whose nodes are on the way."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from joiner.model import labels
+from joiner.model.blueprint import ONCE_READY
+from joiner.model.claims import Claim, ClaimPhase
+from joiner.model.nodes import Node
+from joiner.model.pods import Pod, Shape
+from joiner.model.quantities import Resources, add
+from joiner.model.snapshot import Snapshot
+from joiner.model.storage import Storage
+from joiner.model.taints import BOOTING, Taint
+
+
+@dataclass(frozen=True)
+class Host:
+    """A node as it is, or as it will be once it is ready."""
+
+    name: str
+    labels: dict[str, str]
+    taints: tuple[Taint, ...]
+    allocatable: Resources
+    pods: tuple[Pod, ...]  # with its DaemonSets' pods, and those preempting their way onto it
+    held: Counter[Shape]  # what it was bought for and has not yet received
+    is_ready: bool
+    is_open: bool  # to pods other than those that it holds
+
+
+def hosts_of(snapshot: Snapshot) -> list[Host]:
+    """Running nodes first, as the scheduler will reach them first. Leaving nodes are left out."""
+    claims = {claim.instance_id or claim.id: claim for claim in snapshot.state.claims}
+    nodes = {node.instance_id or node.name: node for node in snapshot.nodes}
+    hosts = [
+        _host(snapshot, nodes.get(key), claims.get(key))
+        for key in (claims.keys() | nodes.keys()) - snapshot.leaving.keys()
+        if (not nodes[key].deleting if key in nodes else claims[key].phase is not ClaimPhase.READY)
+    ]
+    return sorted(hosts, key=lambda host: (not host.is_ready, host.name))
+
+
+def outstanding_shapes(claim: Claim, pods: Iterable[Pod], now: float) -> Counter[Shape]:
+    held = Counter(dict(claim.held_shapes(now)))
+    return held - Counter(pod.shape for pod in pods) if held else held
+
+
+def load_of(pods: Iterable[Pod], storage: Storage) -> Resources:
+    """A volume that several of the pods share is attached once."""
+    shapes, attached = Counter[Shape](), set[tuple[str, str]]()
+    for pod in pods:
+        shapes[pod.shape] += 1
+        if pod.volume_claims:
+            attached.update(storage.needs_of(pod).attachments)
+    load = dict(Counter(resource for resource, _ in attached))
+    for shape, count in shapes.items():
+        add(load, shape.needs, count)
+    return load
+
+
+def _host(snapshot: Snapshot, node: Node | None, claim: Claim | None) -> Host:
+    name = node.name if node else claim.id if claim else ""
+    own, taints, allocatable = (node.labels, node.taints, node.allocatable) if node else ({}, (), {})
+    is_open = is_ready = bool(node and node.ready)
+    if claim and claim.phase is not ClaimPhase.READY:
+        passing = BOOTING | {taint.key for taint in claim.startup_taints}
+        own = claim.labels | ONCE_READY | own
+        taints = (*claim.taints, *(taint for taint in taints if taint.key not in passing))
+        # A device plugin advertises its resource only some time after the node registers.
+        allocatable = claim.allocatable | {resource: amount for resource, amount in allocatable.items() if amount}
+        is_ready, is_open = False, claim.offering is not None  # until EC2 has chosen, its labels are not all known
+    own = {labels.HOSTNAME: name} | own | {labels.NODE_NAME_FIELD: name}
+
+    pods = [pod for pod in snapshot.pods_on(node) if not pod.finished]
+    held = outstanding_shapes(claim, pods, snapshot.now) if claim else Counter()
+    present = {(pod.namespace, pod.owner_name) for pod in pods if pod.owner_kind == "DaemonSet"}
+    pods += [
+        each.pod
+        for each in snapshot.daemon_sets
+        if (each.namespace, each.name) not in present and each.runs_on(own, taints)
+    ]
+    pods += snapshot.nominated.get(name, ())
+    allocatable = allocatable | _attach_limits(snapshot, claim) | snapshot.storage.attach_limits.get(name, {})
+    return Host(name, own, taints, allocatable, tuple(pods), held, is_ready, is_open)
+
+
+def _attach_limits(snapshot: Snapshot, claim: Claim | None) -> Resources:
+    """Until its CSI driver reports them."""
+    kind = snapshot.catalog.types.get(claim.offering.instance_type) if claim and claim.offering else None
+    blueprint = snapshot.blueprints.get(claim.pool) if claim else None
+    return blueprint.attach_limits(kind) if kind and blueprint else {}

@@ -1,0 +1,235 @@
+"""Turning spread and pod affinity into pins: so many of a want's pods in each zone, or other domain.
+
+Rules by hostname cannot be pinned, as new nodes have no names. `Demand` turns those into caps and conflicts.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from msgspec.structs import replace
+
+from joiner.model import labels
+from joiner.model.pods import DaemonSet, Pod
+from joiner.model.requirements import Requirement, Term
+from joiner.model.snapshot import Snapshot
+from joiner.model.topology import PodSelector, PodTerm, Spread
+from joiner.planning.dealing import Cell, Skew, deal
+from joiner.planning.filling import hostname_affinities
+from joiner.planning.fleet import Fleet
+from joiner.planning.menu import Menus
+from joiner.planning.packing.problem import UNLIMITED, Mask, copies
+from joiner.planning.wants import Groups, Want
+
+Caps = Mapping[tuple[Want, Term], int]  # for a want in a cell: how many pods an earlier attempt found room for
+
+
+@dataclass
+class Pinned:
+    groups: Groups = field(default_factory=lambda: defaultdict(list))
+    cells: dict[Want, Term] = field(default_factory=dict)  # for each of `groups` that was dealt to one
+    order: list[tuple[Want, Pod]] = field(default_factory=list)
+    unplaced: Groups = field(default_factory=dict)  # for which no domain would do
+
+
+class Pinner:
+    def __init__(self, snapshot: Snapshot, fleet: Fleet, menus: Menus, groups: Groups, caps: Caps) -> None:
+        self._snapshot, self._fleet, self._menus, self._caps = snapshot, fleet, menus, caps
+        self._waiting, self._result = dict(groups), Pinned()
+        self._matching: dict[PodSelector, list[Want]] = defaultdict(list)
+        for want in groups:
+            for selector in want.matched_by:
+                self._matching[selector].append(want)
+        self._keys: dict[Want, set[str]] = {want: set() for want in groups if want.has_rules}
+        self._dependents: dict[Want, list[Want]] = defaultdict(list)
+        self._relate()
+        self._dealt: list[tuple[Want, dict[str, str | None], int]] = []
+
+    def pin(self) -> Pinned:
+        """A want goes after those that it is drawn to, and gets another turn whenever others have been dealt."""
+        queue = sorted(self._keys, key=lambda want: (not want.has_rules, -self._waiting[want][0].priority))
+        started: set[Want] = set()
+        while queue:
+            before = len(self._result.order)
+            while True:
+                fresh = [want for want in queue if want not in started]
+                due = [w for w in fresh if all(t in started or t == w for g in w.affinities for t in self._targets(g))]
+                for want in due or fresh[:1] or queue:
+                    started.add(want)
+                    self._deal(want)
+                if not fresh:
+                    break
+            queue = [want for want in queue if self._waiting[want] and len(self._result.order) > before]
+        for want, pods in self._waiting.items():
+            if want not in self._keys:
+                self._result.groups[self._fenced(want)] += pods
+            elif pods:
+                self._result.unplaced[want] = pods
+        return self._result
+
+    def _relate(self) -> None:
+        """Finds the wants that bind in order, and the keys on which each must be pinned."""
+        owners = list(self._keys)
+        for want in owners:
+            for group in want.affinities:
+                for target in self._targets(group):
+                    self._dependents[target] += [] if target == want else [want]
+                    for each in (want, target):
+                        self._keys.setdefault(each, set()).update(term.key for term in group)
+            for term in (term for term in want.anti_affinities if term.key != labels.HOSTNAME):
+                for each in (each for other in self._matching[term.selector] for each in (want, other)):
+                    self._keys.setdefault(each, set()).add(term.key)
+        for want in owners:
+            for spread in want.spreads:
+                for each in (want, *self._matching[spread.selector]):
+                    self._keys.get(each, set()).add(spread.key)
+
+    def _targets(self, group: tuple[PodTerm, ...]) -> list[Want]:
+        return [want for want in self._matching[group[0].selector] if want.is_target_of(group)]
+
+    def _deal(self, want: Want) -> None:
+        pods, keys = self._waiting[want], sorted(self._keys[want] - {labels.HOSTNAME})
+        fenced, seeds = self._drawn(self._fenced(want))
+        room, paid = self._cells(want, fenced, keys)
+        skews = [self._skew(want, each, keys, room) for each in want.spreads if each.key != labels.HOSTNAME]
+        apart = [keys.index(t.key) for t in want.anti_affinities if t.selector in want.matched_by and t.key in keys]
+        cells = deal(len(pods), room, paid, skews, apart, [keys.index(key) for key in seeds if key in keys])
+        self._waiting[want] = pods[len(cells) :]
+        parts = {}
+        for cell, count in Counter(cells).items():
+            parts[cell] = part = replace(fenced, pins=(*fenced.pins, *_as_term(keys, cell)))
+            self._result.cells[part] = _as_term(keys, cell)
+            self._dealt.append((want, dict(zip(keys, cell, strict=True)), count))
+        for position, (cell, pod) in enumerate(zip(cells, pods, strict=False)):
+            part = parts[cell]
+            if position and labels.HOSTNAME in seeds:  # the first pod may go anywhere, and the others must join it
+                part = replace(part, follows=True)
+                self._result.cells[part] = _as_term(keys, cell)
+            self._result.groups[part].append(pod)
+            self._result.order.append((part, pod))
+
+    def _fenced(self, want: Want) -> Want:
+        """Kept out of the domains that anti-affinity rules out, whether its own or another pod's."""
+        if not (want.matched_by or want.has_rules):
+            return want
+        own = want.anti_affinities
+        hosts = [(term.key, self._fleet.running(term.selector) > 0) for term in own]
+        hosts += [(term.key, mask) for term, mask in self._fleet.repelling.items() if term.selector in want.matched_by]
+        barred: dict[str, set[str | None]] = defaultdict(set)
+        for key, mask in hosts:
+            barred[key] |= self._fleet.labels.values(key, mask)
+        for other, cell, _ in self._dealt:
+            for term in _between(want, other):
+                barred[term.key].add(cell.get(term.key))
+        pins = [Requirement(key, "NotIn", _named(values)) for key, values in sorted(barred.items()) if _named(values)]
+        pins += [Requirement(each.key, "Exists") for each in want.spreads]
+        avoids = [
+            each.shape
+            for each in self._snapshot.daemon_sets
+            if any(self._selects(term.selector, each) for term in own)
+            or any(term.selector in want.matched_by and not term.weight for term in each.shape.anti_affinity)
+        ]
+        return replace(want, pins=tuple(pins), avoids=tuple(avoids))
+
+    def _drawn(self, want: Want) -> tuple[Want, set[str]]:
+        """Kept to the domains of the pods that it is drawn to. Also returns the keys on which it starts a new group."""
+        seeds: set[str] = set()
+        for group in want.affinities:
+            hosts = self._fleet.running(*(term.selector for term in group)) > 0
+            dealt = [cell for other, cell, _ in self._dealt if other.is_target_of(group)]
+            daemons = [d.shape for d in self._snapshot.daemon_sets if all(self._selects(t.selector, d) for t in group)]
+            found = {
+                t.key: self._fleet.labels.values(t.key, hosts) | {cell.get(t.key) for cell in dealt} for t in group
+            }
+            pins = tuple(Requirement(key, "In", _named(values)) for key, values in found.items())
+            present = tuple(Requirement(key, "Exists") for key in found)
+            if daemons:
+                want = replace(
+                    want, pins=(*want.pins, *present), host_pins=(*want.host_pins, *pins), beside=tuple(daemons)
+                )
+            elif want.is_target_of(group) and not dealt and not any(each.values for each in pins):
+                want = replace(want, pins=(*want.pins, *present))
+                seeds |= found.keys()
+            elif dealt and group in hostname_affinities(want):
+                want = replace(want, pins=(*want.pins, *(p for p in pins if p.key != labels.HOSTNAME)), follows=True)
+            else:
+                want = replace(want, pins=(*want.pins, *pins))
+        return want, seeds
+
+    def _cells(self, want: Want, fenced: Want, keys: list[str]) -> tuple[dict[Cell, int], dict[Cell, int]]:
+        """The room in each cell, best first, and how much of it is on existing nodes."""
+        if not keys:
+            return {(): UNLIMITED}, {}
+        needs = want.needs
+        space = copies(self._fleet.free(needs), np.array(list(needs.values())))
+        paid = self._fleet.labels.combinations(keys, self._fleet.accepting(fenced) & (space > 0), space)
+        room = dict(paid) | dict.fromkeys(self._for_sale(fenced, keys), UNLIMITED)
+        for cell in room:
+            room[cell] = min(room[cell], self._caps.get((want, _as_term(keys, cell)), UNLIMITED))
+        for other, cell_labels, count in self._dealt:
+            if other == want and (cell := tuple(cell_labels.values())) in room:
+                room[cell], paid[cell] = max(room[cell] - count, 0), paid.get(cell, 0) - count
+        # A cell is better the more of the wants that are drawn to this one can use it too.
+        usable = [self._for_sale(each, keys) for each in self._dependents[want]]
+        return dict(sorted(room.items(), key=lambda item: sum(item[0] not in each for each in usable))), paid
+
+    def _for_sale(self, want: Want, keys: list[str]) -> dict[Cell, int]:
+        """Heaviest pool first, and cheapest first within it."""
+        cells: dict[Cell, int] = {}
+        for menu in self._menus.all:
+            cells |= menu.labels.combinations(keys, self._menus.usable(menu, want))
+        return cells
+
+    def _skew(self, want: Want, spread: Spread, keys: list[str], room: dict[Cell, int]) -> Skew:
+        """The domains are those that the scheduler sees now, and those where this want can get a node."""
+        counted = self._counted_hosts(want, spread)
+        running = self._fleet.running(spread.selector, terminating=False)
+        position = keys.index(spread.key)
+        counts = Counter(
+            {domain: n for (domain,), n in self._fleet.labels.combinations([spread.key], counted, running).items()}
+        )
+        counts.update({cell[position]: 0 for cell, space in room.items() if space})
+        for other, cell, count in self._dealt:
+            if spread.selector in other.matched_by and cell[spread.key] is not None and _may_count(want, spread, cell):
+                counts[cell[spread.key]] += count
+        return Skew(
+            position,
+            dict(counts),
+            spread.max_skew,
+            len(counts) >= spread.min_domains,
+            spread.selector in want.matched_by,
+        )
+
+    def _counted_hosts(self, want: Want, spread: Spread) -> Mask:
+        together = [each for each in want.spreads if each.required == spread.required]
+        counted = self._fleet.labels.satisfying(Requirement(each.key, "Exists") for each in together)
+        if spread.honors_affinity:
+            counted &= self._fleet.labels.satisfying_any(want.shape.terms)
+        return counted & self._fleet.tolerated(want.shape) if spread.honors_taints else counted
+
+    def _selects(self, selector: PodSelector, daemon_set: DaemonSet) -> bool:
+        return selector.matches(daemon_set.namespace, daemon_set.labels, self._snapshot.namespaces)
+
+
+def _between(one: Want, other: Want) -> list[PodTerm]:
+    """The anti-affinity terms of either want that the other matches."""
+    pairs = ((one, other), (other, one))
+    return [term for owner, rest in pairs for term in owner.anti_affinities if term.selector in rest.matched_by]
+
+
+def _may_count(want: Want, spread: Spread, cell: dict[str, str | None]) -> bool:
+    """Whether a node in this cell could be one that the want's spread looks at."""
+    known = ([each for each in term if each.key in cell] for term in want.shape.terms)
+    return not spread.honors_affinity or any(all(each.allows(cell[each.key]) for each in term) for term in known)
+
+
+def _as_term(keys: list[str], cell: Cell) -> Term:
+    pairs = zip(keys, cell, strict=True)
+    return tuple(
+        Requirement(key, "DoesNotExist") if value is None else Requirement(key, "In", (value,)) for key, value in pairs
+    )
+
+
+def _named(values: set[str | None]) -> tuple[str, ...]:
+    return tuple(sorted(value for value in values if value is not None))

@@ -1,0 +1,92 @@
+"""The hosts as arrays: which accept a want, how much room each has, and which pods each runs."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from joiner.model.hosts import Host, load_of
+from joiner.model.pods import Pod, Shape
+from joiner.model.quantities import unstated_room
+from joiner.model.snapshot import Snapshot
+from joiner.model.taints import Taint
+from joiner.model.topology import PodSelector, PodTerm
+from joiner.planning.label_index import LabelIndex
+from joiner.planning.packing.problem import Ints, Mask
+from joiner.planning.wants import Want
+
+
+class Fleet:
+    def __init__(self, snapshot: Snapshot, hosts: list[Host]) -> None:
+        self._snapshot, self.hosts = snapshot, hosts
+        self.labels = LabelIndex(len(hosts), ([host.labels for host in hosts], np.arange(len(hosts))))
+        self.is_open = np.array([host.is_open for host in hosts], dtype=bool)
+        self.is_ready = np.array([host.is_ready for host in hosts], dtype=bool)
+        self._taint_sets: dict[tuple[Taint, ...], int] = {}
+        codes = [self._taint_sets.setdefault(host.taints, len(self._taint_sets)) for host in hosts]
+        self._taint_codes = np.array(codes, dtype=np.int64)
+        self._free: dict[str, Ints] = {}
+        self._counts: dict[tuple[tuple[PodSelector, ...], bool], Ints] = {}
+
+    def with_pods(self, arrivals: Mapping[int, list[Pod]]) -> "Fleet":
+        hosts = [replace(host, pods=(*host.pods, *arrivals.get(index, ()))) for index, host in enumerate(self.hosts)]
+        return Fleet(self._snapshot, hosts) if any(arrivals.values()) else self
+
+    def tolerated(self, shape: Shape) -> Mask:
+        return np.array([shape.tolerates(taints) for taints in self._taint_sets], dtype=bool)[self._taint_codes]
+
+    def accepting(self, want: Want) -> Mask:
+        """By labels and taints. Preferred node affinity plays no part: the scheduler uses any node that it has."""
+        accepted = self.is_open & self.tolerated(want.shape) & self.labels.satisfying((*want.pins, *want.host_pins))
+        for terms in (want.shape.terms, *want.places):
+            accepted &= self.labels.satisfying_any(terms)
+        return np.asarray(accepted)
+
+    def free(self, resources: Iterable[str]) -> Ints:
+        """hosts x resources."""
+        columns = []
+        for name in resources:
+            if name not in self._free:
+                default, pairs = unstated_room(name), zip(self.hosts, self._loads, strict=True)
+                amounts = [host.allocatable.get(name, default) - min(load.get(name, 0), 2**62) for host, load in pairs]
+                self._free[name] = np.array(amounts, dtype=np.int64)
+            columns.append(self._free[name])
+        return np.column_stack(columns)
+
+    def running(self, *selectors: PodSelector, terminating: bool = True) -> Ints:
+        """For each host, how many of its pods match all the selectors. A spread does not count terminating ones."""
+        if (key := (selectors, terminating)) not in self._counts:
+            counts = self._counts[key] = np.zeros(len(self.hosts), dtype=np.int64)
+            for pod, hosts in self._residents:
+                is_counted = terminating or pod.deleted_by is None
+                if is_counted and all(
+                    s.matches(pod.namespace, pod.labels, self._snapshot.namespaces) for s in selectors
+                ):
+                    np.add.at(counts, hosts, 1)
+        return self._counts[key]
+
+    @cached_property
+    def repelling(self) -> dict[PodTerm, Mask]:
+        """The required anti-affinity terms of running pods, and the hosts that have each."""
+        hosts: dict[PodTerm, Mask] = defaultdict(lambda: np.zeros(len(self.hosts), dtype=bool))
+        for index, host in enumerate(self.hosts):
+            for term in (term for pod in host.pods for term in pod.shape.anti_affinity if not term.weight):
+                hosts[term][index] = True
+        return dict(hosts)
+
+    @cached_property
+    def _loads(self) -> list[dict[str, int]]:
+        return [load_of(host.pods, self._snapshot.storage) for host in self.hosts]
+
+    @cached_property
+    def _residents(self) -> list[tuple[Pod, list[int]]]:
+        """One pod for each set of labels, with the host of every pod like it."""
+        alike: dict[tuple[object, ...], tuple[Pod, list[int]]] = {}
+        for index, host in enumerate(self.hosts):
+            for pod in host.pods:
+                alike.setdefault((pod.namespace, pod.deleted_by is None, *pod.labels.items()), (pod, []))[1].append(
+                    index
+                )
+        return list(alike.values())

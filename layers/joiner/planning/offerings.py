@@ -1,0 +1,109 @@
+"""All that one pool could launch, as arrays."""
+
+from functools import cached_property
+
+import numpy as np
+
+from joiner.model import labels, sizing
+from joiner.model.blueprint import Blueprint
+from joiner.model.catalog import ON_DEMAND, SPOT, InstanceType, Offering
+from joiner.model.claims import offering_id, pool_id
+from joiner.model.quantities import GIB, HOURLY_COST, MICRODOLLARS, NODES, Resources, unstated_room
+from joiner.model.requirements import satisfied
+from joiner.model.snapshot import Snapshot
+from joiner.planning.demand import as_matrix
+from joiner.planning.label_index import Facet, LabelIndex
+from joiner.planning.packing.problem import Floats, Ints, Mask
+
+_GP3_DOLLARS_PER_GIB_HOUR = 0.08 / 730
+_CAPACITY_TYPES = (SPOT, ON_DEMAND)
+
+
+class Offerings:
+    """In order of price. At equal prices spot comes first, and then the type with more room."""
+
+    def __init__(self, snapshot: Snapshot, blueprint: Blueprint) -> None:
+        self.blueprint, self._snapshot = blueprint, snapshot
+        self.zones = sorted(subnet.zone for subnet in blueprint.resolved.subnets)
+        self._types = self._types_allowed()
+        rows = [
+            (price, capacity, -kind.memory_mib, -kind.max_enis, index, zone)
+            for index, kind in enumerate(self._types)
+            for zone, zone_name in enumerate(self.zones)
+            for capacity, capacity_type in enumerate(_CAPACITY_TYPES)
+            if (price := snapshot.catalog.price(kind.name, zone_name, capacity_type))
+        ]
+        table = np.array(sorted(rows), dtype=float).reshape(-1, 6)
+        self._select(table)
+        own = [each for each in blueprint.requirements if each.key in labels.DERIVED]
+        self._select(table[self.labelled(blueprint.shared_labels()).satisfying(own)])
+
+    def __len__(self) -> int:
+        return len(self.price)
+
+    def labelled(self, shared: dict[str, str]) -> LabelIndex:
+        return LabelIndex(len(self), *self._facets, ([shared], np.zeros(len(self), dtype=np.int64)))
+
+    def allocatable(self, resource: str) -> Ints:
+        default = unstated_room(resource)
+        return np.array([room.get(resource, default) for room in self._rooms], dtype=np.int64)[self.type_of]
+
+    def charges(self, names: tuple[str, ...]) -> Ints:
+        """offerings x names: what each offering counts against limits of these names."""
+        charges = as_matrix(self._capacities, names)[self.type_of]
+        charges[:, [name == HOURLY_COST for name in names]] = np.round(self.price * MICRODOLLARS)[:, None]
+        return charges
+
+    @cached_property
+    def listed(self) -> list[Offering]:
+        columns = (self.type_of.tolist(), self._zone_of.tolist(), self.is_spot.tolist(), self.price.tolist())
+        return [
+            Offering(self._types[kind].name, self.zones[zone], SPOT if is_spot else ON_DEMAND, price)
+            for kind, zone, is_spot, price in zip(*columns, strict=True)
+        ]
+
+    @cached_property
+    def node_cost(self) -> float:
+        """What a node costs beyond its instance. It also keeps plans from splintering into many small nodes."""
+        disks = sum(device.size for device in sizing.block_devices(self.blueprint.node_class))
+        return max(disks / GIB, 1) * _GP3_DOLLARS_PER_GIB_HOUR
+
+    @cached_property
+    def available(self) -> Mask:
+        barred = self._snapshot.barred
+        if not barred or pool_id(self.blueprint.pool.name) in barred:
+            return np.full(len(self), not barred)
+        return np.array(
+            [offering_id(o.instance_type, o.zone, o.capacity_type) not in barred for o in self.listed], bool
+        )
+
+    @cached_property
+    def is_exotic(self) -> Mask:
+        return np.array([kind.is_exotic for kind in self._types], dtype=bool)[self.type_of]
+
+    @cached_property
+    def _rooms(self) -> list[Resources]:
+        return list(map(self.blueprint.room, self._types))
+
+    @cached_property
+    def _capacities(self) -> list[Resources]:
+        return [self.blueprint.capacity(kind) | {NODES: 1} for kind in self._types]
+
+    def _types_allowed(self) -> list[InstanceType]:
+        """A first cut on the labels that a type has, which saves pricing the whole catalogue."""
+        allowed, requirements = [], self.blueprint.requirements
+        for _, kind in sorted(self._snapshot.catalog.types.items()):
+            own = kind.labels()
+            if satisfied((each for each in requirements if each.key in own), own):
+                allowed.append(kind)
+        return [kind for kind in allowed if self.blueprint.can_boot(kind)]
+
+    def _select(self, table: Floats) -> None:
+        self.price: Floats = table[:, 0]
+        capacity_of, self.type_of, self._zone_of = (table[:, column].astype(np.int64) for column in (1, 4, 5))
+        self.is_spot: Mask = capacity_of == _CAPACITY_TYPES.index(SPOT)
+        self._facets: list[Facet] = [
+            ([kind.labels() for kind in self._types], self.type_of),
+            ([self.blueprint.zone_labels(zone) for zone in self.zones], self._zone_of),
+            ([{labels.CAPACITY_TYPE: name} for name in _CAPACITY_TYPES], capacity_of),
+        ]

@@ -1,0 +1,121 @@
+"""The planner's working form of a shape: with its volumes resolved, and with the preferences that it still holds."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from joiner.model.pods import Pod, Shape
+from joiner.model.quantities import Resources
+from joiner.model.requirements import Term, Terms
+from joiner.model.snapshot import Snapshot
+from joiner.model.topology import PodSelector, PodTerm, Spread
+
+
+class Want(Struct, frozen=True, cache_hash=True):
+    shape: Shape
+    matched_by: frozenset[PodSelector] = frozenset()  # of the selectors that matter in this pass
+    places: tuple[Terms, ...] = ()  # where its volumes can be
+    attachments: tuple[tuple[str, int], ...] = ()
+    given_up: int = 0  # how many preferences, in the order of `_kept`
+
+    # Worked out for each attempt from the rules that relate it to other pods.
+    pins: Term = ()
+    host_pins: Term = ()  # for existing nodes only
+    beside: tuple[Shape, ...] = ()  # DaemonSets, one of which must run on its new node
+    avoids: tuple[Shape, ...] = ()  # and those that must not
+    follows: bool = False  # whether it can go only to a node where a pod that it is drawn to has gone
+
+    @property
+    def needs(self) -> Resources:
+        return self.shape.needs | dict(self.attachments)
+
+    @property
+    def unpinned(self) -> "Want":
+        return Want(self.shape, self.matched_by, self.places, self.attachments, self.given_up)
+
+    @property
+    def affinities(self) -> list[tuple[PodTerm, ...]]:
+        """Groups of terms. One pod must match a whole group: the scheduler treats all required terms as one."""
+        required = tuple(term for term in self.shape.affinity if not term.weight)
+        return [*([required] if required else []), *((term,) for term in self._kept()[0])]
+
+    @property
+    def anti_affinities(self) -> list[PodTerm]:
+        return [*(term for term in self.shape.anti_affinity if not term.weight), *self._kept()[1]]
+
+    @property
+    def preferred_terms(self) -> list[Term]:
+        return self._kept()[2]
+
+    @property
+    def spreads(self) -> list[Spread]:
+        return [*(each for each in self.shape.spreads if each.required), *self._kept()[3]]
+
+    @property
+    def minds_soft_taints(self) -> bool:
+        """PreferNoSchedule is the last preference to go."""
+        return self.given_up <= self.preferences
+
+    @property
+    def preferences(self) -> int:
+        shape = self.shape
+        weighted = sum(term.weight > 0 for term in (*shape.affinity, *shape.anti_affinity))
+        return weighted + len(shape.preferred_terms) + sum(not each.required for each in shape.spreads)
+
+    @property
+    def has_rules(self) -> bool:
+        return bool(self.affinities or self.anti_affinities or self.spreads)
+
+    def is_target_of(self, group: Iterable[PodTerm]) -> bool:
+        return all(term.selector in self.matched_by for term in group)
+
+    def giving_up_one(self) -> "Want":
+        return replace(self.unpinned, given_up=self.given_up + 1)
+
+    def giving_up_all(self) -> "Want":
+        return replace(self.unpinned, given_up=self.preferences + 1)
+
+    def _kept(self) -> tuple[list[PodTerm], list[PodTerm], list[Term], list[Spread]]:
+        """Pod affinity goes first, then anti-affinity, node affinity and spread."""
+        shape = self.shape
+        affinity = [term for term in shape.affinity if term.weight]
+        anti = [term for term in shape.anti_affinity if term.weight]
+        spreads = [each for each in shape.spreads if not each.required]
+        from_anti = max(self.given_up - len(affinity), 0)
+        from_terms = max(from_anti - len(anti), 0)
+        from_spreads = max(from_terms - len(shape.preferred_terms), 0)
+        return (
+            affinity[self.given_up :],
+            anti[from_anti:],
+            list(shape.preferred_terms[from_terms:]),
+            spreads[from_spreads:],
+        )
+
+
+Groups = dict[Want, list[Pod]]
+
+
+def group(snapshot: Snapshot, pods: Iterable[Pod], selectors: set[PodSelector]) -> Groups:
+    """Labels tell pods apart only where a selector does. Within a group, higher priority comes first."""
+    keys = sorted({each.key for selector in selectors for each in selector.labels or ()})
+    matches: dict[tuple[str | None, ...], frozenset[PodSelector]] = {}
+    groups: Groups = defaultdict(list)
+    for pod in sorted(pods, key=lambda pod: (-pod.priority, pod.namespace, len(pod.name), pod.name)):
+        if (seen := (pod.namespace, *map(pod.labels.get, keys))) not in matches:
+            matches[seen] = frozenset(s for s in selectors if s.matches(pod.namespace, pod.labels, snapshot.namespaces))
+        want = Want(pod.shape, matches[seen])
+        if pod.volume_claims:
+            volumes = snapshot.storage.needs_of(pod)
+            attachments = Counter(resource for resource, _ in volumes.attachments)
+            want = replace(want, places=volumes.places, attachments=tuple(sorted(attachments.items())))
+        groups[want].append(pod)
+    return dict(groups)
+
+
+def selectors_of(shape: Shape, required_only: bool = False) -> Iterator[PodSelector]:
+    yield from (
+        term.selector for term in (*shape.affinity, *shape.anti_affinity) if not (required_only and term.weight)
+    )
+    yield from (each.selector for each in shape.spreads if each.required or not required_only)
