@@ -207,7 +207,7 @@ class Case:
     def _claims(self, name, kind, namespace):
         claim = d.volume_claim(name, volume=name) if kind == "bound" else d.volume_claim(name, kind)
         claim["metadata"]["namespace"] = namespace
-        self.storage += [claim, *([volume(name, claim, *self._some(ZONES, 2))] if kind == "bound" else [])]
+        self.storage += [*([volume(name, claim, *self._some(ZONES, 2))] if kind == "bound" else []), claim]
         return name
 
     def _workload(self, app):
