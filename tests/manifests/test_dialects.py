@@ -91,7 +91,7 @@ def test_a_provisioners_ways_of_scaling_down(spec, policy, after):
 
 
 def test_v1beta1_keeps_its_own_defaults():
-    manifests = read(beta_pool(), beta_class())
+    manifests = read(beta_pool(inner={"resources": {}}), beta_class())
     (pool,), node_class = manifests.config.pools, manifests.config.classes["beta"]
 
     assert warnings(manifests) == ""

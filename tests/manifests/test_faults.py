@@ -2,10 +2,13 @@
 
 import json
 
+import kubernetes
 import pytest
 
-from joiner.manifests import sources
-from joiner.manifests.findings import InvalidInputError, Severity
+from joiner.kube import wire
+from joiner.manifests import sources, tree
+from joiner.manifests.findings import Findings, InvalidInputError, Place, Severity
+from joiner.manifests.spelling import check_spelling
 from tests.documents import read_text
 
 SOUND = """\
@@ -104,6 +107,11 @@ def test_another_spelling_of_the_same_file_reads_the_same_with_no_warning(text):
         ("[m7i]", "m7i", "16: warning: spec.template.spec.requirements[0].values: is read as a list of one item"),
         ("operator: In", "operator: in", "15: warning: spec.template.spec.requirements[0].operator: in is read as In"),
         ("maxPods: 58", 'maxPods: "58"', '40: warning: spec.kubelet.maxPods: "58" is read as a number'),
+        (
+            "- key: dedicated\n          value: web\n          effect: NoSchedule",
+            "- dedicated=web:NoSchedule",
+            "is read as key, value and effect",
+        ),
         ("720h", "30d", "12: warning: spec.template.spec.expireAfter: 30d is read as 720h"),
         ("kind: NodePool", "kind: Nodepool", "2: warning: kind: Nodepool is read as NodePool"),
         (
@@ -172,7 +180,13 @@ def test_an_unquoted_label_value_keeps_its_spelling(spelling):
             "        - {key: karpenter.sh/c",
             "c7i.xlarge can never match karpenter.k8s.aws/instance-family In [m7i]",
         ),
-        ("EC2NodeClass, name: default", "EC2NodeClass, name: defalt", "there is no node class defalt"),
+        ("EC2NodeClass, name: default", "EC2NodeClass, name: other", "there is no node class other"),
+        (
+            "  role:",
+            "  blockDeviceMappings: [{deviceName: /dev/sda1, ebs: {volumeSize: 99Gi}}]\n  role:",
+            "keeps pods on /dev/xvda",
+        ),
+        (SOUND, "# nothing", "there is no NodePool or node class"),
         (
             "al2023@latest",
             "al2@latest",
@@ -257,7 +271,38 @@ def in_class(text):
         ),
         ("value: web", "value: a'; reboot #", "is not a label or taint value"),
         ("NoSchedule", "NoScheduel", "Did you mean NoSchedule?"),
-        ("[spot]", "[ondemand]", "is never 'ondemand'; use spot or on-demand or reserved"),
+        ("EC2NodeClass, name: default", "EC2NodeClass, name: defalt", "did you mean default, which no pool uses?"),
+        (
+            "karpenter.k8s.aws/instance-family",
+            "karpenter.k8s.io/instance-family",
+            "did you mean karpenter.k8s.aws/instance-family?",
+        ),
+        (
+            "karpenter.k8s.aws/instance-family",
+            "kubernetes.io/instance-type",
+            "did you mean node.kubernetes.io/instance-type?",
+        ),
+        ("karpenter.k8s.aws/instance-family", "kubernetes.io/architecture", "did you mean kubernetes.io/arch?"),
+        (
+            "karpenter.k8s.aws/instance-family",
+            "topology.kubernetes.io/zones",
+            "did you mean topology.kubernetes.io/zone?",
+        ),
+        (
+            "karpenter.sh/capacity-type, operator: In, values: [spot]",
+            "topology.kubernetes.io/zone, operator: In, values: [us-east-1]",
+            "is a region",
+        ),
+        ("{cpu: 100}", "{memory: 1000}", "add a unit, as in 1000Gi"),
+        (
+            *in_class(
+                "blockDeviceMappings: [{deviceName: xvda, ebs: {volumeSize: 9Gi, volumeType: gp2, throughput: 200}}]"
+            ),
+            "only for gp3",
+        ),
+        (*in_class("userData: '[settings.kubernetes]'"), "this is Bottlerocket's TOML"),
+        (*in_class('userData: "kind: NodeConfig\\nspec: {kubelt: {}}"'), "did you mean kubelet?"),
+        ("[spot]", "[ondemand]", "is never 'ondemand'; use spot or on-demand"),
         ("instance-family", "instance-famly", "did you mean karpenter.k8s.aws/instance-family?"),
         ('["2"]', '["2", "4"]', "Gt takes one whole number"),
         (
@@ -328,6 +373,33 @@ def test_every_fault_is_reported_at_once():
     assert [int(each.partition(":")[0]) for each in findings(text, Severity.ERROR)] == [15, 23, 35, 41, 43, 45]
 
 
+def test_an_unknown_field_does_not_hide_that_no_type_satisfies_the_pool():
+    assert (
+        len(findings(changed('["2"]', '["9000"]').replace("  limits:", "  wieght: 1\n  limits:"), Severity.ERROR)) == 2
+    )
+
+
+@pytest.mark.parametrize(
+    ("schema", "model"),
+    [
+        *((wire.WorkloadSpec, f"V1{kind}Spec") for kind in ("Deployment", "StatefulSet", "Job", "DaemonSet")),
+        *(
+            (getattr(wire, name), f"V1{name}")
+            for name in ("PodSpec", "Container", "Volume", "NodeSpec", "PersistentVolumeSpec", "StorageClass")
+        ),
+        (wire.Metadata, "V1ObjectMeta"),
+        (wire.VolumeClaimSpec, "V1PersistentVolumeClaimSpec"),
+    ],
+)
+def test_no_real_kubernetes_field_is_taken_for_a_misspelling(schema, model):
+    real, found = getattr(kubernetes.client, model).attribute_map.values(), Findings()
+
+    check_spelling(tree.located(dict.fromkeys(real, "x"), Place("file")), schema, found)
+
+    assert real
+    assert list(found) == []
+
+
 def test_two_different_objects_with_one_name_are_refused():
     assert "this name is taken at <stdin>:1" in findings(SOUND + "---\n" + changed("100", "7"), Severity.ERROR)[0]
 
@@ -344,6 +416,10 @@ def test_two_different_objects_with_one_name_are_refused():
             "7: error: spec.containers[0].resources.request: unknown field; did you mean requests?",
         ),
         ("containers: []\n  nodeSelector: {a: [b]}", "6: error: spec.nodeSelector.a: Expected str, got array"),
+        (
+            "containers: []\n  nodeSelecter: {a: b}",
+            "6: error: spec.nodeSelecter: unknown field; did you mean nodeSelector?",
+        ),
         ("priority: 1", "4: error: spec.containers: is required"),
     ],
 )

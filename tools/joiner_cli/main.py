@@ -1,6 +1,7 @@
 """The `joiner` command. Each command imports what it needs, so that `--help` is quick."""
 
 import contextlib
+import importlib.metadata
 import json
 import re
 import sys
@@ -50,6 +51,19 @@ CatalogOption = Annotated[
 _DEFAULT_ZONES = "us-east-1a,us-east-1b,us-east-1c"
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"joiner {importlib.metadata.version('eks-joiner')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def plan(
     paths: Paths,
@@ -65,6 +79,8 @@ def plan(
 
     zone_names, now = _zones(zones), _moment(at)
     manifests, offers = _read(paths, catalog, zone_names)
+    if (region := manifests.config.cluster.region) and region != zone_names[0][:-1]:
+        _say(f"warning: the Cluster is in {region}, and this plan is for {zone_names[0][:-1]}; set --zones")
     snapshot = offline.snapshot(manifests, offers, zone_names, now)
     started = time.perf_counter()
     result = planner.plan(snapshot)
@@ -99,7 +115,8 @@ def validate(
         findings = refusal.findings
     else:
         findings, config = manifests.findings, manifests.config
-        summary = f"{_counted(len(config.pools), 'pool')}, {_counted(len(config.classes), 'node class')}, "
+        classes = sum(document["kind"] == "EC2NodeClass" for document in manifests.as_v1)
+        summary = f"{_counted(len(config.pools), 'pool')}, {_counted(classes, 'node class')}, "
     errors, warnings = findings.count(Severity.ERROR), findings.count(Severity.WARNING)
     valid = not errors and not (strict and warnings)
     verdict = "Valid" if valid else "Not valid"

@@ -68,7 +68,11 @@ class Narrator:
 
     def _event(self, event: Json) -> None:
         detail = event["detail"]
+        if not detail:
+            return  # one function passing the lease on to another
         about = (
-            f"{detail['count']}, from {detail['feeder']}" if "feeder" in detail else " ".join(map(str, detail.values()))
+            f"{detail['count']} seen by {detail['feeder']} since its last event"
+            if "feeder" in detail
+            else " ".join(map(str, detail.values()))
         )
         self.say("bus", event["detail-type"] + (f" ({about})" if about else ""))

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping
 
 from joiner.manifests.findings import Findings, Place, did_you_mean
 from joiner.manifests.tree import Map
-from joiner.model import labels
+from joiner.model import labels, sizing
 from joiner.model.blueprint import Blueprint
 from joiner.model.catalog import ON_DEMAND, SPOT, InstanceType
+from joiner.model.classes import NodeClass
 from joiner.model.pools import Pool
 from joiner.model.requirements import COMPARISONS, Requirement, satisfied
 
@@ -19,29 +20,28 @@ _TYPE_KEYS = {key for key in labels.DERIVED if key.startswith(labels.INSTANCE)} 
     labels.NITRO_SANDBOX,
 }
 _FUTURE_FAMILY = re.compile(r"[a-z]{1,4}[0-9]{1,2}[a-z-]*")
-_KNOWN_LIMITS = ("cpu", "memory", "pods", "nodes", "ephemeral-storage", "hourlyCost")
 
 
 def check_pool(document: Map, blueprint: Blueprint, types: Mapping[str, InstanceType], findings: Findings) -> None:
     spec = document.at("spec")
     _check_types(spec.at("template", "spec"), blueprint, types, findings)
     _check_budgets(spec.at("disruption"), blueprint.pool, findings)
-    check_limits(spec.at("limits"), findings)
+    _check_zones(spec.at("template", "spec"), blueprint, findings)
     if waiting := _not_acted_on(document, blueprint.pool):
         findings.note(
-            document.at("metadata").where("name"),
-            f"this version removes empty nodes only, and does not act on {', '.join(waiting)}",
+            document.where("spec"),
+            f"Joiner removes only empty nodes so far, and does not act on {', '.join(waiting)}",
         )
 
 
-def check_limits(limits: Map, findings: Findings) -> None:
-    for name in limits:
-        if name not in _KNOWN_LIMITS and "/" not in name and not name.startswith("hugepages-"):
-            fix = (
-                did_you_mean(name, _KNOWN_LIMITS)
-                or f"; use {', '.join(_KNOWN_LIMITS)} or a name such as nvidia.com/gpu"
-            )
-            findings.error(limits.where(name), f"no node has this resource, so it would limit nothing{fix}")
+def check_class(document: Map, node_class: NodeClass, findings: Findings) -> None:
+    devices, usual = node_class.block_devices, sizing.pod_device(node_class)
+    if devices and not any(device.root or device.name == usual for device in devices):
+        message = (
+            f"{node_class.family} keeps pods on {usual}, which stays at the image's size; "
+            "add that device, or mark the pods' own with rootVolume"
+        )
+        findings.warning(document.at("spec").where("blockDeviceMappings"), message)
 
 
 def _not_acted_on(document: Map, pool: Pool) -> list[str]:
@@ -76,11 +76,14 @@ def _check_types(template: Map, blueprint: Blueprint, types: Mapping[str, Instan
     )
     if not matching:
         culprits = _conflict(own, catalog)
+        advice = (
+            "; the bundled list lacks that family, so check its name" if may_be_new else "; loosen the requirements"
+        )
         hints = (
             did_you_mean(value, _values(each.key, catalog)) for each in culprits for value in unknown.get(each, ())
         )
         message = f"no instance type satisfies {' and '.join(map(str, culprits))}" + (
-            next(filter(None, hints), "") or "; loosen the requirements"
+            next(filter(None, hints), "") or advice
         )
         (findings.warning if may_be_new else findings.error)(places.get(culprits[-1], written.place), message)
     elif not any(blueprint.can_boot(types[each[labels.INSTANCE_TYPE]]) for each in matching):
@@ -146,6 +149,17 @@ def _check_values(
             findings.warning(
                 place,
                 f"{value} can never match {' and '.join(map(str, _conflict(own, having)))}; remove it, or loosen that",
+            )
+
+
+def _check_zones(template: Map, blueprint: Blueprint, findings: Findings) -> None:
+    region = blueprint.cluster.region
+    for index, each in enumerate(blueprint.pool.requirements):
+        is_zone_list = (labels.SYNONYMS.get(each.key, each.key), each.operator) == (labels.ZONE, "In")
+        if region and is_zone_list and not any(zone.startswith(region) for zone in each.values):
+            findings.error(
+                template.seq("requirements").where(index),
+                f"none of these zones is in the Cluster's region, {region}; change one of the two",
             )
 
 

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from joiner.kube import decode, shapes, wire
 from joiner.manifests import tree
-from joiner.manifests.findings import Findings, did_you_mean
+from joiner.manifests.findings import Findings
+from joiner.manifests.spelling import check_spelling
 from joiner.manifests.tree import Map, Seq
 from joiner.model.nodes import Node
 from joiner.model.pods import DaemonSet, Pod
@@ -22,7 +23,6 @@ _STORAGE = ("PersistentVolumeClaim", "PersistentVolume", "StorageClass", "CSINod
 KINDS = ("Pod", "Node", "Namespace", "DaemonSet", *WORKLOADS, *_STORAGE)
 MAX_REPLICAS = 200_000
 
-_RESOURCE_FIELDS = ("requests", "limits", "claims")
 
 Wire = TypeVar("Wire")
 
@@ -140,9 +140,7 @@ def _decode(document: Map, schema: type[Wire], findings: Findings) -> Wire | Non
     for container, key, value in list(tree.walk(document)):
         if value is None and isinstance(container, Map):
             del container[key]  # as the API server does
-        elif container.place.field.endswith(".resources") and isinstance(key, str) and key not in _RESOURCE_FIELDS:
-            fix = did_you_mean(key, _RESOURCE_FIELDS) or "; put it under requests or limits"
-            findings.error(container.where(key), f"unknown field{fix}")
+    check_spelling(document, schema, findings)
     while True:
         try:
             return msgspec.convert(tree.plain(document), schema, dec_hook=wire.decode_quantity)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from joiner.manifests import documents, lints, lowering, objects, placeholders, rules, sources, tree, yaml_reader
 from joiner.manifests.dialects import linking
 from joiner.manifests.dialects.common import strip_export
-from joiner.manifests.findings import Findings, InvalidInputError, Severity, did_you_mean
+from joiner.manifests.findings import Findings, InvalidInputError, Place, Severity, closest, did_you_mean
 from joiner.manifests.schema import cluster as cluster_schema
 from joiner.manifests.schema import kubelet, node_class, node_pool
 from joiner.manifests.tree import Map
@@ -28,7 +28,6 @@ _DISCOVERY_TAG = "karpenter.sh/discovery"
 @dataclass(frozen=True)
 class Manifests:
     config: Config
-    has_cluster: bool  # whether a Cluster document was given
     objects: objects.Objects
     as_v1: list[dict[str, Any]]  # every document, with Karpenter's converted
     findings: Findings
@@ -59,13 +58,18 @@ def read(
             place = owner.at("spec").where("userData") if owner else document.place
             check_size(blueprint, user_data.get(used.name, ""), place, findings)
             pools.append(pool)
+    if not (found.pools or found.classes or findings.count(Severity.ERROR)):
+        findings.warning(
+            Place(", ".join("<stdin>" if path == "-" else path for path in paths)),
+            "there is no NodePool or node class in the input",
+        )
     read_objects = objects.read(found.objects, findings)
     if findings.count(Severity.ERROR):
         raise InvalidInputError(findings)
     linking.keep_stray_kubelets(converted)
     everything = [*found.clusters, *converted.classes, *converted.pools, *found.objects, *found.others]
     config = Config(cluster, tuple(pools), classes, user_data)
-    return Manifests(config, bool(found.clusters), read_objects, [tree.plain(each) for each in everything], findings)
+    return Manifests(config, read_objects, [tree.plain(each) for each in everything], findings)
 
 
 def _cluster(found: documents.Documents, findings: Findings) -> Cluster | None:
@@ -79,10 +83,10 @@ def _cluster(found: documents.Documents, findings: Findings) -> Cluster | None:
     strip_export(document, findings)
     placeholders.report(document, findings)
     source = validate(cluster_schema.Cluster, document, findings)
-    lints.check_limits(document.at("spec", "limits"), findings)
+    rules.check_limits(document.at("spec", "limits"), findings)
     settings, names = document.at("spec", "pools"), [documents.name_of(pool) for pool in found.pools]
     for name in settings:
-        lints.check_limits(settings.at(name, "limits"), findings)
+        rules.check_limits(settings.at(name, "limits"), findings)
         if name not in names:
             findings.warning(
                 settings.where(name), f"there is no such pool{did_you_mean(name, names) or '; add it, or remove this'}"
@@ -102,6 +106,7 @@ def _classes(converted: list[Map], findings: Findings) -> tuple[dict[str, NodeCl
         if source and (source.spec.ami_family or source.spec.ami_selector_terms[0].alias):
             name, place = source.metadata.name, document.at("spec").where("userData")
             classes[name] = absorb(lowering.ec2_node_class(source), source.spec.user_data, place, findings)
+            lints.check_class(document, classes[name], findings)
             if source.spec.user_data:
                 user_data[name] = source.spec.user_data
     return classes, user_data
@@ -119,8 +124,13 @@ def _with_class(
     written = [documents.name_of(each) for each in converted.classes]
     if pool.node_class in written:
         return pool if pool.node_class in classes else None
+    place = document.at("spec", "template", "spec", "nodeClassRef").where("name")
+    unused = set(written) - set(map(linking.class_name, converted.pools))
+    if meant := closest(pool.node_class, unused, 0.8):
+        findings.error(place, f"there is no node class {pool.node_class}; did you mean {meant}, which no pool uses?")
+        return None
     findings.warning(
-        document.at("spec", "template", "spec", "nodeClassRef").where("name"),
+        place,
         f"there is no node class {pool.node_class}, so AL2023's defaults are used, "
         "with the subnets and security groups "
         f"tagged {_DISCOVERY_TAG} for this cluster{did_you_mean(pool.node_class, written) or '; add the class'}",

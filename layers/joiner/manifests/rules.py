@@ -1,14 +1,17 @@
 """Rules that span fields. They read the tree, so they still run where some other field is invalid."""
 
+import re
+
 from joiner.manifests.findings import Findings, did_you_mean
-from joiner.manifests.schema.kubelet import PASSED_THROUGH, Kubelet
+from joiner.manifests.schema.kubelet import CHECKED, PASSED_THROUGH
 from joiner.manifests.tree import Map
 from joiner.model.classes import AL2023, BOTTLEROCKET, CUSTOM, STACK_ROLE
 
-_KUBELET_FIELDS = [field.alias or name for name, field in Kubelet.model_fields.items()]
+_KNOWN_LIMITS = ("cpu", "memory", "pods", "nodes", "ephemeral-storage", "hourlyCost")
 
 
 def check_pool(document: Map, findings: Findings) -> None:
+    check_limits(document.at("spec", "limits"), findings)
     template, seen = document.at("spec", "template", "spec"), dict[tuple[str, str], Map]()
     for taint in (*template.seq("taints").maps(), *template.seq("startupTaints").maps()):
         first = seen.setdefault((taint.text("key"), taint.text("effect")), taint)
@@ -46,9 +49,9 @@ def check_class(document: Map, findings: Findings) -> None:
 
 def check_kubelet(kubelet: Map, family: str, findings: Findings) -> None:
     """`family` is in lower case, and empty where it is not known."""
-    for key in kubelet.keys() - set(_KUBELET_FIELDS):
+    for key in kubelet.keys() - CHECKED:
         if key not in PASSED_THROUGH:
-            fix = did_you_mean(key, [*_KUBELET_FIELDS, *PASSED_THROUGH]) or "; remove it"
+            fix = did_you_mean(key, CHECKED | PASSED_THROUGH) or "; remove it"
             findings.error(kubelet.where(key), f"unknown field, or one that Joiner cannot plan for{fix}")
         elif family not in ("", AL2023.lower()):
             findings.error(kubelet.where(key), "only AL2023 takes this field; remove it, or set it in userData")
@@ -115,3 +118,17 @@ def _check_interfaces(spec: Map, findings: Findings) -> None:
         findings.error(where, "a network card takes one EFA; move the second to another card")
     if spec.get("associatePublicIPAddress") is True and len(layout) - len(efa_cards) > 1:
         findings.error(spec.where("associatePublicIPAddress"), "EC2 refuses this with several interfaces; remove it")
+
+
+def check_limits(limits: Map, findings: Findings) -> None:
+    for name in limits:
+        if name not in _KNOWN_LIMITS and "/" not in name and not name.startswith("hugepages-"):
+            fix = (
+                did_you_mean(name, _KNOWN_LIMITS)
+                or f"; use {', '.join(_KNOWN_LIMITS)} or a name such as nvidia.com/gpu"
+            )
+            findings.error(limits.where(name), f"no node has this resource, so it would limit nothing{fix}")
+        elif name in ("memory", "ephemeral-storage") and re.fullmatch(r"[1-9][0-9]{0,7}", limits.text(name)):
+            findings.error(
+                limits.where(name), f"this is in bytes, so no node would fit; add a unit, as in {limits.text(name)}Gi"
+            )

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,8 +10,8 @@ from msgspec.structs import replace
 from joiner.bootstrap import bottlerocket, mime, user_data
 from joiner.bootstrap.node import UserDataError
 from joiner.manifests import tree, yaml_reader
-from joiner.manifests.findings import Findings, Place, Severity
-from joiner.manifests.schema.kubelet import Kubelet
+from joiner.manifests.findings import Findings, Place, Severity, closest
+from joiner.manifests.schema.kubelet import FIELDS, Kubelet
 from joiner.manifests.tree import Map
 from joiner.manifests.validation import validate
 from joiner.model.blueprint import Blueprint
@@ -25,6 +26,7 @@ _TOML_NAMES = {
     "maxPods": "max-pods",
     "registerWithTaints": "node-taints",
 }
+_NODE_CONFIG_FIELDS = frozenset({"cluster", "containerd", "instance", "kubelet", "featureGates"})
 _SIZING = ("kubeReserved", "systemReserved", "evictionHard", "podsPerCore")
 _OVERRIDDEN = {
     "maxPods": "sets the most pods, which Joiner overrides as Karpenter does; set kubelet.maxPods",
@@ -101,6 +103,10 @@ def _kubelet_settings(family: str, own: str, place: Place, findings: Findings) -
         return {name: settings[written] for name, written in _TOML_NAMES.items() if written in settings}
     if family not in (AL2, AL2023):
         return {}
+    if re.match(r"(\s*#.*\n)*\s*\[settings[.\]]", own):
+        raise UserDataError(
+            f"this is Bottlerocket's TOML, which {family} does not read; change the family, or the user data"
+        )
     merged: dict[str, Any] = {}
     for part in mime.split(own):
         if part.kind == mime.NODE_CONFIG and family == AL2:
@@ -123,6 +129,10 @@ def _node_config(text: str) -> dict[str, Any]:
     if len(documents) != 1 or not isinstance(documents[0], Map) or documents[0].get("kind") != "NodeConfig":
         raise UserDataError(f"a part of type {mime.NODE_CONFIG} must be one document of kind NodeConfig; correct it")
     kubelet = documents[0].at("spec", "kubelet")
+    for section, known in ((documents[0].at("spec"), _NODE_CONFIG_FIELDS), (kubelet.at("config"), FIELDS)):
+        for name in section.keys() - known:
+            if meant := closest(name, known, 0.85):
+                raise UserDataError(f"its NodeConfig has the unknown field {name}; did you mean {meant}?")
     # A flag would win over Joiner's settings, and the node would not be the one that was planned.
     if flag := next((flag for flag in _FLAGS if any(flag in str(each) for each in kubelet.seq("flags"))), None):
         raise UserDataError(

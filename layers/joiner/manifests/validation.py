@@ -26,6 +26,7 @@ _EXPECTED = {
 
 
 def validate(schema: type[Model], document: Map, findings: Findings) -> Model | None:
+    """A result does not mean that the document is valid: `findings` says that."""
     for container, key, value in list(tree.walk(document)):
         if value is None and isinstance(container, Map):
             _drop_null(container, key, findings)
@@ -43,7 +44,19 @@ def validate(schema: type[Model], document: Map, findings: Findings) -> Model | 
         if not (each["type"] == "missing" and each["loc"] in misspelt):
             container, key = tree.descend(document, _path(each))
             findings.error(container.where(key), _explain(schema, each))
-    return None
+    return _without_faults(schema, document, errors)
+
+
+def _without_faults(schema: type[Model], document: Map, errors: list[ErrorDetails]) -> Model | None:
+    """What is left once the refused optional fields are out, so that later checks can find their faults too."""
+    rest = tree.copy(document)
+    for container, key in [tree.descend(rest, _path(each)) for each in errors]:
+        if isinstance(container, Map):
+            container.pop(str(key), None)
+    try:
+        return schema.model_validate(tree.plain(rest))
+    except ValidationError:
+        return None
 
 
 def _drop_null(container: Map, key: str, findings: Findings) -> None:

@@ -121,16 +121,18 @@ def _addressable_pods(node_class: NodeClass, kind: InstanceType) -> int:
     return enis * (kind.ipv4_per_eni - 1) + 2
 
 
+def pod_device(node_class: NodeClass) -> str:
+    """The device that the family's images keep pods on."""
+    if node_class.family == CUSTOM:
+        return node_class.block_devices[-1].name if node_class.block_devices else ""
+    return "/dev/sda1" if node_class.is_windows else "/dev/xvdb" if node_class.family == BOTTLEROCKET else "/dev/xvda"
+
+
 def _disk(node_class: NodeClass, kind: InstanceType) -> int:
     if node_class.instance_store_raid and kind.local_disk_gb:
         return kind.local_disk_gb * 10**9
     devices = block_devices(node_class)
-    if node_class.family == CUSTOM:
-        usual = devices[-1].name if devices else ""
-    else:
-        usual = (
-            "/dev/sda1" if node_class.is_windows else "/dev/xvdb" if node_class.family == BOTTLEROCKET else "/dev/xvda"
-        )
+    usual = pod_device(node_class)
     sizes = [device.size for device in devices if device.root] + [
         device.size for device in devices if device.name == usual
     ]

@@ -1,6 +1,7 @@
 """Any version of a pool as a v1 NodePool. Fields of another version, or out of place, are moved with a warning."""
 
 import json
+import re
 from dataclasses import dataclass
 
 from joiner.manifests import tree
@@ -16,6 +17,7 @@ from joiner.model.quantities import parse_duration
 KUBELET_ANNOTATION = "compatibility.karpenter.sh/v1beta1-kubelet-conversion"
 
 _TAINT_FIELDS = ("key", "value", "effect")
+_TAINT_TEXT = re.compile(r"(?P<key>[^=:\s]+)(?:=(?P<value>[^=:\s]*))?:(?P<effect>\w+)")
 _WRONG_DOMAIN = {
     "karpenter.k8s.aws/capacity-type": labels.CAPACITY_TYPE,
     "karpenter.k8s.aws/instance-type": labels.INSTANCE_TYPE,
@@ -38,8 +40,10 @@ def to_v1(document: Map, findings: Findings) -> Converted:
     document.put("apiVersion", f"{POOL_GROUP}/v1")
     spec = document.at("spec")
     template = spec.at("template", "spec")
+    if version == "v1beta1":
+        _beta_template(template, findings)
     if version != "v1alpha5":
-        _move_strays(spec, version, findings)
+        _move_strays(spec, findings)
         _disruption(spec, version, findings)
         _class_reference(template, version, findings)
     _label_keys(spec.at("template"), findings)
@@ -49,6 +53,7 @@ def to_v1(document: Map, findings: Findings) -> Converted:
         findings.warning(template.where("requirements"), "is required, and is read as [], which allows any instance")
         template.put("requirements", [])
     for key in ("taints", "startupTaints"):
+        _taints_from_text(template.seq(key), findings)
         _refuse_split_taint(template, key, findings)
     for holder, key in (
         (template, "expireAfter"),
@@ -66,7 +71,7 @@ def to_v1(document: Map, findings: Findings) -> Converted:
     return Converted(document, _take_kubelet(document, template, version, findings), inline)
 
 
-def _move_strays(spec: Map, version: str, findings: Findings) -> None:
+def _move_strays(spec: Map, findings: Findings) -> None:
     template = spec.at("template")
     for key in ("labels", "annotations"):
         for holder in (template.at("spec"), template, spec):
@@ -84,9 +89,13 @@ def _move_strays(spec: Map, version: str, findings: Findings) -> None:
             spec.at("limits").where("resources"), "is a Provisioner's way; put these directly under limits"
         )
         spec.at("limits").move("resources", spec, "limits")
-    if version == "v1beta1":
-        for key in ("expireAfter", "terminationGracePeriod"):
-            _warn_if_present(template.at("spec"), key, findings)
+
+
+def _beta_template(template: Map, findings: Findings) -> None:
+    if template.get("resources") in ({}, {"requests": {}}):  # v1beta1 has the field, and forbids filling it
+        del template["resources"]
+    for key in ("expireAfter", "terminationGracePeriod"):
+        _warn_if_present(template, key, findings)
 
 
 def _disruption(spec: Map, version: str, findings: Findings) -> None:
@@ -145,6 +154,15 @@ def _label_keys(template: Map, findings: Findings) -> None:
         elif key.startswith("eks.amazonaws.com/instance-"):
             right = key.replace("eks.amazonaws.com", CLASS_GROUP)
             findings.error(requirement.where("key"), f"{key} is a label of EKS Auto Mode; write {right}")
+
+
+def _taints_from_text(taints: Seq, findings: Findings) -> None:
+    for index, item in enumerate(taints):
+        if isinstance(item, str) and (match := _TAINT_TEXT.fullmatch(item)):
+            findings.warning(taints.where(index), f"{item} is read as key, value and effect; write those as fields")
+            taints[index] = tree.located(
+                {name: text for name, text in match.groupdict().items() if text}, taints.where(index)
+            )
 
 
 def _refuse_split_taint(template: Map, key: str, findings: Findings) -> None:

@@ -72,3 +72,7 @@ class Kubelet(Schema):
     image_gc_high: Percent | None = Field(default=None, alias="imageGCHighThresholdPercent")
     image_gc_low: Percent | None = Field(default=None, alias="imageGCLowThresholdPercent")
     cpu_cfs_quota: StrictBool | None = Field(default=None, alias="cpuCFSQuota")
+
+
+CHECKED = frozenset(field.alias or name for name, field in Kubelet.model_fields.items())
+FIELDS = CHECKED | PASSED_THROUGH | {"registerWithTaints", "reservedSystemCPUs"}

@@ -109,9 +109,15 @@ class Ebs(Schema):
     volume_initialization_rate: Annotated[StrictInt, Field(ge=100, le=300)] | None = None
 
     @model_validator(mode="after")
-    def _has_a_size(self) -> Self:
+    def _is_one_that_ec2_takes(self) -> Self:
         if not (self.volume_size or self.snapshot_id):
             raise ValueError("a volume needs volumeSize or snapshotID; add one")
+        if self.throughput and self.volume_type not in (None, "gp3"):
+            raise ValueError("EC2 takes throughput only for gp3; remove it, or change volumeType")
+        if self.iops and self.volume_type not in (None, "gp3", "io1", "io2"):
+            raise ValueError("EC2 takes iops only for gp3, io1 and io2; remove it, or change volumeType")
+        if self.volume_type in ("io1", "io2") and not self.iops:
+            raise ValueError(f"{self.volume_type} needs iops; add it")
         if self.volume_initialization_rate and not self.snapshot_id:
             raise ValueError("volumeInitializationRate applies only to a snapshot; add snapshotID, or remove it")
         return self

@@ -1,12 +1,13 @@
 """karpenter.sh/v1 NodePool."""
 
+import re
 from datetime import UTC, datetime
 from typing import Annotated, Literal, Self
 
 from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field, StrictInt, model_validator
 
-from joiner.manifests.findings import did_you_mean, quoted
+from joiner.manifests.findings import closest, did_you_mean, quoted
 from joiner.manifests.schema.base import (
     Document,
     Duration,
@@ -33,6 +34,7 @@ _MACROS = {
     "@midnight": "0 0 * * *",
     "@hourly": "0 * * * *",
 }
+_REGION = re.compile(r"[a-z]{2,4}(?:-[a-z]+)+-[0-9]+")
 _FIXED_VALUES = {
     labels.CAPACITY_TYPE: ("spot", "on-demand", "reserved"),
     labels.ARCH: ("amd64", "arm64"),
@@ -60,7 +62,23 @@ def _assignable(key: str) -> str:
     if labels.in_domain(key, "karpenter.sh", "karpenter.k8s.aws") and key not in labels.WELL_KNOWN:
         fix = did_you_mean(key, labels.WELL_KNOWN) or "; use a domain of your own"
         raise ValueError(f"{key} is not one of Karpenter's labels{fix}")
+    if meant := _near_miss(key):
+        raise ValueError(f"{key} would be a label of your own, which selects no instance; did you mean {meant}?")
     return key
+
+
+def _near_miss(key: str) -> str | None:
+    domain, _, name = key.rpartition("/")
+    is_borrowed = "karpenter" in domain or labels.in_domain(key, "kubernetes.io", "k8s.io", "k8s.aws")
+    if key in labels.WELL_KNOWN or not is_borrowed or domain.startswith(("node-role.", "node-restriction.", "app.")):
+        return None
+    current = sorted(labels.WELL_KNOWN - labels.SYNONYMS.keys())
+    same_name = (each for each in current if name in _names_of(each))
+    return next(same_name, None) or closest(key, labels.WELL_KNOWN, 0.92)
+
+
+def _names_of(key: str) -> tuple[str, ...]:
+    return ("arch", "architecture") if key == labels.ARCH else (key.rpartition("/")[2],)
 
 
 def _whole_minutes(duration: str) -> str:
@@ -88,9 +106,12 @@ class Requirement(Schema):
             raise ValueError(f'{self.operator} takes one whole number, as in values: ["4"]')
         if self.operator == "In" and (self.min_values or 0) > len(set(self.values)):
             raise ValueError(f"minValues is {self.min_values}, more than the values listed; lower it or list more")
+        if labels.SYNONYMS.get(self.key, self.key) == labels.ZONE:
+            for value in (value for value in self.values if _REGION.fullmatch(value)):
+                raise ValueError(f"{value} is a region; name its zones, as in {value}a")
         known = _FIXED_VALUES.get(labels.SYNONYMS.get(self.key, self.key), self.values)
         if unknown := [value for value in self.values if value not in known]:
-            raise ValueError(f"{self.key} is never {quoted(unknown[0])}; use {' or '.join(known)}")
+            raise ValueError(f"{self.key} is never {quoted(unknown[0])}; use {' or '.join(known[:2])}")
         return self
 
 
