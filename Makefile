@@ -23,8 +23,10 @@ test: $(VENV)
 
 RUNS ?= 1000
 SEED ?= 0
+LOOP_EVERY ?= 10
 conformance: $(VENV)
-	CONFORMANCE_RUNS=$(RUNS) CONFORMANCE_SEED=$(SEED) $(BIN)/pytest tests/conformance $(ARGS)
+	CONFORMANCE_RUNS=$(RUNS) CONFORMANCE_SEED=$(SEED) CONFORMANCE_LOOP_EVERY=$(LOOP_EVERY) \
+		$(BIN)/pytest tests/conformance $(ARGS)
 
 lint: $(VENV)
 	$(BIN)/ruff check .

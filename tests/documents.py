@@ -171,7 +171,7 @@ def storage_class(name, *zones, mode="WaitForFirstConsumer"):
 
 def volume_claim(name, storage_class="", volume="", mode="ReadWriteOnce"):
     spec = {"accessModes": [mode], "resources": {"requests": {"storage": "1Gi"}}, "storageClassName": storage_class}
-    metadata = {"name": name, "annotations": {"pv.kubernetes.io/bind-completed": "yes"} if volume else {}}
+    metadata = {"name": name}
     return {
         "apiVersion": "v1",
         "kind": "PersistentVolumeClaim",

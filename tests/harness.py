@@ -36,6 +36,19 @@ class Loop:
     def apply(self, *objects):
         return [self.kube.create(each) for each in objects]
 
+    def await_bound_claims(self):
+        def are_bound():
+            claims = self.kube.items("/api/v1/persistentvolumeclaims")
+            late = [
+                claim for claim in claims if claim["spec"].get("volumeName") and claim["status"]["phase"] != "Bound"
+            ]
+            for claim in late:  # the controller may have seen it before its volume, and would look again in 15 s
+                path = path_of(claim | {"apiVersion": "v1", "kind": "PersistentVolumeClaim"})
+                self.kube.patch(path, {"metadata": {"annotations": {"nudged": str(time.time())}}})
+            return not late
+
+        self.wait(are_bound)
+
     def submit(self, *objects, pending):
         """Applies workloads, and waits until the real scheduler has found that many pods unschedulable."""
         self.apply(*objects)

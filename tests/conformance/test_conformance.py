@@ -49,7 +49,9 @@ def create(loop, documents):
             loop.kube.patch(path_of(document), {"spec": {"taints": document["spec"]["taints"]}})
 
 
-def await_daemons(loop):
+def await_controllers(loop):
+    loop.await_bound_claims()
+
     def have_run():
         statuses = [each["status"] for each in loop.kube.items("/apis/apps/v1/daemonsets")]
         daemons = [pod for pod in loop.kube.pods() if pod["metadata"].get("ownerReferences")] if statuses else []
@@ -99,7 +101,7 @@ def disagreements(loop, judge, case, snapshot, plan):
     if not homes:
         return {}
     create(loop, [*case.surroundings, *nodes, *case.daemon_sets])
-    await_daemons(loop)
+    await_controllers(loop)
     await_judge(loop, judge, case)
     by_name = {pod["metadata"]["name"]: pod for pod in case.pods}
     order = dict.fromkeys([*(pod.name for pod in plan.order), *homes])
@@ -191,7 +193,7 @@ def test_the_unaided_loop_runs_every_feasible_pod_and_then_launches_no_more(loop
     loop.start(*case.pools)
     loop.box.kubelets.attach_limit = ATTACH_LIMIT if case.nodes else None
     create(loop, [*case.surroundings, *case.daemon_sets])
-    await_daemons(loop)
+    await_controllers(loop)
     create(loop, case.pods)
 
     left = run_until_quiet(loop)
@@ -220,7 +222,7 @@ def test_the_unaided_loop_runs_every_feasible_pod_and_then_launches_no_more(loop
                 each["status"]["observedGeneration"] == 2 for each in loop.kube.items("/apis/apps/v1/daemonsets")
             )
         )
-        await_daemons(loop)
+        await_controllers(loop)
         await_judge(loop, judge, Case(seed + 10**9))
         judge.passed.clear()
         found = verdicts(loop, judge, [(pod, "nowhere") for pod in pending])

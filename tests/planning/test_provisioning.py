@@ -240,10 +240,14 @@ def test_pods_that_no_new_node_would_help_cause_no_launch(bystander):
     ("documents", "code", "text"),
     [
         ([node_pool(), pod("a", "900")], "TooLarge", "the largest type has room for 15.89 CPU"),
-        ([node_pool(), pod("a", extended=GPU)], "TooLarge", "0 nvidia.com/gpu"),
+        ([node_pool(), pod("a", extended=GPU)], "TooLarge", "no type that the pod can use has nvidia.com/gpu"),
         ([node_pool(template={"taints": [TAINT]}), pod("a")], "UntoleratedTaint", "dedicated=batch:NoSchedule"),
         ([node_pool(), pod("a", nodeSelector={"disk": "ssd"})], "NoMatchingType", "disk In [ssd]"),
-        ([node_pool(requirements=[needs(ZONE, "In", "eu-west-1a")]), pod("a")], "NoMatchingType", "us-east-1a"),
+        (
+            [node_pool(requirements=[needs(ZONE, "In", "eu-west-1a")]), pod("a")],
+            "NoMatchingType",
+            "none of the zones that have a subnet",
+        ),
         ([node_pool(limits={"cpu": 1}), pod("a")], "LimitReached", "leave 1 CPU"),
         ([node_pool(), pod("a", resourceClaims=[{"name": "gpu"}])], "Unsupported", "resource claims"),
     ],

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from joiner.model import labels
 from joiner.model.claims import pool_id
 from joiner.model.plan import Obstacle, Stuck
 from joiner.model.pods import Pod
-from joiner.model.quantities import CPU, HOST_PORT_PREFIX, MEMORY, PODS, describe
+from joiner.model.quantities import CPU, EPHEMERAL_STORAGE, HOST_PORT_PREFIX, MEMORY, PODS, describe
 from joiner.model.requirements import Terms
 from joiner.model.snapshot import Snapshot
 from joiner.model.taints import UNREGISTERED, first_untolerated
@@ -103,7 +104,7 @@ def _mismatch(menu: Menu, want: Want) -> Finding | None:
     if not len(menu.offerings):
         return (
             Obstacle.NO_MATCHING_TYPE,
-            f"no instance type in {', '.join(menu.offerings.zones)} satisfies the pool and its node class",
+            _empty_pool(menu),
         )
     if not menu.runs(want.shape).any():
         return Obstacle.NO_MATCHING_TYPE, _unmet(menu, want.shape.terms)
@@ -143,6 +144,14 @@ def _hindrance(menu: Menu, want: Want, allowance: Allowance, ran_out: bool) -> F
     return Obstacle.POD_AFFINITY, f"{whose} rules out every node that the pool could add"
 
 
+def _empty_pool(menu: Menu) -> str:
+    zones = menu.offerings.zones
+    by_zone = [each for each in menu.blueprint.requirements if labels.SYNONYMS.get(each.key, each.key) == labels.ZONE]
+    if not any(all(each.allows(zone) for each in by_zone) for zone in zones):
+        return f"the pool allows none of the zones that have a subnet: {', '.join(zones)}"
+    return f"no instance type in {', '.join(zones)} satisfies the pool and its node class"
+
+
 def _unmet(menu: Menu, terms: Terms) -> str:
     if not terms:
         return "the pod's node affinity has only empty terms, which match no node"
@@ -158,7 +167,12 @@ def _shortfall(menu: Menu, want: Want) -> Finding:
     if not short:
         return Obstacle.TOO_LARGE, "no one type has room for all of the pod's requests together"
     if sizes := [describe(*each) for each in short if not each[0].startswith(HOST_PORT_PREFIX)]:
-        return Obstacle.TOO_LARGE, f"the largest type has room for {' and '.join(sizes)}"
+        if absent := [
+            name for name, room in short if not room and "/" in name and not name.startswith(HOST_PORT_PREFIX)
+        ]:
+            return Obstacle.TOO_LARGE, f"no type that the pod can use has {' or '.join(absent)}"
+        hint = "; the node class's blockDeviceMappings set the disk" * (EPHEMERAL_STORAGE in dict(short))
+        return Obstacle.TOO_LARGE, f"the largest type has room for {' and '.join(sizes)}{hint}"
     return Obstacle.HOST_PORT_CONFLICT, f"a DaemonSet takes host port {short[0][0].removeprefix(HOST_PORT_PREFIX)}"
 
 

@@ -17,6 +17,12 @@ _MAP_FLAGS = {
     "--eviction-hard": "evictionHard",
 }
 _NUMBER_FLAGS = {"--max-pods": "maxPods", "--pods-per-core": "podsPerCore"}
+_EXPECTED = {
+    "AL2023": "NodeConfig with the cluster's details",
+    "AL2": "line that calls /etc/eks/bootstrap.sh",
+    "Bottlerocket": "[settings.kubernetes] table",
+    "Windows": "call to Start-EKSBootstrap.ps1",
+}
 _SETTABLE = re.compile(
     r"(.*\.)?(kubelet|node)\.kubernetes\.io/.*|(beta\.)?kubernetes\.io/(hostname|arch|os|instance-type)"
     r"|(topology|failure-domain\.beta)\.kubernetes\.io/(zone|region)"
@@ -30,7 +36,7 @@ class BootError(Exception):
 @dataclass
 class Boot:
     system: str
-    cluster: tuple[str, str, str]  # name, endpoint and certificate authority
+    cluster: tuple[str, str | None, str | None]  # name, endpoint and authority; None where the node asks EKS
     config: dict[str, Any] = field(default_factory=dict)  # as in KubeletConfiguration
     labels: dict[str, str] = field(default_factory=dict)
     raid: bool = False
@@ -46,7 +52,7 @@ def read(system: str, user_data: bytes) -> Boot:
                 if re.match(r"([^/]*\.)?(kubernetes|k8s)\.io/", key) and not _SETTABLE.fullmatch(key):
                     raise BootError(f"the kubelet may not set the label {key}")
             return boot
-    raise BootError(f"the user data does not tell {system} how to join a cluster")
+    raise BootError(f"the sandbox finds no {_EXPECTED.get(system, ' or '.join(_EXPECTED.values()))} in the user data")
 
 
 def _parts(text: str, content_type: str) -> list[str]:
@@ -79,7 +85,7 @@ def _bootstrap_script(text: str) -> Boot:
     lines = [line for part in _parts(text, "text/x-shellscript") for line in part.replace("\\\n", " ").split("\n")]
     _, name, *words = shlex.split([line for line in lines if line.strip().startswith("/etc/eks/bootstrap.sh")][-1])
     options = dict(zip(words[::2], words[1::2], strict=True))
-    boot = Boot("AL2", (name, options["--apiserver-endpoint"], options["--b64-cluster-ca"]))
+    boot = Boot("AL2", (name, options.get("--apiserver-endpoint"), options.get("--b64-cluster-ca")))
     boot.raid = options.get("--local-disks") == "raid0"
     return _with_flags(boot, options.get("--kubelet-extra-args", ""))
 

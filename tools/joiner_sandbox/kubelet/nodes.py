@@ -59,8 +59,8 @@ class Kubelets:
 
     def _node(self, machine: Machine) -> Object:
         setup = boot.read(machine.image.system, machine.user_data)
-        if setup.cluster != self._cluster:
-            raise boot.BootError("the user data has another cluster's name, endpoint or certificate authority")
+        if any(given not in (None, own) for given, own in zip(setup.cluster, self._cluster, strict=True)):
+            raise boot.BootError(f"the user data is not for the cluster {self._cluster[0]}, with its endpoint and CA")
         capacity, allocatable = node_resources(machine, setup, self.memory_loss)
         own = {
             "kubernetes.io/hostname": machine.hostname,
