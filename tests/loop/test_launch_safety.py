@@ -3,7 +3,9 @@
 import pytest
 
 from joiner.model.claims import ClaimPhase
+from joiner.planning import planner
 from joiner.state.lease import LEASE_SECONDS, Lease
+from joiner.state.table import key
 from tests.documents import deployment
 
 
@@ -62,6 +64,25 @@ def test_a_holder_paused_past_its_lease_cannot_commit(pending):
 
     assert pending.lambdas.logs("Lease lost")
     assert len(pending.launched()) == len(pending.box.state().claims) == 1
+
+
+def test_a_plan_that_takes_longer_than_the_lease_keeps_it(pending, monkeypatch):
+    plan_launches, rivals = planner.plan_launches, []
+
+    def slowly(snapshot):
+        for _ in range(3):
+            pending.clock.jump(LEASE_SECONDS / 2)
+            pending.wait(lambda: expiry() > pending.clock.now() + LEASE_SECONDS * 0.7)
+        rivals.append(Lease.take_or_mark(pending.box.table, pending.clock, "consolidate"))
+        return plan_launches(snapshot)
+
+    def expiry():
+        return float(pending.box.table.call("get_item", Key=key("lease", "planner"))["Item"]["expires"]["N"])
+
+    monkeypatch.setattr(planner, "plan_launches", slowly)
+    pending.box.tick("provision")
+
+    assert (rivals, len(pending.launched())) == ([None], 1)
 
 
 def test_a_holder_repeats_its_workflow_twice_then_publishes_a_wake_up_for_each_mark(loop):

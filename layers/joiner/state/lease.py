@@ -1,7 +1,9 @@
 """The lease under which one writer plans at a time."""
 
+import contextlib
+import threading
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 from joiner.aws.clients import AwsError, Json
@@ -10,6 +12,7 @@ from joiner.model.clock import Clock
 from joiner.state.table import FORMAT, LEASE_KIND, FencedError, Stored, Table, key
 
 LEASE_SECONDS = 15
+_HEARTBEAT_SECONDS = 0.5
 _KEY = key(LEASE_KIND, "planner")
 # The holder's id is checked as well, because an emptied table starts counting again.
 _STILL_MINE = "fence = :fence AND holder = :me"
@@ -47,6 +50,24 @@ class Lease:
         if (now := self._clock.now()) >= self._renewed_at + LEASE_SECONDS / 3:
             self._update("SET expires = :until", {":until": _number(now + LEASE_SECONDS)})
             self._renewed_at = now
+
+    @contextlib.contextmanager
+    def kept_alive(self) -> Iterator[None]:
+        """For work that makes no call. Otherwise each long plan would be overtaken by the next, and none committed."""
+        done = threading.Event()
+
+        def renew() -> None:
+            while not done.wait(_HEARTBEAT_SECONDS):
+                with contextlib.suppress(AwsError, FencedError):  # the next commit will find out
+                    self.renew_if_due()
+
+        heartbeat = threading.Thread(target=renew, daemon=True)
+        heartbeat.start()
+        try:
+            yield
+        finally:
+            done.set()
+            heartbeat.join()
 
     def commit(self, put: Sequence[Stored] = (), delete: Sequence[Record] = ()) -> list[Stored]:
         self.renew_if_due()

@@ -40,7 +40,9 @@ def _one_pass(runtime: Runtime, lease: Lease) -> None:
         _time_emptiness(lease, snapshot)
         snapshot = with_fresh_state(runtime, snapshot)
     claims = {claim.id: claim for claim in snapshot.state.claims}
-    for removal in planner.plan(snapshot).remove:
+    with lease.kept_alive():
+        plan = planner.plan(snapshot)
+    for removal in plan.remove:
         runtime.telemetry.info("Removal planned", node=removal.node, reason=removal.reason)
         if not runtime.settings.shadow:
             target = disruptions.target_of(claims[removal.claim], removal.node)

@@ -67,7 +67,8 @@ def _one_pass(runtime: Runtime, lease: Lease) -> _Outcome:
         launch.resend_unanswered(runtime, lease, snapshot)
         snapshot = with_fresh_state(runtime, join.advance_claims(runtime, lease, snapshot))
     for attempt in range(1, _PLANS_PER_PASS + 1):
-        plan = planner.plan_launches(snapshot)
+        with lease.kept_alive():
+            plan = planner.plan_launches(snapshot)
         in_doubt = shapes_being_bound(snapshot, plan)
         nodes = [node for node in plan.launch if not all(pod.shape in in_doubt for pod in node.pods)]
         if nodes:

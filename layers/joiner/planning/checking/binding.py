@@ -9,9 +9,10 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from joiner.model.hosts import hosts_of
 from joiner.model.plan import Plan
 from joiner.model.pods import Pod, Shape
+from joiner.model.requirements import ANYWHERE
 from joiner.model.snapshot import Snapshot
 from joiner.model.topology import PodSelector, PodTerm, Spread
-from joiner.planning.checking.sites import Forms, Labels, Site
+from joiner.planning.checking.sites import Forms, Site
 
 Refusal = tuple[Pod, Spread | PodTerm]
 _Counts = Callable[[Site], set[bool]]
@@ -53,7 +54,7 @@ def _layout(snapshot: Snapshot, plan: Plan) -> tuple[list[tuple[Site, Pod | None
         site = Site(f"(new node {index})", [forms.of(node, each) for each in node.offerings], taints, is_new=True)
         arrivals += [(site, pod) for pod in node.pods]
         for each in snapshot.daemon_sets:
-            runs = {each.runs_on(form, taints) for form in (site.forms if each.shape.terms != ((),) else [{}])}
+            runs = {each.runs_on(form, taints) for form in (site.forms if each.shape.terms != ANYWHERE else [{}])}
             residents += [(site, each.pod, all(runs))] if any(runs) else []
     return residents, arrivals
 
@@ -166,9 +167,12 @@ def _counted_by(shape: Shape, spread: Spread) -> _Counts:
     """Whether the spread looks at a site, in each of its forms."""
     keys = [each.key for each in shape.spreads if each.required]
 
-    def counts(form: Labels) -> bool:
-        return all(key in form for key in keys) and (not spread.honors_affinity or shape.selects(form))
+    def counts(site: Site) -> set[bool]:
+        if spread.honors_taints and not shape.tolerates(site.taints):
+            return {False}
+        is_selective = spread.honors_affinity and shape.terms != ANYWHERE
+        if not is_selective and not any(None in site.values(key) for key in keys):
+            return {True}
+        return {all(key in form for key in keys) and (not is_selective or shape.selects(form)) for form in site.forms}
 
-    return lambda site: (
-        set(map(counts, site.forms)) if not spread.honors_taints or shape.tolerates(site.taints) else {False}
-    )
+    return counts

@@ -1,6 +1,6 @@
 """The nodes of a plan, old and new, in every form that EC2's choice could give them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from joiner.model import labels
 from joiner.model.blueprint import ONCE_READY
@@ -18,9 +18,13 @@ class Site:
     forms: list[Labels]  # of a new node, one for each offering, all with the same stand-in for a hostname
     taints: tuple[Taint, ...]
     is_new: bool = False
+    _values: dict[str, set[str | None]] = field(default_factory=dict)
 
     def values(self, key: str) -> set[str | None]:
-        return {self.name} if self.is_new and key == labels.HOSTNAME else {form.get(key) for form in self.forms}
+        if key not in self._values:
+            is_own = self.is_new and key == labels.HOSTNAME
+            self._values[key] = {self.name} if is_own else {form.get(key) for form in self.forms}
+        return self._values[key]
 
 
 class Forms:
