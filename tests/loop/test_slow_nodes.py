@@ -60,13 +60,29 @@ def test_the_pass_that_opens_a_node_counts_its_spare_room(loop):
     assert loop.launched() == [machine]
 
 
+def submit_to_a_scheduler_that_never_binds(loop, name):
+    loop.apply(pod(name, "900m", schedulerName="other"))
+    verdict = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
+    loop.kube.patch(f"/api/v1/namespaces/default/pods/{name}/status", {"status": verdict})
+
+
+def test_a_pod_held_back_by_a_rule_that_joiner_lacks_gets_one_node_and_a_reason(loop):
+    loop.start()
+    submit_to_a_scheduler_that_never_binds(loop, "odd")
+    loop.settle(lambda: any(claim.ready_at for claim in loop.box.state().claims), tick=["provision"])
+
+    for _ in range(6):
+        loop.clock.jump(HOLD_SECONDS)
+        loop.box.tick("provision", "consolidate")
+
+    (machine,), (event,) = loop.launched(), loop.events("FailedScheduling")
+    assert f"the pod fits {machine.hostname}" in event["message"]
+
+
 def test_nothing_is_bought_for_a_batch_while_the_scheduler_is_still_binding_it(loop):
-    """These pods name a scheduler that never binds them, so only the end of the wait releases the launch."""
     loop.start(node_pool(requirements=[needs("node.kubernetes.io/instance-type", "In", "c7i.large")]))
-    pods = loop.apply(*(pod(f"p{n}", "900m", schedulerName="slow") for n in range(2)))
-    for each in pods:
-        verdict = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
-        loop.kube.patch(f"/api/v1/namespaces/default/pods/{each['metadata']['name']}/status", {"status": verdict})
+    for name in ("p0", "p1"):
+        submit_to_a_scheduler_that_never_binds(loop, name)
     loop.box.tick("provision")
     (machine,) = loop.box.kubelets.boot()
     loop.wait(lambda: loop.taints(machine.hostname) == ["karpenter.sh/unregistered"])

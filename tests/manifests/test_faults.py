@@ -233,6 +233,8 @@ def in_class(text):
         ("---\n", "", "29: error: duplicate key apiVersion, first on line 1; put a --- line between documents"),
         ("  limits:", "\tlimits:", "23: error: this line is indented with a tab"),
         ("  limits:", "\u00a0\u00a0limits:", "23: error: this line is indented with no-break spaces"),
+        ("kind: NodePool", "kind:\u00a0NodePool", "2: error: a no-break space follows"),
+        ("apiVersion: karpenter.sh", "```yaml\napiVersion: karpenter.sh", "1: error: this is a Markdown code fence"),
         ("[m7i]", "[m7i", "17: error: not valid YAML"),
         ("team: web", "team: *absent", "9: error: *absent has no finished anchor"),
         ("team: web", "team: w\x07eb", "9: error: holds a control character"),

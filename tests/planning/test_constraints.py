@@ -216,7 +216,7 @@ def test_only_the_pods_that_cannot_keep_a_preference_give_it_up():
     assert ({each.offerings[0].zone for each in plan.launch}, plan.unschedulable) == (set(ZONES), ())
 
 
-@pytest.mark.parametrize(("limits", "nodes"), [({}, 4), ({"nodes": 2}, 1)])
+@pytest.mark.parametrize(("limits", "nodes"), [({}, 4), ({"nodes": 2}, 2)])
 def test_a_preference_never_costs_a_pod_its_place(limits, nodes):
     plan = plan_of(node_pool(limits=limits), web(4, affinity=preferred("podAntiAffinity", pod_term("web"))))
 

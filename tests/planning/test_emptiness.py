@@ -85,3 +85,10 @@ def test_a_node_that_is_not_ready_uses_up_budget():
     )
 
     assert plan.remove == ()
+
+
+def test_a_pool_whose_template_says_do_not_disrupt_keeps_its_nodes():
+    pool = node_pool()
+    pool["spec"]["template"]["metadata"] |= PROTECTED
+
+    assert [each.code for each in plan_of(pool, node("one")).keep] == ["DoNotDisrupt"]

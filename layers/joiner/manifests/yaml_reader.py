@@ -179,6 +179,10 @@ def _explain(error: Exception, chunk: str, first_line: int) -> tuple[int, str]:
             return number, placeholders.explain(action[0])
         if re.match(r" *\u00a0", text):
             return number, NO_BREAK_SPACES
+        if re.search(r"[:-]\u00a0", text):
+            return number, "a no-break space follows the : or - here, as copied from a web page; type a plain space"
+        if text.startswith("```"):
+            return number, "this is a Markdown code fence; remove both ``` lines"
     text = lines[line - first_line]
     if variable := placeholders.VARIABLE.search(text):
         return line, placeholders.explain(variable[0])

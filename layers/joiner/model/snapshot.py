@@ -94,6 +94,16 @@ class Snapshot(Struct, frozen=True, dict=True):
                 by_node[pod.nominated_node].append(pod)
         return by_node
 
+    @cached_property
+    def volume_users(self) -> dict[str, Pod]:
+        """By volume claim: a bound pod that has it."""
+        return {
+            key: pod
+            for pod in self.pods
+            if pod.volume_claims and pod.node and not pod.finished
+            for key in pod.volume_keys
+        }
+
     def node_of(self, claim: Claim) -> Node | None:
         return self._nodes_by_instance.get(claim.instance_id)
 

@@ -63,7 +63,7 @@ class Demand:
         caps: dict[tuple[PodSelector, int], None] = {}
         for index, want in enumerate(self.wants):
             for term in (term for term in want.anti_affinities if term.key == labels.HOSTNAME):
-                self.conflicts[index] |= [term.selector in other.matched_by for other in self.wants]
+                self.conflicts[index] |= [other.is_repelled_by(term) for other in self.wants]
             caps |= {(each.selector, each.max_skew): None for each in want.spreads if each.key == labels.HOSTNAME}
         self.conflicts |= self.conflicts.T
         self.most[self.conflicts.diagonal()] = 1

@@ -78,7 +78,8 @@ class Pinner:
                     for each in (want, target):
                         self._keys.setdefault(each, set()).update(term.key for term in group)
             for term in (term for term in want.anti_affinities if term.key != labels.HOSTNAME):
-                for each in (each for other in self._matching[term.selector] for each in (want, other)):
+                repelled = [other for other in self._matching[term.selector] if other.is_repelled_by(term)]
+                for each in (want, *repelled) if repelled else ():
                     self._keys.setdefault(each, set()).add(term.key)
         for want in owners:
             for spread in want.spreads:
@@ -215,7 +216,7 @@ class Pinner:
 def _between(one: Want, other: Want) -> list[PodTerm]:
     """The anti-affinity terms of either want that the other matches."""
     pairs = ((one, other), (other, one))
-    return [term for owner, rest in pairs for term in owner.anti_affinities if term.selector in rest.matched_by]
+    return [term for owner, rest in pairs for term in owner.anti_affinities if rest.is_repelled_by(term)]
 
 
 def _may_count(want: Want, spread: Spread, cell: dict[str, str | None]) -> bool:

@@ -1,5 +1,6 @@
 """Which nodes are empty and may go, and why each of the others stays."""
 
+from joiner.model import labels
 from joiner.model.claims import Claim, ClaimPhase
 from joiner.model.clock import rfc3339
 from joiner.model.disruptions import Reason
@@ -64,7 +65,10 @@ def _protected(snapshot: Snapshot, claim: Claim, node: Node) -> tuple[Hold, str]
         return Hold.UNREADABLE_STATE, f"this version cannot read the stored item {snapshot.state.unreadable[0]}"
     if claim.pool not in snapshot.blueprints:
         return Hold.UNKNOWN_POOL, f"its pool {claim.pool} is not in the configuration"
-    return _waiting(snapshot.blueprints[claim.pool].pool, empty_since(snapshot, claim) or 0, snapshot.now)
+    pool = snapshot.blueprints[claim.pool].pool
+    if pool.annotations.get(labels.DO_NOT_DISRUPT) == "true":
+        return Hold.DO_NOT_DISRUPT, f"the template of pool {pool.name} is annotated karpenter.sh/do-not-disrupt"
+    return _waiting(pool, empty_since(snapshot, claim) or 0, snapshot.now)
 
 
 def _waiting(pool: Pool, since: float, now: float) -> tuple[Hold, str] | None:

@@ -78,8 +78,7 @@ def _in_every_pool(snapshot: Snapshot, pod: Pod, code: Obstacle, reason: str) ->
 
 def _volume_in_use(snapshot: Snapshot, pod: Pod) -> str:
     for key in (key for key in pod.volume_keys if snapshot.storage.claims[key].for_one_pod):
-        users = (other for other in snapshot.pods if other.node and other.volume_claims and other is not pod)
-        if user := next((other for other in users if not other.finished and key in other.volume_keys), None):
+        if (user := snapshot.volume_users.get(key, pod)) is not pod:
             return f"PersistentVolumeClaim {key} is ReadWriteOncePod, and {user.key} has it"
     return ""
 

@@ -71,6 +71,12 @@ class Want(Struct, frozen=True, cache_hash=True):
     def is_target_of(self, group: Iterable[PodTerm]) -> bool:
         return all(term.selector in self.matched_by for term in group)
 
+    def is_repelled_by(self, term: PodTerm) -> bool:
+        """A preference that these pods have given up themselves no longer keeps them from those that still hold it."""
+        return term.selector in self.matched_by and (
+            term not in self.shape.anti_affinity or term in self.anti_affinities
+        )
+
     def giving_up_one(self) -> "Want":
         return replace(self.unpinned, given_up=self.given_up + 1)
 

@@ -1,17 +1,15 @@
 """The provision workflow: finish joining nodes, then plan and launch for the pods that still need one."""
 
-from functools import partial
 from typing import NamedTuple
 
-from joiner.kube.transport import KubeError
 from joiner.model import events
 from joiner.model.disruptions import Reason
-from joiner.model.plan import Plan, Stuck
+from joiner.model.plan import Plan
 from joiner.model.snapshot import Snapshot
 from joiner.planning import planner
 from joiner.planning.joining import OPENING_SECONDS, shapes_being_bound
 from joiner.state.lease import Lease
-from joiner.workflows import drain, join, launch
+from joiner.workflows import announce, drain, join, launch
 from joiner.workflows.observe import observe, with_fresh_state
 from joiner.workflows.runtime import Runtime
 from joiner.workflows.telemetry import Metric
@@ -21,8 +19,6 @@ _GATHER_STEP_SECONDS = 0.25
 _GATHER_SECONDS = 5
 _SCHEDULER_SECONDS = 1
 _PLANS_PER_PASS = 4  # each refusal by EC2 costs one: spot, then on-demand, then the next pool
-_EVENTS_PER_PASS = 100
-_EVENT_MEMO_SECONDS = 900
 
 
 class _Outcome(NamedTuple):
@@ -44,9 +40,7 @@ def run(runtime: Runtime, burst_expected: bool) -> None:
         outcome = take_turn(runtime, PROVISION, _one_pass)
     if outcome is None or runtime.settings.shadow:
         return
-    _announce(runtime, outcome.plan.unschedulable)
-    for warning in outcome.plan.warnings:
-        runtime.memo.get(warning, _EVENT_MEMO_SECONDS, partial(runtime.telemetry.warning, warning))
+    announce.reasons(runtime, outcome.snapshot, outcome.plan)
     drain.advance(runtime, [each for each in outcome.snapshot.state.disruptions if each.reason is Reason.NEVER_JOINED])
 
 
@@ -80,19 +74,3 @@ def _one_pass(runtime: Runtime, lease: Lease) -> _Outcome:
     runtime.telemetry.gauge(Metric.PENDING_PODS, sum(pod.needs_node for pod in snapshot.pods))
     runtime.telemetry.gauge(Metric.UNSCHEDULABLE_PODS, len(plan.unschedulable))
     return _Outcome(snapshot, plan, put_off=len(nodes) < len(plan.launch))
-
-
-def _announce(runtime: Runtime, stuck: tuple[Stuck, ...]) -> None:
-    """Tells each pod's owner why it has no node."""
-    news = [(each.pod, message) for each in stuck if (each.pod.uid, message := _explanation(each)) not in runtime.memo]
-    for pod, message in news[:_EVENTS_PER_PASS]:
-        say = partial(runtime.kube.announce, pod, "FailedScheduling", message, runtime.clock.now(), warning=True)
-        try:
-            runtime.memo.get((pod.uid, message), _EVENT_MEMO_SECONDS, say)
-        except KubeError as error:
-            runtime.telemetry.warning("Event not created", pod=pod.key, error=str(error))
-
-
-def _explanation(stuck: Stuck) -> str:
-    details = [f"pool {pool}: {text}" for pool, text in stuck.pools.items() if text != stuck.reason]
-    return f"Joiner cannot add a node ({stuck.code}): " + "; ".join(dict.fromkeys([stuck.reason, *details]))

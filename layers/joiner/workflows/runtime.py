@@ -39,13 +39,16 @@ class Memo:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._entries: dict[Hashable, tuple[float, Any]] = {}
+        self._prune_at = 0
 
     def get(self, key: Hashable, seconds: float, load: Callable[[], Value]) -> Value:
         now = self._clock.now()
         entry = self._entries.get(key)
         if entry is None or entry[0] <= now:
-            entry = (now + seconds, load())
-            self._entries = {old: kept for old, kept in self._entries.items() if kept[0] > now} | {key: entry}
+            entry = self._entries[key] = (now + seconds, load())
+            if len(self._entries) > self._prune_at:
+                self._entries = {old: kept for old, kept in list(self._entries.items()) if kept[0] > now}
+                self._prune_at = 2 * len(self._entries)
         value: Value = entry[1]
         return value
 
@@ -53,7 +56,7 @@ class Memo:
         return self._entries.get(key, (0, None))[0] > self._clock.now()
 
     def forget(self, key: Hashable) -> None:
-        self._entries = {old: kept for old, kept in self._entries.items() if old != key}
+        self._entries.pop(key, None)
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,10 @@ def _assignable(key: str) -> str:
     if labels.in_domain(key, "karpenter.sh", "karpenter.k8s.aws") and key not in labels.WELL_KNOWN:
         fix = did_you_mean(key, labels.WELL_KNOWN) or "; use a domain of your own"
         raise ValueError(f"{key} is not one of Karpenter's labels{fix}")
+    return key
+
+
+def _selecting(key: str) -> str:
     if meant := _near_miss(key):
         raise ValueError(f"{key} would be a label of your own, which selects no instance; did you mean {meant}?")
     return key
@@ -69,7 +73,9 @@ def _assignable(key: str) -> str:
 
 def _near_miss(key: str) -> str | None:
     domain, _, name = key.rpartition("/")
-    is_borrowed = "karpenter" in domain or labels.in_domain(key, "kubernetes.io", "k8s.io", "k8s.aws")
+    is_borrowed = closest(domain, ("karpenter.sh", "karpenter.k8s.aws"), 0.8) or labels.in_domain(
+        key, "kubernetes.io", "k8s.io", "k8s.aws"
+    )
     if key in labels.WELL_KNOWN or not is_borrowed or domain.startswith(("node-role.", "node-restriction.", "app.")):
         return None
     current = sorted(labels.WELL_KNOWN - labels.SYNONYMS.keys())
@@ -91,7 +97,7 @@ PoolKey = Annotated[LabelKey, AfterValidator(_assignable)]
 
 
 class Requirement(Schema):
-    key: PoolKey
+    key: Annotated[PoolKey, AfterValidator(_selecting)]
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt", "Gte", "Lte"]
     values: list[LabelValue] = []
     min_values: Annotated[StrictInt, Field(ge=1, le=50)] | None = None
