@@ -30,6 +30,7 @@ from tests.documents import (
     pod_term,
     preferred,
     required,
+    small_catalog,
     snapshot_of,
     spread,
     storage_class,
@@ -310,3 +311,78 @@ def test_a_daemon_set_that_could_lose_its_room_gets_a_warning(spec, warned):
     warnings = plan_of(node_pool(), pod("a"), daemon_set("agent", **spec)).warnings
 
     assert ["default/agent could lose its room" in each for each in warnings] == [True] * warned
+
+
+def stateful_set(replicas, bound_in, **spec):
+    """`bound_in` gives the zone of each replica whose volume exists."""
+    workload = deployment("web", replicas, **spec) | {"kind": "StatefulSet"}
+    workload["spec"]["volumeClaimTemplates"] = [volume_claim("data", "fast")]
+    made = {n: volume_claim(f"data-web-{n}", "fast", f"pv-{n}") for n in bound_in}
+    return [workload, storage_class("fast"), *made.values(), *(volume(f"pv-{n}", made[n], bound_in[n]) for n in made)]
+
+
+@pytest.mark.parametrize(
+    ("replicas", "bound_in", "spec", "expected"),
+    [
+        (9, dict(enumerate(ZONES * 3)), {"topologySpreadConstraints": [spread("web")]}, {A: 3, B: 3, C: 3}),
+        (6, dict(enumerate(sorted(ZONES * 2))), {"topologySpreadConstraints": [spread("web")]}, {A: 2, B: 2, C: 2}),
+        (4, {2: A, 3: A}, {"topologySpreadConstraints": [spread("web")]}, {A: 2, B: 1, C: 1}),
+        (3, {2: A}, {"affinity": required("podAntiAffinity", pod_term("web", ZONE))}, {A: 1, B: 1, C: 1}),
+    ],
+)
+def test_replicas_that_their_volumes_pin_are_planned_first_and_the_rest_around_them(replicas, bound_in, spec, expected):
+    assert zones_of(plan_of(node_pool(), *stateful_set(replicas, bound_in, **spec))) == expected
+
+
+SPLINTERING = replace(
+    small_catalog(), on_demand={"c7i.large": 0.01, "c7i.xlarge": 0.2, "c7i.2xlarge": 0.4, "c7i.4xlarge": 0.8}
+)
+
+
+def test_a_binding_limit_is_not_spent_on_half_empty_nodes():
+    assert plan_of(node_pool(limits={"cpu": 16}), web(12, cpu="1"), catalog=SPLINTERING).unschedulable == ()
+
+
+def test_a_limit_cuts_a_spread_short_evenly_and_is_given_as_the_reason():
+    pool = node_pool(requirements=[needs("node.kubernetes.io/instance-type", "In", "c7i.large")], limits={"cpu": 12})
+
+    plan = plan_of(
+        pool,
+        *(full(zone, zone) | {"metadata": {"name": zone, "labels": {ZONE: zone}}} for zone in ZONES),
+        web(12, spread("web"), cpu="1"),
+    )
+
+    assert zones_of(plan) == {A: 2, B: 2, C: 2}
+    assert {each.code for each in plan.unschedulable} == {"LimitReached"}
+
+
+def test_pods_that_share_a_claim_are_planned_as_its_volume_allows():
+    def plan(mode):
+        return plan_of(
+            node_pool(), volume_claim("data", "fast", mode=mode), web(3, spread("web"), volumes=mounting("data"))
+        )
+
+    assert zones_of(plan("ReadWriteOnce")) == {A: 3}
+    assert [each.code for each in plan("ReadWriteOncePod").unschedulable] == ["VolumeNotReady"] * 2
+
+
+def test_a_runtime_class_in_the_input_adds_its_overhead_and_selector():
+    runtime = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "kata"}, "handler": "kata"}
+    runtime |= {"overhead": {"podFixed": {"cpu": 2}}, "scheduling": {"nodeSelector": {ZONE: C}}}
+
+    plan = plan_of(node_pool(), runtime, web(1, runtimeClassName="kata"))
+
+    assert (types_in(plan), zones_of(plan)) == (["c7i.xlarge"], {C: 1})
+
+
+@pytest.mark.parametrize(
+    ("documents", "text"),
+    [
+        ([node_pool(), web(4, spread("web", minDomains=4))], "has 3 domains, and minDomains is 4"),
+        ([node_pool(requirements=[needs(ZONE, "In", A)]), full("c", C), web(2, spread("web"))], "counts us-east-1c"),
+        ([node_pool(), web(1, affinity=required("podAffinity", pod_term("absent")))], "no pod matches"),
+        ([node_pool(), web(1), daemon_set("greedy", "900")], "beside the DaemonSets default/greedy"),
+    ],
+)
+def test_a_reason_names_its_cause(documents, text):
+    assert text in plan_of(*documents).unschedulable[0].pools["default"]

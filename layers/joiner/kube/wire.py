@@ -189,6 +189,7 @@ class PodSpec(Wire, frozen=True):
     host_network: bool = False
     priority: int = 0
     priority_class_name: str = ""
+    runtime_class_name: str = ""
     termination_grace_period_seconds: int = 30
 
 
@@ -303,6 +304,26 @@ class CsiNodeSpec(Wire, frozen=True):
 class CsiNode(Wire, frozen=True):
     metadata: Metadata
     spec: CsiNodeSpec = CsiNodeSpec()
+
+
+class Overhead(Wire, frozen=True):
+    pod_fixed: dict[str, Quantity] = {}
+
+
+class Scheduling(Wire, frozen=True):
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class RuntimeClass(Wire, frozen=True):
+    metadata: Metadata
+    overhead: Overhead = Overhead()
+    scheduling: Scheduling = Scheduling()
+
+
+class PriorityClass(Wire, frozen=True):
+    metadata: Metadata
+    value: int
 
 
 class Namespace(Wire, frozen=True):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from joiner.kube import decode, shapes, wire
 from joiner.manifests import tree
+from joiner.manifests.admission import Admission
 from joiner.manifests.findings import Findings
 from joiner.manifests.spelling import check_spelling
 from joiner.manifests.tree import Map, Seq
@@ -20,7 +21,7 @@ from joiner.model.storage import EBS_DRIVER, Storage, StorageClass, VolumeClaim
 
 WORKLOADS = ("Deployment", "ReplicaSet", "StatefulSet", "Job")
 _STORAGE = ("PersistentVolumeClaim", "PersistentVolume", "StorageClass", "CSINode")
-KINDS = ("Pod", "Node", "Namespace", "DaemonSet", *WORKLOADS, *_STORAGE)
+KINDS = ("Pod", "Node", "Namespace", "RuntimeClass", "PriorityClass", "DaemonSet", *WORKLOADS, *_STORAGE)
 MAX_REPLICAS = 200_000
 
 
@@ -41,8 +42,14 @@ def read(documents: Sequence[Map], findings: Findings) -> Objects:
         decoded = ((each, _decode(each, schema, findings)) for each in documents if each["kind"] == kind)
         return ((document, source) for document, source in decoded if source is not None)
 
-    sources = [source for _, source in of_kind("Pod", wire.Pod)]
-    workloads = [(document, source) for kind in WORKLOADS for document, source in of_kind(kind, wire.Workload)]
+    admit = Admission(
+        (source for _, source in of_kind("RuntimeClass", wire.RuntimeClass)),
+        (source for _, source in of_kind("PriorityClass", wire.PriorityClass)),
+    )
+    sources = [admit.pod(source) for _, source in of_kind("Pod", wire.Pod)]
+    workloads = [
+        (document, admit.workload(source)) for kind in WORKLOADS for document, source in of_kind(kind, wire.Workload)
+    ]
     deployments = {_key(source.metadata) for document, source in workloads if document["kind"] == "Deployment"}
     made: dict[str, VolumeClaim] = {}  # the claims that controllers would create
     pods = [_as_submitted(source, made) for source in sources]
@@ -60,7 +67,9 @@ def read(documents: Sequence[Map], findings: Findings) -> Objects:
     return Objects(
         pods=tuple(pods),
         nodes=tuple(_node(source) for _, source in of_kind("Node", wire.Node)),
-        daemon_sets=tuple(decode.daemon_set(source) for _, source in of_kind("DaemonSet", wire.Workload)),
+        daemon_sets=tuple(
+            decode.daemon_set(admit.workload(source)) for _, source in of_kind("DaemonSet", wire.Workload)
+        ),
         storage=_with_assumed_classes(replace(given, claims=made | given.claims)),
         namespaces={source.metadata.name: source.metadata.labels for _, source in of_kind("Namespace", wire.Namespace)},
     )

@@ -82,7 +82,7 @@ class Plan(Struct, frozen=True):
     keep: tuple[Kept, ...] = ()
     unschedulable: tuple[Stuck, ...] = ()
     lower_bound: float | None = None
-    order: tuple[Pod, ...] = ()  # in which the scheduler can bind the pods that depend on others; the rest come after
+    order: tuple[Pod, ...] = ()  # in which the scheduler can bind the pods; empty where any order will do
     warnings: tuple[str, ...] = ()
 
     @property

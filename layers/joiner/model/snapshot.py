@@ -96,13 +96,9 @@ class Snapshot(Struct, frozen=True, dict=True):
 
     @cached_property
     def volume_users(self) -> dict[str, Pod]:
-        """By volume claim: a bound pod that has it."""
-        return {
-            key: pod
-            for pod in self.pods
-            if pod.volume_claims and pod.node and not pod.finished
-            for key in pod.volume_keys
-        }
+        """By volume claim: a bound pod that has it, or else the first that waits for it."""
+        bound = (pod for pod in self.pods if pod.node and not pod.finished)
+        return {key: pod for pod in (*reversed(self.demand), *bound) if pod.volume_claims for key in pod.volume_keys}
 
     def node_of(self, claim: Claim) -> Node | None:
         return self._nodes_by_instance.get(claim.instance_id)

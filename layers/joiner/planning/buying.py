@@ -6,7 +6,6 @@ import numpy as np
 
 from joiner.model.plan import NewNode
 from joiner.model.pods import Pod
-from joiner.model.quantities import NODES
 from joiner.planning.demand import Demand
 from joiner.planning.filling import hostname_affinities
 from joiner.planning.limits import Allowance
@@ -17,6 +16,7 @@ from joiner.planning.packing.problem import Ints, Mask, Problem, copies
 SIMILAR_PRICE = 1.2  # alternatives may cost this much more than the planned offering
 MIN_SPOT_OFFERINGS = 15  # with fewer, EC2 has too little choice to avoid pools that it is about to reclaim
 MAX_TYPES = 60
+_LIMIT_WEIGHTS = (0.25, 2, 16, 512)  # of the use of a limit against price, tried in turn
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Order:
 
     def buy(self) -> None:
         """Packs what the menu can hold, trims to the limits, and packs the rest again into what the limits leave."""
-        demand, names = self._demand, self._allowance.names(self._pool)
+        demand = self._demand
         while True:
             left, before = self._allowance.left(self._pool), len(self.bought)
             allowed = self._without_needless_exotics(self._problem.allowed & (self._charges <= left).all(1))
@@ -48,10 +48,10 @@ class Order:
             if not count.any():
                 return
             problem = replace(self._problem, allowed=allowed)
-            patterns = _pack_within(problem, count, int(left[names.index(NODES)]) if NODES in names else None)
+            patterns, rows = _pack_within(problem, count, self._charges, left)
             urgency = np.where(patterns > 0, demand.priorities(), np.iinfo(np.int64).min + 1).max(1)
-            for pattern in patterns[np.lexsort((-problem.cost_of(patterns), -urgency))]:
-                self._accept(pattern)
+            for node in np.lexsort((-problem.cost[rows], -urgency)):
+                self._accept(patterns[node], (self._charges <= self._charges[rows[node]]).all(1))
             if len(self.bought) == before:
                 return
 
@@ -96,19 +96,20 @@ class Order:
             nodes.append(NewNode(self._pool, self._menu.chosen, offerings, tuple(node.pods)))
         return nodes
 
-    def _accept(self, pattern: Ints) -> None:
-        if rows := self._rows(pattern):
+    def _accept(self, pattern: Ints, frugal: Mask) -> None:
+        """`frugal` are the offerings that use no more of the limits than the packer counted on."""
+        if rows := self._rows(pattern, frugal) or self._rows(pattern):
             self._allowance.spend(self._pool, self._charge(rows))
             pods = [pod for index in np.flatnonzero(pattern) for pod in self._demand.take(int(index), pattern[index])]
             self.bought.append(_Purchase(rows, pattern, pods))
         elif self._menu.pool.min_values and pattern.sum() > 1:
             # Too few types hold it for minValues, and more types hold half.
             half = np.diff(np.minimum(pattern.cumsum(), pattern.sum() // 2), prepend=0)
-            self._accept(half)
-            self._accept(pattern - half)
+            self._accept(half, frugal)
+            self._accept(pattern - half, frugal)
 
-    def _rows(self, pattern: Ints) -> list[int] | None:
-        holds = self._affordable(pattern)
+    def _rows(self, pattern: Ints, among: Mask | bool = True) -> list[int] | None:
+        holds = self._affordable(pattern) & among
         return self._menu.spanning(holds & ~self._offerings.is_exotic) or self._menu.spanning(holds)
 
     def _affordable(self, pattern: Ints) -> Mask:
@@ -139,13 +140,24 @@ class Order:
         return [row for row in ordered if offerings.type_of[row] in types]
 
 
-def _pack_within(problem: Problem, count: Ints, most_nodes: int | None) -> Ints:
-    """Under a limit on nodes, makes each node dearer until the pods gather on few enough."""
+def _pack_within(problem: Problem, count: Ints, charges: Ints, left: Ints) -> tuple[Ints, Ints]:
+    """Patterns, and the offering of each. Where the cheapest plan is over a limit, what is limited is made dearer."""
     patterns = packer.pack(problem, count)
-    surcharge = float(problem.cost_of(patterns).mean()) / 8
-    for _ in range(5):
-        if most_nodes is None or len(patterns) <= most_nodes:
+    rows = problem.cheapest(patterns)
+    binding = charges[rows].sum(0, dtype=float) > left
+    share = (charges[:, binding] / np.maximum(left[binding], 1)).sum(1)
+    surcharge = problem.cost[rows].sum() / max(share[rows].sum(), 1e-9) * share
+    for weight in _LIMIT_WEIGHTS:
+        if (charges[rows].sum(0, dtype=float) <= left).all():
             break
-        patterns = packer.pack(replace(problem, cost=problem.cost + surcharge), count)
-        surcharge *= 8
-    return patterns
+        cost = problem.cost + weight * surcharge
+        order = np.argsort(cost, kind="stable")
+        steered = replace(problem, cost=cost).with_offerings(order)
+        frugal = packer.pack(steered, count)
+        frugal_rows = order[steered.cheapest(frugal)]
+        if (
+            share[frugal_rows].sum() < share[rows].sum() * 0.99
+            or (charges[frugal_rows].sum(0, dtype=float) <= left).all()
+        ):
+            patterns, rows = frugal, frugal_rows
+    return patterns, rows

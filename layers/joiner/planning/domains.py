@@ -11,6 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from joiner.model import labels
+from joiner.model.plan import Obstacle
 from joiner.model.pods import DaemonSet, Pod
 from joiner.model.requirements import Requirement, Term
 from joiner.model.snapshot import Snapshot
@@ -22,7 +23,8 @@ from joiner.planning.menu import Menus
 from joiner.planning.packing.problem import UNLIMITED, Mask, copies
 from joiner.planning.wants import Groups, Want
 
-Caps = Mapping[tuple[Want, Term], int]  # for a want in a cell: how many pods an earlier attempt found room for
+# How many pods of a want an earlier attempt found room for: in one cell, or with an empty term, in all.
+Caps = Mapping[tuple[Want, Term], int]
 
 
 @dataclass
@@ -31,6 +33,7 @@ class Pinned:
     cells: dict[Want, Term] = field(default_factory=dict)  # for each of `groups` that was dealt to one
     order: list[tuple[Want, Pod]] = field(default_factory=list)
     unplaced: Groups = field(default_factory=dict)  # for which no domain would do
+    why: dict[Want, tuple[Obstacle, str]] = field(default_factory=dict)  # should a want be left over
 
 
 class Pinner:
@@ -41,14 +44,21 @@ class Pinner:
         for want in groups:
             for selector in want.matched_by:
                 self._matching[selector].append(want)
-        self._keys: dict[Want, set[str]] = {want: set() for want in groups if want.has_rules}
+        self._keys: dict[Want, set[str]] = {
+            want: {labels.ZONE} if want.shared_volumes else set()
+            for want in groups
+            if want.has_rules or want.shared_volumes
+        }
+        self._volume_zones: dict[str, str | None] = {}
         self._dependents: dict[Want, list[Want]] = defaultdict(list)
         self._relate()
         self._dealt: list[tuple[Want, dict[str, str | None], int]] = []
 
     def pin(self) -> Pinned:
-        """A want goes after those that it is drawn to, and gets another turn whenever others have been dealt."""
-        queue = sorted(self._keys, key=lambda want: (not want.has_rules, -self._waiting[want][0].priority))
+        """Wants with little choice go first, each after those that it is drawn to. All get further turns."""
+        queue = sorted(
+            self._keys, key=lambda want: (-self._waiting[want][0].priority, self._choice(want), not want.has_rules)
+        )
         started: set[Want] = set()
         while queue:
             before = len(self._result.order)
@@ -89,14 +99,28 @@ class Pinner:
     def _targets(self, group: tuple[PodTerm, ...]) -> list[Want]:
         return [want for want in self._matching[group[0].selector] if want.is_target_of(group)]
 
+    def _choice(self, want: Want) -> int:
+        """In how many domains the want could go, of the key where it has fewest."""
+        return min(
+            (len(self._cells(want, want, [key])[0]) for key in self._keys[want] - {labels.HOSTNAME}), default=UNLIMITED
+        )
+
     def _deal(self, want: Want) -> None:
         pods, keys = self._waiting[want], sorted(self._keys[want] - {labels.HOSTNAME})
         fenced, seeds = self._drawn(self._fenced(want))
         room, paid = self._cells(want, fenced, keys)
-        skews = [self._skew(want, each, keys, room) for each in want.spreads if each.key != labels.HOSTNAME]
+        for claim in want.shared_volumes:  # which will be made in one zone
+            zone = self._volume_zones.setdefault(claim, next(iter(room))[keys.index(labels.ZONE)] if room else None)
+            room = {cell: space for cell, space in room.items() if cell[keys.index(labels.ZONE)] == zone}
+        spreads = [each for each in want.spreads if each.key != labels.HOSTNAME]
+        skews = [self._skew(want, each, keys, room) for each in spreads]
         apart = [keys.index(t.key) for t in want.anti_affinities if t.selector in want.matched_by and t.key in keys]
-        cells = deal(len(pods), room, paid, skews, apart, [keys.index(key) for key in seeds if key in keys])
+        most = self._caps.get((want, ()), UNLIMITED) - sum(count for other, _, count in self._dealt if other == want)
+        cells = deal(min(len(pods), most), room, paid, skews, apart, [keys.index(key) for key in seeds if key in keys])
         self._waiting[want] = pods[len(cells) :]
+        for spread, skew in zip(spreads, skews, strict=True) if self._waiting[want] else ():
+            if why := _held_back(spread, skew, room):
+                self._result.why.setdefault(want, (Obstacle.TOPOLOGY_SPREAD, why))
         parts = {}
         for cell, count in Counter(cells).items():
             parts[cell] = part = replace(fenced, pins=(*fenced.pins, *_as_term(keys, cell)))
@@ -145,6 +169,8 @@ class Pinner:
             }
             pins = tuple(Requirement(key, "In", _named(values)) for key, values in found.items())
             present = tuple(Requirement(key, "Exists") for key in found)
+            if not (daemons or hosts.any() or self._targets(group)):
+                self._result.why[want.unpinned] = Obstacle.POD_AFFINITY, "no pod matches its affinity's selector"
             if daemons:
                 want = replace(
                     want, pins=(*want.pins, *present), host_pins=(*want.host_pins, *pins), beside=tuple(daemons)
@@ -211,6 +237,21 @@ class Pinner:
 
     def _selects(self, selector: PodSelector, daemon_set: DaemonSet) -> bool:
         return selector.matches(daemon_set.namespace, daemon_set.labels, self._snapshot.namespaces)
+
+
+def _held_back(spread: Spread, skew: Skew, room: dict[Cell, int]) -> str | None:
+    if not skew.has_floor and skew.counts:
+        return (
+            f"{spread.key} has {len(skew.counts)} domains, and minDomains is {spread.min_domains}, "
+            "so each takes only maxSkew pods"
+        )
+    reachable = {cell[skew.position] for cell, space in room.items() if space}
+    lagging = _named({domain for domain, excess in skew.excess().items() if not excess} - reachable)
+    if lagging and reachable:
+        return (
+            f"its spread over {spread.key} counts {', '.join(lagging)}, which has a node but where it can get no room"
+        )
+    return None
 
 
 def _between(one: Want, other: Want) -> list[PodTerm]:

@@ -44,13 +44,17 @@ def refused(snapshot: Snapshot, pod: Pod, rule: Spread | PodTerm) -> Stuck:
     )
 
 
-def explain(menus: Menus, left: Groups, allowance: Allowance, ran_out: set[Want]) -> list[Stuck]:
-    """`ran_out` are the wants that had a domain to go to, and found too little there."""
+def explain(
+    menus: Menus, left: Groups, allowance: Allowance, limited: set[Want], why: dict[Want, Finding]
+) -> list[Stuck]:
+    """`limited` are the wants that a limit cut short, and `why` what their rules about other pods came up against."""
     stuck = []
     for want, pods in left.items():
         findings: dict[str, Finding] = {}
         for menu in menus.all:
-            finding = _mismatch(menu, want) or _hindrance(menu, want, allowance, want in ran_out)
+            finding = _mismatch(menu, want) or _hindrance(
+                menu, want, allowance, want.unpinned in limited, why.get(want.unpinned)
+            )
             findings[menu.pool.name] = max(
                 findings.get(menu.pool.name, finding), finding, key=lambda each: _CLOSENESS[each[0]]
             )
@@ -109,7 +113,10 @@ def _mismatch(menu: Menu, want: Want) -> Finding | None:
         return Obstacle.NO_MATCHING_TYPE, _unmet(menu, want.shape.terms)
     if not menu.selected(want).any():
         wanted = " and ".join(" or ".join(" and ".join(map(str, term)) for term in terms) for terms in want.places)
-        return Obstacle.NO_MATCHING_TYPE, f"its volumes need a node with {wanted}, and the pool has none for it"
+        return (
+            Obstacle.NO_MATCHING_TYPE,
+            f"its volumes need {wanted}, which no node of the pool that its selectors allow would have",
+        )
     if not menu.suitable(want).any():
         return _shortfall(menu, want)
     if menu.spanning(menu.suitable(want)) is None:
@@ -118,16 +125,17 @@ def _mismatch(menu: Menu, want: Want) -> Finding | None:
     return None
 
 
-def _hindrance(menu: Menu, want: Want, allowance: Allowance, ran_out: bool) -> Finding:
+def _hindrance(menu: Menu, want: Want, allowance: Allowance, is_limited: bool, why: Finding | None) -> Finding:
     """Where it could, but cannot now."""
     if refusal := menu.refusal(want.shape):
         return Obstacle.NODE_NOT_USED, refusal
-    if not menu.usable(want.unpinned).any():
+    if not (usable := menu.usable(want.unpinned)).any():
         paused = menu.snapshot.barred.get(pool_id(menu.pool.name))
         return Obstacle.NO_CAPACITY, paused or "EC2 is short of every type that fits; it will be asked again"
-    usable = menu.usable(want)
-    if ran_out and usable.any() and (limit := _limit_reached(menu, usable, allowance)):
-        return Obstacle.LIMIT_REACHED, limit
+    if is_limited and allowance.names(menu.pool.name) and menu.usable(want).any():
+        return Obstacle.LIMIT_REACHED, _limit_reached(menu, usable, allowance)
+    if why:
+        return why
     if want.spreads and not want.affinities:
         rules = " and ".join(f"{each.key} with maxSkew {each.max_skew}" for each in want.spreads)
         also = ", and to anti-affinity" * bool(want.anti_affinities)
@@ -136,7 +144,7 @@ def _hindrance(menu: Menu, want: Want, allowance: Allowance, ran_out: bool) -> F
         keys = " and ".join(dict.fromkeys(term.key for group in want.affinities for term in group))
         return (
             Obstacle.POD_AFFINITY,
-            f"no new node that it can use would share {keys} with a pod that its affinity selects",
+            f"it has no room in the {keys} of a pod that its affinity selects, and a new node gives none",
         )
     keys = " and ".join(dict.fromkeys(term.key for term in want.anti_affinities))
     whose = f"its anti-affinity over {keys}" if keys else "another pod's anti-affinity"
@@ -163,6 +171,13 @@ def _shortfall(menu: Menu, want: Want) -> Finding:
     needs = want.needs
     most = dict(zip(needs, menu.room(needs)[menu.selected(want)].max(0).tolist(), strict=True))
     short = [(name, room) for name, room in most.items() if needs[name] > room]
+    if PODS in dict(short) and (
+        daemons := [each for each in menu.snapshot.daemon_sets if (menu.runs(each.shape) & menu.selected(want)).any()]
+    ):
+        return (
+            Obstacle.TOO_LARGE,
+            f"no type has room beside the DaemonSets {', '.join(each.pod.key for each in daemons)}",
+        )
     if not short:
         return Obstacle.TOO_LARGE, "no one type has room for all of the pod's requests together"
     if sizes := [describe(*each) for each in short if not each[0].startswith(HOST_PORT_PREFIX)]:
@@ -175,11 +190,9 @@ def _shortfall(menu: Menu, want: Want) -> Finding:
     return Obstacle.HOST_PORT_CONFLICT, f"a DaemonSet takes host port {short[0][0].removeprefix(HOST_PORT_PREFIX)}"
 
 
-def _limit_reached(menu: Menu, usable: Mask, allowance: Allowance) -> str | None:
+def _limit_reached(menu: Menu, usable: Mask, allowance: Allowance) -> str:
     names, left = allowance.names(menu.pool.name), allowance.left(menu.pool.name)
-    over = menu.offerings.charges(names) > left
-    if menu.spanning(usable & ~over.any(1)) is not None:
-        return None
-    binding = np.flatnonzero(over[usable].all(0) if over[usable].all(0).any() else over[usable].any(0))
+    over = menu.offerings.charges(names)[usable] > left
+    binding = np.flatnonzero(over.all(0) if over.all(0).any() else over.any(0) | ~over.any())
     remaining = " and ".join(describe(names[index], max(int(left[index]), 0)) for index in binding)
-    return f"the limits leave {remaining}, too little for the types that fit"
+    return f"the limits leave {remaining}, too little for the further nodes that it needs"

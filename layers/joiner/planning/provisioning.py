@@ -16,7 +16,7 @@ from joiner.model.requirements import Term
 from joiner.model.snapshot import Snapshot
 from joiner.planning import obstacles, wants
 from joiner.planning.buying import Order
-from joiner.planning.checking.binding import refusals
+from joiner.planning.checking.binding import play
 from joiner.planning.demand import Demand
 from joiner.planning.domains import Pinned, Pinner
 from joiner.planning.filling import Arrivals, Filling, left_in, subtract_claims
@@ -71,12 +71,21 @@ def _plan(snapshot: Snapshot, pods: list[Pod]) -> Plan:
     groups |= {loose[relaxed]: left for relaxed, left in left_in(demand).items()}
 
     stage = _Stage(snapshot, fleet.with_pods(filling.arrivals), _menus(snapshot, groups), held, filling.arrivals)
-    plan = _Search(stage, groups).run()
+    plan = _best(stage, groups)
     if plan.unschedulable and any(want.preferences for want in groups):
         # One pod's preference must not cost another its place, as it can under a limit.
-        plain = _Search(stage, _merged((want.giving_up_all(), pods) for want, pods in groups.items())).run()
+        plain = _best(stage, _merged((want.giving_up_all(), pods) for want, pods in groups.items()))
         return min(plan, plain, key=lambda each: len(each.unschedulable))
     return plan
+
+
+def _best(stage: _Stage, groups: Groups) -> Plan:
+    """Where a limit cuts a spread short, either every domain gets fewer pods or some get none. Each can place more."""
+    search = _Search(stage, groups, trims_evenly=True)
+    plan = search.run()
+    if not (search.was_trimmed and plan.unschedulable):
+        return plan
+    return min(plan, _Search(stage, groups, trims_evenly=False).run(), key=lambda each: len(each.unschedulable))
 
 
 def _menus(snapshot: Snapshot, groups: Groups) -> Menus:
@@ -93,8 +102,9 @@ def _menus(snapshot: Snapshot, groups: Groups) -> Menus:
 class _Search:
     """Each round gives up a preference, lowers a cap or drops a pod, so it comes to an end."""
 
-    def __init__(self, stage: _Stage, groups: Groups) -> None:
-        self._stage, self._groups = stage, groups
+    def __init__(self, stage: _Stage, groups: Groups, trims_evenly: bool) -> None:
+        self._stage, self._groups, self._trims_evenly = stage, groups, trims_evenly
+        self._limited: set[Want] = set()  # for which there were offerings, but not within the limits
         self._caps: dict[tuple[Want, Term], int] = {}
         self._cap_rounds = 0
         self._dropped: list[Stuck] = []
@@ -125,16 +135,16 @@ class _Search:
             for order in orders:
                 order.follow(index)
         left = left_in(demand)
+        self._limited |= {part.unpinned for part in left if self._is_for_sale(part)}
         if self._lower_caps(pinned, demand) or self._give_up_preferences(left):
             return None
 
-        stuck = obstacles.explain(stage.menus, {**pinned.unplaced, **left}, allowance, self._ran_out(left))
-        waiting = {each.pod.key for each in stuck}
+        stuck = obstacles.explain(stage.menus, {**pinned.unplaced, **left}, allowance, self._limited, pinned.why)
         plan = Plan(
             place=self._placements(filling.arrivals),
             unschedulable=(*stuck, *self._dropped),
             lower_bound=sum(order.lower_bound() for order in orders),
-            order=tuple(pod for _, pod in pinned.order if pod.key not in waiting),
+            order=tuple(pod for _, pod in pinned.order),
         )
         return self._with_nodes(plan, orders, allowance)
 
@@ -142,14 +152,15 @@ class _Search:
         """Alternatives come last, so that they use only the part of a limit that no pod needs.
 
         Pins cannot foresee all, such as a node bought for other pods that adds a domain. So the bindings are played
-        through, with fewer alternatives if need be, and the first pod that would be refused waits for a later pass.
+        through, with fewer alternatives if need be, and the pods that would be refused wait for a later pass.
         """
         snapshot, before = self._stage.snapshot, allowance.saved()
         for alike_in in (set(), _telling_labels(self._groups)):
             allowance.restore(before)
             plan = replace(plan, launch=tuple(node for order in orders for node in order.nodes(alike_in)))
-            if not (refused := refusals(snapshot, plan)):
-                return plan
+            order, refused = play(snapshot, plan)
+            if not refused:
+                return replace(plan, order=tuple(order))
         self._dropped += [obstacles.refused(snapshot, pod, rule) for pod, rule in refused]
         keys = {pod.key for pod, _ in refused}
         self._groups = _merged(
@@ -157,18 +168,23 @@ class _Search:
         )
         return None
 
+    @property
+    def was_trimmed(self) -> bool:
+        return any(not cell for _, cell in self._caps)
+
     def _lower_caps(self, pinned: Pinned, demand: Demand) -> bool:
         placed, short = Counter[tuple[Want, Term]](), set()
         for index, part in enumerate(demand.wants):
             if cell := pinned.cells.get(part):
-                placed[part.unpinned, cell] += demand.placed(index)
-                short |= {(part.unpinned, cell)} if demand.count[index] else set()
+                placed.update(dict.fromkeys([(part.unpinned, cell), (part.unpinned, ())], demand.placed(index)))
+                if demand.count[index]:
+                    short.add((part.unpinned, () if self._trims_evenly and self._is_for_sale(part) else cell))
         self._cap_rounds += bool(short)
         self._caps |= {key: placed[key] * (self._cap_rounds <= _CAP_ROUNDS) for key in short}
         return bool(short)
 
-    def _ran_out(self, left: Groups) -> set[Want]:
-        return {want for want, _ in self._caps} | left.keys()
+    def _is_for_sale(self, want: Want) -> bool:
+        return not want.follows and any(self._stage.menus.usable(menu, want).any() for menu in self._stage.menus.all)
 
     def _give_up_preferences(self, left: Groups) -> bool:
         moved = {pod.key: want.giving_up_one() for want, pods in left.items() if self._can_relax(want) for pod in pods}

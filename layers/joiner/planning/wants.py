@@ -7,9 +7,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from joiner.model.pods import Pod, Shape
-from joiner.model.quantities import Resources
+from joiner.model.quantities import ATTACH_PREFIX, Resources
 from joiner.model.requirements import Term, Terms
 from joiner.model.snapshot import Snapshot
+from joiner.model.storage import EBS_DRIVER
 from joiner.model.topology import PodSelector, PodTerm, Spread
 
 
@@ -18,6 +19,7 @@ class Want(Struct, frozen=True, cache_hash=True):
     matched_by: frozenset[PodSelector] = frozenset()  # of the selectors that matter in this pass
     places: tuple[Terms, ...] = ()  # where its volumes can be
     attachments: tuple[tuple[str, int], ...] = ()
+    shared_volumes: tuple[str, ...] = ()  # claims, not yet bound to a zone, that other pending pods use too
     given_up: int = 0  # how many preferences, in the order of `_kept`
 
     # Worked out for each attempt from the rules that relate it to other pods.
@@ -33,7 +35,7 @@ class Want(Struct, frozen=True, cache_hash=True):
 
     @property
     def unpinned(self) -> "Want":
-        return Want(self.shape, self.matched_by, self.places, self.attachments, self.given_up)
+        return Want(self.shape, self.matched_by, self.places, self.attachments, self.shared_volumes, self.given_up)
 
     @property
     def affinities(self) -> list[tuple[PodTerm, ...]]:
@@ -103,11 +105,12 @@ class Want(Struct, frozen=True, cache_hash=True):
 Groups = dict[Want, list[Pod]]
 
 
-def group(snapshot: Snapshot, pods: Iterable[Pod], selectors: set[PodSelector]) -> Groups:
+def group(snapshot: Snapshot, pods: list[Pod], selectors: set[PodSelector]) -> Groups:
     """Labels tell pods apart only where a selector does. Within a group, higher priority comes first."""
     keys = sorted({each.key for selector in selectors for each in selector.labels or ()})
     matches: dict[tuple[str | None, ...], frozenset[PodSelector]] = {}
     groups: Groups = defaultdict(list)
+    users = Counter(key for pod in pods if pod.volume_claims for key in pod.volume_keys)
     for pod in sorted(pods, key=lambda pod: (-pod.priority, pod.namespace, len(pod.name), pod.name)):
         if (seen := (pod.namespace, *map(pod.labels.get, keys))) not in matches:
             matches[seen] = frozenset(s for s in selectors if s.matches(pod.namespace, pod.labels, snapshot.namespaces))
@@ -115,7 +118,11 @@ def group(snapshot: Snapshot, pods: Iterable[Pod], selectors: set[PodSelector]) 
         if pod.volume_claims:
             volumes = snapshot.storage.needs_of(pod)
             attachments = Counter(resource for resource, _ in volumes.attachments)
-            want = replace(want, places=volumes.places, attachments=tuple(sorted(attachments.items())))
+            zonal = (key for resource, key in volumes.attachments if resource == ATTACH_PREFIX + EBS_DRIVER)
+            shared = tuple(key for key in zonal if users[key] > 1 and not snapshot.storage.claims[key].volume)
+            want = replace(
+                want, places=volumes.places, attachments=tuple(sorted(attachments.items())), shared_volumes=shared
+            )
         groups[want].append(pod)
     return dict(groups)
 

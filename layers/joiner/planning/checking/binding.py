@@ -5,6 +5,7 @@ A pod passes only if it would whichever offering EC2 picks for each new node.
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import NamedTuple
 
 from joiner.model.hosts import hosts_of
 from joiner.model.plan import Plan
@@ -18,25 +19,27 @@ Refusal = tuple[Pod, Spread | PodTerm]
 _Counts = Callable[[Site], set[bool]]
 
 
-def refusals(snapshot: Snapshot, plan: Plan) -> list[Refusal]:
-    """Each pod that the scheduler would keep off its planned node, with the rule that does it."""
+class Outcome(NamedTuple):
+    order: list[Pod]  # in which pods were bound; empty where no pod has a rule
+    refused: list[Refusal]  # the pods that never were, with the rule that keeps each off its node
+
+
+def play(snapshot: Snapshot, plan: Plan) -> Outcome:
     planned = {pod.shape for pods in (*(n.pods for n in plan.launch), *(p.pods for p in plan.place)) for pod in pods}
     others = {pod.shape for pod in snapshot.pods} | {each.shape for each in snapshot.daemon_sets} if planned else set()
     if not any(shape.affinity or shape.spreads for shape in planned) and not any(s.anti_affinity for s in others):
-        return []
+        return Outcome([], [])
     residents, arrivals = _layout(snapshot, plan)
     cluster = _Cluster(snapshot, {site for site, _, _ in residents} | {site for site, _ in arrivals}, planned, others)
     for site, pod, is_certain in residents:
         if pod:
             cluster.bind(pod, site, is_certain, is_terminating=pod.deleted_by is not None and pod.node == site.name)
     position = {pod.key: index for index, pod in enumerate(plan.order)}
-    refused = []
-    for site, pod in sorted(arrivals, key=lambda each: position.get(each[1].key, len(position))):
-        if rule := next(cluster.broken_rules(pod, site), None):
-            refused.append((pod, rule))
-        else:
-            cluster.bind(pod, site)
-    return refused
+    arrivals.sort(key=lambda each: position.get(each[1].key, len(position)))
+    ordered = sum(pod.key in position for _, pod in arrivals)
+    bound, waiting = cluster.bind_all(arrivals[:ordered])
+    later, waiting = cluster.bind_all(waiting + arrivals[ordered:])
+    return Outcome(bound + later, [(pod, next(cluster.broken_rules(pod, site))) for site, pod in waiting])
 
 
 def _layout(snapshot: Snapshot, plan: Plan) -> tuple[list[tuple[Site, Pod | None, bool]], list[tuple[Site, Pod]]]:
@@ -110,6 +113,21 @@ class _Cluster:
                 tally.add(site, is_certain)
         for term in _required(pod.shape.anti_affinity):
             self._owners[term].add(site, is_certain)
+
+    def bind_all(self, waiting: list[tuple[Site, Pod]]) -> tuple[list[Pod], list[tuple[Site, Pod]]]:
+        """As the scheduler does, it tries a refused pod again once others have bound. Returns those left too."""
+        bound: list[Pod] = []
+        while True:
+            refused = []
+            for site, pod in waiting:
+                if next(self.broken_rules(pod, site), None):
+                    refused.append((site, pod))
+                else:
+                    self.bind(pod, site)
+                    bound.append(pod)
+            if len(refused) == len(waiting):
+                return bound, refused
+            waiting = refused
 
     def broken_rules(self, pod: Pod, site: Site) -> Iterator[Spread | PodTerm]:
         shape, (matched, repelled_by) = pod.shape, self._matching(pod)

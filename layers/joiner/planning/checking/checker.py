@@ -16,7 +16,7 @@ from joiner.model.quantities import CPU, MEMORY, PODS, Resources, unstated_room
 from joiner.model.requirements import ANYWHERE, Terms, any_satisfied, satisfied
 from joiner.model.snapshot import Snapshot
 from joiner.model.storage import VolumeNeeds
-from joiner.planning.checking.binding import refusals
+from joiner.planning.checking.binding import play
 from joiner.planning.checking.sites import Forms
 
 
@@ -48,7 +48,7 @@ class _Checker:
         hosts = {host.name: host for host in hosts_of(self._snapshot)} if plan.place else {}
         for placement in plan.place:
             yield from self._placement(placement, hosts.get(placement.node))
-        yield from (f"{pod.key} would break a rule over {rule.key}" for pod, rule in refusals(self._snapshot, plan))
+        yield from (f"{pod.key} would break a rule over {rule.key}" for pod, rule in play(self._snapshot, plan).refused)
         yield from self._removals(plan)
 
     def _accounting(self, plan: Plan) -> Iterator[str]:
