@@ -12,6 +12,7 @@ HARD = {"key": "dedicated", "value": "batch", "effect": "NoSchedule"}
 SOFT = {"key": "pricey", "effect": "PreferNoSchedule"}
 STARTUP = {"key": "example.com/starting", "effect": "NoSchedule"}
 ATTACH_LIMIT = 3
+_CRITICAL = "system-node-critical"  # for residents too, or a DaemonSet could preempt one and change the case
 _NODE_CONDITIONS = [
     *(needs(ZONE, operator, zone) for operator in ("In", "NotIn") for zone in ZONES),
     needs(ZONE, "In", *ZONES[1:]),
@@ -95,7 +96,12 @@ class Case:
         ports = [self._port()] if index == 0 and self._chance(0.2) else []
         containers = [d.container("300m", ports=ports)]
         return d.pod(
-            f"{name}-{index}", metadata=self._metadata(app), nodeName=name, affinity=repels, containers=containers
+            f"{name}-{index}",
+            metadata=self._metadata(app),
+            nodeName=name,
+            affinity=repels,
+            containers=containers,
+            priorityClassName=_CRITICAL,
         )
 
     def _daemon_set(self, index):
@@ -115,7 +121,7 @@ class Case:
             containers=containers,
             affinity=affinity,
             tolerations=tolerations,
-            priorityClassName="system-node-critical",
+            priorityClassName=_CRITICAL,
         )
 
     def _port(self):

@@ -4,12 +4,14 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from joiner.model import labels
 from joiner.model.blueprint import ONCE_READY
 from joiner.model.claims import Claim, ClaimPhase
 from joiner.model.nodes import Node
 from joiner.model.pods import Pod, Shape
-from joiner.model.quantities import Resources, add
+from joiner.model.quantities import Resources, add, unstated_room
 from joiner.model.snapshot import Snapshot
 from joiner.model.storage import Storage
 from joiner.model.taints import BOOTING, Taint
@@ -75,11 +77,12 @@ def _host(snapshot: Snapshot, node: Node | None, claim: Claim | None) -> Host:
     pods = [pod for pod in snapshot.pods_on(node) if not pod.finished]
     held = outstanding_shapes(claim, pods, snapshot.now) if claim else Counter()
     present = {(pod.namespace, pod.owner_name) for pod in pods if pod.owner_kind == "DaemonSet"}
-    pods += [
-        each.pod
-        for each in snapshot.daemon_sets
-        if (each.namespace, each.name) not in present and each.runs_on(own, taints)
-    ]
+    for each in snapshot.daemon_sets:
+        if (each.namespace, each.name) not in present and each.runs_on(own, taints):
+            load = load_of((*pods, each.pod), snapshot.storage)
+            fits = all(load[name] <= allocatable.get(name, unstated_room(name)) for name in each.shape.needs)
+            # One that does not fit may yet preempt its way in, but no other pod can count on having it near.
+            pods.append(each.pod if fits else replace(each.pod, labels={}))
     pods += snapshot.nominated.get(name, ())
     allocatable = allocatable | _attach_limits(snapshot, claim) | snapshot.storage.attach_limits.get(name, {})
     return Host(name, own, taints, allocatable, tuple(pods), held, is_ready, is_open)
