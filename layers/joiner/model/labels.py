@@ -25,7 +25,6 @@ INSTANCE = "karpenter.k8s.aws/instance-"
 TENANCY = INSTANCE + "tenancy"
 GPU_MANUFACTURER = INSTANCE + "gpu-manufacturer"
 ACCELERATOR_COUNT = INSTANCE + "accelerator-count"
-HYPERVISOR = INSTANCE + "hypervisor"
 
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
