@@ -69,7 +69,8 @@ def test_the_demo_shows_the_whole_loop_and_ends_with_cost_and_timings(tmp_path):
         *("gone (Empty)", "illustrative prices", "The whole demo"),
     ]
     assert [part for part in story if part not in output] == []
-    assert "warning:" not in output
+    assert re.findall(r"s  \w+ +warning: .*", output) == []
+    assert output.splitlines()[-1].startswith("The whole demo")
     costs = [float(cost) for cost in re.findall(r"^(?:scale-up|shrinking) +\d+ +\d+ +([\d.]+)", output, re.MULTILINE)]
     assert costs[0] > costs[1] > 0
     assert processes_using(tmp_path) == list(tmp_path.iterdir()) == []

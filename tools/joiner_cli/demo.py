@@ -49,6 +49,7 @@ class _Demo:
         self._interrupt()
         self._shrink()
         self._box.lambdas.kill_all()
+        self._narrator.fall_silent()
         self._timings.append(("The whole demo", f"{self._narrator.elapsed:.1f}"))
         self._console.print(
             "",

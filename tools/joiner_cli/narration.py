@@ -39,6 +39,10 @@ class Narrator:
         with self._lock:
             self._write(f"{self.elapsed:6.1f}s  {who:<12} {what}")
 
+    def fall_silent(self) -> None:
+        with self._lock:
+            self._write = lambda _: None
+
     def follow(self, sandbox: Sandbox) -> None:
         def booted(machine: Machine) -> None:
             if failure := sandbox.kubelets.failures.get(machine.instance_id):

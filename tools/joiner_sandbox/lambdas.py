@@ -117,7 +117,7 @@ class Lambdas:
 
     def _runtime_for(self, function: str, invocation: Invocation) -> Runtime:
         aws, transport, memo = self._warm[function]
-        telemetry = Telemetry(self.settings.cluster, function, invocation.aws_request_id, _Output(self))
+        telemetry = Telemetry(self.settings.cluster, function, invocation.aws_request_id, _Output(self, invocation))
         ends_at = self._clock.now() + invocation.get_remaining_time_in_millis() / 1000
         return Runtime(self.settings, invocation, aws, _Observed(transport, self._observe), memo, telemetry, ends_at)
 
@@ -145,11 +145,12 @@ class _Observed:
 
 
 class _Output(io.StringIO):
-    def __init__(self, lambdas: Lambdas) -> None:
+    def __init__(self, lambdas: Lambdas, invocation: Invocation) -> None:
         super().__init__()
-        self._lambdas = lambdas
+        self._lambdas, self._invocation = lambdas, invocation
 
     def write(self, text: str) -> int:
+        self._invocation.check()
         line = json.loads(text)
         self._lambdas.output.append(line)
         self._lambdas.on_output(line)
