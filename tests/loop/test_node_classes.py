@@ -110,6 +110,16 @@ def test_instance_store_becomes_the_ephemeral_storage(loop, alias):
     assert [machine.description["InstanceType"] for machine in loop.launched()] == ["m6id.large"]
 
 
+def test_custom_user_data_can_keep_the_pools_taints_off_its_node(loop):
+    own = custom_user_data(loop).replace("flags: [", "flags: ['--node-labels=karpenter.sh/do-not-sync-taints=true', ")
+    custom = node_class(amiFamily="Custom", amiSelectorTerms=[{"id": "ami-0abc"}], userData=own)
+    loop.start(node_pool(template={"taints": TAINTS, "startupTaints": [STARTUP]}), custom)
+
+    loop.run_fleet(pod("a", tolerations=ANYWHERE), pods=1)
+
+    assert loop.taints(loop.launched()[0].hostname) == []
+
+
 def test_a_provisioners_node_carries_its_old_label(loop):
     loop.start(provisioner(provider=SELECTORS))
 

@@ -62,7 +62,7 @@ def _join(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: Claim, foun
             claim.instance_id,
             labels=claim.labels | _partition_label(runtime, claim) | {labels.REGISTERED: "true"},
             annotations=claim.annotations,
-            add=(*claim.taints, *_startup_taints_to_add(snapshot, claim)),
+            add=_taints_to_add(snapshot, claim, found),
             remove=[UNREGISTERED],
         )
     if node is None:
@@ -93,10 +93,13 @@ def _partition_label(runtime: Runtime, claim: Claim) -> dict[str, str]:
     return {labels.PLACEMENT_PARTITION: str(instance.partition)} if instance and instance.partition else {}
 
 
-def _startup_taints_to_add(snapshot: Snapshot, claim: Claim) -> tuple[Taint, ...]:
-    """Other families register with them. Adding one again after its owner has lifted it would leave it for good."""
+def _taints_to_add(snapshot: Snapshot, claim: Claim, node: Node) -> tuple[Taint, ...]:
+    if node.labels.get(labels.DO_NOT_SYNC_TAINTS) == "true":
+        return ()
+    # Other families register with their startup taints. One added again after its owner lifted it would stay for good.
     node_class = snapshot.classes.get(claim.node_class)
-    return claim.startup_taints if node_class and node_class.family == CUSTOM and claim.shapes else ()
+    is_new_and_custom = node_class and node_class.family == CUSTOM and claim.shapes
+    return (*claim.taints, *(claim.startup_taints if is_new_and_custom else ()))
 
 
 def _lapse_shapes(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: Claim) -> None:
