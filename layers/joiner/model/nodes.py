@@ -46,6 +46,10 @@ class Instance(Struct, frozen=True):
     def alive(self) -> bool:
         return self.state in ("pending", "running")
 
+    @property
+    def ending(self) -> bool:
+        return self.state in ("shutting-down", "terminated")
+
 
 # EC2 gives no bound on how long a new instance can be missing from DescribeInstances.
 INVISIBLE_SECONDS = 600

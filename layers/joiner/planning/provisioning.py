@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from joiner.model.hosts import hosts_of
 from joiner.model.plan import Placement, Plan, Stuck
-from joiner.model.pods import Pod
+from joiner.model.pods import Pod, Shape
 from joiner.model.requirements import Term
 from joiner.model.snapshot import Snapshot
 from joiner.planning import obstacles, wants
@@ -67,7 +67,8 @@ def _plan(snapshot: Snapshot, pods: list[Pod]) -> Plan:
     demand = Demand({relaxed: groups[want] for relaxed, want in loose.items()})
     filling = Filling(fleet, demand)
     filling.fill(fleet.is_ready)
-    groups = {want: groups[want] for want in groups if want not in set(loose.values())} if loose else groups
+    for want in loose.values():
+        del groups[want]
     groups |= {loose[relaxed]: left for relaxed, left in left_in(demand).items()}
 
     stage = _Stage(snapshot, fleet.with_pods(filling.arrivals), _menus(snapshot, groups), held, filling.arrivals)
@@ -90,9 +91,7 @@ def _best(stage: _Stage, groups: Groups) -> Plan:
 
 def _menus(snapshot: Snapshot, groups: Groups) -> Menus:
     shapes = list(dict.fromkeys(want.shape for want in groups))
-    domains = {
-        rule.key for shape in shapes for rules in (shape.spreads, shape.affinity, shape.anti_affinity) for rule in rules
-    }
+    domains = _topology_keys(shapes)
     pools = (Offerings(snapshot, blueprint) for blueprint in snapshot.blueprints.values() if shapes)
     return Menus(
         [Menu(snapshot, each, chosen) for each in pools for chosen in label_choices(each.blueprint, shapes, domains)]
@@ -216,10 +215,14 @@ def _merged(parts: Iterable[tuple[Want, list[Pod]]]) -> Groups:
     return dict(groups)
 
 
+def _topology_keys(shapes: Iterable[Shape]) -> set[str]:
+    return {
+        rule.key for shape in shapes for rules in (shape.spreads, shape.affinity, shape.anti_affinity) for rule in rules
+    }
+
+
 def _telling_labels(groups: Groups) -> set[str]:
     """The node labels that decide which domain a node is in, and whether a spread counts it."""
     shapes = {want.shape for want in groups}
-    keys = {
-        rule.key for shape in shapes for rules in (shape.spreads, shape.affinity, shape.anti_affinity) for rule in rules
-    }
+    keys = _topology_keys(shapes)
     return keys | {each.key for shape in shapes if shape.spreads for term in shape.terms for each in term}

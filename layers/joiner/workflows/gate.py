@@ -88,7 +88,7 @@ def _check_empty(runtime: Runtime, disruption: Disruption, target: Target, now: 
 
 def _ended(runtime: Runtime, target: Target) -> bool:
     instance = _find(runtime, target)
-    if instance and instance.ownership and instance.state not in ("shutting-down", "terminated"):
+    if instance and instance.ownership and not instance.ending:
         instances.terminate(runtime.aws, target.instance_id)
         runtime.telemetry.info("Instance terminating", instance=target.instance_id, node=target.node)
         instance = _find(runtime, target)

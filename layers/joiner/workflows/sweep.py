@@ -36,8 +36,8 @@ def _rebuild_claims(runtime: Runtime, lease: Lease, snapshot: Snapshot, owned: d
     known = {claim.instance_id for claim in state.claims} | snapshot.leaving.keys()
     unanswered = {launch.id for launch in state.launches}
     for instance in owned.values():
-        ownership, ending = instance.ownership, instance.state in ("shutting-down", "terminated")
-        if ownership and not ending and instance.id not in known and ownership.launch not in unanswered:
+        ownership = instance.ownership
+        if ownership and not instance.ending and instance.id not in known and ownership.launch not in unanswered:
             lease.commit([claims.rebuilt(snapshot, instance, ownership)])
             runtime.telemetry.warning("Claim rebuilt from tags", instance=instance.id, pool=ownership.pool)
 
