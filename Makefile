@@ -19,7 +19,7 @@ demo: $(VENV)
 	@exec $(BIN)/joiner demo
 
 test: $(VENV)
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 RUNS ?= 1000
 SEED ?= 0

@@ -1,4 +1,5 @@
 import os
+from unittest import mock
 
 import pytest
 from hypothesis import settings
@@ -14,7 +15,7 @@ for name in environment.overriding_names():
 os.environ.update(environment.variables())
 os.environ.update(CDK_DISABLE_CLI_TELEMETRY="true", JSII_SILENCE_WARNING_END_OF_LIFE_NODE_VERSION="1")
 
-pytest.register_assert_rewrite("tests.documents", "tests.harness")
+pytest.register_assert_rewrite("tests.documents", "tests.harness", "tests.invariants")
 
 
 @pytest.fixture(scope="session")
@@ -23,6 +24,17 @@ def shared_sandbox():
 
     with sandbox.running(skips_sleep=True) as box:
         yield box
+
+
+@pytest.fixture
+def command(loop):
+    """Runs `joiner` against the sandbox."""
+    from typer.testing import CliRunner
+
+    from joiner_cli import deployed, main
+
+    with mock.patch.object(deployed, "SystemClock", return_value=loop.clock):
+        yield lambda *arguments: CliRunner().invoke(main.app, arguments, catch_exceptions=False)
 
 
 @pytest.fixture

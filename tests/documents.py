@@ -100,6 +100,18 @@ def node(name, instance_type="m7i.xlarge", pool="default", created="2027-01-15T0
     return {"apiVersion": "v1", "kind": "Node", "metadata": metadata, **fields}
 
 
+def pod_budget(app, name=None, **spec):
+    body = {"selector": {"matchLabels": {"app": app}}, **spec}
+    return {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": name or app}, "spec": body}
+
+
+def consolidating(*arguments, budgets=("100%",), **spec):
+    """A pool that removes underutilized nodes at once."""
+    written = [each if isinstance(each, dict) else {"nodes": each} for each in budgets]
+    disruption = {"consolidationPolicy": "WhenEmptyOrUnderutilized", "consolidateAfter": "0s", "budgets": written}
+    return node_pool(*arguments, **spec | {"disruption": disruption | spec.get("disruption", {})})
+
+
 def affinity_for(*terms):
     required = {"nodeSelectorTerms": [{"matchExpressions": list(term)} for term in terms]}
     return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}

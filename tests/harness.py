@@ -13,12 +13,24 @@ from tests import documents
 
 PATIENCE_SECONDS = 60  # only ever reached by a failing test
 _CONTROLLERS = [f"/apis/apps/v1/{kind}" for kind in ("deployments", "replicasets", "daemonsets", "statefulsets")]
+_CONTROLLERS += ["/apis/batch/v1/cronjobs", "/apis/batch/v1/jobs"]
 _CLEARED = [
     *_CONTROLLERS,
     *("/apis/policy/v1/poddisruptionbudgets", "/api/v1/pods", "/api/v1/persistentvolumeclaims"),
     *("/api/v1/persistentvolumes", "/apis/storage.k8s.io/v1/storageclasses", "/apis/storage.k8s.io/v1/csinodes"),
-    *("/api/v1/nodes", "/api/v1/events"),
+    *("/apis/storage.k8s.io/v1/volumeattachments", "/api/v1/nodes", "/api/v1/events"),
 ]
+
+
+DISRUPTED = "karpenter.sh/disrupted"
+
+
+def _has_verdict(pod):
+    is_refused = any(each.get("reason") == "Unschedulable" for each in pod["status"].get("conditions", ()))
+    is_held = bool(pod["metadata"].get("finalizers"))
+    return (is_refused or pod["status"]["phase"] == "Running") and (
+        is_held or "deletionTimestamp" not in pod["metadata"]
+    )
 
 
 class Loop:
@@ -77,6 +89,55 @@ class Loop:
             return condition()
 
         return self.wait(step)
+
+    def minute(self):
+        """One tick, and all that follows from it at once."""
+        self.clock.jump(60)
+        self.box.tick("provision", "consolidate")
+        while self.box.kubelets.boot() or not self.box.bus.deliveries.empty():
+            self.await_scheduler()
+            self.box.deliver()
+            self.box.tick("provision")
+        self.await_scheduler()
+
+    def minutes_until(self, condition, most=20):
+        for _ in range(most):
+            self.minute()
+            if condition():
+                return
+        raise AssertionError([line for line in self.lambdas.output if "message" in line][-15:])
+
+    def await_scheduler(self):
+        """Until every Deployment has its pods, and each is running or has been refused."""
+
+        def is_done():
+            wanted = sum(each["spec"]["replicas"] for each in self.kube.items("/apis/apps/v1/deployments"))
+            pods = [pod for pod in self.kube.pods() if pod["status"]["phase"] != "Succeeded"]
+            owners = [each["kind"] for pod in pods for each in pod["metadata"].get("ownerReferences", ())]
+            return owners.count("ReplicaSet") == wanted and all(map(_has_verdict, pods))
+
+        self.wait(is_done)
+
+    def redeploy(self, *manifests):
+        self.box.deploy(documents.read(*manifests).config)
+
+    def rescale(self, **replicas):
+        for name, count in replicas.items():
+            self.kube.scale(name, count)
+        self.await_scheduler()
+
+    def types(self):
+        return sorted(machine.description["InstanceType"] for machine in self.alive())
+
+    def evicted(self):
+        return [line["pod"] for line in self.lambdas.logs("Pod evicted")]
+
+    def tainted(self):
+        nodes = self.kube.nodes()
+        return [n["metadata"]["name"] for n in nodes if DISRUPTED in [t["key"] for t in n["spec"].get("taints", ())]]
+
+    def is_at_rest(self):
+        return not (self.box.state().disruptions or self.unschedulable()) and self.claims_settled()
 
     def in_background(self, function, payload=None):
         def run():

@@ -30,7 +30,12 @@ FUNCTIONS = {
     ),
     "interrupt": Function(512, 240, "joiner", "aws.ec2", (events.SPOT_WARNING, events.STATE_CHANGE)),
     "consolidate": Function(
-        2048, 300, "joiner", events.SOURCE, (events.NODES_DELETED, events.CONSOLIDATE_REQUESTED), on_tick=True
+        2048,
+        300,
+        "joiner",
+        events.SOURCE,
+        (events.NODES_DELETED, events.CONSOLIDATE_REQUESTED, events.BUDGET_WINDOW),
+        on_tick=True,
     ),
     "watch": Function(256, 90, "joiner-watch", on_tick=True),
     "audit": Function(256, 30, None),

@@ -11,10 +11,12 @@ from constructs import Construct
 from joiner.manifests import reader
 from joiner.model.cluster import Config
 from joiner_cdk import permissions
+from joiner_cdk.alarms import Alarms
 from joiner_cdk.functions import Functions
 from joiner_cdk.identity import NodeIdentity, admit_functions
 from joiner_cdk.routing import Bus, Routing
 from joiner_cdk.storage import Storage
+from joiner_cdk.windows import Windows
 from joiner_local import bundled_types
 
 
@@ -32,6 +34,8 @@ class Joiner(Construct):
         nodes = NodeIdentity(self, "Nodes", config)
         functions = Functions(self, "Functions", config.cluster, storage, bus.bus, nodes.profile_prefix)
         Routing(self, "Routing", config.cluster, bus.bus, functions.by_name)
+        Windows(self, "Windows", config, bus.bus)
+        Alarms(self, "Alarms", config.cluster.name)
         admit_functions(functions, config.cluster.name)
         permissions.grant(functions, config, storage, bus.bus, nodes.role_arns)
         CfnOutput(self, "Table", value=storage.table.table_name)

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from aws_cdk import Duration, RemovalPolicy, aws_iam, aws_lambda, aws_logs
+from aws_cdk import Duration, RemovalPolicy, Stack, aws_iam, aws_lambda, aws_logs, aws_ssm
 from constructs import Construct
 
 from joiner.model.cluster import Cluster
-from joiner.workflows.runtime import Settings
+from joiner.workflows.runtime import SETTINGS_PATH, Settings
 from joiner_cdk.storage import Storage
 from joiner_functions.routes import FUNCTIONS
 from joiner_local import layer
@@ -38,6 +38,13 @@ class Functions(Construct):
             name: value if isinstance(value, str) else str(value).lower()
             for name, value in msgspec.to_builtins(settings).items()
         }
+        aws_ssm.StringParameter(
+            self,
+            "Settings",
+            parameter_name=f"{SETTINGS_PATH}/{cluster.name}",
+            description="Where the joiner command finds this cluster's table, bucket and bus",
+            string_value=Stack.of(self).to_json_string(variables),
+        )
         handlers = layer.handlers()
         self.by_name: dict[str, Any] = {}
         for name, function in FUNCTIONS.items():

@@ -61,23 +61,23 @@ def grant(functions: Functions, config: Config, storage: Storage, bus: Any, node
 
     launching = ["ec2:CreateFleet", "ec2:RunInstances"]  # a fleet runs instances with its caller's rights
     creating = [*launching, "ec2:CreateLaunchTemplate"]
-    allow("provision", launching, [*ec2(*_USED), *ec2("image", "snapshot", account="")])
-    allow("provision", launching, ec2("launch-template"), owned)
-    allow("provision", creating, ec2(*_CREATED), {"StringEquals": tagged})
+    allow(planners, launching, [*ec2(*_USED), *ec2("image", "snapshot", account="")])
+    allow(planners, launching, ec2("launch-template"), owned)
+    allow(planners, creating, ec2(*_CREATED), {"StringEquals": tagged})
     at_creation = {"ec2:CreateAction": [action.removeprefix("ec2:") for action in creating]}
-    allow("provision", ["ec2:CreateTags"], ec2(*_CREATED), {"StringEquals": tagged | at_creation})
+    allow(planners, ["ec2:CreateTags"], ec2(*_CREATED), {"StringEquals": tagged | at_creation})
     spot_role = stack.format_arn(
         service="iam", region="", resource="role", resource_name="aws-service-role/spot.amazonaws.com/*"
     )
     allow(
-        "provision",
+        planners,
         ["iam:CreateServiceLinkedRole"],
         [spot_role],
         {"StringEquals": {"iam:AWSServiceName": "spot.amazonaws.com"}},
     )
     if node_roles:
         to_ec2 = {"StringEquals": {"iam:PassedToService": ["ec2.amazonaws.com", "ec2.amazonaws.com.cn"]}}
-        allow("provision", ["iam:PassRole"], node_roles, to_ec2)
+        allow(planners, ["iam:PassRole"], node_roles, to_ec2)
 
 
 def _parameter_arns(stack: Any, config: Config) -> list[str]:

@@ -42,6 +42,7 @@ def test_the_json_has_every_documented_field(joiner):
         ],
         "place": [{"node": "busy", "pods": ["default/web-0"]}],
         "remove": [{"node": "idle", "reason": "Empty"}],
+        "removeDetails": {"idle": "it is empty"},
         "keep": [{"node": "busy", "code": "NotEmpty", "reason": "it runs 1 pod"}],
         "unschedulable": [
             {

@@ -155,10 +155,10 @@ def test_each_feeder_is_connected_only_where_it_is_asked_for(assembly, stack, ti
     assert "DeadLetterConfig" not in functions(assembly, stack)["audit"][1]  # its input holds whole pods
 
 
-def test_only_provision_may_launch_and_nothing_may_end_another_clusters_instance(assembly):
+def test_only_the_planners_may_launch_and_nothing_may_end_another_clusters_instance(assembly):
     for name in functions(assembly):
         granted = statements(assembly, name)
-        assert ("ec2:CreateFleet" in dict(granted)) == (name == "provision")
+        assert ("ec2:CreateFleet" in dict(granted)) == (name in ("provision", "consolidate"))
         conditions = [each["Condition"] for action, each in granted if action == "ec2:TerminateInstances"]
         owned = {"StringEquals": {"aws:ResourceTag/joiner.dev/cluster": "example"}}
         assert conditions == ([] if name in ("watch", "audit") else [owned])

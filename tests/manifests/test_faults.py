@@ -126,7 +126,6 @@ def test_another_spelling_of_the_same_file_reads_the_same_with_no_warning(text):
             "8: warning: spec.template.spec.labels: belongs under spec.template.metadata",
         ),
         ("WhenEmptyOrUnderutilized", "WhenUnderutilized", "v1 calls this WhenEmptyOrUnderutilized"),
-        ("    consolidateAfter: 0s\n", "", "24: warning: spec.disruption.consolidateAfter: is required here"),
         ("{cpu: 100}", "{resources: {cpu: 100}}", "23: warning: spec.limits.resources: is a Provisioner's way"),
         (
             "group: karpenter.k8s.aws, kind: EC2NodeClass, ",

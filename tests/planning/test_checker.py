@@ -5,9 +5,11 @@ from msgspec.structs import replace
 
 from joiner.model.catalog import Offering
 from joiner.model.disruptions import Reason
-from joiner.model.plan import Placement, Removal
+from joiner.model.plan import Move, Placement, Removal
+from joiner.model.scene import scene_of
 from joiner.planning import planner
 from joiner.planning.checking.checker import PlanRejectedError, checked
+from joiner.planning.checking.removals import checked_moves
 from tests.documents import ZONE, ZONES, daemon_set, node, node_pool, pod, snapshot_of
 
 SNAPSHOT = snapshot_of(
@@ -29,6 +31,10 @@ def also_offering(instance_type, zone=ZONES[1], capacity_type="on-demand", disco
     return {"launch": (replace(NEW, offerings=(*NEW.offerings, offering)),)}
 
 
+def removing(name, reason):
+    return {"moves": (Move((Removal(name, "full", reason),)),)}
+
+
 @pytest.mark.parametrize(
     ("damage", "complaint"),
     [
@@ -42,10 +48,11 @@ def also_offering(instance_type, zone=ZONES[1], capacity_type="on-demand", disco
         (also_offering("c7i.4xlarge"), "cpu limit of default"),
         ({"launch": (), "place": (Placement("full", NEW.pods),)}, "over-full in cpu"),
         ({"launch": (), "place": (Placement("elsewhere", NEW.pods),)}, "keep a pod off"),
-        ({"remove": (Removal("full", "full", Reason.EMPTY),)}, "is not empty"),
-        ({"remove": (Removal("elsewhere", "full", Reason.EMPTY),)}, "not Joiner's"),
+        (removing("full", Reason.EMPTY), "is not empty"),
+        (removing("elsewhere", Reason.EMPTY), "not Joiner's"),
+        (removing("full", Reason.UNDERUTILIZED), "default/resident would have nowhere to go"),
     ],
 )
 def test_a_damaged_plan_is_rejected(damage, complaint):
     with pytest.raises(PlanRejectedError, match=complaint):
-        checked(SNAPSHOT, replace(PLAN, **damage))
+        checked_moves(SNAPSHOT, checked(scene_of(SNAPSHOT), replace(PLAN, **damage)))

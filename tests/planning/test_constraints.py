@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from joiner.model.claims import Unavailable, offering_id
+from joiner.model.scene import scene_of
 from joiner.model.snapshot import State
 from joiner.planning import claims, planner
 from joiner.planning.checking.checker import PlanRejectedError, checked
@@ -189,7 +190,7 @@ def test_the_checker_rejects_an_alternative_that_would_break_a_spread():
     loose = replace(plan.launch[0], offerings=(*plan.launch[0].offerings, *plan.launch[1].offerings))
 
     with pytest.raises(PlanRejectedError, match="would break a rule"):
-        checked(snapshot, replace(plan, launch=(loose, *plan.launch[1:])))
+        checked(scene_of(snapshot), replace(plan, launch=(loose, *plan.launch[1:])))
 
 
 def wishes(*conditions):

@@ -34,7 +34,7 @@ def test_daemon_static_and_finished_pods_leave_a_node_empty():
         ([node_pool(), node("one"), pod("pending")], "Nominated"),
         ([node_pool(), node("one", metadata=PROTECTED)], "DoNotDisrupt"),
         ([node_pool(), node("one"), pod("daemon", nodeName="one", metadata=DAEMON | PROTECTED)], "DoNotDisrupt"),
-        ([node_pool(), node("one", pool="removed")], "UnknownPool"),
+        ([node("one", pool="removed")], "UnknownPool"),
         ([node_pool(disruption={"consolidateAfter": "Never"}), node("one")], "ConsolidationOff"),
         ([node_pool(disruption={"consolidateAfter": "61m"}), node("one")], "ConsolidateAfter"),
         (

@@ -1,50 +1,103 @@
 import pytest
 from msgspec.structs import replace
 
-from joiner.model.claims import ClaimPhase
 from joiner.model.disruptions import Phase, Reason, Target, begin
 from joiner.model.nodes import Node
 from joiner.model.pods import Pod, Shape
 from joiner.model.taints import DISRUPTED, Toleration
-from joiner.planning.steps import Action, next_step
+from joiner.planning.steps import Action, Sighting, next_step
 
 TARGET = Target("i-1", "default", 0, "n")
-TAINTED = [Node("n", "i-1", taints=(DISRUPTED,))]
-APP = Pod("default", "app", Shape(()), node="n")
+TAINTED = Node("n", "i-1", taints=(DISRUPTED,), ready=True)
+APP = Pod("default", "app", Shape(()), uid="1", node="n", owner_kind="ReplicaSet")
 CRITICAL = replace(APP, name="dns", priority=2_000_000_000)
+DAEMON = replace(APP, name="logs", owner_kind="DaemonSet")
+CRITICAL_DAEMON = replace(CRITICAL, name="proxy", owner_kind="DaemonSet")
+PROTECTED = replace(APP, protected_by="karpenter.sh/do-not-disrupt")
+TOLERANT = replace(APP, shape=Shape((), tolerations=(Toleration(operator="Exists"),)))
 
 
-def draining(reason, deadline=120):
-    return replace(begin(reason, TARGET, 0, deadline), phase=Phase.DRAINING, tainted_at=0)
+def draining(reason, deadline=120, **fields):
+    return replace(begin(reason, TARGET, 0, deadline), phase=Phase.DRAINING, tainted_at=0, **fields)
+
+
+def step(disruption, pods, now, node=TAINTED, **seen):
+    return next_step(disruption, Sighting((node,), tuple(pods), **seen), now)
 
 
 def test_a_node_that_has_lost_its_taint_is_tainted_again():
-    assert next_step(draining(Reason.EMPTY), [Node("n", "i-1")], [], {}, 60).action is Action.TAINT
+    assert step(draining(Reason.EMPTY), [], 60, Node("n", "i-1")).action is Action.TAINT
+
+
+@pytest.mark.parametrize("phase", [Phase.REPLACING, Phase.DRAINING])
+def test_no_pod_is_evicted_while_its_room_is_not_ready(phase):
+    waiting = replace(draining(Reason.DRIFTED, awaits_room=True), phase=phase)
+
+    assert step(waiting, [APP], 10).action in (Action.AWAIT_ROOM, Action.WAIT)
+
+
+def test_the_grace_period_runs_from_the_start_of_the_drain_and_not_of_the_replacement():
+    replacing = replace(draining(Reason.DRIFTED, grace_seconds=300), phase=Phase.REPLACING)
+
+    assert not replacing.is_past_forced_deadline(1000)
+    assert step(replacing, [APP], 1000).record.deadline == 1300
+
+
+def test_pods_leave_in_four_waves_and_each_waits_until_the_last_has_gone():
+    left, drift = [APP, DAEMON, CRITICAL, CRITICAL_DAEMON], draining(Reason.DRIFTED)
+
+    while left:
+        assert step(drift, left[::-1], 10).evict == (left[0],)
+        assert step(drift, [replace(left[0], deleted_by=40), *left[1:]], 11).action is Action.WAIT
+        left.pop(0)
+
+    assert step(drift, [], 12, volumes=("pv-1",)).reason == "volume pv-1 is still attached"
+    assert step(drift, [], 12).action is Action.ENTER_GATE
+
+
+@pytest.mark.parametrize("held", [PROTECTED, TOLERANT])
+def test_an_interruption_deletes_a_pod_that_is_not_to_be_evicted_in_time_for_its_grace(held):
+    assert step(draining(Reason.SPOT_INTERRUPTION), [held], 80).action is Action.WAIT
+    assert step(draining(Reason.SPOT_INTERRUPTION), [held], 86).delete == (held,)
+
+
+def test_a_protected_pod_holds_a_deleted_node_for_ever_unless_the_pool_has_a_grace_period():
+    assert step(draining(Reason.NODE_DELETED), [PROTECTED], 10**6).action is Action.WAIT
+    assert step(draining(Reason.NODE_DELETED, grace_seconds=120), [PROTECTED], 86).delete == (PROTECTED,)
 
 
 @pytest.mark.parametrize(
-    ("claims", "action"),
-    [({"c": ClaimPhase.JOINING}, Action.WAIT), ({"c": ClaimPhase.READY}, Action.START_DRAINING), ({}, Action.ABANDON)],
+    ("disruption", "action"),
+    [
+        (draining(Reason.DRIFTED), Action.ABANDON),
+        (draining(Reason.UNDERUTILIZED, grace_seconds=120), Action.ABANDON),
+        (draining(Reason.DRIFTED, grace_seconds=120), Action.WAIT),
+        (draining(Reason.EXPIRED, forceful=True), Action.WAIT),
+    ],
 )
-def test_a_voluntary_drain_waits_for_its_replacements(claims, action):
-    replacing = replace(draining(Reason.NODE_DELETED), phase=Phase.REPLACING, replacements=("c",))
-
-    assert next_step(replacing, TAINTED, [APP], claims, 10).action is action
+def test_a_protected_pod_that_lands_late_is_never_evicted(disruption, action):
+    assert step(disruption, [PROTECTED], 10).action is action
 
 
-def test_critical_pods_leave_only_once_the_others_have_gone():
-    spot = draining(Reason.SPOT_INTERRUPTION)
+def test_a_pod_that_tolerates_the_taint_is_evicted_once_and_its_successor_does_not_hold_the_node():
+    started = step(replace(draining(Reason.NODE_DELETED), phase=Phase.REPLACING), [TOLERANT], 0).record
 
-    assert next_step(spot, TAINTED, [APP, CRITICAL], {}, 1).evict == (APP,)
-    assert next_step(spot, TAINTED, [replace(APP, deleted_by=31), CRITICAL], {}, 2).action is Action.WAIT
-    assert next_step(spot, TAINTED, [CRITICAL], {}, 3).evict == (CRITICAL,)
+    assert step(started, [TOLERANT], 10).evict == (TOLERANT,)
+    assert step(started, [replace(TOLERANT, uid="2")], 11).action is Action.ENTER_GATE
 
 
-@pytest.mark.parametrize(
-    "held",
-    [replace(APP, do_not_disrupt=True), replace(APP, shape=Shape((), tolerations=(Toleration(operator="Exists"),)))],
-)
-def test_only_a_forced_deadline_removes_a_pod_that_is_not_to_be_evicted(held):
-    assert next_step(draining(Reason.NODE_DELETED), TAINTED, [held], {}, 10**6).action is Action.WAIT
-    assert next_step(draining(Reason.SPOT_INTERRUPTION), TAINTED, [held], {}, 80).action is Action.WAIT
-    assert next_step(draining(Reason.SPOT_INTERRUPTION), TAINTED, [held], {}, 86).delete == (held,)
+def test_a_consolidation_stops_evicting_and_gives_its_node_back_when_a_moved_pod_finds_no_room():
+    merging, pending = draining(Reason.UNDERUTILIZED, workloads=(APP.workload,)), (replace(APP, node=""),)
+
+    noted = step(merging, [APP], 10, pending=pending).record
+
+    assert step(noted, [APP], 20, pending=pending).action is Action.WAIT
+    assert step(noted, [APP], 26, pending=pending).backs_off
+    assert step(noted, [APP], 26).record.stranded_at is None
+
+
+@pytest.mark.parametrize("reason", Reason)
+def test_a_pause_calls_off_what_joiner_chose_and_nothing_else(reason):
+    chosen = reason in ("Empty", "Underutilized", "Drifted", "Expired", "PoolRemoved")
+
+    assert (step(draining(reason), [], 10, pause="paused").action is Action.ABANDON) == chosen

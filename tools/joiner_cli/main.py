@@ -8,13 +8,14 @@ import sys
 import time
 from collections.abc import Iterator
 from datetime import datetime
-from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.console import Console
 
 from joiner.manifests.findings import Findings, InvalidInputError, Severity
+from joiner_cli import operating
+from joiner_cli.output import Output, OutputOption, say
 from joiner_local.conda import SetupError
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(operating.commands)
 
 
 class _Refusal(typer.Exit):
@@ -36,14 +38,8 @@ class _Refusal(typer.Exit):
         self.findings = findings
 
 
-class Output(StrEnum):
-    TABLE = "table"
-    JSON = "json"
-
-
 _PATH_HELP = "Files, folders or - for standard input, in YAML or JSON."
 Paths = Annotated[list[str], typer.Argument(metavar="PATH...", help=_PATH_HELP)]
-OutputOption = Annotated[Output, typer.Option("--output", "-o", help="The form of the result.")]
 CatalogOption = Annotated[
     str | None,
     typer.Option(metavar="FILE", help="A CSV of instance types and prices. Without it, prices are illustrative."),
@@ -80,20 +76,20 @@ def plan(
     zone_names, now = _zones(zones), _moment(at)
     manifests, offers = _read(paths, catalog, zone_names)
     if (region := manifests.config.cluster.region) and region != zone_names[0][:-1]:
-        _say(f"warning: the Cluster is in {region}, and this plan is for {zone_names[0][:-1]}; set --zones")
+        say(f"warning: the Cluster is in {region}, and this plan is for {zone_names[0][:-1]}; set --zones")
     snapshot = offline.snapshot(manifests, offers, zone_names, now)
     started = time.perf_counter()
     result = planner.plan(snapshot)
     report = plan_report.as_json(snapshot, result, time.perf_counter() - started)
     for warning in result.warnings:
-        _say(f"warning: {warning}")
+        say(f"warning: {warning}")
     if offers.illustrative:
-        _say("note: prices are illustrative, from a formula; give real ones with --catalog")
+        say("note: prices are illustrative, from a formula; give real ones with --catalog")
     elif not offers.spot and any(node.offerings[0].capacity_type == SPOT for node in result.launch):
-        _say(f"note: {catalog} has no spot_usd_per_hour, so spot nodes are shown at on-demand prices")
+        say(f"note: {catalog} has no spot_usd_per_hour, so spot nodes are shown at on-demand prices")
     for claim in snapshot.state.claims:
         if not (claim.offering and claim.offering.price):
-            _say(f"warning: the catalogue has no price for the type of node {claim.node}, so it counts as $0")
+            say(f"warning: the catalogue has no price for the type of node {claim.node}, so it counts as $0")
     if output is Output.JSON:
         print(json.dumps(report, indent=2))
     else:
@@ -189,10 +185,10 @@ def _read(
         # A pool is not at fault for naming real types that one catalogue file happens to lack.
         manifests = reader.read(paths, bundled_types.types() | offers.types, sys.stdin.buffer, cluster_name)
     except InvalidInputError as error:
-        _say(str(error))
+        say(str(error))
         raise _Refusal(error.findings) from None
     for finding in manifests.findings:
-        _say(str(finding))
+        say(str(finding))
     return manifests, offers
 
 
@@ -206,7 +202,7 @@ def _away_from_aws() -> Iterator[list[str]]:
         with environment.isolated():
             yield overriding
     except SetupError as error:
-        _say(f"error: {error}")
+        say(f"error: {error}")
         raise typer.Exit(1) from None
 
 
@@ -234,7 +230,3 @@ def _counted(count: int, noun: str) -> str:
 
 def _console() -> Console:
     return Console(highlight=False, width=None if sys.stdout.isatty() else 160)
-
-
-def _say(message: str) -> None:
-    print(message, file=sys.stderr)

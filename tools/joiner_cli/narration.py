@@ -14,7 +14,7 @@ _LINES = {
     "Instance launched": "CreateFleet launches {instance}: {instance_type}, {capacity_type}, {zone}, ${price:.4f}/h",
     "Node ready": "{node} is ready, {seconds:.1f} s after its claim",
     "Interruption": "marks {node} as leaving ({reason})",
-    "Removal planned": "decides to remove {node} ({reason})",
+    "Removal planned": "decides to remove {node} ({reason}): {why}",
     "Node tainted": "taints {node}",
     "Pod evicted": "evicts {pod}",
     "Instance terminating": "terminates {instance}",

@@ -13,6 +13,7 @@ from joiner.model.claims import Claim, ClaimPhase, SeenMemory, charge_of
 from joiner.model.nodes import Node
 from joiner.model.quantities import MEMORY
 from joiner.model.snapshot import Snapshot, State
+from joiner.planning.leaving.timers import digest_of
 
 
 def snapshot(manifests: Manifests, catalog: Catalog, zones: Sequence[str], now: float) -> Snapshot:
@@ -21,7 +22,8 @@ def snapshot(manifests: Manifests, catalog: Catalog, zones: Sequence[str], now: 
     cluster = replace(config.cluster, region=zones[0][:-1])
     empty = Snapshot(now, cluster, config.pools, config.classes, resolved, catalog)
     nodes = tuple(_sized(empty, node) for node in found.nodes)
-    claims = tuple(_claim(empty, node, zones[0]) for node in nodes if _pool_of(node))
+    running = replace(empty, pods=found.pods)
+    claims = tuple(_claim(running, node, zones[0]) for node in nodes if _pool_of(node))
     state = State(claims, seen_memory=_seen_memory(empty, found.nodes))
     return replace(
         empty,
@@ -31,6 +33,7 @@ def snapshot(manifests: Manifests, catalog: Catalog, zones: Sequence[str], now: 
         daemon_sets=found.daemon_sets,
         storage=found.storage,
         namespaces=found.namespaces,
+        pod_budgets=found.pod_budgets,
     )
 
 
@@ -64,13 +67,13 @@ def _sized(empty: Snapshot, node: Node) -> Node:
     return replace(node, capacity=node.capacity or node.allocatable, allocatable=node.allocatable or node.capacity)
 
 
-def _claim(empty: Snapshot, node: Node, any_zone: str) -> Claim:
+def _claim(running: Snapshot, node: Node, any_zone: str) -> Claim:
     """The Node's creation stands in for the times that the table would hold."""
     instance_type = node.labels.get(labels.INSTANCE_TYPE, "")
     capacity_type = SPOT if node.labels.get(labels.CAPACITY_TYPE) == SPOT else ON_DEMAND
     price = (
-        empty.catalog.price(instance_type, any_zone, capacity_type)
-        or empty.catalog.price(instance_type, any_zone, ON_DEMAND)
+        running.catalog.price(instance_type, any_zone, capacity_type)
+        or running.catalog.price(instance_type, any_zone, ON_DEMAND)
         or 0
     )
     return Claim(
@@ -84,5 +87,8 @@ def _claim(empty: Snapshot, node: Node, any_zone: str) -> Claim:
         offering=Offering(instance_type, node.labels.get(labels.ZONE, any_zone), capacity_type, price),
         node=node.name,
         ready_at=node.created_at,
+        fingerprint=node.fingerprint,
         empty_since=node.created_at,
+        residents=digest_of(running.pods_on(node)),
+        quiet_since=node.created_at,
     )

@@ -14,18 +14,25 @@ from joiner.model.snapshot import Snapshot
 def as_json(snapshot: Snapshot, plan: Plan, seconds: float) -> dict[str, Any]:
     prices = {claim.id: claim.offering.price if claim.offering else 0 for claim in snapshot.state.claims}
     before = sum(prices.values())
-    after = before + plan.hourly_cost - sum(prices[removal.claim] for removal in plan.remove)
+    parts = [plan, *(move.plan for move in plan.moves)]
+    cost, bound = sum(part.hourly_cost for part in parts), sum(part.lower_bound or 0 for part in parts)
+    after = before + cost - sum(prices[removal.claim] for removal in plan.remove)
+    placed: dict[str, list[str]] = defaultdict(list)
+    for each in (each for part in parts for each in part.place):
+        placed[each.node] += [pod.key for pod in each.pods]
     return {
-        "launch": [_launch(node) for node in plan.launch],
-        "place": [{"node": each.node, "pods": [pod.key for pod in each.pods]} for each in plan.place],
+        "launch": [_launch(node) for part in parts for node in part.launch],
+        "place": [{"node": node, "pods": pods} for node, pods in placed.items()],
         "remove": [{"node": each.node, "reason": each.reason} for each in plan.remove],
+        "removeDetails": {each.node: each.detail for each in plan.remove},
         "keep": [{"node": each.node, "code": each.code, "reason": each.reason} for each in plan.keep],
         "unschedulable": [
             {"pod": each.pod.key, "code": each.code, "reason": each.reason, "pools": each.pools}
-            for each in plan.unschedulable
+            for part in parts
+            for each in part.unschedulable
         ],
-        "hourlyCost": _dollars(plan.hourly_cost),
-        "lowerBound": None if plan.lower_bound is None else _dollars(min(plan.lower_bound, plan.hourly_cost)),
+        "hourlyCost": _dollars(cost),
+        "lowerBound": None if plan.lower_bound is None else _dollars(min(bound, cost)),
         "fleetHourlyCost": {"before": _dollars(before), "after": _dollars(after)},
         "solveSeconds": round(seconds, 3),
         "illustrativePrices": snapshot.catalog.illustrative,
@@ -53,7 +60,11 @@ def print_tables(report: dict[str, Any], console: Console) -> None:
             ("Node", "Pods"),
             [(each["node"], _some(each["pods"])) for each in report["place"]],
         ),
-        ("Remove", ("Node", "Reason"), [(each["node"], each["reason"]) for each in report["remove"]]),
+        (
+            "Remove",
+            ("Node", "Code", "Reason"),
+            [(each["node"], each["reason"], report["removeDetails"][each["node"]]) for each in report["remove"]],
+        ),
         ("Keep", ("Node", "Code", "Reason"), [(each["node"], each["code"], each["reason"]) for each in report["keep"]]),
         ("Unschedulable", ("Pods", "Code", "Reason"), [(_some(pods), *key) for key, pods in stuck.items()]),
     ]

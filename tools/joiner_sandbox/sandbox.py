@@ -7,6 +7,7 @@ import logging
 import queue
 from collections.abc import Collection, Iterator
 
+import msgspec
 import yaml
 
 from joiner.aws.clients import Json
@@ -14,7 +15,7 @@ from joiner.model import events
 from joiner.model.cluster import DEFAULT_REGION, Config
 from joiner.model.snapshot import State
 from joiner.state import objects, table
-from joiner.workflows.runtime import Settings
+from joiner.workflows.runtime import SETTINGS_PATH, Settings
 from joiner_sandbox import bus, control_plane, environment
 from joiner_sandbox.audit_feed import AuditFeed
 from joiner_sandbox.clock import SandboxClock
@@ -65,10 +66,13 @@ class Sandbox:
         self.config, body = config, objects.encode_config(config)
         key = f"config/{hashlib.sha256(body).hexdigest()}.json"
         self.aws.call("s3", "put_object", Bucket=_STORE, Key=key, Body=body)
-        self.lambdas.deploy(
-            Settings(config.cluster.name, _STORE, _STORE, bus.NAME, _STORE, key, _STORE, config.cluster.shadow),
-            self.region,
-        )
+        settings = Settings(config.cluster.name, _STORE, _STORE, bus.NAME, _STORE, key, _STORE, config.cluster.shadow)
+        parameter = {"Name": f"{SETTINGS_PATH}/{config.cluster.name}", "Value": msgspec.json.encode(settings).decode()}
+        self.aws.call("ssm", "put_parameter", Type="String", Overwrite=True, **parameter)
+        with self.account.lock:
+            for node_class in config.classes.values():
+                self.account.furnisher.furnish(node_class)
+        self.lambdas.deploy(settings, self.region)
 
     def state(self) -> State:
         return self.table.read()

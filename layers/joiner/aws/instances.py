@@ -41,4 +41,6 @@ def _instance(cluster: str, source: Json) -> Instance:
         launched_at=source["LaunchTime"].timestamp(),
         ownership=tags.ownership(cluster, source.get("Tags", ())),
         partition=source["Placement"].get("PartitionNumber"),
+        subnet=source.get("SubnetId", ""),
+        security_groups=tuple(sorted(each["GroupId"] for each in source.get("SecurityGroups", ()))),
     )

@@ -30,16 +30,22 @@ def resolve(aws: Aws, node_class: NodeClass, control_plane: ControlPlane, now: f
         return ResolvedClass(problem=images.why_none(node_class, control_plane.version))
     if node_class.placement_group and not placement:
         return ResolvedClass(problem="placementGroupSelector matches no placement group")
-    return ResolvedClass(subnets, tuple(sorted({group["GroupId"] for group in groups})), found, placement)
+    roomiest = {subnet.zone: subnet for subnet in sorted(subnets, key=lambda each: (each.free_addresses, each.id))}
+    return ResolvedClass(
+        subnets=tuple(subnet for _, subnet in sorted(roomiest.items())),
+        security_groups=tuple(sorted({group["GroupId"] for group in groups})),
+        images=found,
+        placement_group=placement,
+        subnet_ids=tuple(sorted({subnet.id for subnet in subnets})),
+        read_at=now,
+    )
 
 
-def _subnets(aws: Aws, selectors: Iterable[Selector], control_plane: ControlPlane) -> tuple[Subnet, ...]:
-    found = [
+def _subnets(aws: Aws, selectors: Iterable[Selector], control_plane: ControlPlane) -> list[Subnet]:
+    return [
         Subnet(each["SubnetId"], each["AvailabilityZone"], each["AvailabilityZoneId"], each["AvailableIpAddressCount"])
         for each in _in_vpc(aws, "describe_subnets", "Subnets", "subnet", selectors, control_plane)
     ]
-    roomiest = {subnet.zone: subnet for subnet in sorted(found, key=lambda subnet: (subnet.free_addresses, subnet.id))}
-    return tuple(subnet for _, subnet in sorted(roomiest.items()))
 
 
 def _in_vpc(

@@ -1,7 +1,7 @@
 """The calls that Joiner makes to Kubernetes. `rbac.yaml` grants exactly these."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache
 from http import HTTPStatus
 from typing import Any, TypeVar
@@ -12,8 +12,9 @@ import msgspec
 from joiner.kube import decode, wire
 from joiner.kube.transport import KubeError, Transport
 from joiner.model.clock import rfc3339
+from joiner.model.labels import FINALIZER
 from joiner.model.nodes import Node
-from joiner.model.pods import DaemonSet, Pod
+from joiner.model.pods import DaemonSet, Pod, PodBudget
 from joiner.model.storage import Storage
 from joiner.model.taints import Taint
 
@@ -52,6 +53,10 @@ class KubeApi:
     def nodes(self) -> list[Node]:
         return [decode.node(each) for each in self._list(NODES, wire.Node)]
 
+    def node(self, name: str, instance_id: str) -> Node | None:
+        source = self._node(name)
+        return node if source and (node := decode.node(source)).instance_id == instance_id else None
+
     def node_and_pods(self, name: str, instance_id: str) -> tuple[Node | None, list[Pod]]:
         """Neither, where the name now belongs to another instance, as happens when an address is reused."""
         source = self._node(name)
@@ -63,6 +68,19 @@ class KubeApi:
 
     def daemon_sets(self) -> list[DaemonSet]:
         return [decode.daemon_set(each) for each in self._list("/apis/apps/v1/daemonsets", wire.Workload)]
+
+    def pod_budgets(self) -> list[PodBudget]:
+        return [decode.pod_budget(each) for each in self._list("/apis/policy/v1/poddisruptionbudgets", wire.PodBudget)]
+
+    def volumes_to_detach(self, nodes: Collection[str], staying: Sequence[Pod]) -> list[str]:
+        """Those attached to the nodes, except for the pods that stay there to the end."""
+        attachments = self._list("/apis/storage.k8s.io/v1/volumeattachments", wire.VolumeAttachment)
+        attached = {each.spec.source.persistent_volume_name for each in attachments if each.spec.node_name in nodes}
+        used = {key for pod in staying for key in pod.volume_keys}
+        for claim in self._list(_VOLUME_CLAIMS, wire.VolumeClaim) if attached and used else ():
+            if f"{claim.metadata.namespace}/{claim.metadata.name}" in used:
+                attached.discard(claim.spec.volume_name)
+        return sorted(attached - {""})
 
     def storage(self) -> Storage:
         return decode.storage(
@@ -95,8 +113,9 @@ class KubeApi:
         annotations: Mapping[str, str] | None = None,
         add: Sequence[Taint] = (),
         remove: Sequence[Taint] = (),
+        finalizer: bool | None = None,
     ) -> Node | None:
-        """A label set to None is removed. Returns None if the node has gone."""
+        """None if the node has gone. A label set to None is removed; `finalizer` adds or removes Joiner's."""
         for attempt in range(1, _CONFLICT_ATTEMPTS + 1):
             current = self._node(name)
             if current is None or decode.node(current).instance_id != instance_id:
@@ -105,8 +124,11 @@ class KubeApi:
             kept += [
                 wire.Taint(t.key, t.effect, t.value) for t in add if not any(t.same_as(decode.taint(k)) for k in kept)
             ]
-            # The taints are replaced as a whole, so the version guards against losing someone else's.
-            metadata = {"resourceVersion": current.metadata.resource_version}
+            # Lists are replaced as a whole, so the version guards against losing someone else's entries.
+            metadata: dict[str, object] = {"resourceVersion": current.metadata.resource_version}
+            others = [each for each in current.metadata.finalizers if each != FINALIZER]
+            if finalizer is False or (finalizer and not current.metadata.deletion_timestamp):
+                metadata["finalizers"] = [*others, FINALIZER] if finalizer else others
             patch = {
                 "metadata": metadata | {"labels": dict(labels or {}), "annotations": dict(annotations or {})},
                 "spec": {"taints": msgspec.to_builtins(kept)},
@@ -119,6 +141,8 @@ class KubeApi:
         return None
 
     def delete_node(self, node: Node) -> None:
+        if node.has_finalizer:
+            self.update_node(node.name, node.instance_id, finalizer=False)
         self._unless_gone("DELETE", f"{NODES}/{node.name}", {"preconditions": {"uid": node.uid}})
 
     def evict(self, pod: Pod) -> None:

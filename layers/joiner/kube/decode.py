@@ -6,9 +6,9 @@ from datetime import datetime
 from joiner.kube import shapes, wire
 from joiner.model import labels
 from joiner.model.nodes import Node
-from joiner.model.pods import DaemonSet, Pod
-from joiner.model.quantities import ATTACH_PREFIX, Resources
-from joiner.model.requirements import ANYWHERE, Requirement
+from joiner.model.pods import DaemonSet, Pod, PodBudget
+from joiner.model.quantities import ATTACH_PREFIX, Resources, parse_duration
+from joiner.model.requirements import ANYWHERE, INTEGER, Requirement
 from joiner.model.storage import EBS_DRIVER, Storage, StorageClass, Volume, VolumeClaim
 from joiner.model.taints import CORDONED, Taint, Toleration
 
@@ -21,7 +21,8 @@ _DAEMON_TOLERATIONS = tuple(
 
 def pod(source: wire.Pod) -> Pod:
     metadata, spec, status = source.metadata, source.spec, source.status
-    owner = controller(metadata)
+    owner, notes = controller(metadata), metadata.annotations
+    protected_by, protected_for = _pod_protection(notes)
     claims = [volume.persistent_volume_claim.claim_name for volume in spec.volumes if volume.persistent_volume_claim]
     claims += [f"{metadata.name}-{volume.name}" for volume in spec.volumes if volume.ephemeral is not None]
     return Pod(
@@ -37,7 +38,11 @@ def pod(source: wire.Pod) -> Pod:
         unschedulable=any(c.type == "PodScheduled" and c.reason == "Unschedulable" for c in status.conditions),
         nominated_node=status.nominated_node_name,
         finished=status.phase in ("Succeeded", "Failed"),
-        do_not_disrupt=_protects(metadata),
+        unready=status.phase == "Pending" or any(c.type == "Ready" and c.status != "True" for c in status.conditions),
+        protected_by=protected_by,
+        protected_for=protected_for,
+        safe_to_evict=notes.safe_to_evict == "true",
+        deletion_cost=int(notes.deletion_cost) if INTEGER.fullmatch(notes.deletion_cost) else 0,
         grace_seconds=spec.termination_grace_period_seconds,
         started_at=_seconds(status.start_time),
         deleted_by=_seconds(metadata.deletion_timestamp),
@@ -50,6 +55,17 @@ def daemon_set(source: wire.Workload) -> DaemonSet:
     shape = shapes.shape(template, namespace, _DAEMON_TOLERATIONS)
     has_priority = bool(template.spec.priority_class_name or template.spec.priority > 0)
     return DaemonSet(namespace, source.metadata.name, shape, template.metadata.labels, has_priority)
+
+
+def pod_budget(source: wire.PodBudget) -> PodBudget:
+    """One that its controller has not reached yet allows nothing, as the Eviction API would find."""
+    return PodBudget(
+        namespace=source.metadata.namespace or "default",
+        name=source.metadata.name,
+        selector=shapes.label_selector(source.spec.selector) if source.spec.selector else None,
+        allowed=source.status.disruptions_allowed or 0,
+        frees_unready=source.spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
+    )
 
 
 def storage(
@@ -81,6 +97,9 @@ def node(source: wire.Node) -> Node:
     taints = [taint(each) for each in spec.taints]
     if spec.unschedulable and CORDONED not in taints:
         taints.append(CORDONED)
+    notes = metadata.annotations
+    values = (notes.do_not_disrupt, notes.do_not_consolidate, notes.scale_down_disabled)
+    protections = zip(labels.NODE_PROTECTIONS, values, strict=True)
     return Node(
         name=metadata.name,
         instance_id=spec.provider_id.rpartition("/")[2] if spec.provider_id.startswith("aws://") else "",
@@ -91,8 +110,10 @@ def node(source: wire.Node) -> Node:
         allocatable=shapes.amounts(status.allocatable),
         ready=any(c.type == "Ready" and c.status == "True" for c in status.conditions),
         deleting=metadata.deletion_timestamp is not None,
-        do_not_disrupt=_protects(metadata),
+        protected_by=next((name for name, value in protections if labels.protects(value)), ""),
         created_at=_seconds(metadata.creation_timestamp) or 0,
+        fingerprint=notes.fingerprint,
+        has_finalizer=labels.FINALIZER in metadata.finalizers,
     )
 
 
@@ -132,8 +153,18 @@ def _attach_limits(source: wire.CsiNode) -> Resources:
     return {resource: count for resource, count in counts.items() if count is not None}
 
 
-def _protects(metadata: wire.Metadata) -> bool:
-    return metadata.annotations.do_not_disrupt not in ("", "false")
+def _pod_protection(notes: wire.Annotations) -> tuple[str, float | None]:
+    """The annotation that protects a pod, and for how long from its start."""
+    if notes.safe_to_evict.lower() == "false":
+        return f'{labels.SAFE_TO_EVICT}: "false"', None
+    if labels.protects(notes.do_not_evict):
+        return labels.DO_NOT_EVICT, None
+    if not labels.protects(notes.do_not_disrupt):
+        return "", None
+    try:
+        return labels.DO_NOT_DISRUPT, parse_duration(notes.do_not_disrupt)
+    except ValueError:
+        return labels.DO_NOT_DISRUPT, None
 
 
 def _seconds(moment: datetime | None) -> float | None:

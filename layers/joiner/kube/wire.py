@@ -5,6 +5,7 @@ from typing import Annotated, Generic, Literal, TypeVar
 
 from msgspec import Meta, Raw, Struct, field
 
+from joiner.model import labels
 from joiner.model.quantities import parse_thousandths
 
 Count = Annotated[int, Meta(ge=0)]
@@ -33,7 +34,13 @@ class Owner(Wire, frozen=True):
 
 
 class Annotations(Wire, frozen=True):
-    do_not_disrupt: str = field(default="", name="karpenter.sh/do-not-disrupt")
+    do_not_disrupt: str = field(default="", name=labels.DO_NOT_DISRUPT)
+    do_not_evict: str = field(default="", name=labels.DO_NOT_EVICT)
+    do_not_consolidate: str = field(default="", name=labels.DO_NOT_CONSOLIDATE)
+    safe_to_evict: str = field(default="", name=labels.SAFE_TO_EVICT)
+    scale_down_disabled: str = field(default="", name=labels.SCALE_DOWN_DISABLED)
+    deletion_cost: str = field(default="", name="controller.kubernetes.io/pod-deletion-cost")
+    fingerprint: str = field(default="", name=labels.FINGERPRINT)
     mirror: str = field(default="", name="kubernetes.io/config.mirror")
     default_class: str = field(default="", name="storageclass.kubernetes.io/is-default-class")
     selected_node: str = field(default="", name="volume.kubernetes.io/selected-node")
@@ -47,6 +54,7 @@ class Metadata(Wire, frozen=True):
     labels: dict[str, str] = {}
     annotations: Annotations = Annotations()
     owner_references: tuple[Owner, ...] = ()
+    finalizers: tuple[str, ...] = ()
     creation_timestamp: Time | None = None
     deletion_timestamp: Time | None = None
 
@@ -251,6 +259,39 @@ class Workload(Wire, frozen=True):
     metadata: Metadata
     spec: WorkloadSpec
     status: WorkloadStatus = WorkloadStatus()
+
+
+Share = Count | Annotated[str, Meta(pattern=r"\A\+?[0-9]{1,20}%\Z")]
+
+
+class PodBudgetSpec(Wire, frozen=True):
+    selector: LabelSelector | None = None
+    min_available: Share | None = None
+    max_unavailable: Share | None = None
+    unhealthy_pod_eviction_policy: str = ""
+
+
+class PodBudgetStatus(Wire, frozen=True):
+    disruptions_allowed: int | None = None
+
+
+class PodBudget(Wire, frozen=True):
+    metadata: Metadata
+    spec: PodBudgetSpec = PodBudgetSpec()
+    status: PodBudgetStatus = PodBudgetStatus()
+
+
+class AttachmentSource(Wire, frozen=True):
+    persistent_volume_name: str = ""
+
+
+class AttachmentSpec(Wire, frozen=True):
+    node_name: str
+    source: AttachmentSource = AttachmentSource()
+
+
+class VolumeAttachment(Wire, frozen=True):
+    spec: AttachmentSpec
 
 
 class Csi(Wire, frozen=True):

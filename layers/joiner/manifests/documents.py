@@ -25,7 +25,7 @@ _VERSIONS = {
     "Cluster": ("joiner.dev", ("v1",)),
 }
 _OWN_GROUPS = (POOL_GROUP, CLASS_GROUP, "joiner.dev")
-_CORE_GROUPS = ("", "apps", "batch", "storage.k8s.io", "node.k8s.io", "scheduling.k8s.io")
+_CORE_GROUPS = ("", "apps", "batch", "policy", "storage.k8s.io", "node.k8s.io", "scheduling.k8s.io")
 _WITHOUT_EFFECT = ("NodeOverlay", "CapacityBuffer")
 
 

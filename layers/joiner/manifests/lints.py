@@ -27,11 +27,6 @@ def check_pool(document: Map, blueprint: Blueprint, types: Mapping[str, Instance
     _check_types(spec.at("template", "spec"), blueprint, types, findings)
     _check_budgets(spec.at("disruption"), blueprint.pool, findings)
     _check_zones(spec.at("template", "spec"), blueprint, findings)
-    if waiting := _not_acted_on(document, blueprint.pool):
-        findings.note(
-            document.where("spec"),
-            f"Joiner removes only empty nodes so far, and does not act on {', '.join(waiting)}",
-        )
 
 
 def check_class(document: Map, node_class: NodeClass, findings: Findings) -> None:
@@ -42,16 +37,6 @@ def check_class(document: Map, node_class: NodeClass, findings: Findings) -> Non
             "add that device, or mark the pods' own with rootVolume"
         )
         findings.warning(document.at("spec").where("blockDeviceMappings"), message)
-
-
-def _not_acted_on(document: Map, pool: Pool) -> list[str]:
-    written = document.at("spec", "template", "spec")
-    settings = {
-        "underutilized nodes": pool.consolidation_policy != "WhenEmpty" and pool.consolidate_after is not None,
-        "expireAfter": "expireAfter" in written and pool.expire_after is not None,
-        "terminationGracePeriod": pool.termination_grace_period is not None,
-    }
-    return [name for name, is_set in settings.items() if is_set]
 
 
 def _check_types(template: Map, blueprint: Blueprint, types: Mapping[str, InstanceType], findings: Findings) -> None:

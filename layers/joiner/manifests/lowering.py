@@ -12,7 +12,7 @@ from joiner.manifests.schema import node_class, node_pool
 from joiner.manifests.schema.base import seconds_or_never
 from joiner.model import labels
 from joiner.model.classes import STACK_ROLE, BlockDevice, Interface, Kubelet, NodeClass, Selector
-from joiner.model.cluster import Cluster
+from joiner.model.cluster import Cluster, Thresholds
 from joiner.model.pools import Budget, Pool
 from joiner.model.quantities import (
     GIB,
@@ -28,6 +28,8 @@ from joiner.model.taints import Taint
 
 # v1 forbids the label itself in a template, so a converted Provisioner keeps its old name in this annotation.
 PROVISIONER_ANNOTATION = "joiner.dev/provisioner-name"
+# v1 requires consolidateAfter in a disruption block. Beside "0s", this annotation says that it is meant as unset.
+ADAPTIVE_ANNOTATION = "joiner.dev/adaptive-consolidate-after"
 
 
 def pool(source: node_pool.NodePool) -> Pool:
@@ -39,6 +41,10 @@ def pool(source: node_pool.NodePool) -> Pool:
     for each in template.spec.requirements:
         if each.min_values:
             min_values[each.key] = max(each.min_values, min_values.get(each.key, 0))
+    wait, is_unset = (
+        seconds_or_never(disruption.consolidate_after),
+        "consolidate_after" not in disruption.model_fields_set,
+    )
     return Pool(
         name=source.metadata.name,
         node_class=template.spec.node_class_ref.name,
@@ -53,7 +59,8 @@ def pool(source: node_pool.NodePool) -> Pool:
         weight=source.spec.weight or 0,
         limits=_limits(source.spec.limits),
         consolidation_policy=disruption.consolidation_policy,
-        consolidate_after=seconds_or_never(disruption.consolidate_after),
+        consolidate_after=wait,
+        adapts=is_unset or (str(source.metadata.annotations.get(ADAPTIVE_ANNOTATION)).lower() == "true" and wait == 0),
         expire_after=seconds_or_never(template.spec.expire_after),
         termination_grace_period=seconds_or_never(template.spec.termination_grace_period or "Never"),
         budgets=tuple(map(_budget, disruption.budgets)),
@@ -112,7 +119,15 @@ def cluster(source: cluster_schema.Cluster) -> Cluster:
         pool_limits={name: _limits(settings.limits) for name, settings in spec.pools.items()},
         prefix_delegation=spec.prefix_delegation,
         ipv6=spec.ip_family == "IPv6",
+        time_zone=spec.time_zone,
+        forceful_expiry=spec.expiry == "forceful",
+        thresholds={name: _thresholds(settings) for name, settings in spec.pools.items()},
     )
+
+
+def _thresholds(source: cluster_schema.PoolSettings) -> Thresholds:
+    usual = Thresholds(utilization=source.utilization_threshold)
+    return usual if source.min_saving_per_pod is None else Thresholds(source.min_saving_per_pod, usual.utilization)
 
 
 def _limits(source: Mapping[str, str]) -> Resources:

@@ -15,13 +15,23 @@ from joiner.manifests.findings import Findings
 from joiner.manifests.spelling import check_spelling
 from joiner.manifests.tree import Map, Seq
 from joiner.model.nodes import Node
-from joiner.model.pods import DaemonSet, Pod
+from joiner.model.pods import DaemonSet, Pod, PodBudget
 from joiner.model.requirements import satisfied
 from joiner.model.storage import EBS_DRIVER, Storage, StorageClass, VolumeClaim
 
 WORKLOADS = ("Deployment", "ReplicaSet", "StatefulSet", "Job")
 _STORAGE = ("PersistentVolumeClaim", "PersistentVolume", "StorageClass", "CSINode")
-KINDS = ("Pod", "Node", "Namespace", "RuntimeClass", "PriorityClass", "DaemonSet", *WORKLOADS, *_STORAGE)
+KINDS = (
+    "Pod",
+    "Node",
+    "Namespace",
+    "RuntimeClass",
+    "PriorityClass",
+    "DaemonSet",
+    "PodDisruptionBudget",
+    *WORKLOADS,
+    *_STORAGE,
+)
 MAX_REPLICAS = 200_000
 
 
@@ -35,6 +45,7 @@ class Objects:
     daemon_sets: tuple[DaemonSet, ...] = ()
     storage: Storage = field(default_factory=Storage)
     namespaces: dict[str, dict[str, str]] = field(default_factory=dict)
+    pod_budgets: tuple[PodBudget, ...] = ()
 
 
 def read(documents: Sequence[Map], findings: Findings) -> Objects:
@@ -72,6 +83,7 @@ def read(documents: Sequence[Map], findings: Findings) -> Objects:
         ),
         storage=_with_assumed_classes(replace(given, claims=made | given.claims)),
         namespaces={source.metadata.name: source.metadata.labels for _, source in of_kind("Namespace", wire.Namespace)},
+        pod_budgets=tuple(_pod_budget(source, pods) for _, source in of_kind("PodDisruptionBudget", wire.PodBudget)),
     )
 
 
@@ -92,7 +104,25 @@ def _as_submitted(source: wire.Pod, made: dict[str, VolumeClaim]) -> Pod:
     for volume in source.spec.volumes:
         if volume.ephemeral:
             made[f"{namespace}/{name}-{volume.name}"] = decode.volume_claim(volume.ephemeral.volume_claim_template)
-    return replace(decode.pod(source), unschedulable=not source.spec.node_name and not source.spec.scheduling_gates)
+    pod = replace(decode.pod(source), unschedulable=not source.spec.node_name and not source.spec.scheduling_gates)
+    # Only a pod that a cluster printed has a uid. One written by hand stands for a workload's, whose owner it omits.
+    return pod if pod.uid or pod.owner_kind else replace(pod, owner_kind="ReplicaSet", owner_name=name)
+
+
+def _pod_budget(source: wire.PodBudget, pods: Sequence[Pod]) -> PodBudget:
+    """With no status, it allows what its controller would, counting the pods in the input."""
+    budget, spec = decode.pod_budget(source), source.spec
+    if source.status.disruptions_allowed is not None:
+        return budget
+    covered = [pod for pod in pods if budget.covers(pod) and not pod.finished and pod.deleted_by is None]
+
+    def count(share: int | str) -> int:
+        return share if isinstance(share, int) else -(-len(covered) * int(share[:-1]) // 100)
+
+    least = (
+        count(spec.min_available or 0) if spec.max_unavailable is None else len(covered) - count(spec.max_unavailable)
+    )
+    return replace(budget, allowed=max(sum(bool(pod.node) and not pod.unready for pod in covered) - least, 0))
 
 
 def _node(source: wire.Node) -> Node:

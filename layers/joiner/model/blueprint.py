@@ -1,8 +1,9 @@
 """What a pool's nodes will look like. Planning predicts from it, and launching builds from it."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from joiner.model import labels, sizing
+from joiner.model import fingerprints, labels, sizing
 from joiner.model.catalog import InstanceType
 from joiner.model.classes import WINDOWS_BUILDS, Image, NodeClass, ResolvedClass
 from joiner.model.cluster import Cluster
@@ -34,6 +35,10 @@ class Blueprint:
         derived = {key: value for key, value in self.pool.labels.items() if key in labels.WELL_KNOWN}
         tenancy = Requirement(labels.TENANCY, "In", ("default", "dedicated"))
         return (*self.pool.requirements, *equal_to(derived), tenancy)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprints.fingerprint(self.pool, self.node_class)
 
     def shared_labels(self) -> dict[str, str]:
         """The labels that every node of the pool has."""

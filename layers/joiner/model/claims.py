@@ -17,6 +17,7 @@ JOIN_SECONDS = 900
 # Pods still read Unschedulable for a while after their node opens, so a ready claim keeps its shapes this long.
 HOLD_SECONDS = 60
 SHORTAGE_SECONDS = 180
+_STRIKE_SECONDS = 6 * 3600
 
 
 class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -54,10 +55,15 @@ class Claim(Record, frozen=True, kw_only=True):
     launched_at: float | None = None
     node: str = ""
     ready_at: float | None = None
+    # What it was built from, to tell drift by. The last two are read from the running instance.
+    fingerprint: str = ""
+    subnet: str = ""
+    security_groups: tuple[str, ...] = ()
+    # Timers for consolidateAfter.
     empty_since: float | None = None
-
-    def held_shapes(self, now: float) -> tuple[tuple[Shape, int], ...]:
-        return () if self.ready_at is not None and now >= self.ready_at + HOLD_SECONDS else self.shapes
+    residents: str = ""  # a digest of its pods, as they have been since `quiet_since`
+    quiet_since: float | None = None
+    linger_seconds: float = 0  # what stands for consolidateAfter, where its pool leaves that unset
 
     def is_late_to_join(self, now: float) -> bool:
         return self.phase is ClaimPhase.JOINING and now >= max(self.launched_at or 0, self.created_at) + JOIN_SECONDS
@@ -72,11 +78,16 @@ class Launch(Record, frozen=True, kw_only=True):
 
 
 class Unavailable(Record, frozen=True, kw_only=True):
-    """Offerings, a pool, or a pool for one shape of pod, to stay away from for a while."""
+    """What not to buy, or not to disrupt, for a while."""
 
-    keys: tuple[str, ...]  # each an offering_id, a pool_id or a shape_id
+    keys: tuple[str, ...]  # each from one of the *_id functions below
     reason: str
     until: float
+    strikes: int = 0  # failures in a row, where each doubles the wait
+
+    @property
+    def forgotten_at(self) -> float:
+        return self.until + (_STRIKE_SECONDS if self.strikes else 0)
 
 
 class SeenMemory(Record, frozen=True, kw_only=True):
@@ -101,6 +112,14 @@ def pool_id(pool: str) -> str:
 
 def shape_id(pool: str, shape: Shape) -> str:
     return f"shape/{pool}/{hashlib.sha256(msgspec.json.encode(shape)).hexdigest()[:16]}"
+
+
+def node_id(instance_id: str) -> str:
+    return f"node/{instance_id}"
+
+
+def workload_id(workload: str) -> str:
+    return f"workload/{workload}"
 
 
 def charge_of(capacity: Resources, price: float) -> Resources:

@@ -115,3 +115,5 @@ class ResolvedClass(Struct, frozen=True, omit_defaults=True):
     images: tuple[Image, ...] = ()  # the first that suits a type is used
     placement_group: PlacementGroup | None = None
     problem: str = ""  # why no node can be launched from this class
+    subnet_ids: tuple[str, ...] = ()  # of every match
+    read_at: float = 0  # a node bought later may follow a newer reading; 0 where there was no account to ask

@@ -9,6 +9,13 @@ from joiner.model.quantities import Resources
 DEFAULT_REGION = "us-east-1"
 
 
+class Thresholds(Struct, frozen=True, omit_defaults=True):
+    """What a pool's consolidation has to clear."""
+
+    saving_per_pod: float = 0.0005  # dollars an hour, for each pod evicted
+    utilization: int | None = None  # percent; only nodes below it are candidates
+
+
 class Cluster(Struct, frozen=True, omit_defaults=True):
     """The Cluster document."""
 
@@ -22,6 +29,9 @@ class Cluster(Struct, frozen=True, omit_defaults=True):
     pool_limits: dict[str, Resources] = {}
     prefix_delegation: bool = False
     ipv6: bool = False
+    time_zone: str = "UTC"  # of budget schedules
+    forceful_expiry: bool = False
+    thresholds: dict[str, Thresholds] = {}  # by pool
 
 
 class Config(Struct, frozen=True):

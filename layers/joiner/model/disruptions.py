@@ -4,15 +4,23 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from joiner.model.claims import Claim, Record
+from joiner.model.claims import JOIN_SECONDS, LAUNCH_SECONDS, Claim, Record
+from joiner.model.pods import Pod
+from joiner.model.quantities import Resources
+from joiner.model.taints import DISRUPTED
 
 # Long enough for the scheduler to see a new taint, and for a binding already under way to land.
 SETTLE_SECONDS = 5
+REPLACE_SECONDS = LAUNCH_SECONDS + JOIN_SECONDS
 VOLUNTARY_SECONDS = 3600
 
 
 class Reason(StrEnum):
     EMPTY = "Empty"
+    UNDERUTILIZED = "Underutilized"
+    DRIFTED = "Drifted"
+    EXPIRED = "Expired"
+    POOL_REMOVED = "PoolRemoved"
     NEVER_JOINED = "NeverJoined"
     NODE_DELETED = "NodeDeleted"
     SPOT_INTERRUPTION = "SpotInterruption"
@@ -20,13 +28,18 @@ class Reason(StrEnum):
 
     @property
     def forced(self) -> bool:
-        """Whether the node ends at the deadline, whatever is on it. Otherwise the deadline only raises a metric."""
+        """Whether the node ends at the deadline, whatever is on it."""
         return self in (Reason.SPOT_INTERRUPTION, Reason.INSTANCE_STOPPED)
 
     @property
     def is_optional(self) -> bool:
-        """Whether Joiner chose this removal, so that do-not-disrupt can veto it."""
-        return self is Reason.EMPTY
+        """Whether Joiner chose this removal, and so can call it off."""
+        return self in (Reason.EMPTY, Reason.UNDERUTILIZED, Reason.DRIFTED, Reason.EXPIRED, Reason.POOL_REMOVED)
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether someone asked for the node to go, so that it goes even if a pod has nowhere else to run."""
+        return self in (Reason.NODE_DELETED, Reason.POOL_REMOVED)
 
     @property
     def needs_empty(self) -> bool:
@@ -53,18 +66,67 @@ class Disruption(Record, frozen=True, kw_only=True):
     targets: tuple[Target, ...]
     phase: Phase
     started_at: float
-    deadline: float
-    replacements: tuple[str, ...] = ()  # claims that must be ready before the drain starts
+    deadline: float  # of its phase
+    detail: str = ""
+    replacements: tuple[str, ...] = ()  # claims that must be ready before a pod is evicted
+    awaits_room: bool = False  # as the last plan found: some pod has no ready node to go to yet
+    forceful: bool = False  # an expiry that waits for no replacement, and that no annotation calls off
+    grace_seconds: float | None = None  # the pool's terminationGracePeriod
+    workloads: tuple[str, ...] = ()  # a pod of these that finds no room calls a consolidation off
+    clinging: tuple[str, ...] = ()  # uids of the pods that tolerated the taint when the drain began
+    waits_for: str = ""  # in words, what a slow drain was last held up by
     tainted_at: float | None = None
+    draining_at: float | None = None
+    drained_at: float | None = None
+    stranded_at: float | None = None
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.phase in (Phase.REPLACING, Phase.DRAINING)
+
+    @property
+    def replaces_first(self) -> bool:
+        return not (self.reason.forced or self.reason.needs_empty or self.forceful)
+
+    @property
+    def outlasts_pods(self) -> bool:
+        """Whether a protected pod only delays it, until the pool's terminationGracePeriod is up."""
+        return self.grace_seconds is not None and self.reason in (Reason.DRIFTED, Reason.EXPIRED)
+
+    @property
+    def has_forced_deadline(self) -> bool:
+        """Any other deadline only raises a metric."""
+        return self.reason.forced or (self.grace_seconds is not None and self.phase is not Phase.REPLACING)
 
     def is_past_forced_deadline(self, now: float) -> bool:
-        return self.reason.forced and now >= self.deadline
+        return self.has_forced_deadline and now >= self.deadline
+
+    def is_held_by(self, pod: Pod, now: float) -> bool:
+        """A pod that tolerates the taint can come straight back, so it is evicted once and not waited for again."""
+        has_come_back = (
+            bool(self.clinging and pod.node)
+            and pod.uid not in self.clinging
+            and pod.shape.tolerates([DISRUPTED])
+            and not pod.is_protected(now)
+        )
+        return pod.holds_node(now) and not has_come_back
+
+
+class Departure(Record, frozen=True, kw_only=True):
+    """A node that left to save money, remembered for a while in case the like of it is bought back."""
+
+    pool: str
+    capacity: Resources
+    idle_since: float
+    left_at: float
+    workloads: tuple[str, ...] = ()  # whose pods were moved
+    saving: float = 0  # dollars an hour, of the whole move
 
 
 def begin(reason: Reason, target: Target, now: float, deadline: float | None = None) -> Disruption:
     """The id follows from the reason and the instance, so a repeated notice cannot start a second one."""
     if deadline is None:
-        deadline = now if reason.forced else now + VOLUNTARY_SECONDS
+        deadline = now if reason.forced else now + REPLACE_SECONDS
     return Disruption(
         id=f"{target.instance_id}/{reason}",
         reason=reason,

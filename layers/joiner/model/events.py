@@ -13,6 +13,7 @@ NODES_DELETED = "Nodes Deleted"
 PROVISION_REQUESTED = "Provision Requested"
 CONSOLIDATE_REQUESTED = "Consolidate Requested"
 
+BUDGET_WINDOW = "Budget Window"
 TICK = "Scheduled Event"
 SPOT_WARNING = "EC2 Spot Instance Interruption Warning"
 STATE_CHANGE = "EC2 Instance State-change Notification"

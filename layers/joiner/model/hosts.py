@@ -1,8 +1,10 @@
 """The capacity that is already paid for: nodes, and claims whose nodes are on the way."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -15,6 +17,7 @@ from joiner.model.quantities import Resources, add, unstated_room
 from joiner.model.snapshot import Snapshot
 from joiner.model.storage import Storage
 from joiner.model.taints import BOOTING, Taint
+from joiner.model.topology import PodTerm
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,15 @@ class Host:
     held: Counter[Shape]  # what it was bought for and has not yet received
     is_ready: bool
     is_open: bool  # to pods other than those that it holds
+    load: Resources  # of `pods`
+
+    @cached_property
+    def repelling(self) -> tuple[PodTerm, ...]:
+        """The required anti-affinity terms of its pods."""
+        return tuple(dict.fromkeys(term for pod in self.pods for term in pod.shape.anti_affinity if not term.weight))
+
+    def with_pods(self, pods: Iterable[Pod], storage: Storage) -> "Host":
+        return dataclasses.replace(self, pods=(own := tuple(pods)), load=load_of(own, storage))
 
 
 def hosts_of(snapshot: Snapshot) -> list[Host]:
@@ -36,15 +48,16 @@ def hosts_of(snapshot: Snapshot) -> list[Host]:
     claims = {claim.instance_id or claim.id: claim for claim in snapshot.state.claims}
     nodes = {node.instance_id or node.name: node for node in snapshot.nodes}
     hosts = [
-        _host(snapshot, nodes.get(key), claims.get(key))
+        host_of(snapshot, nodes.get(key), claims.get(key))
         for key in (claims.keys() | nodes.keys()) - snapshot.leaving.keys()
         if (not nodes[key].deleting if key in nodes else claims[key].phase is not ClaimPhase.READY)
     ]
     return sorted(hosts, key=lambda host: (not host.is_ready, host.name))
 
 
-def outstanding_shapes(claim: Claim, pods: Iterable[Pod], now: float) -> Counter[Shape]:
-    held = Counter(dict(claim.held_shapes(now)))
+def outstanding_shapes(snapshot: Snapshot, claim: Claim) -> Counter[Shape]:
+    held = Counter(dict(snapshot.held_shapes(claim)))
+    pods = snapshot.pods_on(snapshot.node_of(claim))
     return held - Counter(pod.shape for pod in pods) if held else held
 
 
@@ -61,7 +74,7 @@ def load_of(pods: Iterable[Pod], storage: Storage) -> Resources:
     return load
 
 
-def _host(snapshot: Snapshot, node: Node | None, claim: Claim | None) -> Host:
+def host_of(snapshot: Snapshot, node: Node | None, claim: Claim | None) -> Host:
     name = node.name if node else claim.id if claim else ""
     own, taints, allocatable = (node.labels, node.taints, node.allocatable) if node else ({}, (), {})
     is_open = is_ready = bool(node and node.ready)
@@ -75,7 +88,7 @@ def _host(snapshot: Snapshot, node: Node | None, claim: Claim | None) -> Host:
     own = {labels.HOSTNAME: name} | own | {labels.NODE_NAME_FIELD: name}
 
     pods = [pod for pod in snapshot.pods_on(node) if not pod.finished]
-    held = outstanding_shapes(claim, pods, snapshot.now) if claim else Counter()
+    held = outstanding_shapes(snapshot, claim) if claim else Counter()
     present = {(pod.namespace, pod.owner_name) for pod in pods if pod.owner_kind == "DaemonSet"}
     for each in snapshot.daemon_sets:
         if (each.namespace, each.name) not in present and each.runs_on(own, taints):
@@ -85,7 +98,7 @@ def _host(snapshot: Snapshot, node: Node | None, claim: Claim | None) -> Host:
             pods.append(each.pod if fits else replace(each.pod, labels={}))
     pods += snapshot.nominated.get(name, ())
     allocatable = allocatable | _attach_limits(snapshot, claim) | snapshot.storage.attach_limits.get(name, {})
-    return Host(name, own, taints, allocatable, tuple(pods), held, is_ready, is_open)
+    return Host(name, own, taints, allocatable, tuple(pods), held, is_ready, is_open, load_of(pods, snapshot.storage))
 
 
 def _attach_limits(snapshot: Snapshot, claim: Claim | None) -> Resources:

@@ -28,6 +28,14 @@ GPU_MANUFACTURER = INSTANCE + "gpu-manufacturer"
 ACCELERATOR_COUNT = INSTANCE + "accelerator-count"
 
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+DO_NOT_EVICT = "karpenter.sh/do-not-evict"
+DO_NOT_CONSOLIDATE = "karpenter.sh/do-not-consolidate"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+NODE_PROTECTIONS = (DO_NOT_DISRUPT, DO_NOT_CONSOLIDATE, SCALE_DOWN_DISABLED)
+
+FINGERPRINT = "joiner.dev/fingerprint"
+FINALIZER = "joiner.dev/termination"
 
 SYNONYMS = {
     "beta.kubernetes.io/arch": ARCH,
@@ -59,6 +67,11 @@ WELL_KNOWN = DERIVED | {TENANCY, PLACEMENT_PARTITION}
 
 def with_synonyms(labels: dict[str, str]) -> dict[str, str]:
     return labels | {synonym: labels[key] for synonym, key in SYNONYMS.items() if key in labels}
+
+
+def protects(annotation: str) -> bool:
+    """A misspelt "true" protects too: keeping a node costs less than losing a pod."""
+    return annotation.lower() not in ("", "false")
 
 
 def in_domain(key: str, *domains: str) -> bool:

@@ -16,8 +16,10 @@ class Node(Struct, frozen=True, omit_defaults=True):
     allocatable: Resources = {}
     ready: bool = False
     deleting: bool = False
-    do_not_disrupt: bool = False
+    protected_by: str = ""  # the annotation that forbids its disruption
     created_at: float = 0
+    fingerprint: str = ""
+    has_finalizer: bool = False
 
     def has_taint(self, taint: Taint) -> bool:
         return any(taint.same_as(each) for each in self.taints)
@@ -41,6 +43,8 @@ class Instance(Struct, frozen=True):
     launched_at: float
     ownership: Ownership | None  # None unless it bears this cluster's tags
     partition: int | None = None
+    subnet: str = ""
+    security_groups: tuple[str, ...] = ()
 
     @property
     def alive(self) -> bool:

@@ -33,6 +33,7 @@ class Hold(StrEnum):
 
     LEAVING = "Leaving"
     JOINING = "Joining"
+    NOT_READY = "NotReady"
     NOT_EMPTY = "NotEmpty"
     NOMINATED = "Nominated"
     DO_NOT_DISRUPT = "DoNotDisrupt"
@@ -41,6 +42,18 @@ class Hold(StrEnum):
     CONSOLIDATE_AFTER = "ConsolidateAfter"
     BUDGET = "Budget"
     UNREADABLE_STATE = "UnreadableState"
+    PAUSED = "Paused"
+    POD_DISRUPTION_BUDGET = "PodDisruptionBudget"
+    NO_CONTROLLER = "NoController"
+    TOLERATES_TAINT = "ToleratesTaint"
+    PODS_PENDING = "PodsPending"
+    BACK_OFF = "BackOff"
+    UTILIZED = "Utilized"
+    NO_ROOM = "NoRoom"
+    NO_SAVING = "NoSaving"
+    FEW_SPOT_TYPES = "FewSpotTypes"
+    WOULD_STRAND = "WouldStrand"
+    NOT_TRIED = "NotTried"
 
 
 class NewNode(Struct, frozen=True):
@@ -60,6 +73,8 @@ class Removal(Struct, frozen=True):
     node: str
     claim: str
     reason: Reason
+    detail: str = ""
+    forceful: bool = False
 
 
 class Kept(Struct, frozen=True):
@@ -76,9 +91,11 @@ class Stuck(Struct, frozen=True):
 
 
 class Plan(Struct, frozen=True):
+    """`launch`, `place` and `unschedulable` are for the pods that need a node already. Each move has its own."""
+
     launch: tuple[NewNode, ...] = ()
     place: tuple[Placement, ...] = ()
-    remove: tuple[Removal, ...] = ()
+    moves: tuple["Move", ...] = ()
     keep: tuple[Kept, ...] = ()
     unschedulable: tuple[Stuck, ...] = ()
     lower_bound: float | None = None
@@ -86,5 +103,17 @@ class Plan(Struct, frozen=True):
     warnings: tuple[str, ...] = ()
 
     @property
+    def remove(self) -> tuple[Removal, ...]:
+        return tuple(removal for move in self.moves for removal in move.remove)
+
+    @property
     def hourly_cost(self) -> float:
         return sum(node.offerings[0].price for node in self.launch)
+
+
+class Move(Struct, frozen=True):
+    """Nodes that leave together, and the plan for their pods."""
+
+    remove: tuple[Removal, ...]
+    plan: Plan = Plan(lower_bound=0)
+    saving: float | None = None  # dollars an hour, where that is what the pods are moved for

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct
 
 from joiner.model.quantities import Resources
-from joiner.model.requirements import ANYWHERE, Term, Terms, any_satisfied
+from joiner.model.requirements import ANYWHERE, Term, Terms, any_satisfied, satisfied
 from joiner.model.taints import Taint, Toleration, first_untolerated
 from joiner.model.topology import PodTerm, Spread
 
@@ -49,7 +49,11 @@ class Pod(Struct, frozen=True, omit_defaults=True):
     unschedulable: bool = False
     nominated_node: str = ""  # where it is preempting other pods
     finished: bool = False
-    do_not_disrupt: bool = False
+    unready: bool = False
+    protected_by: str = ""  # the annotation that forbids its eviction
+    protected_for: float | None = None  # from its start; None means for good
+    safe_to_evict: bool = False  # even if it has no controller
+    deletion_cost: int = 0
     grace_seconds: int = 30
     started_at: float | None = None
     deleted_by: float | None = None  # the end of its grace period, once it is terminating
@@ -58,6 +62,15 @@ class Pod(Struct, frozen=True, omit_defaults=True):
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    @property
+    def workload(self) -> str:
+        return f"{self.namespace}/{self.owner_kind}/{self.owner_name}"
+
+    @property
+    def is_irreplaceable(self) -> bool:
+        """Whether it would be lost, as nothing makes another."""
+        return not (self.owner_kind or self.safe_to_evict or self.finished) and self.deleted_by is None
 
     @property
     def volume_keys(self) -> list[str]:
@@ -86,9 +99,32 @@ class Pod(Struct, frozen=True, omit_defaults=True):
 
     def holds_node(self, now: float) -> bool:
         """Whether ending the node would cut this pod short."""
-        if self.finished or self.follows_node:
+        return not self.follows_node and self.is_live(now)
+
+    def is_live(self, now: float) -> bool:
+        return not self.finished and (self.deleted_by is None or now < self.deleted_by + STUCK_TERMINATING_SECONDS)
+
+    def is_protected(self, now: float) -> bool:
+        if not self.protected_by or self.finished or self.deleted_by is not None:
             return False
-        return self.deleted_by is None or now < self.deleted_by + STUCK_TERMINATING_SECONDS
+        return self.protected_for is None or self.started_at is None or now < self.started_at + self.protected_for
+
+
+class PodBudget(Struct, frozen=True, omit_defaults=True):
+    """A PodDisruptionBudget."""
+
+    namespace: str
+    name: str
+    selector: Term | None  # None selects no pod
+    allowed: int
+    frees_unready: bool = False
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    def covers(self, pod: Pod) -> bool:
+        return self.namespace == pod.namespace and self.selector is not None and satisfied(self.selector, pod.labels)
 
 
 class DaemonSet(Struct, frozen=True):

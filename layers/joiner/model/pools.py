@@ -14,6 +14,9 @@ class Budget(Struct, frozen=True, omit_defaults=True):
     duration: float = 0
 
 
+DEFAULT_BUDGETS = (Budget("10%"),)
+
+
 class Pool(Struct, frozen=True, omit_defaults=True):
     """Durations are in seconds, and None means never."""
 
@@ -29,6 +32,7 @@ class Pool(Struct, frozen=True, omit_defaults=True):
     limits: Resources = {}
     consolidation_policy: str = "WhenEmptyOrUnderutilized"
     consolidate_after: float | None = 0
+    adapts: bool = False  # consolidateAfter is unset, so a node that was bought back quickly lingers
     expire_after: float | None = None
     termination_grace_period: float | None = None
-    budgets: tuple[Budget, ...] = (Budget("10%"),)
+    budgets: tuple[Budget, ...] = DEFAULT_BUDGETS

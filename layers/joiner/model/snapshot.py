@@ -7,13 +7,14 @@ from msgspec import Struct, field
 
 from joiner.model import labels
 from joiner.model.blueprint import Blueprint
+from joiner.model.brake import BRAKE_ID, Brake
 from joiner.model.catalog import Catalog
-from joiner.model.claims import Claim, Launch, SeenMemory, TemplateUse, Unavailable
+from joiner.model.claims import HOLD_SECONDS, Claim, Launch, SeenMemory, TemplateUse, Unavailable
 from joiner.model.classes import NodeClass, ResolvedClass
 from joiner.model.cluster import Cluster
-from joiner.model.disruptions import Disruption, Phase
+from joiner.model.disruptions import Departure, Disruption, Phase
 from joiner.model.nodes import Node
-from joiner.model.pods import DaemonSet, Pod
+from joiner.model.pods import DaemonSet, Pod, PodBudget, Shape
 from joiner.model.pools import Pool
 from joiner.model.quantities import ATTACH_PREFIX, Resources
 from joiner.model.storage import EBS_DRIVER, Storage
@@ -30,7 +31,13 @@ class State(Struct, frozen=True):
     unavailable: tuple[Unavailable, ...] = ()
     seen_memory: tuple[SeenMemory, ...] = ()
     templates: tuple[TemplateUse, ...] = ()
+    departures: tuple[Departure, ...] = ()
+    brakes: tuple[Brake, ...] = ()  # one at most
     unreadable: tuple[str, ...] = ()  # keys of items in a format that this version does not know
+
+    @property
+    def brake(self) -> Brake:
+        return self.brakes[0] if self.brakes else Brake(id=BRAKE_ID)
 
 
 class Snapshot(Struct, frozen=True, dict=True):
@@ -46,6 +53,7 @@ class Snapshot(Struct, frozen=True, dict=True):
     daemon_sets: tuple[DaemonSet, ...] = ()
     storage: Storage = field(default_factory=Storage)
     namespaces: dict[str, dict[str, str]] = {}  # their labels
+    pod_budgets: tuple[PodBudget, ...] = ()
     format: int = 1
 
     @cached_property
@@ -76,7 +84,7 @@ class Snapshot(Struct, frozen=True, dict=True):
 
     @cached_property
     def barred(self) -> dict[str, str]:
-        """The reason for each offering or pool that is unavailable now."""
+        """The reason for each key that is unavailable now."""
         return {key: each.reason for each in self.state.unavailable if each.until > self.now for key in each.keys}
 
     @cached_property
@@ -100,6 +108,21 @@ class Snapshot(Struct, frozen=True, dict=True):
         bound = (pod for pod in self.pods if pod.node and not pod.finished)
         return {key: pod for pod in (*reversed(self.demand), *bound) if pod.volume_claims for key in pod.volume_keys}
 
+    @cached_property
+    def shapes(self) -> set[Shape]:
+        return {pod.shape for pod in self.pods} | {each.shape for each in self.daemon_sets}
+
+    def held_shapes(self, claim: Claim) -> tuple[tuple[Shape, int], ...]:
+        """A replacement keeps its room for as long as the drain that it was bought for."""
+        has_lapsed = claim.ready_at is not None and self.now >= claim.ready_at + HOLD_SECONDS
+        return () if has_lapsed and claim.id not in self._replacements else claim.shapes
+
+    def budgets_over(self, pod: Pod) -> list[PodBudget]:
+        return [each for each in self._budgets_by_namespace.get(pod.namespace, ()) if each.covers(pod)]
+
+    def grace_of(self, pool: str) -> float | None:
+        return self.blueprints[pool].pool.termination_grace_period if pool in self.blueprints else None
+
     def node_of(self, claim: Claim) -> Node | None:
         return self._nodes_by_instance.get(claim.instance_id)
 
@@ -119,6 +142,17 @@ class Snapshot(Struct, frozen=True, dict=True):
                 scope = seen[kind.name if kind and by_type else ""]
                 scope[resource] = min(limit, scope.get(resource, limit))
         return dict(seen)
+
+    @cached_property
+    def _replacements(self) -> set[str]:
+        return {claim for each in self.state.disruptions if each.is_under_way for claim in each.replacements}
+
+    @cached_property
+    def _budgets_by_namespace(self) -> dict[str, list[PodBudget]]:
+        by_namespace = defaultdict(list)
+        for each in self.pod_budgets:
+            by_namespace[each.namespace].append(each)
+        return by_namespace
 
     @cached_property
     def _nodes_by_instance(self) -> dict[str, Node]:

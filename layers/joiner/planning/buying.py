@@ -10,6 +10,7 @@ from joiner.planning.demand import Demand
 from joiner.planning.filling import hostname_affinities
 from joiner.planning.limits import Allowance
 from joiner.planning.menu import Menu, Menus
+from joiner.planning.offerings import node_cost
 from joiner.planning.packing import packer
 from joiner.planning.packing.problem import Ints, Mask, Problem, copies
 
@@ -34,7 +35,8 @@ class Order:
         self._pool, self._offerings = menu.pool.name, menu.offerings
         self._charges = menu.offerings.charges(allowance.names(self._pool))
         allowed = np.array([menus.usable(menu, want) for want in demand.wants])
-        self._problem = demand.problem(menu.room_for(demand), menu.offerings.price + menu.offerings.node_cost, allowed)
+        cost = menu.offerings.price + node_cost(menu.blueprint.node_class)
+        self._problem = demand.problem(menu.room_for(demand), cost, allowed)
         self._holding: dict[bytes, Mask] = {}
         self.bought: list[_Purchase] = []
 

@@ -12,6 +12,7 @@ from joiner.model.nodes import Instance, Ownership
 from joiner.model.plan import NewNode
 from joiner.model.quantities import EFA, Resources
 from joiner.model.snapshot import Snapshot
+from joiner.planning.churn import linger_seconds
 
 
 def needs_efa(node: NewNode) -> bool:
@@ -30,6 +31,9 @@ def planned(snapshot: Snapshot, node: NewNode, claim_id: str, launch: str, now: 
         charge=charge_of(largest, max(offering.price for offering in node.offerings)),
         shapes=tuple(Counter(pod.shape for pod in node.pods).items()),
         labels=blueprint.shared_labels() | node.chosen_labels | _settled_labels(blueprint, node),
+        annotations=blueprint.pool.annotations | {labels.FINGERPRINT: blueprint.fingerprint},
+        fingerprint=blueprint.fingerprint,
+        linger_seconds=linger_seconds(snapshot, node),
         allocatable=_with_efa(smallest, needs_efa(node) or bool(blueprint.node_class.interfaces)),
     )
 
@@ -69,7 +73,7 @@ def rebuilt(snapshot: Snapshot, instance: Instance, ownership: Ownership) -> Cla
             charge=charge_of({}, 0),
         )
     # The node keeps the pool labels that it booted with, which may be an older pool's.
-    claim = replace(claim, labels={labels.NODE_POOL: claim.pool})
+    claim = replace(claim, labels={labels.NODE_POOL: claim.pool}, created_at=instance.launched_at)
     return started(
         snapshot,
         claim,

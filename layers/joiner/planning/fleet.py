@@ -2,12 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from joiner.model.hosts import Host, load_of
+from joiner.model.hosts import Host
 from joiner.model.pods import Pod, Shape
 from joiner.model.quantities import unstated_room
 from joiner.model.snapshot import Snapshot
@@ -19,8 +18,8 @@ from joiner.planning.wants import Want
 
 
 class Fleet:
-    def __init__(self, snapshot: Snapshot, hosts: list[Host]) -> None:
-        self._snapshot, self.hosts = snapshot, hosts
+    def __init__(self, snapshot: Snapshot, hosts: list[Host], minds_preferences: bool = False) -> None:
+        self._snapshot, self.hosts, self._minds_preferences = snapshot, hosts, minds_preferences
         self.labels = LabelIndex(len(hosts), ([host.labels for host in hosts], np.arange(len(hosts))))
         self.is_open = np.array([host.is_open for host in hosts], dtype=bool)
         self.is_ready = np.array([host.is_ready for host in hosts], dtype=bool)
@@ -31,17 +30,22 @@ class Fleet:
         self._counts: dict[tuple[tuple[PodSelector, ...], bool], Ints] = {}
 
     def with_pods(self, arrivals: Mapping[int, list[Pod]]) -> "Fleet":
-        hosts = [replace(host, pods=(*host.pods, *arrivals.get(index, ()))) for index, host in enumerate(self.hosts)]
-        return Fleet(self._snapshot, hosts) if any(arrivals.values()) else self
+        hosts = [
+            host.with_pods((*host.pods, *arrivals[index]), self._snapshot.storage) if arrivals.get(index) else host
+            for index, host in enumerate(self.hosts)
+        ]
+        return Fleet(self._snapshot, hosts, self._minds_preferences) if any(arrivals.values()) else self
 
     def tolerated(self, shape: Shape) -> Mask:
         return np.array([shape.tolerates(taints) for taints in self._taint_sets], dtype=bool)[self._taint_codes]
 
     def accepting(self, want: Want) -> Mask:
-        """By labels and taints. Preferred node affinity plays no part: the scheduler uses any node that it has."""
+        """By labels and taints. Preferred node affinity counts only for a move: a pending pod takes any node."""
         accepted = self.is_open & self.tolerated(want.shape) & self.labels.satisfying((*want.pins, *want.host_pins))
         for terms in (want.shape.terms, *want.places):
             accepted &= self.labels.satisfying_any(terms)
+        if self._minds_preferences and want.preferred_terms:
+            accepted &= self.labels.satisfying(want.preferred_terms[0])
         return np.asarray(accepted)
 
     def free(self, resources: Iterable[str]) -> Ints:
@@ -49,8 +53,8 @@ class Fleet:
         columns = []
         for name in resources:
             if name not in self._free:
-                default, pairs = unstated_room(name), zip(self.hosts, self._loads, strict=True)
-                amounts = [host.allocatable.get(name, default) - min(load.get(name, 0), 2**62) for host, load in pairs]
+                default = unstated_room(name)
+                amounts = [h.allocatable.get(name, default) - min(h.load.get(name, 0), 2**62) for h in self.hosts]
                 self._free[name] = np.array(amounts, dtype=np.int64)
             columns.append(self._free[name])
         return np.column_stack(columns)
@@ -72,13 +76,9 @@ class Fleet:
         """The required anti-affinity terms of running pods, and the hosts that have each."""
         hosts: dict[PodTerm, Mask] = defaultdict(lambda: np.zeros(len(self.hosts), dtype=bool))
         for index, host in enumerate(self.hosts):
-            for term in (term for pod in host.pods for term in pod.shape.anti_affinity if not term.weight):
+            for term in host.repelling:
                 hosts[term][index] = True
         return dict(hosts)
-
-    @cached_property
-    def _loads(self) -> list[dict[str, int]]:
-        return [load_of(host.pods, self._snapshot.storage) for host in self.hosts]
 
     @cached_property
     def _residents(self) -> list[tuple[Pod, list[int]]]:

@@ -5,6 +5,7 @@ import copy
 import numpy as np
 
 from joiner.model.quantities import Resources
+from joiner.model.scene import Scene
 from joiner.model.snapshot import Snapshot
 from joiner.planning.packing.problem import Ints
 
@@ -16,14 +17,12 @@ def pool_limits(snapshot: Snapshot, pool: str) -> Resources:
 
 
 class Allowance:
-    """Claims in flight count. Leaving nodes do not, so that a full pool can still replace them."""
-
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, scene: Scene) -> None:
+        snapshot = scene.snapshot
         self._cluster = dict(snapshot.cluster.limits)
         self._pools = {pool: pool_limits(snapshot, pool) for pool in snapshot.blueprints}
-        for claim in snapshot.state.claims:
-            if claim.instance_id not in snapshot.leaving:
-                self._spend(claim.pool, claim.charge)
+        for pool, charge in scene.charges.values():
+            self._spend(pool, charge)
 
     def names(self, pool: str) -> tuple[str, ...]:
         return tuple(sorted(self._cluster.keys() | self._pools[pool].keys()))

@@ -13,6 +13,7 @@ from joiner.model.requirements import Term
 from joiner.model.snapshot import Snapshot
 from joiner.planning.demand import BASIC_RESOURCES, Demand
 from joiner.planning.offerings import Offerings
+from joiner.planning.open_labels import label_choices
 from joiner.planning.packing.problem import Ints, Mask
 from joiner.planning.wants import Want
 
@@ -128,3 +129,29 @@ class Menus:
                     kept = (*kept, *term)
             self._preferred[want] = kept
         return self._preferred[want]
+
+
+class Shop:
+    """Keeps the menus of one snapshot, as a consolidation search makes many plans from them."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._offerings: dict[str, Offerings] = {}
+        self._menus: dict[tuple[object, ...], Menu] = {}
+
+    def menus(self, shapes: list[Shape], domains: set[str]) -> Menus:
+        blueprints = self._snapshot.blueprints.values() if shapes else ()
+        return Menus(
+            [
+                self._menu(each.pool.name, chosen)
+                for each in blueprints
+                for chosen in label_choices(each, shapes, domains)
+            ]
+        )
+
+    def _menu(self, pool: str, chosen: dict[str, str]) -> Menu:
+        if pool not in self._offerings:
+            self._offerings[pool] = Offerings(self._snapshot, self._snapshot.blueprints[pool])
+        if (key := (pool, *chosen.items())) not in self._menus:
+            self._menus[key] = Menu(self._snapshot, self._offerings[pool], chosen)
+        return self._menus[key]

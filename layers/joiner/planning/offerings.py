@@ -8,6 +8,7 @@ from joiner.model import labels, sizing
 from joiner.model.blueprint import Blueprint
 from joiner.model.catalog import ON_DEMAND, SPOT, InstanceType, Offering
 from joiner.model.claims import offering_id, pool_id
+from joiner.model.classes import NodeClass
 from joiner.model.quantities import GIB, HOURLY_COST, MICRODOLLARS, NODES, Resources, unstated_room
 from joiner.model.requirements import satisfied
 from joiner.model.snapshot import Snapshot
@@ -17,6 +18,12 @@ from joiner.planning.packing.problem import Floats, Ints, Mask
 
 _GP3_DOLLARS_PER_GIB_HOUR = 0.08 / 730
 _CAPACITY_TYPES = (SPOT, ON_DEMAND)
+
+
+def node_cost(node_class: NodeClass) -> float:
+    """What a node costs beyond its instance. It also keeps plans from splintering into many small nodes."""
+    disks = sum(device.size for device in sizing.block_devices(node_class))
+    return max(disks / GIB, 1) * _GP3_DOLLARS_PER_GIB_HOUR
 
 
 class Offerings:
@@ -61,12 +68,6 @@ class Offerings:
             Offering(self._types[kind].name, self.zones[zone], SPOT if is_spot else ON_DEMAND, price)
             for kind, zone, is_spot, price in zip(*columns, strict=True)
         ]
-
-    @cached_property
-    def node_cost(self) -> float:
-        """What a node costs beyond its instance. It also keeps plans from splintering into many small nodes."""
-        disks = sum(device.size for device in sizing.block_devices(self.blueprint.node_class))
-        return max(disks / GIB, 1) * _GP3_DOLLARS_PER_GIB_HOUR
 
     @cached_property
     def available(self) -> Mask:

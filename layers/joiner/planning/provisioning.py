@@ -9,11 +9,10 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from joiner.model.hosts import hosts_of
 from joiner.model.plan import Placement, Plan, Stuck
 from joiner.model.pods import Pod, Shape
 from joiner.model.requirements import Term
-from joiner.model.snapshot import Snapshot
+from joiner.model.scene import Scene
 from joiner.planning import obstacles, wants
 from joiner.planning.buying import Order
 from joiner.planning.checking.binding import play
@@ -22,18 +21,17 @@ from joiner.planning.domains import Pinned, Pinner
 from joiner.planning.filling import Arrivals, Filling, left_in, subtract_claims
 from joiner.planning.fleet import Fleet
 from joiner.planning.limits import Allowance
-from joiner.planning.menu import Menu, Menus
-from joiner.planning.offerings import Offerings
-from joiner.planning.open_labels import label_choices
+from joiner.planning.menu import Menus, Shop
 from joiner.planning.wants import Groups, Want
 
 _CAP_ROUNDS = 12  # after which a domain that runs out is closed to that want altogether
 
 
-def provision(snapshot: Snapshot) -> Plan:
-    hopeless = {pod.key: stuck for pod in snapshot.demand if (stuck := obstacles.beyond_help(snapshot, pod))}
-    pods = [pod for pod in snapshot.demand if pod.key not in hopeless]
-    plan = _plan(snapshot, pods) if pods else Plan(lower_bound=0)
+def provision(scene: Scene, shop: Shop) -> Plan:
+    snapshot = scene.snapshot
+    hopeless = {pod.key: stuck for pod in scene.demand if (stuck := obstacles.beyond_help(snapshot, pod))}
+    pods = [pod for pod in scene.demand if pod.key not in hopeless]
+    plan = _plan(scene, shop, pods) if pods else Plan(lower_bound=0)
     warnings = obstacles.daemon_set_warnings(snapshot, {node.pool for node in plan.launch})
     return replace(plan, unschedulable=(*plan.unschedulable, *hopeless.values()), warnings=tuple(warnings))
 
@@ -42,15 +40,16 @@ def provision(snapshot: Snapshot) -> Plan:
 class _Stage:
     """What every attempt starts from."""
 
-    snapshot: Snapshot
+    scene: Scene
     fleet: Fleet
     menus: Menus
     held: Arrivals
     settled: Arrivals  # placed before the first attempt, apart from those held
 
 
-def _plan(snapshot: Snapshot, pods: list[Pod]) -> Plan:
-    fleet, shapes = Fleet(snapshot, hosts_of(snapshot)), {pod.shape for pod in pods}
+def _plan(scene: Scene, shop: Shop, pods: list[Pod]) -> Plan:
+    snapshot = scene.snapshot
+    fleet, shapes = Fleet(snapshot, scene.hosts, minds_preferences=scene.is_supposed), {pod.shape for pod in pods}
     repelling = {term.selector for term in fleet.repelling}
     repelling |= {t.selector for each in snapshot.daemon_sets for t in each.shape.anti_affinity if not t.weight}
     groups = wants.group(snapshot, pods, repelling.union(*map(wants.selectors_of, shapes)))
@@ -58,11 +57,12 @@ def _plan(snapshot: Snapshot, pods: list[Pod]) -> Plan:
     fleet = fleet.with_pods(held)
 
     # A ready node takes a pod whatever the pod prefers, so nothing is to be bought for one that fits.
+    # A pod that is running is another matter: it is not moved to a place that it likes less, just to save a node.
     binding = repelling.union(*(wants.selectors_of(shape, required_only=True) for shape in shapes))
     loose = {
         w.giving_up_all(): w
         for w in groups
-        if w.preferences and not (w.giving_up_all().has_rules or w.matched_by & binding)
+        if w.preferences and not (scene.is_supposed or w.giving_up_all().has_rules or w.matched_by & binding)
     }
     demand = Demand({relaxed: groups[want] for relaxed, want in loose.items()})
     filling = Filling(fleet, demand)
@@ -71,7 +71,9 @@ def _plan(snapshot: Snapshot, pods: list[Pod]) -> Plan:
         del groups[want]
     groups |= {loose[relaxed]: left for relaxed, left in left_in(demand).items()}
 
-    stage = _Stage(snapshot, fleet.with_pods(filling.arrivals), _menus(snapshot, groups), held, filling.arrivals)
+    waiting = list(dict.fromkeys(want.shape for want in groups))
+    menus = shop.menus(waiting, _topology_keys(waiting))
+    stage = _Stage(scene, fleet.with_pods(filling.arrivals), menus, held, filling.arrivals)
     plan = _best(stage, groups)
     if plan.unschedulable and any(want.preferences for want in groups):
         # One pod's preference must not cost another its place, as it can under a limit.
@@ -87,15 +89,6 @@ def _best(stage: _Stage, groups: Groups) -> Plan:
     if not (search.was_trimmed and plan.unschedulable):
         return plan
     return min(plan, _Search(stage, groups, trims_evenly=False).run(), key=lambda each: len(each.unschedulable))
-
-
-def _menus(snapshot: Snapshot, groups: Groups) -> Menus:
-    shapes = list(dict.fromkeys(want.shape for want in groups))
-    domains = _topology_keys(shapes)
-    pools = (Offerings(snapshot, blueprint) for blueprint in snapshot.blueprints.values() if shapes)
-    return Menus(
-        [Menu(snapshot, each, chosen) for each in pools for chosen in label_choices(each.blueprint, shapes, domains)]
-    )
 
 
 class _Search:
@@ -116,11 +109,11 @@ class _Search:
     def _attempt(self) -> Plan | None:
         """None where something has changed, and another attempt may do better."""
         stage = self._stage
-        pinned = Pinner(stage.snapshot, stage.fleet, stage.menus, self._groups, self._caps).pin()
+        pinned = Pinner(stage.scene.snapshot, stage.fleet, stage.menus, self._groups, self._caps).pin()
         if self._give_up_preferences(pinned.unplaced):
             return None
         demand = Demand(pinned.groups, (want.unpinned for want, _ in pinned.order))
-        filling, allowance, orders = Filling(stage.fleet, demand), Allowance(stage.snapshot), []
+        filling, allowance, orders = Filling(stage.fleet, demand), Allowance(stage.scene), []
         filling.fill(stage.fleet.is_open)
         for menu in stage.menus.all:
             if (demand.count * ~demand.follows).any():
@@ -153,14 +146,14 @@ class _Search:
         Pins cannot foresee all, such as a node bought for other pods that adds a domain. So the bindings are played
         through, with fewer alternatives if need be, and the pods that would be refused wait for a later pass.
         """
-        snapshot, before = self._stage.snapshot, allowance.saved()
+        scene, before = self._stage.scene, allowance.saved()
         for alike_in in (set(), _telling_labels(self._groups)):
             allowance.restore(before)
             plan = replace(plan, launch=tuple(node for order in orders for node in order.nodes(alike_in)))
-            order, refused = play(snapshot, plan)
+            order, refused = play(scene, plan)
             if not refused:
                 return replace(plan, order=tuple(order))
-        self._dropped += [obstacles.refused(snapshot, pod, rule) for pod, rule in refused]
+        self._dropped += [obstacles.refused(scene.snapshot, pod, rule) for pod, rule in refused]
         keys = {pod.key for pod, _ in refused}
         self._groups = _merged(
             (want, [pod for pod in pods if pod.key not in keys]) for want, pods in self._groups.items()

@@ -1,24 +1,27 @@
 """The next step of a disruption, as a pure function of its record and of what is on its nodes."""
 
-from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from joiner.model.claims import ClaimPhase
-from joiner.model.disruptions import SETTLE_SECONDS, Disruption, Phase
+from joiner.model.disruptions import SETTLE_SECONDS, VOLUNTARY_SECONDS, Disruption, Phase
 from joiner.model.nodes import Node
 from joiner.model.pods import Pod
+from joiner.model.quantities import CPU, MEMORY
 from joiner.model.taints import DISRUPTED
 
 _CRITICAL_PRIORITY = 2_000_000_000  # system-cluster-critical and above
 _FORCE_MARGIN_SECONDS = 5  # a forced delete goes out this early, as steps are seconds apart
+_STRANDED_SECONDS = 15  # longer than the scheduler's back-off
 
 
 class Action(Enum):
     TAINT = auto()
+    AWAIT_ROOM = auto()  # which only a plan can end, so polling is no use
     WAIT = auto()
     START_DRAINING = auto()
+    NOTE = auto()
     REMOVE_PODS = auto()
     ABANDON = auto()
     RELEASE = auto()
@@ -26,52 +29,141 @@ class Action(Enum):
     TERMINATE = auto()
 
 
+class Sighting(Struct, frozen=True):
+    nodes: tuple[Node, ...] = ()  # the targets that exist
+    pods: tuple[Pod, ...] = ()  # bound to them
+    pending: tuple[Pod, ...] = ()  # unschedulable, and of the disruption's workloads
+    volumes: tuple[str, ...] = ()  # still attached, though their pods have gone
+    pause: str | None = None
+
+
 class Step(Struct, frozen=True):
     action: Action
     evict: tuple[Pod, ...] = ()
     delete: tuple[Pod, ...] = ()  # past any PodDisruptionBudget, but with their grace period
+    record: Disruption | None = None  # as it is to be saved
     reason: str = ""
+    backs_off: bool = False
 
 
-def next_step(
-    disruption: Disruption, nodes: Sequence[Node], pods: Sequence[Pod], claims: Mapping[str, ClaimPhase], now: float
-) -> Step:
-    """`nodes` are the targets that exist, `pods` those bound to them, and `claims` the replacements that exist."""
+def next_step(disruption: Disruption, seen: Sighting, now: float) -> Step:
     if disruption.phase is Phase.ABANDONED:
         return Step(Action.RELEASE)
     if disruption.phase is Phase.TERMINATING:
         return Step(Action.TERMINATE)
-    live = [pod for pod in pods if pod.holds_node(now)]
-    if live and disruption.reason.needs_empty:
-        return Step(Action.ABANDON, reason=f"{live[0].key} arrived")
-    if disruption.tainted_at is None or not all(node.has_taint(DISRUPTED) for node in nodes):
+    if why := veto(disruption, seen, now):
+        return Step(Action.ABANDON, reason=why)
+    if disruption.tainted_at is None or not all(node.has_taint(DISRUPTED) for node in seen.nodes):
         return Step(Action.TAINT)
-    if disruption.phase is Phase.REPLACING:
-        return _await_replacements(disruption, claims)
-    return _drain(disruption, disruption.tainted_at, live, now)
+    if disruption.phase is Phase.DRAINING:
+        return _drain(disruption, seen, max(disruption.tainted_at, disruption.draining_at or 0), now)
+    if disruption.awaits_room:
+        return Step(Action.AWAIT_ROOM)
+    return Step(Action.START_DRAINING, record=_draining(disruption, seen, now))
 
 
-def _await_replacements(disruption: Disruption, claims: Mapping[str, ClaimPhase]) -> Step:
-    phases = [claims.get(claim) for claim in disruption.replacements]
-    if disruption.reason.forced or all(phase is ClaimPhase.READY for phase in phases):
-        return Step(Action.START_DRAINING)
-    return Step(Action.ABANDON, reason="a replacement was lost") if None in phases else Step(Action.WAIT)
+def veto(disruption: Disruption, seen: Sighting, now: float) -> str | None:
+    """What has changed since the plan, and calls the removal off."""
+    if disruption.reason.needs_empty and (pod := next((pod for pod in seen.pods if pod.holds_node(now)), None)):
+        return f"{pod.key} arrived"
+    if not disruption.reason.is_optional:
+        return None
+    if seen.pause or disruption.forceful:
+        return seen.pause
+    for node in (node for node in seen.nodes if node.protected_by):
+        return f"{node.name} is annotated {node.protected_by}"
+    for pod in (pod for pod in seen.pods if not disruption.outlasts_pods and _is_spared(disruption, pod, now)):
+        return _protection(pod)
+    return None
 
 
-def _drain(disruption: Disruption, tainted_at: float, live: list[Pod], now: float) -> Step:
-    running = [pod for pod in live if pod.deleted_by is None]
+def eviction_order(pod: Pod) -> tuple[int, ...]:
+    """Within a wave, the largest goes first, before small pods have broken up the room that it needs."""
+    needs = pod.shape.needs
+    return _wave(pod), -needs.get(CPU, 0), -needs.get(MEMORY, 0)
+
+
+def _draining(disruption: Disruption, seen: Sighting, now: float) -> Disruption:
+    record = replace(disruption, phase=Phase.DRAINING, draining_at=now)
+    if disruption.reason.forced:
+        return record
+    clinging = tuple(pod.uid for pod in seen.pods if pod.holds_node(now) and pod.shape.tolerates([DISRUPTED]))
+    allowed = VOLUNTARY_SECONDS if disruption.grace_seconds is None else disruption.grace_seconds
+    return replace(record, clinging=clinging, deadline=now + allowed)
+
+
+def _drain(disruption: Disruption, seen: Sighting, began_at: float, now: float) -> Step:
+    holding = [pod for pod in seen.pods if disruption.is_held_by(pod, now)]
+    running = [pod for pod in holding if pod.deleted_by is None]
     if disruption.is_past_forced_deadline(now):
         # Deleting lets their controllers replace them at once. Pods that keep arriving must not hold the node for ever.
-        if running and now < max(disruption.deadline, tainted_at) + SETTLE_SECONDS:
+        if running and now < max(disruption.deadline, began_at) + SETTLE_SECONDS:
             return Step(Action.REMOVE_PODS, delete=tuple(running))
         return Step(Action.ENTER_GATE)
-    if not live:
-        return Step(Action.ENTER_GATE if now >= tainted_at + SETTLE_SECONDS else Action.WAIT)
-
     last_call = disruption.deadline - _FORCE_MARGIN_SECONDS
-    delete = [pod for pod in running if disruption.reason.forced and now >= last_call - pod.grace_seconds]
-    # A pod that tolerates the taint could be scheduled straight back, so evicting it gains nothing.
-    movable = [pod for pod in live if not pod.shape.tolerates([DISRUPTED])]
-    wave = [pod for pod in movable if pod.priority < _CRITICAL_PRIORITY] or movable
-    evict = [pod for pod in wave if pod.deleted_by is None and not pod.do_not_disrupt and pod not in delete]
-    return Step(Action.REMOVE_PODS, tuple(evict), tuple(delete)) if evict or delete else Step(Action.WAIT)
+    delete = [pod for pod in running if disruption.has_forced_deadline and now >= last_call - pod.grace_seconds]
+    # Load balancers need a moment to drop the node, and a protected pod that was being bound needs one to show.
+    is_settled = now >= began_at + SETTLE_SECONDS
+    if not (is_settled or disruption.reason.forced):
+        return Step(Action.WAIT)
+    if not delete and (pause := _await_successors(disruption, seen, holding, now)):
+        return pause
+    leaving = [pod for pod in holding if not pod.shape.tolerates([DISRUPTED]) or pod.uid in disruption.clinging]
+    leaving += _daemons(seen, now)
+    wave = min(map(_wave, leaving), default=0)
+    due = (pod for pod in leaving if _wave(pod) == wave and pod.deleted_by is None and pod not in delete)
+    evict = [pod for pod in due if not (_is_spared(disruption, pod, now) or disruption.awaits_room)]
+    awaited = _awaited(disruption, sorted((*holding, *leaving), key=_wave), seen.volumes, now)
+    if evict or delete:
+        return Step(Action.REMOVE_PODS, tuple(evict), tuple(delete), reason=awaited)
+    return Step(Action.WAIT, reason=awaited) if awaited or not is_settled else Step(Action.ENTER_GATE)
+
+
+def _awaited(disruption: Disruption, pods: list[Pod], volumes: tuple[str, ...], now: float) -> str:
+    if not pods:
+        return f"volume {volumes[0]} is still attached" if volumes else ""
+    if pods[0].deleted_by is not None:
+        return f"{pods[0].key} is shutting down"
+    if _is_spared(disruption, pods[0], now):
+        return _protection(pods[0])
+    return f"{pods[0].key} is not evicted yet, most likely for a PodDisruptionBudget"
+
+
+def _protection(pod: Pod) -> str:
+    return f"{pod.key} is annotated {pod.protected_by}" if pod.protected_by else f"{pod.key} has no controller"
+
+
+def _await_successors(disruption: Disruption, seen: Sighting, holding: list[Pod], now: float) -> Step | None:
+    """A consolidation evicts no more, and keeps its node, while a pod that it moved has no place."""
+    if not disruption.workloads:
+        return None
+    # A successor can be kept off by its own predecessor, so the time counts only once that has gone.
+    if seen.pending and not any(pod.deleted_by for pod in holding):
+        if disruption.stranded_at is None:
+            return Step(Action.NOTE, record=replace(disruption, stranded_at=now))
+        if now >= disruption.stranded_at + _STRANDED_SECONDS:
+            return Step(Action.ABANDON, reason=f"the scheduler found no room for {seen.pending[0].key}", backs_off=True)
+    elif disruption.stranded_at is not None:
+        return Step(Action.NOTE, record=replace(disruption, stranded_at=None))
+    if not holding and disruption.drained_at is None:
+        return Step(Action.NOTE, record=replace(disruption, drained_at=now))
+    is_too_soon = disruption.drained_at is not None and now < disruption.drained_at + SETTLE_SECONDS
+    return Step(Action.WAIT) if seen.pending or is_too_soon else None
+
+
+def _daemons(seen: Sighting, now: float) -> list[Pod]:
+    """Those that tolerate the taint stay to the end, and a kubelet that is down would stop none."""
+    ready = {node.name for node in seen.nodes if node.ready}
+    daemons = (pod for pod in seen.pods if pod.owner_kind == "DaemonSet" and pod.node in ready and pod.is_live(now))
+    return [pod for pod in daemons if not pod.shape.tolerates([DISRUPTED])]
+
+
+def _is_spared(disruption: Disruption, pod: Pod, now: float) -> bool:
+    is_by_choice = disruption.reason.is_optional and not disruption.forceful
+    return pod.is_protected(now) or (is_by_choice and pod.is_irreplaceable)
+
+
+def _wave(pod: Pod) -> int:
+    """Ordinary pods, ordinary DaemonSets' pods, critical pods, then critical DaemonSets' pods."""
+    is_late = pod.priority >= _CRITICAL_PRIORITY or pod.shape.tolerates([DISRUPTED])
+    return 2 * is_late + (pod.owner_kind == "DaemonSet")

@@ -89,6 +89,16 @@ class Lease:
         return sorted(before.get("marks", {}).get("SS", ()))
 
 
+def revoke(table: Table) -> None:
+    """Whoever holds the lease can commit nothing more, and the next wake-up takes it at once."""
+    _update(
+        table,
+        "SET expires = :past ADD fence :one",
+        "attribute_exists(fence)",
+        {":past": _number(0), ":one": _number(1)},
+    )
+
+
 def _update(
     table: Table, change: str, condition: str, values: Json, returning: str = "ALL_OLD", **more: object
 ) -> Json | None:

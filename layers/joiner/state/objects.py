@@ -1,16 +1,21 @@
-"""What outgrows a table item, in S3: the configuration and the catalogue."""
+"""What outgrows a table item, in S3: the configuration, the catalogue and the verdict on each node."""
 
 import gzip
 import zlib
+from typing import TypeVar
 
 import msgspec
 
 from joiner.aws.clients import Aws, AwsError, translated_errors
 from joiner.model.catalog import Catalog
 from joiner.model.cluster import Config
+from joiner.model.verdicts import Verdicts
 
 FORMAT = 1
 _CATALOG_KEY = "catalog.json.gz"
+_VERDICTS_KEY = "verdicts.json.gz"
+
+Rewritable = TypeVar("Rewritable", Catalog, Verdicts)
 
 
 class ConfigError(Exception):
@@ -34,20 +39,36 @@ def read_config(aws: Aws, bucket: str, key: str) -> Config:
 
 
 def read_catalog(aws: Aws, bucket: str) -> Catalog | None:
-    """None where there is none that this version can read. It is a cache, and so can be fetched again."""
+    return _read_rewritable(aws, bucket, _CATALOG_KEY, Catalog)
+
+
+def write_catalog(aws: Aws, bucket: str, catalog: Catalog) -> None:
+    _write(aws, bucket, _CATALOG_KEY, catalog)
+
+
+def read_verdicts(aws: Aws, bucket: str) -> Verdicts | None:
+    return _read_rewritable(aws, bucket, _VERDICTS_KEY, Verdicts)
+
+
+def write_verdicts(aws: Aws, bucket: str, verdicts: Verdicts) -> None:
+    _write(aws, bucket, _VERDICTS_KEY, verdicts)
+
+
+def _read_rewritable(aws: Aws, bucket: str, key: str, kind: type[Rewritable]) -> Rewritable | None:
+    """None where there is none that this version can read. Consolidate then writes it again."""
     try:
-        catalog = msgspec.json.decode(gzip.decompress(_read(aws, bucket, _CATALOG_KEY)), type=Catalog)
+        content = msgspec.json.decode(gzip.decompress(_read(aws, bucket, key)), type=kind)
     except AwsError as error:
         if error.code == "NoSuchKey":
             return None
         raise
     except (msgspec.DecodeError, gzip.BadGzipFile, EOFError, zlib.error):
         return None
-    return catalog if catalog.format == FORMAT else None
+    return content if content.format == FORMAT else None
 
 
-def write_catalog(aws: Aws, bucket: str, catalog: Catalog) -> None:
-    aws.call("s3", "put_object", Bucket=bucket, Key=_CATALOG_KEY, Body=gzip.compress(msgspec.json.encode(catalog), 6))
+def _write(aws: Aws, bucket: str, key: str, content: object) -> None:
+    aws.call("s3", "put_object", Bucket=bucket, Key=key, Body=gzip.compress(msgspec.json.encode(content), 6))
 
 
 def _read(aws: Aws, bucket: str, key: str) -> bytes:

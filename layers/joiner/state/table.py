@@ -9,9 +9,10 @@ import msgspec
 from msgspec.structs import replace
 
 from joiner.aws.clients import Aws, AwsError, Json
+from joiner.model.brake import BRAKE_ID, Brake
 from joiner.model.claims import Claim, Launch, Record, SeenMemory, TemplateUse, Unavailable
 from joiner.model.clock import Clock
-from joiner.model.disruptions import Disruption
+from joiner.model.disruptions import Departure, Disruption
 from joiner.model.snapshot import State
 
 FORMAT = 1
@@ -27,6 +28,8 @@ _KINDS: dict[type[Record], str] = {
     Unavailable: "unavailable",
     SeenMemory: "memory",
     TemplateUse: "template",
+    Departure: "departure",
+    Brake: "brake",
 }
 _TYPES = {kind: record_type for record_type, kind in _KINDS.items()}
 _ATTEMPTS = 6
@@ -63,6 +66,8 @@ class Table:
             unavailable=by_id[Unavailable],
             seen_memory=by_id[SeenMemory],
             templates=by_id[TemplateUse],
+            departures=by_id[Departure],
+            brakes=by_id[Brake],
             unreadable=tuple(sorted(unreadable)),
         )
 
@@ -70,6 +75,9 @@ class Table:
         item = self.call("get_item", Key=key(_KINDS[record_type], record_id), ConsistentRead=True).get("Item")
         record = _decode(item) if item else None
         return record if isinstance(record, record_type) else None
+
+    def brake(self) -> Brake:
+        return self.get(Brake, BRAKE_ID) or Brake(id=BRAKE_ID)
 
     def save(self, record: Stored) -> Stored:
         """Returns the record as stored, ready for the next write."""

@@ -1,17 +1,16 @@
-"""The consolidate workflow: remove empty nodes, carry on with every disruption, and keep the catalogue fresh."""
+"""The consolidate workflow: decide which nodes leave, carry on with every disruption, and keep the catalogue fresh."""
 
-import contextlib
+from collections.abc import Collection
+from functools import partial
 
-from msgspec.structs import replace
-
-from joiner.model import disruptions
+from joiner.model import events
 from joiner.model.disruptions import Disruption
+from joiner.model.plan import Hold, Plan
 from joiner.model.snapshot import Snapshot
 from joiner.planning import planner
-from joiner.planning.emptiness import empty_since
+from joiner.planning.leaving.search import ROTATION_SECONDS
 from joiner.state.lease import Lease
-from joiner.state.table import StaleError
-from joiner.workflows import catalog, drain, launch_templates
+from joiner.workflows import catalog, drain, launch_templates, moves, upkeep, verdicts
 from joiner.workflows.observe import observe, with_fresh_state
 from joiner.workflows.runtime import Runtime
 from joiner.workflows.sweep import sweep
@@ -19,46 +18,79 @@ from joiner.workflows.telemetry import Metric
 from joiner.workflows.turn import CONSOLIDATE, take_turn
 
 _OVERDUE_SECONDS = 600  # past a forced deadline, which leaves EC2 time to shut the instance down
+_LEASE_ATTEMPTS = 5
+_LEASE_PAUSE_SECONDS = 2
 
 
 def run(runtime: Runtime, on_tick: bool) -> None:
-    if on_tick:
-        catalog.refresh(runtime)
-    take_turn(runtime, CONSOLIDATE, _one_pass)
-    if not runtime.settings.shadow:
-        # With or without the lease: a drain must not stall because provision is busy.
-        under_way = runtime.table.read().disruptions
-        _report_overdue(runtime, under_way)
-        drain.advance(runtime, under_way)
+    brake, acting = runtime.table.brake(), not runtime.settings.shadow
+    runtime.telemetry.gauge(Metric.PAUSES, len(brake.active(runtime.clock.now())))
+    if brake.stops_every_write(runtime.clock.now()):
+        return
+    if acting and brake.active(runtime.clock.now()):  # first, as a large cluster's pass takes a while
+        drain.advance(runtime, runtime.table.read().disruptions, stay_until=0)
+    try:
+        if on_tick:
+            catalog.refresh(runtime)
+        _decide(runtime)
+    finally:
+        if acting:  # whatever became of the pass: a drain must not stall because provision is busy, or S3 is down
+            under_way = runtime.table.read().disruptions
+            _report_overdue(runtime, under_way)
+            drain.advance(runtime, under_way)
 
 
-def _one_pass(runtime: Runtime, lease: Lease) -> None:
-    snapshot = observe(runtime, lease)
+def _decide(runtime: Runtime) -> None:
+    """The long search runs outside the lease, so that it holds up no launch. A second pass confirms what it finds."""
+    if (outcome := take_turn(runtime, CONSOLIDATE, partial(_one_pass, shortlist=()))) is None:
+        return
+    snapshot, plan = outcome
+    if any(each.code is Hold.NOT_TRIED for each in plan.keep):
+        snapshot, situation = with_fresh_state(runtime, snapshot), _situation(snapshot, plan)
+        plan = runtime.memo.get(situation, ROTATION_SECONDS, partial(planner.plan, snapshot))
+        if plan.remove and not runtime.settings.shadow:
+            runtime.memo.forget(situation)
+            snapshot, plan = _confirm(runtime, plan) or (snapshot, plan)
+    for removal in plan.remove if runtime.settings.shadow else ():
+        runtime.telemetry.info("Removal planned", node=removal.node, reason=removal.reason, why=removal.detail)
+    verdicts.publish(runtime, snapshot, plan)
+
+
+def _confirm(runtime: Runtime, found: Plan) -> tuple[Snapshot, Plan] | None:
+    one_pass = partial(_one_pass, shortlist={removal.node for removal in found.remove})
+    for _ in range(_LEASE_ATTEMPTS):
+        if outcome := take_turn(runtime, CONSOLIDATE, one_pass):
+            return outcome[0], verdicts.with_reasons_of(found, outcome[1])
+        runtime.clock.sleep(_LEASE_PAUSE_SECONDS)
+    return None
+
+
+def _situation(snapshot: Snapshot, plan: Plan) -> int:
+    """A search that found nothing is not repeated while this stays the same, except to pick up new prices."""
+    placed = frozenset((pod.uid, pod.node) for pod in snapshot.pods if not pod.finished)
+    hosts = frozenset((node.name, node.ready, node.taints) for node in snapshot.nodes)
+    return hash((placed, hosts, plan.keep, frozenset(snapshot.barred)))
+
+
+def _one_pass(runtime: Runtime, lease: Lease, shortlist: Collection[str]) -> tuple[Snapshot, Plan]:
+    snapshot = observe(runtime, lease, for_removals=True)
     if not runtime.settings.shadow:
         sweep(runtime, lease, snapshot)
         launch_templates.clean_up(runtime, lease, snapshot)
-        _time_emptiness(lease, snapshot)
+        upkeep.keep_up(runtime, lease, with_fresh_state(runtime, snapshot))
         snapshot = with_fresh_state(runtime, snapshot)
-    claims = {claim.id: claim for claim in snapshot.state.claims}
-    with lease.kept_alive():
-        plan = planner.plan(snapshot)
-    for removal in plan.remove:
-        runtime.telemetry.info("Removal planned", node=removal.node, reason=removal.reason)
-        if not runtime.settings.shadow:
-            target = disruptions.target_of(claims[removal.claim], removal.node)
-            with contextlib.suppress(StaleError):  # the record of its last, abandoned removal is still there
-                lease.commit([disruptions.begin(removal.reason, target, runtime.clock.now())])
-
-
-def _time_emptiness(lease: Lease, snapshot: Snapshot) -> None:
-    for claim in snapshot.state.claims:
-        if (since := empty_since(snapshot, claim)) != claim.empty_since:
-            with contextlib.suppress(StaleError):  # its instance has just been ended
-                lease.commit([replace(claim, empty_since=since)])
+    snapshot, plan = moves.reviewed(runtime, lease, snapshot, partial(planner.plan, shortlist=shortlist))
+    if runtime.settings.shadow:
+        return snapshot, plan
+    for move in plan.moves:
+        moves.start(runtime, lease, snapshot, move)
+    if any(pod.node for node in plan.launch for pod in node.pods):  # from a node that was deleted, or has stopped
+        runtime.publish({events.PROVISION_REQUESTED: {}})
+    return snapshot, plan
 
 
 def _report_overdue(runtime: Runtime, under_way: tuple[Disruption, ...]) -> None:
     for disruption in under_way:
-        if runtime.clock.now() > disruption.deadline + _OVERDUE_SECONDS * disruption.reason.forced:
+        if runtime.clock.now() > disruption.deadline + _OVERDUE_SECONDS * disruption.has_forced_deadline:
             runtime.telemetry.warning("Disruption overdue", disruption=disruption.id, phase=disruption.phase)
             runtime.telemetry.count(Metric.OVERDUE)

@@ -9,131 +9,199 @@ from msgspec.structs import replace
 from joiner.aws.clients import AwsError
 from joiner.kube.transport import KubeError
 from joiner.model import labels
-from joiner.model.claims import Claim
+from joiner.model.claims import Record, node_id, workload_id
 from joiner.model.disruptions import SETTLE_SECONDS, Disruption, Phase
+from joiner.model.pods import Pod
 from joiner.model.taints import DISRUPTED
-from joiner.planning.steps import Action, Step, next_step
+from joiner.planning import churn
+from joiner.planning.steps import Action, Sighting, Step, eviction_order, next_step
 from joiner.state.table import StaleError
 from joiner.workflows import gate
 from joiner.workflows.runtime import Runtime
+from joiner.workflows.telemetry import Metric
 
 _POLL_SECONDS = 1
 _SHORT_WAIT_SECONDS = SETTLE_SECONDS + 3
+_STAY_SECONDS = 55  # by when the next tick has come
 _RESERVE_SECONDS = 10
 _STEPS_AT_ONCE = 8
+_OURS = "joiner"  # as the value of the load balancer label, so that someone else's is never taken off
 
 
 def advance(runtime: Runtime, disruptions: Iterable[Disruption], stay_until: float | None = None) -> None:
-    """Takes steps until all are done or `stay_until`. By default that is a short wait, and the tick does the rest."""
-    clock, last_moment = runtime.clock, runtime.ends_at - _RESERVE_SECONDS
-    waiting, failure = [each.id for each in disruptions], None
+    """Takes steps until all are done or `stay_until`. By default, until they stall; the tick does the rest."""
+    clock, waiting, failure = runtime.clock, [each.id for each in disruptions], None
+    leave_at = clock.now() + _STAY_SECONDS if stay_until is None else stay_until
+    idle_at = clock.now() + _SHORT_WAIT_SECONDS
     while waiting:
-        still_waiting, failure = [], None
-        for disruption_id in waiting:
-            try:
-                if clock.now() < last_moment and _advance_one(runtime, disruption_id):
-                    still_waiting.append(disruption_id)
-            except (AwsError, KubeError) as error:
-                runtime.telemetry.warning("Step failed", disruption=disruption_id, error=str(error))
-                still_waiting.append(disruption_id)
-                failure = error
-        waiting = still_waiting
-        stay_until = stay_until or clock.now() + _SHORT_WAIT_SECONDS
-        if not waiting or clock.now() >= stay_until:
+        current = _Round(runtime)
+        waiting, failure = current.run(waiting), current.failure
+        if current.has_moved:
+            idle_at = clock.now() + _SHORT_WAIT_SECONDS
+        if not waiting or clock.now() >= (min(leave_at, idle_at) if stay_until is None else leave_at):
+            current.note_waits()
             break
         clock.sleep(_POLL_SECONDS)
     if failure:
         raise failure
 
 
-def lift_taint(runtime: Runtime, node: str, instance_id: str) -> None:
-    """Unless a disruption still needs it there, as when a spot warning came during another."""
+def call_off(runtime: Runtime, disruption: Disruption, why: str, backs_off: bool = False) -> None:
+    """Its next step gives the node back."""
+    records: list[Record] = [replace(disruption, phase=Phase.ABANDONED)]
+    if backs_off:
+        keys = [*(node_id(each.instance_id) for each in disruption.targets), *map(workload_id, disruption.workloads)]
+        reason = f"an earlier removal was called off, as {why}"
+        records.append(churn.back_off(runtime.table.read(), keys, reason, runtime.clock.now()))
+    runtime.table.write(records)
+    runtime.telemetry.info("Removal called off", disruption=disruption.id, why=why)
+    runtime.telemetry.count(Metric.REMOVALS_CALLED_OFF)
+
+
+def give_back(runtime: Runtime, name: str, instance_id: str) -> None:
+    """Undoes the taint and the label, unless another disruption needs them, as after a spot warning."""
     active = (each for each in runtime.table.read().disruptions if each.phase is not Phase.ABANDONED)
-    if not any(target.instance_id == instance_id for each in active for target in each.targets):
-        runtime.kube.update_node(node, instance_id, remove=[DISRUPTED])
+    if any(target.instance_id == instance_id for each in active for target in each.targets):
+        return
+    if node := runtime.kube.node(name, instance_id):
+        is_ours = node.labels.get(labels.EXCLUDE_FROM_LOAD_BALANCERS) == _OURS
+        changes = {labels.EXCLUDE_FROM_LOAD_BALANCERS: None} if is_ours else {}
+        runtime.kube.update_node(name, instance_id, labels=changes, remove=[DISRUPTED])
 
 
-def _advance_one(runtime: Runtime, disruption_id: str) -> bool:
-    """Takes every step that needs no wait. Returns whether there is more to do soon."""
-    for _ in range(_STEPS_AT_ONCE):
-        if (disruption := runtime.table.get(Disruption, disruption_id)) is None:
-            return False
-        step = _decide(runtime, disruption)
-        try:
-            _take(runtime, disruption, step)
-        except StaleError:
-            continue  # another Lambda took a step
-        except gate.GateClosedError as closed:
-            if not closed.for_good:
-                runtime.telemetry.info("Gate closed", disruption=disruption.id, why=str(closed))
+class _Round:
+    """Takes every step that needs no wait. Evictions come last, so that they keep their order across nodes."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._evictions: list[Pod] = []
+        self._pending: list[Pod] | None = None
+        self._waits: list[tuple[Disruption, str]] = []
+        self.has_moved = False
+        self.failure: Exception | None = None
+
+    def run(self, ids: list[str]) -> list[str]:
+        """Returns those with more to do soon."""
+        runtime, waiting = self._runtime, []
+        for disruption_id in ids:
+            try:
+                if runtime.clock.now() < runtime.ends_at - _RESERVE_SECONDS and self._advance(disruption_id):
+                    waiting.append(disruption_id)
+            except (AwsError, KubeError) as error:
+                runtime.telemetry.warning("Step failed", disruption=disruption_id, error=str(error))
+                waiting.append(disruption_id)
+                self.failure = error
+        for pod in sorted(self._evictions, key=eviction_order):
+            self._remove(pod, None)
+        return waiting
+
+    def note_waits(self) -> None:
+        """For `joiner explain`. Only as the invocation leaves, so that a drain that moves costs no further write."""
+        for disruption, waits_for in self._waits:
+            if waits_for != disruption.waits_for:
+                with contextlib.suppress(StaleError, AwsError):
+                    self._runtime.table.save(replace(disruption, waits_for=waits_for))
+
+    def _advance(self, disruption_id: str) -> bool:
+        runtime = self._runtime
+        for _ in range(_STEPS_AT_ONCE):
+            disruption, brake = runtime.table.get(Disruption, disruption_id), runtime.table.brake()
+            if disruption is None or brake.stops_every_write(now := runtime.clock.now()):
+                return False
+            pauses = filter(None, (brake.holding(target.pool, now) for target in disruption.targets))
+            seen = replace(self._look(disruption), pause=next(pauses, None))
+            step = self._decide(disruption, seen)
+            try:
+                self._take(disruption, seen, step)
+            except StaleError:
+                continue  # another Lambda took a step
+            except gate.GateClosedError as closed:
+                if not closed.for_good:
+                    runtime.telemetry.info("Gate closed", disruption=disruption.id, why=str(closed))
+                    return True
+                with contextlib.suppress(StaleError):
+                    call_off(runtime, disruption, str(closed))
+            if step.action in (Action.WAIT, Action.REMOVE_PODS):
+                self._waits.append((disruption, step.reason))
                 return True
-            with contextlib.suppress(StaleError):
-                _abandon(runtime, disruption, str(closed))
-        if step.action in (Action.WAIT, Action.REMOVE_PODS):
-            return True
-        if step.action in (Action.RELEASE, Action.TERMINATE):
-            return False  # EC2 takes a while to shut an instance down, and says when it has
-    return True
+            self.has_moved = True
+            if step.action in (Action.AWAIT_ROOM, Action.RELEASE, Action.TERMINATE):
+                return False  # EC2 takes a while to shut an instance down, and says when it has
+        return True
 
+    def _look(self, disruption: Disruption) -> Sighting:
+        if not disruption.is_under_way:
+            return Sighting()
+        kube = self._runtime.kube
+        found = [kube.node_and_pods(target.node, target.instance_id) for target in disruption.targets]
+        seen = Sighting(tuple(node for node, _ in found if node), tuple(pod for _, pods in found for pod in pods))
+        if not (disruption.workloads and disruption.phase is Phase.DRAINING):
+            return seen
+        if self._pending is None:
+            self._pending = [pod for pod in kube.unbound_pods() if pod.needs_node]
+        return replace(seen, pending=tuple(pod for pod in self._pending if pod.workload in disruption.workloads))
 
-def _decide(runtime: Runtime, disruption: Disruption) -> Step:
-    now = runtime.clock.now()
-    found = [runtime.kube.node_and_pods(target.node, target.instance_id) for target in disruption.targets]
-    claims = (runtime.table.get(Claim, claim) for claim in disruption.replacements)
-    nodes, pods = [node for node, _ in found if node], [pod for _, pods in found for pod in pods]
-    return next_step(disruption, nodes, pods, {claim.id: claim.phase for claim in claims if claim}, now)
+    def _decide(self, disruption: Disruption, seen: Sighting) -> Step:
+        """Attachments cannot be listed by node, so they are read only when nothing else is left to wait for."""
+        now = self._runtime.clock.now()
+        step, ready = next_step(disruption, seen, now), {node.name for node in seen.nodes if node.ready}
+        if step.action is not Action.ENTER_GATE or not ready or disruption.is_past_forced_deadline(now):
+            return step
+        volumes = self._runtime.kube.volumes_to_detach(ready, [pod for pod in seen.pods if not pod.finished])
+        return next_step(disruption, replace(seen, volumes=tuple(volumes)), now)
 
+    def _take(self, disruption: Disruption, seen: Sighting, step: Step) -> None:
+        runtime = self._runtime
+        match step.action:
+            case Action.TAINT:
+                _taint(runtime, disruption)
+            case Action.START_DRAINING:
+                for node in (node for node in seen.nodes if labels.EXCLUDE_FROM_LOAD_BALANCERS not in node.labels):
+                    runtime.kube.update_node(
+                        node.name, node.instance_id, labels={labels.EXCLUDE_FROM_LOAD_BALANCERS: _OURS}
+                    )
+            case Action.REMOVE_PODS:
+                self._evictions += step.evict
+                for pod in step.delete:
+                    self._remove(pod, disruption.deadline)
+            case Action.ABANDON:
+                call_off(runtime, disruption, step.reason, step.backs_off)
+            case Action.RELEASE:
+                for target in disruption.targets:
+                    give_back(runtime, target.node, target.instance_id)
+                runtime.table.write(delete=[disruption])
+            case Action.ENTER_GATE:
+                gate.enter(runtime, disruption)
+            case Action.TERMINATE:
+                gate.terminate(runtime, disruption)
+        if step.record:
+            runtime.table.save(step.record)
 
-def _take(runtime: Runtime, disruption: Disruption, step: Step) -> None:
-    match step.action:
-        case Action.TAINT:
-            _taint(runtime, disruption)
-        case Action.START_DRAINING:
-            runtime.table.save(replace(disruption, phase=Phase.DRAINING))
-        case Action.REMOVE_PODS:
-            _remove_pods(runtime, disruption, step)
-        case Action.ABANDON:
-            _abandon(runtime, disruption, step.reason)
-        case Action.RELEASE:
-            for target in disruption.targets:
-                lift_taint(runtime, target.node, target.instance_id)
-            runtime.table.write(delete=[disruption])
-        case Action.ENTER_GATE:
-            gate.enter(runtime, disruption)
-        case Action.TERMINATE:
-            gate.terminate(runtime, disruption)
-
-
-def _taint(runtime: Runtime, disruption: Disruption) -> None:
-    # The label is never taken off again, so only a node that is certain to go gets it.
-    leave_balancers = {labels.EXCLUDE_FROM_LOAD_BALANCERS: "joiner"} if disruption.reason.forced else {}
-    nodes = [
-        runtime.kube.update_node(target.node, target.instance_id, labels=leave_balancers, add=[DISRUPTED])
-        for target in disruption.targets
-    ]
-    now = runtime.clock.now()
-    runtime.table.save(replace(disruption, tainted_at=now))
-    for node in filter(None, nodes):
-        runtime.telemetry.info("Node tainted", node=node.name, reason=disruption.reason)
-        with contextlib.suppress(KubeError):
-            runtime.kube.announce(node, "Disrupting", f"Joiner is removing this node: {disruption.reason}", now)
-
-
-def _remove_pods(runtime: Runtime, disruption: Disruption, step: Step) -> None:
-    for pod in (*step.delete, *step.evict):
+    def _remove(self, pod: Pod, deadline: float | None) -> None:
+        """With a deadline, past any PodDisruptionBudget."""
+        runtime = self._runtime
         try:
-            if pod in step.delete:
-                time_left = int(disruption.deadline - runtime.clock.now())
-                runtime.kube.delete_pod(pod, max(min(pod.grace_seconds, time_left), 1))  # 0 would skip the kubelet
-                runtime.telemetry.warning("Pod deleted before the deadline", pod=pod.key, node=pod.node)
-            else:
+            if deadline is None:
                 runtime.kube.evict(pod)
                 runtime.telemetry.info("Pod evicted", pod=pod.key, node=pod.node)
+            else:
+                time_left = int(deadline - runtime.clock.now())
+                runtime.kube.delete_pod(pod, max(min(pod.grace_seconds, time_left), 1))  # 0 would skip the kubelet
+                runtime.telemetry.warning("Pod deleted before the deadline", pod=pod.key, node=pod.node)
+            self.has_moved = True
         except KubeError as error:
             if error.status != HTTPStatus.TOO_MANY_REQUESTS:  # which is a PodDisruptionBudget's "not yet"
                 runtime.telemetry.warning("Pod not removed", pod=pod.key, error=str(error))
 
 
-def _abandon(runtime: Runtime, disruption: Disruption, why: str) -> None:
-    runtime.table.save(replace(disruption, phase=Phase.ABANDONED))
-    runtime.telemetry.info("Removal called off", disruption=disruption.id, why=why)
+def _taint(runtime: Runtime, disruption: Disruption) -> None:
+    nodes = [
+        runtime.kube.update_node(target.node, target.instance_id, add=[DISRUPTED]) for target in disruption.targets
+    ]
+    now = runtime.clock.now()
+    runtime.table.save(replace(disruption, tainted_at=now))
+    why = f"{disruption.reason}: {disruption.detail}" if disruption.detail else disruption.reason
+    for node in filter(None, nodes):
+        runtime.telemetry.info("Node tainted", node=node.name, reason=disruption.reason)
+        with contextlib.suppress(KubeError):
+            runtime.kube.announce(node, "Disrupting", f"Joiner is removing this node: {why}", now)

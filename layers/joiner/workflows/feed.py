@@ -24,7 +24,7 @@ def node_signal(source: wire.Node, deleted: bool) -> Signal | None:
     # Custom user data may set no label, but it does register the taint.
     if labels.NODE_POOL not in own and not decode.node(source).has_taint(UNREGISTERED):
         return None
-    if deleted:
+    if deleted or source.metadata.deletion_timestamp:
         return events.NODES_DELETED, source.metadata.name
     return None if labels.INITIALIZED in own else (events.NODES_JOINING, source.metadata.name)
 

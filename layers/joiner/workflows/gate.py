@@ -6,6 +6,7 @@ from joiner.aws import instances
 from joiner.model.disruptions import SETTLE_SECONDS, Disruption, Phase, Target
 from joiner.model.nodes import INVISIBLE_SECONDS, Instance
 from joiner.model.taints import DISRUPTED
+from joiner.planning.steps import Sighting, veto
 from joiner.workflows.runtime import Runtime
 from joiner.workflows.telemetry import Metric
 
@@ -43,7 +44,7 @@ def terminate(runtime: Runtime, disruption: Disruption) -> None:
         return
     # Only now: while a kubelet may still run a StatefulSet's pod, deleting its Node would let a twin start.
     for target in disruption.targets:
-        if node := runtime.kube.node_and_pods(target.node, target.instance_id)[0]:
+        if node := runtime.kube.node(target.node, target.instance_id):
             runtime.kube.delete_node(node)
     ended = {target.instance_id for target in disruption.targets}
     claims = [claim for claim in runtime.table.read().claims if claim.instance_id in ended]
@@ -79,11 +80,10 @@ def _check_empty(runtime: Runtime, disruption: Disruption, target: Target, now: 
     node, pods = runtime.kube.node_and_pods(target.node, target.instance_id)
     if node and not node.has_taint(DISRUPTED):
         raise GateClosedError(f"{node.name} has lost its taint")
-    needs_empty = disruption.reason.needs_empty
-    if pod := next((pod for pod in (*coming, *pods) if pod.holds_node(now)), None):
-        raise GateClosedError(f"{pod.key} needs {target.node}", for_good=needs_empty)
-    if node and node.do_not_disrupt and disruption.reason.is_optional:
-        raise GateClosedError(f"{node.name} is annotated karpenter.sh/do-not-disrupt", for_good=True)
+    if why := veto(disruption, Sighting((node,) if node else (), (*coming, *pods)), now):
+        raise GateClosedError(why, for_good=True)
+    if pod := next((pod for pod in (*coming, *pods) if disruption.is_held_by(pod, now)), None):
+        raise GateClosedError(f"{pod.key} needs {target.node}")
 
 
 def _ended(runtime: Runtime, target: Target) -> bool:

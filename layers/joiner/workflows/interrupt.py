@@ -34,6 +34,9 @@ def run(runtime: Runtime, event: events.Event) -> None:
         reason, deadline = Reason.INSTANCE_STOPPED, runtime.clock.now()
     else:
         return
+    if _retrying(runtime, runtime.table.brake).stops_every_write(runtime.clock.now()):
+        runtime.telemetry.warning("Notice ignored while every write is paused", instance=instance_id, reason=reason)
+        return
     pool = instance.ownership.pool
     under_way = _retrying(runtime, lambda: _record(runtime, instance, pool, reason, deadline))
     if any(each.phase is not Phase.TERMINATING for each in under_way):

@@ -64,6 +64,7 @@ def _join(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: Claim, foun
             annotations=claim.annotations,
             add=_taints_to_add(snapshot, claim, found),
             remove=[UNREGISTERED],
+            finalizer=True,
         )
     if node is None:
         return None
@@ -105,12 +106,12 @@ def _taints_to_add(snapshot: Snapshot, claim: Claim, node: Node) -> tuple[Taint,
 def _lapse_shapes(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: Claim) -> None:
     """Stored, because pods that came and then left must not be waited for again."""
     node = snapshot.node_of(claim)
-    if not claim.shapes or outstanding_shapes(claim, snapshot.pods_on(node), snapshot.now):
+    if not claim.shapes or outstanding_shapes(snapshot, claim):
         return
     # Another node like it would be no better, unless the next is already planned on what this one has taught.
     unmet = {pod.shape for pod in snapshot.demand}
     unmet -= {
-        shape for other in snapshot.state.claims if other is not claim for shape, _ in other.held_shapes(snapshot.now)
+        shape for other in snapshot.state.claims if other is not claim for shape, _ in snapshot.held_shapes(other)
     }
     bars = []
     for shape, fault in (misfits(claim, node, snapshot.pods_on(node)) if node else {}).items():

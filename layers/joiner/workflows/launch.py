@@ -2,7 +2,8 @@
 
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from joiner.aws import fleet, templates
 from joiner.aws.clients import AwsError
@@ -21,6 +22,16 @@ _POOL_PAUSE_SECONDS = 60
 _RESERVE_SECONDS = 20  # of the invocation, below which no further launch is begun
 
 
+class Batch(NamedTuple):
+    token: str
+    nodes: list[NewNode]
+
+    @property
+    def by_claim(self) -> dict[str, NewNode]:
+        """By the id that each one's claim will have."""
+        return {f"{self.token}-{index}": node for index, node in enumerate(self.nodes)}
+
+
 def resend_unanswered(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
     """An empty Describe would prove nothing. The same token gets the first call's answer, if there was one."""
     by_id = {claim.id: claim for claim in snapshot.state.claims}
@@ -36,11 +47,11 @@ def resend_unanswered(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> Non
                 return
 
 
-def start(runtime: Runtime, lease: Lease, snapshot: Snapshot, nodes: Sequence[NewNode]) -> bool:
+def start(runtime: Runtime, lease: Lease, snapshot: Snapshot, batches: Sequence[Batch]) -> bool:
     """Returns whether something was refused, in which case planning again may find another way."""
     refused: set[str] = set()
-    for batch in _batches(nodes):
-        pool = batch[0].pool
+    for batch in batches:
+        pool = batch.nodes[0].pool
         if runtime.clock.now() > runtime.ends_at - _RESERVE_SECONDS:
             break
         if pool in refused:
@@ -63,31 +74,32 @@ def start(runtime: Runtime, lease: Lease, snapshot: Snapshot, nodes: Sequence[Ne
     return bool(refused)
 
 
-def _batches(nodes: Sequence[NewNode]) -> Iterator[list[NewNode]]:
+def batched(nodes: Sequence[NewNode]) -> list[Batch]:
     """Nodes that would make the same request share a call."""
     alike = defaultdict(list)
     for node in nodes:
         alike[node.pool, *node.chosen_labels.items(), node.offerings, claims.needs_efa(node)].append(node)
-    return (group[start : start + _BATCH] for group in alike.values() for start in range(0, len(group), _BATCH))
+    parts = (group[start : start + _BATCH] for group in alike.values() for start in range(0, len(group), _BATCH))
+    return [Batch(uuid.uuid4().hex, part) for part in parts]
 
 
-def _record(runtime: Runtime, lease: Lease, snapshot: Snapshot, batch: list[NewNode]) -> tuple[Launch, list[Claim]]:
-    token, first, now = uuid.uuid4().hex, batch[0], runtime.clock.now()
+def _record(runtime: Runtime, lease: Lease, snapshot: Snapshot, batch: Batch) -> tuple[Launch, list[Claim]]:
+    token, first, now = batch.token, batch.nodes[0], runtime.clock.now()
     blueprint = snapshot.blueprints[first.pool]
     request = fleet.request(
         token,
         launch_templates.overrides(runtime, lease, snapshot, first),
         first.offerings[0].capacity_type,
-        len(batch),
+        len(batch.nodes),
         templates.pool_tags(blueprint),
         blueprint.node_class.context,
     )
-    new = [claims.planned(snapshot, node, f"{token}-{index}", token, now) for index, node in enumerate(batch)]
+    new = [claims.planned(snapshot, node, claim, token, now) for claim, node in batch.by_claim.items()]
     launch = Launch(id=token, request=request, claims=tuple(claim.id for claim in new), created_at=now)
     stored_launch, *stored = lease.commit([launch, *new])
     assert isinstance(stored_launch, Launch)
     runtime.telemetry.info(
-        "Claims recorded", launch=token, pool=first.pool, claims=len(new), pods=sum(len(n.pods) for n in batch)
+        "Claims recorded", launch=token, pool=first.pool, claims=len(new), pods=sum(len(n.pods) for n in batch.nodes)
     )
     return stored_launch, [claim for claim in stored if isinstance(claim, Claim)]
 

@@ -7,12 +7,13 @@ from msgspec.structs import replace
 
 from joiner.aws import selectors
 from joiner.kube.api import KubeApi
+from joiner.model.classes import ResolvedClass
 from joiner.model.cluster import Config
 from joiner.model.snapshot import Snapshot
 from joiner.state import objects
 from joiner.state.lease import Lease
 from joiner.workflows import catalog
-from joiner.workflows.runtime import Runtime
+from joiner.workflows.runtime import CONTROL_PLANE, Runtime
 from joiner.workflows.telemetry import Metric
 
 _RESOLVED_SECONDS = 60
@@ -24,13 +25,11 @@ def configuration(runtime: Runtime) -> Config:
     return runtime.memo.get(where, math.inf, lambda: objects.read_config(runtime.aws, *where))
 
 
-def observe(runtime: Runtime, lease: Lease) -> Snapshot:
-    config, offers, plane = configuration(runtime), catalog.current(runtime), runtime.control_plane
-    resolved = {}
-    for name in sorted({pool.node_class for pool in config.pools}):
-        lease.renew_if_due()
-        resolve = partial(selectors.resolve, runtime.aws, config.classes[name], plane, runtime.clock.now())
-        resolved[name] = runtime.memo.get((runtime.settings.config_key, name), _RESOLVED_SECONDS, resolve)
+def observe(runtime: Runtime, lease: Lease, for_removals: bool = False) -> Snapshot:
+    config, offers = configuration(runtime), catalog.current(runtime)
+    key = (runtime.settings.config_key, "classes")
+    resolved = runtime.memo.get(key, _RESOLVED_SECONDS, partial(_resolve, runtime, lease, config))
+    plane = runtime.control_plane
 
     # Pods come last, and in one list. A pod that binds meanwhile is then seen once, on a node that is known.
     kube = KubeApi(runtime.transport, on_page=lease.renew_if_due)
@@ -51,11 +50,25 @@ def observe(runtime: Runtime, lease: Lease) -> Snapshot:
         pods=tuple(pods),
         daemon_sets=tuple(daemon_sets),
     )
-    if not snapshot.demand:
+    if not (to_place := snapshot.pods if for_removals and state.claims else snapshot.demand):
         return snapshot
-    has_volumes = any(pod.volume_claims for pod in snapshot.demand)
-    return replace(snapshot, namespaces=kube.namespaces(), storage=kube.storage() if has_volumes else snapshot.storage)
+    return replace(
+        snapshot,
+        namespaces=kube.namespaces(),
+        storage=kube.storage() if any(pod.volume_claims for pod in to_place) else snapshot.storage,
+        pod_budgets=tuple(kube.pod_budgets()) if for_removals else (),
+    )
 
 
 def with_fresh_state(runtime: Runtime, snapshot: Snapshot) -> Snapshot:
     return replace(snapshot, state=runtime.table.read())
+
+
+def _resolve(runtime: Runtime, lease: Lease, config: Config) -> dict[str, ResolvedClass]:
+    """The cluster's version is read afresh too, or an older image could pass for the newest reading."""
+    now, resolved = runtime.clock.now(), {}
+    runtime.memo.forget(CONTROL_PLANE)
+    for name in sorted({pool.node_class for pool in config.pools}):
+        lease.renew_if_due()
+        resolved[name] = selectors.resolve(runtime.aws, config.classes[name], runtime.control_plane, now)
+    return resolved

@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 from joiner.model import events
-from joiner.model.disruptions import Reason
+from joiner.model.disruptions import Disruption, Reason
 from joiner.model.plan import Plan
 from joiner.model.snapshot import Snapshot
-from joiner.planning import planner
+from joiner.planning import churn, planner
 from joiner.planning.joining import OPENING_SECONDS, shapes_being_bound
 from joiner.state.lease import Lease
-from joiner.workflows import announce, drain, join, launch
+from joiner.workflows import announce, drain, join, launch, moves
 from joiner.workflows.observe import observe, with_fresh_state
 from joiner.workflows.runtime import Runtime
 from joiner.workflows.telemetry import Metric
@@ -28,6 +28,8 @@ class _Outcome(NamedTuple):
 
 
 def run(runtime: Runtime, burst_expected: bool) -> None:
+    if runtime.table.brake().stops_every_write(runtime.clock.now()):
+        return
     if burst_expected:
         _gather(runtime)
     outcome = take_turn(runtime, PROVISION, _one_pass)
@@ -41,7 +43,11 @@ def run(runtime: Runtime, burst_expected: bool) -> None:
     if outcome is None or runtime.settings.shadow:
         return
     announce.reasons(runtime, outcome.snapshot, outcome.plan)
-    drain.advance(runtime, [each for each in outcome.snapshot.state.disruptions if each.reason is Reason.NEVER_JOINED])
+    under_way = outcome.snapshot.state.disruptions
+    now_ready = (runtime.table.get(Disruption, each.id) for each in under_way if each.awaits_room)
+    if any(each and not each.awaits_room for each in now_ready):
+        runtime.publish({events.CONSOLIDATE_REQUESTED: {}})
+    drain.advance(runtime, [each for each in under_way if each.reason is Reason.NEVER_JOINED])
 
 
 def _gather(runtime: Runtime) -> None:
@@ -61,14 +67,15 @@ def _one_pass(runtime: Runtime, lease: Lease) -> _Outcome:
         launch.resend_unanswered(runtime, lease, snapshot)
         snapshot = with_fresh_state(runtime, join.advance_claims(runtime, lease, snapshot))
     for attempt in range(1, _PLANS_PER_PASS + 1):
-        with lease.kept_alive():
-            plan = planner.plan_launches(snapshot)
+        snapshot, plan = moves.reviewed(runtime, lease, snapshot, planner.plan_launches)
         in_doubt = shapes_being_bound(snapshot, plan)
         nodes = [node for node in plan.launch if not all(pod.shape in in_doubt for pod in node.pods)]
         if nodes:
             pods, cost = sum(len(node.pods) for node in nodes), sum(node.offerings[0].price for node in nodes)
             runtime.telemetry.info("Planned", nodes=len(nodes), pods=pods, hourly_cost=round(cost, 6))
-        if not (acting and launch.start(runtime, lease, snapshot, nodes)) or attempt == _PLANS_PER_PASS:
+        if acting and (regrets := list(churn.regrets(snapshot, nodes))):
+            lease.commit(regrets)
+        if not (acting and launch.start(runtime, lease, snapshot, launch.batched(nodes))) or attempt == _PLANS_PER_PASS:
             break
         snapshot = with_fresh_state(runtime, snapshot)
     runtime.telemetry.gauge(Metric.PENDING_PODS, sum(pod.needs_node for pod in snapshot.pods))

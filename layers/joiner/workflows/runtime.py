@@ -15,6 +15,8 @@ from joiner.model.cluster import ControlPlane
 from joiner.state.table import Table
 from joiner.workflows.telemetry import Telemetry
 
+SETTINGS_PATH = "/joiner/settings"  # in Parameter Store, with one parameter per cluster, for the command line
+CONTROL_PLANE = "control plane"  # its key in the memo
 _CONTROL_PLANE_SECONDS = 300
 
 Value = TypeVar("Value")
@@ -90,4 +92,4 @@ def eks_transport(settings: Settings, aws: Aws, memo: Memo) -> Transport:
 
 
 def _control_plane(settings: Settings, aws: Aws, memo: Memo) -> ControlPlane:
-    return memo.get("control plane", _CONTROL_PLANE_SECONDS, lambda: eks.describe(aws, settings.cluster))
+    return memo.get(CONTROL_PLANE, _CONTROL_PLANE_SECONDS, lambda: eks.describe(aws, settings.cluster))

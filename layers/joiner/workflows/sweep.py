@@ -2,17 +2,19 @@
 
 import contextlib
 
+from msgspec.structs import replace
+
 from joiner.aws import instances
 from joiner.model import disruptions
 from joiner.model.claims import Claim, ClaimPhase
-from joiner.model.disruptions import Reason
+from joiner.model.disruptions import Phase, Reason
 from joiner.model.nodes import INVISIBLE_SECONDS, Instance
 from joiner.model.snapshot import Snapshot
 from joiner.model.taints import DISRUPTED
 from joiner.planning import claims
 from joiner.state.lease import Lease
-from joiner.state.table import MAX_WRITES, StaleError
-from joiner.workflows.drain import lift_taint
+from joiner.state.table import StaleError
+from joiner.workflows.drain import give_back
 from joiner.workflows.runtime import Runtime
 
 
@@ -20,13 +22,17 @@ def sweep(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
     # Listed after the state was read, so that an instance whose claim has just been cleared shows as ended.
     owned = {instance.id: instance for instance in instances.owned(runtime.aws, runtime.settings.cluster)}
     _rebuild_claims(runtime, lease, snapshot, owned)
+    doomed = {
+        target.instance_id
+        for each in snapshot.state.disruptions
+        if each.phase is Phase.TERMINATING or (each.is_under_way and not each.reason.is_optional)
+        for target in each.targets
+    }
     for claim in snapshot.state.claims:
-        if claim.instance_id and claim.instance_id not in snapshot.leaving:
+        if claim.instance_id and claim.instance_id not in doomed:
             lease.renew_if_due()
             with contextlib.suppress(StaleError):  # interrupt got there first
                 _check_claim(runtime, lease, snapshot, claim, owned.get(claim.instance_id))
-    if expired := [record for record in snapshot.state.unavailable if record.until <= snapshot.now]:
-        lease.commit(delete=expired[:MAX_WRITES])
 
 
 def _rebuild_claims(runtime: Runtime, lease: Lease, snapshot: Snapshot, owned: dict[str, Instance]) -> None:
@@ -50,13 +56,17 @@ def _check_claim(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: Clai
             return
         instance = instances.find(runtime.aws, runtime.settings.cluster, claim.instance_id)
         if instance and instance.alive and instance.ownership is None:
+            runtime.kube.update_node(target.node, target.instance_id, finalizer=False)
             lease.commit(delete=[claim])
             runtime.telemetry.warning("Instance lost its tags, and is left alone", instance=instance.id)
             return
     # A kubelet that still reports outweighs an instance that EC2 fails to list.
     if not (instance.alive if instance else node and node.ready):
         lease.commit([disruptions.begin(Reason.INSTANCE_STOPPED, target, snapshot.now)])
-    elif claim.phase is ClaimPhase.READY and (node is None or node.deleting):
-        lease.commit([disruptions.begin(Reason.NODE_DELETED, target, snapshot.now)])
-    elif node and node.has_taint(DISRUPTED):
-        lift_taint(runtime, node.name, claim.instance_id)
+    elif node.deleting if node else claim.phase is ClaimPhase.READY:
+        deleted = disruptions.begin(Reason.NODE_DELETED, target, snapshot.now)
+        lease.commit([replace(deleted, awaits_room=True, grace_seconds=snapshot.grace_of(claim.pool))])
+    elif node and node.has_taint(DISRUPTED) and claim.instance_id not in snapshot.leaving:
+        give_back(runtime, node.name, claim.instance_id)
+    elif instance and instance.subnet and not claim.subnet:
+        lease.commit([replace(claim, subnet=instance.subnet, security_groups=instance.security_groups)])

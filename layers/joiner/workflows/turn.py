@@ -18,12 +18,15 @@ Result = TypeVar("Result")
 
 
 def take_turn(runtime: Runtime, workflow: str, one_pass: Callable[[Runtime, Lease], Result]) -> Result | None:
-    """The last pass's result, or None where another writer has the lease."""
+    """The last pass's result, or None where another writer has the lease or every write is paused."""
     lease = Lease.take_or_mark(runtime.table, runtime.clock, workflow)
     if lease is None:
         runtime.telemetry.info("Lease held; left a mark")
         return None
     try:
+        # Read under the lease, which `joiner pause` revokes after it has written: no pass can miss both.
+        if runtime.table.brake().stops_every_write(runtime.clock.now()):
+            return None
         result = one_pass(runtime, lease)
         for _ in range(_REPEATS):
             if not lease.take_mark(workflow):

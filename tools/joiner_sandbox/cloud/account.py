@@ -40,6 +40,7 @@ class Account:
     ) -> None:
         self.lock, self._plane, self._bus, self._clock = server.lock, plane, bus, clock
         self.cluster = config.cluster
+        self.on_terminate: Callable[[str], None] = lambda _: None  # before TerminateInstances takes effect
         self.version = config.cluster.version or VERSION
         with self.lock:
             BackendDict.reset()
@@ -48,8 +49,6 @@ class Account:
             self.market, self.images = Market(zones, types), Images(self.ec2)
             self.fleets = Fleets(self.ec2, self.market, self.images, clock.now)
             self.furnisher = Furnisher(self.ec2, self.images, zones)
-            for node_class in config.classes.values():
-                self.furnisher.furnish(node_class)
             server.handlers = {
                 "AWSEvents.PutEvents": bus.put_events,
                 "AWSPriceListService.GetProducts": self.market.get_products,
@@ -60,7 +59,7 @@ class Account:
 
     def end_instance(self, instance_id: str) -> None:
         """As EC2 does when it reclaims one, or when someone else terminates it."""
-        self._terminate_instances({"InstanceIds": [instance_id]})
+        self._end([instance_id])
 
     def ec2_operations(self) -> dict[str, Callable[[Json], Json]]:
         return {
@@ -73,9 +72,14 @@ class Account:
         }
 
     def _terminate_instances(self, request: Json) -> Json:
+        for instance_id in request["InstanceIds"]:
+            self.on_terminate(instance_id)
+        return self._end(request["InstanceIds"])
+
+    def _end(self, instance_ids: list[str]) -> Json:
         with self.lock:
-            ended = self.ec2.terminate_instances(request["InstanceIds"])
-            for instance_id in request["InstanceIds"]:
+            ended = self.ec2.terminate_instances(instance_ids)
+            for instance_id in instance_ids:
                 if (machine := self.fleets.machines.get(instance_id)) and machine.ended_at is None:
                     machine.ended_at = self._clock.now()
                     self._bus.notify(events.STATE_CHANGE, {"instance-id": instance_id, "state": "terminated"})

@@ -29,6 +29,7 @@ class Machine:
     capacity_type: str
     price: float
     description: Json  # of its instance type
+    image_id: str
     image: MachineImage
     template: Json
     user_data: bytes
@@ -155,6 +156,7 @@ class Fleets:
                 capacity_type=capacity_type,
                 price=self._market.price(instance_type, zone, capacity_type),
                 description=self._market.descriptions[instance_type],
+                image_id=override["ImageId"],
                 image=self._images.by_id[override["ImageId"]],
                 template=template,
                 user_data=user_data,

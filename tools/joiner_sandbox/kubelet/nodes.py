@@ -20,6 +20,7 @@ class Kubelets:
         self._tried: set[str] = set()
         self.memory_loss = 0.07  # real nodes lose somewhat less than the planner allows for
         self.attach_limit: int | None = None  # as the EBS driver's --volume-attach-limit
+        self.broken: Callable[[Machine], bool] = lambda _: False  # such an instance runs, and never registers
         self.failures: dict[str, str] = {}
         self.on_boot: Callable[[Machine], None] = lambda _: None
 
@@ -58,6 +59,8 @@ class Kubelets:
             self._client.unless_gone("PATCH", f"/api/v1/nodes/{machine.hostname}/status", {"status": status})
 
     def _node(self, machine: Machine) -> Object:
+        if self.broken(machine):
+            raise boot.BootError("its image is broken")
         setup = boot.read(machine.image.system, machine.user_data)
         if any(given not in (None, own) for given, own in zip(setup.cluster, self._cluster, strict=True)):
             raise boot.BootError(f"the user data is not for the cluster {self._cluster[0]}, with its endpoint and CA")

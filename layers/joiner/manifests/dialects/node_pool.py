@@ -9,6 +9,7 @@ from joiner.manifests.dialects import provisioner
 from joiner.manifests.dialects.common import relocate, repair_duration
 from joiner.manifests.documents import AUTO_MODE, CLASS_GROUP, POOL_GROUP, version_of
 from joiner.manifests.findings import Findings
+from joiner.manifests.lowering import ADAPTIVE_ANNOTATION
 from joiner.manifests.tree import Map, Seq
 from joiner.model import labels
 from joiner.model.quantities import parse_duration
@@ -44,7 +45,7 @@ def to_v1(document: Map, findings: Findings) -> Converted:
         _beta_template(template, findings)
     if version != "v1alpha5":
         _move_strays(spec, findings)
-        _disruption(spec, version, findings)
+        _disruption(document, version, findings)
         _class_reference(template, version, findings)
     _label_keys(spec.at("template"), findings)
     if version == "v1alpha5":
@@ -98,7 +99,8 @@ def _beta_template(template: Map, findings: Findings) -> None:
         _warn_if_present(template, key, findings)
 
 
-def _disruption(spec: Map, version: str, findings: Findings) -> None:
+def _disruption(document: Map, version: str, findings: Findings) -> None:
+    spec = document.at("spec")
     disruption, template = spec.at("disruption"), spec.at("template", "spec")
     relocate(disruption, "expireAfter", template, "spec.template.spec", findings, warn=version == "v1")
     policy = disruption.text("consolidationPolicy")
@@ -112,8 +114,9 @@ def _disruption(spec: Map, version: str, findings: Findings) -> None:
         _warn_if_present(disruption, "consolidationPolicy", findings)
     if isinstance(spec.get("disruption"), Map) and disruption.get("consolidateAfter") is None:
         if version == "v1" or policy == "WhenEmpty":
-            findings.warning(disruption.where("consolidateAfter"), "is required here, and is read as 0s; add it")
+            findings.warning(disruption.where("consolidateAfter"), "is required here, and is read as unset; add it")
         disruption.put("consolidateAfter", "0s")
+        document.ensure("metadata", "annotations").put(ADAPTIVE_ANNOTATION, "true")
     for budget in disruption.seq("budgets").maps():
         repair_duration(budget, "duration", findings)
         if version == "v1beta1":

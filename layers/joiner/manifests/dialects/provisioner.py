@@ -3,7 +3,7 @@
 from joiner.manifests.dialects.common import refuse_unknown, require_mapping
 from joiner.manifests.documents import CLASS_GROUP, name_of
 from joiner.manifests.findings import Findings
-from joiner.manifests.lowering import PROVISIONER_ANNOTATION
+from joiner.manifests.lowering import ADAPTIVE_ANNOTATION, PROVISIONER_ANNOTATION
 from joiner.manifests.tree import Map
 from joiner.model import labels
 
@@ -41,6 +41,8 @@ def to_node_pool(document: Map, findings: Findings) -> Map | None:
         limits.move("resources", spec, "limits")
     template.put("expireAfter", _ttl(old, "ttlSecondsUntilExpired", findings) or "Never")
     spec.put("disruption", _disruption(old, findings))
+    if spec.at("disruption").text("consolidateAfter") == "0s" and old.get("ttlSecondsAfterEmpty") is None:
+        document.at("metadata", "annotations").put(ADAPTIVE_ANNOTATION, "true")
     return _node_class(document, old, template, findings)
 
 

@@ -1,10 +1,21 @@
 """joiner.dev/v1 Cluster."""
 
+import importlib.resources
 from typing import Annotated, Literal
 
-from pydantic import Field, StrictBool, StrictInt
+from pydantic import AfterValidator, Field, StrictBool, StrictInt
 
+from joiner.manifests.findings import did_you_mean, quoted
 from joiner.manifests.schema.base import Document, LabelKey, Metadata, Name, Quantity, Schema, Text, matching
+
+
+def _known_zone(name: str) -> str:
+    """From the list that ships in the layer, as a workstation's own can have names that Lambda lacks."""
+    if name not in (zones := (importlib.resources.files("tzdata") / "zones").read_text().split()):
+        raise ValueError(
+            f"{quoted(name)} is not a time zone{did_you_mean(name, zones) or '; write one like Europe/Berlin'}"
+        )
+    return name
 
 
 class ClusterMetadata(Metadata):
@@ -16,6 +27,8 @@ class ClusterMetadata(Metadata):
 class PoolSettings(Schema):
     limits: dict[LabelKey, Quantity] = {}
     spot_percent: Annotated[StrictInt, Field(ge=0, le=100)] | None = None
+    min_saving_per_pod: Annotated[float, Field(strict=True, ge=0, le=1000)] | None = None
+    utilization_threshold: Annotated[StrictInt, Field(ge=1, le=100)] | None = None
 
 
 class ClusterSpec(Schema):
@@ -28,6 +41,8 @@ class ClusterSpec(Schema):
     pools: dict[Name, PoolSettings] = {}
     prefix_delegation: StrictBool = False
     ip_family: Literal["IPv4", "IPv6"] = "IPv4"
+    time_zone: Annotated[Text, AfterValidator(_known_zone)] = "UTC"
+    expiry: Literal["graceful", "forceful"] = "graceful"
 
 
 class Cluster(Document):

@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
-from joiner.model.hosts import hosts_of
 from joiner.model.plan import Plan
 from joiner.model.pods import Pod, Shape
 from joiner.model.requirements import ANYWHERE
+from joiner.model.scene import Scene
 from joiner.model.snapshot import Snapshot
 from joiner.model.topology import PodSelector, PodTerm, Spread
 from joiner.planning.checking.sites import Forms, Site
@@ -24,13 +24,17 @@ class Outcome(NamedTuple):
     refused: list[Refusal]  # the pods that never were, with the rule that keeps each off its node
 
 
-def play(snapshot: Snapshot, plan: Plan) -> Outcome:
+def have_rules(snapshot: Snapshot, planned: set[Shape]) -> bool:
+    """Whether where one of these pods may go depends on where other pods are."""
+    return any(s.affinity or s.spreads for s in planned) or any(s.anti_affinity for s in planned and snapshot.shapes)
+
+
+def play(scene: Scene, plan: Plan) -> Outcome:
     planned = {pod.shape for pods in (*(n.pods for n in plan.launch), *(p.pods for p in plan.place)) for pod in pods}
-    others = {pod.shape for pod in snapshot.pods} | {each.shape for each in snapshot.daemon_sets} if planned else set()
-    if not any(shape.affinity or shape.spreads for shape in planned) and not any(s.anti_affinity for s in others):
+    if not have_rules(scene.snapshot, planned):
         return Outcome([], [])
-    residents, arrivals = _layout(snapshot, plan)
-    cluster = _Cluster(snapshot, {site for site, _, _ in residents} | {site for site, _ in arrivals}, planned, others)
+    residents, arrivals = _layout(scene, plan)
+    cluster = Bindings(scene.snapshot, {site for site, _, _ in residents} | {site for site, _ in arrivals}, planned)
     for site, pod, is_certain in residents:
         if pod:
             cluster.bind(pod, site, is_certain, is_terminating=pod.deleted_by is not None and pod.node == site.name)
@@ -42,12 +46,13 @@ def play(snapshot: Snapshot, plan: Plan) -> Outcome:
     return Outcome(bound + later, [(pod, next(cluster.broken_rules(pod, site))) for site, pod in waiting])
 
 
-def _layout(snapshot: Snapshot, plan: Plan) -> tuple[list[tuple[Site, Pod | None, bool]], list[tuple[Site, Pod]]]:
+def _layout(scene: Scene, plan: Plan) -> tuple[list[tuple[Site, Pod | None, bool]], list[tuple[Site, Pod]]]:
     """The pods that are there before the plan's bind, with whether each is sure to be; and the plan's own."""
     residents: list[tuple[Site, Pod | None, bool]] = []
     arrivals: list[tuple[Site, Pod]] = []
+    snapshot = scene.snapshot
     placements, forms = {each.node: each for each in plan.place}, Forms(snapshot)
-    for host in hosts_of(snapshot):
+    for host in scene.hosts:
         site, placement = Site(host.name, [host.labels], host.taints), placements.get(host.name)
         pods, held = (placement.pods, placement.held) if placement else ((), 0)
         residents += [(site, pod, True) for pod in (None, *host.pods, *pods[:held])]
@@ -90,8 +95,10 @@ class _Tally:
         return min(self.least.values(), default=0) if is_level else 0
 
 
-class _Cluster:
-    def __init__(self, snapshot: Snapshot, sites: set[Site], planned: set[Shape], others: set[Shape]) -> None:
+class Bindings:
+    """The pods bound so far, as the rules of the `planned` shapes see them."""
+
+    def __init__(self, snapshot: Snapshot, sites: set[Site], planned: set[Shape]) -> None:
         self._namespaces = snapshot.namespaces
         self._sites = sites
         self._tallies: dict[Hashable, tuple[list[PodSelector], _Tally]] = {}
@@ -103,7 +110,7 @@ class _Cluster:
             for spread in (each for each in shape.spreads if each.required):
                 self._open(_spread_key(shape, spread), spread.key, [spread.selector], _counted_by(shape, spread))
         self._owners = {
-            term: _Tally(term.key, sites) for shape in planned | others for term in _required(shape.anti_affinity)
+            term: _Tally(term.key, sites) for shape in snapshot.shapes for term in _required(shape.anti_affinity)
         }
         self._matches: dict[Hashable, tuple[list[tuple[Hashable, _Tally]], list[PodTerm]]] = {}
 

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Iterator
 from joiner.model import labels
 from joiner.model.catalog import Offering
 from joiner.model.claims import charge_of, offering_id
-from joiner.model.hosts import Host, hosts_of, load_of
+from joiner.model.hosts import Host, load_of
 from joiner.model.plan import NewNode, Placement, Plan
 from joiner.model.pods import Pod
 from joiner.model.quantities import CPU, MEMORY, PODS, Resources, unstated_room
 from joiner.model.requirements import ANYWHERE, Terms, any_satisfied, satisfied
-from joiner.model.snapshot import Snapshot
+from joiner.model.scene import Scene
 from joiner.model.storage import VolumeNeeds
 from joiner.planning.checking.binding import play
 from joiner.planning.checking.sites import Forms
@@ -24,17 +24,16 @@ class PlanRejectedError(Exception):
     pass
 
 
-def checked(snapshot: Snapshot, plan: Plan) -> Plan:
-    if fault := next(_Checker(snapshot).faults(plan), None):
+def checked(scene: Scene, plan: Plan) -> Plan:
+    """For the plan's launches and placements. `removals.checked_moves` is for its moves."""
+    if fault := next(_Checker(scene).faults(plan), None):
         raise PlanRejectedError(fault)
     return plan
 
 
 class _Checker:
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot, self._forms = snapshot, Forms(snapshot)
-        self._nodes = {node.name: node for node in snapshot.nodes}
-        self._claims = {claim.id: claim for claim in snapshot.state.claims}
+    def __init__(self, scene: Scene) -> None:
+        self._scene, self._snapshot, self._forms = scene, scene.snapshot, Forms(scene.snapshot)
         self._predictions: dict[tuple[object, ...], tuple[Resources, Resources] | str] = {}
 
     def faults(self, plan: Plan) -> Iterator[str]:
@@ -45,14 +44,13 @@ class _Checker:
             charges.append((node.pool, largest))
             yield from self._new_node(node, largest)
         yield from self._limits(charges)
-        hosts = {host.name: host for host in hosts_of(self._snapshot)} if plan.place else {}
+        hosts = {host.name: host for host in self._scene.hosts} if plan.place else {}
         for placement in plan.place:
             yield from self._placement(placement, hosts.get(placement.node))
-        yield from (f"{pod.key} would break a rule over {rule.key}" for pod, rule in play(self._snapshot, plan).refused)
-        yield from self._removals(plan)
+        yield from (f"{pod.key} would break a rule over {rule.key}" for pod, rule in play(self._scene, plan).refused)
 
     def _accounting(self, plan: Plan) -> Iterator[str]:
-        owed = Counter(pod.key for pod in self._snapshot.demand)
+        owed = Counter(pod.key for pod in self._scene.demand)
         planned = Counter(stuck.pod.key for stuck in plan.unschedulable)
         planned.update(pod.key for node in plan.launch for pod in node.pods)
         planned.update(pod.key for placement in plan.place for pod in placement.pods)
@@ -112,10 +110,7 @@ class _Checker:
         return room | {name: room.get(name, unstated_room(name)) - amount for name, amount in load.items()}
 
     def _limits(self, new: list[tuple[str, Resources]]) -> Iterator[str]:
-        snapshot = self._snapshot
-        old = [
-            (claim.pool, claim.charge) for claim in self._claims.values() if claim.instance_id not in snapshot.leaving
-        ]
+        snapshot, old = self._snapshot, list(self._scene.charges.values())
         scopes: list[tuple[str | None, Resources]] = [(None, snapshot.cluster.limits)]
         scopes += [*snapshot.cluster.pool_limits.items(), *((pool.name, pool.limits) for pool in snapshot.pools)]
         for scope, limits in scopes:
@@ -142,17 +137,6 @@ class _Checker:
             host.is_open and is_welcome and all(any_satisfied(t, host.labels) for t in self._places(others))
         ):
             yield f"{host.name}: its labels or taints keep a pod off it"
-
-    def _removals(self, plan: Plan) -> Iterator[str]:
-        receiving = {placement.node for placement in plan.place}
-        for removal in plan.remove:
-            node, claim = self._nodes.get(removal.node), self._claims.get(removal.claim)
-            if node is None or claim is None or claim.instance_id != node.instance_id:
-                yield f"{removal.node} is not Joiner's to remove"
-            elif node.do_not_disrupt or node.name in receiving:
-                yield f"{removal.node} is protected, or is about to receive pods"
-            elif any(pod.holds_node(self._snapshot.now) for pod in self._snapshot.pods_on(node)):
-                yield f"{removal.node} is not empty"
 
 
 def _overflow(load: Resources, room: Resources) -> list[str]:

@@ -1,0 +1,62 @@
+"""Learning from failures, and from removals that did not pay, so that neither is repeated at once."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from joiner.model.claims import Unavailable, workload_id
+from joiner.model.clock import rfc3339
+from joiner.model.hosts import load_of
+from joiner.model.plan import NewNode
+from joiner.model.quantities import CPU, MEMORY
+from joiner.model.snapshot import Snapshot, State
+
+BOUGHT_BACK_SECONDS = 1800  # a purchase this soon after a removal counts as undoing it
+_TOP_UP_SECONDS = 600
+_LINGER_SECONDS = (600, 2 * 3600)
+_BACK_OFF_SECONDS = (600, 24 * 3600)
+
+
+def back_off(state: State, keys: Iterable[str], why: str, now: float) -> Unavailable:
+    """Twice as long as the last one for any of these keys. Failures that overlap are one strike."""
+    own, (first, longest) = set(keys), _BACK_OFF_SECONDS
+    earlier = (each for each in state.unavailable if each.forgotten_at > now and own.intersection(each.keys))
+    strikes = max([1, *(each.strikes + (each.until <= now) for each in earlier)])
+    until = now + min(first * 2 ** min(strikes - 1, 20), longest)
+    return Unavailable(
+        id=f"{min(own)}/{now:.3f}",
+        keys=tuple(sorted(own)),
+        reason=f"{why}; the next try is at {rfc3339(until)}",
+        until=until,
+        strikes=strikes,
+    )
+
+
+def linger_seconds(snapshot: Snapshot, node: NewNode) -> float:
+    """Twice the wait that would have kept a node that has just left, and that could have held these pods."""
+    recent = [
+        each
+        for each in snapshot.state.departures
+        if each.pool == node.pool and snapshot.now < each.left_at + BOUGHT_BACK_SECONDS
+    ]
+    load = load_of((pod for pod in node.pods if not pod.node), snapshot.storage) if recent else {}
+    gaps = [
+        snapshot.now - each.idle_since
+        for each in recent
+        if load and all(load.get(name, 0) <= each.capacity.get(name, 0) for name in (CPU, MEMORY))
+    ]
+    return min(max(2 * min(gaps), _LINGER_SECONDS[0]), _LINGER_SECONDS[1]) if gaps else 0
+
+
+def regrets(snapshot: Snapshot, bought: Sequence[NewNode]) -> Iterator[Unavailable]:
+    """Back-offs for the workloads whose consolidation has ended dearer, now that nodes are bought for them again."""
+    recent = {
+        (each.workloads, each.saving)
+        for each in snapshot.state.departures
+        if each.workloads and snapshot.now < each.left_at + _TOP_UP_SECONDS
+    }
+    undone: set[str] = set()
+    for workloads, saving in recent:
+        again = (node for node in bought if any(pod.workload in workloads and not pod.node for pod in node.pods))
+        if sum(node.offerings[0].price for node in again) >= saving * 0.9:
+            undone.update(map(workload_id, workloads))
+    if undone - snapshot.barred.keys():
+        yield back_off(snapshot.state, undone, "the last consolidation of its pods ended no cheaper", snapshot.now)

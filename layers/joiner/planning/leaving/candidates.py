@@ -1,0 +1,68 @@
+"""A node that might leave, and what it would cost and save."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from joiner.model.catalog import SPOT
+from joiner.model.claims import Claim
+from joiner.model.cluster import Thresholds
+from joiner.model.hosts import load_of
+from joiner.model.nodes import Node
+from joiner.model.pods import Pod
+from joiner.model.pools import Pool
+from joiner.model.quantities import CPU, MEMORY
+from joiner.model.snapshot import Snapshot
+from joiner.planning.offerings import node_cost
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    snapshot: Snapshot
+    claim: Claim
+    node: Node
+
+    @property
+    def pool(self) -> Pool | None:
+        blueprint = self.snapshot.blueprints.get(self.claim.pool)
+        return blueprint.pool if blueprint else None
+
+    @property
+    def thresholds(self) -> Thresholds:
+        return self.snapshot.cluster.thresholds.get(self.claim.pool) or Thresholds()
+
+    @property
+    def is_spot(self) -> bool:
+        return self.claim.offering is not None and self.claim.offering.capacity_type == SPOT
+
+    @cached_property
+    def residents(self) -> list[Pod]:
+        """The pods that keep it from being empty."""
+        return [pod for pod in self.snapshot.pods_on(self.node) if pod.holds_node(self.snapshot.now)]
+
+    @cached_property
+    def movers(self) -> list[Pod]:
+        """The pods that would need a place elsewhere."""
+        return [pod for pod in self.residents if pod.returns_after_eviction]
+
+    @cached_property
+    def cost(self) -> float:
+        """Dollars an hour at today's price, with its disks."""
+        offering, blueprint = self.claim.offering, self.snapshot.blueprints.get(self.claim.pool)
+        if offering is None or blueprint is None:
+            return 0
+        today = self.snapshot.catalog.price(offering.instance_type, offering.zone, offering.capacity_type)
+        return (today or offering.price) + node_cost(blueprint.node_class)
+
+    @cached_property
+    def disruption_cost(self) -> float:
+        """Karpenter's measure, which weighs each pod by its priority and its deletion cost."""
+        costs = (1 + pod.deletion_cost / 2**27 + pod.priority / 2**25 for pod in self.residents)
+        return 1 + sum(min(max(cost, 0), 10) for cost in costs)
+
+    @cached_property
+    def utilization(self) -> float:
+        """As Cluster Autoscaler has it: the share of its GPUs that is requested, or else of its CPU or memory."""
+        load = load_of((pod for pod in self.snapshot.pods_on(self.node) if not pod.finished), self.snapshot.storage)
+        room = {name: amount for name, amount in self.node.allocatable.items() if amount}
+        names = [name for name in room if name.endswith("/gpu")] or room.keys() & {CPU, MEMORY}
+        return max((load.get(name, 0) / room[name] for name in names), default=0)

@@ -1,0 +1,52 @@
+"""Why a node has to be replaced, whatever that costs: its pool is gone, it has expired, or it has drifted."""
+
+from collections.abc import Iterator
+
+from joiner.model import fingerprints, labels
+from joiner.model.blueprint import Blueprint
+from joiner.model.clock import rfc3339
+from joiner.model.disruptions import Reason
+from joiner.model.plan import Removal
+from joiner.planning.leaving.candidates import Candidate
+
+
+def cause_of(candidate: Candidate) -> Removal | None:
+    snapshot, claim, name = candidate.snapshot, candidate.claim, candidate.node.name
+    if claim.pool not in snapshot.blueprints:
+        return Removal(name, claim.id, Reason.POOL_REMOVED, f"its pool {claim.pool} has been removed")
+    if (moment := expires_at(candidate)) is not None and snapshot.now >= moment:
+        detail = f"it expired at {rfc3339(moment)}"
+        return Removal(name, claim.id, Reason.EXPIRED, detail, snapshot.cluster.forceful_expiry)
+    drift = next(_drifts(candidate, snapshot.blueprints[claim.pool]), None)
+    return Removal(name, claim.id, Reason.DRIFTED, f"it has drifted: {drift}") if drift else None
+
+
+def expires_at(candidate: Candidate) -> float | None:
+    """A Node in a file may have no age."""
+    lifetime = candidate.pool.expire_after if candidate.pool else None
+    return candidate.claim.created_at + lifetime if lifetime is not None and candidate.claim.created_at else None
+
+
+def _drifts(candidate: Candidate, blueprint: Blueprint) -> Iterator[str]:
+    claim, own = candidate.claim, candidate.node.labels
+    if changed := fingerprints.changed_fields(claim.fingerprint, blueprint.fingerprint):
+        yield f"{', '.join(changed)} changed in pool {claim.pool} or its node class"
+    kind = candidate.snapshot.catalog.types.get(own.get(labels.INSTANCE_TYPE, ""))
+    # A Node written by hand leaves out most of its labels, which is no drift.
+    described = (kind.labels() if kind else {}) | own
+    for each in blueprint.requirements:
+        is_of_type = kind and each.key in labels.DERIVED and each.key.startswith(labels.INSTANCE)
+        is_known = each.key in described or is_of_type or (each.key not in labels.WELL_KNOWN and claim.fingerprint)
+        if is_known and not each.allows(described.get(each.key)):
+            yield f"pool {claim.pool} now requires {each}"
+    resolved = blueprint.resolved
+    if resolved.problem or claim.created_at >= resolved.read_at:
+        return
+    if kind and claim.image and (image := blueprint.image(kind)) and image.id != claim.image:
+        yield f"its image is {claim.image}, and its node class now selects {image.id}"
+    if claim.subnet and claim.subnet not in resolved.subnet_ids:
+        yield f"its node class no longer selects its subnet, {claim.subnet}"
+    if claim.security_groups and claim.security_groups != resolved.security_groups:
+        yield f"its node class now selects the security groups {', '.join(resolved.security_groups)}"
+    if own.get(labels.PLACEMENT_GROUP) != (resolved.placement_group.id if resolved.placement_group else None):
+        yield "its node class now selects another placement group"

@@ -1,0 +1,135 @@
+"""Which nodes leave, and why each of the others stays. Empty ones go first, then those to replace, then savings."""
+
+from collections.abc import Collection
+
+from joiner.model.disruptions import Reason
+from joiner.model.plan import Hold, Kept, Move, Obstacle, Plan, Removal
+from joiner.model.scene import Scene
+from joiner.planning.budgets import Budgets
+from joiner.planning.checking.checker import checked
+from joiner.planning.leaving.candidates import Candidate
+from joiner.planning.leaving.causes import cause_of
+from joiner.planning.leaving.holds import Holds, Why
+from joiner.planning.leaving.search import Search
+from joiner.planning.leaving.trials import Trials
+
+_REPLACEMENT_TRIALS = 8
+
+
+def choose(trials: Trials, shortlist: Collection[str] | None) -> tuple[list[Move], list[Kept]]:
+    choice = _Choice(trials)
+    choice.remove_empty()
+    choice.replace()
+    choice.consolidate(shortlist)
+    return choice.moves, [Kept(each.node.name, *choice.why[each]) for each in sorted(choice.staying, key=_name)]
+
+
+class _Choice:
+    def __init__(self, trials: Trials) -> None:
+        snapshot = trials.snapshot
+        self._trials, self._holds, self._budgets = trials, Holds(snapshot), Budgets(snapshot)
+        self._holds.nominated.update(each.node for each in trials.done.place)
+        found = [
+            Candidate(snapshot, claim, node) for claim in snapshot.state.claims if (node := snapshot.node_of(claim))
+        ]
+        self.staying = dict.fromkeys(sorted(found, key=lambda each: (-each.cost, each.claim.id)))
+        self.why: dict[Candidate, Why] = {each: why for each in found if (why := self._holds.any_removal(each))}
+        self._out_of_reach = set(self.why)
+        self._causes = {each: cause for each in self._open() if (cause := cause_of(each))}
+        self.moves: list[Move] = []
+
+    def remove_empty(self) -> None:
+        group = []
+        for each in (each for each in self._open() if each.pool and not each.residents):
+            if why := self._holds.emptiness(each) or self._over_budget(each, Reason.EMPTY):
+                self.why[each] = why
+            else:
+                self._budgets.spend(each.claim.pool)
+                group.append(each)
+        if group:
+            removals = tuple(Removal(each.node.name, each.claim.id, Reason.EMPTY, "it is empty") for each in group)
+            self._take(group, self._trials.scene_without(group), Move(removals))
+
+    def replace(self) -> None:
+        """All that the budgets allow are planned together, which packs them better than one by one."""
+        queue = []
+        for each in (each for each in self._open() if each in self._causes):
+            if why := self._holds.replacement(each, self._causes[each]):
+                self._keep_despite_cause(each, why)
+            else:
+                queue.append(each)
+        queue.sort(key=lambda each: (bool(each.residents), each.claim.created_at, each.claim.id))
+        for _ in range(_REPLACEMENT_TRIALS):
+            if not (group := self._within_budgets(queue)):
+                break
+            scene, plan = self._trial_on_current_nodes(group)
+            homeless = {stuck.pod.node: stuck for stuck in reversed(plan.unschedulable)}
+            refused = [each for each in group if each.node.name in homeless and not self._goes_anyway(each)]
+            for each in refused:
+                stuck = homeless[each.node.name]
+                self._keep_despite_cause(each, (Hold.NO_ROOM, f"{stuck.pod.key} has nowhere to go: {stuck.reason}"))
+                queue.remove(each)
+            if not refused:
+                for each in group:
+                    self._budgets.spend(each.claim.pool)
+                self._take(group, scene, Move(tuple(self._causes[each] for each in group), checked(scene, plan)))
+                break
+        for each in (each for each in queue if each in self.staying):
+            untried = Hold.NOT_TRIED, "other nodes were tried first"
+            self._keep_despite_cause(each, self._over_budget(each, self._causes[each].reason) or untried)
+
+    def consolidate(self, shortlist: Collection[str] | None) -> None:
+        queue = []
+        for each in (each for each in self._open() if each.residents):
+            if why := self._holds.consolidation(each) or self._over_budget(each, Reason.UNDERUTILIZED):
+                self.why.setdefault(each, why)
+            elif each not in self.why or self.why[each][0] is Hold.BUDGET:
+                queue.append(each)
+        search = Search(self._trials, self._budgets)
+        if shortlist is None:
+            search.explore(queue)
+        else:
+            search.confirm([each for each in queue if each.node.name in shortlist])
+        if best := search.best:
+            self._take(best.group, best.scene, Move(best.removals(), checked(best.scene, best.plan), best.saving))
+        for each in (each for each in queue if each in self.staying):
+            why = self._holds.consolidation(each) or search.why.get(each)
+            self.why.setdefault(each, why or (Hold.NOT_TRIED, "the search has not reached it yet"))
+
+    def _trial_on_current_nodes(self, group: list[Candidate]) -> tuple[Scene, Plan]:
+        """A pod put on another outdated node would have to move again, and would prove nothing about a new image."""
+        scene, plan = self._trials.without(group, closed=set(map(_name, self._causes)))
+        if any(stuck.code not in (Obstacle.NO_CAPACITY, Obstacle.NODE_CLASS_NOT_READY) for stuck in plan.unschedulable):
+            anywhere = self._trials.without(group)
+            return min((scene, plan), anywhere, key=lambda each: len(each[1].unschedulable))
+        return scene, plan
+
+    def _within_budgets(self, queue: list[Candidate]) -> list[Candidate]:
+        forceful = [each for each in queue if self._causes[each].forceful]
+        voluntary = [each for each in queue if not self._causes[each].forceful]
+        return forceful + self._budgets.admitted(voluntary, Reason.DRIFTED, beside=forceful)
+
+    def _goes_anyway(self, each: Candidate) -> bool:
+        return self._causes[each].forceful or self._causes[each].reason.is_ordered
+
+    def _keep_despite_cause(self, each: Candidate, why: Why) -> None:
+        self.why[each] = why[0], f"{self._causes[each].detail}, but {why[1]}"
+
+    def _over_budget(self, each: Candidate, reason: Reason) -> Why | None:
+        if self._budgets.left(each.claim.pool, reason) < 1:
+            return Hold.BUDGET, self._budgets.shortfall(each.claim.pool, reason)
+        return None
+
+    def _take(self, group: list[Candidate], scene: Scene, move: Move) -> None:
+        self.moves.append(move)
+        self._trials = self._trials.after(scene, move.plan)
+        self._holds.nominated.update(each.node for each in move.plan.place)
+        for each in group:
+            del self.staying[each]
+
+    def _open(self) -> list[Candidate]:
+        return [each for each in self.staying if each not in self._out_of_reach]
+
+
+def _name(each: Candidate) -> str:
+    return each.node.name

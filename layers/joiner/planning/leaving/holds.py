@@ -1,0 +1,144 @@
+"""What keeps a node from being tried for removal."""
+
+from functools import cached_property
+
+from joiner.model import labels
+from joiner.model.claims import ClaimPhase, node_id, workload_id
+from joiner.model.clock import rfc3339
+from joiner.model.disruptions import Reason
+from joiner.model.hosts import outstanding_shapes
+from joiner.model.plan import Hold, Removal
+from joiner.model.pods import Pod
+from joiner.model.snapshot import Snapshot
+from joiner.model.taints import DISRUPTED
+from joiner.planning.leaving import timers
+from joiner.planning.leaving.candidates import Candidate
+
+Why = tuple[Hold, str]
+
+
+class Holds:
+    """Each method gives the first reason to stay, or None."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot, self._now = snapshot, snapshot.now
+        self.nominated: set[str] = set()  # grows with each move that is planned
+
+    def any_removal(self, each: Candidate) -> Why | None:
+        snapshot = self._snapshot
+        if disruption := snapshot.leaving.get(each.claim.instance_id):
+            return Hold.LEAVING, f"it is already leaving ({disruption.reason})"
+        if each.node.deleting:
+            return Hold.LEAVING, "its Node is being deleted"
+        if each.claim.phase is not ClaimPhase.READY:
+            return Hold.JOINING, "it is not ready yet"
+        if snapshot.state.unreadable:
+            return Hold.UNREADABLE_STATE, f"this version cannot read the stored item {snapshot.state.unreadable[0]}"
+        if not snapshot.pools:
+            return Hold.UNKNOWN_POOL, "the configuration has no pool at all, which is taken for a mistake"
+        pause = snapshot.state.brake.holding(each.claim.pool, self._now)
+        return (Hold.PAUSED, pause) if pause else None
+
+    def emptiness(self, each: Candidate) -> Why | None:
+        return self._expected(each) or self._protected(each) or self._waiting(each) or self._pods(each, Reason.EMPTY)
+
+    def replacement(self, each: Candidate, cause: Removal) -> Why | None:
+        if cause.forceful:
+            return self._expected(each)
+        # A terminationGracePeriod is the pool's word that a pod may delay its node's replacement, but not prevent it.
+        is_bounded = self._snapshot.grace_of(each.claim.pool) is not None
+        return (
+            self._expected(each)
+            or self._protected(each)
+            or (None if is_bounded else self._pods(each, cause.reason))
+            or self._backed_off(node_id(each.claim.instance_id))
+        )
+
+    def consolidation(self, each: Candidate) -> Why | None:
+        count = len(each.residents)
+        if each.pool is None or each.pool.consolidation_policy == "WhenEmpty" or not _is_in_use(each):
+            return Hold.NOT_EMPTY, f"it runs {count} pod{'s' * (count > 1)}"
+        if not each.node.ready:
+            return Hold.NOT_READY, "its Node is not Ready"
+        return (
+            self._protected(each)
+            or self._pods(each, Reason.UNDERUTILIZED)
+            or self._expected(each)
+            or self._waiting(each)
+            or self._utilized(each)
+            or self._backed_off(node_id(each.claim.instance_id), *(workload_id(pod.workload) for pod in each.movers))
+            or self._short_of_pods(each)
+        )
+
+    def _expected(self, each: Candidate) -> Why | None:
+        is_expected = each.node.name in self.nominated or each.node.name in self._snapshot.nominated
+        if is_expected or outstanding_shapes(self._snapshot, each.claim):
+            return Hold.NOMINATED, "pods are expected on it"
+        return None
+
+    def _protected(self, each: Candidate) -> Why | None:
+        if each.node.protected_by:
+            return Hold.DO_NOT_DISRUPT, f"it is annotated {each.node.protected_by}"
+        template = each.pool.annotations if each.pool else {}
+        for name in (name for name in labels.NODE_PROTECTIONS if labels.protects(template.get(name, ""))):
+            return Hold.DO_NOT_DISRUPT, f"the template of pool {each.claim.pool} is annotated {name}"
+        return None
+
+    def _pods(self, each: Candidate, reason: Reason) -> Why | None:
+        running = [pod for pod in self._snapshot.pods_on(each.node) if not pod.finished and pod.deleted_by is None]
+        for pod in (pod for pod in running if pod.is_protected(self._now)):
+            ends = pod.started_at and pod.protected_for and f", until {rfc3339(pod.started_at + pod.protected_for)}"
+            return Hold.DO_NOT_DISRUPT, f"{pod.key} is annotated {pod.protected_by}{ends or ''}"
+        return next(filter(None, (self._pod(pod, reason) for pod in running if pod.owner_kind != "Node")), None)
+
+    def _pod(self, pod: Pod, reason: Reason) -> Why | None:
+        if pod.is_irreplaceable:
+            advice = f'annotate it {labels.SAFE_TO_EVICT}: "true" if it may be lost'
+            return Hold.NO_CONTROLLER, f"{pod.key} has no controller to make another; {advice}"
+        budgets = self._snapshot.budgets_over(pod)
+        if pod.shape.tolerates([DISRUPTED]):
+            # Its successor may land on the node and end with it, which no budget could prevent.
+            if not pod.follows_node and (budgets or reason is Reason.UNDERUTILIZED):
+                return Hold.TOLERATES_TAINT, f"{pod.key} tolerates {DISRUPTED}, so it could be scheduled straight back"
+        elif len(budgets) > 1:
+            names = " and ".join(each.key for each in budgets)
+            return Hold.POD_DISRUPTION_BUDGET, f"{names} both cover {pod.key}, so Kubernetes refuses to evict it"
+        elif budgets and budgets[0].allowed < 1 and not (pod.unready and budgets[0].frees_unready):
+            return Hold.POD_DISRUPTION_BUDGET, f"{budgets[0].key} allows no disruption"
+        return None
+
+    def _waiting(self, each: Candidate) -> Why | None:
+        assert each.pool is not None
+        if (wait := timers.wait_of(each.pool, each.claim)) is None:
+            return Hold.CONSOLIDATION_OFF, f"pool {each.pool.name} has consolidateAfter: Never"
+        sample = timers.sampled(self._snapshot, each.claim)
+        since = sample.quiet_since if each.residents else sample.empty_since
+        if since is None or self._now >= since + wait:
+            return None
+        state = "its pods have just changed" if each.residents else "it is empty"
+        why = "; it lingers, as a node like it was bought back quickly" if each.pool.adapts else ""
+        return Hold.CONSOLIDATE_AFTER, f"{state}, and it may go at {rfc3339(since + wait)}{why}"
+
+    def _utilized(self, each: Candidate) -> Why | None:
+        threshold = each.thresholds.utilization
+        if threshold is not None and each.utilization * 100 >= threshold:
+            return Hold.UTILIZED, f"it is {each.utilization:.0%} requested, and its pool's threshold is {threshold}%"
+        return None
+
+    def _backed_off(self, *keys: str) -> Why | None:
+        reason = next(filter(None, map(self._snapshot.barred.get, keys)), None)
+        return (Hold.BACK_OFF, reason) if reason else None
+
+    def _short_of_pods(self, each: Candidate) -> Why | None:
+        for pod in (pod for pod in each.movers if pod.workload in self._pending):
+            return Hold.PODS_PENDING, f"{self._pending[pod.workload]}, of the same workload as {pod.key}, is pending"
+        return None
+
+    @cached_property
+    def _pending(self) -> dict[str, str]:
+        return {pod.workload: pod.key for pod in self._snapshot.demand if pod.needs_node}
+
+
+def _is_in_use(each: Candidate) -> bool:
+    """A node whose pods are all terminating will be empty by itself."""
+    return any(pod.deleted_by is None for pod in each.residents)

@@ -1,0 +1,36 @@
+"""How long a node has been empty, or has had the same pods. Each pass samples this, and stores it in the claim."""
+
+import hashlib
+
+from msgspec.structs import replace
+
+from joiner.model.claims import Claim, ClaimPhase
+from joiner.model.pods import Pod
+from joiner.model.pools import Pool
+from joiner.model.snapshot import Snapshot
+
+
+def wait_of(pool: Pool, claim: Claim) -> float | None:
+    """The pool's consolidateAfter, as it applies to this node."""
+    return claim.linger_seconds if pool.adapts else pool.consolidate_after
+
+
+def digest_of(pods: list[Pod]) -> str:
+    keys = sorted(pod.uid or pod.key for pod in pods if not pod.follows_node and not pod.finished)
+    return hashlib.sha256(" ".join(keys).encode()).hexdigest()[:12]
+
+
+def sampled(snapshot: Snapshot, claim: Claim) -> Claim:
+    if claim.phase is not ClaimPhase.READY or claim.pool not in snapshot.blueprints:
+        return claim
+    now, pool, pods = snapshot.now, snapshot.blueprints[claim.pool].pool, snapshot.pods_on(snapshot.node_of(claim))
+    # A Job can come and go between two passes, but its finished pod still shows when it started.
+    starts = [min(pod.started_at, now) for pod in pods if pod.started_at and not pod.follows_node]
+    if not any(pod.holds_node(now) for pod in pods):
+        since = max([now if claim.empty_since is None else claim.empty_since, *starts])
+        return replace(claim, empty_since=since, residents="", quiet_since=None)
+    if pool.consolidation_policy == "WhenEmpty" or not wait_of(pool, claim):
+        return replace(claim, empty_since=None, residents="", quiet_since=None)  # which spares a write per change
+    residents = digest_of(pods)
+    since = claim.quiet_since if residents == claim.residents and claim.quiet_since is not None else now
+    return replace(claim, empty_since=None, residents=residents, quiet_since=max([since, *starts]))

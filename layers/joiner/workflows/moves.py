@@ -1,0 +1,100 @@
+"""Carrying out a plan's moves, and keeping those under way in step with later plans."""
+
+import contextlib
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from joiner.model import disruptions, events
+from joiner.model.claims import Claim, Record
+from joiner.model.disruptions import Departure, Disruption, Reason
+from joiner.model.plan import Move, Plan, Removal
+from joiner.model.snapshot import Snapshot
+from joiner.planning.review import CallOff, review
+from joiner.state.lease import Lease
+from joiner.state.table import StaleError
+from joiner.workflows import drain, launch
+from joiner.workflows.observe import with_fresh_state
+from joiner.workflows.runtime import Runtime
+
+
+def start(runtime: Runtime, lease: Lease, snapshot: Snapshot, move: Move) -> None:
+    """The removals are recorded first, so that their replacements never count against a limit beside them."""
+    claims, now = {claim.id: claim for claim in snapshot.state.claims}, runtime.clock.now()
+    batches = launch.batched(move.plan.launch)
+    sources = {claim: {pod.node for pod in node.pods} for batch in batches for claim, node in batch.by_claim.items()}
+    for removal in move.remove:
+        # The scheduler spreads pods over all the room there is, so a tight repacking has to wait for all of it.
+        needed = tuple(claim for claim, nodes in sources.items() if move.saving or removal.node in nodes)
+        disruption = _disruption(snapshot, claims[removal.claim], removal, needed, now)
+        records: list[Record] = [disruption, *_departure(snapshot, claims[removal.claim], disruption, move.saving)]
+        try:
+            lease.commit(records)
+        except StaleError:  # the record of its last, abandoned removal is still there
+            if batches:
+                return
+        else:
+            runtime.telemetry.info("Removal planned", node=removal.node, reason=removal.reason, why=removal.detail)
+    if launch.start(runtime, lease, snapshot, batches):
+        runtime.publish({events.PROVISION_REQUESTED: {}})
+
+
+def reviewed(
+    runtime: Runtime, lease: Lease, snapshot: Snapshot, make_plan: Callable[[Snapshot], Plan]
+) -> tuple[Snapshot, Plan]:
+    """A plan that the removals under way agree with. A node whose removal is called off takes pods again at once."""
+    while True:
+        with lease.kept_alive():
+            plan = make_plan(snapshot)
+        changes = [] if runtime.settings.shadow else list(review(snapshot, plan))
+        call_offs = [each for each in changes if isinstance(each, CallOff)]
+        if not call_offs:
+            break
+        for each in call_offs:
+            lease.renew_if_due()
+            with contextlib.suppress(StaleError):  # it has just taken a step, and is judged again
+                drain.call_off(runtime, each.disruption, each.why, each.backs_off)
+        drain.advance(runtime, [each.disruption for each in call_offs], stay_until=0)
+        snapshot = replace(with_fresh_state(runtime, snapshot), nodes=tuple(runtime.kube.nodes()))
+    for change in changes:
+        assert isinstance(change, Disruption)
+        _update(runtime, lease, change)
+    return snapshot, plan
+
+
+def _update(runtime: Runtime, lease: Lease, change: Disruption) -> None:
+    """A drain's own steps change the record too, but never these two fields."""
+    while (current := runtime.table.get(Disruption, change.id)) and current.is_under_way:
+        with contextlib.suppress(StaleError):
+            lease.commit([replace(current, replacements=change.replacements, awaits_room=change.awaits_room)])
+            return
+
+
+def _disruption(snapshot: Snapshot, claim: Claim, removal: Removal, needed: tuple[str, ...], now: float) -> Disruption:
+    pods = snapshot.pods_on(snapshot.node_of(claim)) if removal.reason is Reason.UNDERUTILIZED else []
+    return replace(
+        disruptions.begin(removal.reason, disruptions.target_of(claim, removal.node), now),
+        detail=removal.detail,
+        replacements=needed,
+        awaits_room=bool(needed) and not removal.forceful,
+        forceful=removal.forceful,
+        grace_seconds=snapshot.grace_of(claim.pool),
+        workloads=tuple(sorted({pod.workload for pod in pods if pod.returns_after_eviction})),
+    )
+
+
+def _departure(snapshot: Snapshot, claim: Claim, disruption: Disruption, saving: float | None) -> list[Departure]:
+    if not (saving or (disruption.reason is Reason.EMPTY and snapshot.blueprints[claim.pool].pool.adapts)):
+        return []
+    now = disruption.started_at
+    return [
+        Departure(
+            id=f"{claim.instance_id}/{now:.3f}",
+            pool=claim.pool,
+            capacity=claim.charge,
+            idle_since=claim.empty_since or claim.quiet_since or now,
+            left_at=now,
+            workloads=disruption.workloads,
+            saving=saving or 0,
+        )
+    ]

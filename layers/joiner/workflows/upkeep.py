@@ -1,0 +1,44 @@
+"""Keeping each ready node's timers, fingerprint and finalizer up to date, and dropping records that have lapsed."""
+
+import contextlib
+
+from msgspec.structs import replace
+
+from joiner.model import fingerprints, labels
+from joiner.model.claims import Claim, ClaimPhase, Record
+from joiner.model.nodes import Node
+from joiner.model.snapshot import Snapshot
+from joiner.planning.churn import BOUGHT_BACK_SECONDS
+from joiner.planning.leaving import timers
+from joiner.state.lease import Lease
+from joiner.state.table import MAX_WRITES, StaleError
+from joiner.workflows.runtime import Runtime
+
+_NODE_UPDATES_PER_PASS = 100
+
+
+def keep_up(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
+    state, changed, unmarked = snapshot.state, [], []
+    for claim in (claim for claim in state.claims if claim.phase is ClaimPhase.READY):
+        if (node := snapshot.node_of(claim)) and claim.instance_id not in snapshot.leaving:
+            current = replace(timers.sampled(snapshot, claim), fingerprint=_fingerprint(snapshot, claim, node))
+            changed += [current] if current != claim else []
+            unmarked += [(node, current)] if not node.has_finalizer or node.fingerprint != current.fingerprint else []
+    for start in range(0, len(changed), MAX_WRITES):
+        with contextlib.suppress(StaleError):  # an instance has just been ended; the next pass samples again
+            lease.commit(changed[start : start + MAX_WRITES])
+    for node, claim in unmarked[:_NODE_UPDATES_PER_PASS]:
+        lease.renew_if_due()
+        notes = {labels.FINGERPRINT: claim.fingerprint}
+        runtime.kube.update_node(node.name, node.instance_id, annotations=notes, finalizer=True)
+    lapsed: list[Record] = [each for each in state.unavailable if each.forgotten_at <= snapshot.now]
+    lapsed += [each for each in state.departures if each.left_at + BOUGHT_BACK_SECONDS <= snapshot.now]
+    if lapsed:
+        lease.commit(delete=lapsed[:MAX_WRITES])
+
+
+def _fingerprint(snapshot: Snapshot, claim: Claim, node: Node) -> str:
+    """The Node's copy outlives the table. A node with none is taken to be current: an upgrade drifts nothing."""
+    blueprint = snapshot.blueprints.get(claim.pool)
+    known = filter(fingerprints.is_comparable, (claim.fingerprint, node.fingerprint))
+    return next(known, blueprint.fingerprint if blueprint else "")

@@ -1,0 +1,65 @@
+"""What must hold at every moment. It is judged from the cluster and the account, not by Joiner's own code."""
+
+import math
+
+from joiner.kube.transport import KubeError
+from tests.harness import DISRUPTED
+
+PROTECTION = "karpenter.sh/do-not-disrupt"
+
+
+class Invariants:
+    """Collects violations as calls are made: raising inside a handler would only fail that invocation."""
+
+    def __init__(self, loop, budget="100%"):
+        self.loop, self.budget, self.violations = loop, budget, []
+        self.involuntary = set()  # names of the nodes that are leaving whatever Joiner decides
+        self.most_at_once, self._tainted = 0, set()
+        loop.lambdas.hooks.append(self._on_call)
+        loop.box.account.on_terminate = self._on_terminate
+
+    def check(self):
+        assert self.violations == []
+
+    def _on_call(self, call):
+        method, _, path = call.name.partition(" ")
+        if call.answered and method == "PATCH":
+            self._check_budget()
+        elif not call.answered and "/pods/" in path and method in ("POST", "DELETE"):
+            self._check_removal(path.removesuffix("/eviction"), method)
+
+    def _check_budget(self):
+        alive = {machine.hostname for machine in self.loop.alive()}
+        nodes = [each for each in self.loop.kube.nodes() if each["metadata"]["name"] in alive]
+        ready = [each for each in nodes if "karpenter.sh/initialized" in each["metadata"]["labels"]]
+        tainted = {
+            each["metadata"]["name"]
+            for each in ready
+            if any(taint["key"] == DISRUPTED for taint in each["spec"].get("taints", ()))
+        }
+        has_grown, self._tainted = tainted - self._tainted - self.involuntary, tainted
+        if has_grown:
+            # Once `terminating` is committed a node no longer counts, though a fault may yet delay the call.
+            ending = {t.node for d in self.loop.box.state().disruptions if d.phase == "terminating" for t in d.targets}
+            count = len(tainted - ending - self.involuntary)
+            self.most_at_once = max(self.most_at_once, count)
+            is_share = self.budget.endswith("%")
+            allowed = math.ceil(len(ready) * int(self.budget[:-1]) / 100) if is_share else int(self.budget)
+            if count > allowed:
+                self.violations.append(f"{count} of {len(ready)} nodes are leaving under a budget of {self.budget}")
+
+    def _check_removal(self, path, method):
+        try:
+            pod = self.loop.kube.get(path)
+        except KubeError:
+            return
+        is_protected = PROTECTION in pod["metadata"].get("annotations", {})
+        if pod["spec"]["nodeName"] not in self.involuntary and (is_protected or method == "DELETE"):
+            self.violations.append(f"{method} of {path}, which is protected or bypasses its budget")
+
+    def _on_terminate(self, instance_id):
+        name = self.loop.fleets.machines[instance_id].hostname
+        for pod in self.loop.running():
+            owners = [each["kind"] for each in pod["metadata"].get("ownerReferences", ())]
+            if pod["spec"]["nodeName"] == name and owners != ["DaemonSet"] and name not in self.involuntary:
+                self.violations.append(f"{name} was ended under {pod['metadata']['name']}")
