@@ -14,7 +14,7 @@ spec:
   limits:
     cpu: 1000
   disruption:
-    consolidationPolicy: WhenEmpty
+    consolidationPolicy: WhenEmptyOrUnderutilized
     consolidateAfter: 1m
 ---
 apiVersion: karpenter.k8s.aws/v1

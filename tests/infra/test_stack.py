@@ -35,8 +35,10 @@ def assembly(tmp_path_factory):
     (folder / "clusters/other").mkdir()
     images = [{"ssmParameter": "/team/ami:3"}]
     other = [
-        cluster(triggers=["audit"], mode="shadow"),
-        node_pool(),
+        cluster(triggers=["audit"], mode="shadow", timeZone="Europe/Berlin"),
+        node_pool(
+            disruption={"budgets": [{"nodes": "5"}, {"nodes": "0", "schedule": "30 22 * * fri", "duration": "4h"}]}
+        ),
         node_class(role="OwnRole", amiFamily="AL2023", amiSelectorTerms=images),
     ]
     (folder / "clusters/other/all.yaml").write_text(as_yaml(*other))
@@ -104,6 +106,7 @@ def test_the_layer_is_for_arm64_has_bytecode_and_fits_lambda(assembly):
     root = asset(assembly, layer["Content"]["S3Key"]) / "python"
 
     assert list(root.glob("msgspec/*cpython-313-aarch64*.so"))
+    assert (root / "tzdata/zoneinfo/Europe/Berlin").exists()  # Lambda's image may have no zone files
     assert (root / "joiner/planning/__pycache__/planner.cpython-313.pyc").exists()
     assert not [name for name in ("moto", "aws_cdk", "joiner_sandbox", "joiner_cli") if (root / name).exists()]
     assert sum(file.stat().st_size for file in root.rglob("*")) < 200 * 2**20
@@ -162,6 +165,25 @@ def test_only_the_planners_may_launch_and_nothing_may_end_another_clusters_insta
         conditions = [each["Condition"] for action, each in granted if action == "ec2:TerminateInstances"]
         owned = {"StringEquals": {"aws:ResourceTag/joiner.dev/cluster": "example"}}
         assert conditions == ([] if name in ("watch", "audit") else [owned])
+
+
+def test_each_edge_of_a_budget_window_wakes_consolidate_in_the_clusters_time_zone(assembly):
+    schedules = list(resources(assembly, "Scheduler::Schedule", "other").values())
+
+    assert [each["ScheduleExpression"] for each in schedules] == ["cron(30 2 ? * SAT *)", "cron(30 22 ? * FRI *)"]
+    assert {each["ScheduleExpressionTimezone"] for each in schedules} == {"Europe/Berlin"}
+    event = schedules[0]["Target"]["EventBridgeParameters"]
+    assert (event["Source"], event["DetailType"]) in routes.accepted_by("consolidate")
+    assert resources(assembly, "Scheduler::Schedule") == {}
+
+
+def test_the_command_line_can_find_the_stack_and_an_overdue_expiry_has_an_alarm(assembly):
+    (parameter,) = resources(assembly, "SSM::Parameter").values()
+    text = "".join(part if isinstance(part, str) else "ref" for part in parameter["Value"]["Fn::Join"][1])
+
+    assert parameter["Name"] == "/joiner/settings/example"
+    assert msgspec.json.decode(text, type=Settings, strict=False).cluster == "example"
+    assert "ExpiryOverdue" in [each["MetricName"] for each in resources(assembly, "CloudWatch::Alarm").values()]
 
 
 def test_a_named_role_gets_a_profile_and_is_not_created(assembly):

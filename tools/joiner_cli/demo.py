@@ -8,6 +8,8 @@ from rich.console import Console
 
 from joiner.manifests import reader
 from joiner.model.claims import HOLD_SECONDS
+from joiner.model.verdicts import Verdict
+from joiner.state import objects
 from joiner_cli.narration import Narrator
 from joiner_cli.plan_report import table
 from joiner_local import bundled_types
@@ -96,21 +98,27 @@ class _Demo:
         self._finish("spot warning", "Spot warning to node gone", started)
 
     def _shrink(self) -> None:
-        self._act("3. The Deployments shrink: empty nodes go")
+        self._act("3. The Deployments shrink: empty nodes go, and an oversized one is replaced")
         started, self._wanted = self._box.clock.now(), sum(_SHRUNK.values())
         for name in (deployment["metadata"]["name"] for deployment in self._deployments):
             self._box.kube.scale(name, _SHRUNK.get(name, 0))
             self._narrator.say("kubectl", f"scales {name} to {_SHRUNK.get(name, 0)}")
         self._await("the pods to go", lambda: len(self._box.kube.pods()) == self._wanted)
-        used = {pod["spec"]["nodeName"] for pod in self._box.kube.pods()}
-        self._await(
-            "consolidate to notice", lambda: all(c.node in used or c.empty_since for c in self._box.state().claims)
-        )
+        shrunk_at = self._box.clock.now()
+        self._await("consolidate to notice", lambda: self._verdicts(since=shrunk_at))
         skip = max(HOLD_SECONDS, self._box.config.pools[0].consolidate_after or 0)
         self._narrator.say("sandbox", f"moves its clock on by {skip:.0f} s, past the pool's consolidateAfter")
         self._box.clock.jump(skip)
-        self._await("the empty nodes to go", lambda: {claim.node for claim in self._box.state().claims} == used)
-        self._finish("shrinking", f"Shrinking to empty nodes gone, less the {skip:.0f} s skipped", started + skip)
+        self._await("the fleet to settle", lambda: self._is_settled(since=shrunk_at + skip))
+        self._finish("shrinking", f"Shrinking to a settled fleet, less the {skip:.0f} s skipped", started + skip)
+
+    def _verdicts(self, since: float) -> tuple[Verdict, ...]:
+        verdicts = objects.read_verdicts(self._box.aws, self._box.lambdas.settings.bucket)
+        return verdicts.nodes if verdicts and verdicts.at > since else ()
+
+    def _is_settled(self, since: float) -> bool:
+        state = self._box.state()
+        return bool(self._verdicts(since)) and not state.disruptions and len(state.claims) <= self._wanted
 
     def _act(self, title: str) -> None:
         self._console.print(f"\n{title}", style="bold")
