@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 VENV := .venv/installed
+PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: install demo test conformance lint lock cdk-app
+
+.PHONY: install demo test conformance faults lint lock cdk-app
 
 install: $(VENV)
 
@@ -19,14 +21,16 @@ demo: $(VENV)
 	@exec $(BIN)/joiner demo
 
 test: $(VENV)
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+	$(BIN)/pytest $(PARALLEL) $(ARGS)
 
-RUNS ?= 1000
 SEED ?= 0
 LOOP_EVERY ?= 10
 conformance: $(VENV)
-	CONFORMANCE_RUNS=$(RUNS) CONFORMANCE_SEED=$(SEED) CONFORMANCE_LOOP_EVERY=$(LOOP_EVERY) \
+	CONFORMANCE_RUNS=$(or $(RUNS),1000) CONFORMANCE_SEED=$(SEED) CONFORMANCE_LOOP_EVERY=$(LOOP_EVERY) \
 		$(BIN)/pytest tests/conformance $(ARGS)
+
+faults: $(VENV)
+	FAULT_RUNS=$(or $(RUNS),500) FAULT_SEED=$(SEED) $(BIN)/pytest $(PARALLEL) tests/faults/test_schedules.py $(ARGS)
 
 lint: $(VENV)
 	$(BIN)/ruff check .

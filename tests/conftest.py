@@ -15,7 +15,7 @@ for name in environment.overriding_names():
 os.environ.update(environment.variables())
 os.environ.update(CDK_DISABLE_CLI_TELEMETRY="true", JSII_SILENCE_WARNING_END_OF_LIFE_NODE_VERSION="1")
 
-pytest.register_assert_rewrite("tests.documents", "tests.harness", "tests.invariants")
+pytest.register_assert_rewrite("tests.documents", "tests.harness", "tests.invariants", "tests.faults.scenarios")
 
 
 @pytest.fixture(scope="session")

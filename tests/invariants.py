@@ -1,6 +1,7 @@
 """What must hold at every moment. It is judged from the cluster and the account, not by Joiner's own code."""
 
 import math
+from collections import Counter
 
 from joiner.kube.transport import KubeError
 from tests.harness import DISRUPTED
@@ -11,9 +12,10 @@ PROTECTION = "karpenter.sh/do-not-disrupt"
 class Invariants:
     """Collects violations as calls are made: raising inside a handler would only fail that invocation."""
 
-    def __init__(self, loop, budget="100%"):
-        self.loop, self.budget, self.violations = loop, budget, []
-        self.involuntary = set()  # names of the nodes that are leaving whatever Joiner decides
+    def __init__(self, loop, budget="100%", node_limit=math.inf):
+        self.loop, self.budget, self.node_limit, self.violations = loop, budget, node_limit, []
+        self.involuntary = {}  # by name: the deadline of each node that is leaving whatever Joiner decides
+        self._ever_leaving = set()
         self.most_at_once, self._tainted = 0, set()
         loop.lambdas.hooks.append(self._on_call)
         loop.box.account.on_terminate = self._on_terminate
@@ -21,10 +23,26 @@ class Invariants:
     def check(self):
         assert self.violations == []
 
+    def check_instances(self):
+        state, alive = self.loop.box.state(), self.loop.alive()
+        known = {claim.instance_id for claim in state.claims}
+        room = Counter({launch.id: len(launch.claims) for launch in state.launches})
+        if unrecorded := Counter(machine.token for machine in alive if machine.instance_id not in known) - room:
+            self.violations.append(f"{unrecorded.total()} instance(s) beyond those recorded")
+        if (count := sum(machine.instance_id not in self._ever_leaving for machine in alive)) > self.node_limit:
+            self.violations.append(f"{count} nodes under a limit of {self.node_limit}")
+
     def _on_call(self, call):
         method, _, path = call.name.partition(" ")
         if call.answered and method == "PATCH":
             self._check_budget()
+        elif call.answered and call.name == "ec2.CreateFleet":
+            self.check_instances()
+        elif call.answered and call.name == "dynamodb.TransactWriteItems":
+            written = (each["Put"]["Item"] for each in call.sent["TransactItems"] if "Put" in each)
+            self._ever_leaving |= {
+                each["id"]["S"].partition("/")[0] for each in written if each["kind"]["S"] == "disruption"
+            }
         elif not call.answered and "/pods/" in path and method in ("POST", "DELETE"):
             self._check_removal(path.removesuffix("/eviction"), method)
 
@@ -37,11 +55,11 @@ class Invariants:
             for each in ready
             if any(taint["key"] == DISRUPTED for taint in each["spec"].get("taints", ()))
         }
-        has_grown, self._tainted = tainted - self._tainted - self.involuntary, tainted
+        has_grown, self._tainted = tainted - self._tainted - self.involuntary.keys(), tainted
         if has_grown:
             # Once `terminating` is committed a node no longer counts, though a fault may yet delay the call.
             ending = {t.node for d in self.loop.box.state().disruptions if d.phase == "terminating" for t in d.targets}
-            count = len(tainted - ending - self.involuntary)
+            count = len(tainted - ending - self.involuntary.keys())
             self.most_at_once = max(self.most_at_once, count)
             is_share = self.budget.endswith("%")
             allowed = math.ceil(len(ready) * int(self.budget[:-1]) / 100) if is_share else int(self.budget)
@@ -54,12 +72,13 @@ class Invariants:
         except KubeError:
             return
         is_protected = PROTECTION in pod["metadata"].get("annotations", {})
-        if pod["spec"]["nodeName"] not in self.involuntary and (is_protected or method == "DELETE"):
+        if pod["spec"].get("nodeName") not in self.involuntary and (is_protected or method == "DELETE"):
             self.violations.append(f"{method} of {path}, which is protected or bypasses its budget")
 
     def _on_terminate(self, instance_id):
         name = self.loop.fleets.machines[instance_id].hostname
         for pod in self.loop.running():
             owners = [each["kind"] for each in pod["metadata"].get("ownerReferences", ())]
-            if pod["spec"]["nodeName"] == name and owners != ["DaemonSet"] and name not in self.involuntary:
+            is_forced = self.loop.clock.now() >= self.involuntary.get(name, math.inf)
+            if pod["spec"].get("nodeName") == name and owners != ["DaemonSet"] and not is_forced:
                 self.violations.append(f"{name} was ended under {pod['metadata']['name']}")

@@ -14,9 +14,16 @@ class Function:
     memory_mb: int
     timeout_seconds: int
     kubernetes_group: str | None  # as bound in joiner/kube/rbac.yaml
-    source: str | None = None  # of the events on the cluster's bus that wake it
-    kinds: tuple[str, ...] = ()
+    kinds: tuple[str, ...] = ()  # of the events on the cluster's bus that wake it
     on_tick: bool = False
+
+
+_WARNINGS = (events.SPOT_WARNING, events.REBALANCE, events.RESERVATION_WARNING)
+_FROM_EC2 = (*_WARNINGS, events.STATE_CHANGE)
+
+
+def source_of(kind: str) -> str:
+    return "aws.ec2" if kind in _FROM_EC2 else "aws.health" if kind == events.HEALTH else events.SOURCE
 
 
 FUNCTIONS = {
@@ -24,16 +31,14 @@ FUNCTIONS = {
         2048,
         180,
         "joiner",
-        events.SOURCE,
         (events.PODS_UNSCHEDULABLE, events.NODES_JOINING, events.PROVISION_REQUESTED),
         on_tick=True,
     ),
-    "interrupt": Function(512, 240, "joiner", "aws.ec2", (events.SPOT_WARNING, events.STATE_CHANGE)),
+    "interrupt": Function(512, 240, "joiner", (*_FROM_EC2, events.HEALTH)),
     "consolidate": Function(
         2048,
         300,
         "joiner",
-        events.SOURCE,
         (events.NODES_DELETED, events.CONSOLIDATE_REQUESTED, events.BUDGET_WINDOW),
         on_tick=True,
     ),
@@ -46,7 +51,13 @@ _ENDING_STATES = ["stopping", "stopped", "shutting-down", "terminated"]
 
 # From the account's default bus to the cluster's own, so that a replay cannot reach anyone else's rules.
 FORWARDED: dict[str, Pattern] = {
-    "SpotWarnings": {"source": ["aws.ec2"], "detail-type": [events.SPOT_WARNING], **_LIVE},
+    "SpotWarnings": {"source": ["aws.ec2"], "detail-type": list(_WARNINGS), **_LIVE},
+    "ScheduledChanges": {
+        "source": ["aws.health"],
+        "detail-type": [events.HEALTH],
+        "detail": {"service": ["EC2"], "eventTypeCategory": ["scheduledChange"]},
+        **_LIVE,
+    },
     "StateChanges": {
         "source": ["aws.ec2"],
         "detail-type": [events.STATE_CHANGE],
@@ -58,7 +69,10 @@ FORWARDED: dict[str, Pattern] = {
 # On the cluster's bus: each rule's pattern and function. Only Replay takes replayed events, and it only logs them.
 RULES: dict[str, tuple[Pattern, str]] = {
     **{
-        name.capitalize(): ({"source": [function.source], "detail-type": list(function.kinds), **_LIVE}, name)
+        name.capitalize(): (
+            {"source": sorted(set(map(source_of, function.kinds))), "detail-type": list(function.kinds), **_LIVE},
+            name,
+        )
         for name, function in FUNCTIONS.items()
         if function.kinds
     },
@@ -77,8 +91,8 @@ def ticked(triggers: Iterable[str]) -> list[str]:
     return [name for name, function in FUNCTIONS.items() if function.on_tick and (name != "watch" or name in triggers)]
 
 
-def accepted_by(name: str) -> set[tuple[str | None, str]]:
+def accepted_by(name: str) -> set[tuple[str, str]]:
     function = FUNCTIONS[name]
-    return {(function.source, kind) for kind in function.kinds} | (
+    return {(source_of(kind), kind) for kind in function.kinds} | (
         {("aws.events", events.TICK)} if function.on_tick else set()
     )

@@ -8,6 +8,7 @@ from joiner.workflows.telemetry import NAMESPACE, Metric
 _ALARMS = {
     Metric.EXPIRY_OVERDUE: "A node is more than a day past its expiry. `joiner explain NODE` says what holds it.",
     Metric.OVERDUE: "A drain or a launch is past its deadline. The logs say which.",
+    Metric.REPAIRS_HALTED: "So many nodes are unhealthy that none is being replaced. Look for a common cause.",
     Metric.NODES_NOT_JOINING: "Instances did not join the cluster in time. Check the image, user data and node role.",
 }
 

@@ -11,11 +11,11 @@ from joiner_cdk.storage import Storage
 
 _PLANNING_READS = (
     *("ec2:DescribeSubnets", "ec2:DescribeSecurityGroups", "ec2:DescribeImages", "ec2:DescribePlacementGroups"),
-    *("ec2:DescribeInstanceTypes", "ec2:DescribeInstanceTypeOfferings"),
+    *("ec2:DescribeInstanceTypes", "ec2:DescribeInstanceTypeOfferings", "ec2:DescribeCapacityReservations"),
 )
-_TABLE_ACTIONS = ("Scan", "GetItem", "PutItem", "DeleteItem", "UpdateItem", "ConditionCheckItem")
+_TABLE_ACTIONS = ("Scan", "Query", "GetItem", "PutItem", "DeleteItem", "UpdateItem", "ConditionCheckItem")
 _CREATED = ("fleet", "instance", "volume", "network-interface", "launch-template", "spot-instances-request")
-_USED = ("security-group", "subnet", "placement-group")
+_USED = ("security-group", "subnet", "placement-group", "capacity-reservation")
 
 
 def grant(functions: Functions, config: Config, storage: Storage, bus: Any, node_roles: list[str]) -> None:
@@ -47,16 +47,18 @@ def grant(functions: Functions, config: Config, storage: Storage, bus: Any, node
     planners = "provision consolidate"
     allow(planners, _PLANNING_READS, ["*"], here)
     allow(planners, ["ssm:GetParameters"], _parameter_arns(stack, config))
-    allow(
-        planners,
-        ["s3:GetObject"],
-        [storage.bucket.arn_for_objects("*"), storage.config.bucket.arn_for_objects(storage.config.s3_object_key)],
-    )
+    allow(planners, ["s3:GetObject"], [storage.bucket.arn_for_objects("*")])
+    allow(deciders, ["s3:GetObject"], [storage.config.bucket.arn_for_objects(storage.config.s3_object_key)])
     allow(planners, ["s3:ListBucket"], [storage.bucket.bucket_arn])  # without which a missing object reads as forbidden
 
     allow("consolidate", ["s3:PutObject"], [storage.bucket.arn_for_objects("*")])
     allow("consolidate", ["pricing:GetProducts"], ["*"])
-    allow("consolidate", ["ec2:DescribeSpotPriceHistory", "ec2:DescribeLaunchTemplates"], ["*"], here)
+    allow(
+        "consolidate",
+        ["ec2:DescribeSpotPriceHistory", "ec2:DescribeLaunchTemplates", "ec2:DescribeInstanceStatus"],
+        ["*"],
+        here,
+    )
     allow("consolidate", ["ec2:DeleteLaunchTemplate"], ec2("launch-template"), owned)
 
     launching = ["ec2:CreateFleet", "ec2:RunInstances"]  # a fleet runs instances with its caller's rights

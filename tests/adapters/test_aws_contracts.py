@@ -7,11 +7,12 @@ from botocore.stub import Stubber
 from joiner.aws import bus, fleet
 from joiner.aws.clients import Aws, AwsError
 from joiner.model.claims import SeenMemory
+from joiner.model.fleets import Override, Started
 from joiner.state.table import Table
 from joiner_sandbox.clock import SandboxClock
 
 OVERRIDES = [
-    fleet.Override("template", name, f"us-east-1{zone}", f"subnet-{zone}", "ami-1")
+    Override("template", name, f"us-east-1{zone}", f"subnet-{zone}", "ami-1")
     for name in ("m5.large", "c5.large")
     for zone in "ab"
 ]
@@ -45,7 +46,7 @@ def test_partial_success_is_returned_as_data(aws):
         stub.add_response("create_fleet", response, REQUEST)
         answer = fleet.send(aws, REQUEST)
 
-    assert answer.started == (fleet.Started("i-1", OVERRIDES[3]), fleet.Started("i-2", OVERRIDES[3]))
+    assert answer.started == (Started("i-1", OVERRIDES[3]), Started("i-2", OVERRIDES[3]))
     assert answer.refusals[0].overrides == (OVERRIDES[0],)
 
 

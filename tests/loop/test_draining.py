@@ -1,7 +1,9 @@
 """How a node with pods on it leaves."""
 
 import pytest
+from msgspec.structs import replace
 
+from joiner.kube.api import KubeApi
 from joiner.model import events
 from joiner_sandbox.kube_client import path_of
 from tests.documents import daemon_set, deployment, pod, pod_budget
@@ -100,3 +102,13 @@ def test_case_15_protected_pods_that_land_on_an_empty_node_keep_it(busy, moment)
 
     assert "arrived" in busy.lambdas.logs("Removal called off")[0]["why"]
     assert (busy.old.ended_at, busy.tainted(), busy.evicted(), len(busy.kube.pods())) == (None, [], [], 8)
+
+
+def test_a_stale_eviction_does_not_charge_the_budget_for_a_successor_of_the_same_name(busy):
+    busy.apply(deployment("db", 2, "10m") | {"kind": "StatefulSet"}, budget := pod_budget("db", maxUnavailable=1))
+    busy.wait(lambda: busy.kube.get(path_of(budget))["status"]["disruptionsAllowed"])
+    api = KubeApi(busy.kube.transport)
+    predecessor = replace(next(each for each in api.pods() if each.name == "db-0"), uid="gone")
+
+    assert not api.evict(predecessor)
+    assert not busy.kube.get(path_of(budget))["status"].get("disruptedPods")

@@ -69,12 +69,12 @@ def test_a_holder_paused_past_its_lease_cannot_commit(pending):
 def test_a_plan_that_takes_longer_than_the_lease_keeps_it(pending, monkeypatch):
     plan_launches, rivals = planner.plan_launches, []
 
-    def slowly(snapshot):
+    def slowly(snapshot, **options):
         for _ in range(3):
             pending.clock.jump(LEASE_SECONDS / 2)
             pending.wait(lambda: expiry() > pending.clock.now() + LEASE_SECONDS * 0.7)
         rivals.append(Lease.take_or_mark(pending.box.table, pending.clock, "consolidate"))
-        return plan_launches(snapshot)
+        return plan_launches(snapshot, **options)
 
     def expiry():
         return float(pending.box.table.call("get_item", Key=key("lease", "planner"))["Item"]["expires"]["N"])

@@ -7,6 +7,7 @@ import pytest
 from joiner.kube import api, decode, wire
 from joiner.model import labels
 from joiner.model.blueprint import ONCE_READY
+from joiner.model.catalog import Offering
 from joiner_sandbox.cloud.images import MachineImage
 from tests.adapters.test_user_data import KUBELET, LABELS, TAINTS
 from tests.documents import CAPACITY_TYPE, FAMILY, ZONE, ZONES, cluster, needs, node_class, node_pool, pod, snapshot_of
@@ -92,7 +93,10 @@ def test_a_node_of_each_family_joins_with_the_predicted_labels_taints_and_alloca
 
     node, blueprint = real_node(loop, machine), snapshot_of(*documents).blueprints["default"]
     kind = loop.box.account.market.types[machine.description["InstanceType"]]
-    predicted = blueprint.node_labels({labels.TENANCY: "default"}, kind, machine.zone, "on-demand") | ONCE_READY
+    predicted = (
+        blueprint.node_labels({labels.TENANCY: "default"}, kind, Offering(kind.name, machine.zone, "on-demand", 0))
+        | ONCE_READY
+    )
     assert node.labels == predicted | {labels.HOSTNAME: machine.hostname, labels.ZONE_ID: machine.zone_id}
     assert set(node.taints) == set(blueprint.pool.taints)
     assert node.allocatable == blueprint.allocatable(kind)

@@ -191,7 +191,7 @@ def test_an_unquoted_label_value_keeps_its_spelling(spelling):
             "al2@latest",
             "no AL2 images after Kubernetes 1.32; use `amiSelectorTerms: [{alias: al2023@latest}]`",
         ),
-        ("  role:", "  capacityReservationSelectorTerms: [{id: cr-1}]\n  role:", "has no effect"),
+        ("  role:", "  capacityReservationSelectorTerms: [{ownerID: '1'}]\n  role:", "selects nothing"),
         ("  role:", "  amiFamily: Custom\n  role:", "register the taint karpenter.sh/unregistered:NoExecute"),
     ],
 )

@@ -274,3 +274,13 @@ def test_a_node_bought_dearer_is_compared_at_todays_spot_price():
     dear = replace(claim, offering=replace(claim.offering, price=9))
 
     assert planner.plan(replace(snapshot, state=replace(snapshot.state, claims=(dear,)))).remove == ()
+
+
+@pytest.mark.parametrize(("minutes", "gone"), [(15, []), (21, ["a"])])
+def test_pods_wait_a_while_for_a_destination_whose_own_pods_have_just_changed(minutes, gone):
+    quiet = running("a", 1, status={"startTime": "2027-01-15T08:00:00Z"})
+    busy = running("b", 1, status={"startTime": "2027-01-15T08:14:00Z"})
+
+    plan = plan_of(consolidating(disruption={"consolidateAfter": "10m"}), *quiet, *busy, now=NOW + 60 * minutes)
+
+    assert removed(plan) == gone

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from joiner.model.claims import Unavailable, offering_id
+from joiner.model.bars import Unavailable, offering_id
 from joiner.model.scene import scene_of
 from joiner.model.snapshot import State
 from joiner.planning import claims, planner

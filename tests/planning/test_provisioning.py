@@ -2,8 +2,9 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from joiner.model.bars import Unavailable, offering_id
 from joiner.model.catalog import Catalog
-from joiner.model.claims import HOLD_SECONDS, ClaimPhase, Unavailable, offering_id
+from joiner.model.claims import HOLD_SECONDS, ClaimPhase
 from joiner.model.snapshot import Snapshot, State
 from joiner.planning import claims, planner
 from tests.documents import (

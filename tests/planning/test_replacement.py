@@ -211,3 +211,11 @@ def test_consolidate_after_counts_as_unset_only_where_it_was_left_out_and_conver
         first = read(pool)
         assert first.config.pools[0].adapts == read(*first.as_v1).config.pools[0].adapts == (pool in unset)
     assert "consolidateAfter: is required here, and is read as unset" in str(next(iter(read(unset[1]).findings)))
+
+
+def test_an_empty_node_is_not_removed_only_for_the_like_of_it_to_be_bought():
+    fresh = node("fresh", "c7i.xlarge", created="2027-01-15T07:50:00Z")
+
+    plan = plan_of(node_pool(template=EXPIRING), node("old"), APP, fresh)
+
+    assert (outcome(plan), plan.moves[0].plan.launch) == (["Expired", "Nominated"], ())

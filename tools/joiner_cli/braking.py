@@ -1,6 +1,7 @@
 """`joiner pause` and `joiner resume`."""
 
 import contextlib
+import math
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -9,8 +10,8 @@ from joiner.aws import bus
 from joiner.aws.clients import AwsError
 from joiner.manifests.findings import did_you_mean
 from joiner.model import events
-from joiner.model.brake import EVERY_POOL, EVERY_WRITE
-from joiner.model.claims import pool_id
+from joiner.model.bars import pool_id
+from joiner.model.brake import EVERY_POOL, EVERY_WRITE, describe
 from joiner.state import lease, objects
 from joiner.state.table import StaleError
 from joiner_cli.deployed import CommandError, Deployed
@@ -25,7 +26,9 @@ def pause(joiner: Deployed, pool: str | None, everything: bool, seconds: float |
         _check_pool(joiner, pool, warn)
     scope = EVERY_WRITE if everything else EVERY_POOL if pool is None else pool_id(pool)
     until = None if seconds is None else joiner.clock.now() + seconds
-    _, after = _change(joiner, lambda pauses: pauses | {scope: until})
+    before, after = _change(joiner, lambda pauses: pauses | {scope: until})
+    if until and scope in before and until < (before[scope] or math.inf):
+        warn(f"this shortens an earlier pause, by which {describe(scope, before[scope])}")
     lease.revoke(joiner.table)  # a pass that began before the pause must not go on to record anything
     _wake(joiner, warn)
     return after

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from joiner.manifests.findings import did_you_mean
 from joiner.model.claims import Claim, ClaimPhase
 from joiner.model.clock import rfc3339
 from joiner.model.disruptions import Disruption, Phase
@@ -24,7 +23,7 @@ def explain(joiner: Deployed, name: str) -> dict[str, Any]:
     }
     claim = names.get(name) or next((each for each in names.values() if each.instance_id == name), None)
     if claim is None:
-        hint = did_you_mean(name, names) or "; Joiner removes only the nodes that it launched"
+        hint = "; it has gone, or Joiner did not launch it"
         raise CommandError(f"Joiner has no node {name} in the cluster {joiner.settings.cluster}{hint}")
     now, verdict = joiner.clock.now(), known.get(claim.instance_id)
     current = _from_table(state, claim, now)

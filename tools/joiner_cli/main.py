@@ -83,6 +83,8 @@ def plan(
     report = plan_report.as_json(snapshot, result, time.perf_counter() - started)
     for warning in result.warnings:
         say(f"warning: {warning}")
+    if any(each.reservations for each in snapshot.classes.values()):
+        say("note: only the account knows which reservations have free slots, so this plan uses none")
     if offers.illustrative:
         say("note: prices are illustrative, from a formula; give real ones with --catalog")
     elif not offers.spot and any(node.offerings[0].capacity_type == SPOT for node in result.launch):

@@ -8,7 +8,7 @@ from joiner.manifests.reader import Manifests
 from joiner.model import labels
 from joiner.model.assumed import assumed_class
 from joiner.model.blueprint import Blueprint, memory_key
-from joiner.model.catalog import ON_DEMAND, SPOT, Catalog, InstanceType, Offering
+from joiner.model.catalog import ON_DEMAND, RESERVED, SPOT, Catalog, InstanceType, Offering
 from joiner.model.claims import Claim, ClaimPhase, SeenMemory, charge_of
 from joiner.model.nodes import Node
 from joiner.model.quantities import MEMORY
@@ -70,7 +70,7 @@ def _sized(empty: Snapshot, node: Node) -> Node:
 def _claim(running: Snapshot, node: Node, any_zone: str) -> Claim:
     """The Node's creation stands in for the times that the table would hold."""
     instance_type = node.labels.get(labels.INSTANCE_TYPE, "")
-    capacity_type = SPOT if node.labels.get(labels.CAPACITY_TYPE) == SPOT else ON_DEMAND
+    capacity_type = own if (own := node.labels.get(labels.CAPACITY_TYPE, "")) in (SPOT, RESERVED) else ON_DEMAND
     price = (
         running.catalog.price(instance_type, any_zone, capacity_type)
         or running.catalog.price(instance_type, any_zone, ON_DEMAND)

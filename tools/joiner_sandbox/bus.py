@@ -1,5 +1,6 @@
 """EventBridge: routes events to functions by the stack's own patterns."""
 
+import contextlib
 import json
 import queue
 import uuid
@@ -16,13 +17,23 @@ from joiner_sandbox.environment import ACCOUNT
 
 NAME = "joiner-sandbox"
 
+Delivery = tuple[str, Json]  # a function, and its payload
+
 
 class Bus:
     def __init__(self, region: str, clock: SandboxClock) -> None:
         self._region, self._clock = region, clock
         self.archive: list[Json] = []
-        self.deliveries: queue.SimpleQueue[tuple[str, Json]] = queue.SimpleQueue()  # a function, and its payload
+        self.deliveries: queue.SimpleQueue[Delivery] = queue.SimpleQueue()
+        self.tamper: Callable[[list[Delivery]], list[Delivery]] = list
         self.on_event: Callable[[Json], None] = lambda _: None
+
+    def take(self) -> list[Delivery]:
+        waiting = []
+        with contextlib.suppress(queue.Empty):
+            while True:
+                waiting.append(self.deliveries.get_nowait())
+        return self.tamper(waiting)
 
     def put_events(self, request: Json) -> Json:
         """Like AWS, it reports success for a bus that does not exist."""
@@ -35,8 +46,8 @@ class Bus:
         return {"FailedEntryCount": 0, "Entries": [{"EventId": event["id"]} for event in sent]}
 
     def notify(self, kind: str, detail: Json) -> Json:
-        """An event from EC2, which arrives on the default bus."""
-        event = self.envelope("aws.ec2", kind, detail)
+        """An event from EC2 or Health, which arrives on the default bus."""
+        event = self.envelope(routes.source_of(kind), kind, detail)
         if any(_matches(pattern, event) for pattern in routes.FORWARDED.values()):
             self.route(event)
         return event

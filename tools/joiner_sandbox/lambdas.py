@@ -4,10 +4,10 @@ import contextlib
 import importlib
 import io
 import json
+import re
 import threading
-import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
@@ -15,50 +15,18 @@ from urllib.parse import urlsplit
 import boto3
 import botocore.session
 
-from joiner.aws.clients import Aws, Json
-from joiner.kube.transport import Stream, Transport
+from joiner.aws.clients import Aws, AwsError, Json
+from joiner.kube.transport import KubeError, Stream, Transport
+from joiner.state.objects import ConfigError
 from joiner.workflows.runtime import Memo, Runtime, Settings, eks_transport
 from joiner.workflows.telemetry import Telemetry
 from joiner_functions import wiring
 from joiner_functions.routes import FUNCTIONS
+from joiner_sandbox.calls import Call, Crashed, Invocation
 from joiner_sandbox.clock import SandboxClock
 from joiner_sandbox.environment import LOOPBACK, SECRET_KEY
 
-
-class Crashed(BaseException):
-    """Raised by every call of an invocation that has been killed, so that not even its `finally` can act."""
-
-
-@dataclass(eq=False)
-class Invocation:
-    function: str
-    clock: SandboxClock
-    aws_request_id: str = field(default_factory=lambda: str(uuid.uuid4()))
-    killed: bool = False
-
-    def get_remaining_time_in_millis(self) -> int:
-        return FUNCTIONS[self.function].timeout_seconds * 1000
-
-    def check(self) -> None:
-        if self.killed:
-            raise Crashed
-
-    def now(self) -> float:
-        self.check()
-        return self.clock.now()
-
-    def sleep(self, seconds: float) -> None:
-        self.clock.sleep(seconds)
-        self.check()
-
-
-@dataclass(frozen=True)
-class Call:
-    """One call to AWS or Kubernetes. Hooks see it before it is sent and again once it is answered."""
-
-    invocation: Invocation
-    name: str  # such as "ec2.CreateFleet" or "POST /api/v1/namespaces/default/events"
-    answered: bool
+_PAGED = {"Scan": "Limit", "Query": "Limit", "DescribeInstances": "MaxResults"}
 
 
 class Lambdas:
@@ -70,6 +38,7 @@ class Lambdas:
         self.output: list[Json] = []  # log lines and metric records
         self.on_output: Callable[[Json], None] = lambda _: None
         self.hooks: list[Callable[[Call], None]] = []
+        self.page_size: int | None = None  # of every list, in place of the one asked for
 
     def deploy(self, settings: Settings, region: str) -> None:
         """As after a real deploy, every function starts cold."""
@@ -83,14 +52,16 @@ class Lambdas:
             core = botocore.session.get_session()
             core.register_component("data_loader", self._loader)  # EC2's model takes a second to load
             core.register("before-send", _refuse_other_hosts)
-            core.register("before-call", lambda event_name, **_: self._observe(event_name.partition(".")[2], False))
-            core.register("after-call", lambda event_name, **_: self._observe(event_name.partition(".")[2], True))
+            core.register("before-parameter-build", self._note_parameters)
+            core.register("before-call", partial(self._observe_aws, False))
+            core.register("after-call", partial(self._observe_aws, True))
             session = boto3.Session(access_key, SECRET_KEY, region_name=region, botocore_session=core)
             self._clients[access_key, region] = Aws(session)
         return self._clients[access_key, region]
 
     def invoke(self, function: str, payload: object) -> None:
         """Raises what the handler raises. A killed invocation just ends."""
+        outer = getattr(self._current, "invocation", None)  # a hook may run one function in the middle of another
         self._current.invocation = invocation = Invocation(function, self._clock)
         self._running.append(invocation)
         try:
@@ -98,7 +69,14 @@ class Lambdas:
                 importlib.import_module(f"joiner_functions.{function}").handler(payload, invocation)
         finally:
             self._running.remove(invocation)
-            self._current.invocation = None
+            self._current.invocation = outer
+
+    def invoke_async(self, function: str, payload: object) -> None:
+        """As EventBridge does: a failure to reach AWS or Kubernetes is only logged. Any other error is raised."""
+        try:
+            self.invoke(function, payload)
+        except (AwsError, KubeError, ConfigError) as error:
+            self.output.append({"message": "Invocation failed", "service": function, "error": str(error)})
 
     def kill_all(self) -> None:
         for invocation in list(self._running):
@@ -119,28 +97,42 @@ class Lambdas:
         aws, transport, memo = self._warm[function]
         telemetry = Telemetry(self.settings.cluster, function, invocation.aws_request_id, _Output(self, invocation))
         ends_at = self._clock.now() + invocation.get_remaining_time_in_millis() / 1000
-        return Runtime(self.settings, invocation, aws, _Observed(transport, self._observe), memo, telemetry, ends_at)
+        return Runtime(self.settings, invocation, aws, _Observed(transport, self), memo, telemetry, ends_at)
 
-    def _observe(self, name: str, answered: bool) -> None:
+    def _note_parameters(self, params: Json, model: Any, context: Json, **_: object) -> None:
+        if self.page_size and getattr(self._current, "invocation", None) and model.name in _PAGED:
+            params[_PAGED[model.name]] = self.page_size
+        context["sent"] = params
+
+    def _observe_aws(self, answered: bool, event_name: str, context: Json, **_: object) -> None:
+        self.observe(event_name.partition(".")[2], answered, context["sent"])
+
+    def observe(self, name: str, answered: bool, sent: object = None) -> None:
         if invocation := getattr(self._current, "invocation", None):
             invocation.check()
-            for hook in list(self.hooks):
-                hook(Call(invocation, name, answered))
+            self._current.invocation = None  # what a hook itself reads is no call of the function's
+            try:
+                for hook in list(self.hooks):
+                    hook(Call(invocation, name, answered, sent))
+            finally:
+                self._current.invocation = invocation
             invocation.check()
 
 
 class _Observed:
-    def __init__(self, transport: Transport, observe: Callable[[str, bool], None]) -> None:
-        self._transport, self._observe = transport, observe
+    def __init__(self, transport: Transport, lambdas: Lambdas) -> None:
+        self._transport, self._lambdas = transport, lambdas
 
     def request(self, method: str, path: str, body: object = None) -> bytes:
-        self._observe(f"{method} {path}", False)
+        if self._lambdas.page_size:
+            path = re.sub(r"limit=[0-9]+", f"limit={self._lambdas.page_size}", path)
+        self._lambdas.observe(f"{method} {path}", False, body)
         answer = self._transport.request(method, path, body)
-        self._observe(f"{method} {path}", True)
+        self._lambdas.observe(f"{method} {path}", True, body)
         return answer
 
     def stream(self, path: str) -> Stream:
-        self._observe(f"WATCH {path}", False)
+        self._lambdas.observe(f"WATCH {path}", False)
         return self._transport.stream(path)
 
 

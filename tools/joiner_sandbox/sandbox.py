@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import importlib.resources
 import logging
-import queue
 from collections.abc import Collection, Iterator
 
 import msgspec
@@ -59,6 +58,7 @@ class Sandbox:
         self.aws.call("s3", "create_bucket", Bucket=_STORE, **where)
         self.lambdas.output.clear()
         self.lambdas.hooks.clear()
+        self.lambdas.page_size = None
         self.deploy(config)
 
     def deploy(self, config: Config) -> None:
@@ -85,9 +85,8 @@ class Sandbox:
         """Takes each function and payload that is waiting to be delivered."""
         if "audit" in self.config.cluster.triggers and (payload := self.audit.next_payload(self.clock.now())):
             yield "audit", payload
-        with contextlib.suppress(queue.Empty):
-            while True:
-                yield self.bus.deliveries.get_nowait()
+        while waiting := self.bus.take():
+            yield from waiting
 
     def deliver(self) -> None:
         for function, payload in self.due():

@@ -23,4 +23,6 @@ def publish(aws: Aws, bus: str, details: Mapping[str, Json]) -> None:
         failures = [(entry, result) for entry, result in zip(entries, results, strict=True) if result.get("ErrorCode")]
         entries = [entry for entry, _ in failures]
     if failures:
-        raise AwsError("put_events", failures[0][1]["ErrorCode"], failures[0][1].get("ErrorMessage", ""), refused=False)
+        raise AwsError(
+            "events", "put_events", failures[0][1]["ErrorCode"], failures[0][1].get("ErrorMessage", ""), refused=False
+        )

@@ -8,18 +8,24 @@ from typing import Any
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
 
+from joiner.model.fleets import THROTTLED
+
 Json = dict[str, Any]
 
 _CONFIG = Config(connect_timeout=3, read_timeout=30, retries={"mode": "standard", "total_max_attempts": 3})
-_THROTTLED = ("RequestLimitExceeded", "Throttling", "ThrottlingException")
+# The table answers in milliseconds or not at all, and a spot warning cannot wait for long to find out which.
+_TABLE_CONFIG = _CONFIG.merge(Config(connect_timeout=1, read_timeout=4))
+_NOT_FINAL = (*THROTTLED, "ProvisionedThroughputExceededException", "RequestTimeout", "RequestExpired")
 
 
 class AwsError(Exception):
     """`refused` says that AWS gave a final no. Otherwise the call may have taken effect, or may yet succeed."""
 
-    def __init__(self, operation: str, code: str, message: str, refused: bool, response: Json | None = None) -> None:
+    def __init__(
+        self, service: str, operation: str, code: str, message: str, refused: bool, response: Json | None = None
+    ) -> None:
         super().__init__(f"{operation}: {code}: {message}")
-        self.code, self.refused, self.response = code, refused, response or {}
+        self.service, self.code, self.refused, self.response = service, code, refused, response or {}
 
 
 class Aws:
@@ -32,11 +38,12 @@ class Aws:
     def client(self, service: str, region: str | None = None) -> Any:
         with self._lock:
             if (service, region) not in self._clients:
-                self._clients[service, region] = self.session.client(service, region_name=region, config=_CONFIG)
+                config = _TABLE_CONFIG if service == "dynamodb" else _CONFIG
+                self._clients[service, region] = self.session.client(service, region_name=region, config=config)
             return self._clients[service, region]
 
     def call(self, service: str, operation: str, /, **parameters: Any) -> Json:
-        with translated_errors(operation):
+        with translated_errors(service, operation):
             response: Json = getattr(self.client(service), operation)(**parameters)
             return response
 
@@ -44,22 +51,24 @@ class Aws:
         self, service: str, operation: str, key: str, region: str | None = None, /, **parameters: Any
     ) -> list[Any]:
         """The items under `key` on every page, or an error: never part of them."""
-        with translated_errors(operation):
+        with translated_errors(service, operation):
             pages = self.client(service, region).get_paginator(operation).paginate(**parameters)
             return [item for page in pages for item in page.get(key, ())]
 
 
 @contextlib.contextmanager
-def translated_errors(operation: str) -> Iterator[None]:
+def translated_errors(service: str, operation: str) -> Iterator[None]:
     try:
         yield
     except ClientError as error:
         details, status = error.response.get("Error", {}), error.response["ResponseMetadata"]["HTTPStatusCode"]
         code = details.get("Code", str(status))
-        refused = status < 500 and code not in _THROTTLED
-        raise AwsError(operation, code, details.get("Message", ""), refused, error.response) from error
+        refused = status < 500 and code not in _NOT_FINAL
+        raise AwsError(service, operation, code, details.get("Message", ""), refused, error.response) from error
     except ParamValidationError as error:
         # Its text can quote user data.
-        raise AwsError(operation, "InvalidParameters", "botocore refused to send the request", refused=True) from error
+        raise AwsError(
+            service, operation, "InvalidParameters", "botocore refused to send the request", refused=True
+        ) from error
     except BotoCoreError as error:
-        raise AwsError(operation, type(error).__name__, str(error), refused=False) from error
+        raise AwsError(service, operation, type(error).__name__, str(error), refused=False) from error

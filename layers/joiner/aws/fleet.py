@@ -3,60 +3,29 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from msgspec import Struct
-
 from joiner.aws import tags
 from joiner.aws.clients import Aws, AwsError, Json
-from joiner.model.catalog import SPOT
+from joiner.model.catalog import ON_DEMAND, SPOT
+from joiner.model.classes import CAPACITY_BLOCK, Reservation
+from joiner.model.fleets import Answer, Override, Refusal, Started
 
-# Codes that say nothing is wrong with the request: another offering may do.
-SHORTAGES = frozenset(
-    {
-        *("InsufficientInstanceCapacity", "InsufficientCapacity", "UnfulfillableCapacity", "Unsupported"),
-        *("VcpuLimitExceeded", "MaxSpotInstanceCountExceeded", "MaxFleetCountExceeded"),
-        *("InsufficientFreeAddressesInSubnet", "AuthFailure.ServiceLinkedRoleCreationNotPermitted"),
-    }
-)
-
-
-class Override(Struct, frozen=True):
-    template: str
-    instance_type: str
-    zone: str
-    subnet: str
-    image: str
-
-
-class Started(Struct, frozen=True):
-    instance_id: str
-    override: Override
-
-
-class Refusal(Struct, frozen=True):
-    code: str
-    message: str
-    overrides: tuple[Override, ...]
-
-
-class Answer(Struct, frozen=True):
-    """A call can start some instances and refuse the rest."""
-
-    capacity_type: str
-    started: tuple[Started, ...]
-    refusals: tuple[Refusal, ...]
+INTERRUPTIBLE = "interruptible-capacity-reservation"
 
 
 def request(
-    token: str, overrides: Sequence[Override], capacity_type: str, count: int, own_tags: Mapping[str, str], context: str
+    token: str,
+    overrides: Sequence[Override],
+    market: str | Reservation,
+    count: int,
+    own_tags: Mapping[str, str],
+    context: str,
 ) -> Json:
+    """`market` is a capacity type, or the reservation that the overrides' templates target."""
     by_template = defaultdict(list)
     for each in overrides:
         place = {"SubnetId": each.subnet, "AvailabilityZone": each.zone}
         by_template[each.template].append({"InstanceType": each.instance_type, "ImageId": each.image, **place})
-    if capacity_type == SPOT:
-        strategy = {"SpotOptions": {"AllocationStrategy": "price-capacity-optimized"}}
-    else:
-        strategy = {"OnDemandOptions": {"AllocationStrategy": "lowest-price"}}
+    capacity_type, strategy = _purchase(market)
     return {
         "Type": "instant",
         "ClientToken": token,
@@ -73,7 +42,6 @@ def request(
 
 def send(aws: Aws, request: Json) -> Answer:
     """Raises where EC2 did not answer. Instances may then exist, so the same request must be sent again."""
-    capacity_type = request["TargetCapacitySpecification"]["DefaultTargetCapacityType"]
     asked = tuple(
         Override(
             config["LaunchTemplateSpecification"]["LaunchTemplateName"],
@@ -87,7 +55,7 @@ def send(aws: Aws, request: Json) -> Answer:
     except AwsError as error:
         if not error.refused:
             raise
-        return Answer(capacity_type, (), (Refusal(error.code, str(error), asked),))
+        return Answer(asked, (), (Refusal(error.code, str(error), asked),))
     started = [
         Started(instance_id, _named(asked, entry)[0])
         for entry in response.get("Instances", ())
@@ -97,7 +65,21 @@ def send(aws: Aws, request: Json) -> Answer:
         Refusal(entry["ErrorCode"], f"{entry['ErrorCode']}: {entry.get('ErrorMessage', '')}", _named(asked, entry))
         for entry in response.get("Errors", ())
     ]
-    return Answer(capacity_type, tuple(started), tuple(refusals))
+    return Answer(asked, tuple(started), tuple(refusals))
+
+
+def capacity_type_of(request: Json) -> str:
+    return str(request["TargetCapacitySpecification"]["DefaultTargetCapacityType"])
+
+
+def _purchase(market: str | Reservation) -> tuple[str, Json]:
+    if market == SPOT:
+        return SPOT, {"SpotOptions": {"AllocationStrategy": "price-capacity-optimized"}}
+    if isinstance(market, Reservation) and market.kind == CAPACITY_BLOCK:
+        return CAPACITY_BLOCK, {}
+    if isinstance(market, Reservation) and market.interruptible:
+        return "reserved-capacity", {"ReservedCapacityOptions": {"ReservationTypes": [INTERRUPTIBLE]}}
+    return ON_DEMAND, {"OnDemandOptions": {"AllocationStrategy": "lowest-price"}}
 
 
 def _named(asked: tuple[Override, ...], entry: Json) -> tuple[Override, ...]:

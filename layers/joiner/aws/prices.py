@@ -59,4 +59,4 @@ def _product_price(text: str) -> dict[str, float]:
         ]
         return {product["product"]["attributes"]["instanceType"]: max(amounts)} if any(amounts) else {}
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise AwsError("get_products", "UnreadablePrice", repr(error), refused=True) from error
+        raise AwsError("pricing", "get_products", "UnreadablePrice", repr(error), refused=True) from error

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from joiner.aws import images
+from joiner.aws import images, reservations
 from joiner.aws.clients import Aws, AwsError, Json
 from joiner.aws.filters import filters_for
 from joiner.model.classes import NodeClass, PlacementGroup, ResolvedClass, Selector, Subnet
@@ -18,6 +18,7 @@ def resolve(aws: Aws, node_class: NodeClass, control_plane: ControlPlane, now: f
         )
         found = images.resolve(aws, node_class, control_plane.version, now)
         placement = _placement_group(aws, node_class.placement_group) if node_class.placement_group else None
+        reserved = reservations.resolve(aws, node_class)
     except AwsError as error:
         if not error.refused:
             raise
@@ -30,13 +31,12 @@ def resolve(aws: Aws, node_class: NodeClass, control_plane: ControlPlane, now: f
         return ResolvedClass(problem=images.why_none(node_class, control_plane.version))
     if node_class.placement_group and not placement:
         return ResolvedClass(problem="placementGroupSelector matches no placement group")
-    roomiest = {subnet.zone: subnet for subnet in sorted(subnets, key=lambda each: (each.free_addresses, each.id))}
     return ResolvedClass(
-        subnets=tuple(subnet for _, subnet in sorted(roomiest.items())),
+        subnets=tuple(sorted(set(subnets), key=lambda subnet: subnet.id)),
         security_groups=tuple(sorted({group["GroupId"] for group in groups})),
         images=found,
         placement_group=placement,
-        subnet_ids=tuple(sorted({subnet.id for subnet in subnets})),
+        reservations=reserved,
         read_at=now,
     )
 

@@ -7,21 +7,24 @@ from collections.abc import Mapping
 
 from joiner.aws import tags
 from joiner.aws.clients import Aws, AwsError, Json
+from joiner.aws.fleet import INTERRUPTIBLE
 from joiner.model import labels, sizing
 from joiner.model.blueprint import Blueprint
-from joiner.model.catalog import SPOT
-from joiner.model.classes import STACK_ROLE, NodeClass
+from joiner.model.catalog import SPOT, Offering
+from joiner.model.classes import CAPACITY_BLOCK, STACK_ROLE, NodeClass, Reservation
 
 NOT_FOUND = "InvalidLaunchTemplateName.NotFoundException"
 
 
 def data(
-    blueprint: Blueprint, chosen: Mapping[str, str], user_data: bytes, profile: str, capacity_type: str, efas: int
+    blueprint: Blueprint, chosen: Mapping[str, str], user_data: bytes, profile: str, offering: Offering, efas: int
 ) -> Json:
     """`efas` is the number of EFA interfaces that the node's pods need it to have."""
     node_class = blueprint.node_class
     # Tagging a spot request that does not exist would fail an on-demand launch.
-    tagged = ("network-interface", "spot-instances-request") if capacity_type == SPOT else ("network-interface",)
+    tagged = (
+        ("network-interface", "spot-instances-request") if offering.capacity_type == SPOT else ("network-interface",)
+    )
     template = {
         "IamInstanceProfile": {"Name": profile},
         "UserData": base64.b64encode(user_data).decode(),
@@ -35,6 +38,7 @@ def data(
         "Placement": _placement(blueprint, chosen),
         "CpuOptions": node_class.cpu_options,
         "TagSpecifications": tags.specifications(pool_tags(blueprint), *tagged),
+        **_reserved(blueprint.reservation(offering)),
     }
     return {field: value for field, value in template.items() if value}
 
@@ -117,6 +121,19 @@ def _placement(blueprint: Blueprint, chosen: Mapping[str, str]) -> Json:
     if labels.PLACEMENT_PARTITION in chosen:
         placement["PartitionNumber"] = int(chosen[labels.PLACEMENT_PARTITION])
     return placement
+
+
+def _reserved(reservation: Reservation | None) -> Json:
+    if reservation is None:
+        return {}
+    market = CAPACITY_BLOCK if reservation.kind == CAPACITY_BLOCK else reservation.interruptible and INTERRUPTIBLE
+    return {
+        "CapacityReservationSpecification": {
+            "CapacityReservationPreference": "capacity-reservations-only",  # so that a full one fails
+            "CapacityReservationTarget": {"CapacityReservationId": reservation.id},
+        },
+        "InstanceMarketOptions": {"MarketType": market} if market else {},
+    }
 
 
 def _digest(content: object) -> str:

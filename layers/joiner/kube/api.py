@@ -145,15 +145,20 @@ class KubeApi:
             self.update_node(node.name, node.instance_id, finalizer=False)
         self._unless_gone("DELETE", f"{NODES}/{node.name}", {"preconditions": {"uid": node.uid}})
 
-    def evict(self, pod: Pod) -> None:
-        """Raises where a PodDisruptionBudget refuses."""
-        eviction = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": pod.name, "namespace": pod.namespace},
-            "deleteOptions": {"preconditions": {"uid": pod.uid}},
-        }
-        self._unless_gone("POST", f"{_pod_path(pod)}/eviction", eviction)
+    def evict(self, pod: Pod) -> bool:
+        """False if it had already gone. Raises where a PodDisruptionBudget refuses."""
+        # Kubernetes charges the budget before it checks the uid, so evicting a successor of the same name by mistake
+        # would block the budget for two minutes. A dry run checks the uid and charges nothing.
+        for options in [{"dryRun": ["All"]}, {}] if pod.owner_kind == "StatefulSet" else [{}]:
+            eviction = {
+                "apiVersion": "policy/v1",
+                "kind": "Eviction",
+                "metadata": {"name": pod.name, "namespace": pod.namespace},
+                "deleteOptions": {"preconditions": {"uid": pod.uid}, **options},
+            }
+            if not self._unless_gone("POST", f"{_pod_path(pod)}/eviction", eviction):
+                return False
+        return True
 
     def delete_pod(self, pod: Pod, grace_seconds: int) -> None:
         options = {"gracePeriodSeconds": grace_seconds, "preconditions": {"uid": pod.uid}}
@@ -194,13 +199,15 @@ class KubeApi:
     def _get(self, path: str, kind: type[Item]) -> Item:
         return parse(self._transport.request("GET", path), kind)
 
-    def _unless_gone(self, method: str, path: str, body: object) -> None:
+    def _unless_gone(self, method: str, path: str, body: object) -> bool:
         """A conflict means that the name belongs to a successor, or that the Event exists."""
         try:
             self._transport.request(method, path, body)
         except KubeError as error:
             if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
                 raise
+            return False
+        return True
 
 
 def parse(body: bytes, kind: type[Item]) -> Item:

@@ -19,6 +19,10 @@ _DAEMON_TOLERATIONS = tuple(
 )
 
 
+# Conditions that EKS's node monitoring agent reports. The first is tolerated for the shortest time.
+_MONITORED = ("AcceleratedHardwareReady", "StorageReady", "NetworkingReady", "KernelReady", "ContainerRuntimeReady")
+
+
 def pod(source: wire.Pod) -> Pod:
     metadata, spec, status = source.metadata, source.spec, source.status
     owner, notes = controller(metadata), metadata.annotations
@@ -114,6 +118,7 @@ def node(source: wire.Node) -> Node:
         created_at=_seconds(metadata.creation_timestamp) or 0,
         fingerprint=notes.fingerprint,
         has_finalizer=labels.FINALIZER in metadata.finalizers,
+        ailment=_ailment(status),
     )
 
 
@@ -151,6 +156,13 @@ def _storage_class(source: wire.StorageClass) -> StorageClass:
 def _attach_limits(source: wire.CsiNode) -> Resources:
     counts = {ATTACH_PREFIX + driver.name: driver.allocatable.count for driver in source.spec.drivers or ()}
     return {resource: count for resource, count in counts.items() if count is not None}
+
+
+def _ailment(status: wire.NodeStatus) -> str:
+    verdicts = {each.type: each.status for each in status.conditions}
+    failing = [name for name in _MONITORED if verdicts.get(name) == "False"]
+    failing += ["Ready"] if verdicts.get("Ready", "True") != "True" else []
+    return f"{failing[0]} is {verdicts[failing[0]]}" if failing else ""
 
 
 def _pod_protection(notes: wire.Annotations) -> tuple[str, float | None]:

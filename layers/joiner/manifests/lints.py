@@ -7,7 +7,7 @@ from joiner.manifests.findings import Findings, Place, did_you_mean
 from joiner.manifests.tree import Map
 from joiner.model import labels, sizing
 from joiner.model.blueprint import Blueprint
-from joiner.model.catalog import ON_DEMAND, SPOT, InstanceType
+from joiner.model.catalog import ON_DEMAND, RESERVED, SPOT, InstanceType
 from joiner.model.classes import NodeClass
 from joiner.model.pools import Pool
 from joiner.model.requirements import COMPARISONS, Requirement, satisfied
@@ -82,14 +82,16 @@ def _check_types(template: Map, blueprint: Blueprint, types: Mapping[str, Instan
 def _contradiction(blueprint: Blueprint) -> tuple[Requirement, str] | None:
     """Among the requirements that do not depend on the instance type."""
     requirements, shared = blueprint.requirements, blueprint.shared_labels()
+    markets = (SPOT, ON_DEMAND, *([RESERVED] if blueprint.node_class.reservations else []))
     for each in requirements:
         about = [other for other in requirements if other.key == each.key]
         if each.key in shared and not each.allows(shared[each.key]):
             return each, f"its nodes have {each.key}={shared[each.key]}, which {each} excludes; change one of them"
-        if each.key == labels.CAPACITY_TYPE and not any(satisfied(about, {each.key: v}) for v in (SPOT, ON_DEMAND)):
+        if each.key == labels.CAPACITY_TYPE and not any(satisfied(about, {each.key: v}) for v in markets):
             return (
                 each,
-                "it allows neither spot nor on-demand, and Joiner does not target reservations; allow one of them",
+                "it allows neither spot nor on-demand, and its node class selects no reservation; "
+                "allow one of them, or add capacityReservationSelectorTerms",
             )
         bounds = [
             int(other.values[0]) + step for other in about if other.operator in COMPARISONS for step in range(-1, 102)

@@ -97,6 +97,11 @@ def ec2_node_class(source: node_class.EC2NodeClass) -> NodeClass:
         ),
         placement_group=_selector(spec.placement_group_selector) if spec.placement_group_selector else None,
         context=spec.context,
+        reservations=tuple(
+            Selector(each.id, tags=each.tags, owner=each.owner_id, match_criteria=each.instance_match_criteria or "")
+            for each in spec.capacity_reservation_selector_terms
+            if each.id or each.tags or each.instance_match_criteria
+        ),
     )
 
 
@@ -121,6 +126,8 @@ def cluster(source: cluster_schema.Cluster) -> Cluster:
         ipv6=spec.ip_family == "IPv6",
         time_zone=spec.time_zone,
         forceful_expiry=spec.expiry == "forceful",
+        repair=spec.repair,
+        rebalanced=tuple(name for name, settings in spec.pools.items() if settings.replace_on_rebalance),
         thresholds={name: _thresholds(settings) for name, settings in spec.pools.items()},
     )
 

@@ -208,6 +208,8 @@ def _locate(document: Map, error: str) -> tuple[Any, tree.Key, str]:
             rest = rest[len(str(key)) + 1 :]
     if missing := re.fullmatch(r"Object missing required field `(\w+)`", message):
         return container[key] if key != "" else container, missing[1], "is required; add it"
+    if "matching regex" in message:  # only a PodDisruptionBudget has such a field
+        message = 'write a number with no quotes, or a percentage such as "50%"'
     return container, key, message.replace("`", "")
 
 

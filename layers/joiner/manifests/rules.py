@@ -35,10 +35,9 @@ def check_class(document: Map, findings: Findings) -> None:
     check_kubelet(spec.at("kubelet"), family, findings)
     _check_devices(spec, findings)
     _check_interfaces(spec, findings)
-    if spec.get("capacityReservationSelectorTerms"):
-        findings.warning(
-            spec.where("capacityReservationSelectorTerms"), "Joiner does not target reservations, so this has no effect"
-        )
+    for term in spec.seq("capacityReservationSelectorTerms").maps():
+        if not any(term.get(name) for name in ("id", "tags", "instanceMatchCriteria")):
+            findings.warning(term.place, "this term selects nothing; set id, tags or instanceMatchCriteria")
     if spec.get("instanceStorePolicy") and family.startswith("windows"):
         findings.error(spec.where("instanceStorePolicy"), "Windows cannot put pods on instance store disks; remove it")
     if family.startswith("windows"):

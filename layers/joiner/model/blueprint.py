@@ -1,11 +1,12 @@
 """What a pool's nodes will look like. Planning predicts from it, and launching builds from it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from joiner.model import fingerprints, labels, sizing
-from joiner.model.catalog import InstanceType
-from joiner.model.classes import WINDOWS_BUILDS, Image, NodeClass, ResolvedClass
+from joiner.model import bars, fingerprints, labels, sizing
+from joiner.model.catalog import InstanceType, Offering
+from joiner.model.classes import WINDOWS_BUILDS, Image, NodeClass, Reservation, ResolvedClass, Subnet
 from joiner.model.cluster import Cluster
 from joiner.model.pools import Pool
 from joiner.model.quantities import ATTACH_PREFIX, EFA, Resources
@@ -28,6 +29,7 @@ class Blueprint:
     seen_memory: dict[str, int]
     # Attach limits that real nodes report: by instance type, and under "" those that hold whatever the type.
     seen_limits: dict[str, Resources] = field(default_factory=dict)
+    barred: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def requirements(self) -> Term:
@@ -39,6 +41,24 @@ class Blueprint:
     @cached_property
     def fingerprint(self) -> str:
         return fingerprints.fingerprint(self.pool, self.node_class)
+
+    @cached_property
+    def joining_id(self) -> str:
+        images = [image.id for image in self.resolved.images]
+        return bars.joining_id(self.pool.name, [self.fingerprint, images, self.resolved.security_groups])
+
+    @cached_property
+    def subnets(self) -> dict[str, Subnet]:
+        """By zone: the one with most free addresses."""
+        ranked = sorted(self.resolved.subnets, key=lambda subnet: (self._free_in(subnet), subnet.id))
+        return dict(sorted({subnet.zone: subnet for subnet in ranked}.items()))
+
+    @cached_property
+    def full_zones(self) -> set[str]:
+        return {zone for zone, subnet in self.subnets.items() if not self._free_in(subnet)}
+
+    def reservation(self, offering: Offering) -> Reservation | None:
+        return next((each for each in self.resolved.reservations if each.id == offering.reservation), None)
 
     def shared_labels(self) -> dict[str, str]:
         """The labels that every node of the pool has."""
@@ -52,14 +72,23 @@ class Blueprint:
 
     def zone_labels(self, zone: str) -> dict[str, str]:
         own = {labels.ZONE: zone, labels.REGION: self.cluster.region or zone[:-1]}
-        if subnet := next((subnet for subnet in self.resolved.subnets if subnet.zone == zone), None):
+        if subnet := self.subnets.get(zone):
             own[labels.ZONE_ID] = subnet.zone_id
         return labels.with_synonyms(own)
 
-    def node_labels(self, chosen: dict[str, str], kind: InstanceType, zone: str, capacity_type: str) -> dict[str, str]:
+    def node_labels(self, chosen: dict[str, str], kind: InstanceType, offering: Offering) -> dict[str, str]:
         """`chosen` holds the values picked for labels that the pool leaves open."""
-        bought = kind.labels() | self.zone_labels(zone) | {labels.CAPACITY_TYPE: capacity_type}
-        return self.shared_labels() | chosen | bought
+        return (
+            self.shared_labels()
+            | chosen
+            | kind.labels()
+            | self.zone_labels(offering.zone)
+            | self.market_labels(offering)
+        )
+
+    def market_labels(self, offering: Offering) -> dict[str, str]:
+        reservation = self.reservation(offering) if offering.reservation else None
+        return {labels.CAPACITY_TYPE: offering.capacity_type} | (reservation.labels() if reservation else {})
 
     def image(self, kind: InstanceType) -> Image | None:
         own = kind.labels()
@@ -94,3 +123,6 @@ class Blueprint:
 
     def room(self, kind: InstanceType) -> Resources:
         return self.allocatable(kind) | self.attach_limits(kind)
+
+    def _free_in(self, subnet: Subnet) -> int:
+        return 0 if bars.subnet_id(subnet.id) in self.barred else subnet.free_addresses

@@ -2,10 +2,9 @@
 
 import math
 
-from msgspec import field
-
-from joiner.model.claims import Record, pool_id
+from joiner.model.bars import pool_id
 from joiner.model.clock import rfc3339
+from joiner.model.records import Record
 
 BRAKE_ID = "brake"
 EVERY_WRITE = "all"
@@ -16,7 +15,7 @@ class Brake(Record, frozen=True, kw_only=True):
     """One item for every pause, so that each step of a drain can afford to read it."""
 
     # By EVERY_WRITE, EVERY_POOL or a pool_id: when the pause ends by itself, if it does.
-    pauses: dict[str, float | None] = field(default_factory=dict)
+    pauses: dict[str, float | None] = {}
 
     def active(self, now: float) -> dict[str, float | None]:
         return {scope: until for scope, until in self.pauses.items() if now < (until or math.inf)}

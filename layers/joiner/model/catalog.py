@@ -9,6 +9,8 @@ from joiner.model.quantities import EFA, Resources
 
 SPOT = "spot"
 ON_DEMAND = "on-demand"
+RESERVED = "reserved"
+_RESERVED_SHARE = 1e-7  # a reservation is paid for whether it is used or not
 
 _FAMILY = re.compile(r"([a-z]+)(?:-[0-9]+tb)?([0-9]+)")
 
@@ -56,11 +58,12 @@ class InstanceType(Struct, frozen=True, omit_defaults=True):
         return labels.with_synonyms(own | {labels.INSTANCE_TYPE: self.name, labels.ARCH: self.arch})
 
 
-class Offering(Struct, frozen=True, gc=False):
+class Offering(Struct, frozen=True, gc=False, omit_defaults=True):
     instance_type: str
     zone: str
     capacity_type: str
     price: float  # dollars an hour
+    reservation: str = ""
 
 
 class Catalog(Struct, frozen=True):
@@ -77,6 +80,8 @@ class Catalog(Struct, frozen=True):
     def price(self, instance_type: str, zone: str, capacity_type: str) -> float | None:
         """None where EC2 has no such offering, or none with a price."""
         kind = self.types.get(instance_type)
+        if kind and capacity_type == RESERVED:
+            return (self.on_demand.get(instance_type) or formula_price(kind)) * _RESERVED_SHARE
         if kind is None or zone not in kind.zones or capacity_type not in kind.capacity_types:
             return None
         if capacity_type == SPOT and self.spot:

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from joiner.model.labels import OF_RESERVATION
 from joiner.model.quantities import GIB
 from joiner.model.requirements import Term
 
@@ -12,6 +13,8 @@ AL2023 = "AL2023"
 BOTTLEROCKET = "Bottlerocket"
 CUSTOM = "Custom"
 WINDOWS_BUILDS = {"Windows2019": "10.0.17763", "Windows2022": "10.0.20348", "Windows2025": "10.0.26100"}
+CAPACITY_BLOCK = "capacity-block"
+_BLOCK_DRAIN_SECONDS = 600
 LAST_AL2_VERSION = (1, 32)
 
 STACK_ROLE = "JoinerNodeRole"  # as a class's role, this stands for the node role that the stack creates
@@ -25,6 +28,7 @@ class Selector(Struct, frozen=True, omit_defaults=True):
     tags: dict[str, str] = {}
     owner: str = ""
     ssm_parameter: str = ""
+    match_criteria: str = ""
 
 
 class BlockDevice(Struct, frozen=True, omit_defaults=True):
@@ -85,6 +89,7 @@ class NodeClass(Struct, frozen=True, omit_defaults=True):
     interfaces: tuple[Interface, ...] = ()
     placement_group: Selector | None = None
     context: str = ""
+    reservations: tuple[Selector, ...] = ()
 
     @property
     def is_windows(self) -> bool:
@@ -109,11 +114,33 @@ class PlacementGroup(Struct, frozen=True):
     partitions: int = 0
 
 
+class Reservation(Struct, frozen=True, omit_defaults=True):
+    id: str
+    instance_type: str
+    zone: str
+    free: int
+    kind: str = "default"  # or CAPACITY_BLOCK
+    interruptible: bool = False
+    ends_at: float | None = None
+
+    @property
+    def reclaimed_at(self) -> float | None:
+        """When EC2 starts to end a Capacity Block's instances. Those of other reservations run on."""
+        lead = 3600 if "-gb" in self.instance_type else 1800  # UltraServers go earlier
+        return self.ends_at - lead if self.ends_at and self.kind == CAPACITY_BLOCK else None
+
+    def is_ending(self, now: float) -> bool:
+        return self.reclaimed_at is not None and now >= self.reclaimed_at - _BLOCK_DRAIN_SECONDS
+
+    def labels(self) -> dict[str, str]:
+        return dict(zip(OF_RESERVATION, (self.id, self.kind, str(self.interruptible).lower()), strict=True))
+
+
 class ResolvedClass(Struct, frozen=True, omit_defaults=True):
-    subnets: tuple[Subnet, ...] = ()  # one per zone
+    subnets: tuple[Subnet, ...] = ()
     security_groups: tuple[str, ...] = ()
     images: tuple[Image, ...] = ()  # the first that suits a type is used
     placement_group: PlacementGroup | None = None
     problem: str = ""  # why no node can be launched from this class
-    subnet_ids: tuple[str, ...] = ()  # of every match
+    reservations: tuple[Reservation, ...] = ()
     read_at: float = 0  # a node bought later may follow a newer reading; 0 where there was no account to ask

@@ -31,6 +31,8 @@ class Cluster(Struct, frozen=True, omit_defaults=True):
     ipv6: bool = False
     time_zone: str = "UTC"  # of budget schedules
     forceful_expiry: bool = False
+    repair: bool = True
+    rebalanced: tuple[str, ...] = ()  # the pools that act on rebalance recommendations
     thresholds: dict[str, Thresholds] = {}  # by pool
 
 

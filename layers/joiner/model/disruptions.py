@@ -3,16 +3,19 @@
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from joiner.model.claims import JOIN_SECONDS, LAUNCH_SECONDS, Claim, Record
+from joiner.model.claims import JOIN_SECONDS, LAUNCH_SECONDS, Claim
 from joiner.model.pods import Pod
 from joiner.model.quantities import Resources
+from joiner.model.records import Record
 from joiner.model.taints import DISRUPTED
 
 # Long enough for the scheduler to see a new taint, and for a binding already under way to land.
 SETTLE_SECONDS = 5
 REPLACE_SECONDS = LAUNCH_SECONDS + JOIN_SECONDS
 VOLUNTARY_SECONDS = 3600
+LAST_CALL_SECONDS = 300  # before a scheduled event, a drain stops waiting for replacements
 
 
 class Reason(StrEnum):
@@ -21,20 +24,25 @@ class Reason(StrEnum):
     DRIFTED = "Drifted"
     EXPIRED = "Expired"
     POOL_REMOVED = "PoolRemoved"
+    REBALANCE = "Rebalance"
     NEVER_JOINED = "NeverJoined"
     NODE_DELETED = "NodeDeleted"
     SPOT_INTERRUPTION = "SpotInterruption"
     INSTANCE_STOPPED = "InstanceStopped"
+    RESERVATION_RECLAIMED = "ReservationReclaimed"
+    SCHEDULED_EVENT = "ScheduledEvent"
+    STATUS_CHECK_FAILED = "StatusCheckFailed"
+    UNHEALTHY = "Unhealthy"
 
     @property
     def forced(self) -> bool:
         """Whether the node ends at the deadline, whatever is on it."""
-        return self in (Reason.SPOT_INTERRUPTION, Reason.INSTANCE_STOPPED)
+        return self in _FORCED
 
     @property
     def is_optional(self) -> bool:
         """Whether Joiner chose this removal, and so can call it off."""
-        return self in (Reason.EMPTY, Reason.UNDERUTILIZED, Reason.DRIFTED, Reason.EXPIRED, Reason.POOL_REMOVED)
+        return self in _OPTIONAL
 
     @property
     def is_ordered(self) -> bool:
@@ -42,9 +50,21 @@ class Reason(StrEnum):
         return self in (Reason.NODE_DELETED, Reason.POOL_REMOVED)
 
     @property
+    def outlasts_pods(self) -> bool:
+        """Whether a pool's terminationGracePeriod lets it begin though a pod is protected."""
+        return self in (Reason.DRIFTED, Reason.EXPIRED)
+
+    @property
     def needs_empty(self) -> bool:
         """Whether a pod on the node calls the removal off, in place of being evicted."""
         return self in (Reason.EMPTY, Reason.NEVER_JOINED)
+
+
+_FORCED = {
+    *(Reason.SPOT_INTERRUPTION, Reason.RESERVATION_RECLAIMED, Reason.INSTANCE_STOPPED),
+    *(Reason.STATUS_CHECK_FAILED, Reason.UNHEALTHY),
+}
+_OPTIONAL = {Reason.EMPTY, Reason.UNDERUTILIZED, Reason.DRIFTED, Reason.EXPIRED, Reason.POOL_REMOVED, Reason.REBALANCE}
 
 
 class Phase(StrEnum):
@@ -72,6 +92,7 @@ class Disruption(Record, frozen=True, kw_only=True):
     awaits_room: bool = False  # as the last plan found: some pod has no ready node to go to yet
     forceful: bool = False  # an expiry that waits for no replacement, and that no annotation calls off
     grace_seconds: float | None = None  # the pool's terminationGracePeriod
+    due_at: float | None = None  # when EC2 will stop or reboot the instance
     workloads: tuple[str, ...] = ()  # a pod of these that finds no room calls a consolidation off
     clinging: tuple[str, ...] = ()  # uids of the pods that tolerated the taint when the drain began
     waits_for: str = ""  # in words, what a slow drain was last held up by
@@ -91,12 +112,13 @@ class Disruption(Record, frozen=True, kw_only=True):
     @property
     def outlasts_pods(self) -> bool:
         """Whether a protected pod only delays it, until the pool's terminationGracePeriod is up."""
-        return self.grace_seconds is not None and self.reason in (Reason.DRIFTED, Reason.EXPIRED)
+        return self.grace_seconds is not None and self.reason.outlasts_pods
 
     @property
     def has_forced_deadline(self) -> bool:
         """Any other deadline only raises a metric."""
-        return self.reason.forced or (self.grace_seconds is not None and self.phase is not Phase.REPLACING)
+        is_bounded = self.grace_seconds is not None or self.due_at is not None
+        return self.reason.forced or (is_bounded and self.phase is not Phase.REPLACING)
 
     def is_past_forced_deadline(self, now: float) -> bool:
         return self.has_forced_deadline and now >= self.deadline
@@ -135,6 +157,13 @@ def begin(reason: Reason, target: Target, now: float, deadline: float | None = N
         started_at=now,
         deadline=deadline,
     )
+
+
+def scheduled(target: Target, event: str, due_at: float | None, now: float) -> Disruption:
+    """An event's time is the earliest at which it can come, so one that is already due still leaves time to replace."""
+    due_at = None if due_at is None else max(due_at, now + 2 * LAST_CALL_SECONDS)
+    record = begin(Reason.SCHEDULED_EVENT, target, now)
+    return replace(record, detail=f"EC2 has scheduled {event}", awaits_room=True, due_at=due_at)
 
 
 def target_of(claim: Claim, node: str) -> Target:

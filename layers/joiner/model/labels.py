@@ -24,6 +24,8 @@ PLACEMENT_PARTITION = "karpenter.k8s.aws/placement-group-partition"
 
 INSTANCE = "karpenter.k8s.aws/instance-"
 TENANCY = INSTANCE + "tenancy"
+RESERVATION = "karpenter.k8s.aws/capacity-reservation-id"
+OF_RESERVATION = (RESERVATION, *(RESERVATION.removesuffix("id") + name for name in ("type", "interruptible")))
 GPU_MANUFACTURER = INSTANCE + "gpu-manufacturer"
 ACCELERATOR_COUNT = INSTANCE + "accelerator-count"
 
@@ -59,7 +61,7 @@ DERIVED = frozenset(
     {ARCH, OS, INSTANCE_TYPE, WINDOWS_BUILD, ZONE, REGION, ZONE_ID, CAPACITY_TYPE}
     | {NODE_CLASS, NITRO_SANDBOX, PLACEMENT_GROUP}
     | {INSTANCE + attribute for attribute in _INSTANCE_ATTRIBUTES}
-    | {f"karpenter.k8s.aws/capacity-reservation-{attribute}" for attribute in ("id", "type", "interruptible")}
+    | set(OF_RESERVATION)
     | SYNONYMS.keys()
 )
 WELL_KNOWN = DERIVED | {TENANCY, PLACEMENT_PARTITION}

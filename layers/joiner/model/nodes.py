@@ -20,6 +20,7 @@ class Node(Struct, frozen=True, omit_defaults=True):
     created_at: float = 0
     fingerprint: str = ""
     has_finalizer: bool = False
+    ailment: str = ""  # the condition that calls for repair, such as "Ready is Unknown"
 
     def has_taint(self, taint: Taint) -> bool:
         return any(taint.same_as(each) for each in self.taints)
@@ -45,6 +46,7 @@ class Instance(Struct, frozen=True):
     partition: int | None = None
     subnet: str = ""
     security_groups: tuple[str, ...] = ()
+    reservation: str = ""  # that it was launched into, while that lasts
 
     @property
     def alive(self) -> bool:
@@ -53,6 +55,14 @@ class Instance(Struct, frozen=True):
     @property
     def ending(self) -> bool:
         return self.state in ("shutting-down", "terminated")
+
+
+class Status(Struct, frozen=True):
+    """What EC2 has found wrong with an instance, or has planned for it."""
+
+    impaired_since: float | None = None
+    event: str = ""
+    due_at: float | None = None
 
 
 # EC2 gives no bound on how long a new instance can be missing from DescribeInstances.

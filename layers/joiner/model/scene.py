@@ -15,6 +15,7 @@ class Scene:
     demand: list[Pod]
     charges: dict[str, tuple[str, Resources]]  # by claim: the pool and the amounts that count against limits
     supposed_hosts: list[Host] | None = None  # where the pods in `demand` are running, and would be moved by choice
+    slots_taken: tuple[str, ...] = ()  # a reservation's id for each node that an earlier move would launch there
 
     @cached_property
     def hosts(self) -> list[Host]:

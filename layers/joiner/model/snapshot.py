@@ -6,10 +6,11 @@ from functools import cached_property
 from msgspec import Struct, field
 
 from joiner.model import labels
+from joiner.model.bars import Unavailable
 from joiner.model.blueprint import Blueprint
 from joiner.model.brake import BRAKE_ID, Brake
 from joiner.model.catalog import Catalog
-from joiner.model.claims import HOLD_SECONDS, Claim, Launch, SeenMemory, TemplateUse, Unavailable
+from joiner.model.claims import HOLD_SECONDS, Claim, Launch, SeenMemory, TemplateUse
 from joiner.model.classes import NodeClass, ResolvedClass
 from joiner.model.cluster import Cluster
 from joiner.model.disruptions import Departure, Disruption, Phase
@@ -17,6 +18,7 @@ from joiner.model.nodes import Node
 from joiner.model.pods import DaemonSet, Pod, PodBudget, Shape
 from joiner.model.pools import Pool
 from joiner.model.quantities import ATTACH_PREFIX, Resources
+from joiner.model.records import Census
 from joiner.model.storage import EBS_DRIVER, Storage
 
 _ATTACH_SLACK = 4  # what disks and interfaces can explain of an EBS limit below the estimate
@@ -33,6 +35,7 @@ class State(Struct, frozen=True):
     templates: tuple[TemplateUse, ...] = ()
     departures: tuple[Departure, ...] = ()
     brakes: tuple[Brake, ...] = ()  # one at most
+    censuses: tuple[Census, ...] = ()  # likewise
     unreadable: tuple[str, ...] = ()  # keys of items in a format that this version does not know
 
     @property
@@ -68,6 +71,7 @@ class Snapshot(Struct, frozen=True, dict=True):
                 self.resolved[pool.node_class],
                 seen,
                 self._seen_limits,
+                self.barred,
             )
             for pool in sorted(self.pools, key=lambda pool: (-pool.weight, pool.name))
         }

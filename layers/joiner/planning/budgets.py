@@ -19,11 +19,14 @@ class Budgets:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot, self._total, self._disturbed = snapshot, Counter[str](), Counter[str]()
         self._sizes: dict[tuple[str, Reason], float] = {}
+        self._unwell: dict[str, str] = {}
         ending = {t.instance_id for d in snapshot.state.disruptions if d.phase is Phase.TERMINATING for t in d.targets}
         for claim in snapshot.state.claims:
             if claim.phase is ClaimPhase.READY and claim.instance_id not in ending:
                 node = snapshot.node_of(claim)
                 is_well = node is not None and node.ready and not node.deleting
+                if node and not node.ready:
+                    self._unwell[claim.pool] = node.name
                 self._total[claim.pool] += 1
                 self._disturbed[claim.pool] += claim.instance_id in snapshot.leaving or not is_well
 
@@ -52,7 +55,8 @@ class Budgets:
 
     def shortfall(self, pool: str, reason: Reason) -> str:
         if size := self.size(pool, reason):
-            return f"the budgets of pool {pool} allow {size:.0f} at once now, and as many are leaving or not ready"
+            unwell = f" or not Ready, such as {self._unwell[pool]}" if pool in self._unwell else ""
+            return f"the budgets of pool {pool} allow {size:.0f} at once now, and as many are leaving{unwell}"
         return f"the budgets of pool {pool} allow no disruption now"
 
     def _applies(self, budget: Budget, reason: Reason) -> bool:

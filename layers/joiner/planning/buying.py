@@ -42,10 +42,13 @@ class Order:
 
     def buy(self) -> None:
         """Packs what the menu can hold, trims to the limits, and packs the rest again into what the limits leave."""
-        demand = self._demand
+        demand, is_reserved = self._demand, self._offerings.is_reserved
+        while is_reserved.any() and self._take_slots():
+            pass
         while True:
             left, before = self._allowance.left(self._pool), len(self.bought)
-            allowed = self._without_needless_exotics(self._problem.allowed & (self._charges <= left).all(1))
+            allowed = self._problem.allowed & (self._charges <= left).all(1) & ~is_reserved
+            allowed = self._without_needless_exotics(allowed)
             count = demand.count * allowed.any(1) * ~demand.follows
             if not count.any():
                 return
@@ -71,7 +74,7 @@ class Order:
                 share = -(-demand.count[index] // (len(nodes) - position)) if is_fair else demand.count[index]
                 room = copies(self._problem.room - node.pattern @ demand.size, demand.size[index]).max()
                 for count in range(int(min(share, room, demand.most[index])), 0, -1):
-                    if rows := self._rows(node.pattern + count * one):
+                    if rows := self._rows(node.pattern + count * one, self._like(node)):
                         node.rows, node.pattern = rows, node.pattern + count * one
                         node.pods += demand.take(index, count)
                         break
@@ -89,7 +92,7 @@ class Order:
         nodes = []
         for node in self.bought:
             self._allowance.spend(self._pool, -self._charge(node.rows))
-            holds = self._affordable(node.pattern)
+            holds = self._affordable(node.pattern) & self._like(node)
             for codes in (self._menu.labels.column(key)[1] for key in alike_in):
                 holds &= codes == codes[node.rows[0]]
             rows = self._similar(node.rows, holds)
@@ -100,17 +103,49 @@ class Order:
 
     def _accept(self, pattern: Ints, frugal: Mask) -> None:
         """`frugal` are the offerings that use no more of the limits than the packer counted on."""
-        if rows := self._rows(pattern, frugal) or self._rows(pattern):
-            self._allowance.spend(self._pool, self._charge(rows))
-            pods = [pod for index in np.flatnonzero(pattern) for pod in self._demand.take(int(index), pattern[index])]
-            self.bought.append(_Purchase(rows, pattern, pods))
+        for_sale = ~self._offerings.is_reserved
+        if rows := self._rows(pattern, frugal & for_sale) or self._rows(pattern, for_sale):
+            self._add(rows, pattern)
         elif self._menu.pool.min_values and pattern.sum() > 1:
             # Too few types hold it for minValues, and more types hold half.
             half = np.diff(np.minimum(pattern.cumsum(), pattern.sum() // 2), prepend=0)
             self._accept(half, frugal)
             self._accept(pattern - half, frugal)
 
-    def _rows(self, pattern: Ints, among: Mask | bool = True) -> list[int] | None:
+    def _take_slots(self) -> bool:
+        """Packs into the reservations alone, and keeps the fullest nodes while slots last. Returns whether any did."""
+        demand, offerings, before = self._demand, self._offerings, len(self.bought)
+        # A pod that an ordinary type holds must not take a GPU's slot.
+        is_needy = np.asarray(~(self._problem.allowed & ~offerings.is_exotic).any(1))
+        allowed = self._problem.allowed & self._open_slots() & (~offerings.is_exotic | is_needy[:, None])
+        if (count := demand.count * allowed.any(1) * ~demand.follows).any():
+            problem = replace(self._problem, allowed=allowed)
+            patterns = packer.pack(problem, count)
+            holding, loads = problem.holding(patterns), patterns @ demand.size[:, :2].astype(float)
+            urgency = np.where(patterns > 0, demand.priorities(), np.iinfo(np.int64).min + 1).max(1)
+            for node in np.lexsort((-(loads / np.maximum(loads.max(0), 1)).sum(1), -urgency)):
+                for row in np.flatnonzero(holding[node] & self._open_slots())[:1].tolist():
+                    self._allowance.slots[offerings.listed[row].reservation] -= 1
+                    self._add([row], patterns[node])
+        return len(self.bought) > before
+
+    def _open_slots(self) -> Mask:
+        is_open = self._offerings.is_reserved & (self._charges <= self._allowance.left(self._pool)).all(1)
+        for row in np.flatnonzero(is_open):
+            is_open[row] = self._allowance.slots[self._offerings.listed[row].reservation] > 0
+        return np.asarray(is_open)
+
+    def _like(self, node: _Purchase) -> Mask:
+        """What it could still become: a reserved node keeps its slot, and no other gets one."""
+        is_reserved = self._offerings.is_reserved
+        return np.arange(len(is_reserved)) == node.rows[0] if is_reserved[node.rows[0]] else ~is_reserved
+
+    def _add(self, rows: list[int], pattern: Ints) -> None:
+        self._allowance.spend(self._pool, self._charge(rows))
+        pods = [pod for index in np.flatnonzero(pattern) for pod in self._demand.take(int(index), pattern[index])]
+        self.bought.append(_Purchase(rows, pattern, pods))
+
+    def _rows(self, pattern: Ints, among: Mask) -> list[int] | None:
         holds = self._affordable(pattern) & among
         return self._menu.spanning(holds & ~self._offerings.is_exotic) or self._menu.spanning(holds)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from joiner.model.claims import Unavailable, workload_id
+from joiner.model.bars import Unavailable, workload_id
 from joiner.model.clock import rfc3339
 from joiner.model.hosts import load_of
 from joiner.model.plan import NewNode
@@ -12,15 +12,15 @@ from joiner.model.snapshot import Snapshot, State
 BOUGHT_BACK_SECONDS = 1800  # a purchase this soon after a removal counts as undoing it
 _TOP_UP_SECONDS = 600
 _LINGER_SECONDS = (600, 2 * 3600)
-_BACK_OFF_SECONDS = (600, 24 * 3600)
+_BACK_OFF_SECONDS = 600
 
 
-def back_off(state: State, keys: Iterable[str], why: str, now: float) -> Unavailable:
+def back_off(state: State, keys: Iterable[str], why: str, now: float, longest: float = 24 * 3600) -> Unavailable:
     """Twice as long as the last one for any of these keys. Failures that overlap are one strike."""
-    own, (first, longest) = set(keys), _BACK_OFF_SECONDS
+    own = set(keys)
     earlier = (each for each in state.unavailable if each.forgotten_at > now and own.intersection(each.keys))
     strikes = max([1, *(each.strikes + (each.until <= now) for each in earlier)])
-    until = now + min(first * 2 ** min(strikes - 1, 20), longest)
+    until = now + min(_BACK_OFF_SECONDS * 2 ** min(strikes - 1, 20), longest)
     return Unavailable(
         id=f"{min(own)}/{now:.3f}",
         keys=tuple(sorted(own)),

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from joiner.model import labels
 from joiner.model.blueprint import Blueprint
-from joiner.model.catalog import Offering
+from joiner.model.catalog import ON_DEMAND, Offering
 from joiner.model.claims import Claim, ClaimPhase, charge_of
-from joiner.model.nodes import Instance, Ownership
+from joiner.model.nodes import Instance, Node, Ownership
 from joiner.model.plan import NewNode
 from joiner.model.quantities import EFA, Resources
 from joiner.model.snapshot import Snapshot
@@ -38,13 +38,10 @@ def planned(snapshot: Snapshot, node: NewNode, claim_id: str, launch: str, now: 
     )
 
 
-def started(
-    snapshot: Snapshot, claim: Claim, instance_id: str, image: str, where: tuple[str, str, str], now: float
-) -> Claim:
-    """`where` is the type, zone and capacity type that EC2 chose. A deploy may have removed the pool by now."""
-    instance_type, zone, capacity_type = where
-    offering = Offering(*where, snapshot.catalog.price(*where) or 0)
-    own = {labels.INSTANCE_TYPE: instance_type, labels.ZONE: zone, labels.CAPACITY_TYPE: capacity_type}
+def started(snapshot: Snapshot, claim: Claim, instance_id: str, image: str, offering: Offering, now: float) -> Claim:
+    """`offering` is what EC2 chose. A deploy may have removed the pool by now."""
+    instance_type, zone = offering.instance_type, offering.zone
+    own = {labels.INSTANCE_TYPE: instance_type, labels.ZONE: zone, labels.CAPACITY_TYPE: offering.capacity_type}
     claim = replace(
         claim, phase=ClaimPhase.JOINING, instance_id=instance_id, offering=offering, image=image, launched_at=now
     )
@@ -52,7 +49,7 @@ def started(
     if kind:
         own |= kind.labels()
     if kind and blueprint:
-        own |= blueprint.zone_labels(zone)
+        own |= blueprint.zone_labels(zone) | blueprint.market_labels(offering)
         room = _with_efa(blueprint.allocatable(kind), EFA in claim.allocatable)
         claim = replace(claim, charge=charge_of(blueprint.capacity(kind), offering.price), allocatable=room)
     return replace(claim, labels=claim.labels | labels.with_synonyms(own))
@@ -74,20 +71,38 @@ def rebuilt(snapshot: Snapshot, instance: Instance, ownership: Ownership) -> Cla
         )
     # The node keeps the pool labels that it booted with, which may be an older pool's.
     claim = replace(claim, labels={labels.NODE_POOL: claim.pool}, created_at=instance.launched_at)
-    return started(
-        snapshot,
-        claim,
-        instance.id,
-        instance.image,
-        (instance.instance_type, instance.zone, instance.capacity_type),
-        now,
+    where = (instance.instance_type, instance.zone, instance.capacity_type)
+    offering = Offering(*where, snapshot.catalog.price(*where) or 0, instance.reservation)
+    return started(snapshot, claim, instance.id, instance.image, offering, now)
+
+
+def orphaned(node: Node, now: float) -> Claim:
+    """Marks a Node whose instance has gone. The next sweep looks for the instance again."""
+    return Claim(
+        id=node.instance_id,
+        pool=node.labels.get(labels.NODE_POOL, ""),
+        node_class=node.labels.get(labels.NODE_CLASS, ""),
+        phase=ClaimPhase.READY,
+        created_at=0,
+        charge={},
+        instance_id=node.instance_id,
+        node=node.name,
+        missing_since=now,
     )
+
+
+def demoted(snapshot: Snapshot, claim: Claim) -> Claim:
+    """As it is once its reservation has ended."""
+    assert claim.offering is not None
+    where = (claim.offering.instance_type, claim.offering.zone, ON_DEMAND)
+    price = snapshot.catalog.price(*where) or 0
+    return replace(claim, offering=Offering(*where, price), charge=charge_of(claim.charge, price))
 
 
 def _settled_labels(blueprint: Blueprint, node: NewNode) -> dict[str, str]:
     """What holds whichever offering EC2 picks, so that a spread can count the node meanwhile."""
     zones = {offering.zone for offering in node.offerings}
-    own = {labels.CAPACITY_TYPE: node.offerings[0].capacity_type}
+    own = blueprint.market_labels(node.offerings[0])
     return own | blueprint.zone_labels(*zones) if len(zones) == 1 else own
 
 

@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from joiner.model import labels
+from joiner.model.bars import Unavailable
 from joiner.model.claims import Claim
 from joiner.model.hosts import load_of
 from joiner.model.nodes import Node
@@ -12,7 +15,9 @@ from joiner.model.quantities import unstated_room
 from joiner.model.snapshot import Snapshot
 from joiner.model.storage import Storage
 from joiner.model.taints import BOOTING, first_untolerated
+from joiner.planning.churn import back_off
 
+_LONGEST_BACK_OFF_SECONDS = 3600
 OPENING_SECONDS = 10  # the scheduler's longest back-off
 
 
@@ -25,6 +30,21 @@ def is_ready(claim: Claim, node: Node) -> bool:
         and not any(taint.key in passing and taint not in claim.taints for taint in node.taints)
         and all(node.allocatable.get(name) for name in extended)
     )
+
+
+def pool_back_off(snapshot: Snapshot, failed: Claim) -> Unavailable | None:
+    """None where the pool has changed since, or where a node of the same time did join, so that it was bad luck."""
+    blueprint = snapshot.blueprints.get(failed.pool)
+    if blueprint is None or failed.fingerprint != blueprint.fingerprint:
+        return None
+    alike = (each for each in snapshot.state.claims if (each.pool, each.image) == (failed.pool, failed.image))
+    if any(each.ready_at and each.ready_at >= failed.created_at for each in alike) or all(
+        image.id != failed.image for image in blueprint.resolved.images
+    ):
+        return None
+    why = f"its instance {failed.instance_id} never joined the cluster"
+    record = back_off(snapshot.state, [blueprint.joining_id], why, snapshot.now, _LONGEST_BACK_OFF_SECONDS)
+    return replace(record, id=f"{failed.instance_id}/{record.id}")
 
 
 def misfits(claim: Claim, node: Node, pods: Sequence[Pod]) -> dict[Shape, str]:

@@ -1,12 +1,14 @@
 """What may still be bought under the limits of the cluster and of each pool."""
 
 import copy
+from collections import Counter
 
 import numpy as np
 
-from joiner.model.quantities import Resources
+from joiner.model.quantities import NODES, Resources
 from joiner.model.scene import Scene
 from joiner.model.snapshot import Snapshot
+from joiner.model.supply import Supply
 from joiner.planning.packing.problem import Ints
 
 
@@ -23,6 +25,10 @@ class Allowance:
         self._pools = {pool: pool_limits(snapshot, pool) for pool in snapshot.blueprints}
         for pool, charge in scene.charges.values():
             self._spend(pool, charge)
+        supply = Supply(snapshot)
+        self.slots = Counter(supply.free_slots) - Counter(scene.slots_taken)  # by reservation
+        for pool in (pool for pool, blueprint in snapshot.blueprints.items() if supply.is_on_probation(blueprint)):
+            self._pools[pool][NODES] = min(1, self._pools[pool].get(NODES, 1))
 
     def names(self, pool: str) -> tuple[str, ...]:
         return tuple(sorted(self._cluster.keys() | self._pools[pool].keys()))

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from joiner.model import labels
+from joiner.model.bars import shape_id
 from joiner.model.blueprint import ONCE_READY
-from joiner.model.claims import shape_id
 from joiner.model.pods import Shape
 from joiner.model.requirements import Term
 from joiner.model.snapshot import Snapshot
@@ -75,7 +75,7 @@ class Menu:
 
     def spanning(self, rows: Mask) -> list[int] | None:
         """The cheapest of these offerings that one launch needs to meet the pool's minValues. None if none do."""
-        if not self.pool.min_values:
+        if not self.pool.min_values or (rows & self.offerings.is_reserved).any():  # a reservation is no gamble
             return np.flatnonzero(rows)[:1].tolist() or None
         is_spot = self.offerings.is_spot
         for same_kind in sorted((rows & is_spot, rows & ~is_spot), key=lambda mask: mask.argmax()):
@@ -93,7 +93,8 @@ class Menu:
 
     @cached_property
     def _in_pool(self) -> Mask:
-        return self.labels.satisfying(self.blueprint.requirements)
+        is_dedicated = self.chosen.get(labels.TENANCY) == "dedicated"  # which no reservation that Joiner uses is
+        return self.labels.satisfying(self.blueprint.requirements) & ~(self.offerings.is_reserved & is_dedicated)
 
     @cached_property
     def _holds_daemons(self) -> Mask:

@@ -1,16 +1,17 @@
 """Why a pod gets no node, in plain words, for each pool."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
 from joiner.model import labels
-from joiner.model.claims import pool_id
 from joiner.model.plan import Obstacle, Stuck
 from joiner.model.pods import Pod
 from joiner.model.quantities import CPU, EPHEMERAL_STORAGE, HOST_PORT_PREFIX, MEMORY, PODS, describe
 from joiner.model.requirements import Terms
 from joiner.model.snapshot import Snapshot
+from joiner.model.supply import ON_PROBATION
 from joiner.model.taints import UNREGISTERED, first_untolerated
 from joiner.model.topology import PodTerm, Spread
 from joiner.planning.limits import Allowance
@@ -129,9 +130,13 @@ def _hindrance(menu: Menu, want: Want, allowance: Allowance, is_limited: bool, w
     """Where it could, but cannot now."""
     if refusal := menu.refusal(want.shape):
         return Obstacle.NODE_NOT_USED, refusal
+    supply = menu.offerings.supply
     if not (usable := menu.usable(want.unpinned)).any():
-        paused = menu.snapshot.barred.get(pool_id(menu.pool.name))
-        return Obstacle.NO_CAPACITY, paused or "EC2 is short of every type that fits; it will be asked again"
+        return Obstacle.NO_CAPACITY, supply.pool_refusal(menu.blueprint) or _shortage(menu, want)
+    if is_limited and supply.is_on_probation(menu.blueprint):
+        return Obstacle.NO_CAPACITY, ON_PROBATION
+    if is_limited and not (usable & ~menu.offerings.is_reserved).any():
+        return Obstacle.NO_CAPACITY, "its reservations have no further free slot"
     if is_limited and allowance.names(menu.pool.name) and menu.usable(want).any():
         return Obstacle.LIMIT_REACHED, _limit_reached(menu, usable, allowance)
     if why:
@@ -188,6 +193,13 @@ def _shortfall(menu: Menu, want: Want) -> Finding:
         hint = "; the node class's blockDeviceMappings set the disk" * (EPHEMERAL_STORAGE in dict(short))
         return Obstacle.TOO_LARGE, f"the largest type has room for {' and '.join(sizes)}{hint}"
     return Obstacle.HOST_PORT_CONFLICT, f"a DaemonSet takes host port {short[0][0].removeprefix(HOST_PORT_PREFIX)}"
+
+
+def _shortage(menu: Menu, want: Want) -> str:
+    rows = np.flatnonzero(menu.suitable(want))
+    causes = Counter(menu.offerings.supply.refusal(menu.blueprint, menu.offerings.listed[row]) for row in rows)
+    named = ", ".join(cause for cause, _ in causes.most_common(3) if cause)
+    return f"EC2 is short of every type that fits{f' ({named})' if named else ''}; it will be asked again"
 
 
 def _limit_reached(menu: Menu, usable: Mask, allowance: Allowance) -> str:

@@ -6,12 +6,12 @@ import numpy as np
 
 from joiner.model import labels, sizing
 from joiner.model.blueprint import Blueprint
-from joiner.model.catalog import ON_DEMAND, SPOT, InstanceType, Offering
-from joiner.model.claims import offering_id, pool_id
+from joiner.model.catalog import ON_DEMAND, RESERVED, SPOT, InstanceType, Offering
 from joiner.model.classes import NodeClass
 from joiner.model.quantities import GIB, HOURLY_COST, MICRODOLLARS, NODES, Resources, unstated_room
 from joiner.model.requirements import satisfied
 from joiner.model.snapshot import Snapshot
+from joiner.model.supply import Supply
 from joiner.planning.demand import as_matrix
 from joiner.planning.label_index import Facet, LabelIndex
 from joiner.planning.packing.problem import Floats, Ints, Mask
@@ -30,8 +30,8 @@ class Offerings:
     """In order of price. At equal prices spot comes first, and then the type with more room."""
 
     def __init__(self, snapshot: Snapshot, blueprint: Blueprint) -> None:
-        self.blueprint, self._snapshot = blueprint, snapshot
-        self.zones = sorted(subnet.zone for subnet in blueprint.resolved.subnets)
+        self.blueprint, self._snapshot, self.supply = blueprint, snapshot, Supply(snapshot)
+        self.zones = list(blueprint.subnets)
         self._types = self._types_allowed()
         rows = [
             (price, capacity, -kind.memory_mib, -kind.max_enis, index, zone)
@@ -40,6 +40,13 @@ class Offerings:
             for capacity, capacity_type in enumerate(_CAPACITY_TYPES)
             if (price := snapshot.catalog.price(kind.name, zone_name, capacity_type))
         ]
+        self._markets = [(name, "") for name in _CAPACITY_TYPES]
+        for each in blueprint.resolved.reservations:
+            index = next((index for index, kind in enumerate(self._types) if kind.name == each.instance_type), None)
+            if index is not None and each.zone in self.zones:
+                price = snapshot.catalog.price(each.instance_type, each.zone, RESERVED) or 0
+                rows.append((price, len(self._markets), 0, 0, index, self.zones.index(each.zone)))
+                self._markets.append((RESERVED, each.id))
         table = np.array(sorted(rows), dtype=float).reshape(-1, 6)
         self._select(table)
         own = [each for each in blueprint.requirements if each.key in labels.DERIVED]
@@ -63,20 +70,22 @@ class Offerings:
 
     @cached_property
     def listed(self) -> list[Offering]:
-        columns = (self.type_of.tolist(), self._zone_of.tolist(), self.is_spot.tolist(), self.price.tolist())
+        columns = (self.type_of.tolist(), self._zone_of.tolist(), self._market_of.tolist(), self.price.tolist())
         return [
-            Offering(self._types[kind].name, self.zones[zone], SPOT if is_spot else ON_DEMAND, price)
-            for kind, zone, is_spot, price in zip(*columns, strict=True)
+            Offering(
+                self._types[kind].name, self.zones[zone], self._markets[market][0], price, self._markets[market][1]
+            )
+            for kind, zone, market, price in zip(*columns, strict=True)
         ]
 
     @cached_property
     def available(self) -> Mask:
-        barred = self._snapshot.barred
-        if not barred or pool_id(self.blueprint.pool.name) in barred:
-            return np.full(len(self), not barred)
-        return np.array(
-            [offering_id(o.instance_type, o.zone, o.capacity_type) not in barred for o in self.listed], bool
-        )
+        blueprint, supply = self.blueprint, self.supply
+        if supply.pool_refusal(blueprint):
+            return np.zeros(len(self), dtype=bool)
+        if not (self._snapshot.barred or blueprint.full_zones or self.is_reserved.any()):
+            return np.ones(len(self), dtype=bool)
+        return np.array([supply.refusal(blueprint, each) is None for each in self.listed], dtype=bool)
 
     @cached_property
     def is_exotic(self) -> Mask:
@@ -101,10 +110,12 @@ class Offerings:
 
     def _select(self, table: Floats) -> None:
         self.price: Floats = table[:, 0]
-        capacity_of, self.type_of, self._zone_of = (table[:, column].astype(np.int64) for column in (1, 4, 5))
-        self.is_spot: Mask = capacity_of == _CAPACITY_TYPES.index(SPOT)
+        self._market_of, self.type_of, self._zone_of = (table[:, column].astype(np.int64) for column in (1, 4, 5))
+        self.is_spot: Mask = self._market_of == _CAPACITY_TYPES.index(SPOT)
+        self.is_reserved: Mask = self._market_of >= len(_CAPACITY_TYPES)
+        markets = [self.blueprint.market_labels(Offering("", "", name, 0, slot)) for name, slot in self._markets]
         self._facets: list[Facet] = [
             ([kind.labels() for kind in self._types], self.type_of),
             ([self.blueprint.zone_labels(zone) for zone in self.zones], self._zone_of),
-            ([{labels.CAPACITY_TYPE: name} for name in _CAPACITY_TYPES], capacity_of),
+            (markets, self._market_of),
         ]

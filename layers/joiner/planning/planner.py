@@ -1,9 +1,11 @@
 """The planner's entry points: pure functions of a snapshot, whose results the checker has passed."""
 
+import math
 from collections.abc import Collection
 
 from msgspec.structs import replace
 
+from joiner.model.bars import Unavailable, market_id
 from joiner.model.plan import Plan
 from joiner.model.scene import scene_of
 from joiner.model.snapshot import Snapshot
@@ -15,7 +17,14 @@ from joiner.planning.menu import Shop
 from joiner.planning.provisioning import provision
 
 
-def plan_launches(snapshot: Snapshot) -> Plan:
+def plan_launches(snapshot: Snapshot, rather_not: Collection[tuple[str, str]] = ()) -> Plan:
+    """`rather_not` are pairs of a pool and a capacity type, to be passed over if anything else can be bought."""
+    if rather_not:
+        keys = tuple(market_id(capacity_type, pool) for pool, capacity_type in rather_not)
+        bar = Unavailable(id="", keys=keys, reason="it has just been refused", until=math.inf)
+        state = replace(snapshot.state, unavailable=(*snapshot.state.unavailable, bar))
+        if (elsewhere := plan_launches(replace(snapshot, state=state))).launch:
+            return elsewhere
     scene = scene_of(snapshot)
     return checked(scene, provision(scene, Shop(snapshot)))
 

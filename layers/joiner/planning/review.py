@@ -1,5 +1,6 @@
 """Checking each removal under way against the latest plan: whether its pods have somewhere to go, and when."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -7,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from joiner.model.claims import ClaimPhase
-from joiner.model.disruptions import REPLACE_SECONDS, Disruption, Phase, Reason
+from joiner.model.disruptions import LAST_CALL_SECONDS, REPLACE_SECONDS, Disruption, Phase, Reason
 from joiner.model.plan import Plan
 from joiner.model.pods import Pod
 from joiner.model.snapshot import Snapshot
@@ -81,7 +82,8 @@ class _Reviewer:
         if not disruption.reason.is_optional:
             # It cannot be called off, so it waits only for a while, and only for the sake of pods that are running.
             is_serving = any(name in self._nodes and self._nodes[name].ready for name in names)
-            is_short = is_short and is_serving and snapshot.now < disruption.started_at + REPLACE_SECONDS
+            until = min(disruption.started_at + REPLACE_SECONDS, (disruption.due_at or math.inf) - LAST_CALL_SECONDS)
+            is_short = is_short and is_serving and snapshot.now < until
         return replace(disruption, replacements=replacements, awaits_room=is_short)
 
 

@@ -44,6 +44,7 @@ class Step(Struct, frozen=True):
     record: Disruption | None = None  # as it is to be saved
     reason: str = ""
     backs_off: bool = False
+    until: float | None = None  # before which nothing will come of a wait
 
 
 def next_step(disruption: Disruption, seen: Sighting, now: float) -> Step:
@@ -89,7 +90,7 @@ def _draining(disruption: Disruption, seen: Sighting, now: float) -> Disruption:
         return record
     clinging = tuple(pod.uid for pod in seen.pods if pod.holds_node(now) and pod.shape.tolerates([DISRUPTED]))
     allowed = VOLUNTARY_SECONDS if disruption.grace_seconds is None else disruption.grace_seconds
-    return replace(record, clinging=clinging, deadline=now + allowed)
+    return replace(record, clinging=clinging, deadline=disruption.due_at or now + allowed)
 
 
 def _drain(disruption: Disruption, seen: Sighting, began_at: float, now: float) -> Step:
@@ -105,7 +106,7 @@ def _drain(disruption: Disruption, seen: Sighting, began_at: float, now: float) 
     # Load balancers need a moment to drop the node, and a protected pod that was being bound needs one to show.
     is_settled = now >= began_at + SETTLE_SECONDS
     if not (is_settled or disruption.reason.forced):
-        return Step(Action.WAIT)
+        return Step(Action.WAIT, until=began_at + SETTLE_SECONDS)
     if not delete and (pause := _await_successors(disruption, seen, holding, now)):
         return pause
     leaving = [pod for pod in holding if not pod.shape.tolerates([DISRUPTED]) or pod.uid in disruption.clinging]
@@ -147,8 +148,9 @@ def _await_successors(disruption: Disruption, seen: Sighting, holding: list[Pod]
         return Step(Action.NOTE, record=replace(disruption, stranded_at=None))
     if not holding and disruption.drained_at is None:
         return Step(Action.NOTE, record=replace(disruption, drained_at=now))
-    is_too_soon = disruption.drained_at is not None and now < disruption.drained_at + SETTLE_SECONDS
-    return Step(Action.WAIT) if seen.pending or is_too_soon else None
+    if disruption.drained_at is not None and now < disruption.drained_at + SETTLE_SECONDS:
+        return Step(Action.WAIT, until=disruption.drained_at + SETTLE_SECONDS)
+    return Step(Action.WAIT) if seen.pending else None
 
 
 def _daemons(seen: Sighting, now: float) -> list[Pod]:

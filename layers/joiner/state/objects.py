@@ -72,5 +72,5 @@ def _write(aws: Aws, bucket: str, key: str, content: object) -> None:
 
 
 def _read(aws: Aws, bucket: str, key: str) -> bytes:
-    with translated_errors("get_object"):
+    with translated_errors("s3", "get_object"):
         return bytes(aws.call("s3", "get_object", Bucket=bucket, Key=key)["Body"].read())

@@ -9,10 +9,13 @@ import msgspec
 from msgspec.structs import replace
 
 from joiner.aws.clients import Aws, AwsError, Json
+from joiner.model.bars import Unavailable
 from joiner.model.brake import BRAKE_ID, Brake
-from joiner.model.claims import Claim, Launch, Record, SeenMemory, TemplateUse, Unavailable
+from joiner.model.claims import Claim, Launch, SeenMemory, TemplateUse
 from joiner.model.clock import Clock
 from joiner.model.disruptions import Departure, Disruption
+from joiner.model.nodes import Instance
+from joiner.model.records import Census, Record
 from joiner.model.snapshot import State
 
 FORMAT = 1
@@ -30,6 +33,7 @@ _KINDS: dict[type[Record], str] = {
     TemplateUse: "template",
     Departure: "departure",
     Brake: "brake",
+    Census: "census",
 }
 _TYPES = {kind: record_type for record_type, kind in _KINDS.items()}
 _ATTEMPTS = 6
@@ -68,6 +72,7 @@ class Table:
             templates=by_id[TemplateUse],
             departures=by_id[Departure],
             brakes=by_id[Brake],
+            censuses=by_id[Census],
             unreadable=tuple(sorted(unreadable)),
         )
 
@@ -75,6 +80,31 @@ class Table:
         item = self.call("get_item", Key=key(_KINDS[record_type], record_id), ConsistentRead=True).get("Item")
         record = _decode(item) if item else None
         return record if isinstance(record, record_type) else None
+
+    def find(self, record_type: type[Stored], prefix: str = "") -> list[Stored]:
+        """Those whose id starts so. Unlike `read`, it is cheap in a large cluster, and skips what is unreadable."""
+        values = {":kind": {"S": _KINDS[record_type]}} | ({":prefix": {"S": prefix}} if prefix else {})
+        items = self._aws.collect(
+            "dynamodb",
+            "query",
+            "Items",
+            TableName=self.name,
+            KeyConditionExpression="#kind = :kind" + (f" AND begins_with({SORT_KEY}, :prefix)" if prefix else ""),
+            ExpressionAttributeNames={"#kind": PARTITION_KEY},
+            ExpressionAttributeValues=values,
+            ConsistentRead=True,
+        )
+        return [record for record in map(_decode, items) if isinstance(record, record_type)]
+
+    def disruptions_of(self, instance_id: str) -> list[Disruption]:
+        return self.find(Disruption, f"{instance_id}/")
+
+    def claim_of(self, instance: Instance) -> Claim | None:
+        """A claim's id starts with its launch's token, or is its instance's id if it was rebuilt."""
+        launched = self.find(Claim, instance.ownership.launch) if instance.ownership else []
+        return next((each for each in launched if each.instance_id == instance.id), None) or self.get(
+            Claim, instance.id
+        )
 
     def brake(self) -> Brake:
         return self.get(Brake, BRAKE_ID) or Brake(id=BRAKE_ID)

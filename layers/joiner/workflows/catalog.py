@@ -57,6 +57,6 @@ def refresh(runtime: Runtime) -> None:
 
 
 def _stored(runtime: Runtime) -> Catalog | None:
-    return runtime.memo.get(
+    return runtime.memo.get_or_last(
         _MEMO_KEY, _MEMO_SECONDS, lambda: objects.read_catalog(runtime.aws, runtime.settings.bucket)
     )

@@ -3,14 +3,15 @@
 from collections.abc import Collection
 from functools import partial
 
+from joiner.aws.clients import AwsError
 from joiner.model import events
-from joiner.model.disruptions import Disruption
+from joiner.model.disruptions import VOLUNTARY_SECONDS, Disruption
 from joiner.model.plan import Hold, Plan
 from joiner.model.snapshot import Snapshot
 from joiner.planning import planner
 from joiner.planning.leaving.search import ROTATION_SECONDS
 from joiner.state.lease import Lease
-from joiner.workflows import catalog, drain, launch_templates, moves, upkeep, verdicts
+from joiner.workflows import catalog, drain, health, launch_templates, moves, upkeep, verdicts
 from joiner.workflows.observe import observe, with_fresh_state
 from joiner.workflows.runtime import Runtime
 from joiner.workflows.sweep import sweep
@@ -28,16 +29,24 @@ def run(runtime: Runtime, on_tick: bool) -> None:
     if brake.stops_every_write(runtime.clock.now()):
         return
     if acting and brake.active(runtime.clock.now()):  # first, as a large cluster's pass takes a while
-        drain.advance(runtime, runtime.table.read().disruptions, stay_until=0)
+        drain.take_steps(runtime, runtime.table.find(Disruption))
     try:
         if on_tick:
-            catalog.refresh(runtime)
+            _refresh_catalog(runtime)
         _decide(runtime)
     finally:
         if acting:  # whatever became of the pass: a drain must not stall because provision is busy, or S3 is down
-            under_way = runtime.table.read().disruptions
+            under_way = runtime.table.find(Disruption)
             _report_overdue(runtime, under_way)
             drain.advance(runtime, under_way)
+
+
+def _refresh_catalog(runtime: Runtime) -> None:
+    try:
+        catalog.refresh(runtime)
+    except AwsError as error:
+        runtime.telemetry.warning("Catalogue refresh failed", error=str(error))
+        runtime.telemetry.count(Metric.CATALOG_REFRESH_FAILURES)
 
 
 def _decide(runtime: Runtime) -> None:
@@ -77,6 +86,7 @@ def _one_pass(runtime: Runtime, lease: Lease, shortlist: Collection[str]) -> tup
     if not runtime.settings.shadow:
         sweep(runtime, lease, snapshot)
         launch_templates.clean_up(runtime, lease, snapshot)
+        health.tend(runtime, lease, snapshot)
         upkeep.keep_up(runtime, lease, with_fresh_state(runtime, snapshot))
         snapshot = with_fresh_state(runtime, snapshot)
     snapshot, plan = moves.reviewed(runtime, lease, snapshot, partial(planner.plan, shortlist=shortlist))
@@ -89,8 +99,11 @@ def _one_pass(runtime: Runtime, lease: Lease, shortlist: Collection[str]) -> tup
     return snapshot, plan
 
 
-def _report_overdue(runtime: Runtime, under_way: tuple[Disruption, ...]) -> None:
+def _report_overdue(runtime: Runtime, under_way: list[Disruption]) -> None:
     for disruption in under_way:
-        if runtime.clock.now() > disruption.deadline + _OVERDUE_SECONDS * disruption.has_forced_deadline:
+        overdue_at = disruption.deadline + _OVERDUE_SECONDS * disruption.has_forced_deadline
+        if disruption.due_at and disruption.draining_at:  # which can be weeks away
+            overdue_at = min(overdue_at, disruption.draining_at + VOLUNTARY_SECONDS)
+        if runtime.clock.now() > overdue_at:
             runtime.telemetry.warning("Disruption overdue", disruption=disruption.id, phase=disruption.phase)
             runtime.telemetry.count(Metric.OVERDUE)

@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from joiner.aws.clients import AwsError
 from joiner.kube.transport import KubeError
 from joiner.model import labels
-from joiner.model.claims import Record, node_id, workload_id
+from joiner.model.bars import node_id, workload_id
 from joiner.model.disruptions import SETTLE_SECONDS, Disruption, Phase
 from joiner.model.pods import Pod
+from joiner.model.records import Record
 from joiner.model.taints import DISRUPTED
 from joiner.planning import churn
 from joiner.planning.steps import Action, Sighting, Step, eviction_order, next_step
@@ -28,22 +29,28 @@ _STEPS_AT_ONCE = 8
 _OURS = "joiner"  # as the value of the load balancer label, so that someone else's is never taken off
 
 
-def advance(runtime: Runtime, disruptions: Iterable[Disruption], stay_until: float | None = None) -> None:
-    """Takes steps until all are done or `stay_until`. By default, until they stall; the tick does the rest."""
-    clock, waiting, failure = runtime.clock, [each.id for each in disruptions], None
-    leave_at = clock.now() + _STAY_SECONDS if stay_until is None else stay_until
-    idle_at = clock.now() + _SHORT_WAIT_SECONDS
+def advance(runtime: Runtime, disruptions: Iterable[Disruption]) -> None:
+    """Takes steps until all are done or have stalled. The tick does the rest."""
+    clock, waiting = runtime.clock, [each.id for each in disruptions]
+    leave_at, idle_at = clock.now() + _STAY_SECONDS, clock.now() + _SHORT_WAIT_SECONDS
     while waiting:
         current = _Round(runtime)
-        waiting, failure = current.run(waiting), current.failure
+        waiting = current.run(waiting)
         if current.has_moved:
             idle_at = clock.now() + _SHORT_WAIT_SECONDS
-        if not waiting or clock.now() >= (min(leave_at, idle_at) if stay_until is None else leave_at):
+        if not waiting or clock.now() >= min(leave_at, idle_at):
             current.note_waits()
-            break
-        clock.sleep(_POLL_SECONDS)
-    if failure:
-        raise failure
+            current.raise_failure()
+            return
+        clock.sleep(current.pause)
+
+
+def take_steps(runtime: Runtime, disruptions: Iterable[Disruption]) -> float:
+    """Those that need no wait. Returns how long to wait before the next, or 0 if there are none to come soon."""
+    current = _Round(runtime)
+    waiting = current.run([each.id for each in disruptions])
+    current.raise_failure()
+    return current.pause if waiting else 0
 
 
 def call_off(runtime: Runtime, disruption: Disruption, why: str, backs_off: bool = False) -> None:
@@ -60,8 +67,7 @@ def call_off(runtime: Runtime, disruption: Disruption, why: str, backs_off: bool
 
 def give_back(runtime: Runtime, name: str, instance_id: str) -> None:
     """Undoes the taint and the label, unless another disruption needs them, as after a spot warning."""
-    active = (each for each in runtime.table.read().disruptions if each.phase is not Phase.ABANDONED)
-    if any(target.instance_id == instance_id for each in active for target in each.targets):
+    if any(each.phase is not Phase.ABANDONED for each in runtime.table.disruptions_of(instance_id)):
         return
     if node := runtime.kube.node(name, instance_id):
         is_ours = node.labels.get(labels.EXCLUDE_FROM_LOAD_BALANCERS) == _OURS
@@ -76,9 +82,9 @@ class _Round:
         self._runtime = runtime
         self._evictions: list[Pod] = []
         self._pending: list[Pod] | None = None
-        self._waits: list[tuple[Disruption, str]] = []
+        self._waits: list[tuple[Disruption, Step]] = []
         self.has_moved = False
-        self.failure: Exception | None = None
+        self._failure: Exception | None = None
 
     def run(self, ids: list[str]) -> list[str]:
         """Returns those with more to do soon."""
@@ -90,17 +96,26 @@ class _Round:
             except (AwsError, KubeError) as error:
                 runtime.telemetry.warning("Step failed", disruption=disruption_id, error=str(error))
                 waiting.append(disruption_id)
-                self.failure = error
+                self._failure = error
         for pod in sorted(self._evictions, key=eviction_order):
             self._remove(pod, None)
         return waiting
 
+    @property
+    def pause(self) -> float:
+        now = self._runtime.clock.now()
+        return max(min(((step.until or now) - now for _, step in self._waits), default=0), _POLL_SECONDS)
+
+    def raise_failure(self) -> None:
+        if self._failure:
+            raise self._failure
+
     def note_waits(self) -> None:
         """For `joiner explain`. Only as the invocation leaves, so that a drain that moves costs no further write."""
-        for disruption, waits_for in self._waits:
-            if waits_for != disruption.waits_for:
+        for disruption, step in self._waits:
+            if step.reason != disruption.waits_for:
                 with contextlib.suppress(StaleError, AwsError):
-                    self._runtime.table.save(replace(disruption, waits_for=waits_for))
+                    self._runtime.table.save(replace(disruption, waits_for=step.reason))
 
     def _advance(self, disruption_id: str) -> bool:
         runtime = self._runtime
@@ -122,7 +137,7 @@ class _Round:
                 with contextlib.suppress(StaleError):
                     call_off(runtime, disruption, str(closed))
             if step.action in (Action.WAIT, Action.REMOVE_PODS):
-                self._waits.append((disruption, step.reason))
+                self._waits.append((disruption, step))
                 return True
             self.has_moved = True
             if step.action in (Action.AWAIT_ROOM, Action.RELEASE, Action.TERMINATE):
@@ -182,8 +197,8 @@ class _Round:
         runtime = self._runtime
         try:
             if deadline is None:
-                runtime.kube.evict(pod)
-                runtime.telemetry.info("Pod evicted", pod=pod.key, node=pod.node)
+                if runtime.kube.evict(pod):
+                    runtime.telemetry.info("Pod evicted", pod=pod.key, node=pod.node)
             else:
                 time_left = int(deadline - runtime.clock.now())
                 runtime.kube.delete_pod(pod, max(min(pod.grace_seconds, time_left), 1))  # 0 would skip the kubelet

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from joiner.aws import instances
+from joiner.model.claims import Claim
 from joiner.model.disruptions import SETTLE_SECONDS, Disruption, Phase, Target
 from joiner.model.nodes import INVISIBLE_SECONDS, Instance
 from joiner.model.taints import DISRUPTED
@@ -40,14 +41,19 @@ def enter(runtime: Runtime, disruption: Disruption) -> Disruption:
 def terminate(runtime: Runtime, disruption: Disruption) -> None:
     """Ends the instances. Once they are gone, clears their Nodes and records; until then it can be called again."""
     assert disruption.phase is Phase.TERMINATING
-    if not all([_ended(runtime, target) for target in disruption.targets]):  # noqa: C419 - every target gets its call
-        return
+    found = [_end(runtime, target) for target in disruption.targets]
+    now = runtime.clock.now()
+    for target, instance in zip(disruption.targets, found, strict=True):
+        if not (instance.state == "terminated" if instance else now >= target.launched_at + INVISIBLE_SECONDS):
+            return
     # Only now: while a kubelet may still run a StatefulSet's pod, deleting its Node would let a twin start.
     for target in disruption.targets:
         if node := runtime.kube.node(target.node, target.instance_id):
             runtime.kube.delete_node(node)
     ended = {target.instance_id for target in disruption.targets}
-    claims = [claim for claim in runtime.table.read().claims if claim.instance_id in ended]
+    is_tagged = all(each and each.ownership for each in found)
+    held = [runtime.table.claim_of(each) for each in found if each] if is_tagged else runtime.table.find(Claim)
+    claims = [claim for claim in held if claim and claim.instance_id in ended]
     runtime.table.write(delete=[disruption, *claims])
     for claim in claims:
         runtime.telemetry.info("Node removed", node=claim.node, instance=claim.instance_id, reason=disruption.reason)
@@ -86,12 +92,10 @@ def _check_empty(runtime: Runtime, disruption: Disruption, target: Target, now: 
         raise GateClosedError(f"{pod.key} needs {target.node}")
 
 
-def _ended(runtime: Runtime, target: Target) -> bool:
+def _end(runtime: Runtime, target: Target) -> Instance | None:
     instance = _find(runtime, target)
-    if instance and instance.ownership and not instance.ending:
-        instances.terminate(runtime.aws, target.instance_id)
-        runtime.telemetry.info("Instance terminating", instance=target.instance_id, node=target.node)
-        instance = _find(runtime, target)
-    if instance is None:
-        return runtime.clock.now() >= target.launched_at + INVISIBLE_SECONDS
-    return instance.state == "terminated"
+    if not (instance and instance.ownership and not instance.ending):
+        return instance
+    instances.terminate(runtime.aws, target.instance_id)
+    runtime.telemetry.info("Instance terminating", instance=target.instance_id, node=target.node)
+    return _find(runtime, target)

@@ -9,8 +9,9 @@ from joiner.aws import instances
 from joiner.aws.clients import AwsError
 from joiner.kube.transport import KubeError
 from joiner.model import disruptions, labels
+from joiner.model.bars import Unavailable, shape_id
 from joiner.model.blueprint import memory_key
-from joiner.model.claims import Claim, ClaimPhase, SeenMemory, Unavailable, charge_of, shape_id
+from joiner.model.claims import Claim, ClaimPhase, SeenMemory, charge_of
 from joiner.model.classes import CUSTOM
 from joiner.model.disruptions import Reason
 from joiner.model.hosts import outstanding_shapes
@@ -18,7 +19,7 @@ from joiner.model.nodes import Node
 from joiner.model.quantities import MEMORY
 from joiner.model.snapshot import Snapshot
 from joiner.model.taints import UNREGISTERED, Taint
-from joiner.planning.joining import is_ready, misfits
+from joiner.planning.joining import is_ready, misfits, pool_back_off
 from joiner.state.lease import Lease
 from joiner.state.table import MAX_WRITES, StaleError
 from joiner.workflows.runtime import Runtime
@@ -46,9 +47,10 @@ def advance_claims(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> Snapsh
                 if node and (ready := _join(runtime, lease, snapshot, claim, node)):
                     opened[ready.name] = ready
                 elif claim.is_late_to_join(snapshot.now):
-                    _give_up(runtime, lease, claim, node)
+                    _give_up(runtime, lease, snapshot, claim, node)
         except (AwsError, KubeError) as error:
             runtime.telemetry.warning("Node not updated", instance=claim.instance_id, error=str(error))
+    _end_probation(lease, snapshot, {node.labels.get(labels.NODE_POOL) for node in opened.values()})
     return replace(snapshot, nodes=tuple(opened.get(node.name, node) for node in snapshot.nodes))
 
 
@@ -84,6 +86,12 @@ def _join(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: Claim, foun
     lease.commit([replace(ready, labels={}, annotations={}, taints=(), startup_taints=(), allocatable={})])
     runtime.telemetry.info("Node ready", node=node.name, pool=claim.pool, seconds=round(now - claim.created_at, 2))
     return opened
+
+
+def _end_probation(lease: Lease, snapshot: Snapshot, joined: set[str | None]) -> None:
+    keys = {blueprint.joining_id for name, blueprint in snapshot.blueprints.items() if name in joined}
+    if over := [each for each in snapshot.state.unavailable if keys.intersection(each.keys)]:
+        lease.commit(delete=over[:MAX_WRITES])
 
 
 def _partition_label(runtime: Runtime, claim: Claim) -> dict[str, str]:
@@ -136,8 +144,9 @@ def _learn_memory(lease: Lease, claim: Claim, node: Node, seen: dict[str, SeenMe
         seen[key] = lease.commit([replace(seen[key], capacity=capacity)])[0]
 
 
-def _give_up(runtime: Runtime, lease: Lease, claim: Claim, node: Node | None) -> None:
+def _give_up(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: Claim, node: Node | None) -> None:
     target = disruptions.target_of(claim, node.name if node else "")
-    lease.commit([disruptions.begin(Reason.NEVER_JOINED, target, runtime.clock.now())])
+    ending = disruptions.begin(Reason.NEVER_JOINED, target, runtime.clock.now())
+    lease.commit([ending, *filter(None, [pool_back_off(snapshot, claim)])])
     runtime.telemetry.warning("Node did not join in time", instance=claim.instance_id, pool=claim.pool)
     runtime.telemetry.count(Metric.NODES_NOT_JOINING)

@@ -4,17 +4,17 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from joiner.aws import fleet, templates
+from joiner.aws import templates
 from joiner.aws.clients import AwsError
 from joiner.bootstrap import user_data
 from joiner.model import sizing
 from joiner.model.claims import TemplateUse
+from joiner.model.fleets import Override
 from joiner.model.plan import NewNode
 from joiner.model.quantities import EFA
 from joiner.model.snapshot import Snapshot
 from joiner.planning.claims import needs_efa
 from joiner.state.lease import Lease
-from joiner.workflows.observe import configuration
 from joiner.workflows.runtime import Runtime
 
 IDLE_SECONDS = 24 * 3600
@@ -23,13 +23,12 @@ _DELETES_PER_PASS = 50
 _MAX_PER_FLEET = 50
 
 
-def overrides(runtime: Runtime, lease: Lease, snapshot: Snapshot, node: NewNode) -> list[fleet.Override]:
+def overrides(runtime: Runtime, lease: Lease, snapshot: Snapshot, node: NewNode) -> list[Override]:
     """Types share a template unless their kubelet settings or interfaces differ. The image is part of the override."""
     blueprint = snapshot.blueprints[node.pool]
-    own = configuration(runtime).user_data.get(blueprint.node_class.name, "")
+    own = runtime.config.user_data.get(blueprint.node_class.name, "")
     profile = templates.instance_profile(runtime.settings.profile_prefix, blueprint.node_class)
-    subnets = {subnet.zone: subnet.id for subnet in blueprint.resolved.subnets}
-    with_efa, capacity_type = needs_efa(node), node.offerings[0].capacity_type
+    with_efa = needs_efa(node)
     names: dict[str, str] = {}
     result = []
     for offering in node.offerings:
@@ -40,14 +39,14 @@ def overrides(runtime: Runtime, lease: Lease, snapshot: Snapshot, node: NewNode)
             if len(names) == _MAX_PER_FLEET:
                 continue
             boot = user_data.render(blueprint, node.chosen_labels, kubelet, runtime.control_plane, own)
-            template = templates.data(blueprint, node.chosen_labels, boot, profile, capacity_type, efas)
+            template = templates.data(blueprint, node.chosen_labels, boot, profile, offering, efas)
             name = names[variant] = templates.name_of(template)
             runtime.memo.get(
                 name, _NOTE_SECONDS, partial(_create, runtime, lease, template, templates.pool_tags(blueprint))
             )
         image = blueprint.image(kind)
         assert image is not None  # the checker has seen to it
-        result.append(fleet.Override(names[variant], kind.name, offering.zone, subnets[offering.zone], image.id))
+        result.append(Override(names[variant], kind.name, offering.zone, blueprint.subnets[offering.zone].id, image.id))
     return result
 
 

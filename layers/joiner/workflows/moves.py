@@ -6,9 +6,10 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from joiner.model import disruptions, events
-from joiner.model.claims import Claim, Record
+from joiner.model.claims import Claim
 from joiner.model.disruptions import Departure, Disruption, Reason
 from joiner.model.plan import Move, Plan, Removal
+from joiner.model.records import Record
 from joiner.model.snapshot import Snapshot
 from joiner.planning.review import CallOff, review
 from joiner.state.lease import Lease
@@ -54,7 +55,7 @@ def reviewed(
             lease.renew_if_due()
             with contextlib.suppress(StaleError):  # it has just taken a step, and is judged again
                 drain.call_off(runtime, each.disruption, each.why, each.backs_off)
-        drain.advance(runtime, [each.disruption for each in call_offs], stay_until=0)
+        drain.take_steps(runtime, [each.disruption for each in call_offs])
         snapshot = replace(with_fresh_state(runtime, snapshot), nodes=tuple(runtime.kube.nodes()))
     for change in changes:
         assert isinstance(change, Disruption)

@@ -1,6 +1,5 @@
 """Reading everything that a plan depends on."""
 
-import math
 from functools import partial
 
 from msgspec.structs import replace
@@ -10,25 +9,18 @@ from joiner.kube.api import KubeApi
 from joiner.model.classes import ResolvedClass
 from joiner.model.cluster import Config
 from joiner.model.snapshot import Snapshot
-from joiner.state import objects
 from joiner.state.lease import Lease
 from joiner.workflows import catalog
 from joiner.workflows.runtime import CONTROL_PLANE, Runtime
 from joiner.workflows.telemetry import Metric
 
+_RESOLVED = "resolved classes"
 _RESOLVED_SECONDS = 60
 
 
-def configuration(runtime: Runtime) -> Config:
-    """Its key is its content hash, so it never goes stale."""
-    where = (runtime.settings.config_bucket, runtime.settings.config_key)
-    return runtime.memo.get(where, math.inf, lambda: objects.read_config(runtime.aws, *where))
-
-
 def observe(runtime: Runtime, lease: Lease, for_removals: bool = False) -> Snapshot:
-    config, offers = configuration(runtime), catalog.current(runtime)
-    key = (runtime.settings.config_key, "classes")
-    resolved = runtime.memo.get(key, _RESOLVED_SECONDS, partial(_resolve, runtime, lease, config))
+    config, offers = runtime.config, catalog.current(runtime)
+    resolved = runtime.memo.get_or_last(_RESOLVED, _RESOLVED_SECONDS, partial(_resolve, runtime, lease, config))
     plane = runtime.control_plane
 
     # Pods come last, and in one list. A pod that binds meanwhile is then seen once, on a node that is known.
@@ -62,6 +54,10 @@ def observe(runtime: Runtime, lease: Lease, for_removals: bool = False) -> Snaps
 
 def with_fresh_state(runtime: Runtime, snapshot: Snapshot) -> Snapshot:
     return replace(snapshot, state=runtime.table.read())
+
+
+def forget_resolved(runtime: Runtime) -> None:
+    runtime.memo.forget(_RESOLVED)
 
 
 def _resolve(runtime: Runtime, lease: Lease, config: Config) -> dict[str, ResolvedClass]:

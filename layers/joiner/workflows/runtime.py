@@ -1,5 +1,6 @@
 """All that a workflow may use of the outside world."""
 
+import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -7,11 +8,12 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from joiner.aws import bus, eks
-from joiner.aws.clients import Aws, Json
+from joiner.aws.clients import Aws, AwsError, Json
 from joiner.kube.api import KubeApi
 from joiner.kube.transport import HttpTransport, Transport
 from joiner.model.clock import Clock
-from joiner.model.cluster import ControlPlane
+from joiner.model.cluster import Config, ControlPlane
+from joiner.state import objects
 from joiner.state.table import Table
 from joiner.workflows.telemetry import Telemetry
 
@@ -41,6 +43,7 @@ class Memo:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._entries: dict[Hashable, tuple[float, Any]] = {}
+        self._last: dict[Hashable, Any] = {}
         self._prune_at = 0
 
     def get(self, key: Hashable, seconds: float, load: Callable[[], Value]) -> Value:
@@ -53,6 +56,20 @@ class Memo:
                 self._prune_at = 2 * len(self._entries)
         value: Value = entry[1]
         return value
+
+    def get_or_last(self, key: Hashable, seconds: float, load: Callable[[], Value]) -> Value:
+        """Where AWS does not answer, the last value serves for as long again, so that a throttle is not fed."""
+
+        def load_or_last() -> Value:
+            try:
+                self._last[key] = load()
+            except AwsError:
+                if key not in self._last:
+                    raise
+            value: Value = self._last[key]
+            return value
+
+        return self.get(key, seconds, load_or_last)
 
     def __contains__(self, key: Hashable) -> bool:
         return self._entries.get(key, (0, None))[0] > self._clock.now()
@@ -70,6 +87,7 @@ class Runtime:
     memo: Memo
     telemetry: Telemetry
     ends_at: float  # when Lambda will stop this invocation
+    stand_in: Table | None = None  # for the table
 
     @property
     def kube(self) -> KubeApi:
@@ -77,7 +95,13 @@ class Runtime:
 
     @property
     def table(self) -> Table:
-        return Table(self.aws, self.settings.table, self.clock)
+        return self.stand_in or Table(self.aws, self.settings.table, self.clock)
+
+    @property
+    def config(self) -> Config:
+        """Its key is its content hash, so it never goes stale."""
+        where = (self.settings.config_bucket, self.settings.config_key)
+        return self.memo.get(where, math.inf, lambda: objects.read_config(self.aws, *where))
 
     @property
     def control_plane(self) -> ControlPlane:
@@ -92,4 +116,4 @@ def eks_transport(settings: Settings, aws: Aws, memo: Memo) -> Transport:
 
 
 def _control_plane(settings: Settings, aws: Aws, memo: Memo) -> ControlPlane:
-    return memo.get(CONTROL_PLANE, _CONTROL_PLANE_SECONDS, lambda: eks.describe(aws, settings.cluster))
+    return memo.get_or_last(CONTROL_PLANE, _CONTROL_PLANE_SECONDS, lambda: eks.describe(aws, settings.cluster))

@@ -33,7 +33,7 @@ def take_turn(runtime: Runtime, workflow: str, one_pass: Callable[[Runtime, Leas
                 break
             result = one_pass(runtime, lease)
     except FencedError:
-        runtime.telemetry.warning("Lease lost")
+        runtime.telemetry.info("Lease lost", why="another writer or joiner pause took it; nothing more was recorded")
         runtime.publish({WAKE_UPS[workflow]: {}})  # its new holder may be running the other workflow
         return None
     finally:

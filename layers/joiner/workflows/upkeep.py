@@ -5,8 +5,9 @@ import contextlib
 from msgspec.structs import replace
 
 from joiner.model import fingerprints, labels
-from joiner.model.claims import Claim, ClaimPhase, Record
+from joiner.model.claims import Claim, ClaimPhase
 from joiner.model.nodes import Node
+from joiner.model.records import Record
 from joiner.model.snapshot import Snapshot
 from joiner.planning.churn import BOUGHT_BACK_SECONDS
 from joiner.planning.leaving import timers
@@ -20,10 +21,16 @@ _NODE_UPDATES_PER_PASS = 100
 def keep_up(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
     state, changed, unmarked = snapshot.state, [], []
     for claim in (claim for claim in state.claims if claim.phase is ClaimPhase.READY):
-        if (node := snapshot.node_of(claim)) and claim.instance_id not in snapshot.leaving:
-            current = replace(timers.sampled(snapshot, claim), fingerprint=_fingerprint(snapshot, claim, node))
+        if node := snapshot.node_of(claim):
+            current = claim
+            if claim.instance_id not in snapshot.leaving and claim.missing_since is None:
+                current = replace(timers.sampled(snapshot, claim), fingerprint=_fingerprint(snapshot, claim, node))
+                is_marked = node.has_finalizer and node.fingerprint == current.fingerprint
+                unmarked += [] if is_marked or node.deleting else [(node, current)]
+            current = replace(
+                current, unhealthy_since=(claim.unhealthy_since or snapshot.now) if node.ailment else None
+            )
             changed += [current] if current != claim else []
-            unmarked += [(node, current)] if not node.has_finalizer or node.fingerprint != current.fingerprint else []
     for start in range(0, len(changed), MAX_WRITES):
         with contextlib.suppress(StaleError):  # an instance has just been ended; the next pass samples again
             lease.commit(changed[start : start + MAX_WRITES])

@@ -1,12 +1,14 @@
 """The mock AWS account: moto, and the parts of AWS that it lacks."""
 
 import contextlib
+import json
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 from unittest import mock
 
 from moto.core.base_backend import BackendDict
 from moto.core.responses import ActionResult
+from moto.dynamodb.responses import DynamoResult
 from moto.ec2.models import ec2_backends
 from moto.ec2.responses import EC2Response
 
@@ -19,6 +21,7 @@ from joiner_sandbox.cloud import authenticator
 from joiner_sandbox.cloud.fleets import Fleets
 from joiner_sandbox.cloud.furnishing import Furnisher
 from joiner_sandbox.cloud.images import Images
+from joiner_sandbox.cloud.instances import Instances
 from joiner_sandbox.cloud.market import Market
 from joiner_sandbox.cloud.server import CloudServer
 from joiner_sandbox.control_plane import VERSION, ControlPlane
@@ -48,6 +51,7 @@ class Account:
             zones = [zone.name for zone in self.ec2.describe_availability_zones()[:3]]
             self.market, self.images = Market(zones, types), Images(self.ec2)
             self.fleets = Fleets(self.ec2, self.market, self.images, clock.now)
+            self.instances = Instances(self.ec2, self.fleets, clock.now)
             self.furnisher = Furnisher(self.ec2, self.images, zones)
             server.handlers = {
                 "AWSEvents.PutEvents": bus.put_events,
@@ -65,6 +69,11 @@ class Account:
         return {
             "create_fleet": self.fleets.create_fleet,
             "terminate_instances": self._terminate_instances,
+            "describe_instances": self.instances.describe_instances,
+            "describe_instance_status": self.instances.describe_instance_status,
+            "create_capacity_reservation": self.fleets.reservations.create_capacity_reservation,
+            "cancel_capacity_reservation": self.fleets.reservations.cancel_capacity_reservation,
+            "describe_capacity_reservations": self.fleets.reservations.describe_capacity_reservations,
             "describe_instance_types": self.market.describe_instance_types,
             "describe_instance_type_offerings": self.market.describe_instance_type_offerings,
             "describe_spot_price_history": self.market.describe_spot_price_history,
@@ -117,5 +126,16 @@ class Account:
             return lambda response: ActionResult(operation(response._get_params()))
 
         operations: dict[str, Any] = {name: served_by(operation) for name, operation in self.ec2_operations().items()}
-        with mock.patch.multiple(EC2Response, create=True, **operations):
+        with (
+            mock.patch.multiple(EC2Response, create=True, **operations),
+            mock.patch.object(DynamoResult, "execute_result", _items_as_json),
+        ):
             yield
+
+
+def _items_as_json(result: Any, context: Any) -> Any:
+    """Items are in their wire format already, and moto's general serializer would take a third of a test's time."""
+    if context.operation_model.name not in ("Scan", "Query", "GetItem", "UpdateItem"):
+        return ActionResult.execute_result(result, context)
+    body = {field: value for field, value in result.result.items() if value is not None}
+    return 200, {"Content-Type": "application/x-amz-json-1.0"}, json.dumps(body)

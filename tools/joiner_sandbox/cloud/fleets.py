@@ -4,7 +4,7 @@ import base64
 import copy
 import uuid
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from moto.ec2.exceptions import EC2ClientError
 from joiner.aws.clients import Json
 from joiner_sandbox.cloud.images import Images, MachineImage
 from joiner_sandbox.cloud.market import Market
+from joiner_sandbox.cloud.reservations import Reservations
 
 _MAX_USER_DATA = 16 * 1024
 
@@ -34,6 +35,8 @@ class Machine:
     template: Json
     user_data: bytes
     launched_at: float
+    token: str
+    reservation: str = ""
     ended_at: float | None = None
 
 
@@ -46,6 +49,10 @@ class Fleets:
         # Given a type, zone and capacity type, says whether EC2 has none left.
         self.sold_out: Callable[[str, str, str], bool] = lambda *_: False
         self.picks_dearest = False
+        self.vcpu_quotas: dict[str, int] = {}  # by capacity type
+        self.full_subnets: set[str] = set()  # which DescribeSubnets has not caught up with
+        self.refusal: Callable[[Json], str | None] = lambda _: None  # given an override, any other code to list for it
+        self.reservations = Reservations(lambda name: sum(each.reservation == name for each in self._running()))
 
     def create_fleet(self, request: Json) -> Json:
         token = request["ClientToken"]
@@ -59,7 +66,7 @@ class Fleets:
 
     def _launch(self, request: Json) -> Json:
         target = request["TargetCapacitySpecification"]
-        capacity_type = target["DefaultTargetCapacityType"]
+        capacity_type, wanted = target["DefaultTargetCapacityType"], int(target["TotalTargetCapacity"])
         options = [
             (config["LaunchTemplateSpecification"], each)
             for config in request["LaunchTemplateConfigs"]
@@ -75,17 +82,37 @@ class Fleets:
                 "LaunchTemplateAndOverrides": {"LaunchTemplateSpecification": template, "Overrides": override},
                 "Lifecycle": capacity_type,
             }
-            if self.sold_out(*self._where(override), capacity_type):
-                answer["Errors"].append(
-                    entry | {"ErrorCode": "InsufficientInstanceCapacity", "ErrorMessage": "No capacity."}
-                )
-                continue
-            ids = self._run(
-                request, self._template(template), override, capacity_type, int(target["TotalTargetCapacity"])
-            )
-            answer["Instances"].append(entry | {"InstanceIds": ids, "InstanceType": override["InstanceType"]})
-            break
+            data = self._template(template)
+            room, code = min(self._bounds(data, override, capacity_type), key=lambda bound: bound[0])
+            if room:
+                ids = self._run(request, data, override, capacity_type, min(room, wanted))
+                answer["Instances"].append(entry | {"InstanceIds": ids, "InstanceType": override["InstanceType"]})
+            if room < wanted:
+                answer["Errors"].append(entry | {"ErrorCode": code, "ErrorMessage": "Not launched."})
+            if not (wanted := max(wanted - room, 0)):
+                break
         return answer
+
+    def _bounds(self, template: Json, override: Json, capacity_type: str) -> Iterator[tuple[int, str]]:
+        """How many instances each limit would let the override start, and its error code."""
+        subnet = self._ec2.get_subnet(override["SubnetId"])
+        if code := self.refusal(override):
+            yield 0, code
+        if name := _reservation(template):
+            yield self.reservations.free(name), "ReservationCapacityExceeded"
+        elif self.sold_out(*self._where(override), capacity_type):
+            yield 0, "InsufficientInstanceCapacity"
+        if capacity_type in self.vcpu_quotas:
+            used = sum(_vcpus(each.description) for each in self._running() if each.capacity_type == capacity_type)
+            left = (self.vcpu_quotas[capacity_type] - used) // _vcpus(
+                self._market.descriptions[override["InstanceType"]]
+            )
+            yield max(left, 0), "MaxSpotInstanceCountExceeded" if capacity_type == "spot" else "VcpuLimitExceeded"
+        free = 0 if subnet.id in self.full_subnets else subnet.available_ip_address_count
+        yield free, "InsufficientFreeAddressesInSubnet"
+
+    def _running(self) -> list[Machine]:
+        return [machine for machine in self.machines.values() if machine.ended_at is None]
 
     def _where(self, override: Json) -> tuple[str, str]:
         return override["InstanceType"], self._ec2.get_subnet(override["SubnetId"]).availability_zone
@@ -112,6 +139,9 @@ class Fleets:
                 )
             if len(_user_data(data)) > _MAX_USER_DATA:
                 raise EC2ClientError("InvalidUserData.Malformed", "User data is limited to 16384 bytes.")
+            market = self.reservations.market(name) if (name := _reservation(data)) else None
+            if capacity_type not in ([market] if market else ["spot", "on-demand"]):
+                raise EC2ClientError("InvalidParameterCombination", "The capacity type does not suit the template.")
             tagged = {each["ResourceType"] for each in data.get("TagSpecifications", ())}
             if capacity_type != "spot" and "spot-instances-request" in tagged:
                 raise EC2ClientError(
@@ -161,8 +191,19 @@ class Fleets:
                 template=template,
                 user_data=user_data,
                 launched_at=self._now(),
+                token=request["ClientToken"],
+                reservation=_reservation(template),
             )
         return [instance.id for instance in reservation.instances]
+
+
+def _vcpus(description: Json) -> int:
+    return int(description["VCpuInfo"]["DefaultVCpus"])
+
+
+def _reservation(template: Json) -> str:
+    target = template.get("CapacityReservationSpecification", {}).get("CapacityReservationTarget", {})
+    return str(target.get("CapacityReservationId", ""))
 
 
 def _user_data(template: Json) -> bytes:

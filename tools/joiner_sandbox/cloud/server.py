@@ -4,6 +4,7 @@ import json
 import logging
 import threading
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any
 
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, MotoRequestHandler, create_backend_app
@@ -22,6 +23,8 @@ class CloudServer:
         self.lock = threading.RLock()
         self.handlers: dict[str, JsonHandler] = {}  # by X-Amz-Target, or by path
         self._moto = DomainDispatcherApplication(create_backend_app)
+        # moto would list its own package's folder on every request.
+        self._moto.get_backend_for_host = cache(self._moto.get_backend_for_host)
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
         self._server = make_server(LOOPBACK, 0, self._serve, threaded=True, request_handler=MotoRequestHandler)
         self.url = f"http://{LOOPBACK}:{self._server.server_port}"

@@ -53,6 +53,11 @@ class Kubelets:
             "PATCH", f"/api/v1/nodes/{name}/status", {"status": {"conditions": [ready_condition(ready)]}}
         )
 
+    def report(self, name: str, condition: str, status: str) -> None:
+        """As a node monitoring agent does, beside a kubelet that is well."""
+        conditions = [ready_condition(True), {"type": condition, "status": status}]
+        self._client.patch(f"/api/v1/nodes/{name}/status", {"status": {"conditions": conditions}})
+
     def advertise_devices(self, machine: Machine) -> None:
         if devices := device_resources(machine):
             status = {"capacity": devices, "allocatable": devices}

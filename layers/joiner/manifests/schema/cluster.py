@@ -28,6 +28,7 @@ class PoolSettings(Schema):
     limits: dict[LabelKey, Quantity] = {}
     spot_percent: Annotated[StrictInt, Field(ge=0, le=100)] | None = None
     min_saving_per_pod: Annotated[float, Field(strict=True, ge=0, le=1000)] | None = None
+    replace_on_rebalance: StrictBool = False
     utilization_threshold: Annotated[StrictInt, Field(ge=1, le=100)] | None = None
 
 
@@ -43,6 +44,7 @@ class ClusterSpec(Schema):
     ip_family: Literal["IPv4", "IPv6"] = "IPv4"
     time_zone: Annotated[Text, AfterValidator(_known_zone)] = "UTC"
     expiry: Literal["graceful", "forceful"] = "graceful"
+    repair: StrictBool = True
 
 
 class Cluster(Document):

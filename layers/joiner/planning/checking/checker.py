@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from joiner.model import labels
 from joiner.model.catalog import Offering
-from joiner.model.claims import charge_of, offering_id
+from joiner.model.claims import charge_of
 from joiner.model.hosts import Host, load_of
 from joiner.model.plan import NewNode, Placement, Plan
 from joiner.model.pods import Pod
@@ -16,6 +16,7 @@ from joiner.model.quantities import CPU, MEMORY, PODS, Resources, unstated_room
 from joiner.model.requirements import ANYWHERE, Terms, any_satisfied, satisfied
 from joiner.model.scene import Scene
 from joiner.model.storage import VolumeNeeds
+from joiner.model.supply import Supply
 from joiner.planning.checking.binding import play
 from joiner.planning.checking.sites import Forms
 
@@ -34,6 +35,7 @@ def checked(scene: Scene, plan: Plan) -> Plan:
 class _Checker:
     def __init__(self, scene: Scene) -> None:
         self._scene, self._snapshot, self._forms = scene, scene.snapshot, Forms(scene.snapshot)
+        self._supply = Supply(scene.snapshot)
         self._predictions: dict[tuple[object, ...], tuple[Resources, Resources] | str] = {}
 
     def faults(self, plan: Plan) -> Iterator[str]:
@@ -44,6 +46,10 @@ class _Checker:
             charges.append((node.pool, largest))
             yield from self._new_node(node, largest)
         yield from self._limits(charges)
+        slots = Counter(each.reservation for node in plan.launch for each in node.offerings if each.reservation)
+        for name in slots:
+            if slots[name] + self._scene.slots_taken.count(name) > self._supply.free_slots.get(name, 0):
+                yield f"the reservation {name} could be overdrawn"
         hosts = {host.name: host for host in self._scene.hosts} if plan.place else {}
         for placement in plan.place:
             yield from self._placement(placement, hosts.get(placement.node))
@@ -76,7 +82,7 @@ class _Checker:
                 yield f"{offering}: a pod's selector does not match, or its volume is elsewhere"
             yield from (f"{offering}: over-full in {name}" for name in _overflow(load, room))
             largest.update({name: amount for name, amount in charge.items() if amount > largest.get(name, 0)})
-        for name, least in pool.min_values.items():
+        for name, least in pool.min_values.items() if not node.offerings[0].reservation else ():
             is_a_choice = name in labels.DERIVED and name != labels.CAPACITY_TYPE
             if is_a_choice and len({self._forms.of(node, each).get(name) for each in node.offerings}) < least:
                 yield f"a node of pool {node.pool} is offered fewer than minValues of {name}"
@@ -85,11 +91,12 @@ class _Checker:
         """The node's room for pods and its charge against limits; or why it cannot be launched."""
         snapshot, blueprint = self._snapshot, self._snapshot.blueprints[node.pool]
         where = (offering.instance_type, offering.zone, offering.capacity_type)
-        if snapshot.catalog.price(*where) != offering.price or offering_id(*where) in snapshot.barred:
+        if snapshot.catalog.price(*where) != offering.price or self._supply.refusal(blueprint, offering) is not None:
             return "not on offer at that price"
         kind, own = snapshot.catalog.types[offering.instance_type], self._forms.of(node, offering)
-        has_subnet = any(subnet.zone == offering.zone for subnet in blueprint.resolved.subnets)
-        if not (has_subnet and blueprint.can_boot(kind) and satisfied(blueprint.requirements, own)):
+        if not (
+            offering.zone in blueprint.subnets and blueprint.can_boot(kind) and satisfied(blueprint.requirements, own)
+        ):
             return f"pool {node.pool} does not allow it"
         daemons = [each.pod for each in snapshot.daemon_sets if each.runs_on(own, blueprint.pool.taints)]
         room = self._less(blueprint.room(kind), daemons)

@@ -33,7 +33,7 @@ def _faults(snapshot: Snapshot, plan: Plan) -> Iterator[str]:
 def _pods(snapshot: Snapshot, move: Move, removal: Removal, claim: Claim) -> Iterator[str]:
     homes = (*(node.pods for node in move.plan.launch), *(placement.pods for placement in move.plan.place))
     housed = {pod.key for pods in homes for pod in pods}
-    may_force = snapshot.grace_of(claim.pool) is not None and removal.reason in (Reason.DRIFTED, Reason.EXPIRED)
+    may_force = snapshot.grace_of(claim.pool) is not None and removal.reason.outlasts_pods
     for pod in snapshot.pods_on(snapshot.node_of(claim)):
         if removal.reason is Reason.EMPTY and pod.holds_node(snapshot.now):
             yield f"{removal.node} is not empty"

@@ -35,8 +35,6 @@ class Forms:
     def of(self, node: NewNode, offering: Offering) -> Labels:
         if (key := (node.pool, *node.chosen_labels.items(), offering)) not in self._known:
             kind = self._snapshot.catalog.types[offering.instance_type]
-            own = self._snapshot.blueprints[node.pool].node_labels(
-                node.chosen_labels, kind, offering.zone, offering.capacity_type
-            )
+            own = self._snapshot.blueprints[node.pool].node_labels(node.chosen_labels, kind, offering)
             self._known[key] = own | ONCE_READY | {labels.HOSTNAME: "(unknown)", labels.NODE_NAME_FIELD: "(unknown)"}
         return self._known[key]

@@ -1,8 +1,8 @@
-"""Why a node has to be replaced, whatever that costs: its pool is gone, it has expired, or it has drifted."""
+"""Why a node is to be replaced at any price: its pool is gone, or it is expired, at risk or drifted."""
 
 from collections.abc import Iterator
 
-from joiner.model import fingerprints, labels
+from joiner.model import bars, fingerprints, labels
 from joiner.model.blueprint import Blueprint
 from joiner.model.clock import rfc3339
 from joiner.model.disruptions import Reason
@@ -17,6 +17,8 @@ def cause_of(candidate: Candidate) -> Removal | None:
     if (moment := expires_at(candidate)) is not None and snapshot.now >= moment:
         detail = f"it expired at {rfc3339(moment)}"
         return Removal(name, claim.id, Reason.EXPIRED, detail, snapshot.cluster.forceful_expiry)
+    if bars.at_risk_id(claim.instance_id) in snapshot.barred:
+        return Removal(name, claim.id, Reason.REBALANCE, "EC2 expects to reclaim it soon")
     drift = next(_drifts(candidate, snapshot.blueprints[claim.pool]), None)
     return Removal(name, claim.id, Reason.DRIFTED, f"it has drifted: {drift}") if drift else None
 
@@ -44,9 +46,11 @@ def _drifts(candidate: Candidate, blueprint: Blueprint) -> Iterator[str]:
         return
     if kind and claim.image and (image := blueprint.image(kind)) and image.id != claim.image:
         yield f"its image is {claim.image}, and its node class now selects {image.id}"
-    if claim.subnet and claim.subnet not in resolved.subnet_ids:
+    if claim.subnet and claim.subnet not in (subnet.id for subnet in resolved.subnets):
         yield f"its node class no longer selects its subnet, {claim.subnet}"
     if claim.security_groups and claim.security_groups != resolved.security_groups:
         yield f"its node class now selects the security groups {', '.join(resolved.security_groups)}"
+    if claim.offering and claim.offering.reservation and not blueprint.reservation(claim.offering):
+        yield f"its node class no longer selects its reservation, {claim.offering.reservation}"
     if own.get(labels.PLACEMENT_GROUP) != (resolved.placement_group.id if resolved.placement_group else None):
         yield "its node class now selects another placement group"

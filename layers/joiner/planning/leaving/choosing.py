@@ -17,15 +17,15 @@ _REPLACEMENT_TRIALS = 8
 
 
 def choose(trials: Trials, shortlist: Collection[str] | None) -> tuple[list[Move], list[Kept]]:
-    choice = _Choice(trials)
-    choice.remove_empty()
-    choice.replace()
-    choice.consolidate(shortlist)
+    choice = _Choice(trials, shortlist)
+    if reusable := choice.bought_again():
+        thrifty = _Choice(trials, shortlist, spared=reusable)
+        choice = thrifty if reusable <= {each.node for move in thrifty.moves for each in move.plan.place} else choice
     return choice.moves, [Kept(each.node.name, *choice.why[each]) for each in sorted(choice.staying, key=_name)]
 
 
 class _Choice:
-    def __init__(self, trials: Trials) -> None:
+    def __init__(self, trials: Trials, shortlist: Collection[str] | None, spared: Collection[str] = ()) -> None:
         snapshot = trials.snapshot
         self._trials, self._holds, self._budgets = trials, Holds(snapshot), Budgets(snapshot)
         self._holds.nominated.update(each.node for each in trials.done.place)
@@ -37,11 +37,29 @@ class _Choice:
         self._out_of_reach = set(self.why)
         self._causes = {each: cause for each in self._open() if (cause := cause_of(each))}
         self.moves: list[Move] = []
+        self._emptied = self._remove_empty(spared)
+        self._replace()
+        self._consolidate(shortlist)
 
-    def remove_empty(self) -> None:
+    def bought_again(self) -> set[str]:
+        """The empty nodes that leave while the like of them is launched."""
+        spare = {each.node.name: each.claim for each in self._emptied if each not in self._causes}
+        names = set()
+        for new in (node for move in self.moves for node in move.plan.launch):
+            wanted = {(new.pool, each.instance_type, each.zone, each.capacity_type) for each in new.offerings}
+            for name, claim in spare.items():
+                own = claim.offering
+                if own and name not in names and (claim.pool, own.instance_type, own.zone, own.capacity_type) in wanted:
+                    names.add(name)
+                    break
+        return names
+
+    def _remove_empty(self, spared: Collection[str]) -> list[Candidate]:
         group = []
         for each in (each for each in self._open() if each.pool and not each.residents):
-            if why := self._holds.emptiness(each) or self._over_budget(each, Reason.EMPTY):
+            if each.node.name in spared:
+                self.why[each] = Hold.NOMINATED, "pods are expected on it"
+            elif why := self._holds.emptiness(each) or self._over_budget(each, Reason.EMPTY):
                 self.why[each] = why
             else:
                 self._budgets.spend(each.claim.pool)
@@ -49,8 +67,9 @@ class _Choice:
         if group:
             removals = tuple(Removal(each.node.name, each.claim.id, Reason.EMPTY, "it is empty") for each in group)
             self._take(group, self._trials.scene_without(group), Move(removals))
+        return group
 
-    def replace(self) -> None:
+    def _replace(self) -> None:
         """All that the budgets allow are planned together, which packs them better than one by one."""
         queue = []
         for each in (each for each in self._open() if each in self._causes):
@@ -78,14 +97,15 @@ class _Choice:
             untried = Hold.NOT_TRIED, "other nodes were tried first"
             self._keep_despite_cause(each, self._over_budget(each, self._causes[each].reason) or untried)
 
-    def consolidate(self, shortlist: Collection[str] | None) -> None:
+    def _consolidate(self, shortlist: Collection[str] | None) -> None:
         queue = []
         for each in (each for each in self._open() if each.residents):
             if why := self._holds.consolidation(each) or self._over_budget(each, Reason.UNDERUTILIZED):
                 self.why.setdefault(each, why)
             elif each not in self.why or self.why[each][0] is Hold.BUDGET:
                 queue.append(each)
-        search = Search(self._trials, self._budgets)
+        unsettled = {each.node.name for each, (code, _) in self.why.items() if code is Hold.CONSOLIDATE_AFTER}
+        search = Search(self._trials, self._budgets, unsettled)
         if shortlist is None:
             search.explore(queue)
         else:

@@ -1,9 +1,11 @@
 """What keeps a node from being tried for removal."""
 
+import math
 from functools import cached_property
 
 from joiner.model import labels
-from joiner.model.claims import ClaimPhase, node_id, workload_id
+from joiner.model.bars import node_id, workload_id
+from joiner.model.claims import ClaimPhase
 from joiner.model.clock import rfc3339
 from joiner.model.disruptions import Reason
 from joiner.model.hosts import outstanding_shapes
@@ -13,6 +15,7 @@ from joiner.model.snapshot import Snapshot
 from joiner.model.taints import DISRUPTED
 from joiner.planning.leaving import timers
 from joiner.planning.leaving.candidates import Candidate
+from joiner.planning.repair import Repairs
 
 Why = tuple[Hold, str]
 
@@ -32,6 +35,8 @@ class Holds:
             return Hold.LEAVING, "its Node is being deleted"
         if each.claim.phase is not ClaimPhase.READY:
             return Hold.JOINING, "it is not ready yet"
+        if each.claim.missing_since is not None:
+            return Hold.NOT_READY, "EC2 does not list its instance"
         if snapshot.state.unreadable:
             return Hold.UNREADABLE_STATE, f"this version cannot read the stored item {snapshot.state.unreadable[0]}"
         if not snapshot.pools:
@@ -46,7 +51,7 @@ class Holds:
         if cause.forceful:
             return self._expected(each)
         # A terminationGracePeriod is the pool's word that a pod may delay its node's replacement, but not prevent it.
-        is_bounded = self._snapshot.grace_of(each.claim.pool) is not None
+        is_bounded = self._snapshot.grace_of(each.claim.pool) is not None and cause.reason.outlasts_pods
         return (
             self._expected(each)
             or self._protected(each)
@@ -55,11 +60,12 @@ class Holds:
         )
 
     def consolidation(self, each: Candidate) -> Why | None:
+        if each.node.ailment or not each.node.ready:
+            repair = self._repairs.hold(each.claim, each.node) or "it is due for repair"
+            return Hold.NOT_READY, f"{each.node.ailment or 'its Node is not Ready'}; {repair}"
         count = len(each.residents)
         if each.pool is None or each.pool.consolidation_policy == "WhenEmpty" or not _is_in_use(each):
             return Hold.NOT_EMPTY, f"it runs {count} pod{'s' * (count > 1)}"
-        if not each.node.ready:
-            return Hold.NOT_READY, "its Node is not Ready"
         return (
             self._protected(each)
             or self._pods(each, Reason.UNDERUTILIZED)
@@ -117,7 +123,7 @@ class Holds:
             return None
         state = "its pods have just changed" if each.residents else "it is empty"
         why = "; it lingers, as a node like it was bought back quickly" if each.pool.adapts else ""
-        return Hold.CONSOLIDATE_AFTER, f"{state}, and it may go at {rfc3339(since + wait)}{why}"
+        return Hold.CONSOLIDATE_AFTER, f"{state}, and it may go at {rfc3339(math.ceil(since + wait))}{why}"
 
     def _utilized(self, each: Candidate) -> Why | None:
         threshold = each.thresholds.utilization
@@ -133,6 +139,10 @@ class Holds:
         for pod in (pod for pod in each.movers if pod.workload in self._pending):
             return Hold.PODS_PENDING, f"{self._pending[pod.workload]}, of the same workload as {pod.key}, is pending"
         return None
+
+    @cached_property
+    def _repairs(self) -> Repairs:
+        return Repairs(self._snapshot, {})
 
     @cached_property
     def _pending(self) -> dict[str, str]:

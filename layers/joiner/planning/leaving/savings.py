@@ -73,7 +73,7 @@ def _within(snapshot: Snapshot, node: NewNode, leeway: float) -> NewNode:
 
 def _too_narrow(snapshot: Snapshot, before: NewNode, after: NewNode, from_spot: bool) -> Why | None:
     forms, planned, types = Forms(snapshot), before.offerings[0], snapshot.catalog.types
-    for key, least in snapshot.blueprints[after.pool].pool.min_values.items():
+    for key, least in snapshot.blueprints[after.pool].pool.min_values.items() if not planned.reservation else ():
         is_a_choice = key in labels.DERIVED and key != labels.CAPACITY_TYPE
         if is_a_choice and len({forms.of(after, each).get(key) for each in after.offerings}) < least:
             return Hold.NO_SAVING, f"the cheaper types span fewer than minValues of {key}"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from joiner.model.disruptions import Reason
 from joiner.model.plan import Hold
 from joiner.planning.budgets import Budgets
-from joiner.planning.leaving import scheduler
+from joiner.planning.leaving import scheduler, timers
 from joiner.planning.leaving.candidates import Candidate
 from joiner.planning.leaving.holds import Why
 from joiner.planning.leaving.savings import Bargain, bargain
@@ -24,8 +24,9 @@ class Search:
     The group is always planned as a whole, as its pods will be scheduled together.
     """
 
-    def __init__(self, trials: Trials, budgets: Budgets) -> None:
-        self._trials, self._budgets = trials, budgets
+    def __init__(self, trials: Trials, budgets: Budgets, unsettled: set[str]) -> None:
+        """`unsettled` are the nodes that may go themselves once their consolidateAfter is up."""
+        self._trials, self._budgets, self._unsettled = trials, budgets, unsettled
         self._homeless: set[Candidate] = set()
         self.best: Bargain | None = None
         self.why: dict[Candidate, Why] = {}
@@ -95,10 +96,19 @@ class Search:
         found = bargain(group, scene, plan, beside=self.best)
         if not isinstance(found, Bargain):
             return found
+        early = next((each.node for each in plan.place if each.node in self._unsettled), None)
+        if early and not all(map(_has_waited_twice, group)):
+            return Hold.CONSOLIDATE_AFTER, f"its pods would go to {early}, and might soon have to move again"
         if pod := scheduler.stranded(scene, found.plan, self._trials.hosts_of(group)):
             return Hold.WOULD_STRAND, f"its pods fit elsewhere, but the scheduler would leave no room for {pod.key}"
         self.best = found
         return None
+
+
+def _has_waited_twice(each: Candidate) -> bool:
+    """So that a neighbour whose pods never stop changing does not keep it for ever."""
+    wait = timers.wait_of(each.pool, each.claim) if each.pool else 0
+    return not wait or each.snapshot.now >= (timers.sampled(each.snapshot, each.claim).quiet_since or 0) + 2 * wait
 
 
 def _promise(each: Candidate) -> float:

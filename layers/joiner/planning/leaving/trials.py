@@ -33,7 +33,9 @@ class Trials:
             if host.name not in names
         ]
         charges = {claim: charge for claim, charge in self._scene.charges.items() if claim not in ids}
-        return Scene(self.snapshot, [pod for each in group for pod in each.movers], charges, hosts)
+        return Scene(
+            self.snapshot, [pod for each in group for pod in each.movers], charges, hosts, self._scene.slots_taken
+        )
 
     def after(self, scene: Scene, plan: Plan) -> "Trials":
         return Trials(scene, self._shop, plan)
@@ -59,4 +61,5 @@ class Trials:
                 hosts[index] = host.with_pods((*host.pods, *arrivals[host.name]), snapshot.storage)
             if host.held or host.is_open != host.is_ready:
                 hosts[index] = dataclasses.replace(hosts[index], held=Counter(), is_open=host.is_ready)
-        return Scene(snapshot, [], charges, hosts)
+        slots = filter(None, (node.offerings[0].reservation for node in self.done.launch))
+        return Scene(snapshot, [], charges, hosts, (*self._before.slots_taken, *slots))

@@ -1,0 +1,32 @@
+"""A CreateFleet call's choices, and its answer."""
+
+from msgspec import Struct
+
+THROTTLED = ("RequestLimitExceeded", "Throttling", "ThrottlingException")
+
+
+class Override(Struct, frozen=True):
+    template: str
+    instance_type: str
+    zone: str
+    subnet: str
+    image: str
+
+
+class Started(Struct, frozen=True):
+    instance_id: str
+    override: Override
+
+
+class Refusal(Struct, frozen=True):
+    code: str
+    message: str
+    overrides: tuple[Override, ...]
+
+
+class Answer(Struct, frozen=True):
+    """A call can start some instances and refuse the rest."""
+
+    asked: tuple[Override, ...]
+    started: tuple[Started, ...]
+    refusals: tuple[Refusal, ...]

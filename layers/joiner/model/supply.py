@@ -1,0 +1,69 @@
+"""What EC2 has lately refused, and so is not asked for again."""
+
+from collections import Counter
+from collections.abc import Mapping
+from functools import cached_property
+
+from joiner.model import bars, labels
+from joiner.model.blueprint import Blueprint
+from joiner.model.catalog import Offering
+from joiner.model.claims import ClaimPhase
+from joiner.model.snapshot import Snapshot
+
+# A launch can take this long to show in its reservation's count.
+_COUNT_LAG_SECONDS = 10
+ON_PROBATION = "its last nodes never joined, so it launches one at a time until one does"
+
+
+class Supply:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot, self._barred = snapshot, snapshot.barred
+        self._quotas: dict[str, int] = {}
+        for stem, _, vcpu in (key.rpartition("/") for key in self._barred if key.startswith("quota/")):
+            self._quotas[f"{stem}/"] = min(int(vcpu), self._quotas.get(f"{stem}/", int(vcpu)))
+
+    def pool_refusal(self, blueprint: Blueprint) -> str | None:
+        """Why the pool launches nothing at all."""
+        name = blueprint.pool.name
+        if reason := self._barred.get(bars.pool_id(name)) or self._barred.get(blueprint.joining_id):
+            return reason
+        booting = (each for each in self._snapshot.state.claims if each.phase is not ClaimPhase.READY)
+        is_probing = any(each.pool == name and each.instance_id not in self._snapshot.leaving for each in booting)
+        return ON_PROBATION if is_probing and self.is_on_probation(blueprint) else None
+
+    def is_on_probation(self, blueprint: Blueprint) -> bool:
+        """Until one of its nodes joins again."""
+        records = self._snapshot.state.unavailable
+        return any(blueprint.joining_id in each.keys and self._snapshot.now < each.forgotten_at for each in records)
+
+    def refusal(self, blueprint: Blueprint, offering: Offering) -> str | None:
+        if offering.zone in blueprint.full_zones:
+            return f"no subnet in {offering.zone} has a free address"
+        if offering.reservation and self.free_slots.get(offering.reservation, 0) < 1:
+            return f"the reservation {offering.reservation} has no free slot"
+        if not self._barred:
+            return None
+        where = (offering.instance_type, offering.zone, offering.capacity_type)
+        keys = [
+            bars.reservation_id(offering.reservation) if offering.reservation else bars.offering_id(*where),
+            bars.market_id(offering.capacity_type),
+            bars.market_id(offering.capacity_type, blueprint.pool.name),
+        ]
+        stem = bars.quota_id(offering.instance_type, offering.capacity_type) if self._quotas else ""
+        if stem in self._quotas and self._snapshot.catalog.types[offering.instance_type].vcpu >= self._quotas[stem]:
+            keys.append(f"{stem}{self._quotas[stem]}")
+        return next((self._barred[key] for key in keys if key in self._barred), None)
+
+    @cached_property
+    def free_slots(self) -> Mapping[str, int]:
+        """By reservation: what EC2 last said, less what has been claimed since."""
+        snapshot, free = self._snapshot, dict[str, int]()
+        for resolved in (each for each in snapshot.resolved.values() if each.reservations):
+            taken = Counter(
+                claim.offering.reservation if claim.offering else claim.labels.get(labels.RESERVATION)
+                for claim in snapshot.state.claims
+                if claim.launched_at is None or claim.launched_at >= resolved.read_at - _COUNT_LAG_SECONDS
+            )
+            usable = (each for each in resolved.reservations if not each.is_ending(snapshot.now))
+            free |= {each.id: each.free - taken[each.id] for each in usable}
+        return free

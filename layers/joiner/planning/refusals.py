@@ -1,0 +1,69 @@
+"""What each of CreateFleet's error codes says to stay away from."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from joiner.model import bars
+from joiner.model.catalog import SPOT, Catalog, Offering
+from joiner.model.fleets import THROTTLED, Answer, Override, Refusal
+
+_POOL_PAUSE_SECONDS = 60
+_NO_CAPACITY = ("InsufficientInstanceCapacity", "InsufficientCapacity", "UnfulfillableCapacity", "Unsupported")
+_VCPU_QUOTAS = ("VcpuLimitExceeded", "MaxSpotInstanceCountExceeded")
+TEMPLATE_GONE = ("InvalidLaunchTemplateName.NotFoundException", "InvalidLaunchTemplateId.NotFound")
+# Nothing is wrong with the pool or with the offerings, and a new request will do.
+_PASSING = (*TEMPLATE_GONE, *THROTTLED, "IdempotentParameterMismatch", "IdempotentInstanceTerminated")
+
+Bar = tuple[tuple[str, ...], str, float]  # keys, why, and for how long
+
+
+class Market(NamedTuple):
+    """Where one request was buying."""
+
+    catalog: Catalog
+    pool: str
+    capacity_type: str
+    reservation: str
+
+    def offering(self, chosen: Override) -> Offering:
+        where = chosen.instance_type, chosen.zone, self.capacity_type
+        return Offering(*where, self.catalog.price(*where) or 0, self.reservation)
+
+
+def pool_pause(pool: str, cause: str) -> Bar:
+    return (bars.pool_id(pool),), f"its last launch failed: {cause[:300]}", _POOL_PAUSE_SECONDS
+
+
+def bars_for(answer: Answer, market: Market, is_short: bool) -> Iterator[Bar]:
+    """So that the next plan does not make the same request. A call that was filled can still name what has run out."""
+    refusals, faults = answer.refusals, list[Refusal]()
+    for code in dict.fromkeys(each.code for each in refusals):
+        own = [each for each in refusals if each.code == code]
+        if keys := _scarce(code, [override for each in own for override in each.overrides], market):
+            yield tuple(sorted(keys)), code, bars.SHORTAGE_SECONDS
+        elif code not in _PASSING:
+            faults += own
+    at_fault = {override for each in faults for override in each.overrides}
+    if faults and len(at_fault) < len(answer.asked):  # such as a type that lacks something that the class asks for
+        yield tuple(sorted(_offerings(at_fault, market))), faults[0].message[:300], bars.SHORTAGE_SECONDS
+    elif is_short and (faults or not refusals):
+        yield pool_pause(market.pool, faults[0].message if faults else "EC2 launched nothing and gave no reason")
+
+
+def _scarce(code: str, overrides: list[Override], market: Market) -> set[str]:
+    if code == "InsufficientFreeAddressesInSubnet":
+        return {bars.subnet_id(each.subnet) for each in overrides}
+    if code == "AuthFailure.ServiceLinkedRoleCreationNotPermitted":
+        return {bars.market_id(SPOT)}
+    if code in _VCPU_QUOTAS and not market.reservation:
+        kinds = filter(None, (market.catalog.types.get(each.instance_type) for each in overrides))
+        return {bars.quota_id(kind.name, market.capacity_type, kind.vcpu) for kind in kinds}
+    if code in (*_NO_CAPACITY, *_VCPU_QUOTAS, "MaxFleetCountExceeded", "ReservationCapacityExceeded"):
+        return _offerings(overrides, market)
+    return set()
+
+
+def _offerings(overrides: Iterable[Override], market: Market) -> set[str]:
+    if market.reservation:
+        return {bars.reservation_id(market.reservation)}
+    return {bars.offering_id(each.instance_type, each.zone, market.capacity_type) for each in overrides}

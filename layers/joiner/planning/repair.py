@@ -1,0 +1,87 @@
+"""Which nodes have to go because they, or the capacity under them, are failing."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
+
+from joiner.model import disruptions
+from joiner.model.claims import Claim, ClaimPhase
+from joiner.model.clock import rfc3339
+from joiner.model.disruptions import Disruption, Reason
+from joiner.model.nodes import Node, Status
+from joiner.model.snapshot import Snapshot
+
+_TOLERATED_SECONDS = 1800
+_ACCELERATOR_SECONDS = 600
+_IMPAIRED_SECONDS = 120
+_GRACE_SECONDS = 300  # for a node whose kubelet can still stop its pods
+_HALT_SHARE = 0.2
+
+
+class Repairs:
+    """`statuses` are EC2's, by instance id."""
+
+    def __init__(self, snapshot: Snapshot, statuses: Mapping[str, Status]) -> None:
+        self._snapshot, self._statuses = snapshot, statuses
+        ready = (claim for claim in snapshot.state.claims if claim.phase is ClaimPhase.READY)
+        self._nodes = [(claim, node) for claim in ready if (node := snapshot.node_of(claim))]
+        self.unhealthy = [(claim, node) for claim, node in self._nodes if node.ailment or self._impaired(claim)]
+        self._sizes = Counter(claim.pool for claim, _ in self._nodes)
+        self._failing = Counter(claim.pool for claim, _ in self.unhealthy)
+
+    def due(self) -> Iterator[Disruption]:
+        for claim, node in self._nodes:
+            if disruption := self._failure(claim, node) or self._notice(claim, node):
+                yield disruption
+
+    def halt(self, pool: str) -> str | None:
+        """When many fail at once, the cause is seldom in the nodes, and ending them would only add to the harm."""
+        counts = {f"pool {pool}": (self._failing[pool], self._sizes[pool])}
+        counts["the cluster"] = len(self.unhealthy), len(self._nodes)
+        for where, (failing, size) in counts.items():
+            if failing > math.ceil(size * _HALT_SHARE):
+                return f"repair is halted, as {failing} of the {size} nodes of {where} are unhealthy"
+        return None
+
+    def hold(self, claim: Claim, node: Node) -> str | None:
+        """Why a node with an ailment is not replaced now."""
+        snapshot = self._snapshot
+        if not snapshot.cluster.repair:
+            return "repair is off"
+        if node.protected_by:
+            return f"it is annotated {node.protected_by}, so it is not repaired"
+        if why := snapshot.state.brake.holding(claim.pool, snapshot.now) or self.halt(claim.pool):
+            return why
+        patience = _ACCELERATOR_SECONDS if node.ailment.startswith("Accelerated") else _TOLERATED_SECONDS
+        due = (snapshot.now if claim.unhealthy_since is None else claim.unhealthy_since) + patience
+        return f"it is replaced at {rfc3339(due)} unless it recovers" if snapshot.now < due else None
+
+    def _failure(self, claim: Claim, node: Node) -> Disruption | None:
+        now = self._snapshot.now
+        deadline = now + _GRACE_SECONDS * node.ready
+        if self._impaired(claim) and self._snapshot.cluster.repair and not self.halt(claim.pool):
+            return self._begin(Reason.STATUS_CHECK_FAILED, claim, node, "it fails EC2's status checks", deadline)
+        if node.ailment and not self.hold(claim, node):
+            return self._begin(Reason.UNHEALTHY, claim, node, f"it has stayed unhealthy: {node.ailment}", deadline)
+        return None
+
+    def _notice(self, claim: Claim, node: Node) -> Disruption | None:
+        now, status = self._snapshot.now, self._statuses.get(claim.instance_id)
+        blueprint = self._snapshot.blueprints.get(claim.pool)
+        block = blueprint.reservation(claim.offering) if blueprint and claim.offering else None
+        if block and block.reclaimed_at and block.is_ending(now):
+            why = f"its Capacity Block {block.id} is ending"
+            return self._begin(Reason.RESERVATION_RECLAIMED, claim, node, why, block.reclaimed_at)
+        if status and status.event:
+            return disruptions.scheduled(disruptions.target_of(claim, node.name), status.event, status.due_at, now)
+        return None
+
+    def _impaired(self, claim: Claim) -> bool:
+        since = self._statuses[claim.instance_id].impaired_since if claim.instance_id in self._statuses else None
+        return since is not None and self._snapshot.now >= since + _IMPAIRED_SECONDS
+
+    def _begin(self, reason: Reason, claim: Claim, node: Node, why: str, deadline: float) -> Disruption:
+        target = disruptions.target_of(claim, node.name)
+        return replace(disruptions.begin(reason, target, self._snapshot.now, deadline), detail=why)

@@ -1,0 +1,67 @@
+"""An invocation is killed before and after each distinct write. The points are found by running, not listed."""
+
+import os
+
+import pytest
+
+from joiner.aws import fleet
+from joiner.state.lease import Lease
+from tests.faults.scenarios import SCENARIOS, Run
+
+# The recovery from one crash meets the next. With 1, each point gets a run to itself, which takes much longer.
+CRASHES_PER_RUN = int(os.environ.get("CRASHES_PER_RUN", "12"))
+LAUNCH = ["launch", "ec2.CreateFleet", "claim joining", "registered", "claim ready"]
+REMOVAL = ["disrupted", "disruption draining", "/eviction", "disruption terminating", "ec2.TerminateInstances"]
+REMOVAL += ["finalizers=0", "DELETE /api/v1/nodes", "drop disruption, drop claim"]
+
+
+@pytest.mark.parametrize("answered", [False, True], ids=["before", "after"])
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_a_crash_at_any_write_loses_nothing(loop, scenario, answered, record_property):
+    """Each run crashes at the writes that no earlier run crashed at, until a run finds no such write."""
+    tried = set()
+
+    def is_new(call):
+        return call.is_write and call.label not in tried and not call.invocation.killed and not tried.add(call.label)
+
+    while True:
+        run = Run(loop, scenario)
+        for _ in range(CRASHES_PER_RUN):
+            run.faults.crash(is_new, answered)
+        run.begin()
+        run.run_for(4 + CRASHES_PER_RUN)
+        run.finish()
+        loop.clear_cluster()
+        if not run.faults.struck:
+            break
+
+    record_property("crash points", sorted(tried))
+    expected = LAUNCH + REMOVAL * (scenario != "scale-up")
+    assert [part for part in expected if not any(part in label for label in tried)] == []
+
+
+def test_without_the_client_token_a_lost_answer_is_caught_launching_twice(loop, monkeypatch):
+    send = fleet.send
+    monkeypatch.setattr(
+        fleet, "send", lambda aws, request: send(aws, {k: request[k] for k in request.keys() - {"ClientToken"}})
+    )
+    run = Run(loop, "scale-up")
+    run.faults.lose_response(lambda call: call.name == "ec2.CreateFleet")
+
+    run.begin()
+    run.run_for(2)
+
+    assert "1 instance(s) beyond those recorded" in run.invariants.violations
+
+
+@pytest.mark.parametrize("is_fenced", [True, False])
+def test_without_the_fence_a_stalled_holder_is_caught_exceeding_the_limit(loop, monkeypatch, is_fenced):
+    if not is_fenced:
+        monkeypatch.setattr(Lease, "commit", lambda lease, put=(), delete=(): lease._table.write(put, delete))
+    run = Run(loop, "scale-up")
+    run.faults.stall(lambda call: "claim launching" in call.label)
+
+    run.begin()
+    run.run_for(1)
+
+    assert ("2 nodes under a limit of 1" in run.invariants.violations) != is_fenced

@@ -1,0 +1,62 @@
+"""Random schedules of faults. `make faults` runs 500; `make faults SEED=n RUNS=1` repeats one."""
+
+import os
+import random
+
+import pytest
+
+from tests.faults.scenarios import SCENARIOS, Run, Size
+
+FIRST = int(os.environ.get("FAULT_SEED", "0"))
+RUNS = int(os.environ.get("FAULT_RUNS", "8"))
+
+
+def kinds_of(faults, rng):
+    def is_write(call):
+        return call.is_write
+
+    def is_launch(call):
+        return call.name == "ec2.CreateFleet"
+
+    def where():
+        return rng.choice([(is_write, rng.randrange(40)), (is_write, rng.randrange(12)), (is_launch, 0)])
+
+    def crash():
+        matches, skip = where()
+        faults.crash(matches, rng.random() < 0.5, skip)
+
+    def throttle():
+        service = rng.choice(["ec2", "dynamodb", "kubernetes", None])
+        faults.throttle(lambda call: call.service == service if service else is_launch(call), rng.choice([5, 40, 150]))
+
+    def outage(service, calls):
+        return lambda: faults.outage(service, rng.choice([10, 70, 200]), rng.randrange(calls))
+
+    return [
+        crash,
+        lambda: faults.lose_response(*where()),
+        lambda: faults.garble_events(rng.choice([0, 0.5, 1]), rng.choice([0, 0.5])),
+        lambda: faults.stall(*where()),
+        lambda: faults.hide_new_instances(rng.choice([90, 400])),
+        throttle,
+        lambda: faults.cut_lists(rng.choice([30, 100])),
+        outage("kubernetes", 40),
+        outage("dynamodb", 60),
+        outage("s3", 3),
+    ]
+
+
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + RUNS), ids="seed {}".format)
+def test_a_random_schedule_breaks_no_promise(loop, seed, record_property):
+    """The seed fixes the scenario and its first fault, so that any 40 in a row run each under each."""
+    rng = random.Random(seed)
+    run = Run(loop, SCENARIOS[seed % 4], Size(rng.choice([1, 1, 2]), rng.random() < 0.5), seed)
+    kinds = kinds_of(run.faults, rng)
+
+    for arm in (kinds[(seed // 4 + seed % 4 * 3) % len(kinds)], *rng.choices(kinds, k=rng.randint(0, 3))):
+        arm()
+    run.begin()
+    run.run_for(rng.randint(2, 5))
+
+    record_property("faults", run.faults.struck)
+    run.finish()
