@@ -1,3 +1,4 @@
+import gc
 import os
 from unittest import mock
 
@@ -23,6 +24,9 @@ def shared_sandbox():
     from joiner_sandbox import sandbox
 
     with sandbox.running(skips_sleep=True) as box:
+        # moto and botocore hold millions of objects, which the collector would otherwise walk again and again.
+        gc.freeze()
+        gc.set_threshold(50_000, 20, 100)
         yield box
 
 

@@ -94,11 +94,30 @@ class Loop:
         """One tick, and all that follows from it at once."""
         self.clock.jump(60)
         self.box.tick("provision", "consolidate")
-        while self.box.kubelets.boot() or not self.box.bus.deliveries.empty():
+        while (booted := self.boot()) or not self.box.bus.deliveries.empty():
             self.await_scheduler()
             self.box.deliver()
             self.box.tick("provision")
+            if booted:
+                self.await_binding()
         self.await_scheduler()
+
+    def boot(self):
+        """Returns the nodes that have registered, once Kubernetes has seen that they are Ready."""
+        names = {
+            each.hostname for each in self.box.kubelets.boot() if each.instance_id not in self.box.kubelets.failures
+        }
+
+        def are_seen():
+            own = (node for node in self.kube.nodes() if node["metadata"]["name"] in names)
+            return not any("node.kubernetes.io/not-ready" in str(node["spec"]) for node in own)
+
+        return names and self.wait(are_seen) and names
+
+    def await_binding(self):
+        """A pod reads Unschedulable until the scheduler tries it again. Some may rightly stay so, hence the limit."""
+        limit = time.monotonic() + 2
+        self.wait(lambda: not self.unschedulable() or time.monotonic() > limit)
 
     def minutes_until(self, condition, most=20):
         for _ in range(most):

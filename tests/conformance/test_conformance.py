@@ -35,7 +35,7 @@ def judge(shared_sandbox):
 
 def real_node(snapshot, name, pool, chosen, offering):
     blueprint, kind = snapshot.blueprints[pool], snapshot.catalog.types[offering.instance_type]
-    own = blueprint.node_labels(chosen, kind, offering.zone, offering.capacity_type) | ONCE_READY
+    own = blueprint.node_labels(chosen, kind, offering) | ONCE_READY
     room = {key: f"{amount}m" if key == "cpu" else str(amount) for key, amount in blueprint.allocatable(kind).items()}
     taints = [{"key": taint.key, "value": taint.value, "effect": taint.effect} for taint in blueprint.pool.taints]
     status = {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}

@@ -36,7 +36,7 @@ class Run:
             list(loop.box.due())
         if size.has_pod_budget:
             loop.apply(pod_budget("web", maxUnavailable=1))
-        self._old = loop.launched()
+        self._old, self._ready = loop.launched(), len(loop.lambdas.logs("Node ready"))
         self.invariants = Invariants(loop, "1", size.nodes)
         self.faults = Faults(loop.box, random.Random(seed))
 
@@ -64,10 +64,12 @@ class Run:
         self._invoke("consolidate")
         self._invoke("provision")
         self._deliver()
-        if booted := loop.box.kubelets.boot():
-            loop.wait(lambda: not any("node.kubernetes.io/not-ready" in self._taints(each) for each in booted))
+        if loop.boot():
             loop.box.bus.route(loop.box.bus.envelope("joiner", "Nodes Joining", {}))
             self._deliver()
+        if self._ready != (ready := len(loop.lambdas.logs("Node ready"))):
+            self._ready = ready
+            loop.await_binding()
 
     def is_done(self):
         loop, alive = self.loop, self.loop.alive()
@@ -117,10 +119,6 @@ class Run:
         self.loop.lambdas.invoke_async(function, payload or self.loop.box.bus.tick())
         self.loop.await_scheduler()
         self.invariants.check_instances()
-
-    def _taints(self, machine):
-        own = (node for node in self.loop.kube.nodes() if node["metadata"]["name"] == machine.hostname)
-        return [taint["key"] for node in own for taint in node["spec"].get("taints", ())]
 
     def _story(self):
         hidden = ("level", "timestamp", "request_id")

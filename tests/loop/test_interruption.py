@@ -1,7 +1,13 @@
+import random
+from email.utils import formatdate
+
 import pytest
 
 from joiner.model import events
-from tests.documents import CAPACITY_TYPE, deployment, needs, node_pool
+from joiner_sandbox.faults import Faults
+from tests.documents import CAPACITY_TYPE, cluster, deployment, needs, node_pool, pod_budget, pod_term, required
+
+SPOT = [needs(CAPACITY_TYPE, "In", "spot")]
 
 
 @pytest.fixture
@@ -112,3 +118,127 @@ def test_a_replayed_warning_reaches_one_rule_and_acts_nowhere(spot):
         spot.lambdas.invoke("interrupt", replayed)  # as if someone had edited a rule
 
     assert calls == []
+
+
+def test_the_replacement_is_requested_before_the_first_eviction(spot):
+    spot.box.warn_spot(spot.victim.instance_id)
+    with spot.recording() as calls:
+        spot.lambdas.invoke(*next(spot.box.due()))
+
+    assert calls.index("eventbridge.PutEvents") < min(at for at, call in enumerate(calls) if call.endswith("/eviction"))
+
+
+@pytest.mark.parametrize("calls_before", [0, 8], ids=["from the start", "in mid-course"])
+def test_with_dynamodb_down_a_node_with_joiners_tags_is_still_drained_but_not_ended(spot, calls_before):
+    spot.apply(pod_budget("web", minAvailable=2))
+    faults = Faults(spot.box, random.Random(0))
+    faults.outage("dynamodb", 600, calls_before)
+    spot.on_call("POST /api/v1/namespaces/default/pods", lambda _: spot.clock.jump(25), times=4)
+
+    spot.box.warn_spot(spot.victim.instance_id)
+    spot.lambdas.invoke_async(*next(spot.box.due()))
+
+    assert spot.tainted() == [spot.victim.hostname]
+    assert (spot.running(), spot.victim.ended_at) == ([], None)
+    assert spot.lambdas.logs("Pod deleted before the deadline")
+    faults.stop()
+    spot.box.account.end_instance(spot.victim.instance_id)
+    spot.box.tick("consolidate")
+    assert_replaced(spot)
+
+
+@pytest.mark.parametrize("service", ["ec2", "kubernetes"])
+def test_a_warning_outlasts_a_minute_of_failures_within_its_own_invocation(spot, service):
+    Faults(spot.box, random.Random(0)).outage(service, 60)
+    spot.on_call("GET /api/v1/nodes/", lambda _: spot.clock.jump(10), times=5)
+    spot.box.warn_spot(spot.victim.instance_id)
+    warned_at = spot.clock.now()
+
+    spot.lambdas.invoke(*next(spot.box.due()))
+
+    assert len(spot.evicted()) + len(spot.lambdas.logs("Pod deleted before the deadline")) == 3
+    assert spot.victim.ended_at < warned_at + 130
+
+
+def health_event(loop, *entities, **detail):
+    return loop.box.bus.notify(
+        events.HEALTH,
+        {
+            "service": "EC2",
+            "eventTypeCategory": "scheduledChange",
+            "eventTypeCode": "AWS_EC2_INSTANCE_RETIREMENT_SCHEDULED",
+            "startTime": formatdate(loop.clock.now() + 86400, usegmt=True),
+            "affectedEntities": [{"entityValue": each} for each in entities],
+        }
+        | detail,
+    )
+
+
+def test_a_scheduled_retirement_replaces_the_node_first_and_forces_only_when_it_is_due(spot):
+    spot.apply(pod_budget("web", minAvailable=3))
+    health_event(spot, "vol-0123456789abcdef0", "i-0123456789abcdef0", spot.victim.instance_id)
+
+    with spot.recording() as calls:
+        spot.box.deliver()
+    assert (len(spot.launched()), [call for call in calls if call.endswith("/eviction")]) == (2, [])
+    spot.minute()
+    spot.clock.jump(80_000)
+    spot.minute()
+    assert {pod["spec"]["nodeName"] for pod in spot.running()} == {spot.victim.hostname}
+
+    spot.clock.jump(spot.box.state().disruptions[0].deadline - 30 - spot.clock.now())
+    spot.box.tick("consolidate")
+
+    assert len(spot.lambdas.logs("Pod deleted before the deadline")) == 3
+    assert_replaced(spot)
+
+
+def test_other_notices_about_its_own_instance_change_nothing(spot):
+    own = spot.victim.instance_id
+    health_event(spot, own, statusCode="closed")
+    spot.lambdas.invoke("interrupt", health_event(spot, own, eventTypeCategory="issue"))
+    spot.box.bus.notify(events.REBALANCE, {"instance-id": own})  # which its pool has not asked to act on
+
+    with spot.recording() as calls:
+        spot.box.deliver()
+
+    assert calls == ["ec2.DescribeInstances", "s3.GetObject"]
+
+
+def test_where_a_pool_opts_in_a_rebalance_recommendation_replaces_the_node_first(loop):
+    loop.start(cluster(pools={"default": {"replaceOnRebalance": True}}), node_pool(requirements=SPOT))
+    loop.run_fleet(deployment("web", 3), pods=3)
+    (loop.victim,) = loop.launched()
+
+    loop.box.bus.notify(events.REBALANCE, {"instance-id": loop.victim.instance_id})
+    loop.box.deliver()
+
+    assert (len(loop.launched()), loop.evicted()) == (2, [])
+    replacement = assert_replaced(loop)
+    assert (replacement.description, replacement.zone) != (loop.victim.description, loop.victim.zone)
+
+
+def test_200_warnings_at_once_become_a_few_batched_launches(loop):
+    """The first wakes provision, and the rest arrive while it gathers them. Their drains are left out, for time."""
+    loop.start(node_pool(requirements=SPOT))
+    loop.submit(deployment("web", 200, affinity=required("podAntiAffinity", pod_term("web"))), pending=200)
+    loop.box.tick("provision")
+    loop.box.kubelets.boot()
+    loop.settle(lambda: len(loop.running()) == 200, tick=["provision"])
+    list(loop.box.due())
+    waiting, before = loop.launched(), len(loop.fleets.requests)
+
+    def stop_at_the_drain(call):
+        call.invocation.killed |= call.invocation.function == "interrupt" and call.service == "kubernetes"
+
+    def warn(_=None, count=199):
+        for machine in [waiting.pop() for _ in waiting[:count]]:
+            loop.lambdas.invoke("interrupt", loop.box.warn_spot(machine.instance_id))
+
+    loop.lambdas.hooks.append(stop_at_the_drain)
+    warn(count=1)
+    loop.on_call("GET /api/v1/pods?fieldSelector=spec.nodeName%3D&", warn)
+    loop.lambdas.invoke(*next(each for each in loop.box.due() if each[0] == "provision"))
+
+    assert (len(loop.launched()), sum(loop.lambdas.metric("NodesLaunched"))) == (400, 400)
+    assert len(loop.fleets.requests) - before == 4

@@ -159,8 +159,10 @@ def test_a_node_that_never_joins_is_ended_at_its_deadline_and_not_before(loop):
     loop.box.tick("provision")
 
     assert first.ended_at is not None
+    assert (loop.alive(), loop.lambdas.metric("NodesNotJoining")) == ([], [1])
+    loop.clock.jump(600)  # its pool's first back-off
+    loop.box.tick("provision")
     assert len(loop.alive()) == 1
-    assert loop.lambdas.metric("NodesNotJoining") == [1]
 
 
 def test_a_launch_that_proved_too_small_is_not_repeated(loop):

@@ -24,4 +24,9 @@ def descriptions() -> dict[str, Json]:
 
 
 def types(zones: Sequence[str] = DEFAULT_ZONES) -> dict[str, InstanceType]:
+    return dict(_types(tuple(zones)))
+
+
+@cache
+def _types(zones: tuple[str, ...]) -> dict[str, InstanceType]:
     return instance_types.from_descriptions(descriptions().values(), dict.fromkeys(descriptions(), zones))

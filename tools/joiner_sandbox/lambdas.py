@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 from unittest import mock
-from urllib.parse import urlsplit
 
 import boto3
 import botocore.session
@@ -24,14 +23,15 @@ from joiner_functions import wiring
 from joiner_functions.routes import FUNCTIONS
 from joiner_sandbox.calls import Call, Crashed, Invocation
 from joiner_sandbox.clock import SandboxClock
-from joiner_sandbox.environment import LOOPBACK, SECRET_KEY
+from joiner_sandbox.cloud.server import CloudServer
+from joiner_sandbox.environment import SECRET_KEY
 
 _PAGED = {"Scan": "Limit", "Query": "Limit", "DescribeInstances": "MaxResults"}
 
 
 class Lambdas:
-    def __init__(self, clock: SandboxClock) -> None:
-        self._clock, self._current = clock, threading.local()
+    def __init__(self, clock: SandboxClock, server: CloudServer) -> None:
+        self._clock, self._server, self._current = clock, server, threading.local()
         self._loader = botocore.session.get_session().get_component("data_loader")
         self._clients: dict[tuple[str, str], Aws] = {}
         self._running: list[Invocation] = []
@@ -51,7 +51,7 @@ class Lambdas:
         if (access_key, region) not in self._clients:
             core = botocore.session.get_session()
             core.register_component("data_loader", self._loader)  # EC2's model takes a second to load
-            core.register("before-send", _refuse_other_hosts)
+            core.register("before-send", self._server.answer)
             core.register("before-parameter-build", self._note_parameters)
             core.register("before-call", partial(self._observe_aws, False))
             core.register("after-call", partial(self._observe_aws, True))
@@ -147,8 +147,3 @@ class _Output(io.StringIO):
         self._lambdas.output.append(line)
         self._lambdas.on_output(line)
         return len(text)
-
-
-def _refuse_other_hosts(request: Any, **_: object) -> None:
-    if urlsplit(request.url).hostname != LOOPBACK:
-        raise RuntimeError(f"the sandbox refuses to call {urlsplit(request.url).hostname}")

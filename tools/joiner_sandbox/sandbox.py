@@ -32,7 +32,7 @@ _STORE = "joiner-sandbox"  # names the table, the bucket and the instance profil
 class Sandbox:
     def __init__(self, server: CloudServer, plane: control_plane.ControlPlane, clock: SandboxClock) -> None:
         self.server, self.plane, self.clock = server, plane, clock
-        self.kube, self.lambdas = plane.admin, Lambdas(clock)
+        self.kube, self.lambdas = plane.admin, Lambdas(clock, server)
         self._serving = contextlib.ExitStack()
 
     def install(self, config: Config, types: Collection[str] | None = None) -> None:

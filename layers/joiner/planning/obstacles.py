@@ -135,7 +135,8 @@ def _hindrance(menu: Menu, want: Want, allowance: Allowance, is_limited: bool, w
         return Obstacle.NO_CAPACITY, supply.pool_refusal(menu.blueprint) or _shortage(menu, want)
     if is_limited and supply.is_on_probation(menu.blueprint):
         return Obstacle.NO_CAPACITY, ON_PROBATION
-    if is_limited and not (usable & ~menu.offerings.is_reserved).any():
+    slots = (menu.offerings.listed[row].reservation for row in np.flatnonzero(usable))
+    if is_limited and all(name and allowance.slots[name] < 1 for name in slots):
         return Obstacle.NO_CAPACITY, "its reservations have no further free slot"
     if is_limited and allowance.names(menu.pool.name) and menu.usable(want).any():
         return Obstacle.LIMIT_REACHED, _limit_reached(menu, usable, allowance)

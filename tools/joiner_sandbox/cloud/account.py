@@ -1,14 +1,12 @@
 """The mock AWS account: moto, and the parts of AWS that it lacks."""
 
 import contextlib
-import json
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 from unittest import mock
 
 from moto.core.base_backend import BackendDict
 from moto.core.responses import ActionResult
-from moto.dynamodb.responses import DynamoResult
 from moto.ec2.models import ec2_backends
 from moto.ec2.responses import EC2Response
 
@@ -17,7 +15,7 @@ from joiner.model import events
 from joiner.model.cluster import Config
 from joiner_sandbox.bus import Bus
 from joiner_sandbox.clock import SandboxClock
-from joiner_sandbox.cloud import authenticator
+from joiner_sandbox.cloud import authenticator, shortcuts
 from joiner_sandbox.cloud.fleets import Fleets
 from joiner_sandbox.cloud.furnishing import Furnisher
 from joiner_sandbox.cloud.images import Images
@@ -128,14 +126,6 @@ class Account:
         operations: dict[str, Any] = {name: served_by(operation) for name, operation in self.ec2_operations().items()}
         with (
             mock.patch.multiple(EC2Response, create=True, **operations),
-            mock.patch.object(DynamoResult, "execute_result", _items_as_json),
+            shortcuts.taken(),
         ):
             yield
-
-
-def _items_as_json(result: Any, context: Any) -> Any:
-    """Items are in their wire format already, and moto's general serializer would take a third of a test's time."""
-    if context.operation_model.name not in ("Scan", "Query", "GetItem", "UpdateItem"):
-        return ActionResult.execute_result(result, context)
-    body = {field: value for field, value in result.result.items() if value is not None}
-    return 200, {"Content-Type": "application/x-amz-json-1.0"}, json.dumps(body)

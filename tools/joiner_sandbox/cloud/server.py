@@ -6,9 +6,13 @@ import threading
 from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
+from urllib.parse import urlsplit
 
+from botocore.awsrequest import AWSResponse
+from moto.core.botocore_stubber import MockRawResponse
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, MotoRequestHandler, create_backend_app
 from werkzeug.serving import make_server
+from werkzeug.test import EnvironBuilder, run_wsgi_app
 from werkzeug.wrappers import Request, Response
 
 from joiner.aws.clients import Json
@@ -33,6 +37,19 @@ class CloudServer:
     def close(self) -> None:
         self._server.shutdown()
         self._server.server_close()
+
+    def answer(self, request: Any, **_: object) -> AWSResponse:
+        """For botocore in this process, which is spared the socket. It can then reach no other host either."""
+        url = urlsplit(request.url)
+        if url.hostname != LOOPBACK:
+            raise RuntimeError(f"the sandbox refuses to call {url.hostname}")
+        body = request.body.read() if hasattr(request.body, "read") else request.body or b""
+        headers = {
+            name: value.decode() if isinstance(value, bytes) else value for name, value in request.headers.items()
+        }
+        built = EnvironBuilder(url.path, self.url, url.query, request.method, headers=headers, data=body)
+        chunks, status, answered = run_wsgi_app(self._serve, built.get_environ(), buffered=True)
+        return AWSResponse(request.url, int(status[:3]), dict(answered), MockRawResponse(b"".join(chunks)))
 
     def _serve(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         handler = self.handlers.get(environ.get("HTTP_X_AMZ_TARGET") or environ["PATH_INFO"])

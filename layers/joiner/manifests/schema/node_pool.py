@@ -51,7 +51,7 @@ def cron_fields(schedule: str) -> str:
         CronSim(expression, datetime(2000, 1, 1, tzinfo=UTC))
     except CronSimError as error:
         raise ValueError(
-            f'{quoted(schedule)} is not a schedule ({error}); write one such as "0 9 * * mon-fri"'
+            f'{quoted(schedule)} is not a schedule ({error}); write five fields that can fire, as in "0 9 * * mon-fri"'
         ) from None
     return expression
 
