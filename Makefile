@@ -4,7 +4,7 @@ VENV := .venv/installed
 PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 
 
-.PHONY: install demo test conformance faults lint lock cdk-app
+.PHONY: install demo test conformance faults packaging lint lock cdk-app
 
 install: $(VENV)
 
@@ -31,6 +31,9 @@ conformance: $(VENV)
 
 faults: $(VENV)
 	FAULT_RUNS=$(or $(RUNS),500) FAULT_SEED=$(SEED) $(BIN)/pytest $(PARALLEL) tests/faults/test_schedules.py $(ARGS)
+
+packaging: $(VENV)
+	$(BIN)/pytest tests/installs.py $(ARGS)
 
 lint: $(VENV)
 	$(BIN)/ruff check .

@@ -30,6 +30,21 @@ def shared_sandbox():
         yield box
 
 
+@pytest.fixture(scope="session")
+def assembly():
+    from tests import stacks
+
+    return stacks.assembly()
+
+
+@pytest.fixture(scope="session")
+def policies(assembly):
+    """Every AWS call of every test on the sandbox is held to the synthesized policies."""
+    from tests.iam import Policies
+
+    return Policies(assembly)
+
+
 @pytest.fixture
 def command(loop):
     """Runs `joiner` against the sandbox."""
@@ -42,9 +57,11 @@ def command(loop):
 
 
 @pytest.fixture
-def loop(shared_sandbox):
+def loop(shared_sandbox, policies):
     from tests.harness import Loop
 
-    harness = Loop(shared_sandbox)
+    harness, denied = Loop(shared_sandbox), set()
+    harness.lambdas.on_call = lambda call: denied.update(policies.denials(call, shared_sandbox))
     yield harness
     harness.reset()
+    assert denied == set()

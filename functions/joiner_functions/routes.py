@@ -44,6 +44,7 @@ FUNCTIONS = {
     ),
     "watch": Function(256, 90, "joiner-watch", on_tick=True),
     "audit": Function(256, 30, None),
+    "setup": Function(512, 600, "joiner"),
 }
 
 _LIVE = {"replay-name": [{"exists": False}]}
@@ -66,7 +67,7 @@ FORWARDED: dict[str, Pattern] = {
     },
 }
 
-# On the cluster's bus: each rule's pattern and function. Only Replay takes replayed events, and it only logs them.
+# On the cluster's bus: each rule's pattern and function. Only Replay takes replayed events, and it acts on none.
 RULES: dict[str, tuple[Pattern, str]] = {
     **{
         name.capitalize(): (

@@ -1,19 +1,23 @@
 """The construct that wires the others together."""
 
+import hashlib
 import os
 import sys
 from functools import cache
 from pathlib import Path
 
-from aws_cdk import CfnOutput
+from aws_cdk import CfnOutput, CustomResource, Duration, aws_eks, aws_events, aws_iam
 from constructs import Construct
 
 from joiner.manifests import reader
 from joiner.model.cluster import Config
+from joiner.workflows.setup import rbac_yaml
 from joiner_cdk import permissions
 from joiner_cdk.alarms import Alarms
+from joiner_cdk.dashboard import Dashboard
 from joiner_cdk.functions import Functions
 from joiner_cdk.identity import NodeIdentity, admit_functions
+from joiner_cdk.network import PrivateNetwork
 from joiner_cdk.routing import Bus, Routing
 from joiner_cdk.storage import Storage
 from joiner_cdk.windows import Windows
@@ -29,15 +33,37 @@ class Joiner(Construct):
     def __init__(self, scope: Construct, id: str, *, path: str | os.PathLike[str]) -> None:
         super().__init__(scope, id)
         config = read_folder(Path(path))
+        cluster, deployment = config.cluster, config.cluster.deployment
+        if deployment.permissions_boundary:
+            boundary = aws_iam.ManagedPolicy.from_managed_policy_arn(self, "Boundary", deployment.permissions_boundary)
+            aws_iam.PermissionsBoundary.of(self).apply(boundary)
         storage = Storage(self, "Storage", config)
         bus = Bus(self, "Bus")
         nodes = NodeIdentity(self, "Nodes", config)
-        functions = Functions(self, "Functions", config.cluster, storage, bus.bus, nodes.profile_prefix)
-        Routing(self, "Routing", config.cluster, bus.bus, functions.by_name)
-        Windows(self, "Windows", config, bus.bus)
-        Alarms(self, "Alarms", config.cluster.name)
-        admit_functions(functions, config.cluster.name)
+        functions = Functions(self, "Functions", cluster, storage, bus.bus, nodes.profile_prefix)
+        network = [PrivateNetwork(self, "Network", deployment.network, functions.by_name)] if deployment.network else []
+        routing = Routing(self, "Routing", cluster, bus.bus, functions.by_name, functions.dead_letters)
+        windows = Windows(self, "Windows", config, bus.bus)
+        Dashboard(self, "Dashboard", config, Alarms(self, "Alarms", cluster, functions.dead_letters).all)
+        admit_functions(functions, cluster)
         permissions.grant(functions, config, storage, bus.bus, nodes.role_arns)
+        functions.publish_settings(
+            bus_arn=bus.bus.event_bus_arn,
+            archive_arn=bus.archive.archive_arn,
+            replay_rule_arn=routing.rules["Replay"].rule_arn,
+        )
+        setup = CustomResource(
+            self,
+            "Setup",
+            service_token=functions.by_name["setup"].function_arn,
+            service_timeout=Duration.minutes(15),
+            properties={"Rbac": hashlib.sha256(rbac_yaml().encode()).hexdigest() if deployment.applies_rbac else ""},
+        )
+        # It needs its access entry and its network. Nothing wakes a function before it has run, or while it cleans up.
+        entries = [each for each in functions.node.children if isinstance(each, aws_eks.CfnAccessEntry)]
+        setup.node.add_dependency(*entries, *network)
+        for waker in (*(each for each in routing.node.children if isinstance(each, aws_events.Rule)), windows):
+            (waker.node.default_child or waker).node.add_dependency(setup)
         CfnOutput(self, "Table", value=storage.table.table_name)
         CfnOutput(self, "EventBus", value=bus.bus.event_bus_name)
 

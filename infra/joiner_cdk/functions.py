@@ -1,15 +1,16 @@
-"""The five Lambdas and their shared layer."""
+"""The Lambdas, their shared layer and their dead-letter queue."""
 
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from aws_cdk import Duration, RemovalPolicy, Stack, aws_iam, aws_lambda, aws_logs, aws_ssm
+from aws_cdk import Duration, RemovalPolicy, Stack, aws_iam, aws_lambda, aws_logs, aws_sqs, aws_ssm
 from constructs import Construct
 
 from joiner.model.cluster import Cluster
 from joiner.workflows.runtime import SETTINGS_PATH, Settings
 from joiner_cdk.storage import Storage
+from joiner_cdk.waivers import waive
 from joiner_functions.routes import FUNCTIONS
 from joiner_local import layer
 
@@ -34,16 +35,18 @@ class Functions(Construct):
             profile_prefix=profile_prefix,
             shadow=cluster.shadow,
         )
-        variables = {
-            name: value if isinstance(value, str) else str(value).lower()
-            for name, value in msgspec.to_builtins(settings).items()
-        }
-        aws_ssm.StringParameter(
+        self._settings, deployment = settings, cluster.deployment
+        variables = {name: value for name, value in _as_text(settings).items() if value}
+        self.dead_letters = aws_sqs.Queue(
             self,
-            "Settings",
-            parameter_name=f"{SETTINGS_PATH}/{cluster.name}",
-            description="Where the joiner command finds this cluster's table, bucket and bus",
-            string_value=Stack.of(self).to_json_string(variables),
+            "DeadLetters",
+            encryption=aws_sqs.QueueEncryption.SQS_MANAGED,
+            enforce_ssl=True,
+            retention_period=Duration.days(14),
+        )
+        waive(self.dead_letters, "SQS3", "This is the dead-letter queue.")
+        waive(
+            self, "L1", "The layer's wheels and bytecode are built for one Python version, which is pinned with them."
         )
         handlers = layer.handlers()
         self.by_name: dict[str, Any] = {}
@@ -52,7 +55,11 @@ class Functions(Construct):
             logs = aws_logs.LogGroup(
                 self, f"{title}Logs", retention=aws_logs.RetentionDays.ONE_MONTH, removal_policy=RemovalPolicy.DESTROY
             )
-            role = aws_iam.Role(self, f"{title}Role", assumed_by=aws_iam.ServicePrincipal("lambda.amazonaws.com"))
+            logs.node.default_child.retention_in_days = deployment.log_retention_days
+            if arn := deployment.function_roles.get(name):
+                role = aws_iam.Role.from_role_arn(self, f"{title}ExistingRole", arn)  # which gets a policy attached
+            else:
+                role = aws_iam.Role(self, f"{title}Role", assumed_by=aws_iam.ServicePrincipal("lambda.amazonaws.com"))
             logs.grant_write(role)
             self.by_name[name] = aws_lambda.Function(
                 self,
@@ -68,10 +75,28 @@ class Functions(Construct):
                 environment=variables,
                 role=role,
                 log_group=logs,
+                # Audit's input holds whole pods, and setup's a signed URL.
+                dead_letter_queue=None if name in ("audit", "setup") else self.dead_letters,
                 # The next tick is as good as a retry, and a retried watch would only double the next one.
                 retry_attempts=0 if function.on_tick else 2,
                 max_event_age=Duration.minutes(1 if function.on_tick else 10),
             )
+
+    def publish_settings(self, **further: str) -> None:
+        aws_ssm.StringParameter(
+            self,
+            "Settings",
+            parameter_name=f"{SETTINGS_PATH}/{self._settings.cluster}",
+            description="Where the joiner command finds this cluster's table, bucket and bus",
+            string_value=Stack.of(self).to_json_string(_as_text(msgspec.structs.replace(self._settings, **further))),
+        )
+
+
+def _as_text(settings: Settings) -> dict[str, str]:
+    return {
+        name: value if isinstance(value, str) else str(value).lower()
+        for name, value in msgspec.to_builtins(settings).items()
+    }
 
 
 def _code(folder: Path) -> Any:

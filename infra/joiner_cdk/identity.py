@@ -1,12 +1,13 @@
 """Who the nodes and the functions are, to EC2 and to the cluster."""
 
-from aws_cdk import Fn, RemovalPolicy, Stack, aws_eks, aws_iam
+from aws_cdk import Aws, Fn, RemovalPolicy, Stack, aws_eks, aws_iam
 from constructs import Construct
 
-from joiner.aws.templates import instance_profile
+from joiner.aws.templates import instance_profile, role_of
 from joiner.model.classes import STACK_ROLE
-from joiner.model.cluster import Config
+from joiner.model.cluster import Cluster, Config
 from joiner_cdk.functions import Functions
+from joiner_cdk.waivers import waive
 from joiner_functions.routes import FUNCTIONS
 
 _NODE_POLICIES = (
@@ -27,24 +28,27 @@ class NodeIdentity(Construct):
         cluster, classes = config.cluster.name, list(config.classes.values())
         # Profiles are global and outlive the stack, so their names hold its unique id.
         self.profile_prefix = f"joiner-{cluster[:64]}-{Fn.select(2, Fn.split('/', Stack.of(self).stack_id))}"
-        by_profile = {
-            instance_profile(self.profile_prefix, each): each for each in classes if not each.instance_profile
-        }
+        existing = config.cluster.deployment
+        held_by = {profile: role for role, profile in existing.instance_profiles.items()}
+        by_profile = {instance_profile(self.profile_prefix, each, config.cluster): each for each in classes}
         for profile, node_class in by_profile.items():
-            if node_class.role == STACK_ROLE:
+            # Only the account knows which role a class's own profile holds, unless the Cluster says.
+            name = held_by.get(profile, "*") if node_class.instance_profile else role_of(node_class, config.cluster)
+            if name == STACK_ROLE:
                 name = self._stack_role(cluster, node_class.is_windows)
             else:
-                name = node_class.role
-                self.role_arns += [
-                    self._role_arn(name),
-                    self._role_arn(f"*/{name}"),
-                ]  # the second, for a role with a path
-            created = aws_iam.CfnInstanceProfile(
-                self, f"Profile{profile[-16:]}", instance_profile_name=profile, roles=[name]
+                self.role_arns += [self._role_arn(name), self._role_arn(f"*/{name}")]  # the second, for one with a path
+            if not (node_class.instance_profile or profile in held_by):
+                created = aws_iam.CfnInstanceProfile(
+                    self, f"Profile{profile[-16:]}", instance_profile_name=profile, roles=[name]
+                )
+                created.apply_removal_policy(_KEEP)
+        if existing.node_role and existing.node_role not in existing.access_entries:
+            arn = self._role_arn(existing.node_role)
+            entry = aws_eks.CfnAccessEntry(
+                self, "NodeAccess", cluster_name=cluster, principal_arn=arn, type="EC2_LINUX"
             )
-            created.apply_removal_policy(_KEEP)
-        if any(each.instance_profile for each in classes):
-            self.role_arns.append(self._role_arn("*"))  # only the account knows which role an existing profile holds
+            entry.apply_removal_policy(_KEEP)
 
     def _stack_role(self, cluster: str, windows: bool) -> str:
         """A role has one access entry, of one type, so Windows needs a role of its own."""
@@ -56,6 +60,9 @@ class NodeIdentity(Construct):
         entry = aws_eks.CfnAccessEntry(
             self, f"{system}Access", cluster_name=cluster, principal_arn=role.role_arn, type=f"EC2_{system.upper()}"
         )
+        for name in _NODE_POLICIES:
+            policy = f"arn:<AWS::Partition>:iam::aws:policy/{name}"
+            waive(role, f"IAM4[Policy::{policy}]", "EKS documents this policy for nodes, and keeps it up to date.")
         role.apply_removal_policy(_KEEP)
         entry.apply_removal_policy(_KEEP)
         self.role_arns.append(role.role_arn)
@@ -65,13 +72,21 @@ class NodeIdentity(Construct):
         return str(Stack.of(self).format_arn(service="iam", region="", resource="role", resource_name=name))
 
 
-def admit_functions(functions: Functions, cluster: str) -> None:
+def admit_functions(functions: Functions, cluster: Cluster) -> None:
+    """Setup is a cluster administrator where it applies the ClusterRoles, as nothing less may create them."""
+    deployment, entry = cluster.deployment, aws_eks.CfnAccessEntry
+    administrator = entry.AccessPolicyProperty(
+        policy_arn=f"arn:{Aws.PARTITION}:eks::aws:cluster-access-policy/AmazonEKSClusterAdminPolicy",
+        access_scope=entry.AccessScopeProperty(type="cluster"),
+    )
     for name, function in FUNCTIONS.items():
-        if function.kubernetes_group:
-            aws_eks.CfnAccessEntry(
+        has_one = deployment.function_roles.get(name, "").rpartition("/")[2] in deployment.access_entries
+        if function.kubernetes_group and not has_one:
+            entry(
                 functions,
                 f"{name.capitalize()}Access",
-                cluster_name=cluster,
+                cluster_name=cluster.name,
                 principal_arn=functions.by_name[name].role.role_arn,
                 kubernetes_groups=[function.kubernetes_group],
+                access_policies=[administrator] if name == "setup" and deployment.applies_rbac else None,
             )

@@ -8,12 +8,21 @@ from joiner.aws import tags
 from joiner.model.cluster import Config
 from joiner_cdk.functions import Functions
 from joiner_cdk.storage import Storage
+from joiner_cdk.waivers import waive_wildcards
 
 _PLANNING_READS = (
     *("ec2:DescribeSubnets", "ec2:DescribeSecurityGroups", "ec2:DescribeImages", "ec2:DescribePlacementGroups"),
     *("ec2:DescribeInstanceTypes", "ec2:DescribeInstanceTypeOfferings", "ec2:DescribeCapacityReservations"),
 )
 _TABLE_ACTIONS = ("Scan", "Query", "GetItem", "PutItem", "DeleteItem", "UpdateItem", "ConditionCheckItem")
+_KEY_ACTIONS = ("Decrypt", "DescribeKey", "GenerateDataKeyWithoutPlaintext", "ReEncryptFrom", "ReEncryptTo")
+_WHY_WILDCARDS = {
+    "ec2": "Describe calls take no resource, and the rest have no id before a launch, so ownership tags scope them.",
+    "pricing": "The Pricing API takes no resource.",
+    "s3": "Objects in the stack's own bucket.",
+    "ssm": "AWS's public parameters, which name its images.",
+    "iam": "The spot service-linked role; and a node role, whose path or name the manifests may not give.",
+}
 _CREATED = ("fleet", "instance", "volume", "network-interface", "launch-template", "spot-instances-request")
 _USED = ("security-group", "subnet", "placement-group", "capacity-reservation")
 
@@ -25,6 +34,8 @@ def grant(functions: Functions, config: Config, storage: Storage, bus: Any, node
     tagged = {f"aws:RequestTag/{tags.CLUSTER}": cluster}
 
     def allow(names: str, actions: Any, resources: list[str], conditions: object = None) -> None:
+        if why := _WHY_WILDCARDS.get(next(iter(actions)).partition(":")[0]):
+            waive_wildcards(functions, resources, why)
         for name in names.split():
             statement = aws_iam.PolicyStatement(actions=list(actions), resources=resources, conditions=conditions)
             functions.by_name[name].add_to_role_policy(statement)
@@ -36,12 +47,13 @@ def grant(functions: Functions, config: Config, storage: Storage, bus: Any, node
     deciders = "provision interrupt consolidate"
     allow(f"{deciders} watch audit", ["events:PutEvents"], [bus.event_bus_arn])
     allow(
-        f"{deciders} watch",
+        f"{deciders} watch setup",
         ["eks:DescribeCluster"],
         [stack.format_arn(service="eks", resource="cluster", resource_name=cluster)],
     )
     allow(deciders, [f"dynamodb:{action}" for action in _TABLE_ACTIONS], [storage.table.table_arn])
-    allow(deciders, ["ec2:DescribeInstances"], ["*"], here)
+    allow("setup", [f"dynamodb:{verb}Item" for verb in ("Get", "Put", "Update")], [storage.table.table_arn])
+    allow(f"{deciders} setup", ["ec2:DescribeInstances"], ["*"], here)
     allow(deciders, ["ec2:TerminateInstances"], ec2("instance"), owned)
 
     planners = "provision consolidate"
@@ -51,7 +63,7 @@ def grant(functions: Functions, config: Config, storage: Storage, bus: Any, node
     allow(deciders, ["s3:GetObject"], [storage.config.bucket.arn_for_objects(storage.config.s3_object_key)])
     allow(planners, ["s3:ListBucket"], [storage.bucket.bucket_arn])  # without which a missing object reads as forbidden
 
-    allow("consolidate", ["s3:PutObject"], [storage.bucket.arn_for_objects("*")])
+    allow(planners, ["s3:PutObject"], [storage.bucket.arn_for_objects("*")])
     allow("consolidate", ["pricing:GetProducts"], ["*"])
     allow(
         "consolidate",
@@ -72,7 +84,7 @@ def grant(functions: Functions, config: Config, storage: Storage, bus: Any, node
         service="iam", region="", resource="role", resource_name="aws-service-role/spot.amazonaws.com/*"
     )
     allow(
-        planners,
+        f"{planners} setup",
         ["iam:CreateServiceLinkedRole"],
         [spot_role],
         {"StringEquals": {"iam:AWSServiceName": "spot.amazonaws.com"}},
@@ -80,6 +92,12 @@ def grant(functions: Functions, config: Config, storage: Storage, bus: Any, node
     if node_roles:
         to_ec2 = {"StringEquals": {"iam:PassedToService": ["ec2.amazonaws.com", "ec2.amazonaws.com.cn"]}}
         allow(planners, ["iam:PassRole"], node_roles, to_ec2)
+
+    named = (each.ebs.get("KmsKeyId", "") for own in config.classes.values() for each in own.block_devices)
+    if keys := sorted({*config.cluster.deployment.ebs_keys, *(key for key in named if ":key/" in key)}):
+        through_ec2 = {"StringEquals": {"kms:ViaService": f"ec2.{stack.region}.amazonaws.com"}}
+        allow(planners, [f"kms:{action}" for action in _KEY_ACTIONS], keys, through_ec2)
+        allow(planners, ["kms:CreateGrant"], keys, {"Bool": {"kms:GrantIsForAWSResource": "true"}})
 
 
 def _parameter_arns(stack: Any, config: Config) -> list[str]:

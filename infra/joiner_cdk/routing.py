@@ -16,16 +16,24 @@ class Bus(Construct):
         super().__init__(scope, id)
         self.bus = aws_events.EventBus(self, "Bus")
         everything = aws_events.EventPattern(account=[Stack.of(self).account])
-        self.bus.archive("Archive", event_pattern=everything, retention=Duration.days(_ARCHIVE_DAYS))
+        self.archive = self.bus.archive("Archive", event_pattern=everything, retention=Duration.days(_ARCHIVE_DAYS))
 
 
 class Routing(Construct):
-    def __init__(self, scope: Construct, id: str, cluster: Cluster, bus: Any, functions: dict[str, Any]) -> None:
+    def __init__(
+        self, scope: Construct, id: str, cluster: Cluster, bus: Any, functions: dict[str, Any], dead_letters: Any
+    ) -> None:
         super().__init__(scope, id)
+        self.rules: dict[str, Any] = {}
         for name, pattern in routes.FORWARDED.items():
-            self._rule(name, None, pattern, aws_events_targets.EventBus(bus))
+            self._rule(name, None, pattern, aws_events_targets.EventBus(bus, dead_letter_queue=dead_letters))
         for name, (pattern, function) in routes.RULES.items():
-            self._rule(name, bus, pattern, aws_events_targets.LambdaFunction(functions[function]))
+            self._rule(
+                name,
+                bus,
+                pattern,
+                aws_events_targets.LambdaFunction(functions[function], dead_letter_queue=dead_letters),
+            )
         # Straight from the default bus, so that no tick reaches the archive.
         ticked = [aws_events_targets.LambdaFunction(functions[name]) for name in routes.ticked(cluster.triggers)]
         aws_events.Rule(self, "Tick", schedule=aws_events.Schedule.rate(Duration.minutes(1)), targets=ticked)
@@ -42,7 +50,7 @@ class Routing(Construct):
 
     def _rule(self, name: str, bus: Any, pattern: routes.Pattern, target: Any) -> None:
         # CDK's EventPattern has no replay-name field, so the real pattern is set on the resource underneath.
-        rule = aws_events.Rule(
+        rule = self.rules[name] = aws_events.Rule(
             self, name, event_bus=bus, event_pattern=aws_events.EventPattern(source=["-"]), targets=[target]
         )
         rule.node.default_child.event_pattern = pattern

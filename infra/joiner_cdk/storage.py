@@ -4,11 +4,12 @@ import hashlib
 import tempfile
 from pathlib import Path
 
-from aws_cdk import RemovalPolicy, aws_dynamodb, aws_s3, aws_s3_assets
+from aws_cdk import Duration, RemovalPolicy, aws_dynamodb, aws_s3, aws_s3_assets
 from constructs import Construct
 
 from joiner.model.cluster import Config
 from joiner.state import objects, table
+from joiner_cdk.waivers import waive
 
 
 class Storage(Construct):
@@ -32,8 +33,13 @@ class Storage(Construct):
             block_public_access=aws_s3.BlockPublicAccess.BLOCK_ALL,
             encryption=aws_s3.BucketEncryption.S3_MANAGED,
             enforce_ssl=True,
+            lifecycle_rules=[
+                aws_s3.LifecycleRule(prefix=objects.SNAPSHOTS, expiration=Duration.days(30)),
+                aws_s3.LifecycleRule(prefix=objects.REPLAYS, expiration=Duration.days(1)),
+            ],
             removal_policy=RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE,
         )
+        waive(self.bucket, "S1", "It holds prices and redacted snapshots. Access logs would need a second bucket.")
         # An asset's key is its hash, so a deploy or a rollback switches code and configuration together.
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "config.json")

@@ -66,3 +66,19 @@ def test_convert_prints_nothing_for_invalid_input(joiner):
     result = joiner("convert", "-", stdin=as_yaml(node_pool(weight=500)))
 
     assert (result.exit_code, result.stdout) == (1, "")
+
+
+def test_init_works_with_no_account_to_ask_and_what_it_writes_is_valid(joiner, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    written = joiner("init", "my_cluster", "--offline").stdout.split()
+
+    assert written == [
+        "clusters/my-cluster/cluster.yaml",
+        "clusters/my-cluster/pools.yaml",
+        "app.py",
+        "cdk.json",
+        "requirements.txt",
+    ]
+    assert joiner("validate", "--strict", "clusters/my-cluster").exit_code == 0
+    assert joiner("init", "../up").exit_code == 2

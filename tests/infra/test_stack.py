@@ -1,11 +1,6 @@
-"""One synthesis, of the example and of a second cluster that uses the other options."""
+"""The synthesized stacks of tests/stacks.py."""
 
 import json
-import os
-import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import msgspec
 import pytest
@@ -14,38 +9,8 @@ from cfnlint.api import lint
 from joiner.model.cluster import Config
 from joiner.workflows.runtime import Settings
 from joiner_functions import routes
-from tests.documents import as_yaml, cluster, node_class, node_pool
-
-ROOT = Path(__file__).parents[2]
-
-
-def synthesize(folder):
-    shutil.copy(ROOT / "app.py", folder)
-    no_credentials = {name: value for name, value in os.environ.items() if "ACCESS_KEY" not in name}
-    variables = no_credentials | {"CDK_OUTDIR": str(folder / "out"), "CDK_DOCKER": "/bin/false"}
-    return subprocess.run(
-        [sys.executable, "app.py"], cwd=folder, env=variables, capture_output=True, text=True, check=False
-    )
-
-
-@pytest.fixture(scope="module")
-def assembly(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("app")
-    shutil.copytree(ROOT / "clusters/example", folder / "clusters/example")
-    (folder / "clusters/other").mkdir()
-    images = [{"ssmParameter": "/team/ami:3"}]
-    other = [
-        cluster(triggers=["audit"], mode="shadow", timeZone="Europe/Berlin"),
-        node_pool(
-            disruption={"budgets": [{"nodes": "5"}, {"nodes": "0", "schedule": "30 22 * * fri", "duration": "4h"}]}
-        ),
-        node_class(role="OwnRole", amiFamily="AL2023", amiSelectorTerms=images),
-    ]
-    (folder / "clusters/other/all.yaml").write_text(as_yaml(*other))
-    result = synthesize(folder)
-    assert result.returncode == 0, result.stderr
-    yield folder / "out"
-    shutil.rmtree(folder)
+from tests.documents import as_yaml, node_class, node_pool
+from tests.stacks import synthesize
 
 
 def resources(assembly, kind, stack="example"):
@@ -86,11 +51,11 @@ def asset(assembly, key):
     return assembly / f"asset.{key.removesuffix('.zip')}"
 
 
-def test_there_are_five_functions_on_one_layer_and_each_can_read_its_settings(assembly):
+def test_the_functions_share_one_layer_and_each_can_read_its_settings(assembly):
     ((layer, _),) = resources(assembly, "Lambda::LayerVersion").items()
     found = functions(assembly)
 
-    assert sorted(found) == ["audit", "consolidate", "interrupt", "provision", "watch"]
+    assert sorted(found) == ["audit", "consolidate", "interrupt", "provision", "setup", "watch"]
     for name, (_, function) in found.items():
         assert (function["Layers"], function["Architectures"]) == ([{"Ref": layer}], ["arm64"])
         assert (asset(assembly, function["Code"]["S3Key"]) / "joiner_functions" / f"{name}.py").exists()
@@ -164,7 +129,7 @@ def test_only_the_planners_may_launch_and_nothing_may_end_another_clusters_insta
         assert ("ec2:CreateFleet" in dict(granted)) == (name in ("provision", "consolidate"))
         conditions = [each["Condition"] for action, each in granted if action == "ec2:TerminateInstances"]
         owned = {"StringEquals": {"aws:ResourceTag/joiner.dev/cluster": "example"}}
-        assert conditions == ([] if name in ("watch", "audit") else [owned])
+        assert conditions == ([] if name in ("watch", "audit", "setup") else [owned])
 
 
 def test_each_edge_of_a_budget_window_wakes_consolidate_in_the_clusters_time_zone(assembly):
@@ -193,11 +158,11 @@ def test_a_named_role_gets_a_profile_and_is_not_created(assembly):
     assert profile["Roles"] == ["OwnRole"]
     assert "role/OwnRole" in json.dumps(granted["iam:PassRole"]["Resource"])
     assert ':parameter/team/ami"' in json.dumps(granted["ssm:GetParameters"]["Resource"])
-    assert [each.get("Type") for each in resources(assembly, "EKS::AccessEntry", "other").values()] == [None] * 4
+    assert [each.get("Type") for each in resources(assembly, "EKS::AccessEntry", "other").values()] == [None] * 5
     assert "EC2_LINUX" in [each.get("Type") for each in resources(assembly, "EKS::AccessEntry").values()]
 
 
-@pytest.mark.parametrize("stack", ["example", "other"])
+@pytest.mark.parametrize("stack", ["example", "other", "private"])
 def test_cfn_lint_finds_nothing(assembly, stack):
     findings = lint((assembly / f"joiner-{stack}.template.json").read_text(), regions=["us-east-1"])
 
@@ -214,3 +179,75 @@ def test_a_bad_manifest_stops_the_synthesis_with_its_line(tmp_path):
     assert "pool.yaml:25: error: spec.wieght: unknown field; did you mean weight?" in result.stderr
     assert "Traceback" not in result.stderr
     assert not list(tmp_path.glob("out/*.template.json"))
+
+
+def template(assembly, stack="example"):
+    return json.loads((assembly / f"joiner-{stack}.template.json").read_text())["Resources"]
+
+
+def test_what_the_cluster_names_as_existing_is_used_and_never_created(assembly):
+    created = resources(assembly, "IAM::Role", "private")
+    granted = dict(statements(assembly, "provision", "private"))
+
+    assert functions(assembly, "private")["watch"][1]["Role"].endswith("role/OwnWatch")
+    assert [name for name in created if "Watch" in name or "Nodes" in name] == []
+    assert all(each["PermissionsBoundary"].endswith("policy/Boundary") for each in created.values())
+    assert resources(assembly, "IAM::InstanceProfile", "private") == {}
+    assert len(resources(assembly, "EKS::AccessEntry", "private")) == 4
+    assert "role/OwnNodes" in (passed := json.dumps(granted["iam:PassRole"]["Resource"]))
+    assert ':role/*"' not in passed
+    assert granted["kms:CreateGrant"]["Resource"].endswith("key/1234")
+
+
+def test_a_private_cluster_gets_its_functions_in_the_vpc_a_rule_and_the_endpoints_listed(assembly):
+    (rule,) = resources(assembly, "EC2::SecurityGroupIngress", "private").values()
+    endpoints = resources(assembly, "EC2::VPCEndpoint", "private").values()
+
+    for _, function in functions(assembly, "private").values():
+        assert function["VpcConfig"]["SecurityGroupIds"] == [rule["SourceSecurityGroupId"]]
+    assert (rule["GroupId"], rule["FromPort"]) == ("sg-0123456789abcdef0", 443)
+    assert [each.get("VpcEndpointType", "Gateway") for each in endpoints] == ["Interface", "Gateway"]
+    assert "VpcConfig" not in functions(assembly)["provision"][1]
+
+
+@pytest.mark.parametrize(("stack", "administrators"), [("example", 1), ("private", 0)])
+def test_only_setup_is_an_administrator_and_only_where_it_applies_the_cluster_roles(assembly, stack, administrators):
+    entries = resources(assembly, "EKS::AccessEntry", stack)
+
+    assert ["SetupAccess" in name for name in entries if "AccessPolicies" in entries[name]] == [True] * administrators
+
+
+def test_a_destroy_stops_the_events_then_releases_the_nodes_and_keeps_what_they_need(assembly):
+    found = template(assembly)
+    (setup,) = resources(assembly, "CloudFormation::CustomResource")
+
+    assert all(setup in each["DependsOn"] for each in found.values() if each["Type"] == "AWS::Events::Rule")
+    assert any("SetupAccess" in name for name in found[setup]["DependsOn"])
+    kept = [each["Type"][5:] for each in found.values() if each.get("DeletionPolicy") == "RetainExceptOnCreate"]
+    assert sorted(kept) == ["EKS::AccessEntry", "IAM::InstanceProfile", "IAM::Role", "S3::Bucket"]
+
+
+def test_every_alarm_tells_the_topic_and_logs_last_as_long_as_asked(assembly):
+    alarms = resources(assembly, "CloudWatch::Alarm", "private").values()
+
+    assert len(alarms) == 8
+    assert {each["AlarmActions"][0] for each in alarms} == {"arn:aws:sns:us-east-1:111122223333:pager"}
+    assert {each["RetentionInDays"] for each in resources(assembly, "Logs::LogGroup", "private").values()} == {7}
+
+
+def test_several_stacks_share_no_physical_name(assembly):
+    def names(stack):
+        fields = (
+            "Name",
+            "RoleName",
+            "FunctionName",
+            "TableName",
+            "BucketName",
+            "QueueName",
+            "DashboardName",
+            "ArchiveName",
+        )
+        own = (each.get("Properties", {}) for each in template(assembly, stack).values())
+        return {each[field] for each in own for field in fields if isinstance(each.get(field), str)}
+
+    assert names("example") & names("other") == set()

@@ -195,7 +195,6 @@ def test_a_scheduled_retirement_replaces_the_node_first_and_forces_only_when_it_
 
 def test_other_notices_about_its_own_instance_change_nothing(spot):
     own = spot.victim.instance_id
-    health_event(spot, own, statusCode="closed")
     spot.lambdas.invoke("interrupt", health_event(spot, own, eventTypeCategory="issue"))
     spot.box.bus.notify(events.REBALANCE, {"instance-id": own})  # which its pool has not asked to act on
 
@@ -242,3 +241,34 @@ def test_200_warnings_at_once_become_a_few_batched_launches(loop):
 
     assert (len(loop.launched()), sum(loop.lambdas.metric("NodesLaunched"))) == (400, 400)
     assert len(loop.fleets.requests) - before == 4
+
+
+def test_with_no_replacement_to_be_had_a_scheduled_event_waits_and_follows_its_schedule(spot):
+    own = spot.victim.instance_id
+    spot.fleets.sold_out = lambda *_: True
+    health_event(spot, own)
+    spot.minute()
+    health_event(spot, own, startTime=formatdate(spot.clock.now() + 7 * 86400, usegmt=True))
+    spot.box.deliver()
+
+    spot.clock.jump(2 * 86400)
+    spot.minute()
+    assert (spot.evicted(), spot.tainted()) == ([], [spot.victim.hostname])
+    health_event(spot, own, statusCode="closed")
+    spot.box.deliver()
+
+    assert (len(spot.running()), spot.tainted(), spot.box.state().disruptions) == (3, [], ())
+
+
+def test_a_warning_is_not_forgotten_when_the_table_is_emptied_during_its_drain(spot):
+    spot.apply(pod_budget("web", minAvailable=3))
+
+    def empty_the_table(_):
+        spot.box.table.write(delete=[*spot.box.state().disruptions, *spot.box.state().claims])
+        spot.clock.jump(70)
+
+    spot.on_call("POST /api/v1/namespaces/default/pods", empty_the_table)
+    spot.box.warn_spot(spot.victim.instance_id)
+    spot.lambdas.invoke(*next(spot.box.due()))
+
+    assert len(spot.lambdas.logs("Pod deleted before the deadline")) == 3

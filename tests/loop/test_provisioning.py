@@ -184,5 +184,5 @@ def test_shadow_mode_plans_and_changes_nothing(loop):
 
     assert loop.lambdas.logs("Planned")[0]["nodes"] == 1
     reads = ("GET ", "ec2.Describe", "eks.Describe", "s3.Get", "ssm.Get", "dynamodb.Scan", "dynamodb.UpdateItem")
-    verdicts = ["s3.PutObject"]  # for joiner explain
-    assert [call for call in calls if not call.startswith((*reads, "dynamodb.GetItem", "dynamodb.Query"))] == verdicts
+    reports = {"s3.PutObject", "eventbridge.PutEvents"}  # its verdicts, and its Decision
+    assert {call for call in calls if not call.startswith((*reads, "dynamodb.GetItem", "dynamodb.Query"))} == reports

@@ -54,12 +54,15 @@ def test_a_recovery_restarts_the_wait_and_many_failures_at_once_halt_repair(thre
     assert after(three, 1) == ["Unhealthy"]
 
 
-def test_failed_status_checks_and_scheduled_events_are_found_with_no_notice(three):
+def test_failed_status_checks_and_scheduled_events_are_found_with_no_notice(three, command):
     ec2, ids = three.box.account.instances, [machine.instance_id for machine in three.old]
     ec2.impair(ids[0])
     ec2.schedule(ids[2], "system-reboot", three.clock.now() + 86400, "[Completed] Scheduled reboot")
     assert after(three, 1) == []
 
+    command("pause")
+    assert after(three, 2) == []
+    command("resume")
     ec2.schedule(ids[1], "instance-retirement", three.clock.now() + 86400)
 
     assert sorted(after(three, 1.1)) == ["ScheduledEvent", "StatusCheckFailed"]

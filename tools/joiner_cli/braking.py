@@ -30,7 +30,7 @@ def pause(joiner: Deployed, pool: str | None, everything: bool, seconds: float |
     if until and scope in before and until < (before[scope] or math.inf):
         warn(f"this shortens an earlier pause, by which {describe(scope, before[scope])}")
     lease.revoke(joiner.table)  # a pass that began before the pause must not go on to record anything
-    _wake(joiner, warn)
+    wake(joiner, warn)
     return after
 
 
@@ -39,8 +39,15 @@ def resume(joiner: Deployed, pool: str | None, warn: Warn) -> tuple[Pauses, Paus
     if pool is not None and pool_id(pool) not in joiner.table.brake().pauses:
         _check_pool(joiner, pool, warn)
     result = _change(joiner, lambda pauses: {s: end for s, end in pauses.items() if pool and s != pool_id(pool)})
-    _wake(joiner, warn)
+    wake(joiner, warn)
     return result
+
+
+def replace_pauses(joiner: Deployed, scope: str, warn: Warn) -> None:
+    """For an uninstall, which no other pause is to hold up."""
+    _change(joiner, lambda _: {scope: None})
+    lease.revoke(joiner.table)
+    wake(joiner, warn)
 
 
 def _change(joiner: Deployed, edit: Callable[[Pauses], Pauses]) -> tuple[Pauses, Pauses]:
@@ -54,7 +61,7 @@ def _change(joiner: Deployed, edit: Callable[[Pauses], Pauses]) -> tuple[Pauses,
 def _check_pool(joiner: Deployed, pool: str, warn: Warn) -> None:
     """A misspelt name would pause nothing. A pool that has been removed can still have nodes."""
     try:
-        config = objects.read_config(joiner.aws, joiner.settings.config_bucket, joiner.settings.config_key)
+        config = joiner.config
     except objects.ConfigError as error:
         warn(f"the pool's name is not checked: {error}")
         return
@@ -64,7 +71,7 @@ def _check_pool(joiner: Deployed, pool: str, warn: Warn) -> None:
         raise CommandError(f"the cluster {joiner.settings.cluster} has no pool {pool}{hint}")
 
 
-def _wake(joiner: Deployed, warn: Warn) -> None:
+def wake(joiner: Deployed, warn: Warn) -> None:
     try:
         bus.publish(joiner.aws, joiner.settings.bus, {events.CONSOLIDATE_REQUESTED: {}, events.PROVISION_REQUESTED: {}})
     except AwsError as error:

@@ -1,52 +1,67 @@
-"""`joiner explain NODE`: the last pass's verdict, brought up to date from the table."""
+"""`joiner explain`: the last pass's verdict, brought up to date from the table."""
 
+from collections.abc import Iterator
 from typing import Any
+
+import msgspec
 
 from joiner.model.claims import Claim, ClaimPhase
 from joiner.model.clock import rfc3339
 from joiner.model.disruptions import Disruption, Phase
 from joiner.model.plan import Hold
 from joiner.model.snapshot import State
-from joiner.model.verdicts import Verdict
+from joiner.model.verdicts import Verdict, Verdicts
 from joiner.state import objects
 from joiner_cli.deployed import CommandError, Deployed
 
 
-def explain(joiner: Deployed, name: str) -> dict[str, Any]:
-    """`name` is a node's, or its instance's id."""
-    state, verdicts = joiner.table.read(), objects.read_verdicts(joiner.aws, joiner.settings.bucket)
+def explain(joiner: Deployed, name: str, namespace: str | None) -> dict[str, Any]:
+    """`name` is a node's, its instance's id, or a pending pod's. It may start with node/, pod/ or a namespace."""
+    aws, bucket = joiner.aws, joiner.settings.bucket
+    for report in node_reports(joiner, joiner.table.read(), objects.read_verdicts(aws, bucket)):
+        if name.removeprefix("node/") in (report["node"], report["instance"]):
+            return report
+    last, bare = objects.read_pod_verdicts(aws, bucket), name.removeprefix("pod/")
+    wanted = f"{namespace}/{bare}" if namespace and "/" not in bare else bare
+    found = [each for each in last.pods if wanted in (each.pod, each.pod.partition("/")[2])] if last else []
+    if len(found) > 1:
+        raise CommandError(f"several pending pods have that name; write one of {', '.join(each.pod for each in found)}")
+    if not (last and found):
+        raise CommandError(
+            f"Joiner has no node {name} in {joiner.settings.cluster}, and its last pass saw no such pod pending"
+        )
+    return {**msgspec.to_builtins(found[0]), "at": rfc3339(last.at)}
+
+
+def node_reports(joiner: Deployed, state: State, verdicts: Verdicts | None) -> Iterator[dict[str, Any]]:
     known = {each.instance_id: each for each in verdicts.nodes} if verdicts else {}
-    names = {
-        claim.node or (known[claim.instance_id].node if claim.instance_id in known else claim.instance_id): claim
-        for claim in state.claims
-        if claim.instance_id
-    }
-    claim = names.get(name) or next((each for each in names.values() if each.instance_id == name), None)
-    if claim is None:
-        hint = "; it has gone, or Joiner did not launch it"
-        raise CommandError(f"Joiner has no node {name} in the cluster {joiner.settings.cluster}{hint}")
-    now, verdict = joiner.clock.now(), known.get(claim.instance_id)
-    current = _from_table(state, claim, now)
-    if current is None and verdicts and verdict and _still_holds(verdict, joiner.settings.shadow):
-        current, now = (verdict.goes, verdict.code, verdict.reason), verdicts.at
-    current = current or (False, Hold.NOT_TRIED.value, "no pass has judged it as it is now; ask again in a minute")
-    offering = claim.offering
-    return {
-        "node": next(own for own, each in names.items() if each is claim),
-        "instance": claim.instance_id,
-        "pool": claim.pool,
-        "instanceType": offering and offering.instance_type,
-        "zone": offering and offering.zone,
-        "capacityType": offering and offering.capacity_type,
-        "hourlyPrice": offering and offering.price,
-        "verdict": "remove" if current[0] else "keep",
-        "code": current[1],
-        "reason": current[2],
-        "at": rfc3339(now),
-    }
+    for claim in (claim for claim in state.claims if claim.instance_id):
+        at, verdict, offering = joiner.clock.now(), known.get(claim.instance_id), claim.offering
+        current = _from_table(state, claim, at)
+        if current is None and verdicts and verdict and _still_holds(verdict, joiner.settings.shadow):
+            current, at = (verdict.goes, verdict.code, verdict.reason), verdicts.at
+        current = current or (False, Hold.NOT_TRIED.value, "no pass has judged it as it is now; ask again in a minute")
+        yield {
+            "node": claim.node or (verdict.node if verdict else claim.instance_id),
+            "instance": claim.instance_id,
+            "pool": claim.pool,
+            "instanceType": offering and offering.instance_type,
+            "zone": offering and offering.zone,
+            "capacityType": offering and offering.capacity_type,
+            "hourlyPrice": offering and offering.price,
+            "verdict": "remove" if current[0] else "keep",
+            "code": current[1],
+            "reason": current[2],
+            "at": rfc3339(at),
+        }
 
 
 def in_words(report: dict[str, Any]) -> str:
+    if "pod" in report:
+        pools = [f"  pool {pool}: {why}" for pool, why in report["pools"].items() if not report["reason"].endswith(why)]
+        return "\n".join(
+            [f"{report['pod']} waits ({report['code']}): {report['reason']}", *pools, f"  as of {report['at']}"]
+        )
     return (
         f"{report['node']} {'goes' if report['verdict'] == 'remove' else 'stays'} ({report['code']}): "
         f"{report['reason']}\n"

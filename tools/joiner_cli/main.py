@@ -4,23 +4,17 @@ import contextlib
 import importlib.metadata
 import json
 import re
-import sys
 import time
 from collections.abc import Iterator
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
-from rich.console import Console
 
-from joiner.manifests.findings import Findings, InvalidInputError, Severity
-from joiner_cli import operating
-from joiner_cli.output import Output, OutputOption, say
+from joiner.manifests.findings import Severity
+from joiner_cli import inputs, operating, setting_up
+from joiner_cli.output import Output, OutputOption, console, say
 from joiner_local.conda import SetupError
-
-if TYPE_CHECKING:
-    from joiner.manifests.reader import Manifests
-    from joiner.model.catalog import Catalog
 
 app = typer.Typer(
     help="A node autoscaler for Amazon EKS that reads Karpenter's manifests.",
@@ -29,13 +23,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(setting_up.commands)
 app.add_typer(operating.commands)
-
-
-class _Refusal(typer.Exit):
-    def __init__(self, findings: Findings) -> None:
-        super().__init__(1)
-        self.findings = findings
 
 
 _PATH_HELP = "Files, folders or - for standard input, in YAML or JSON."
@@ -74,7 +63,7 @@ def plan(
     from joiner_cli import offline, plan_report
 
     zone_names, now = _zones(zones), _moment(at)
-    manifests, offers = _read(paths, catalog, zone_names)
+    manifests, offers = inputs.read(paths, catalog, zone_names)
     if (region := manifests.config.cluster.region) and region != zone_names[0][:-1]:
         say(f"warning: the Cluster is in {region}, and this plan is for {zone_names[0][:-1]}; set --zones")
     snapshot = offline.snapshot(manifests, offers, zone_names, now)
@@ -95,7 +84,7 @@ def plan(
     if output is Output.JSON:
         print(json.dumps(report, indent=2))
     else:
-        plan_report.print_tables(report, _console())
+        plan_report.print_tables(report, console())
 
 
 @app.command()
@@ -108,8 +97,8 @@ def validate(
     """Check manifests, and report every fault."""
     summary = ""
     try:
-        manifests = _read(paths, catalog)[0]
-    except _Refusal as refusal:
+        manifests = inputs.read(paths, catalog)[0]
+    except inputs.RefusalError as refusal:
         findings = refusal.findings
     else:
         findings, config = manifests.findings, manifests.config
@@ -147,7 +136,7 @@ def convert(
 
     if output not in ("yaml", "json"):
         raise typer.BadParameter("use yaml or json", param_hint="--output")
-    documents = _read(paths, None)[0].as_v1
+    documents = inputs.read(paths, None)[0].as_v1
     if output == "json":
         print(json.dumps({"apiVersion": "v1", "kind": "List", "items": documents}, indent=2))
     else:
@@ -159,7 +148,7 @@ def sandbox(paths: Annotated[list[str] | None, typer.Argument(metavar="[PATH]...
     """Keep a local cluster and a mock AWS up with these pools, to drive with kubectl. Ctrl-C ends it."""
     from joiner_sandbox import samples
 
-    manifests = _read(paths or [str(samples.POOLS)], None, cluster_name="sandbox")[0]
+    manifests = inputs.read(paths or [str(samples.POOLS)], None, cluster_name="sandbox")[0]
     with _away_from_aws() as overriding:
         from joiner_cli import sandbox_session
 
@@ -172,26 +161,7 @@ def demo() -> None:
     with _away_from_aws():
         from joiner_cli import demo as story
 
-        story.run(_console())
-
-
-def _read(
-    paths: list[str], catalog: str | None, zones: list[str] | None = None, cluster_name: str = "example"
-) -> tuple["Manifests", "Catalog"]:
-    from joiner.manifests import reader
-    from joiner_cli import catalog_file
-    from joiner_local import bundled_types
-
-    try:
-        offers = catalog_file.read(catalog, zones or _zones(_DEFAULT_ZONES))
-        # A pool is not at fault for naming real types that one catalogue file happens to lack.
-        manifests = reader.read(paths, bundled_types.types() | offers.types, sys.stdin.buffer, cluster_name)
-    except InvalidInputError as error:
-        say(str(error))
-        raise _Refusal(error.findings) from None
-    for finding in manifests.findings:
-        say(str(finding))
-    return manifests, offers
+        story.run(console())
 
 
 @contextlib.contextmanager
@@ -228,7 +198,3 @@ def _moment(text: str | None) -> float:
 
 def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
-
-
-def _console() -> Console:
-    return Console(highlight=False, width=None if sys.stdout.isatty() else 160)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from joiner.aws.clients import Json
+from joiner.model import events
 from joiner_sandbox.cloud.fleets import Machine
 from joiner_sandbox.sandbox import Sandbox
 
@@ -72,8 +73,8 @@ class Narrator:
 
     def _event(self, event: Json) -> None:
         detail = event["detail"]
-        if not detail:
-            return  # one function passing the lease on to another
+        if not detail or event["detail-type"] == events.DECISION:
+            return  # one function passing the lease on to another, or a record of what was just said
         about = (
             f"{detail['count']} seen by {detail['feeder']} since its last event"
             if "feeder" in detail

@@ -10,7 +10,8 @@ import typer
 from joiner.model import brake
 from joiner.model.clock import rfc3339
 from joiner.model.quantities import parse_duration
-from joiner_cli.output import Output, OutputOption, say
+from joiner_cli import inputs
+from joiner_cli.output import Output, OutputOption, console, say
 
 if TYPE_CHECKING:
     from joiner_cli.deployed import Deployed
@@ -21,7 +22,8 @@ ClusterOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="The EKS cluster. Default: the only one that has Joiner.")
 ]
 RegionOption = Annotated[str | None, typer.Option(metavar="NAME", help="Default: the AWS configuration's.")]
-_LONGEST_PAUSE_SECONDS = 366 * 24 * 3600
+_WATCH_SECONDS = 5
+_LONGEST_SECONDS = 366 * 24 * 3600
 
 
 @commands.command()
@@ -40,7 +42,7 @@ def pause(
 
     if everything and pool is not None:
         raise typer.BadParameter("it applies to the whole cluster; leave out --pool", param_hint="--all")
-    seconds = None if duration is None else _seconds(duration)
+    seconds = None if duration is None else _seconds(duration, "--for")
     with _deployed(cluster, region) as joiner:
         pauses = braking.pause(joiner, pool, everything, seconds, _warn)
     _print_pauses(joiner, pauses, [], output)
@@ -66,29 +68,86 @@ def resume(
 
 @commands.command()
 def explain(
-    node: Annotated[str, typer.Argument(metavar="NODE", help="A node's name, or its instance's id.")],
+    name: Annotated[str, typer.Argument(metavar="POD|NODE", help="A pending pod, a node, or a node's instance id.")],
+    namespace: Annotated[str | None, typer.Option("--namespace", "-n", help="The pod's. Default: any.")] = None,
     cluster: ClusterOption = None,
     region: RegionOption = None,
     output: OutputOption = Output.TABLE,
 ) -> None:
-    """Say why a node stays or goes."""
+    """Say why a pod waits, or why a node stays or goes."""
     from joiner_cli import explaining
 
     with _deployed(cluster, region) as joiner:
-        report = explaining.explain(joiner, node.removeprefix("node/"))
+        report = explaining.explain(joiner, name, namespace)
     print(json.dumps(report, indent=2) if output is Output.JSON else explaining.in_words(report))
+
+
+@commands.command()
+def status(
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Show it again as it changes, until Ctrl-C.")] = False,
+    cluster: ClusterOption = None,
+    region: RegionOption = None,
+    output: OutputOption = Output.TABLE,
+) -> None:
+    """Show pools, nodes and cost."""
+    from joiner_cli import status as view
+
+    screen, shown = console(), None
+    with _deployed(cluster, region) as joiner, contextlib.suppress(KeyboardInterrupt):
+        while shown is None or watch:
+            report = view.status(joiner)
+            if (gist := report | {"nodes": [each | {"at": ""} for each in report["nodes"]]}) != shown:
+                shown = gist
+                if output is Output.JSON:
+                    print(json.dumps(report, indent=None if watch else 2), flush=True)
+                else:
+                    if watch:
+                        screen.clear()
+                    screen.print(view.rendered(report))
+            joiner.clock.sleep(_WATCH_SECONDS * watch)
+
+
+@commands.command()
+def replay(
+    since: Annotated[str, typer.Option(metavar="DURATION", help="How far back, as in 24h.")] = "24h",
+    config: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Changed pools, to see what they would have decided.")
+    ] = None,
+    cluster: ClusterOption = None,
+    region: RegionOption = None,
+    output: OutputOption = Output.TABLE,
+) -> None:
+    """Replay the archive, and show each past decision beside today's. Nothing that is replayed acts."""
+    from joiner_cli import replaying
+
+    seconds, changed = _seconds(since, "--since"), inputs.read([config], None)[0].config if config else None
+    with _deployed(cluster, region) as joiner:
+        report = replaying.replay(joiner, seconds, changed, say)
+    if output is Output.JSON:
+        print(json.dumps(report, indent=2))
+    else:
+        replaying.print_report(report, console())
+
+
+@contextlib.contextmanager
+def reporting_errors() -> Iterator[None]:
+    from joiner.aws.clients import AwsError
+    from joiner.state.objects import ConfigError
+    from joiner_cli.deployed import CommandError
+
+    try:
+        yield
+    except (CommandError, AwsError, ConfigError) as error:
+        say(f"error: {error}")
+        raise typer.Exit(1) from None
 
 
 @contextlib.contextmanager
 def _deployed(cluster: str | None, region: str | None) -> Iterator["Deployed"]:
-    from joiner.aws.clients import AwsError
     from joiner_cli import deployed
 
-    try:
+    with reporting_errors():
         yield deployed.find(cluster, region)
-    except (deployed.CommandError, AwsError) as error:
-        say(f"error: {error}")
-        raise typer.Exit(1) from None
 
 
 def _print_pauses(joiner: "Deployed", pauses: dict[str, float | None], lifted: list[str], output: Output) -> None:
@@ -102,13 +161,13 @@ def _print_pauses(joiner: "Deployed", pauses: dict[str, float | None], lifted: l
     print("\n".join(f"{name}: {line}" for line in lines or ["nothing is paused"]))
 
 
-def _seconds(text: str) -> float:
+def _seconds(text: str, option: str) -> float:
     try:
         seconds = parse_duration(text)
     except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--for") from None
-    if not 0 < seconds <= _LONGEST_PAUSE_SECONDS:
-        raise typer.BadParameter("give more than 0s and up to a year, or leave it out", param_hint="--for")
+        raise typer.BadParameter(str(error), param_hint=option) from None
+    if not 0 < seconds <= _LONGEST_SECONDS:
+        raise typer.BadParameter("give more than 0s and up to a year, or leave it out", param_hint=option)
     return seconds
 
 

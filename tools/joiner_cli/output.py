@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Annotated
 
 import typer
+from rich.console import Console
 
 
 class Output(StrEnum):
@@ -17,3 +18,7 @@ OutputOption = Annotated[Output, typer.Option("--output", "-o", help="The form o
 
 def say(message: str) -> None:
     print(message, file=sys.stderr)
+
+
+def console() -> Console:
+    return Console(highlight=False, width=None if sys.stdout.isatty() else 160)

@@ -4,6 +4,7 @@ import contextlib
 import shlex
 import sys
 
+from joiner.aws.templates import role_of
 from joiner.manifests.reader import Manifests
 from joiner_cli.narration import Narrator
 from joiner_sandbox import environment, live, sandbox
@@ -22,6 +23,8 @@ def run(manifests: Manifests, overriding: list[str]) -> None:
         narrator.say("sandbox", "starting etcd, kube-apiserver, kube-scheduler, kube-controller-manager and moto")
         with sandbox.running() as box:
             box.install(manifests.config)
+            for node_class in manifests.config.classes.values():
+                box.account.admit_node_role(role_of(node_class, manifests.config.cluster))
             narrator.follow(box)
             box.tick("consolidate")  # which caches the catalogue
             script = _script(box, overriding)

@@ -5,6 +5,7 @@ import json
 import queue
 import uuid
 from collections.abc import Callable
+from datetime import datetime
 
 from moto.events.models import EventPattern
 
@@ -44,6 +45,20 @@ class Bus:
             if entry.get("EventBusName") == NAME:
                 self.route(event)
         return {"FailedEntryCount": 0, "Entries": [{"EventId": event["id"]} for event in sent]}
+
+    def start_replay(self, request: Json) -> Json:
+        """At once, and with no lag in the archive. Only the rules named get the events."""
+        rules = [routes.RULES[arn.rpartition("/")[2]] for arn in request["Destination"]["FilterArns"]]
+        for event in list(self.archive):
+            if (
+                request["EventStartTime"] - 1
+                <= datetime.fromisoformat(event["time"]).timestamp()
+                <= request["EventEndTime"]
+            ):
+                replayed = event | {"replay-name": request["ReplayName"]}
+                for function in (function for pattern, function in rules if _matches(pattern, replayed)):
+                    self.deliveries.put((function, replayed))
+        return {"State": "STARTING"}
 
     def notify(self, kind: str, detail: Json) -> Json:
         """An event from EC2 or Health, which arrives on the default bus."""

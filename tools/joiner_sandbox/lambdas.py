@@ -38,6 +38,7 @@ class Lambdas:
         self.output: list[Json] = []  # log lines and metric records
         self.on_output: Callable[[Json], None] = lambda _: None
         self.hooks: list[Callable[[Call], None]] = []
+        self.on_call: Callable[[Call], None] = lambda _: None  # as a hook, but it outlasts an install
         self.page_size: int | None = None  # of every list, in place of the one asked for
 
     def deploy(self, settings: Settings, region: str) -> None:
@@ -86,7 +87,12 @@ class Lambdas:
         return [line for line in self.output if line.get("message") == message]
 
     def metric(self, name: str) -> list[float]:
-        return [value for line in self.output if "_aws" in line for value in line.get(name, ())]
+        return [
+            value
+            for line in self.output
+            if "_aws" in line and len(line["_aws"]["CloudWatchMetrics"][0]["Dimensions"][0]) == 1
+            for value in line.get(name, ())
+        ]
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
@@ -112,7 +118,7 @@ class Lambdas:
             invocation.check()
             self._current.invocation = None  # what a hook itself reads is no call of the function's
             try:
-                for hook in list(self.hooks):
+                for hook in [self.on_call, *self.hooks]:
                     hook(Call(invocation, name, answered, sent))
             finally:
                 self._current.invocation = invocation

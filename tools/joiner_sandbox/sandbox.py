@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import importlib.resources
 import logging
 from collections.abc import Collection, Iterator
 
@@ -15,6 +14,7 @@ from joiner.model.cluster import DEFAULT_REGION, Config
 from joiner.model.snapshot import State
 from joiner.state import objects, table
 from joiner.workflows.runtime import SETTINGS_PATH, Settings
+from joiner.workflows.setup import rbac_yaml
 from joiner_sandbox import bus, control_plane, environment
 from joiner_sandbox.audit_feed import AuditFeed
 from joiner_sandbox.clock import SandboxClock
@@ -67,6 +67,9 @@ class Sandbox:
         key = f"config/{hashlib.sha256(body).hexdigest()}.json"
         self.aws.call("s3", "put_object", Bucket=_STORE, Key=key, Body=body)
         settings = Settings(config.cluster.name, _STORE, _STORE, bus.NAME, _STORE, key, _STORE, config.cluster.shadow)
+        arn = f"arn:aws:events:{self.region}:{environment.ACCOUNT}"
+        arns = {"bus_arn": f"{arn}:event-bus/{bus.NAME}", "archive_arn": f"{arn}:archive/{bus.NAME}"}
+        settings = msgspec.structs.replace(settings, replay_rule_arn=f"{arn}:rule/{bus.NAME}/Replay", **arns)
         parameter = {"Name": f"{SETTINGS_PATH}/{config.cluster.name}", "Value": msgspec.json.encode(settings).decode()}
         self.aws.call("ssm", "put_parameter", Type="String", Overwrite=True, **parameter)
         with self.account.lock:
@@ -106,7 +109,7 @@ def running(skips_sleep: bool = False) -> Iterator[Sandbox]:
         stack.enter_context(environment.isolated(server.url))
         plane = control_plane.ControlPlane(stack.enter_context(contextlib.closing(ProcessGroup())), binaries)
         plane.start(server.url + authenticator.PATH)
-        for document in yaml.safe_load_all((importlib.resources.files("joiner.kube") / "rbac.yaml").read_text()):
+        for document in yaml.safe_load_all(rbac_yaml()):
             plane.admin.create(document)
         stack.enter_context(contextlib.closing(PodRunner(plane.client(control_plane.KUBELET_USER))))
         sandbox = Sandbox(server, plane, SandboxClock(skips_sleep))

@@ -7,6 +7,7 @@ from typing import Any
 
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
+from botocore.parsers import ResponseParserError
 
 from joiner.model.fleets import THROTTLED
 
@@ -70,5 +71,5 @@ def translated_errors(service: str, operation: str) -> Iterator[None]:
         raise AwsError(
             service, operation, "InvalidParameters", "botocore refused to send the request", refused=True
         ) from error
-    except BotoCoreError as error:
+    except (BotoCoreError, ResponseParserError) as error:  # the second, as for a proxy's error page
         raise AwsError(service, operation, type(error).__name__, str(error), refused=False) from error

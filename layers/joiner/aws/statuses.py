@@ -34,4 +34,4 @@ def _status(source: Json) -> Status:
         if "NotBefore" in each and not each.get("Description", "").startswith(_OVER)
     ]
     due_at, event = min(coming, default=(None, ""))
-    return Status(min(since, default=None), event, due_at)
+    return Status(min(since, default=None), event, due_at, is_over=bool(source.get("Events")) and not coming)

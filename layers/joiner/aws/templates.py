@@ -12,6 +12,7 @@ from joiner.model import labels, sizing
 from joiner.model.blueprint import Blueprint
 from joiner.model.catalog import SPOT, Offering
 from joiner.model.classes import CAPACITY_BLOCK, STACK_ROLE, NodeClass, Reservation
+from joiner.model.cluster import Cluster
 
 NOT_FOUND = "InvalidLaunchTemplateName.NotFoundException"
 
@@ -49,22 +50,31 @@ def pool_tags(blueprint: Blueprint) -> dict[str, str]:
     )
 
 
-def instance_profile(prefix: str, node_class: NodeClass) -> str:
-    """The class's own, or the one that the stack makes for its role. `prefix` is the stack's own."""
-    identity = [node_class.role, node_class.role == STACK_ROLE and node_class.is_windows]
+def instance_profile(prefix: str, node_class: NodeClass, cluster: Cluster) -> str:
+    """The class's own, one that the Cluster names for its role, or one that the stack makes."""
+    role = role_of(node_class, cluster)
+    if existing := cluster.deployment.instance_profiles.get(role):
+        return node_class.instance_profile or existing
+    identity = [role, role == STACK_ROLE and node_class.is_windows]
     return node_class.instance_profile or f"{prefix}-{_digest(identity)[:16]}"
+
+
+def role_of(node_class: NodeClass, cluster: Cluster) -> str:
+    """STACK_ROLE where the stack is to make it. An existing one is for Linux, as a role has one access entry."""
+    is_named = node_class.role == STACK_ROLE and cluster.deployment.node_role and not node_class.is_windows
+    return cluster.deployment.node_role if is_named else node_class.role
 
 
 def name_of(template: Json) -> str:
     return f"joiner/{_digest(template)[:32]}"
 
 
-def ensure(aws: Aws, template: Json, own_tags: Mapping[str, str]) -> None:
+def ensure(aws: Aws, name: str, template: Json, own_tags: Mapping[str, str]) -> None:
     try:
         aws.call(
             "ec2",
             "create_launch_template",
-            LaunchTemplateName=name_of(template),
+            LaunchTemplateName=name,
             LaunchTemplateData=template,
             TagSpecifications=tags.specifications(own_tags, "launch-template"),
         )

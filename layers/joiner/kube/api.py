@@ -164,6 +164,12 @@ class KubeApi:
         options = {"gracePeriodSeconds": grace_seconds, "preconditions": {"uid": pod.uid}}
         self._unless_gone("DELETE", _pod_path(pod), options)
 
+    def apply_rbac(self, document: dict[str, Any]) -> None:
+        """For the setup function, which has rights of its own."""
+        path = f"/apis/{document['apiVersion']}/{document['kind'].lower()}s"
+        if not self._unless_gone("POST", path, document):
+            self._transport.request("PATCH", f"{path}/{document['metadata']['name']}", document)
+
     def announce(self, about: Pod | Node, reason: str, message: str, now: float, warning: bool = False) -> None:
         """Creates a Kubernetes Event. Its name follows from its content, so saying the same thing twice makes one."""
         subject = {"apiVersion": "v1", "kind": type(about).__name__, "name": about.name, "uid": about.uid}

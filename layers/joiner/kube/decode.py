@@ -48,6 +48,7 @@ def pod(source: wire.Pod) -> Pod:
         safe_to_evict=notes.safe_to_evict == "true",
         deletion_cost=int(notes.deletion_cost) if INTEGER.fullmatch(notes.deletion_cost) else 0,
         grace_seconds=spec.termination_grace_period_seconds,
+        created_at=_seconds(metadata.creation_timestamp),
         started_at=_seconds(status.start_time),
         deleted_by=_seconds(metadata.deletion_timestamp),
         volume_claims=tuple(claims),

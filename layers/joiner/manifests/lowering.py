@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
 from pydantic import BaseModel
 
 from joiner.manifests.schema import cluster as cluster_schema
@@ -13,6 +14,7 @@ from joiner.manifests.schema.base import seconds_or_never
 from joiner.model import labels
 from joiner.model.classes import STACK_ROLE, BlockDevice, Interface, Kubelet, NodeClass, Selector
 from joiner.model.cluster import Cluster, Thresholds
+from joiner.model.deployment import Deployment
 from joiner.model.pools import Budget, Pool
 from joiner.model.quantities import (
     GIB,
@@ -127,6 +129,12 @@ def cluster(source: cluster_schema.Cluster) -> Cluster:
         time_zone=spec.time_zone,
         forceful_expiry=spec.expiry == "forceful",
         repair=spec.repair,
+        deployment=msgspec.convert(
+            spec.existing.model_dump()
+            | spec.model_dump(include={"network", "alarm_topic", "log_retention_days"})
+            | {"applies_rbac": spec.rbac == "stack"},
+            Deployment,
+        ),
         rebalanced=tuple(name for name, settings in spec.pools.items() if settings.replace_on_rebalance),
         thresholds={name: _thresholds(settings) for name, settings in spec.pools.items()},
     )

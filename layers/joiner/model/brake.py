@@ -9,6 +9,8 @@ from joiner.model.records import Record
 BRAKE_ID = "brake"
 EVERY_WRITE = "all"
 EVERY_POOL = "cluster"
+DRAIN_ALL = "drain"  # `joiner uninstall --drain`: every pool counts as removed
+UNINSTALL = "uninstall"  # as EVERY_WRITE, once the nodes are rid of Joiner's marks
 
 
 class Brake(Record, frozen=True, kw_only=True):
@@ -21,17 +23,21 @@ class Brake(Record, frozen=True, kw_only=True):
         return {scope: until for scope, until in self.pauses.items() if now < (until or math.inf)}
 
     def stops_every_write(self, now: float) -> bool:
-        return EVERY_WRITE in self.active(now)
+        return not self.active(now).keys().isdisjoint((EVERY_WRITE, UNINSTALL))
+
+    def stops_launches(self, now: float) -> bool:
+        return self.stops_every_write(now) or DRAIN_ALL in self.pauses
 
     def holding(self, pool: str, now: float) -> str | None:
         """In words, the pause that stops the pool's voluntary disruption."""
         active = self.active(now)
-        scopes = (scope for scope in (EVERY_WRITE, EVERY_POOL, pool_id(pool)) if scope in active)
+        scopes = (scope for scope in (EVERY_WRITE, UNINSTALL, EVERY_POOL, pool_id(pool)) if scope in active)
         return next((describe(scope, active[scope]) for scope in scopes), None)
 
 
 def subject(scope: str) -> str:
     named = {EVERY_WRITE: "every write", EVERY_POOL: "voluntary disruption"}
+    named |= {DRAIN_ALL: "launching, for an uninstall,", UNINSTALL: "every write, for an uninstall,"}
     return named.get(scope) or f"voluntary disruption in pool {scope.partition('/')[2]}"
 
 

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from joiner.model.classes import NodeClass
+from joiner.model.deployment import Deployment
 from joiner.model.pools import Pool
 from joiner.model.quantities import Resources
 
@@ -33,6 +34,7 @@ class Cluster(Struct, frozen=True, omit_defaults=True):
     forceful_expiry: bool = False
     repair: bool = True
     rebalanced: tuple[str, ...] = ()  # the pools that act on rebalance recommendations
+    deployment: Deployment = Deployment()
     thresholds: dict[str, Thresholds] = {}  # by pool
 
 

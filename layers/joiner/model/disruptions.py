@@ -166,5 +166,13 @@ def scheduled(target: Target, event: str, due_at: float | None, now: float) -> D
     return replace(record, detail=f"EC2 has scheduled {event}", awaits_room=True, due_at=due_at)
 
 
+def rescheduled(record: Disruption, due_at: float | None, now: float) -> Disruption:
+    """As it is, unless its event has been moved."""
+    moved = scheduled(record.targets[0], "", due_at, now).due_at
+    if moved is None or (moved != due_at and record.due_at and record.due_at <= moved) or not record.is_under_way:
+        return record
+    return replace(record, due_at=moved, deadline=moved if record.phase is Phase.DRAINING else record.deadline)
+
+
 def target_of(claim: Claim, node: str) -> Target:
     return Target(claim.instance_id, claim.pool, claim.launched_at or claim.created_at, node)

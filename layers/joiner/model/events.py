@@ -17,6 +17,7 @@ PROVISION_REQUESTED = "Provision Requested"
 CONSOLIDATE_REQUESTED = "Consolidate Requested"
 
 BUDGET_WINDOW = "Budget Window"
+DECISION = "Decision"
 TICK = "Scheduled Event"
 SPOT_WARNING = "EC2 Spot Instance Interruption Warning"
 STATE_CHANGE = "EC2 Instance State-change Notification"
@@ -48,6 +49,7 @@ class _InstanceDetail(Struct):
 
 class _Entity(Struct, rename="camel"):
     entity_value: str
+    status: str = ""
 
 
 class _HealthDetail(Struct, rename="camel"):
@@ -71,9 +73,16 @@ def instance_ids(event: Event) -> list[str]:
     if event.kind != HEALTH:
         return [_detail(event, _InstanceDetail).instance_id]
     health = _detail(event, _HealthDetail)
-    if (health.service, health.event_type_category) != ("EC2", "scheduledChange") or health.status_code == "closed":
+    if (health.service, health.event_type_category) != ("EC2", "scheduledChange"):
         return []
     return [each.entity_value for each in health.affected_entities if re.match(_INSTANCE_ID, each.entity_value)]
+
+
+def is_over(event: Event, instance_id: str) -> bool:
+    """Whether a Health event has been closed, or no longer concerns the instance."""
+    health = _detail(event, _HealthDetail)
+    own = (each.status for each in health.affected_entities if each.entity_value == instance_id)
+    return health.status_code == "closed" or "RESOLVED" in own
 
 
 def scheduled_change(event: Event) -> tuple[str, float | None]:

@@ -9,6 +9,7 @@ ZONE = "topology.kubernetes.io/zone"
 REGION = "topology.kubernetes.io/region"
 ZONE_ID = "topology.k8s.aws/zone-id"
 EXCLUDE_FROM_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
+BY_JOINER = "joiner"  # as that label's value, so that someone else's is never taken off
 NODE_NAME_FIELD = "metadata.name"  # matchFields is matched as if it were a label
 
 NODE_POOL = "karpenter.sh/nodepool"

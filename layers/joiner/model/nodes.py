@@ -63,6 +63,7 @@ class Status(Struct, frozen=True):
     impaired_since: float | None = None
     event: str = ""
     due_at: float | None = None
+    is_over: bool = False  # whether its events have all been completed or cancelled
 
 
 # EC2 gives no bound on how long a new instance can be missing from DescribeInstances.

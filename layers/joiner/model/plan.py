@@ -81,6 +81,7 @@ class Kept(Struct, frozen=True):
     node: str
     code: Hold
     reason: str
+    is_due: bool = False  # to be replaced, as it has drifted or the like
 
 
 class Stuck(Struct, frozen=True):

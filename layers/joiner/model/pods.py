@@ -55,6 +55,7 @@ class Pod(Struct, frozen=True, omit_defaults=True):
     safe_to_evict: bool = False  # even if it has no controller
     deletion_cost: int = 0
     grace_seconds: int = 30
+    created_at: float | None = None
     started_at: float | None = None
     deleted_by: float | None = None  # the end of its grace period, once it is terminating
     volume_claims: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""What the last pass made of each node, for `joiner explain`."""
+"""What the last pass made of each node and each pending pod, for `joiner explain`."""
 
 from msgspec import Struct
 
@@ -18,4 +18,18 @@ class Verdict(Struct, frozen=True):
 class Verdicts(Struct, frozen=True):
     at: float
     nodes: tuple[Verdict, ...]
+    released: bool = False  # whether an uninstall has taken Joiner's marks off the nodes
+    format: int = 1
+
+
+class PodVerdict(Struct, frozen=True):
+    pod: str
+    code: str  # an Obstacle, Launching or Fits
+    reason: str
+    pools: dict[str, str] = {}
+
+
+class PodVerdicts(Struct, frozen=True):
+    at: float
+    pods: tuple[PodVerdict, ...]
     format: int = 1

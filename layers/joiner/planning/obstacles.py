@@ -200,7 +200,9 @@ def _shortage(menu: Menu, want: Want) -> str:
     rows = np.flatnonzero(menu.suitable(want))
     causes = Counter(menu.offerings.supply.refusal(menu.blueprint, menu.offerings.listed[row]) for row in rows)
     named = ", ".join(cause for cause, _ in causes.most_common(3) if cause)
-    return f"EC2 is short of every type that fits{f' ({named})' if named else ''}; it will be asked again"
+    if any(code in named for code in ("VcpuLimit", "MaxSpotInstanceCount")):
+        return f"the account's vCPU quota is used up ({named}); raise it in Service Quotas"
+    return f"no type that fits can be had{f' ({named})' if named else ''}; EC2 will be asked again"
 
 
 def _limit_reached(menu: Menu, usable: Mask, allowance: Allowance) -> str:

@@ -48,20 +48,23 @@ class Repairs:
     def hold(self, claim: Claim, node: Node) -> str | None:
         """Why a node with an ailment is not replaced now."""
         snapshot = self._snapshot
-        if not snapshot.cluster.repair:
-            return "repair is off"
-        if node.protected_by:
-            return f"it is annotated {node.protected_by}, so it is not repaired"
-        if why := snapshot.state.brake.holding(claim.pool, snapshot.now) or self.halt(claim.pool):
+        if why := self._veto(claim, node):
             return why
         patience = _ACCELERATOR_SECONDS if node.ailment.startswith("Accelerated") else _TOLERATED_SECONDS
         due = (snapshot.now if claim.unhealthy_since is None else claim.unhealthy_since) + patience
         return f"it is replaced at {rfc3339(due)} unless it recovers" if snapshot.now < due else None
 
+    def _veto(self, claim: Claim, node: Node) -> str | None:
+        if not self._snapshot.cluster.repair:
+            return "repair is off"
+        if node.protected_by:
+            return f"it is annotated {node.protected_by}, so it is not repaired"
+        return self._snapshot.state.brake.holding(claim.pool, self._snapshot.now) or self.halt(claim.pool)
+
     def _failure(self, claim: Claim, node: Node) -> Disruption | None:
         now = self._snapshot.now
         deadline = now + _GRACE_SECONDS * node.ready
-        if self._impaired(claim) and self._snapshot.cluster.repair and not self.halt(claim.pool):
+        if self._impaired(claim) and not self._veto(claim, node):
             return self._begin(Reason.STATUS_CHECK_FAILED, claim, node, "it fails EC2's status checks", deadline)
         if node.ailment and not self.hold(claim, node):
             return self._begin(Reason.UNHEALTHY, claim, node, f"it has stayed unhealthy: {node.ailment}", deadline)

@@ -1,6 +1,5 @@
 """Checking each removal under way against the latest plan: whether its pods have somewhere to go, and when."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -13,6 +12,8 @@ from joiner.model.plan import Plan
 from joiner.model.pods import Pod
 from joiner.model.snapshot import Snapshot
 from joiner.planning.budgets import Budgets
+
+_UNDATED_EVENT_SECONDS = 24 * 3600
 
 
 class CallOff(Struct, frozen=True):
@@ -82,7 +83,10 @@ class _Reviewer:
         if not disruption.reason.is_optional:
             # It cannot be called off, so it waits only for a while, and only for the sake of pods that are running.
             is_serving = any(name in self._nodes and self._nodes[name].ready for name in names)
-            until = min(disruption.started_at + REPLACE_SECONDS, (disruption.due_at or math.inf) - LAST_CALL_SECONDS)
+            until = disruption.started_at + REPLACE_SECONDS
+            if disruption.reason is Reason.SCHEDULED_EVENT:  # until which the node is as good as any
+                until = (disruption.due_at or disruption.started_at + _UNDATED_EVENT_SECONDS) - LAST_CALL_SECONDS
+                is_short = is_short or any(name in self._stuck for name in names)
             is_short = is_short and is_serving and snapshot.now < until
         return replace(disruption, replacements=replacements, awaits_room=is_short)
 

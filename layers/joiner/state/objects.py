@@ -1,6 +1,8 @@
-"""What outgrows a table item, in S3: the configuration, the catalogue and the verdict on each node."""
+"""What outgrows a table item, in S3: the configuration, the catalogue, verdicts, and saved decisions."""
 
 import gzip
+import re
+import uuid
 import zlib
 from typing import TypeVar
 
@@ -8,14 +10,21 @@ import msgspec
 
 from joiner.aws.clients import Aws, AwsError, translated_errors
 from joiner.model.catalog import Catalog
+from joiner.model.clock import rfc3339
 from joiner.model.cluster import Config
-from joiner.model.verdicts import Verdicts
+from joiner.model.decisions import Decision, Rerun
+from joiner.model.verdicts import PodVerdicts, Verdicts
 
 FORMAT = 1
 _CATALOG_KEY = "catalog.json.gz"
 _VERDICTS_KEY = "verdicts.json.gz"
+_POD_VERDICTS_KEY = "pod-verdicts.json.gz"
+SNAPSHOTS = "snapshots/"
+REPLAYS = "replays/"
+SNAPSHOT_KEY = re.compile(SNAPSHOTS + r"[\w:-]{1,64}\.json\.gz")
 
-Rewritable = TypeVar("Rewritable", Catalog, Verdicts)
+
+Content = TypeVar("Content", Catalog, Verdicts, PodVerdicts, Decision, Rerun)
 
 
 class ConfigError(Exception):
@@ -39,7 +48,7 @@ def read_config(aws: Aws, bucket: str, key: str) -> Config:
 
 
 def read_catalog(aws: Aws, bucket: str) -> Catalog | None:
-    return _read_rewritable(aws, bucket, _CATALOG_KEY, Catalog)
+    return _read_if_any(aws, bucket, _CATALOG_KEY, Catalog)
 
 
 def write_catalog(aws: Aws, bucket: str, catalog: Catalog) -> None:
@@ -47,15 +56,54 @@ def write_catalog(aws: Aws, bucket: str, catalog: Catalog) -> None:
 
 
 def read_verdicts(aws: Aws, bucket: str) -> Verdicts | None:
-    return _read_rewritable(aws, bucket, _VERDICTS_KEY, Verdicts)
+    return _read_if_any(aws, bucket, _VERDICTS_KEY, Verdicts)
 
 
 def write_verdicts(aws: Aws, bucket: str, verdicts: Verdicts) -> None:
     _write(aws, bucket, _VERDICTS_KEY, verdicts)
 
 
-def _read_rewritable(aws: Aws, bucket: str, key: str, kind: type[Rewritable]) -> Rewritable | None:
-    """None where there is none that this version can read. Consolidate then writes it again."""
+def read_pod_verdicts(aws: Aws, bucket: str) -> PodVerdicts | None:
+    return _read_if_any(aws, bucket, _POD_VERDICTS_KEY, PodVerdicts)
+
+
+def write_pod_verdicts(aws: Aws, bucket: str, verdicts: PodVerdicts) -> None:
+    _write(aws, bucket, _POD_VERDICTS_KEY, verdicts)
+
+
+def write_decision(aws: Aws, bucket: str, decision: Decision) -> str:
+    """Returns its key. Keys sort by time."""
+    moment = decision.snapshot.now
+    key = f"{SNAPSHOTS}{rfc3339(moment)}-{int(moment % 1 * 1000):03}{uuid.uuid4().hex[:8]}.json.gz"
+    _write(aws, bucket, key, decision)
+    return key
+
+
+def read_decision(aws: Aws, bucket: str, key: str) -> Decision | None:
+    return _read_if_any(aws, bucket, key, Decision)
+
+
+def decision_keys(aws: Aws, bucket: str, since: float) -> list[str]:
+    found = aws.collect(
+        "s3", "list_objects_v2", "Contents", Bucket=bucket, Prefix=SNAPSHOTS, StartAfter=SNAPSHOTS + rfc3339(since)
+    )
+    return [each["Key"] for each in found]
+
+
+def write_rerun(aws: Aws, bucket: str, replay: str, key: str, rerun: Rerun) -> None:
+    _write(aws, bucket, f"{REPLAYS}{replay}/{key}", rerun)
+
+
+def read_rerun(aws: Aws, bucket: str, replay: str, key: str) -> Rerun | None:
+    return _read_if_any(aws, bucket, f"{REPLAYS}{replay}/{key}", Rerun)
+
+
+def count_reruns(aws: Aws, bucket: str, replay: str) -> int:
+    return len(aws.collect("s3", "list_objects_v2", "Contents", Bucket=bucket, Prefix=f"{REPLAYS}{replay}/"))
+
+
+def _read_if_any(aws: Aws, bucket: str, key: str, kind: type[Content]) -> Content | None:
+    """None where there is none that this version can read."""
     try:
         content = msgspec.json.decode(gzip.decompress(_read(aws, bucket, key)), type=kind)
     except AwsError as error:

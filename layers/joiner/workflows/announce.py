@@ -1,11 +1,12 @@
-"""Telling the owners of pending pods why they are still pending."""
+"""Kubernetes Events that say why a pod is still pending, and why a node that should go does not."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from joiner.kube.transport import KubeError
 from joiner.model.claims import ClaimPhase
-from joiner.model.plan import Plan, Stuck
+from joiner.model.nodes import Node
+from joiner.model.plan import Hold, Plan, Stuck
 from joiner.model.pods import Pod
 from joiner.model.snapshot import Snapshot
 from joiner.workflows.runtime import Runtime
@@ -20,13 +21,36 @@ def reasons(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> None:
         runtime.memo.get(warning, _REPEAT_SECONDS, partial(runtime.telemetry.warning, warning))
     messages = [(each.pod, _explanation(each)) for each in plan.unschedulable]
     messages += _disagreements(runtime, snapshot, plan)
-    news = [(pod, message) for pod, message in messages if (pod.uid, message) not in runtime.memo]
-    for pod, message in news[:_EVENTS_PER_PASS]:
-        say = partial(runtime.kube.announce, pod, "FailedScheduling", message, runtime.clock.now(), warning=True)
+    _say(runtime, "FailedScheduling", messages, _EVENTS_PER_PASS)
+
+
+def nominations(runtime: Runtime, plan: Plan) -> None:
+    """For one pod of each new node: a burst of pods is not to become a burst of Events."""
+    messages = [
+        (node.pods[0], f"Joiner is launching a node of pool {node.pool} for this pod and {len(node.pods) - 1} other(s)")
+        for node in plan.launch
+    ]
+    _say(runtime, "Nominated", messages, _EVENTS_PER_PASS // 5, warning=False)
+
+
+def blocked(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> None:
+    """On the nodes that are due to be replaced, and that something other than the budget keeps."""
+    nodes = {node.name: node for node in snapshot.nodes}
+    held = (each for each in plan.keep if each.is_due and each.code not in (Hold.BUDGET, Hold.NOT_TRIED))
+    messages = [(nodes[each.node], f"Joiner keeps this node ({each.code}): {each.reason}") for each in held]
+    _say(runtime, "DisruptionBlocked", messages, _EVENTS_PER_PASS // 5)
+
+
+def _say(
+    runtime: Runtime, reason: str, messages: Sequence[tuple[Pod | Node, str]], most: int, warning: bool = True
+) -> None:
+    news = [(about, message) for about, message in messages if (about.uid, message) not in runtime.memo]
+    for about, message in news[:most]:
+        say = partial(runtime.kube.announce, about, reason, message, runtime.clock.now(), warning)
         try:
-            runtime.memo.get((pod.uid, message), _REPEAT_SECONDS, say)
+            runtime.memo.get((about.uid, message), _REPEAT_SECONDS, say)
         except KubeError as error:
-            runtime.telemetry.warning("Event not created", pod=pod.key, error=str(error))
+            runtime.telemetry.warning("Event not created", about=about.name, error=str(error))
 
 
 def _explanation(stuck: Stuck) -> str:

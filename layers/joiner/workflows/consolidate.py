@@ -5,14 +5,29 @@ from functools import partial
 
 from joiner.aws.clients import AwsError
 from joiner.model import events
+from joiner.model.brake import UNINSTALL
 from joiner.model.disruptions import VOLUNTARY_SECONDS, Disruption
 from joiner.model.plan import Hold, Plan
 from joiner.model.snapshot import Snapshot
+from joiner.model.verdicts import Verdicts
 from joiner.planning import planner
 from joiner.planning.leaving.search import ROTATION_SECONDS
+from joiner.state import objects
 from joiner.state.lease import Lease
-from joiner.workflows import catalog, drain, health, launch_templates, moves, upkeep, verdicts
+from joiner.workflows import (
+    announce,
+    catalog,
+    decisions,
+    drain,
+    gauges,
+    health,
+    launch_templates,
+    moves,
+    upkeep,
+    verdicts,
+)
 from joiner.workflows.observe import observe, with_fresh_state
+from joiner.workflows.release import release_nodes
 from joiner.workflows.runtime import Runtime
 from joiner.workflows.sweep import sweep
 from joiner.workflows.telemetry import Metric
@@ -26,6 +41,10 @@ _LEASE_PAUSE_SECONDS = 2
 def run(runtime: Runtime, on_tick: bool) -> None:
     brake, acting = runtime.table.brake(), not runtime.settings.shadow
     runtime.telemetry.gauge(Metric.PAUSES, len(brake.active(runtime.clock.now())))
+    if UNINSTALL in brake.pauses:
+        if acting:
+            release_nodes(runtime)
+        objects.write_verdicts(runtime.aws, runtime.settings.bucket, Verdicts(runtime.clock.now(), (), released=True))
     if brake.stops_every_write(runtime.clock.now()):
         return
     if acting and brake.active(runtime.clock.now()):  # first, as a large cluster's pass takes a while
@@ -54,15 +73,23 @@ def _decide(runtime: Runtime) -> None:
     if (outcome := take_turn(runtime, CONSOLIDATE, partial(_one_pass, shortlist=()))) is None:
         return
     snapshot, plan = outcome
+    decisions.publish(runtime, CONSOLIDATE, snapshot, plan)
     if any(each.code is Hold.NOT_TRIED for each in plan.keep):
         snapshot, situation = with_fresh_state(runtime, snapshot), _situation(snapshot, plan)
         plan = runtime.memo.get(situation, ROTATION_SECONDS, partial(planner.plan, snapshot))
         if plan.remove and not runtime.settings.shadow:
             runtime.memo.forget(situation)
-            snapshot, plan = _confirm(runtime, plan) or (snapshot, plan)
+            if confirmed := _confirm(runtime, plan):
+                snapshot, plan = confirmed
+                decisions.publish(runtime, CONSOLIDATE, snapshot, plan)
+        elif plan.remove:
+            decisions.publish(runtime, CONSOLIDATE, snapshot, plan)
     for removal in plan.remove if runtime.settings.shadow else ():
         runtime.telemetry.info("Removal planned", node=removal.node, reason=removal.reason, why=removal.detail)
     verdicts.publish(runtime, snapshot, plan)
+    gauges.report(runtime, snapshot)
+    if not runtime.settings.shadow:
+        announce.blocked(runtime, snapshot, plan)
 
 
 def _confirm(runtime: Runtime, found: Plan) -> tuple[Snapshot, Plan] | None:

@@ -10,7 +10,7 @@ from joiner.aws.clients import AwsError
 from joiner.kube.transport import KubeError
 from joiner.model import labels
 from joiner.model.bars import node_id, workload_id
-from joiner.model.disruptions import SETTLE_SECONDS, Disruption, Phase
+from joiner.model.disruptions import SETTLE_SECONDS, Disruption, Phase, rescheduled
 from joiner.model.pods import Pod
 from joiner.model.records import Record
 from joiner.model.taints import DISRUPTED
@@ -26,7 +26,6 @@ _SHORT_WAIT_SECONDS = SETTLE_SECONDS + 3
 _STAY_SECONDS = 55  # by when the next tick has come
 _RESERVE_SECONDS = 10
 _STEPS_AT_ONCE = 8
-_OURS = "joiner"  # as the value of the load balancer label, so that someone else's is never taken off
 
 
 def advance(runtime: Runtime, disruptions: Iterable[Disruption]) -> None:
@@ -65,12 +64,21 @@ def call_off(runtime: Runtime, disruption: Disruption, why: str, backs_off: bool
     runtime.telemetry.count(Metric.REMOVALS_CALLED_OFF)
 
 
+def follow_schedule(runtime: Runtime, disruption: Disruption, due_at: float | None, is_over: bool) -> None:
+    """A scheduled event can be moved or cancelled. If another step comes first, the next poll makes the change."""
+    with contextlib.suppress(StaleError):
+        if is_over and disruption.is_under_way:
+            call_off(runtime, disruption, "its scheduled event is over, or was cancelled")
+        elif (moved := rescheduled(disruption, due_at, runtime.clock.now())) != disruption:
+            runtime.table.save(moved)
+
+
 def give_back(runtime: Runtime, name: str, instance_id: str) -> None:
     """Undoes the taint and the label, unless another disruption needs them, as after a spot warning."""
     if any(each.phase is not Phase.ABANDONED for each in runtime.table.disruptions_of(instance_id)):
         return
     if node := runtime.kube.node(name, instance_id):
-        is_ours = node.labels.get(labels.EXCLUDE_FROM_LOAD_BALANCERS) == _OURS
+        is_ours = node.labels.get(labels.EXCLUDE_FROM_LOAD_BALANCERS) == labels.BY_JOINER
         changes = {labels.EXCLUDE_FROM_LOAD_BALANCERS: None} if is_ours else {}
         runtime.kube.update_node(name, instance_id, labels=changes, remove=[DISRUPTED])
 
@@ -173,7 +181,7 @@ class _Round:
             case Action.START_DRAINING:
                 for node in (node for node in seen.nodes if labels.EXCLUDE_FROM_LOAD_BALANCERS not in node.labels):
                     runtime.kube.update_node(
-                        node.name, node.instance_id, labels={labels.EXCLUDE_FROM_LOAD_BALANCERS: _OURS}
+                        node.name, node.instance_id, labels={labels.EXCLUDE_FROM_LOAD_BALANCERS: labels.BY_JOINER}
                     )
             case Action.REMOVE_PODS:
                 self._evictions += step.evict
@@ -215,6 +223,8 @@ def _taint(runtime: Runtime, disruption: Disruption) -> None:
     ]
     now = runtime.clock.now()
     runtime.table.save(replace(disruption, tainted_at=now))
+    if disruption.tainted_at is None:
+        runtime.telemetry.count(Metric.DISRUPTIONS, len(nodes), Reason=disruption.reason.value)
     why = f"{disruption.reason}: {disruption.detail}" if disruption.detail else disruption.reason
     for node in filter(None, nodes):
         runtime.telemetry.info("Node tainted", node=node.name, reason=disruption.reason)

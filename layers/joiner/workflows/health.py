@@ -5,12 +5,13 @@ from functools import partial
 
 from joiner.aws import statuses
 from joiner.aws.clients import AwsError
-from joiner.model.disruptions import Phase
+from joiner.model.disruptions import Phase, Reason
 from joiner.model.nodes import Status
 from joiner.model.snapshot import Snapshot
 from joiner.planning.repair import Repairs
 from joiner.state.lease import Lease
 from joiner.state.table import StaleError
+from joiner.workflows import drain
 from joiner.workflows.runtime import Runtime
 from joiner.workflows.telemetry import Metric
 
@@ -20,7 +21,11 @@ _POLL_SECONDS = 50
 def tend(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
     if not snapshot.state.claims:
         return
-    repairs = Repairs(snapshot, runtime.memo.get("statuses", _POLL_SECONDS, partial(_statuses, runtime)))
+    troubled = runtime.memo.get("statuses", _POLL_SECONDS, partial(_statuses, runtime))
+    for each in (each for each in snapshot.state.disruptions if each.reason is Reason.SCHEDULED_EVENT):
+        if status := troubled.get(each.targets[0].instance_id):
+            drain.follow_schedule(runtime, each, status.due_at, status.is_over)
+    repairs = Repairs(snapshot, troubled)
     halts = {why for claim, _ in repairs.unhealthy if (why := repairs.halt(claim.pool))}
     runtime.telemetry.gauge(Metric.UNHEALTHY_NODES, len(repairs.unhealthy))
     runtime.telemetry.gauge(Metric.REPAIRS_HALTED, int(bool(halts)))

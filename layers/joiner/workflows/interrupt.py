@@ -83,7 +83,7 @@ class _Emergency:
             try:
                 if self._recorded is None:
                     self._recorded = self._record()
-                return drain.take_steps(runtime, self._recorded)
+                return drain.take_steps(runtime, self._recorded) or self._unless_record_is_lost()
             except AwsError as error:
                 if error.service != "dynamodb" or not self._instance.alive:
                     raise
@@ -94,6 +94,15 @@ class _Emergency:
             self._unrecorded = dataclasses.replace(runtime, stand_in=Unrecorded(disruption)), disruption
         return drain.take_steps(self._unrecorded[0], [self._unrecorded[1]]) or 1
 
+    def _unless_record_is_lost(self) -> float:
+        """A record that has gone says that the instance has too, except where the table was emptied."""
+        runtime, instance = self._runtime, self._instance
+        if not (self._recorded and instance.alive) or runtime.table.disruptions_of(instance.id):
+            return 0
+        current = instances.find(runtime.aws, runtime.settings.cluster, instance.id)
+        self._recorded = None
+        return 1 if current and current.alive and current.ownership else 0
+
     def _record(self) -> list[Disruption]:
         """The disruptions to carry on with, beginning one if need be."""
         runtime, instance = self._runtime, self._instance
@@ -103,7 +112,7 @@ class _Emergency:
         if same := [each for each in under_way if each.reason is self._reason or each.phase is Phase.TERMINATING]:
             under_way = same
         elif (target := _known_target(runtime, instance)) or instance.alive:
-            under_way = [self._begin(target or _target(instance, ""))]
+            under_way = [self._begin(target or _target(instance, _node_name(runtime, instance)))]
             _write(runtime, under_way[0], *self._bars())
         # Otherwise this is the echo of a termination that is already cleared.
         if any(each.is_under_way for each in under_way):
@@ -121,9 +130,15 @@ class _Emergency:
 
 def _note_scheduled(runtime: Runtime, instance: Instance, event: events.Event) -> None:
     """There is time to replace the node first, so the planners take it from here."""
-    if not _is_frozen(runtime, instance):
+    if _is_frozen(runtime, instance):
+        return
+    (code, due_at), is_over = events.scheduled_change(event), events.is_over(event, instance.id)
+    if begun := [each for each in runtime.table.disruptions_of(instance.id) if each.reason is Reason.SCHEDULED_EVENT]:
+        drain.follow_schedule(runtime, begun[0], due_at, is_over)
+        _wake(runtime, events.CONSOLIDATE_REQUESTED, instance)
+    elif not is_over:
         target = _known_target(runtime, instance) or _target(instance, _node_name(runtime, instance))
-        _write(runtime, disruptions.scheduled(target, *events.scheduled_change(event), runtime.clock.now()))
+        _write(runtime, disruptions.scheduled(target, code, due_at, runtime.clock.now()))
         _wake(runtime, events.PROVISION_REQUESTED, instance)
 
 

@@ -85,6 +85,8 @@ def _join(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: Claim, foun
     )
     lease.commit([replace(ready, labels={}, annotations={}, taints=(), startup_taints=(), allocatable={})])
     runtime.telemetry.info("Node ready", node=node.name, pool=claim.pool, seconds=round(now - claim.created_at, 2))
+    if claim.fingerprint:  # a rebuilt claim's node was ready long ago
+        runtime.telemetry.sample(Metric.TIME_TO_READY, now - claim.created_at)
     return opened
 
 

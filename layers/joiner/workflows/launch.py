@@ -106,6 +106,9 @@ def _record(runtime: Runtime, lease: Lease, snapshot: Snapshot, batch: Batch) ->
     stored_launch, *stored = lease.commit([launch, *new])
     assert isinstance(stored_launch, Launch)
     pods = sum(len(node.pods) for node in batch.nodes)
+    for node in batch.nodes:
+        if since := [pod.created_at for pod in node.pods if pod.created_at and not pod.node]:
+            runtime.telemetry.sample(Metric.TIME_TO_LAUNCH, max(now - min(since), 0))
     runtime.telemetry.info("Claims recorded", launch=token, pool=first.pool, claims=len(new), pods=pods)
     return stored_launch, [claim for claim in stored if isinstance(claim, Claim)]
 

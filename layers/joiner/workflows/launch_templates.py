@@ -27,7 +27,7 @@ def overrides(runtime: Runtime, lease: Lease, snapshot: Snapshot, node: NewNode)
     """Types share a template unless their kubelet settings or interfaces differ. The image is part of the override."""
     blueprint = snapshot.blueprints[node.pool]
     own = runtime.config.user_data.get(blueprint.node_class.name, "")
-    profile = templates.instance_profile(runtime.settings.profile_prefix, blueprint.node_class)
+    profile = templates.instance_profile(runtime.settings.profile_prefix, blueprint.node_class, snapshot.cluster)
     with_efa = needs_efa(node)
     names: dict[str, str] = {}
     result = []
@@ -62,7 +62,7 @@ def _create(runtime: Runtime, lease: Lease, template: dict[str, object], own_tag
     name, now = templates.name_of(template), runtime.clock.now()
     noted = runtime.table.get(TemplateUse, name)
     lease.commit([replace(noted, used_at=now) if noted else TemplateUse(id=name, used_at=now)])
-    templates.ensure(runtime.aws, template, own_tags)
+    templates.ensure(runtime.aws, name, template, own_tags)
 
 
 def _delete_idle(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:

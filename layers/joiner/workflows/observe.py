@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from joiner.aws import selectors
 from joiner.kube.api import KubeApi
+from joiner.model.brake import DRAIN_ALL
 from joiner.model.classes import ResolvedClass
 from joiner.model.cluster import Config
 from joiner.model.snapshot import Snapshot
@@ -33,7 +34,7 @@ def observe(runtime: Runtime, lease: Lease, for_removals: bool = False) -> Snaps
     snapshot = Snapshot(
         now=now,
         cluster=replace(config.cluster, region=runtime.aws.region, version=plane.version, ipv6=plane.ipv6),
-        pools=config.pools,
+        pools=() if DRAIN_ALL in state.brake.pauses else config.pools,
         classes=config.classes,
         resolved=resolved,
         catalog=offers,

@@ -35,6 +35,10 @@ class Settings(Struct, frozen=True, rename=lambda name: f"JOINER_{name.upper()}"
     config_key: str
     profile_prefix: str  # of the instance profiles that the stack makes
     shadow: bool = False
+    # For `joiner replay`, and in the parameter alone: a function cannot name the rule that targets it.
+    bus_arn: str = ""
+    archive_arn: str = ""
+    replay_rule_arn: str = ""
 
 
 class Memo:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections import defaultdict
 from enum import StrEnum, unique
 from typing import TextIO
 
@@ -26,6 +27,14 @@ class Metric(StrEnum):
     UNHEALTHY_NODES = "UnhealthyNodes"
     REPAIRS_HALTED = "RepairsHalted"
     ORPHANS = "Orphans"
+    LONGEST_WAIT = "LongestWait"
+    TIME_TO_LAUNCH = "TimeToLaunch"
+    TIME_TO_READY = "TimeToReady"
+    NODES = "Nodes"
+    HOURLY_COST = "HourlyCost"
+    LIMIT_USE = "LimitUse"
+    BUDGET_LEFT = "BudgetLeft"
+    DISRUPTIONS = "Disruptions"
     PAUSES = "Pauses"
     FORMULA_PRICES = "FormulaPrices"
     CATALOG_REFRESH_FAILURES = "CatalogRefreshFailures"
@@ -33,12 +42,19 @@ class Metric(StrEnum):
     UNREADABLE_ITEMS = "UnreadableItems"
 
 
+_UNITS = dict.fromkeys((Metric.LONGEST_WAIT, Metric.TIME_TO_LAUNCH, Metric.TIME_TO_READY), MetricUnit.Seconds)
+_UNITS |= {Metric.LIMIT_USE: MetricUnit.Percent, Metric.HOURLY_COST: MetricUnit.NoUnit}
+_SAMPLES = 99  # a record holds 100 values of a metric
+
+_Dimension = tuple[tuple[str, str], ...]  # beside the cluster
+
+
 class Telemetry:
     """One per invocation."""
 
     def __init__(self, cluster: str, function: str, request_id: str, stream: TextIO) -> None:
         self._cluster, self._stream = cluster, stream
-        self._values: dict[Metric, float] = {}
+        self._values: dict[_Dimension, dict[Metric, list[float]]] = defaultdict(dict)
         handler = logging.StreamHandler(stream)
         handler.setFormatter(
             LambdaPowertoolsFormatter(utc=True, location=None, service=function, request_id=request_id)
@@ -52,19 +68,24 @@ class Telemetry:
     def warning(self, message: str, **fields: object) -> None:
         self._logger.warning(message, extra=fields)
 
-    def count(self, metric: Metric, amount: float = 1) -> None:
-        self._values[metric] = self._values.get(metric, 0) + amount
+    def count(self, metric: Metric, amount: float = 1, **dimension: str) -> None:
+        self._values[tuple(dimension.items())].setdefault(metric, [0])[0] += amount
 
-    def gauge(self, metric: Metric, value: float) -> None:
-        self._values[metric] = value
+    def gauge(self, metric: Metric, value: float, **dimension: str) -> None:
+        self._values[tuple(dimension.items())][metric] = [value]
+
+    def sample(self, metric: Metric, value: float) -> None:
+        if len(samples := self._values[()].setdefault(metric, [])) < _SAMPLES:
+            samples.append(value)
 
     def flush(self) -> None:
-        if not self._values:
-            return
-        metrics = EphemeralMetrics(namespace=NAMESPACE)
-        metrics.add_dimension("Cluster", self._cluster)
-        for metric, value in self._values.items():
-            metrics.add_metric(metric.value, MetricUnit.Count, value)
-        self._stream.write(json.dumps(metrics.serialize_metric_set()) + "\n")
+        for dimension, values in self._values.items():
+            metrics = EphemeralMetrics(namespace=NAMESPACE)
+            for name, text in (("Cluster", self._cluster), *dimension):
+                metrics.add_dimension(name, text)
+            for metric, samples in values.items():
+                for value in samples:
+                    metrics.add_metric(metric.value, _UNITS.get(metric, MetricUnit.Count), value)
+            self._stream.write(json.dumps(metrics.serialize_metric_set()) + "\n")
         self._stream.flush()
         self._values.clear()

@@ -1,4 +1,4 @@
-"""Telling people what a pass made of each node: in S3 for `joiner explain`, and as a metric for overdue ones."""
+"""Telling people what a pass made of each node and pod: in S3 for `joiner explain`, and as a metric."""
 
 from functools import partial
 
@@ -7,13 +7,14 @@ from msgspec.structs import replace
 from joiner.aws.clients import AwsError
 from joiner.model.plan import Hold, Plan
 from joiner.model.snapshot import Snapshot
-from joiner.model.verdicts import Verdict, Verdicts
+from joiner.model.verdicts import PodVerdict, PodVerdicts, Verdict, Verdicts
 from joiner.planning.leaving.candidates import Candidate
 from joiner.planning.leaving.causes import expires_at
 from joiner.state import objects
 from joiner.workflows.runtime import Runtime
 from joiner.workflows.telemetry import Metric
 
+_NONE_PENDING = "no pod was pending"
 _LONG_OVERDUE_SECONDS = 24 * 3600
 
 
@@ -34,6 +35,30 @@ def publish(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> None:
         objects.write_verdicts(runtime.aws, runtime.settings.bucket, Verdicts(snapshot.now, tuple(found)))
     except AwsError as error:
         runtime.telemetry.warning("Verdicts not saved", error=str(error))
+
+
+def publish_pods(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> None:
+    """An idle cluster costs few writes."""
+    ready = {claim.node for claim in snapshot.state.claims} | {node.name for node in snapshot.nodes if node.ready}
+    found = [PodVerdict(each.pod.key, each.code, each.reason, each.pools) for each in plan.unschedulable]
+    for node in plan.launch:
+        why = f"a node of pool {node.pool} {'would be' if runtime.settings.shadow else 'is being'} launched for it"
+        found += [PodVerdict(pod.key, "Launching", why) for pod in node.pods]
+    for each in plan.place:
+        code, why = ("Fits", f"it fits {each.node}") if each.node in ready else ("Launching", "its node is on the way")
+        found += [PodVerdict(pod.key, code, why) for pod in each.pods]
+    pending = {pod.key for pod in snapshot.demand if pod.needs_node}
+    pods = tuple(each for each in found if each.pod in pending)
+    if pods or _NONE_PENDING not in runtime.memo:
+        try:
+            objects.write_pod_verdicts(runtime.aws, runtime.settings.bucket, PodVerdicts(snapshot.now, pods))
+        except AwsError as error:
+            runtime.telemetry.warning("Verdicts not saved", error=str(error))
+            return
+        if pods:
+            runtime.memo.forget(_NONE_PENDING)
+        else:
+            runtime.memo.get(_NONE_PENDING, 300, bool)  # not for long, as another container may have written since
 
 
 def with_reasons_of(searched: Plan, confirmed: Plan) -> Plan:

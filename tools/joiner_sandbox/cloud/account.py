@@ -25,6 +25,8 @@ from joiner_sandbox.cloud.server import CloudServer
 from joiner_sandbox.control_plane import VERSION, ControlPlane
 from joiner_sandbox.environment import ACCOUNT
 
+CLUSTER_ROLE = "eks-cluster"
+
 
 class Account:
     """Making one empties moto, so only the newest is of use."""
@@ -42,6 +44,8 @@ class Account:
         self.lock, self._plane, self._bus, self._clock = server.lock, plane, bus, clock
         self.cluster = config.cluster
         self.on_terminate: Callable[[str], None] = lambda _: None  # before TerminateInstances takes effect
+        self.described: Json = {}  # laid over what DescribeCluster says
+        self._server, self._region, self._entries = server, region, list[str]()
         self.version = config.cluster.version or VERSION
         with self.lock:
             BackendDict.reset()
@@ -55,9 +59,23 @@ class Account:
                 "AWSEvents.PutEvents": bus.put_events,
                 "AWSPriceListService.GetProducts": self.market.get_products,
                 "AmazonSSM.GetParameters": self.images.get_parameters,
+                "AWSEvents.StartReplay": bus.start_replay,
+                "AWSEvents.DescribeReplay": lambda _: {"State": "COMPLETED"},
+                "ServiceQuotasV20190624.GetServiceQuota": self._quota,
+                f"/clusters/{self.cluster.name}/access-entries": lambda _: {"accessEntries": list(self._entries)},
                 f"/clusters/{self.cluster.name}": self._describe_cluster,
                 authenticator.PATH: lambda request: authenticator.review(self.cluster.name, request),
             }
+
+    def admit_node_role(self, name: str) -> None:
+        arn = f"arn:aws:iam::{ACCOUNT}:role/{name}"
+        self._entries.append(arn)
+        entry = {"accessEntry": {"principalArn": arn, "type": "EC2_LINUX"}}
+        self._server.handlers[f"/clusters/{self.cluster.name}/access-entries/{arn}"] = lambda _: entry
+
+    def _quota(self, request: Json) -> Json:
+        market = "spot" if request["QuotaCode"] == "L-34B43A08" else "on-demand"
+        return {"Quota": {"Value": self.fleets.vcpu_quotas.get(market, 100_000)}}
 
     def end_instance(self, instance_id: str) -> None:
         """As EC2 does when it reclaims one, or when someone else terminates it."""
@@ -72,6 +90,7 @@ class Account:
             "create_capacity_reservation": self.fleets.reservations.create_capacity_reservation,
             "cancel_capacity_reservation": self.fleets.reservations.cancel_capacity_reservation,
             "describe_capacity_reservations": self.fleets.reservations.describe_capacity_reservations,
+            "get_ebs_default_kms_key_id": lambda _: {"KmsKeyId": "alias/aws/ebs"},
             "describe_instance_types": self.market.describe_instance_types,
             "describe_instance_type_offerings": self.market.describe_instance_type_offerings,
             "describe_spot_price_history": self.market.describe_spot_price_history,
@@ -112,7 +131,19 @@ class Account:
                 "kubernetesNetworkConfig": {"ipFamily": "ipv6", "serviceIpv6Cidr": "fd00:1::/108"}
                 if self.cluster.ipv6
                 else ipv4,
-                "resourcesVpcConfig": {"vpcId": self.furnisher.vpc},
+                "arn": f"arn:aws:eks:{self._region}:{ACCOUNT}:cluster/{self.cluster.name}",
+                "roleArn": f"arn:aws:iam::{ACCOUNT}:role/{CLUSTER_ROLE}",
+                "accessConfig": {"authenticationMode": "API"},
+                "logging": {"clusterLogging": [{"types": ["audit"], "enabled": True}]},
+                **self.described,
+                "resourcesVpcConfig": {
+                    "vpcId": self.furnisher.vpc,
+                    "subnetIds": [each.id for each in self.ec2.describe_subnets() if each.vpc_id == self.furnisher.vpc],
+                    "clusterSecurityGroupId": self.ec2.get_default_security_group(self.furnisher.vpc).id,
+                    "endpointPublicAccess": True,
+                    "publicAccessCidrs": ["0.0.0.0/0"],
+                    **self.described.get("resourcesVpcConfig", {}),
+                },
             }
         }
 

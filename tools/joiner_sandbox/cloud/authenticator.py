@@ -15,10 +15,12 @@ PATH = "/sandbox/authenticate"
 
 
 def review(cluster: str, request: Json) -> Json:
-    """Each function's access key is its name, and its access entry gives it one group."""
+    """Each function's access key is its name, and its access entry gives it one group, or makes it an administrator."""
     function = _signer(cluster, request["spec"]["token"])
     status: Json = {"authenticated": False}
-    if function in FUNCTIONS and (group := FUNCTIONS[function].kubernetes_group):
+    if function in ("setup", "sandbox"):  # the second is the user
+        status = {"authenticated": True, "user": {"username": function, "groups": ["system:masters"]}}
+    elif function in FUNCTIONS and (group := FUNCTIONS[function].kubernetes_group):
         status = {"authenticated": True, "user": {"username": f"joiner-{function}", "groups": [group]}}
     return {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "status": status}
 

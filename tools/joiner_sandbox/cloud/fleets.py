@@ -49,6 +49,7 @@ class Fleets:
         # Given a type, zone and capacity type, says whether EC2 has none left.
         self.sold_out: Callable[[str, str, str], bool] = lambda *_: False
         self.picks_dearest = False
+        self.dry_run_code = "DryRunOperation"
         self.vcpu_quotas: dict[str, int] = {}  # by capacity type
         self.full_subnets: set[str] = set()  # which DescribeSubnets has not caught up with
         self.refusal: Callable[[Json], str | None] = lambda _: None  # given an override, any other code to list for it
@@ -56,6 +57,8 @@ class Fleets:
 
     def create_fleet(self, request: Json) -> Json:
         token = request["ClientToken"]
+        if request.get("DryRun"):
+            raise EC2ClientError(self.dry_run_code, "This is all that a dry run says.")
         if token not in self._answers:
             self._answers[token] = copy.deepcopy(request), self._launch(request)
             self.requests.append(self._answers[token][0])

@@ -1,12 +1,13 @@
 """joiner.dev/v1 Cluster."""
 
 import importlib.resources
-from typing import Annotated, Literal
+from ipaddress import IPv4Network
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, StrictBool, StrictInt
+from pydantic import AfterValidator, Field, StrictBool, StrictInt, model_validator
 
 from joiner.manifests.findings import did_you_mean, quoted
-from joiner.manifests.schema.base import Document, LabelKey, Metadata, Name, Quantity, Schema, Text, matching
+from joiner.manifests.schema.base import Document, LabelKey, Metadata, Name, Quantity, Schema, Text, matching, parsed_by
 
 
 def _known_zone(name: str) -> str:
@@ -32,6 +33,61 @@ class PoolSettings(Schema):
     utilization_threshold: Annotated[StrictInt, Field(ge=1, le=100)] | None = None
 
 
+def _id(prefix: str) -> AfterValidator:
+    return matching(rf"{prefix}-[0-9a-f]{{8,17}}", f"an id such as {prefix}-0123456789abcdef0")
+
+
+def _arn(service: str, kind: str) -> AfterValidator:
+    example = f"arn:aws:{service}:{'' if service == 'iam' else 'REGION'}:ACCOUNT:{kind}NAME"
+    return matching(
+        rf"arn:aws[a-z-]*:{service}:[a-z0-9-]*:(?:[0-9]{{12}}|aws):{kind}[\w+=,.@/-]+", f"an ARN such as {example}"
+    )
+
+
+IamName = Annotated[Text, matching(r"[\w+=,.@-]{1,128}", "a name in IAM; leave out the ARN and the path")]
+SecurityGroupId = Annotated[Text, _id("sg")]
+
+
+class Network(Schema):
+    vpc: Annotated[Text, _id("vpc")]
+    subnets: Annotated[list[Annotated[Text, _id("subnet")]], Field(min_length=1, max_length=16)]
+    cluster_security_group: SecurityGroupId = ""
+    security_groups: Annotated[list[SecurityGroupId], Field(max_length=5)] = []
+    endpoints: list[Literal["ec2", "eks", "ssm", "events", "s3", "dynamodb", "pricing.api"]] = []
+    route_tables: list[Annotated[Text, _id("rtb")]] = []
+    cidrs: list[Annotated[Text, parsed_by(IPv4Network)]] = []
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if not (self.cluster_security_group or self.security_groups):
+            raise ValueError(
+                "set clusterSecurityGroup, to be opened to the functions; or securityGroups that it admits"
+            )
+        if {"s3", "dynamodb"} & set(self.endpoints) and not self.route_tables:
+            raise ValueError("the s3 and dynamodb endpoints are routes; list the subnets' routeTables")
+        if set(self.endpoints) - {"s3", "dynamodb"} and not self.cidrs:
+            raise ValueError("an interface endpoint serves the whole VPC; list the VPC's cidrs")
+        return self
+
+
+class Existing(Schema):
+    function_roles: dict[
+        Literal["provision", "interrupt", "consolidate", "watch", "audit", "setup"],
+        Annotated[Text, _arn("iam", "role/")],
+    ] = {}
+    node_role: IamName = ""
+    instance_profiles: dict[IamName, IamName] = {}
+    access_entries: list[IamName] = []
+    permissions_boundary: Annotated[Text, _arn("iam", "policy/")] = ""
+    ebs_keys: list[Annotated[Text, _arn("kms", "key/")]] = []
+
+    @model_validator(mode="after")
+    def _roles_differ(self) -> Self:
+        if len(set(self.function_roles.values())) < len(self.function_roles):
+            raise ValueError("two functions share a role, and a role has one access entry; give each its own")
+        return self
+
+
 class ClusterSpec(Schema):
     region: Annotated[Text, matching(r"[a-z]{2,4}(?:-[a-z]+)+-[0-9]+", "a region such as us-east-1")] | None = None
     account: Annotated[Text, matching(r"[0-9]{12}", "a 12-digit AWS account")] | None = None
@@ -45,6 +101,11 @@ class ClusterSpec(Schema):
     time_zone: Annotated[Text, AfterValidator(_known_zone)] = "UTC"
     expiry: Literal["graceful", "forceful"] = "graceful"
     repair: StrictBool = True
+    network: Network | None = None
+    existing: Existing = Existing()
+    rbac: Literal["stack", "manual"] = "stack"
+    alarm_topic: Annotated[Text, _arn("sns", "")] = ""
+    log_retention_days: Literal[1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 3653] = 30
 
 
 class Cluster(Document):

@@ -13,7 +13,8 @@ from joiner.planning.leaving.candidates import Candidate
 def cause_of(candidate: Candidate) -> Removal | None:
     snapshot, claim, name = candidate.snapshot, candidate.claim, candidate.node.name
     if claim.pool not in snapshot.blueprints:
-        return Removal(name, claim.id, Reason.POOL_REMOVED, f"its pool {claim.pool} has been removed")
+        detail = f"its pool {claim.pool} has been removed" if snapshot.pools else "Joiner is being uninstalled"
+        return Removal(name, claim.id, Reason.POOL_REMOVED, detail)
     if (moment := expires_at(candidate)) is not None and snapshot.now >= moment:
         detail = f"it expired at {rfc3339(moment)}"
         return Removal(name, claim.id, Reason.EXPIRED, detail, snapshot.cluster.forceful_expiry)

@@ -21,7 +21,9 @@ def choose(trials: Trials, shortlist: Collection[str] | None) -> tuple[list[Move
     if reusable := choice.bought_again():
         thrifty = _Choice(trials, shortlist, spared=reusable)
         choice = thrifty if reusable <= {each.node for move in thrifty.moves for each in move.plan.place} else choice
-    return choice.moves, [Kept(each.node.name, *choice.why[each]) for each in sorted(choice.staying, key=_name)]
+    return choice.moves, [
+        Kept(each.node.name, *choice.why[each], each in choice.causes) for each in sorted(choice.staying, key=_name)
+    ]
 
 
 class _Choice:
@@ -35,7 +37,7 @@ class _Choice:
         self.staying = dict.fromkeys(sorted(found, key=lambda each: (-each.cost, each.claim.id)))
         self.why: dict[Candidate, Why] = {each: why for each in found if (why := self._holds.any_removal(each))}
         self._out_of_reach = set(self.why)
-        self._causes = {each: cause for each in self._open() if (cause := cause_of(each))}
+        self.causes = {each: cause for each in self._open() if (cause := cause_of(each))}
         self.moves: list[Move] = []
         self._emptied = self._remove_empty(spared)
         self._replace()
@@ -43,7 +45,7 @@ class _Choice:
 
     def bought_again(self) -> set[str]:
         """The empty nodes that leave while the like of them is launched."""
-        spare = {each.node.name: each.claim for each in self._emptied if each not in self._causes}
+        spare = {each.node.name: each.claim for each in self._emptied if each not in self.causes}
         names = set()
         for new in (node for move in self.moves for node in move.plan.launch):
             wanted = {(new.pool, each.instance_type, each.zone, each.capacity_type) for each in new.offerings}
@@ -72,8 +74,8 @@ class _Choice:
     def _replace(self) -> None:
         """All that the budgets allow are planned together, which packs them better than one by one."""
         queue = []
-        for each in (each for each in self._open() if each in self._causes):
-            if why := self._holds.replacement(each, self._causes[each]):
+        for each in (each for each in self._open() if each in self.causes):
+            if why := self._holds.replacement(each, self.causes[each]):
                 self._keep_despite_cause(each, why)
             else:
                 queue.append(each)
@@ -91,11 +93,11 @@ class _Choice:
             if not refused:
                 for each in group:
                     self._budgets.spend(each.claim.pool)
-                self._take(group, scene, Move(tuple(self._causes[each] for each in group), checked(scene, plan)))
+                self._take(group, scene, Move(tuple(self.causes[each] for each in group), checked(scene, plan)))
                 break
         for each in (each for each in queue if each in self.staying):
             untried = Hold.NOT_TRIED, "other nodes were tried first"
-            self._keep_despite_cause(each, self._over_budget(each, self._causes[each].reason) or untried)
+            self._keep_despite_cause(each, self._over_budget(each, self.causes[each].reason) or untried)
 
     def _consolidate(self, shortlist: Collection[str] | None) -> None:
         queue = []
@@ -118,22 +120,22 @@ class _Choice:
 
     def _trial_on_current_nodes(self, group: list[Candidate]) -> tuple[Scene, Plan]:
         """A pod put on another outdated node would have to move again, and would prove nothing about a new image."""
-        scene, plan = self._trials.without(group, closed=set(map(_name, self._causes)))
+        scene, plan = self._trials.without(group, closed=set(map(_name, self.causes)))
         if any(stuck.code not in (Obstacle.NO_CAPACITY, Obstacle.NODE_CLASS_NOT_READY) for stuck in plan.unschedulable):
             anywhere = self._trials.without(group)
             return min((scene, plan), anywhere, key=lambda each: len(each[1].unschedulable))
         return scene, plan
 
     def _within_budgets(self, queue: list[Candidate]) -> list[Candidate]:
-        forceful = [each for each in queue if self._causes[each].forceful]
-        voluntary = [each for each in queue if not self._causes[each].forceful]
+        forceful = [each for each in queue if self.causes[each].forceful]
+        voluntary = [each for each in queue if not self.causes[each].forceful]
         return forceful + self._budgets.admitted(voluntary, Reason.DRIFTED, beside=forceful)
 
     def _goes_anyway(self, each: Candidate) -> bool:
-        return self._causes[each].forceful or self._causes[each].reason.is_ordered
+        return self.causes[each].forceful or self.causes[each].reason.is_ordered
 
     def _keep_despite_cause(self, each: Candidate, why: Why) -> None:
-        self.why[each] = why[0], f"{self._causes[each].detail}, but {why[1]}"
+        self.why[each] = why[0], f"{self.causes[each].detail}, but {why[1]}"
 
     def _over_budget(self, each: Candidate, reason: Reason) -> Why | None:
         if self._budgets.left(each.claim.pool, reason) < 1:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from joiner.model import labels
 from joiner.model.bars import node_id, workload_id
+from joiner.model.brake import DRAIN_ALL
 from joiner.model.claims import ClaimPhase
 from joiner.model.clock import rfc3339
 from joiner.model.disruptions import Reason
@@ -39,7 +40,7 @@ class Holds:
             return Hold.NOT_READY, "EC2 does not list its instance"
         if snapshot.state.unreadable:
             return Hold.UNREADABLE_STATE, f"this version cannot read the stored item {snapshot.state.unreadable[0]}"
-        if not snapshot.pools:
+        if not snapshot.pools and DRAIN_ALL not in snapshot.state.brake.pauses:
             return Hold.UNKNOWN_POOL, "the configuration has no pool at all, which is taken for a mistake"
         pause = snapshot.state.brake.holding(each.claim.pool, self._now)
         return (Hold.PAUSED, pause) if pause else None

@@ -1,0 +1,61 @@
+"""The setup Lambda, behind the stack's custom resource."""
+
+import json
+import urllib.request
+
+import msgspec
+from msgspec import Struct
+
+from joiner.model.events import MalformedEventError
+from joiner.workflows import setup
+from joiner.workflows.runtime import Runtime
+from joiner_functions.invocation import invocation
+from joiner_functions.wiring import Context
+
+
+class _Request(Struct, rename="pascal"):
+    request_type: str
+    stack_id: str
+    request_id: str
+    logical_resource_id: str
+    resource_properties: dict[str, object]
+    response_url: str = msgspec.field(name="ResponseURL")
+    physical_resource_id: str = "never-installed"
+
+
+def handler(payload: object, context: Context) -> None:
+    with invocation("setup", context) as runtime:
+        try:
+            request = msgspec.convert(payload, _Request)
+        except msgspec.ValidationError as error:
+            raise MalformedEventError(str(error)) from None
+        try:
+            _respond(request, "SUCCESS", _carry_out(runtime, request), "")
+        except Exception as error:  # unanswered, CloudFormation would wait for an hour
+            advice = "A private or allow-listed API endpoint needs `network` in the Cluster; joiner doctor says more."
+            _respond(request, "FAILED", request.physical_resource_id, f"{str(error)[:1000]}. {advice}")
+
+
+def _carry_out(runtime: Runtime, request: _Request) -> str:
+    """Returns the resource's id. Deleting one that failed to install, or was for another cluster, does nothing."""
+    own = f"joiner-{runtime.settings.cluster}"
+    if request.request_type != "Delete":
+        setup.install(runtime, applies_rbac=bool(request.resource_properties.get("Rbac")))
+        return own
+    if request.physical_resource_id == own:
+        setup.remove(runtime)
+    return request.physical_resource_id
+
+
+def _respond(request: _Request, status: str, resource_id: str, reason: str) -> None:
+    body = {
+        "Status": status,
+        "Reason": reason,
+        "PhysicalResourceId": resource_id,
+        "StackId": request.stack_id,
+        "RequestId": request.request_id,
+        "LogicalResourceId": request.logical_resource_id,
+    }
+    # The URL is signed for an empty content type.
+    put = urllib.request.Request(request.response_url, json.dumps(body).encode(), {"Content-Type": ""}, method="PUT")
+    urllib.request.urlopen(put, timeout=20).close()

@@ -1,0 +1,54 @@
+"""What a deploy and a destroy do that CloudFormation cannot: the ClusterRoles, the spot role, and letting nodes go."""
+
+import importlib.resources
+
+import yaml
+from msgspec.structs import replace
+
+from joiner.aws.clients import AwsError
+from joiner.kube.transport import KubeError
+from joiner.model.brake import EVERY_POOL
+from joiner.state import lease
+from joiner.workflows.release import release_nodes
+from joiner.workflows.runtime import Runtime
+
+_ACCESS_SECONDS = 90  # a new access entry takes some seconds to work
+_QUIET_SECONDS = 600  # longer than any invocation that is still running
+
+
+def rbac_yaml() -> str:
+    return (importlib.resources.files("joiner.kube") / "rbac.yaml").read_text()
+
+
+def install(runtime: Runtime, applies_rbac: bool) -> None:
+    try:
+        runtime.aws.call("iam", "create_service_linked_role", AWSServiceName="spot.amazonaws.com")
+    except AwsError as error:
+        # The account has one such role, which no stack owns. If IAM is out of reach, the first spot launch makes it.
+        if error.code != "InvalidInput":
+            runtime.telemetry.warning("Spot service-linked role not created", error=str(error))
+    until = runtime.clock.now() + _ACCESS_SECONDS
+    while applies_rbac:
+        try:
+            for document in yaml.safe_load_all(rbac_yaml()):
+                runtime.kube.apply_rbac(document)
+            return
+        except KubeError:
+            if runtime.clock.now() >= until:
+                raise
+            runtime.clock.sleep(5)
+
+
+def remove(runtime: Runtime) -> None:
+    """A rollback can call this while Joiner stays, so it does nothing that a running Joiner would not put right."""
+    try:
+        brake, until = runtime.table.brake(), runtime.clock.now() + _QUIET_SECONDS
+        runtime.table.save(replace(brake, pauses={EVERY_POOL: until} | brake.active(runtime.clock.now())))
+        lease.revoke(runtime.table)
+    except AwsError as error:
+        runtime.telemetry.warning("Not paused first", error=str(error))
+    try:
+        release_nodes(runtime)
+    except AwsError as error:
+        if error.code != "ResourceNotFoundException":  # the cluster has gone first
+            raise

@@ -1,0 +1,84 @@
+"""`joiner status`: pools, nodes and cost, from the table and the last passes."""
+
+import contextlib
+from collections import Counter
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from joiner.model import brake
+from joiner.model.claims import Claim
+from joiner.model.clock import rfc3339
+from joiner.model.cluster import Config
+from joiner.model.quantities import Resources, describe
+from joiner.state import objects
+from joiner_cli.deployed import Deployed
+from joiner_cli.explaining import node_reports
+from joiner_cli.plan_report import table
+
+_STALE_SECONDS = 300
+
+
+def status(joiner: Deployed) -> dict[str, Any]:
+    aws, bucket, state, now = joiner.aws, joiner.settings.bucket, joiner.table.read(), joiner.clock.now()
+    verdicts, pods, config = objects.read_verdicts(aws, bucket), objects.read_pod_verdicts(aws, bucket), None
+    with contextlib.suppress(objects.ConfigError):  # which costs only the limits, and the pools with no node
+        config = joiner.config
+    names = sorted({claim.pool for claim in state.claims} | {pool.name for pool in (config.pools if config else ())})
+    return {
+        "cluster": joiner.settings.cluster,
+        "mode": "shadow" if joiner.settings.shadow else "active",
+        "lastPass": verdicts and rfc3339(verdicts.at),
+        "silent": verdicts is None or now > verdicts.at + _STALE_SECONDS,
+        "pauses": [{"scope": scope, "until": end and rfc3339(end)} for scope, end in state.brake.active(now).items()],
+        "hourlyCost": _cost(list(state.claims)),
+        "pendingPods": dict(Counter(each.code for each in pods.pods)) if pods else {},
+        "pools": [_pool(name, [claim for claim in state.claims if claim.pool == name], config) for name in names],
+        "nodes": sorted(node_reports(joiner, state, verdicts), key=lambda each: (each["pool"], each["node"])),
+    }
+
+
+def rendered(report: dict[str, Any]) -> RenderableType:
+    pending = ", ".join(f"{count} {code}" for code, count in report["pendingPods"].items()) or "none"
+    lines = [
+        f"{report['cluster']} ({report['mode']}): {len(report['nodes'])} node(s), ${report['hourlyCost']:.4f}/h. "
+        f"Pending pods: {pending}. Last pass: {report['lastPass'] or 'none yet'}."
+    ]
+    lines += [
+        f"Paused until {each['until'] or 'joiner resume'}: {brake.subject(each['scope'])}." for each in report["pauses"]
+    ]
+    lines += ["Joiner has been silent for a while; run joiner doctor."] * (report["silent"] and not report["pauses"])
+    pools = [
+        (p["pool"], str(p["nodes"]), f"{p['hourlyCost']:.4f}", "; ".join(p["limits"].values()) or "none")
+        for p in report["pools"]
+    ]
+    nodes = [
+        (
+            *(str(each[field]) for field in ("node", "pool", "instanceType", "capacityType", "zone")),
+            f"{each['hourlyPrice'] or 0:.4f}",
+            f"{'goes' if each['verdict'] == 'remove' else 'stays'} ({each['code']})",
+        )
+        for each in report["nodes"]
+    ]
+    parts: list[RenderableType] = [*map(Text, lines), "", table("Pools", ("Pool", "Nodes", "$/h", "Limits"), pools)]
+    columns = ("Node", "Pool", "Type", "Capacity", "Zone", "$/h", "Verdict")
+    parts += ["", table("Nodes", columns, nodes)] if nodes else []
+    return Group(*parts)
+
+
+def _pool(name: str, claims: list[Claim], config: Config | None) -> dict[str, Any]:
+    limits: Resources = {}
+    for own in (
+        [*(p.limits for p in config.pools if p.name == name), config.cluster.pool_limits.get(name, {})]
+        if config
+        else []
+    ):
+        limits |= {resource: min(most, limits.get(resource, most)) for resource, most in own.items()}
+    used = sum((Counter(claim.charge) for claim in claims), Counter[str]())
+    shares = {each: f"{used[each] / max(most, 1):.0%} of {describe(each, most)}" for each, most in limits.items()}
+    return {"pool": name, "nodes": len(claims), "hourlyCost": _cost(claims), "limits": shares}
+
+
+def _cost(claims: list[Claim]) -> float:
+    return round(sum(claim.offering.price for claim in claims if claim.offering), 6)

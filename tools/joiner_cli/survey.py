@@ -1,0 +1,52 @@
+"""Reading an EKS cluster with the user's own credentials, for `init` and `doctor`."""
+
+import json
+import re
+from functools import cached_property
+from typing import Any
+
+from joiner.aws import eks
+from joiner.aws.clients import Aws, Json
+from joiner.kube.transport import HttpTransport
+from joiner.model.cluster import ControlPlane
+
+_RIVALS = re.compile(r"karpenter|cluster-autoscaler|castai-cluster-controller|ocean-controller")
+
+
+class Survey:
+    def __init__(self, aws: Aws, name: str) -> None:
+        self.aws, self.name = aws, name
+        self.transport = HttpTransport(lambda: self.plane, lambda: eks.token(aws, name))
+
+    @cached_property
+    def cluster(self) -> Json:
+        return dict(self.aws.call("eks", "describe_cluster", name=self.name)["cluster"])
+
+    @cached_property
+    def plane(self) -> ControlPlane:
+        return eks.describe(self.aws, self.name)
+
+    @property
+    def is_open_to_lambda(self) -> bool:
+        """Whether a function outside any VPC can reach the API server."""
+        network = self.cluster["resourcesVpcConfig"]
+        return bool(network.get("endpointPublicAccess") and "0.0.0.0/0" in network.get("publicAccessCidrs", ()))
+
+    @cached_property
+    def node_roles(self) -> dict[str, str]:
+        """The roles whose access entries are for nodes: each one's name, and its entry's type."""
+        arns = self.aws.collect("eks", "list_access_entries", "accessEntries", clusterName=self.name)
+        found = (self.aws.call("eks", "describe_access_entry", clusterName=self.name, principalArn=arn) for arn in arns)
+        entries = (each["accessEntry"] for each in found)
+        return {e["principalArn"].rpartition("/")[2]: e["type"] for e in entries if e["type"].startswith("EC2")}
+
+    def kube(self, method: str, path: str, body: object = None) -> Any:
+        return json.loads(self.transport.request(method, path, body))
+
+    def rivals(self) -> list[str]:
+        found = ["EKS Auto Mode"] if self.cluster.get("computeConfig", {}).get("enabled") else []
+        for each in self.kube("GET", "/apis/apps/v1/deployments")["items"]:
+            images = [container["image"] for container in each["spec"]["template"]["spec"]["containers"]]
+            if each["spec"]["replicas"] and _RIVALS.search(" ".join([each["metadata"]["name"], *images])):
+                found.append(f"Deployment {each['metadata']['namespace']}/{each['metadata']['name']}")
+        return found

@@ -1,0 +1,48 @@
+"""`joiner uninstall`: gets a cluster ready for `cdk destroy`. The functions do the work, so any endpoint will do."""
+
+from collections.abc import Callable
+
+from joiner.model.brake import DRAIN_ALL, UNINSTALL
+from joiner.state import objects
+from joiner_cli import braking
+from joiner_cli.deployed import CommandError, Deployed
+from joiner_cli.explaining import node_reports
+
+_POLL_SECONDS = 5
+_RELEASE_SECONDS = 180
+
+
+def uninstall(joiner: Deployed, drain: bool, say: Callable[[str], None]) -> int:
+    """Returns how many nodes are left running."""
+    if drain and joiner.settings.shadow and joiner.table.read().claims:
+        raise CommandError("in shadow mode Joiner removes nothing; deploy with mode: active first")
+    if drain:
+        _drain_all(joiner, say)
+    braking.replace_pauses(joiner, UNINSTALL, say)
+    began = joiner.clock.now()
+    while not ((last := objects.read_verdicts(joiner.aws, joiner.settings.bucket)) and last.released):
+        if joiner.clock.now() > began + _RELEASE_SECONDS:
+            raise CommandError("Joiner is stopped, but has not taken its marks off the nodes; run joiner doctor")
+        joiner.clock.sleep(1)
+    return len(joiner.table.read().claims)
+
+
+def _drain_all(joiner: Deployed, say: Callable[[str], None]) -> None:
+    braking.replace_pauses(joiner, DRAIN_ALL, say)
+    say("Nothing more is launched, and every node is drained. Ctrl-C only stops waiting; joiner resume undoes it.")
+    said: set[str] = set()
+    while (state := joiner.table.read()).claims:
+        if DRAIN_ALL not in state.brake.pauses:
+            raise CommandError("joiner resume has called the uninstall off")
+        verdicts = objects.read_verdicts(joiner.aws, joiner.settings.bucket)
+        lines = [f"{len(state.claims)} node(s) left"]
+        lines += [
+            f"{r['node']}: {r['reason']}"
+            for r in node_reports(joiner, state, verdicts)
+            if r["code"] not in ("Budget", "NotTried")
+        ]
+        for line in (line for line in lines if line not in said):
+            say(line)
+            said.add(line)
+        joiner.clock.sleep(_POLL_SECONDS)
+        braking.wake(joiner, say)
