@@ -71,7 +71,7 @@ def test_the_tick_alone_completes_the_loop(loop):
     ticks_until(lambda: not loop.alive())
 
     assert loop.kube.nodes() == []
-    assert not [event for event in loop.box.bus.archive if event["source"] == "joiner"]
+    assert {event["detail-type"] for event in loop.box.bus.archive if event["source"] == "joiner"} == {"Decision"}
 
 
 def test_ten_invocations_at_once_launch_what_one_would(loop):
