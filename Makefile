@@ -4,7 +4,7 @@ VENV := .venv/installed
 PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 
 
-.PHONY: install demo test conformance faults packaging lint lock cdk-app
+.PHONY: install demo test bench conformance faults packaging lint lock cdk-app
 
 install: $(VENV)
 
@@ -22,6 +22,9 @@ demo: $(VENV)
 
 test: $(VENV)
 	$(BIN)/pytest $(PARALLEL) $(ARGS)
+
+bench: $(VENV)
+	$(BIN)/python -m bench $(if $(DATA),--data $(DATA)) $(ONLY)
 
 SEED ?= 0
 LOOP_EVERY ?= 10

@@ -10,5 +10,5 @@ def handler(payload: object, context: Context) -> None:
     with invocation("provision", context) as runtime:
         if (received := events.parse(payload)).replay_name is not None and received.kind == events.DECISION:
             decisions.replay(runtime, received)
-        elif event := live_event(runtime, "provision", payload):
-            provision.run(runtime, burst_expected=event.kind in (events.PODS_UNSCHEDULABLE, events.PROVISION_REQUESTED))
+        elif live_event(runtime, "provision", payload):
+            provision.run(runtime)

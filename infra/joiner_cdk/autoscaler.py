@@ -6,7 +6,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from aws_cdk import CfnOutput, CustomResource, Duration, aws_eks, aws_events, aws_iam
+from aws_cdk import CfnOutput, CustomResource, aws_eks, aws_events, aws_iam
 from constructs import Construct
 
 from joiner.manifests import reader
@@ -56,9 +56,9 @@ class Joiner(Construct):
             self,
             "Setup",
             service_token=functions.by_name["setup"].function_arn,
-            service_timeout=Duration.minutes(15),
             properties={"Rbac": hashlib.sha256(rbac_yaml().encode()).hexdigest() if deployment.applies_rbac else ""},
         )
+        setup.node.default_child.add_property_override("ServiceTimeout", 900)  # the construct would write it as text
         # It needs its access entry and its network. Nothing wakes a function before it has run, or while it cleans up.
         entries = [each for each in functions.node.children if isinstance(each, aws_eks.CfnAccessEntry)]
         setup.node.add_dependency(*entries, *network)

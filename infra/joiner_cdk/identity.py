@@ -16,7 +16,7 @@ _NODE_POLICIES = (
     "AmazonEC2ContainerRegistryPullOnly",
     "AmazonSSMManagedInstanceCore",
 )
-_KEEP = RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE  # running nodes depend on these, and outlive the stack
+KEEP = RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE  # running nodes depend on these, and outlive the stack
 
 
 class NodeIdentity(Construct):
@@ -42,13 +42,13 @@ class NodeIdentity(Construct):
                 created = aws_iam.CfnInstanceProfile(
                     self, f"Profile{profile[-16:]}", instance_profile_name=profile, roles=[name]
                 )
-                created.apply_removal_policy(_KEEP)
+                created.apply_removal_policy(KEEP)
         if existing.node_role and existing.node_role not in existing.access_entries:
             arn = self._role_arn(existing.node_role)
             entry = aws_eks.CfnAccessEntry(
                 self, "NodeAccess", cluster_name=cluster, principal_arn=arn, type="EC2_LINUX"
             )
-            entry.apply_removal_policy(_KEEP)
+            entry.apply_removal_policy(KEEP)
 
     def _stack_role(self, cluster: str, windows: bool) -> str:
         """A role has one access entry, of one type, so Windows needs a role of its own."""
@@ -63,8 +63,8 @@ class NodeIdentity(Construct):
         for name in _NODE_POLICIES:
             policy = f"arn:<AWS::Partition>:iam::aws:policy/{name}"
             waive(role, f"IAM4[Policy::{policy}]", "EKS documents this policy for nodes, and keeps it up to date.")
-        role.apply_removal_policy(_KEEP)
-        entry.apply_removal_policy(_KEEP)
+        role.apply_removal_policy(KEEP)
+        entry.apply_removal_policy(KEEP)
         self.role_arns.append(role.role_arn)
         return str(role.role_name)
 

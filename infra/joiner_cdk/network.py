@@ -5,7 +5,8 @@ from typing import Any
 from aws_cdk import Aws, aws_ec2, aws_iam
 from constructs import Construct
 
-from joiner.model.deployment import Network
+from joiner.model.deployment import NODE_ENDPOINTS, Network
+from joiner_cdk.identity import KEEP
 
 _GATEWAYS = ("s3", "dynamodb")
 _HTTPS = {"ip_protocol": "tcp", "from_port": 443, "to_port": 443}
@@ -65,13 +66,17 @@ class PrivateNetwork(Construct):
                     aws_ec2.CfnSecurityGroup.IngressProperty(cidr_ip=cidr, **_HTTPS) for cidr in network.cidrs
                 ],
             )
+            if set(network.endpoints) & set(NODE_ENDPOINTS) - set(_GATEWAYS):
+                group.apply_removal_policy(KEEP)
             interface = {"subnet_ids": list(network.subnets), "security_group_ids": [group.attr_group_id]}
             interface |= {"vpc_endpoint_type": "Interface", "private_dns_enabled": True}
         for service in network.endpoints:
-            aws_ec2.CfnVPCEndpoint(
+            endpoint = aws_ec2.CfnVPCEndpoint(
                 self,
                 service.replace(".", "-").title(),
                 vpc_id=network.vpc,
                 service_name=f"com.amazonaws.{Aws.REGION}.{service}",
                 **({"route_table_ids": list(network.route_tables)} if service in _GATEWAYS else interface),
             )
+            if service in NODE_ENDPOINTS:
+                endpoint.apply_removal_policy(KEEP)

@@ -14,7 +14,7 @@ from joiner_local.conda import SetupError
 def synthesize(clusters: Path) -> None:
     """Ends the program, with every fault and no traceback, if any folder is invalid."""
     folders = sorted(folder for folder in clusters.glob("[!.]*") if folder.is_dir())
-    faults = [] if folders else [f"{clusters}: error: no cluster folder here; make one like clusters/example"]
+    faults = [] if folders else [f"{clusters}: error: no cluster folder here; make one with joiner init"]
     for folder in folders:
         if not re.fullmatch(r"[A-Za-z0-9-]{1,100}", folder.name):
             faults.append(f"{folder}: error: this names a stack, so use only letters, digits and '-'")

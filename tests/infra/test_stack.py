@@ -207,6 +207,11 @@ def test_a_private_cluster_gets_its_functions_in_the_vpc_a_rule_and_the_endpoint
         assert function["VpcConfig"]["SecurityGroupIds"] == [rule["SourceSecurityGroupId"]]
     assert (rule["GroupId"], rule["FromPort"]) == ("sg-0123456789abcdef0", 443)
     assert [each.get("VpcEndpointType", "Gateway") for each in endpoints] == ["Interface", "Gateway"]
+    whole = json.loads((assembly / "joiner-private.template.json").read_text())["Resources"].values()
+    kept = [
+        each["Type"] for each in whole if "EC2" in each["Type"] and each.get("DeletionPolicy", "").startswith("Retain")
+    ]
+    assert sorted(kept) == ["AWS::EC2::SecurityGroup", "AWS::EC2::VPCEndpoint"]  # ec2, which nodes use
     assert "VpcConfig" not in functions(assembly)["provision"][1]
 
 

@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 import yaml
 
+from joiner.aws import fleet
 from joiner.model.claims import JOIN_SECONDS
 from joiner_sandbox.cloud.account import CLUSTER_ROLE
 from tests.documents import (
@@ -145,7 +146,7 @@ def test_init_finds_what_exists_and_writes_shadow_beside_another_autoscaler(loop
 
     spec = yaml.safe_load((tmp_path / "clusters/test/cluster.yaml").read_text())["spec"]
     assert (spec["mode"], spec["account"], len(spec["network"]["subnets"])) == ("shadow", "123456789012", 3)
-    assert {"ec2", "eks", "dynamodb"} < set(spec["network"]["endpoints"])
+    assert {"ec2", "eks", "dynamodb", "ecr.dkr"} < set(spec["network"]["endpoints"])
     assert (spec["existing"]["nodeRole"], spec["existing"]["instanceProfiles"]) == (role, {role: "nodes"})
     assert spec["existing"]["permissionsBoundary"].endswith("policy/Fence")
     assert (
@@ -167,7 +168,7 @@ def test_doctor_finds_each_fault_and_prints_its_fix(loop, command):
     }
     account.fleets.vcpu_quotas["on-demand"], account.fleets.dry_run_code = 5, "UnauthorizedOperation"
     loop.redeploy(
-        cluster(triggers=["audit"]),
+        cluster(triggers=["audit"], account="999999999999"),
         node_pool(),
         node_class(role="Unknown"),
         node_class("lost", amiSelectorTerms=[{"alias": "al2@v20240101"}]),
@@ -189,8 +190,44 @@ def test_doctor_finds_each_fault_and_prints_its_fix(loop, command):
     assert all(each["status"] != "ok" and each["fix"] and "not checked" not in each["finding"] for each in checks), (
         checks
     )
-    assert len({each["check"] for each in checks}) == 9
+    assert len({each["check"] for each in checks}) == 10
     assert loop.box.aws.call("ec2", "describe_launch_templates")["LaunchTemplates"] == []
+
+
+@pytest.mark.parametrize(
+    ("change", "finding"),
+    [
+        ({"existing": {"nodeRole": "absent"}}, "the role absent does not exist"),
+        ({"existing": {"nodeRole": "nodes"}}, "nodes has a path"),
+        ({"existing": {"instanceProfiles": {"nodes": "absent"}}}, "no instance profile absent holds"),
+        ({"network": {"subnets": ["subnet-00000000"]}}, "has no subnet-00000000"),
+        ({"network": {}}, "no NAT, and the functions cannot reach ec2, eks"),
+    ],
+)
+def test_doctor_fails_a_folder_that_could_not_deploy(loop, command, tmp_path, change, finding):
+    loop.start()
+    loop.box.aws.call("ssm", "delete_parameter", Name="/joiner/settings/test")
+    loop.box.aws.call("iam", "create_role", RoleName="nodes", Path="/eks/", AssumeRolePolicyDocument="{}")
+    own = loop.box.aws.call("eks", "describe_cluster", name="test")["cluster"]["resourcesVpcConfig"]
+    if "network" in change:
+        real = {"vpc": own["vpcId"], "subnets": own["subnetIds"], "clusterSecurityGroup": own["clusterSecurityGroupId"]}
+        change = {"network": real | change["network"]}
+    (tmp_path / "all.yaml").write_text(as_yaml(cluster(**change), node_pool(), node_class()))
+
+    result = command("doctor", str(tmp_path))
+
+    assert (result.exit_code, finding in result.stdout) == (1, True), result.stdout
+    assert command("doctor", str(tmp_path), "--cluster", "another").exit_code == 2
+
+
+def test_the_smoke_test_launches_one_node_though_provision_is_woken_meanwhile(loop, command, monkeypatch):
+    loop.start()
+    meanwhile(loop, monkeypatch)
+    send = fleet.send
+    monkeypatch.setattr(fleet, "send", lambda *call: (loop.box.tick("provision"), send(*call))[1])
+
+    assert command("doctor", "--smoke").exit_code == 0
+    assert (len(loop.launched()), loop.alive()) == (1, [])
 
 
 @pytest.mark.parametrize("is_idempotent", [True, False])

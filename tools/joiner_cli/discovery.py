@@ -5,13 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from joiner.aws.clients import AwsError, Json
+from joiner.aws.clients import AwsError
 from joiner.kube.transport import KubeError
-from joiner_cli.survey import Survey
-
-_ENDPOINTS = ("ec2", "eks", "ssm", "events", "s3", "dynamodb")
-_PRICING_REGIONS = ("us-east-1", "eu-central-1", "ap-south-1")
-_WAYS_OUT = ("NatGatewayId", "TransitGatewayId", "NetworkInterfaceId", "CoreNetworkArn")
+from joiner_cli.survey import Survey, default_route
 
 
 @dataclass
@@ -75,15 +71,11 @@ def _node_identity(survey: Survey) -> dict[str, Any]:
 
 
 def _network(survey: Survey, found: Discovered) -> None:
-    own, vpc = survey.cluster["resourcesVpcConfig"], survey.plane.vpc
-
-    def in_vpc(operation: str, key: str, *filters: Json) -> list[Json]:
-        return survey.aws.collect("ec2", operation, key, Filters=[{"Name": "vpc-id", "Values": [vpc]}, *filters])
-
+    own, vpc, in_vpc = survey.cluster["resourcesVpcConfig"], survey.plane.vpc, survey.in_vpc
     tagged = {"Name": "tag:karpenter.sh/discovery", "Values": [survey.name]}
-    tables = in_vpc("describe_route_tables", "RouteTables")
     subnets = [each for each in in_vpc("describe_subnets", "Subnets") if each["SubnetId"] in own["subnetIds"]]
-    private = [each for each in subnets if not _default_route(tables, each).get("GatewayId", "").startswith("igw-")]
+    tables = survey.route_tables(each["SubnetId"] for each in subnets)
+    private = [s for s in subnets if not default_route(tables[s["SubnetId"]]).get("GatewayId", "").startswith("igw-")]
     if not in_vpc("describe_subnets", "Subnets", tagged):
         found.subnets = [each["SubnetId"] for each in private or subnets]
     if not in_vpc("describe_security_groups", "SecurityGroups", tagged):
@@ -97,23 +89,11 @@ def _network(survey: Survey, found: Discovered) -> None:
         "clusterSecurityGroup": own["clusterSecurityGroupId"],
     }
     found.spec["network"] = network
-    if not all(_default_route(tables, each).keys() & _WAYS_OUT for each in chosen):
-        present = {each["ServiceName"] for each in in_vpc("describe_vpc_endpoints", "VpcEndpoints")}
-        needed = (*_ENDPOINTS, *(["pricing.api"] if survey.aws.region in _PRICING_REGIONS else []))
+    if not survey.have_nat(network["subnets"]):
         ranges = in_vpc("describe_vpcs", "Vpcs")[0]["CidrBlockAssociationSet"]
         network |= {
-            "endpoints": [name for name in needed if f"com.amazonaws.{survey.aws.region}.{name}" not in present],
-            "routeTables": sorted({_table_of(tables, each)["RouteTableId"] for each in chosen}),
+            "endpoints": survey.absent_endpoints(),
+            "routeTables": sorted({tables[each["SubnetId"]]["RouteTableId"] for each in chosen}),
             "cidrs": [each["CidrBlock"] for each in ranges],
         }
         found.notes.append("These subnets have no NAT, so the stack adds the endpoints listed. Most are billed hourly.")
-
-
-def _table_of(tables: list[Json], subnet: Json) -> Json:
-    own = (each for each in tables if any(a.get("SubnetId") == subnet["SubnetId"] for a in each["Associations"]))
-    main = (each for each in tables if any(a.get("Main") for a in each["Associations"]))
-    return next(own, None) or next(main)
-
-
-def _default_route(tables: list[Json], subnet: Json) -> Json:
-    return next((r for r in _table_of(tables, subnet)["Routes"] if r.get("DestinationCidrBlock") == "0.0.0.0/0"), {})

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import NamedTuple
 
 import yaml
 
@@ -17,20 +16,14 @@ from joiner.model.quantities import CPU
 from joiner.model.requirements import Requirement, equal_to, satisfied
 from joiner.state import objects
 from joiner.workflows.setup import rbac_yaml
-from joiner_cli import probing
+from joiner_cli import account_checks, probing
+from joiner_cli.account_checks import FAILED, OK, WARNING, Finding
 from joiner_cli.deployed import Deployed
 from joiner_cli.survey import Survey
 
-OK, WARNING, FAILED = "ok", "warning", "failed"
 _QUOTAS = {ON_DEMAND: "L-1216C47A", SPOT: "L-34B43A08"}  # vCPUs of the standard families
 _FEW_ADDRESSES = 64
 _SILENT_SECONDS = 300
-
-
-class Finding(NamedTuple):
-    status: str
-    finding: str
-    fix: str = ""
 
 
 class Doctor:
@@ -44,6 +37,7 @@ class Doctor:
         checks: dict[str, tuple[Callable[[], Iterator[Finding]], str]] = {
             "authentication mode": (self._authentication, "the cluster takes access entries"),
             "endpoint": (self._endpoint, "the functions have a way to the API server"),
+            "account": (self._account, "what the Cluster names exists"),
             "access": (self._access, "Joiner and its nodes are admitted, as far as it is deployed"),
             "node classes": (self._classes, "subnets, security groups and images are found"),
             "quotas": (self._quotas, "the vCPU quotas cover the limits"),
@@ -82,6 +76,11 @@ class Doctor:
         elif network and not (own.get("endpointPrivateAccess") or self._survey.is_open_to_lambda):
             fix = f"{self._update} --resources-vpc-config endpointPrivateAccess=true"
             yield Finding(WARNING, "the private endpoint is off, so the allow-list has to have the NAT's address", fix)
+        if network:
+            yield from account_checks.network(self._survey, network)
+
+    def _account(self) -> Iterator[Finding]:
+        return account_checks.existing(self._survey, self._config.cluster, is_deployed=self._joiner is not None)
 
     def _access(self) -> Iterator[Finding]:
         deployment, name = self._config.cluster.deployment, self._survey.name

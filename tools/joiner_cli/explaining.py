@@ -27,9 +27,8 @@ def explain(joiner: Deployed, name: str, namespace: str | None) -> dict[str, Any
     if len(found) > 1:
         raise CommandError(f"several pending pods have that name; write one of {', '.join(each.pod for each in found)}")
     if not (last and found):
-        raise CommandError(
-            f"Joiner has no node {name} in {joiner.settings.cluster}, and its last pass saw no such pod pending"
-        )
+        no_node = "" if name.startswith("pod/") else f"has no node {name} in {joiner.settings.cluster}, and "
+        raise CommandError(f"Joiner {no_node}saw no pod {wanted} pending in its last pass")
     return {**msgspec.to_builtins(found[0]), "at": rfc3339(last.at)}
 
 

@@ -109,7 +109,9 @@ def status(
 
 @commands.command()
 def replay(
-    since: Annotated[str, typer.Option(metavar="DURATION", help="How far back, as in 24h.")] = "24h",
+    since: Annotated[
+        str, typer.Option(metavar="DURATION", help="How far back, in hours or minutes, as in 168h.")
+    ] = "24h",
     config: Annotated[
         str | None, typer.Option(metavar="PATH", help="Changed pools, to see what they would have decided.")
     ] = None,

@@ -35,6 +35,7 @@ def as_json(snapshot: Snapshot, plan: Plan, seconds: float) -> dict[str, Any]:
         "lowerBound": None if plan.lower_bound is None else _dollars(min(bound, cost)),
         "fleetHourlyCost": {"before": _dollars(before), "after": _dollars(after)},
         "solveSeconds": round(seconds, 3),
+        "cutShort": plan.cut_short,
         "illustrativePrices": snapshot.catalog.illustrative,
     }
 

@@ -40,7 +40,6 @@ from joiner_local import bundled_types
 SMOKE = Taint("joiner.dev/smoke", "NoSchedule")
 _SHAPE = Shape(((CPU, 10), (MEMORY, 16 * MIB), (PODS, 1)), tolerations=(Toleration(operator="Exists"),))
 _POD = Pod("default", "joiner-smoke", _SHAPE, unschedulable=True)
-_PAUSE_IMAGE = "registry.k8s.io/pause:3.10"
 _POLL_SECONDS = 2
 
 Value = TypeVar("Value")
@@ -98,22 +97,22 @@ class Smoke:
 
     def __init__(self, survey: Survey, joiner: Deployed, say: Callable[[str], None]) -> None:
         self._survey, self._joiner, self._say, self._aws = survey, joiner, say, _Recording(joiner.aws.session)
-        self._log = io.StringIO()
+        self._log, self._claim_id = io.StringIO(), ""
         clock, quiet = joiner.clock, Telemetry(survey.name, "doctor", "", self._log)
         self._runtime = Runtime(joiner.settings, clock, self._aws, survey.transport, Memo(clock), quiet, math.inf)
 
-    def run(self) -> Iterator[tuple[str, str]]:
+    def run(self, image: str) -> Iterator[tuple[str, str]]:
         """Yields each step and what it showed. Raises at the first that fails, once the node is on its way out."""
         if self._joiner.settings.shadow or self._joiner.table.brake().stops_launches(self._joiner.clock.now()):
             raise CommandError("Joiner is in shadow mode or paused, so it would not finish a node")
-        claim = self._await("the lease", 60, lambda: take_turn(self._runtime, PROVISION, self._launch))
+        claim = self._await("the lease", 60, lambda: take_turn(self._runtime, PROVISION, self._launch, repeats=0))
         pod = f"/api/v1/namespaces/default/pods/joiner-smoke-{claim.instance_id}"
         try:
             yield "launch", f"{claim.instance_id}, {claim.offering.instance_type if claim.offering else ''}"
             yield "repeated ClientToken", self._repeat(claim)
             node = self._await("the node to be ready", JOIN_SECONDS, lambda: self._ready_node(claim))
             yield "join", f"{node} was ready {self._joiner.clock.now() - claim.created_at:.0f} s after its launch"
-            self._survey.kube("POST", pod.rpartition("/")[0], _manifest(pod.rpartition("/")[2], node))
+            self._survey.kube("POST", pod.rpartition("/")[0], _manifest(pod.rpartition("/")[2], node, image))
             self._await("the pod to run", 300, lambda: self._survey.kube("GET", pod)["status"]["phase"] == "Running")
             yield "pod", "it was scheduled, and ran"
         finally:
@@ -123,6 +122,10 @@ class Smoke:
 
     def _launch(self, runtime: Runtime, lease: Lease) -> Claim:
         seen = observe(runtime, lease)
+        if self._claim_id:  # the lease was lost part way, and a second node would be left behind
+            launch.resend_unanswered(runtime, lease, seen)
+            if claim := runtime.table.get(Claim, self._claim_id):
+                return claim
         marks = {labels.DO_NOT_DISRUPT: "true"}  # or it would go at once, as empty and drifted
         pools = tuple(replace(p, taints=(*p.taints, SMOKE), annotations=p.annotations | marks) for p in seen.pools)
         nowhere_yet = tuple(replace(node, ready=False) for node in seen.nodes)
@@ -133,8 +136,9 @@ class Smoke:
         if not (plan := planner.plan_launches(snapshot)).launch:
             raise CommandError(f"no node can be launched: {plan.unschedulable[0].reason}")
         (batch,) = launch.batched(plan.launch)
+        (self._claim_id,) = batch.by_claim
         launch.start(runtime, lease, snapshot, [batch])
-        claim = runtime.table.get(Claim, next(iter(batch.by_claim)))
+        claim = runtime.table.get(Claim, self._claim_id)
         if claim is None or not claim.instance_id:
             raise CommandError(f"EC2 launched nothing: {self._log.getvalue().strip()[-600:]}")
         return claim
@@ -173,13 +177,13 @@ class Smoke:
         return result
 
 
-def _manifest(name: str, node: str) -> Json:
+def _manifest(name: str, node: str, image: str) -> Json:
     here = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
     confined: Json = {"allowPrivilegeEscalation": False, "runAsNonRoot": True, "runAsUser": 65535}
     confined |= {"capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"}}
     spec = {
         "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [here]}}},
         "tolerations": [{"operator": "Exists"}],
-        "containers": [{"name": "pause", "image": _PAUSE_IMAGE, "securityContext": confined}],
+        "containers": [{"name": "pause", "image": image, "securityContext": confined}],
     }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}

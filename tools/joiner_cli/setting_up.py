@@ -24,17 +24,23 @@ def init(
 ) -> None:
     """Write clusters/NAME, and a CDK app where there is none. With credentials, it reads the cluster first."""
     from joiner.aws.clients import AwsError
+    from joiner.manifests.schema.cluster import REGION
     from joiner_cli import deployed, discovery, initializing, survey
 
     if not re.fullmatch(r"[0-9A-Za-z][A-Za-z0-9_-]{0,99}", name):
         raise typer.BadParameter("an EKS cluster's name has only letters, digits, '-' and '_'", param_hint="NAME")
+    if region and not re.fullmatch(REGION, region):
+        raise typer.BadParameter("write a region such as us-east-1", param_hint="--region")
     found = discovery.Discovered({"region": region} if region else {})
     with reporting_errors():
         folder = initializing.folder_for(Path(), name)
         try:
             found = found if offline else discovery.discover(survey.Survey(deployed.connect(region), name))
         except (deployed.CommandError, AwsError) as error:
-            say(f"warning: the cluster was not read, so these are the defaults: {error}")
+            if isinstance(error, AwsError) and error.code == "ResourceNotFoundException":
+                fix = "check the name and --region; or give --offline, for one that is yet to be made"
+                raise deployed.CommandError(f"this account and region have no EKS cluster {name}; {fix}") from None
+            say(f"warning: the cluster was not read, so these are the defaults, with mode: active: {error}")
         for note in found.notes:
             say(f"note: {note}")
         print("\n".join(map(str, initializing.write(Path(), name, found))))
@@ -47,6 +53,9 @@ def doctor(
         str | None, typer.Argument(metavar="[PATH]", help="A cluster's folder. Default: what is deployed.")
     ] = None,
     smoke: Annotated[bool, typer.Option("--smoke", help="Also launch one tainted node, and remove it.")] = False,
+    smoke_image: Annotated[
+        str, typer.Option(metavar="IMAGE", help="What its pod runs.")
+    ] = "registry.k8s.io/pause:3.10",
     cluster: ClusterOption = None,
     region: RegionOption = None,
     output: OutputOption = Output.TABLE,
@@ -55,7 +64,8 @@ def doctor(
     from joiner.aws.clients import AwsError
     from joiner.kube.transport import KubeError
     from joiner_cli import deployed, probing, survey
-    from joiner_cli.doctor import FAILED, OK, Doctor, Finding
+    from joiner_cli.account_checks import FAILED, OK, Finding
+    from joiner_cli.doctor import Doctor
 
     results = []
 
@@ -65,6 +75,8 @@ def doctor(
             print(f"{found.status:<8}{check}: {found.finding}" + (f"\n        fix: {found.fix}" if found.fix else ""))
 
     config = inputs.read([path], None, cluster_name=cluster or Path(path).resolve().name)[0].config if path else None
+    if config and cluster not in (None, config.cluster.name):
+        raise typer.BadParameter(f"{path} is for the cluster {config.cluster.name}", param_hint="--cluster")
     with reporting_errors():
         joiner, region = None, region or (config.cluster.region if config else None)
         with contextlib.suppress(*([deployed.NotDeployedError] if config and not smoke else [])):
@@ -79,7 +91,7 @@ def doctor(
             report(check, found)
     if smoke and joiner:
         try:
-            for step, shown in probing.Smoke(eks, joiner, say).run():
+            for step, shown in probing.Smoke(eks, joiner, say).run(smoke_image):
                 report(f"smoke, {step}", Finding(OK, shown))
         except (deployed.CommandError, AwsError, KubeError) as error:
             report("smoke", Finding(FAILED, str(error), "see the checks above, and joiner status for its node"))

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +10,9 @@ from joiner.aws import eks
 from joiner.aws.clients import Aws, Json
 from joiner.kube.transport import HttpTransport
 from joiner.model.cluster import ControlPlane
+from joiner.model.deployment import FUNCTION_ENDPOINTS, NODE_ENDPOINTS, PRICING_REGIONS
 
+_WAYS_OUT = ("NatGatewayId", "TransitGatewayId", "NetworkInterfaceId", "CoreNetworkArn")
 _RIVALS = re.compile(r"karpenter|cluster-autoscaler|castai-cluster-controller|ocean-controller")
 
 
@@ -40,6 +43,27 @@ class Survey:
         entries = (each["accessEntry"] for each in found)
         return {e["principalArn"].rpartition("/")[2]: e["type"] for e in entries if e["type"].startswith("EC2")}
 
+    def in_vpc(self, operation: str, key: str, *filters: Json, vpc: str = "") -> list[Json]:
+        """By default, the cluster's."""
+        own = {"Name": "vpc-id", "Values": [vpc or self.plane.vpc]}
+        return self.aws.collect("ec2", operation, key, Filters=[own, *filters])
+
+    def route_tables(self, subnets: Iterable[str], vpc: str = "") -> dict[str, Json]:
+        """By subnet."""
+        tables = self.in_vpc("describe_route_tables", "RouteTables", vpc=vpc)
+        own = {"main" if link.get("Main") else link.get("SubnetId"): t for t in tables for link in t["Associations"]}
+        return {subnet: own.get(subnet) or own["main"] for subnet in subnets}
+
+    def have_nat(self, subnets: Iterable[str], vpc: str = "") -> bool:
+        """An internet gateway is no way out for a function, which has no public address."""
+        return all(default_route(table).keys() & _WAYS_OUT for table in self.route_tables(subnets, vpc).values())
+
+    def absent_endpoints(self, vpc: str = "") -> list[str]:
+        """Of those that the functions and the nodes need."""
+        present = {each["ServiceName"] for each in self.in_vpc("describe_vpc_endpoints", "VpcEndpoints", vpc=vpc)}
+        needed = (*FUNCTION_ENDPOINTS, *NODE_ENDPOINTS, *["pricing.api"] * (self.aws.region in PRICING_REGIONS))
+        return [name for name in dict.fromkeys(needed) if f"com.amazonaws.{self.aws.region}.{name}" not in present]
+
     def kube(self, method: str, path: str, body: object = None) -> Any:
         return json.loads(self.transport.request(method, path, body))
 
@@ -50,3 +74,7 @@ class Survey:
             if each["spec"]["replicas"] and _RIVALS.search(" ".join([each["metadata"]["name"], *images])):
                 found.append(f"Deployment {each['metadata']['namespace']}/{each['metadata']['name']}")
         return found
+
+
+def default_route(table: Json) -> Json:
+    return next((route for route in table["Routes"] if route.get("DestinationCidrBlock") == "0.0.0.0/0"), {})

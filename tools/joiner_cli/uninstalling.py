@@ -30,16 +30,17 @@ def uninstall(joiner: Deployed, drain: bool, say: Callable[[str], None]) -> int:
 def _drain_all(joiner: Deployed, say: Callable[[str], None]) -> None:
     braking.replace_pauses(joiner, DRAIN_ALL, say)
     say("Nothing more is launched, and every node is drained. Ctrl-C only stops waiting; joiner resume undoes it.")
-    said: set[str] = set()
+    said, began = set[str](), joiner.clock.now()
     while (state := joiner.table.read()).claims:
         if DRAIN_ALL not in state.brake.pauses:
             raise CommandError("joiner resume has called the uninstall off")
         verdicts = objects.read_verdicts(joiner.aws, joiner.settings.bucket)
+        is_current = verdicts is not None and verdicts.at > began
         lines = [f"{len(state.claims)} node(s) left"]
         lines += [
             f"{r['node']}: {r['reason']}"
             for r in node_reports(joiner, state, verdicts)
-            if r["code"] not in ("Budget", "NotTried")
+            if r["code"] not in ("Budget", "NotTried") and (r["verdict"] == "remove" or is_current)
         ]
         for line in (line for line in lines if line not in said):
             say(line)

@@ -21,8 +21,11 @@ _SPOT_NOTICE_SECONDS = 120
 
 
 class Live:
-    def __init__(self, sandbox: Sandbox, on_failure: Callable[[str, Exception], None]) -> None:
-        self._sandbox, self._on_failure = sandbox, on_failure
+    def __init__(
+        self, sandbox: Sandbox, on_failure: Callable[[str, Exception], None], tick_seconds: float = TICK_SECONDS
+    ) -> None:
+        self._sandbox, self._on_failure, self._tick_seconds = sandbox, on_failure, tick_seconds
+        sandbox.kubelets.boot_seconds = lambda _: BOOT_SECONDS
         self._ticked: dict[str, threading.Thread] = {}
         self._next_tick = self._next_look = 0.0
         self._reclaim_at: dict[str, float] = {}
@@ -45,12 +48,12 @@ class Live:
     def _step(self) -> None:
         sandbox, now = self._sandbox, self._sandbox.clock.now()
         sandbox.plane.check()
-        sandbox.kubelets.boot(launched_before=now - BOOT_SECONDS)
+        sandbox.kubelets.boot()
         for function, payload in sandbox.due():
             self._invoke(function, payload)
         is_tick = now >= self._next_tick
         if is_tick:
-            self._next_tick = now + TICK_SECONDS
+            self._next_tick = now + self._tick_seconds
         for function in routes.ticked(sandbox.config.cluster.triggers):
             # Ticks come faster here than on AWS, so a function that is still running is spared the next.
             if (is_tick or function == "watch") and not (

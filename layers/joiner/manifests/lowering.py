@@ -129,6 +129,8 @@ def cluster(source: cluster_schema.Cluster) -> Cluster:
         time_zone=spec.time_zone,
         forceful_expiry=spec.expiry == "forceful",
         repair=spec.repair,
+        node_fee=spec.node_fee,
+        join_wait=parse_duration(spec.join_wait),
         deployment=msgspec.convert(
             spec.existing.model_dump()
             | spec.model_dump(include={"network", "alarm_topic", "log_retention_days"})

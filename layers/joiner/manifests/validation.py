@@ -104,7 +104,7 @@ def _list_of(container: Any, key: Key) -> Seq:
 
 
 def _choices(error: ErrorDetails) -> list[str]:
-    return re.findall(r"'([^']*)'", error["ctx"]["expected"])
+    return re.findall(r"'([^']*)'", expected := error["ctx"]["expected"]) or re.findall(r"[0-9]+", expected)
 
 
 def _same_but_for_case(error: ErrorDetails) -> str | None:

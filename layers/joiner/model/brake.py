@@ -37,7 +37,7 @@ class Brake(Record, frozen=True, kw_only=True):
 
 def subject(scope: str) -> str:
     named = {EVERY_WRITE: "every write", EVERY_POOL: "voluntary disruption"}
-    named |= {DRAIN_ALL: "launching, for an uninstall,", UNINSTALL: "every write, for an uninstall,"}
+    named |= {DRAIN_ALL: "launching (for an uninstall)", UNINSTALL: "every write (for an uninstall)"}
     return named.get(scope) or f"voluntary disruption in pool {scope.partition('/')[2]}"
 
 

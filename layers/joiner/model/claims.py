@@ -41,6 +41,7 @@ class Claim(Record, frozen=True, kw_only=True):
     offering: Offering | None = None
     image: str = ""
     launched_at: float | None = None
+    registered_at: float | None = None  # set only where it had to wait for others
     node: str = ""
     ready_at: float | None = None
     # What it was built from, to tell drift by. The last two are read from the running instance.

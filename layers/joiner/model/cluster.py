@@ -8,6 +8,7 @@ from joiner.model.pools import Pool
 from joiner.model.quantities import Resources
 
 DEFAULT_REGION = "us-east-1"
+JOIN_WAIT_SECONDS = 20
 
 
 class Thresholds(Struct, frozen=True, omit_defaults=True):
@@ -33,6 +34,8 @@ class Cluster(Struct, frozen=True, omit_defaults=True):
     time_zone: str = "UTC"  # of budget schedules
     forceful_expiry: bool = False
     repair: bool = True
+    node_fee: float = 0  # dollars an hour
+    join_wait: float = JOIN_WAIT_SECONDS
     rebalanced: tuple[str, ...] = ()  # the pools that act on rebalance recommendations
     deployment: Deployment = Deployment()
     thresholds: dict[str, Thresholds] = {}  # by pool

@@ -2,6 +2,11 @@
 
 from msgspec import Struct
 
+# What has to be reached from subnets without NAT.
+FUNCTION_ENDPOINTS = ("ec2", "eks", "ssm", "events", "s3", "dynamodb")
+NODE_ENDPOINTS = ("ec2", "s3", "ecr.api", "ecr.dkr", "sts")
+PRICING_REGIONS = ("us-east-1", "eu-central-1", "ap-south-1")
+
 
 class Network(Struct, frozen=True, omit_defaults=True):
     """Where the functions run, for a cluster whose API endpoint is private."""

@@ -13,7 +13,7 @@ from joiner.model.blueprint import ONCE_READY
 from joiner.model.claims import Claim, ClaimPhase
 from joiner.model.nodes import Node
 from joiner.model.pods import Pod, Shape
-from joiner.model.quantities import Resources, add, unstated_room
+from joiner.model.quantities import Resources, unstated_room
 from joiner.model.snapshot import Snapshot
 from joiner.model.storage import Storage
 from joiner.model.taints import BOOTING, Taint
@@ -63,14 +63,16 @@ def outstanding_shapes(snapshot: Snapshot, claim: Claim) -> Counter[Shape]:
 
 def load_of(pods: Iterable[Pod], storage: Storage) -> Resources:
     """A volume that several of the pods share is attached once."""
-    shapes, attached = Counter[Shape](), set[tuple[str, str]]()
+    shapes: dict[Shape, int] = {}
+    attached = set[tuple[str, str]]()
     for pod in pods:
-        shapes[pod.shape] += 1
+        shapes[pod.shape] = shapes.get(pod.shape, 0) + 1
         if pod.volume_claims:
             attached.update(storage.needs_of(pod).attachments)
-    load = dict(Counter(resource for resource, _ in attached))
+    load = dict(Counter(resource for resource, _ in attached)) if attached else {}
     for shape, count in shapes.items():
-        add(load, shape.needs, count)
+        for resource, amount in shape.requests:
+            load[resource] = load.get(resource, 0) + amount * count
     return load
 
 

@@ -102,6 +102,7 @@ class Plan(Struct, frozen=True):
     lower_bound: float | None = None
     order: tuple[Pod, ...] = ()  # in which the scheduler can bind the pods; empty where any order will do
     warnings: tuple[str, ...] = ()
+    cut_short: bool = False  # whether time ran out, so that the same input might give a cheaper plan
 
     @property
     def remove(self) -> tuple[Removal, ...]:

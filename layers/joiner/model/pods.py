@@ -11,6 +11,7 @@ from joiner.model.topology import PodTerm, Spread
 
 # A pod still present this long after its grace period ended has lost its kubelet, or is held by a finalizer.
 STUCK_TERMINATING_SECONDS = 60
+_CRITICAL_PRIORITY = 2_000_000_000  # system-cluster-critical
 
 
 class Shape(Struct, frozen=True, cache_hash=True, omit_defaults=True):
@@ -67,6 +68,10 @@ class Pod(Struct, frozen=True, omit_defaults=True):
     @property
     def workload(self) -> str:
         return f"{self.namespace}/{self.owner_kind}/{self.owner_name}"
+
+    @property
+    def is_critical(self) -> bool:
+        return self.priority >= _CRITICAL_PRIORITY
 
     @property
     def is_irreplaceable(self) -> bool:

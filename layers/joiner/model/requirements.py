@@ -10,7 +10,7 @@ COMPARISONS = {"Gt": operator.gt, "Lt": operator.lt, "Gte": operator.ge, "Lte": 
 INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 
 
-class Requirement(Struct, frozen=True, order=True):
+class Requirement(Struct, frozen=True, order=True, cache_hash=True):
     key: str
     operator: str
     values: tuple[str, ...] = ()

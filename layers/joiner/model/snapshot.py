@@ -13,7 +13,7 @@ from joiner.model.catalog import Catalog
 from joiner.model.claims import HOLD_SECONDS, Claim, Launch, SeenMemory, TemplateUse
 from joiner.model.classes import NodeClass, ResolvedClass
 from joiner.model.cluster import Cluster
-from joiner.model.disruptions import Departure, Disruption, Phase
+from joiner.model.disruptions import Departure, Disruption, Phase, Reason
 from joiner.model.nodes import Node
 from joiner.model.pods import DaemonSet, Pod, PodBudget, Shape
 from joiner.model.pools import Pool
@@ -85,6 +85,11 @@ class Snapshot(Struct, frozen=True, dict=True):
             if disruption.phase is not Phase.ABANDONED
             for target in disruption.targets
         }
+
+    @property
+    def is_interrupted(self) -> bool:
+        """Whether some node is going whatever becomes of its pods."""
+        return any(each.reason.forced and each.reason is not Reason.NEVER_JOINED for each in self.leaving.values())
 
     @cached_property
     def barred(self) -> dict[str, str]:

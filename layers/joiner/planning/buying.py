@@ -1,9 +1,11 @@
 """Choosing the nodes to buy from one menu."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from joiner.model.catalog import Offering
 from joiner.model.plan import NewNode
 from joiner.model.pods import Pod
 from joiner.planning.demand import Demand
@@ -24,6 +26,7 @@ _LIMIT_WEIGHTS = (0.25, 2, 16, 512)  # of the use of a limit against price, trie
 class _Purchase:
     rows: list[int]  # the planned offering, then those that minValues adds
     pattern: Ints
+    holds: Mask  # the offerings with room for it
     pods: list[Pod]
 
 
@@ -35,9 +38,9 @@ class Order:
         self._pool, self._offerings = menu.pool.name, menu.offerings
         self._charges = menu.offerings.charges(allowance.names(self._pool))
         allowed = np.array([menus.usable(menu, want) for want in demand.wants])
-        cost = menu.offerings.price + node_cost(menu.blueprint.node_class)
+        cost = menu.offerings.price + node_cost(menu.blueprint)
         self._problem = demand.problem(menu.room_for(demand), cost, allowed)
-        self._holding: dict[bytes, Mask] = {}
+        self._is_late = menus.patience.is_over
         self.bought: list[_Purchase] = []
 
     def buy(self) -> None:
@@ -53,10 +56,10 @@ class Order:
             if not count.any():
                 return
             problem = replace(self._problem, allowed=allowed)
-            patterns, rows = _pack_within(problem, count, self._charges, left)
-            urgency = np.where(patterns > 0, demand.priorities(), np.iinfo(np.int64).min + 1).max(1)
-            for node in np.lexsort((-problem.cost[rows], -urgency)):
-                self._accept(patterns[node], (self._charges <= self._charges[rows[node]]).all(1))
+            patterns, rows = _pack_within(problem, count, self._charges, left, self._is_late)
+            holding = self._problem.holding(patterns)
+            for node in np.lexsort((-problem.cost[rows], -self._urgency(patterns))).tolist():
+                self._accept(patterns[node], holding[node], (self._charges <= self._charges[rows[node]]).all(1))
             if len(self.bought) == before:
                 return
 
@@ -67,21 +70,24 @@ class Order:
             np.array([w.is_target_of(g) for w in demand.wants]) for g in hostname_affinities(demand.wants[index])
         ]
         nodes = [node for node in self.bought if all(node.pattern[each].any() for each in targets)]
-        one = np.eye(len(demand.wants), dtype=np.int64)[index]
+        one = (np.arange(len(demand.wants)) == index).astype(np.int64)
         for is_fair in (True, False):
             for position, node in enumerate(nodes):
                 self._allowance.spend(self._pool, -self._charge(node.rows))
                 share = -(-demand.count[index] // (len(nodes) - position)) if is_fair else demand.count[index]
                 room = copies(self._problem.room - node.pattern @ demand.size, demand.size[index]).max()
                 for count in range(int(min(share, room, demand.most[index])), 0, -1):
-                    if rows := self._rows(node.pattern + count * one, self._like(node)):
-                        node.rows, node.pattern = rows, node.pattern + count * one
+                    holds = self._holding(node.pattern + count * one)
+                    if rows := self._rows(holds & self._like(node)):
+                        node.rows, node.pattern, node.holds = rows, node.pattern + count * one, holds
                         node.pods += demand.take(index, count)
                         break
                 self._allowance.spend(self._pool, self._charge(node.rows))
 
     def lower_bound(self) -> float:
-        count = np.sum([node.pattern for node in self.bought], axis=0)
+        count = np.zeros(len(self._demand.wants), dtype=np.int64)
+        for node in self.bought:
+            count += node.pattern
         return packer.lower_bound(replace(self._problem, cost=self._offerings.price), count)
 
     def nodes(self, alike_in: set[str]) -> list[NewNode]:
@@ -89,28 +95,30 @@ class Order:
 
         They agree with the planned offering in the labels `alike_in`.
         """
-        nodes = []
+        nodes, known = [], dict[Hashable, tuple[list[int], tuple[Offering, ...]]]()
         for node in self.bought:
             self._allowance.spend(self._pool, -self._charge(node.rows))
-            holds = self._affordable(node.pattern) & self._like(node)
+            holds = node.holds & self._affordable() & self._like(node)
             for codes in (self._menu.labels.column(key)[1] for key in alike_in):
                 holds &= codes == codes[node.rows[0]]
-            rows = self._similar(node.rows, holds)
+            if (key := (*node.rows, holds.tobytes())) not in known:
+                rows = self._similar(node.rows, holds)
+                known[key] = rows, tuple(self._offerings.listed[row] for row in rows)
+            rows, offerings = known[key]
             self._allowance.spend(self._pool, self._charge(rows))
-            offerings = tuple(self._offerings.listed[row] for row in rows)
             nodes.append(NewNode(self._pool, self._menu.chosen, offerings, tuple(node.pods)))
         return nodes
 
-    def _accept(self, pattern: Ints, frugal: Mask) -> None:
+    def _accept(self, pattern: Ints, holds: Mask, frugal: Mask) -> None:
         """`frugal` are the offerings that use no more of the limits than the packer counted on."""
-        for_sale = ~self._offerings.is_reserved
-        if rows := self._rows(pattern, frugal & for_sale) or self._rows(pattern, for_sale):
-            self._add(rows, pattern)
+        for_sale = holds & ~self._offerings.is_reserved
+        if rows := self._rows(frugal & for_sale) or self._rows(for_sale):
+            self._add(rows, pattern, holds)
         elif self._menu.pool.min_values and pattern.sum() > 1:
             # Too few types hold it for minValues, and more types hold half.
             half = np.diff(np.minimum(pattern.cumsum(), pattern.sum() // 2), prepend=0)
-            self._accept(half, frugal)
-            self._accept(pattern - half, frugal)
+            for part in (half, pattern - half):
+                self._accept(part, self._holding(part), frugal)
 
     def _take_slots(self) -> bool:
         """Packs into the reservations alone, and keeps the fullest nodes while slots last. Returns whether any did."""
@@ -120,17 +128,16 @@ class Order:
         allowed = self._problem.allowed & self._open_slots() & (~offerings.is_exotic | is_needy[:, None])
         if (count := demand.count * allowed.any(1) * ~demand.follows).any():
             problem = replace(self._problem, allowed=allowed)
-            patterns = packer.pack(problem, count)
+            patterns = packer.pack(problem, count, self._is_late)
             holding, loads = problem.holding(patterns), patterns @ demand.size[:, :2].astype(float)
-            urgency = np.where(patterns > 0, demand.priorities(), np.iinfo(np.int64).min + 1).max(1)
-            for node in np.lexsort((-(loads / np.maximum(loads.max(0), 1)).sum(1), -urgency)):
+            for node in np.lexsort((-(loads / np.maximum(loads.max(0), 1)).sum(1), -self._urgency(patterns))):
                 for row in np.flatnonzero(holding[node] & self._open_slots())[:1].tolist():
                     self._allowance.slots[offerings.listed[row].reservation] -= 1
-                    self._add([row], patterns[node])
+                    self._add([row], patterns[node], self._holding(patterns[node]))
         return len(self.bought) > before
 
     def _open_slots(self) -> Mask:
-        is_open = self._offerings.is_reserved & (self._charges <= self._allowance.left(self._pool)).all(1)
+        is_open = self._offerings.is_reserved & self._affordable()
         for row in np.flatnonzero(is_open):
             is_open[row] = self._allowance.slots[self._offerings.listed[row].reservation] > 0
         return np.asarray(is_open)
@@ -140,19 +147,29 @@ class Order:
         is_reserved = self._offerings.is_reserved
         return np.arange(len(is_reserved)) == node.rows[0] if is_reserved[node.rows[0]] else ~is_reserved
 
-    def _add(self, rows: list[int], pattern: Ints) -> None:
-        self._allowance.spend(self._pool, self._charge(rows))
-        pods = [pod for index in np.flatnonzero(pattern) for pod in self._demand.take(int(index), pattern[index])]
-        self.bought.append(_Purchase(rows, pattern, pods))
+    def _urgency(self, patterns: Ints) -> Ints:
+        """The highest priority on each node."""
+        priorities = self._demand.priorities()
+        if priorities.min() == priorities.max():
+            return np.zeros(len(patterns), dtype=np.int64)
+        return np.array([priorities[pattern > 0].max() for pattern in patterns])
 
-    def _rows(self, pattern: Ints, among: Mask) -> list[int] | None:
-        holds = self._affordable(pattern) & among
+    def _add(self, rows: list[int], pattern: Ints, holds: Mask) -> None:
+        self._allowance.spend(self._pool, self._charge(rows))
+        pods, present = [], (pattern > 0).nonzero()[0]
+        for index, count in zip(present.tolist(), pattern[present].tolist(), strict=True):
+            pods += self._demand.take(index, count)
+        self.bought.append(_Purchase(rows, pattern, holds, pods))
+
+    def _rows(self, holds: Mask) -> list[int] | None:
+        holds = holds & self._affordable()
         return self._menu.spanning(holds & ~self._offerings.is_exotic) or self._menu.spanning(holds)
 
-    def _affordable(self, pattern: Ints) -> Mask:
-        if (key := pattern.tobytes()) not in self._holding:
-            self._holding[key] = self._problem.holding(pattern[None])[0]
-        return self._holding[key] & (self._charges <= self._allowance.left(self._pool)).all(1)
+    def _holding(self, pattern: Ints) -> Mask:
+        return np.asarray(self._problem.holding(pattern[None])[0])
+
+    def _affordable(self) -> Mask:
+        return np.asarray((self._charges <= self._allowance.left(self._pool)).all(1))
 
     def _charge(self, rows: list[int]) -> Ints:
         return np.asarray(self._charges[rows].max(0))
@@ -177,9 +194,11 @@ class Order:
         return [row for row in ordered if offerings.type_of[row] in types]
 
 
-def _pack_within(problem: Problem, count: Ints, charges: Ints, left: Ints) -> tuple[Ints, Ints]:
+def _pack_within(
+    problem: Problem, count: Ints, charges: Ints, left: Ints, is_late: Callable[[], bool]
+) -> tuple[Ints, Ints]:
     """Patterns, and the offering of each. Where the cheapest plan is over a limit, what is limited is made dearer."""
-    patterns = packer.pack(problem, count)
+    patterns = packer.pack(problem, count, is_late)
     rows = problem.cheapest(patterns)
     binding = charges[rows].sum(0, dtype=float) > left
     share = (charges[:, binding] / np.maximum(left[binding], 1)).sum(1)
@@ -190,7 +209,7 @@ def _pack_within(problem: Problem, count: Ints, charges: Ints, left: Ints) -> tu
         cost = problem.cost + weight * surcharge
         order = np.argsort(cost, kind="stable")
         steered = replace(problem, cost=cost).with_offerings(order)
-        frugal = packer.pack(steered, count)
+        frugal = packer.pack(steered, count, is_late)
         frugal_rows = order[steered.cheapest(frugal)]
         if (
             share[frugal_rows].sum() < share[rows].sum() * 0.99

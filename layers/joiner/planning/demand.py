@@ -1,13 +1,15 @@
 """The pods of one attempt, as the arrays that filling and packing work on."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from itertools import combinations, starmap
 
 import numpy as np
 
 from joiner.model import labels
 from joiner.model.pods import Pod
 from joiner.model.quantities import CPU, MEMORY, PODS
-from joiner.model.topology import PodSelector
+from joiner.model.topology import PodSelector, PodTerm
 from joiner.planning.packing.problem import UNLIMITED, Floats, Ints, Mask, Problem
 from joiner.planning.wants import Groups, Want
 
@@ -24,24 +26,33 @@ class Demand:
         self.wants = sorted(groups, key=lambda want: (-want.needs.get(CPU, 0), -want.needs.get(MEMORY, 0)))
         self._pods = [groups[want] for want in self.wants]
         self.count = np.array([len(pods) for pods in self._pods], dtype=np.int64)
-        others = {resource for want in self.wants for resource in want.needs} - set(BASIC_RESOURCES)
+        others = {name for want in self.wants for name, _ in want.shape.requests + want.attachments} - set(
+            BASIC_RESOURCES
+        )
         self.resources = (*BASIC_RESOURCES, *sorted(others))
         self.follows = np.array([want.follows for want in self.wants], dtype=bool)
 
-        self._counted = set(ordered)
+        counted = set(ordered)
+        self._is_counted = np.array([bool(counted) and want.unpinned in counted for want in self.wants], dtype=bool)
+        self._matching: dict[PodSelector, list[int]] = defaultdict(list)
+        for index, want in enumerate(self.wants):
+            for selector in want.matched_by:
+                self._matching[selector].append(index)
         self.most = np.full(len(self.wants), UNLIMITED, dtype=np.int64)
-        self.conflicts = np.zeros((len(self.wants),) * 2, dtype=bool)
+        self.conflicts: Mask | None = None
         self.shared_caps: list[tuple[PodSelector, int]] = []  # each is a further column, after the resources
         self._relate_by_hostname()
-        shared = [self.members(selector) for selector, _ in self.shared_caps]
-        self.size: Ints = np.column_stack([as_matrix((want.needs for want in self.wants), self.resources), *shared])
-
-    def members(self, selector: PodSelector) -> Mask:
-        return np.array([selector in w.matched_by and w.unpinned in self._counted for w in self.wants], dtype=bool)
+        self.size: Ints = np.column_stack(
+            [
+                as_matrix((want.needs for want in self.wants), self.resources),
+                *(self._members(s) for s, _ in self.shared_caps),
+            ]
+        )
 
     def problem(self, room: Ints, cost: Floats, allowed: Mask) -> Problem:
-        most = self.most if (self.most < UNLIMITED).any() else None
-        return Problem(self.size, room, cost, allowed, most, self.conflicts if self.conflicts.any() else None)
+        return Problem(
+            self.size, room, cost, allowed, self.most if (self.most < UNLIMITED).any() else None, self.conflicts
+        )
 
     def waiting(self, index: int) -> list[Pod]:
         return self._pods[index][len(self._pods[index]) - self.count[index] :]
@@ -58,23 +69,52 @@ class Demand:
         self.count[index] -= count
         return self._pods[index][start : start + count]
 
+    def _members(self, selector: PodSelector) -> Mask:
+        members = np.zeros(len(self.wants), dtype=bool)
+        members[self._matching[selector]] = True
+        members &= self._is_counted
+        return members
+
     def _relate_by_hostname(self) -> None:
         """A new node starts empty, so a spread by hostname is a cap of maxSkew on each node."""
         caps: dict[tuple[PodSelector, int], None] = {}
+        owners: dict[PodTerm, list[int]] = defaultdict(list)
         for index, want in enumerate(self.wants):
-            for term in (term for term in want.anti_affinities if term.key == labels.HOSTNAME):
-                self.conflicts[index] |= [other.is_repelled_by(term) for other in self.wants]
-            caps |= {(each.selector, each.max_skew): None for each in want.spreads if each.key == labels.HOSTNAME}
-        self.conflicts |= self.conflicts.T
-        self.most[self.conflicts.diagonal()] = 1
-        np.fill_diagonal(self.conflicts, False)
+            for term in want.anti_affinities:
+                if term.key == labels.HOSTNAME:
+                    owners[term].append(index)
+            for spread in want.spreads:
+                if spread.key == labels.HOSTNAME:
+                    caps[spread.selector, spread.max_skew] = None
+        for term, own in owners.items():
+            repelled = [other for other in self._matching[term.selector] if self.wants[other].is_repelled_by(term)]
+            if own == repelled == self._matching[term.selector] and self._is_counted[own].all():
+                caps[term.selector, 1] = None  # which the packer can put a price on, as it cannot on a conflict
+            elif repelled:
+                self._set_apart(own, repelled)
         for selector, skew in caps:
-            members = self.members(selector)
+            members = np.flatnonzero(self._members(selector))
             # Parts of one want that are pinned to different domains never meet, so they need no shared column.
-            if len({self.wants[index].unpinned for index in np.flatnonzero(members)}) > 1:
+            if self._may_meet(members):
                 self.shared_caps.append((selector, skew))
             else:
                 self.most[members] = np.minimum(self.most[members], skew)
+
+    def _may_meet(self, members: Ints) -> bool:
+        parts = [self.wants[index] for index in members]
+        return len({part.unpinned for part in parts}) > 1 or not all(starmap(_are_apart, combinations(parts, 2)))
+
+    def _set_apart(self, some: list[int], others: list[int]) -> None:
+        if self.conflicts is None:
+            self.conflicts = np.zeros((len(self.wants),) * 2, dtype=bool)
+        self.conflicts[np.ix_(some, others)] = self.conflicts[np.ix_(others, some)] = True
+        both = np.intersect1d(some, others)
+        self.most[both], self.conflicts[both, both] = 1, False
+
+
+def _are_apart(one: Want, other: Want) -> bool:
+    pairs = ((mine, theirs) for mine in one.pins for theirs in other.pins if mine.key == theirs.key)
+    return any(a.operator == b.operator == "In" and set(a.values).isdisjoint(b.values) for a, b in pairs)
 
 
 def as_matrix(rows: Iterable[Mapping[str, int]], columns: tuple[str, ...]) -> Ints:

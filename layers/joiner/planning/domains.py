@@ -4,8 +4,9 @@ Rules by hostname cannot be pinned, as new nodes have no names. `Demand` turns t
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,10 +14,11 @@ from msgspec.structs import replace
 from joiner.model import labels
 from joiner.model.plan import Obstacle
 from joiner.model.pods import DaemonSet, Pod
-from joiner.model.requirements import Requirement, Term
+from joiner.model.requirements import ANYWHERE, Requirement, Term
 from joiner.model.snapshot import Snapshot
 from joiner.model.topology import PodSelector, PodTerm, Spread
 from joiner.planning.dealing import Cell, Skew, deal
+from joiner.planning.dealt import Dealt, Keys
 from joiner.planning.filling import hostname_affinities
 from joiner.planning.fleet import Fleet
 from joiner.planning.menu import Menus
@@ -50,9 +52,12 @@ class Pinner:
             if want.has_rules or want.shared_volumes
         }
         self._volume_zones: dict[str, str | None] = {}
+        self._known_targets: dict[tuple[PodTerm, ...], list[Want]] = {}
+        self._known_counts: dict[Hashable, dict[str | None, int]] = {}
+        self._known_cells: dict[Hashable, dict[Cell, int]] = {}
         self._dependents: dict[Want, list[Want]] = defaultdict(list)
         self._relate()
-        self._dealt: list[tuple[Want, dict[str, str | None], int]] = []
+        self._dealt = Dealt(self._keys)
 
     def pin(self) -> Pinned:
         """Wants with little choice go first, each after those that it is drawn to. All get further turns."""
@@ -61,10 +66,12 @@ class Pinner:
         )
         started: set[Want] = set()
         while queue:
-            before = len(self._result.order)
+            before, fresh = len(self._result.order), queue
             while True:
-                fresh = [want for want in queue if want not in started]
-                due = [w for w in fresh if all(t in started or t == w for g in w.affinities for t in self._targets(g))]
+                fresh = [want for want in fresh if want not in started]
+                groups = {group for want in fresh for group in want.affinities}
+                awaited = {group: [t for t in self._targets(group) if t not in started] for group in groups}
+                due = [w for w in fresh if all(awaited[group] in ([], [w]) for group in w.affinities)]
                 for want in due or fresh[:1] or queue:
                     started.add(want)
                     self._deal(want)
@@ -92,21 +99,24 @@ class Pinner:
                 for each in (want, *repelled) if repelled else ():
                     self._keys.setdefault(each, set()).add(term.key)
         for want in owners:
-            for spread in want.spreads:
-                for each in (want, *self._matching[spread.selector]):
-                    self._keys.get(each, set()).add(spread.key)
+            self._keys[want].update(spread.key for spread in want.spreads)
+        for selector, key in {(spread.selector, spread.key) for want in owners for spread in want.spreads}:
+            for each in self._matching[selector]:
+                self._keys.get(each, set()).add(key)
 
     def _targets(self, group: tuple[PodTerm, ...]) -> list[Want]:
-        return [want for want in self._matching[group[0].selector] if want.is_target_of(group)]
+        if group not in self._known_targets:
+            self._known_targets[group] = [w for w in self._matching[group[0].selector] if w.is_target_of(group)]
+        return self._known_targets[group]
 
     def _choice(self, want: Want) -> int:
         """In how many domains the want could go, of the key where it has fewest."""
         return min(
-            (len(self._cells(want, want, [key])[0]) for key in self._keys[want] - {labels.HOSTNAME}), default=UNLIMITED
+            (len(self._cells(want, want, (key,))[0]) for key in self._keys[want] - {labels.HOSTNAME}), default=UNLIMITED
         )
 
     def _deal(self, want: Want) -> None:
-        pods, keys = self._waiting[want], sorted(self._keys[want] - {labels.HOSTNAME})
+        pods, keys = self._waiting[want], tuple(sorted(self._keys[want] - {labels.HOSTNAME}))
         fenced, seeds = self._drawn(self._fenced(want))
         room, paid = self._cells(want, fenced, keys)
         for claim in want.shared_volumes:  # which will be made in one zone
@@ -115,7 +125,7 @@ class Pinner:
         spreads = [each for each in want.spreads if each.key != labels.HOSTNAME]
         skews = [self._skew(want, each, keys, room) for each in spreads]
         apart = [keys.index(t.key) for t in want.anti_affinities if t.selector in want.matched_by and t.key in keys]
-        most = self._caps.get((want, ()), UNLIMITED) - sum(count for other, _, count in self._dealt if other == want)
+        most = self._caps.get((want, ()), UNLIMITED) - self._dealt.of(want).total()
         cells = deal(min(len(pods), most), room, paid, skews, apart, [keys.index(key) for key in seeds if key in keys])
         self._waiting[want] = pods[len(cells) :]
         for spread, skew in zip(spreads, skews, strict=True) if self._waiting[want] else ():
@@ -123,9 +133,9 @@ class Pinner:
                 self._result.why.setdefault(want, (Obstacle.TOPOLOGY_SPREAD, why))
         parts = {}
         for cell, count in Counter(cells).items():
-            parts[cell] = part = replace(fenced, pins=(*fenced.pins, *_as_term(keys, cell)))
-            self._result.cells[part] = _as_term(keys, cell)
-            self._dealt.append((want, dict(zip(keys, cell, strict=True)), count))
+            parts[cell] = part = replace(fenced, pins=(*fenced.pins, *(term := _as_term(keys, cell))))
+            self._result.cells[part] = term
+            self._dealt.add(want, keys, cell, count)
         for position, (cell, pod) in enumerate(zip(cells, pods, strict=False)):
             part = parts[cell]
             if position and labels.HOSTNAME in seeds:  # the first pod may go anywhere, and the others must join it
@@ -144,9 +154,8 @@ class Pinner:
         barred: dict[str, set[str | None]] = defaultdict(set)
         for key, mask in hosts:
             barred[key] |= self._fleet.labels.values(key, mask)
-        for other, cell, _ in self._dealt:
-            for term in _between(want, other):
-                barred[term.key].add(cell.get(term.key))
+        for key, values in self._dealt.barred_to(want):
+            barred[key] |= values
         pins = [Requirement(key, "NotIn", _named(values)) for key, values in sorted(barred.items()) if _named(values)]
         pins += [Requirement(each.key, "Exists") for each in want.spreads]
         avoids = [
@@ -162,7 +171,7 @@ class Pinner:
         seeds: set[str] = set()
         for group in want.affinities:
             hosts = self._fleet.running(*(term.selector for term in group)) > 0
-            dealt = [cell for other, cell, _ in self._dealt if other.is_target_of(group)]
+            dealt = self._dealt.targets_of(group)
             daemons = [d.shape for d in self._snapshot.daemon_sets if all(self._selects(t.selector, d) for t in group)]
             found = {
                 t.key: self._fleet.labels.values(t.key, hosts) | {cell.get(t.key) for cell in dealt} for t in group
@@ -184,49 +193,60 @@ class Pinner:
                 want = replace(want, pins=(*want.pins, *pins))
         return want, seeds
 
-    def _cells(self, want: Want, fenced: Want, keys: list[str]) -> tuple[dict[Cell, int], dict[Cell, int]]:
+    def _cells(self, want: Want, fenced: Want, keys: Keys) -> tuple[dict[Cell, int], dict[Cell, int]]:
         """The room in each cell, best first, and how much of it is on existing nodes."""
         if not keys:
             return {(): UNLIMITED}, {}
-        needs = want.needs
-        space = copies(self._fleet.free(needs), np.array(list(needs.values())))
-        paid = self._fleet.labels.combinations(keys, self._fleet.accepting(fenced) & (space > 0), space)
+        paid = {}
+        if self._fleet.hosts:
+            space = copies(self._fleet.free(needs := want.needs), np.array(list(needs.values())))
+            paid = self._fleet.labels.combinations(keys, self._fleet.accepting(fenced) & (space > 0), space)
         room = dict(paid) | dict.fromkeys(self._for_sale(fenced, keys), UNLIMITED)
-        for cell in room:
+        for cell in room if self._caps else ():
             room[cell] = min(room[cell], self._caps.get((want, _as_term(keys, cell)), UNLIMITED))
-        for other, cell_labels, count in self._dealt:
-            if other == want and (cell := tuple(cell_labels.values())) in room:
+        for cell, count in self._dealt.of(want).items():
+            if cell in room:
                 room[cell], paid[cell] = max(room[cell] - count, 0), paid.get(cell, 0) - count
         # A cell is better the more of the wants that are drawn to this one can use it too.
-        usable = [self._for_sale(each, keys) for each in self._dependents[want]]
-        return dict(sorted(room.items(), key=lambda item: sum(item[0] not in each for each in usable))), paid
+        if usable := [self._unpinned_cells(each, keys) for each in self._dependents.get(want, ())]:
+            room = dict(sorted(room.items(), key=lambda item: sum(item[0] not in each for each in usable)))
+        return room, paid
 
-    def _for_sale(self, want: Want, keys: list[str]) -> dict[Cell, int]:
+    def _unpinned_cells(self, want: Want, keys: Keys) -> dict[Cell, int]:
+        if (want, keys) not in self._known_cells:
+            self._known_cells[want, keys] = self._for_sale(want, keys)
+        return self._known_cells[want, keys]
+
+    def _for_sale(self, want: Want, keys: Keys) -> dict[Cell, int]:
         """Heaviest pool first, and cheapest first within it."""
         cells: dict[Cell, int] = {}
         for menu in self._menus.all:
-            cells |= menu.labels.combinations(keys, self._menus.usable(menu, want))
+            cells |= menu.cells(keys, self._menus.usable(menu, want))
         return cells
 
-    def _skew(self, want: Want, spread: Spread, keys: list[str], room: dict[Cell, int]) -> Skew:
+    def _skew(self, want: Want, spread: Spread, keys: Keys, room: dict[Cell, int]) -> Skew:
         """The domains are those that the scheduler sees now, and those where this want can get a node."""
-        counted = self._counted_hosts(want, spread)
-        running = self._fleet.running(spread.selector, terminating=False)
-        position = keys.index(spread.key)
-        counts = Counter(
-            {domain: n for (domain,), n in self._fleet.labels.combinations([spread.key], counted, running).items()}
-        )
-        counts.update({cell[position]: 0 for cell, space in room.items() if space})
-        for other, cell, count in self._dealt:
-            if spread.selector in other.matched_by and cell[spread.key] is not None and _may_count(want, spread, cell):
-                counts[cell[spread.key]] += count
+        position, counts = keys.index(spread.key), self._running(want, spread).copy()
+        for cell, space in room.items():
+            if space:
+                counts.setdefault(cell[position], 0)
+        for place, count in self._dealt.selected_by(spread.selector).items():
+            if (domain := (own := dict(place))[spread.key]) is not None and _may_count(want, spread, own):
+                counts[domain] = counts.get(domain, 0) + count
         return Skew(
             position,
-            dict(counts),
+            counts,
             spread.max_skew,
             len(counts) >= spread.min_domains,
             spread.selector in want.matched_by,
         )
+
+    def _running(self, want: Want, spread: Spread) -> dict[str | None, int]:
+        if (key := (spread, want.spreads, want.shape.terms, want.shape.tolerations)) not in self._known_counts:
+            running = self._fleet.running(spread.selector, terminating=False)
+            found = self._fleet.labels.combinations([spread.key], self._counted_hosts(want, spread), running)
+            self._known_counts[key] = {domain: count for (domain,), count in found.items()}
+        return self._known_counts[key]
 
     def _counted_hosts(self, want: Want, spread: Spread) -> Mask:
         together = [each for each in want.spreads if each.required == spread.required]
@@ -254,19 +274,16 @@ def _held_back(spread: Spread, skew: Skew, room: dict[Cell, int]) -> str | None:
     return None
 
 
-def _between(one: Want, other: Want) -> list[PodTerm]:
-    """The anti-affinity terms of either want that the other matches."""
-    pairs = ((one, other), (other, one))
-    return [term for owner, rest in pairs for term in owner.anti_affinities if rest.is_repelled_by(term)]
-
-
 def _may_count(want: Want, spread: Spread, cell: dict[str, str | None]) -> bool:
     """Whether a node in this cell could be one that the want's spread looks at."""
+    if want.shape.terms == ANYWHERE:
+        return True
     known = ([each for each in term if each.key in cell] for term in want.shape.terms)
     return not spread.honors_affinity or any(all(each.allows(cell[each.key]) for each in term) for term in known)
 
 
-def _as_term(keys: list[str], cell: Cell) -> Term:
+@lru_cache(maxsize=4096)
+def _as_term(keys: Keys, cell: Cell) -> Term:
     pairs = zip(keys, cell, strict=True)
     return tuple(
         Requirement(key, "DoesNotExist") if value is None else Requirement(key, "In", (value,)) for key, value in pairs

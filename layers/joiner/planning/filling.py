@@ -18,6 +18,8 @@ Arrivals = dict[int, list[Pod]]  # by the host's position in the fleet
 
 def subtract_claims(fleet: Fleet, groups: Groups) -> tuple[Arrivals, Groups]:
     """Gives each host the shapes that it was bought for, up to its unused room. Returns the pods that are left too."""
+    if not any(host.held for host in fleet.hosts):
+        return {}, groups
     demand = Demand(groups)
     arrivals: Arrivals = defaultdict(list)
     free = fleet.free(demand.resources)
@@ -51,7 +53,7 @@ class Filling:
         self.arrivals: Arrivals = defaultdict(list)
 
     def fill(self, among: Mask) -> None:
-        for index in map(int, np.flatnonzero(~self._demand.follows)):
+        for index in map(int, np.flatnonzero(~self._demand.follows)) if among.any() else ():
             self._place(index, among)
 
     def follow(self, index: int) -> None:
@@ -65,8 +67,10 @@ class Filling:
     def _place(self, index: int, among: Mask) -> None:
         demand, want = self._demand, self._demand.wants[index]
         space = np.minimum(copies(self._free, demand.size[index]), demand.most[index])
-        space *= among & self._fleet.accepting(want)
-        for other in np.flatnonzero(demand.conflicts[index]):
+        if not (space := space * among).any():
+            return
+        space *= self._fleet.accepting(want)
+        for other in () if demand.conflicts is None else np.flatnonzero(demand.conflicts[index]):
             space *= self._added.get(int(other), 0) == 0
         for spread in (each for each in want.spreads if each.key == labels.HOSTNAME):
             counted = [

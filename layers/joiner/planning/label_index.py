@@ -26,20 +26,25 @@ class LabelIndex:
         return np.array([requirement.allows(value) for value in values], dtype=bool)[codes]
 
     def values(self, key: str, rows: Mask) -> set[str | None]:
-        return {value for (value,) in self.combinations((key,), rows)}
+        values, codes = self.column(key)
+        return {values[code] for code in set(codes[rows].tolist())}
 
     def combinations(
         self, keys: Sequence[str], rows: Mask, weights: Ints | None = None
     ) -> dict[tuple[str | None, ...], int]:
         """The values that the keys take together in some rows, in order of first use, with their summed weights."""
+        if not rows.any():
+            return {}
         columns = [self.column(key) for key in keys]
-        codes = np.array([codes[rows] for _, codes in columns]).T
-        distinct, first, which = np.unique(codes, axis=0, return_index=True, return_inverse=True)
-        sums = np.bincount(which.ravel(), None if weights is None else weights[rows], len(distinct))
-        return {
-            tuple(values[code] for (values, _), code in zip(columns, distinct[index], strict=True)): int(sums[index])
-            for index in np.argsort(first)
-        }
+        joint = np.zeros(np.count_nonzero(rows), dtype=np.int64)
+        for values, codes in columns:
+            joint = np.unique(joint * len(values) + codes[rows], return_inverse=True)[1]
+        first, chosen = np.unique(joint, return_index=True)[1], np.flatnonzero(rows)
+        sums, order = np.bincount(joint, None if weights is None else weights[rows]).astype(np.int64), np.argsort(first)
+        cells = zip(
+            *([values[code] for code in codes[chosen[first[order]]].tolist()] for values, codes in columns), strict=True
+        )
+        return dict(zip(cells, sums[order].tolist(), strict=True))
 
     def satisfying(self, term: Iterable[Requirement]) -> Mask:
         mask = np.ones(self._rows, dtype=bool)

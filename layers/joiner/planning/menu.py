@@ -1,6 +1,6 @@
 """A pool's offerings under one choice of its open labels, and which of them suit each want."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +15,7 @@ from joiner.planning.demand import BASIC_RESOURCES, Demand
 from joiner.planning.offerings import Offerings
 from joiner.planning.open_labels import label_choices
 from joiner.planning.packing.problem import Ints, Mask
+from joiner.planning.patience import Patience
 from joiner.planning.wants import Want
 
 _UNNAMED = {labels.HOSTNAME: "(new node)", labels.NODE_NAME_FIELD: "(new node)"}
@@ -29,7 +30,9 @@ class Menu:
         self.labels = offerings.labelled(self.blueprint.shared_labels() | chosen | ONCE_READY | _UNNAMED)
         self._soft_taints = [taint for taint in self.pool.taints if taint.effect == "PreferNoSchedule"]
         self._room: dict[str, Ints] = {}
-        self._suitable: dict[Want, Mask] = {}
+        self._suitable: dict[Hashable, Mask] = {}
+        self._usable: dict[Hashable, Mask] = {}
+        self._cells: dict[Hashable, dict[tuple[str | None, ...], int]] = {}
 
     def room(self, resources: Iterable[str]) -> Ints:
         """offerings x resources: allocatable, less the DaemonSets that would run there."""
@@ -51,20 +54,32 @@ class Menu:
 
     def suitable(self, want: Want) -> Mask:
         """With room for one such pod."""
-        if (key := Want(want.shape, frozenset(), want.places, want.attachments)) not in self._suitable:
+        if (key := _outline(want)) not in self._suitable:
             needs = want.needs
             self._suitable[key] = self.selected(want) & (self.room(needs) >= list(needs.values())).all(1)
         return self._suitable[key]
 
     def usable(self, want: Want, preferred: Term = ()) -> Mask:
-        """On sale now, and in keeping with the want's pins and preferences."""
-        mask = self.suitable(want) & self.offerings.available & self.labels.satisfying((*want.pins, *preferred))
-        if want.beside:
-            mask &= np.any([self.runs(shape) for shape in want.beside], axis=0)
-        for shape in want.avoids:
-            mask &= ~self.runs(shape)
-        is_open = not (self.refusal(want.shape) or (want.minds_soft_taints and self.discourages(want.shape)))
-        return mask & (is_open and self.spanning(mask) is not None)
+        """On sale now, and in keeping with the want's pins and preferences. The result is shared, and read-only."""
+        is_discouraged = self._soft_taints and want.minds_soft_taints and self.discourages(want.shape)
+        is_open = not (is_discouraged or self.refusal(want.shape))
+        if (
+            mask := self._usable.get(key := (_outline(want), want.pins, preferred, want.beside, want.avoids, is_open))
+        ) is None:
+            mask = self.suitable(want) & self.offerings.available & self.labels.satisfying((*want.pins, *preferred))
+            if want.beside:
+                mask &= np.any([self.runs(shape) for shape in want.beside], axis=0)
+            for shape in want.avoids:
+                mask &= ~self.runs(shape)
+            mask = self._usable[key] = mask & (is_open and self.spanning(mask) is not None)
+            mask.flags.writeable = False
+        return mask
+
+    def cells(self, keys: tuple[str, ...], rows: Mask) -> dict[tuple[str | None, ...], int]:
+        """The values that these labels take together in some offerings, cheapest first."""
+        if (key := (keys, rows.tobytes())) not in self._cells:
+            self._cells[key] = self.labels.combinations(keys, rows)
+        return self._cells[key]
 
     def discourages(self, shape: Shape) -> bool:
         return any(not any(each.tolerates(taint) for each in shape.tolerations) for taint in self._soft_taints)
@@ -111,11 +126,16 @@ class Menu:
         return self._room[resource]
 
 
+def _outline(want: Want) -> Hashable:
+    """All that decides which offerings could hold one such pod."""
+    return want.shape.requests, want.shape.terms, want.shape.tolerations, want.places, want.attachments
+
+
 class Menus:
     """Every pool's, heaviest pool first."""
 
-    def __init__(self, menus: list[Menu]) -> None:
-        self.all = menus
+    def __init__(self, menus: list[Menu], patience: Patience) -> None:
+        self.all, self.patience = menus, patience
         self._preferred: dict[Want, Term] = {}
 
     def usable(self, menu: Menu, want: Want) -> Mask:
@@ -135,8 +155,8 @@ class Menus:
 class Shop:
     """Keeps the menus of one snapshot, as a consolidation search makes many plans from them."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
+    def __init__(self, snapshot: Snapshot, is_late: Callable[[], bool] = bool) -> None:
+        self._snapshot, self.patience = snapshot, Patience(is_late)
         self._offerings: dict[str, Offerings] = {}
         self._menus: dict[tuple[object, ...], Menu] = {}
 
@@ -147,7 +167,8 @@ class Shop:
                 self._menu(each.pool.name, chosen)
                 for each in blueprints
                 for chosen in label_choices(each, shapes, domains)
-            ]
+            ],
+            self.patience,
         )
 
     def _menu(self, pool: str, chosen: dict[str, str]) -> Menu:

@@ -7,7 +7,6 @@ import numpy as np
 from joiner.model import labels, sizing
 from joiner.model.blueprint import Blueprint
 from joiner.model.catalog import ON_DEMAND, RESERVED, SPOT, InstanceType, Offering
-from joiner.model.classes import NodeClass
 from joiner.model.quantities import GIB, HOURLY_COST, MICRODOLLARS, NODES, Resources, unstated_room
 from joiner.model.requirements import satisfied
 from joiner.model.snapshot import Snapshot
@@ -20,10 +19,10 @@ _GP3_DOLLARS_PER_GIB_HOUR = 0.08 / 730
 _CAPACITY_TYPES = (SPOT, ON_DEMAND)
 
 
-def node_cost(node_class: NodeClass) -> float:
+def node_cost(blueprint: Blueprint) -> float:
     """What a node costs beyond its instance. It also keeps plans from splintering into many small nodes."""
-    disks = sum(device.size for device in sizing.block_devices(node_class))
-    return max(disks / GIB, 1) * _GP3_DOLLARS_PER_GIB_HOUR
+    disks = sum(device.size for device in sizing.block_devices(blueprint.node_class))
+    return max(disks / GIB, 1) * _GP3_DOLLARS_PER_GIB_HOUR + blueprint.cluster.node_fee
 
 
 class Offerings:

@@ -1,7 +1,10 @@
-"""The planner's entry points: pure functions of a snapshot, whose results the checker has passed."""
+"""The planner's entry points: pure functions of a snapshot, whose results the checker has passed.
+
+`is_late` is the backstop: once it says yes, searches settle for what they have.
+"""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from msgspec.structs import replace
 
@@ -17,21 +20,25 @@ from joiner.planning.menu import Shop
 from joiner.planning.provisioning import provision
 
 
-def plan_launches(snapshot: Snapshot, rather_not: Collection[tuple[str, str]] = ()) -> Plan:
+def plan_launches(
+    snapshot: Snapshot, rather_not: Collection[tuple[str, str]] = (), is_late: Callable[[], bool] = bool
+) -> Plan:
     """`rather_not` are pairs of a pool and a capacity type, to be passed over if anything else can be bought."""
     if rather_not:
         keys = tuple(market_id(capacity_type, pool) for pool, capacity_type in rather_not)
         bar = Unavailable(id="", keys=keys, reason="it has just been refused", until=math.inf)
         state = replace(snapshot.state, unavailable=(*snapshot.state.unavailable, bar))
-        if (elsewhere := plan_launches(replace(snapshot, state=state))).launch:
+        if (elsewhere := plan_launches(replace(snapshot, state=state), is_late=is_late)).launch:
             return elsewhere
-    scene = scene_of(snapshot)
-    return checked(scene, provision(scene, Shop(snapshot)))
+    scene, shop = scene_of(snapshot), Shop(snapshot, is_late)
+    return replace(checked(scene, provision(scene, shop)), cut_short=shop.patience.ran_out)
 
 
-def plan(snapshot: Snapshot, shortlist: Collection[str] | None = None) -> Plan:
+def plan(snapshot: Snapshot, shortlist: Collection[str] | None = None, is_late: Callable[[], bool] = bool) -> Plan:
     """Launches and removals. A `shortlist` of nodes takes the place of the long search for a consolidation."""
-    scene, shop = scene_of(snapshot), Shop(snapshot)
+    scene, shop = scene_of(snapshot), Shop(snapshot, is_late)
     launches = checked(scene, provision(scene, shop))
     moves, keep = choose(Trials(scene, shop, launches), shortlist)
-    return checked_moves(snapshot, replace(launches, moves=tuple(moves), keep=tuple(keep)))
+    return checked_moves(
+        snapshot, replace(launches, moves=tuple(moves), keep=tuple(keep), cut_short=shop.patience.ran_out)
+    )

@@ -11,7 +11,6 @@ from joiner.model.pods import Pod
 from joiner.model.quantities import CPU, MEMORY
 from joiner.model.taints import DISRUPTED
 
-_CRITICAL_PRIORITY = 2_000_000_000  # system-cluster-critical and above
 _FORCE_MARGIN_SECONDS = 5  # a forced delete goes out this early, as steps are seconds apart
 _STRANDED_SECONDS = 15  # longer than the scheduler's back-off
 
@@ -167,5 +166,5 @@ def _is_spared(disruption: Disruption, pod: Pod, now: float) -> bool:
 
 def _wave(pod: Pod) -> int:
     """Ordinary pods, ordinary DaemonSets' pods, critical pods, then critical DaemonSets' pods."""
-    is_late = pod.priority >= _CRITICAL_PRIORITY or pod.shape.tolerates([DISRUPTED])
+    is_late = pod.is_critical or pod.shape.tolerates([DISRUPTED])
     return 2 * is_late + (pod.owner_kind == "DaemonSet")

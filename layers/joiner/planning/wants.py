@@ -2,6 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -20,7 +22,7 @@ class Want(Struct, frozen=True, cache_hash=True):
     places: tuple[Terms, ...] = ()  # where its volumes can be
     attachments: tuple[tuple[str, int], ...] = ()
     shared_volumes: tuple[str, ...] = ()  # claims, not yet bound to a zone, that other pending pods use too
-    given_up: int = 0  # how many preferences, in the order of `_kept`
+    given_up: int = 0  # how many preferences, in the order of `_rules`
 
     # Worked out for each attempt from the rules that relate it to other pods.
     pins: Term = ()
@@ -31,29 +33,28 @@ class Want(Struct, frozen=True, cache_hash=True):
 
     @property
     def needs(self) -> Resources:
-        return self.shape.needs | dict(self.attachments)
+        return dict(self.shape.requests + self.attachments)
 
     @property
     def unpinned(self) -> "Want":
         return Want(self.shape, self.matched_by, self.places, self.attachments, self.shared_volumes, self.given_up)
 
     @property
-    def affinities(self) -> list[tuple[PodTerm, ...]]:
+    def affinities(self) -> tuple[tuple[PodTerm, ...], ...]:
         """Groups of terms. One pod must match a whole group: the scheduler treats all required terms as one."""
-        required = tuple(term for term in self.shape.affinity if not term.weight)
-        return [*([required] if required else []), *((term,) for term in self._kept()[0])]
+        return _rules(self.shape, self.given_up).affinities
 
     @property
-    def anti_affinities(self) -> list[PodTerm]:
-        return [*(term for term in self.shape.anti_affinity if not term.weight), *self._kept()[1]]
+    def anti_affinities(self) -> tuple[PodTerm, ...]:
+        return _rules(self.shape, self.given_up).anti_affinities
 
     @property
-    def preferred_terms(self) -> list[Term]:
-        return self._kept()[2]
+    def preferred_terms(self) -> tuple[Term, ...]:
+        return _rules(self.shape, self.given_up).preferred_terms
 
     @property
-    def spreads(self) -> list[Spread]:
-        return [*(each for each in self.shape.spreads if each.required), *self._kept()[3]]
+    def spreads(self) -> tuple[Spread, ...]:
+        return _rules(self.shape, self.given_up).spreads
 
     @property
     def minds_soft_taints(self) -> bool:
@@ -62,13 +63,12 @@ class Want(Struct, frozen=True, cache_hash=True):
 
     @property
     def preferences(self) -> int:
-        shape = self.shape
-        weighted = sum(term.weight > 0 for term in (*shape.affinity, *shape.anti_affinity))
-        return weighted + len(shape.preferred_terms) + sum(not each.required for each in shape.spreads)
+        return _rules(self.shape, self.given_up).preferences
 
     @property
     def has_rules(self) -> bool:
-        return bool(self.affinities or self.anti_affinities or self.spreads)
+        rules = _rules(self.shape, self.given_up)
+        return bool(rules.affinities or rules.anti_affinities or rules.spreads)
 
     def is_target_of(self, group: Iterable[PodTerm]) -> bool:
         return all(term.selector in self.matched_by for term in group)
@@ -85,21 +85,32 @@ class Want(Struct, frozen=True, cache_hash=True):
     def giving_up_all(self) -> "Want":
         return replace(self.unpinned, given_up=self.preferences + 1)
 
-    def _kept(self) -> tuple[list[PodTerm], list[PodTerm], list[Term], list[Spread]]:
-        """Pod affinity goes first, then anti-affinity, node affinity and spread."""
-        shape = self.shape
-        affinity = [term for term in shape.affinity if term.weight]
-        anti = [term for term in shape.anti_affinity if term.weight]
-        spreads = [each for each in shape.spreads if not each.required]
-        from_anti = max(self.given_up - len(affinity), 0)
-        from_terms = max(from_anti - len(anti), 0)
-        from_spreads = max(from_terms - len(shape.preferred_terms), 0)
-        return (
-            affinity[self.given_up :],
-            anti[from_anti:],
-            list(shape.preferred_terms[from_terms:]),
-            spreads[from_spreads:],
-        )
+
+class _Rules(NamedTuple):
+    affinities: tuple[tuple[PodTerm, ...], ...]
+    anti_affinities: tuple[PodTerm, ...]
+    preferred_terms: tuple[Term, ...]
+    spreads: tuple[Spread, ...]
+    preferences: int  # kept or not
+
+
+@lru_cache(maxsize=2**14)
+def _rules(shape: Shape, given_up: int) -> _Rules:
+    """Preferred pod affinity is given up first, then anti-affinity, node affinity and spread."""
+    affinity = [term for term in shape.affinity if term.weight]
+    anti = [term for term in shape.anti_affinity if term.weight]
+    spreads = [each for each in shape.spreads if not each.required]
+    from_anti = max(given_up - len(affinity), 0)
+    from_terms = max(from_anti - len(anti), 0)
+    from_spreads = max(from_terms - len(shape.preferred_terms), 0)
+    required = tuple(term for term in shape.affinity if not term.weight)
+    return _Rules(
+        (*([required] if required else []), *((term,) for term in affinity[given_up:])),
+        (*(term for term in shape.anti_affinity if not term.weight), *anti[from_anti:]),
+        shape.preferred_terms[from_terms:],
+        (*(each for each in shape.spreads if each.required), *spreads[from_spreads:]),
+        len(affinity) + len(anti) + len(shape.preferred_terms) + len(spreads),
+    )
 
 
 Groups = dict[Want, list[Pod]]
@@ -111,8 +122,13 @@ def group(snapshot: Snapshot, pods: list[Pod], selectors: set[PodSelector]) -> G
     matches: dict[tuple[str | None, ...], frozenset[PodSelector]] = {}
     groups: Groups = defaultdict(list)
     users = Counter(key for pod in pods if pod.volume_claims for key in pod.volume_keys)
+    plain: dict[tuple[object, ...], list[Pod]] = {}
     for pod in sorted(pods, key=lambda pod: (-pod.priority, pod.namespace, len(pod.name), pod.name)):
-        if (seen := (pod.namespace, *map(pod.labels.get, keys))) not in matches:
+        seen = (pod.namespace, *map(pod.labels.get, keys)) if keys else (pod.namespace,)
+        if not pod.volume_claims and (alike := plain.get((pod.shape, seen))):
+            alike.append(pod)
+            continue
+        if seen not in matches:
             matches[seen] = frozenset(s for s in selectors if s.matches(pod.namespace, pod.labels, snapshot.namespaces))
         want = Want(pod.shape, matches[seen])
         if pod.volume_claims:
@@ -123,6 +139,8 @@ def group(snapshot: Snapshot, pods: list[Pod], selectors: set[PodSelector]) -> G
             want = replace(
                 want, places=volumes.places, attachments=tuple(sorted(attachments.items())), shared_volumes=shared
             )
+        else:
+            plain[pod.shape, seen] = groups[want]
         groups[want].append(pod)
     return dict(groups)
 

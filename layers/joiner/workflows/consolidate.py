@@ -34,6 +34,7 @@ from joiner.workflows.telemetry import Metric
 from joiner.workflows.turn import CONSOLIDATE, take_turn
 
 _OVERDUE_SECONDS = 600  # past a forced deadline, which leaves EC2 time to shut the instance down
+_SEARCH_SECONDS = 60
 _LEASE_ATTEMPTS = 5
 _LEASE_PAUSE_SECONDS = 2
 
@@ -76,7 +77,11 @@ def _decide(runtime: Runtime) -> None:
     decisions.publish(runtime, CONSOLIDATE, snapshot, plan)
     if any(each.code is Hold.NOT_TRIED for each in plan.keep):
         snapshot, situation = with_fresh_state(runtime, snapshot), _situation(snapshot, plan)
-        plan = runtime.memo.get(situation, ROTATION_SECONDS, partial(planner.plan, snapshot))
+        plan = runtime.memo.get(
+            situation, ROTATION_SECONDS, partial(planner.plan, snapshot, is_late=runtime.alarm(_SEARCH_SECONDS))
+        )
+        if plan.cut_short:
+            runtime.telemetry.warning("Search cut short", seconds=_SEARCH_SECONDS)
         if plan.remove and not runtime.settings.shadow:
             runtime.memo.forget(situation)
             if confirmed := _confirm(runtime, plan):

@@ -2,6 +2,7 @@
 
 import contextlib
 import uuid
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -16,9 +17,10 @@ from joiner.model.classes import CUSTOM
 from joiner.model.disruptions import Reason
 from joiner.model.hosts import outstanding_shapes
 from joiner.model.nodes import Node
-from joiner.model.quantities import MEMORY
+from joiner.model.quantities import CPU, MEMORY
 from joiner.model.snapshot import Snapshot
 from joiner.model.taints import UNREGISTERED, Taint
+from joiner.planning import waves
 from joiner.planning.joining import is_ready, misfits, pool_back_off
 from joiner.state.lease import Lease
 from joiner.state.table import MAX_WRITES, StaleError
@@ -28,48 +30,74 @@ from joiner.workflows.telemetry import Metric
 _MISFIT_SECONDS = 1800
 
 
-def advance_claims(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> Snapshot:
-    """Returns the snapshot with the nodes as they now are: opened ones no longer have their boot taint."""
-    seen = {record.id: record for record in snapshot.state.seen_memory}
+def advance_claims(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> tuple[Snapshot, float | None]:
+    """Returns the snapshot with the nodes as they now are, and the end of any wait for others that has just begun."""
+    seen, held = {record.id: record for record in snapshot.state.seen_memory}, waves.held_until(snapshot)
+    claims = [c for c in snapshot.state.claims if c.instance_id not in snapshot.leaving and c.id not in held]
+    joining = [claim for claim in claims if claim.phase is ClaimPhase.JOINING]
+    admitted: dict[str, Node | None] = {}
+    # All taints are lifted before anything else is written, as the scheduler starts on the first node at once.
+    for claim in sorted(joining, key=lambda each: each.charge.get(CPU, 0)):
+        with _one_node(runtime, lease, claim):
+            admitted[claim.id] = (node := snapshot.node_of(claim)) and _admit(runtime, snapshot, claim, node)
     opened = {}
-    for claim in snapshot.state.claims:
-        if claim.instance_id in snapshot.leaving or claim.phase is ClaimPhase.LAUNCHING:
-            continue
-        lease.renew_if_due()
-        node = snapshot.node_of(claim)
-        try:
-            with contextlib.suppress(StaleError):  # its instance has just been ended
-                if claim.phase is ClaimPhase.READY:
-                    _lapse_shapes(runtime, lease, snapshot, claim)
-                    continue
-                if node:
-                    _learn_memory(lease, claim, node, seen)
-                if node and (ready := _join(runtime, lease, snapshot, claim, node)):
-                    opened[ready.name] = ready
-                elif claim.is_late_to_join(snapshot.now):
-                    _give_up(runtime, lease, snapshot, claim, node)
-        except (AwsError, KubeError) as error:
-            runtime.telemetry.warning("Node not updated", instance=claim.instance_id, error=str(error))
+    for claim in (claim for claim in joining if claim.id in admitted):
+        with _one_node(runtime, lease, claim):
+            if node := admitted[claim.id]:
+                _learn_memory(lease, claim, node, seen)
+            if node and (ready := _open(runtime, lease, snapshot, claim, node)):
+                opened[ready.name] = ready
+            elif claim.is_late_to_join(snapshot.now):
+                _give_up(runtime, lease, snapshot, claim, snapshot.node_of(claim))
+    for claim in (claim for claim in claims if claim.phase is ClaimPhase.READY and claim.shapes):
+        with _one_node(runtime, lease, claim):
+            _lapse_shapes(runtime, lease, snapshot, claim)
     _end_probation(lease, snapshot, {node.labels.get(labels.NODE_POOL) for node in opened.values()})
-    return replace(snapshot, nodes=tuple(opened.get(node.name, node) for node in snapshot.nodes))
+    nodes = tuple(opened.get(node.name, node) for node in snapshot.nodes)
+    return replace(snapshot, nodes=nodes) if opened else snapshot, _begin_waits(runtime, lease, snapshot, held)
 
 
-def _join(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: Claim, found: Node) -> Node | None:
-    """Returns the node if the claim is now ready."""
-    node: Node | None = found
-    if labels.REGISTERED not in found.labels or found.has_taint(UNREGISTERED):
-        # In one write, so that no pod can land on a node that lacks its labels or taints.
-        node = runtime.kube.update_node(
-            found.name,
-            claim.instance_id,
-            labels=claim.labels | _partition_label(runtime, claim) | {labels.REGISTERED: "true"},
-            annotations=claim.annotations,
-            add=_taints_to_add(snapshot, claim, found),
-            remove=[UNREGISTERED],
-            finalizer=True,
-        )
-    if node is None:
+@contextlib.contextmanager
+def _one_node(runtime: Runtime, lease: Lease, claim: Claim) -> Iterator[None]:
+    lease.renew_if_due()
+    try:
+        with contextlib.suppress(StaleError):  # its instance has just been ended
+            yield
+    except (AwsError, KubeError) as error:
+        runtime.telemetry.warning("Node not updated", instance=claim.instance_id, error=str(error))
+
+
+def _begin_waits(runtime: Runtime, lease: Lease, snapshot: Snapshot, held: dict[str, float]) -> float | None:
+    """The invocation that stores a wait's start is the one to see it out."""
+    fresh = snapshot.now + snapshot.cluster.join_wait
+    first = [claim for claim in snapshot.state.claims if held.get(claim.id) == fresh][:MAX_WRITES]
+    if not first:
         return None
+    with contextlib.suppress(StaleError):
+        lease.commit([replace(claim, registered_at=snapshot.now) for claim in first])
+    runtime.telemetry.info(
+        "Nodes wait for the rest of their plan", nodes=len(first), seconds=snapshot.cluster.join_wait
+    )
+    return fresh
+
+
+def _admit(runtime: Runtime, snapshot: Snapshot, claim: Claim, node: Node) -> Node | None:
+    """In one write, so that no pod can land on a node that lacks its labels or taints."""
+    if labels.REGISTERED in node.labels and not node.has_taint(UNREGISTERED):
+        return node
+    return runtime.kube.update_node(
+        node.name,
+        claim.instance_id,
+        labels=claim.labels | _partition_label(runtime, claim) | {labels.REGISTERED: "true"},
+        annotations=claim.annotations,
+        add=_taints_to_add(snapshot, claim, node),
+        remove=[UNREGISTERED],
+        finalizer=True,
+    )
+
+
+def _open(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: Claim, node: Node) -> Node | None:
+    """Returns the node if the claim is now ready."""
     pods = snapshot.pods_on(node)
     serving_anyway = claim.is_late_to_join(snapshot.now) and any(pod.holds_node(snapshot.now) for pod in pods)
     if not (is_ready(claim, node) or serving_anyway):

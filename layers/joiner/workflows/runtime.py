@@ -111,6 +111,11 @@ class Runtime:
     def control_plane(self) -> ControlPlane:
         return _control_plane(self.settings, self.aws, self.memo)
 
+    def alarm(self, seconds: float) -> Callable[[], bool]:
+        """Says whether that long has passed."""
+        due = self.clock.now() + seconds
+        return lambda: self.clock.now() >= due
+
     def publish(self, details: dict[str, Json]) -> None:
         bus.publish(self.aws, self.settings.bus, details)
 

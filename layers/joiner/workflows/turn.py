@@ -12,12 +12,13 @@ from joiner.workflows.runtime import Runtime
 PROVISION = "provision"
 CONSOLIDATE = "consolidate"
 WAKE_UPS = {PROVISION: events.PROVISION_REQUESTED, CONSOLIDATE: events.CONSOLIDATE_REQUESTED}
-_REPEATS = 2
 
 Result = TypeVar("Result")
 
 
-def take_turn(runtime: Runtime, workflow: str, one_pass: Callable[[Runtime, Lease], Result]) -> Result | None:
+def take_turn(
+    runtime: Runtime, workflow: str, one_pass: Callable[[Runtime, Lease], Result], repeats: int = 2
+) -> Result | None:
     """The last pass's result, or None where another writer has the lease or every write is paused."""
     lease = Lease.take_or_mark(runtime.table, runtime.clock, workflow)
     if lease is None:
@@ -28,7 +29,7 @@ def take_turn(runtime: Runtime, workflow: str, one_pass: Callable[[Runtime, Leas
         if runtime.table.brake().stops_every_write(runtime.clock.now()):
             return None
         result = one_pass(runtime, lease)
-        for _ in range(_REPEATS):
+        for _ in range(repeats):
             if not lease.take_mark(workflow):
                 break
             result = one_pass(runtime, lease)

@@ -41,7 +41,7 @@ class Account:
         bus: Bus,
         clock: SandboxClock,
     ) -> None:
-        self.lock, self._plane, self._bus, self._clock = server.lock, plane, bus, clock
+        self.lock, self._plane, self._bus, self.clock = server.lock, plane, bus, clock
         self.cluster = config.cluster
         self.on_terminate: Callable[[str], None] = lambda _: None  # before TerminateInstances takes effect
         self.described: Json = {}  # laid over what DescribeCluster says
@@ -107,7 +107,7 @@ class Account:
             ended = self.ec2.terminate_instances(instance_ids)
             for instance_id in instance_ids:
                 if (machine := self.fleets.machines.get(instance_id)) and machine.ended_at is None:
-                    machine.ended_at = self._clock.now()
+                    machine.ended_at = self.clock.now()
                     self._bus.notify(events.STATE_CHANGE, {"instance-id": instance_id, "state": "terminated"})
         state = {"Code": 32, "Name": "shutting-down"}
         return {"TerminatingInstances": [{"InstanceId": each.id, "CurrentState": state} for each, _ in ended]}

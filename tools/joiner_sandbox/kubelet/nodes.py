@@ -21,17 +21,19 @@ class Kubelets:
         self.memory_loss = 0.07  # real nodes lose somewhat less than the planner allows for
         self.attach_limit: int | None = None  # as the EBS driver's --volume-attach-limit
         self.broken: Callable[[Machine], bool] = lambda _: False  # such an instance runs, and never registers
+        self.boot_seconds: Callable[[Machine], float] = lambda _: 0
         self.failures: dict[str, str] = {}
         self.on_boot: Callable[[Machine], None] = lambda _: None
 
-    def boot(self, launched_before: float = float("inf"), ready: bool = True, devices: bool = True) -> list[Machine]:
+    def boot(self, ready: bool = True, devices: bool = True) -> list[Machine]:
         """Boots the instances that have not booted yet, and returns them."""
         with self._account.lock:
             machines = list(self._account.fleets.machines.values())
+        now = self._account.clock.now()
         due = [
             m
             for m in machines
-            if m.instance_id not in self._tried and m.ended_at is None and m.launched_at < launched_before
+            if m.instance_id not in self._tried and m.ended_at is None and m.launched_at + self.boot_seconds(m) <= now
         ]
         for machine in due:
             self._tried.add(machine.instance_id)

@@ -7,7 +7,23 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, StrictBool, StrictInt, model_validator
 
 from joiner.manifests.findings import did_you_mean, quoted
-from joiner.manifests.schema.base import Document, LabelKey, Metadata, Name, Quantity, Schema, Text, matching, parsed_by
+from joiner.manifests.schema.base import (
+    Document,
+    Duration,
+    LabelKey,
+    Metadata,
+    Name,
+    Quantity,
+    Schema,
+    Text,
+    matching,
+    parsed_by,
+)
+from joiner.model.cluster import JOIN_WAIT_SECONDS
+from joiner.model.deployment import PRICING_REGIONS
+from joiner.model.quantities import parse_duration
+
+REGION = r"[a-z]{2,4}(?:-[a-z]+)+-[0-9]+"
 
 
 def _known_zone(name: str) -> str:
@@ -17,6 +33,12 @@ def _known_zone(name: str) -> str:
             f"{quoted(name)} is not a time zone{did_you_mean(name, zones) or '; write one like Europe/Berlin'}"
         )
     return name
+
+
+def _short_wait(text: str) -> str:
+    if parse_duration(text) > 60:
+        raise ValueError(f"{quoted(text)} would keep pods from ready nodes for too long; write at most 60s")
+    return text
 
 
 class ClusterMetadata(Metadata):
@@ -53,7 +75,9 @@ class Network(Schema):
     subnets: Annotated[list[Annotated[Text, _id("subnet")]], Field(min_length=1, max_length=16)]
     cluster_security_group: SecurityGroupId = ""
     security_groups: Annotated[list[SecurityGroupId], Field(max_length=5)] = []
-    endpoints: list[Literal["ec2", "eks", "ssm", "events", "s3", "dynamodb", "pricing.api"]] = []
+    endpoints: list[
+        Literal["ec2", "eks", "ssm", "events", "s3", "dynamodb", "pricing.api", "ecr.api", "ecr.dkr", "sts"]
+    ] = []
     route_tables: list[Annotated[Text, _id("rtb")]] = []
     cidrs: list[Annotated[Text, parsed_by(IPv4Network)]] = []
 
@@ -89,7 +113,7 @@ class Existing(Schema):
 
 
 class ClusterSpec(Schema):
-    region: Annotated[Text, matching(r"[a-z]{2,4}(?:-[a-z]+)+-[0-9]+", "a region such as us-east-1")] | None = None
+    region: Annotated[Text, matching(REGION, "a region such as us-east-1")] | None = None
     account: Annotated[Text, matching(r"[0-9]{12}", "a 12-digit AWS account")] | None = None
     kubernetes_version: Annotated[Text, matching(r"1\.[0-9]{2,3}", 'a Kubernetes version such as "1.34"')] | None = None
     mode: Literal["active", "shadow"] = "active"
@@ -101,11 +125,22 @@ class ClusterSpec(Schema):
     time_zone: Annotated[Text, AfterValidator(_known_zone)] = "UTC"
     expiry: Literal["graceful", "forceful"] = "graceful"
     repair: StrictBool = True
+    node_fee: Annotated[float, Field(strict=True, ge=0, le=1000)] = 0
+    join_wait: Annotated[Duration, AfterValidator(_short_wait)] = f"{JOIN_WAIT_SECONDS}s"
     network: Network | None = None
     existing: Existing = Existing()
     rbac: Literal["stack", "manual"] = "stack"
     alarm_topic: Annotated[Text, _arn("sns", "")] = ""
     log_retention_days: Literal[1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 3653] = 30
+
+    @model_validator(mode="after")
+    def _is_in_its_region(self) -> Self:
+        for arn in filter(None, (self.alarm_topic, *self.existing.ebs_keys)) if self.region else ():
+            if arn.split(":")[3] != self.region:
+                raise ValueError(f"{arn} is not in {self.region}, where it has to be used; name one that is")
+        if self.network and "pricing.api" in self.network.endpoints and self.region not in (None, *PRICING_REGIONS):
+            raise ValueError(f"{self.region} has no pricing.api; take it out of network.endpoints")
+        return self
 
 
 class Cluster(Document):

@@ -4,7 +4,7 @@ It shares the model with the planner and nothing else: no arrays, masks or packi
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from joiner.model import labels
 from joiner.model.catalog import Offering
@@ -15,7 +15,6 @@ from joiner.model.pods import Pod
 from joiner.model.quantities import CPU, MEMORY, PODS, Resources, unstated_room
 from joiner.model.requirements import ANYWHERE, Terms, any_satisfied, satisfied
 from joiner.model.scene import Scene
-from joiner.model.storage import VolumeNeeds
 from joiner.model.supply import Supply
 from joiner.planning.checking.binding import play
 from joiner.planning.checking.sites import Forms
@@ -36,6 +35,7 @@ class _Checker:
     def __init__(self, scene: Scene) -> None:
         self._scene, self._snapshot, self._forms = scene, scene.snapshot, Forms(scene.snapshot)
         self._supply = Supply(scene.snapshot)
+        self._choices: dict[tuple[object, ...], tuple[Resources, Resources] | str] = {}
         self._predictions: dict[tuple[object, ...], tuple[Resources, Resources] | str] = {}
 
     def faults(self, plan: Plan) -> Iterator[str]:
@@ -56,12 +56,13 @@ class _Checker:
         yield from (f"{pod.key} would break a rule over {rule.key}" for pod, rule in play(self._scene, plan).refused)
 
     def _accounting(self, plan: Plan) -> Iterator[str]:
-        owed = Counter(pod.key for pod in self._scene.demand)
-        planned = Counter(stuck.pod.key for stuck in plan.unschedulable)
-        planned.update(pod.key for node in plan.launch for pod in node.pods)
-        planned.update(pod.key for placement in plan.place for pod in placement.pods)
-        yield from (f"{key} is missing from the plan" for key in owed - planned)
-        yield from (f"{key} is planned twice, or needs no place" for key in planned - owed)
+        owed = [pod.key for pod in self._scene.demand]
+        planned = [stuck.pod.key for stuck in plan.unschedulable]
+        planned += [pod.key for node in plan.launch for pod in node.pods]
+        planned += [pod.key for placement in plan.place for pod in placement.pods]
+        if not (len(owed) == len(planned) == len(distinct := set(planned)) == len(distinct.intersection(owed))):
+            yield from (f"{key} is missing from the plan" for key in Counter(owed) - Counter(planned))
+            yield from (f"{key} is planned twice, or needs no place" for key in Counter(planned) - Counter(owed))
 
     def _new_node(self, node: NewNode, largest: Resources) -> Iterator[str]:
         if node.pool not in self._snapshot.blueprints or not node.pods or not node.offerings:
@@ -70,22 +71,34 @@ class _Checker:
         pool, load = self._snapshot.blueprints[node.pool].pool, load_of(node.pods, self._snapshot.storage)
         if any(shape.unsupported or not shape.tolerates(pool.taints) for shape in {pod.shape for pod in node.pods}):
             yield f"a node of pool {node.pool} has a pod that cannot run in that pool"
-        places = self._places(node.pods)
-        for offering in node.offerings:
-            if (key := (node.pool, *node.chosen_labels.items(), offering)) not in self._predictions:
-                self._predictions[key] = self._predict(node, offering)
-            if isinstance(prediction := self._predictions[key], str):
-                yield f"{offering}: {prediction}"
-                return
-            room, charge = prediction
-            if not all(any_satisfied(terms, self._forms.of(node, offering)) for terms in places):
+        if (key := (node.pool, *node.chosen_labels.items(), id(node.offerings))) not in self._choices:
+            self._choices[key] = self._worst_case(node)
+        if isinstance(worst := self._choices[key], str):
+            yield worst
+            return
+        largest.update(worst[1])
+        yield from (f"{node.offerings[0]}: over-full in {name}" for name in _overflow(load, worst[0]))
+        for terms in self._places(node.pods):
+            for offering in (each for each in node.offerings if not any_satisfied(terms, self._forms.of(node, each))):
                 yield f"{offering}: a pod's selector does not match, or its volume is elsewhere"
-            yield from (f"{offering}: over-full in {name}" for name in _overflow(load, room))
-            largest.update({name: amount for name, amount in charge.items() if amount > largest.get(name, 0)})
         for name, least in pool.min_values.items() if not node.offerings[0].reservation else ():
             is_a_choice = name in labels.DERIVED and name != labels.CAPACITY_TYPE
             if is_a_choice and len({self._forms.of(node, each).get(name) for each in node.offerings}) < least:
                 yield f"a node of pool {node.pool} is offered fewer than minValues of {name}"
+
+    def _worst_case(self, node: NewNode) -> tuple[Resources, Resources] | str:
+        """The least room and the largest charge of any of its offerings."""
+        found = []
+        pool = (node.pool, *node.chosen_labels.items())
+        for offering in node.offerings:
+            if (prediction := self._predictions.get((pool, offering))) is None:
+                prediction = self._predictions[pool, offering] = self._predict(node, offering)
+            if isinstance(prediction, str):
+                return f"{offering}: {prediction}"
+            found.append(prediction)
+        rooms, charges = zip(*found, strict=True)
+        least = {name: min(each.get(name, unstated_room(name)) for each in rooms) for name in set().union(*rooms)}
+        return least, {name: max(each.get(name, 0) for each in charges) for name in set().union(*charges)}
 
     def _predict(self, node: NewNode, offering: Offering) -> tuple[Resources, Resources] | str:
         """The node's room for pods and its charge against limits; or why it cannot be launched."""
@@ -104,12 +117,11 @@ class _Checker:
             return "too small for the DaemonSets"
         return room, charge_of(blueprint.capacity(kind), offering.price)
 
-    def _places(self, pods: Iterable[Pod]) -> set[Terms]:
+    def _places(self, pods: Sequence[Pod]) -> set[Terms]:
         """A node for these pods must satisfy one term of each."""
-        places = set()
-        for pod in pods:
-            volumes = self._snapshot.storage.needs_of(pod) if pod.volume_claims else VolumeNeeds()
-            places |= {pod.shape.terms, *volumes.places, *([()] if volumes.problem else [])}
+        places = {shape.terms for shape in {pod.shape for pod in pods}}
+        for volumes in (self._snapshot.storage.needs_of(pod) for pod in pods if pod.volume_claims):
+            places |= {*volumes.places, *([()] if volumes.problem else [])}
         return places - {ANYWHERE}
 
     def _less(self, room: Resources, pods: Iterable[Pod]) -> Resources:

@@ -46,12 +46,12 @@ class Candidate:
 
     @cached_property
     def cost(self) -> float:
-        """Dollars an hour at today's price, with its disks."""
+        """Dollars an hour at today's price, with its disks and any fee."""
         offering, blueprint = self.claim.offering, self.snapshot.blueprints.get(self.claim.pool)
         if offering is None or blueprint is None:
             return 0
         today = self.snapshot.catalog.price(offering.instance_type, offering.zone, offering.capacity_type)
-        return (today or offering.price) + node_cost(blueprint.node_class)
+        return (today or offering.price) + node_cost(blueprint)
 
     @cached_property
     def disruption_cost(self) -> float:

@@ -63,7 +63,7 @@ def bargain(group: list[Candidate], scene: Scene, plan: Plan, beside: Bargain | 
 
 
 def _cost(snapshot: Snapshot, node: NewNode, price: float) -> float:
-    return price + node_cost(snapshot.blueprints[node.pool].node_class)
+    return price + node_cost(snapshot.blueprints[node.pool])
 
 
 def _within(snapshot: Snapshot, node: NewNode, leeway: float) -> NewNode:

@@ -88,6 +88,8 @@ class Search:
 
     def _try(self, group: list[Candidate]) -> Why | None:
         """Keeps the group if it beats the best so far, and otherwise says why not."""
+        if self._trials.patience.is_over():
+            return Hold.NOT_TRIED, "the search ran out of time"
         scene, plan = self._trials.without(group)
         if plan.unschedulable:
             stuck, nodes = plan.unschedulable[0], {each.pod.node for each in plan.unschedulable}

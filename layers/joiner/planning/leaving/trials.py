@@ -19,6 +19,7 @@ class Trials:
 
     def __init__(self, before: Scene, shop: Shop, done: Plan) -> None:
         self.snapshot, self._before, self._shop, self.done = before.snapshot, before, shop, done
+        self.patience = shop.patience
 
     def without(self, group: Sequence[Candidate], closed: Collection[str] = ()) -> tuple[Scene, Plan]:
         """The hosts named in `closed` take no pod."""

@@ -1,5 +1,7 @@
 """Column generation: a linear program with one column for each way of filling a node."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from joiner.planning.packing.greedy import pod_values
@@ -12,10 +14,10 @@ _TOLERANCE = 5e-4  # stop once six rounds together gain less than this share
 _STARTS = 64
 
 
-def whole_nodes(problem: Problem, count: Ints, rng: np.random.Generator) -> Ints:
+def whole_nodes(problem: Problem, count: Ints, rng: np.random.Generator, is_late: Callable[[], bool]) -> Ints:
     """The program's solution, rounded down. Every count must be positive."""
     master = _Master(problem, count)
-    amounts = master.optimize(rng)
+    amounts = master.optimize(rng, is_late)
     left, nodes = count.copy(), []
     for column in np.flatnonzero(amounts > 1 - 1e-6):
         for _ in range(int(amounts[column] + 1e-6)):
@@ -37,7 +39,7 @@ class _Master:
         alone = np.minimum(alone, problem.capped(count)[:, None]) * problem.allowed
         self._add(np.diag(alone[np.arange(len(count)), (alone / problem.cost).argmax(1)]))
 
-    def optimize(self, rng: np.random.Generator) -> Floats:
+    def optimize(self, rng: np.random.Generator, is_late: Callable[[], bool]) -> Floats:
         problem, count = self._problem, self._count
         total = count @ problem.size.astype(float)
         prices = ResourcePrices(problem.room, problem.cost).dearest_for(total)
@@ -45,6 +47,8 @@ class _Master:
         amounts, duals = self._lp.solve()
         merit, history = np.ones(len(problem.cost)), []
         for step in range(_ROUNDS):
+            if is_late():
+                break
             if step % 3 == 0:
                 offered, first, share = problem, None, None
             else:

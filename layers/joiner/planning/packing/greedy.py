@@ -1,5 +1,7 @@
 """Greedy packing: keep buying the node whose pods are worth most per dollar."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from joiner.planning.packing.knapsack import fill, jitter
@@ -10,14 +12,19 @@ _SHAPE_WINDOW = 96  # shapes considered per node
 _OFFERING_WINDOW = 12  # offerings considered per node, once the shapes exceed their window
 
 
-def greedy(problem: Problem, count: Ints, passes: int, rng: np.random.Generator) -> Ints:
-    """Between passes, shapes that ended up on wasteful nodes gain value, and so are placed earlier."""
+def greedy(problem: Problem, count: Ints, passes: int, rng: np.random.Generator, is_late: Callable[[], bool]) -> Ints:
+    """Between passes, shapes that ended up on wasteful nodes gain value, and so are placed earlier.
+
+    Pods are left over only if time runs out during the first.
+    """
     pricing = ResourcePrices(problem.room, problem.cost)
     base = pod_values(problem, pricing.dearest_for(count @ problem.size.astype(float)))
     bias = (base / base.max()) ** 0.02
-    plans = []
+    plans: list[tuple[float, int, Ints]] = []
     for attempt in range(passes):
-        patterns = _one_pass(problem, pricing, count, bias, 0.01 * (attempt > 0), rng)
+        patterns = _one_pass(problem, pricing, count, bias, 0.01 * (attempt > 0), rng, is_late)
+        if (patterns.sum(0) < count).any():
+            return min(plans)[2] if plans else patterns
         cost = problem.cost_of(patterns)
         plans.append((float(cost.sum()), attempt, patterns))
         waste = cost / (patterns @ (base * bias))
@@ -33,13 +40,20 @@ def pod_values(problem: Problem, prices: Floats) -> Floats:
 
 
 def _one_pass(
-    problem: Problem, pricing: ResourcePrices, count: Ints, bias: Floats, noise: float, rng: np.random.Generator
+    problem: Problem,
+    pricing: ResourcePrices,
+    count: Ints,
+    bias: Floats,
+    noise: float,
+    rng: np.random.Generator,
+    is_late: Callable[[], bool],
 ) -> Ints:
     left, spent = count.copy(), 0.0
     nodes: list[Ints] = []
     ending_cost, ending = np.inf, (0, left)  # the cheapest way seen to finish with one last node
-    while left.any():
-        total = left @ problem.size.astype(float)
+    size = problem.size.astype(float)
+    while left.any() and not is_late():
+        total = left @ size
         if (total <= problem.room.max(0)).all() and (cost := spent + problem.cost_of(left[None])[0]) < ending_cost:
             ending_cost, ending = cost, (len(nodes), left.copy())
         prices = pricing.dearest_for(total)
@@ -51,7 +65,7 @@ def _one_pass(
         spent += problem.cost_of(node[None])[0] * repeat
     if ending_cost <= spent:
         nodes = [*nodes[: ending[0]], ending[1]]
-    return np.array(nodes)
+    return np.array(nodes, dtype=np.int64).reshape(-1, len(count))
 
 
 def _best_node(

@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from joiner.planning.packing.problem import Floats, Ints, Problem
+from joiner.planning.packing.problem import UNLIMITED, Floats, Ints, Problem
+
+_ROUNDING = 1 + 1e-6  # so that a pod that just fits is never overlooked
 
 
 def fill(problem: Problem, count: Ints, worth: Floats, first: Ints | None = None, share: Floats | None = None) -> Ints:
@@ -12,32 +14,37 @@ def fill(problem: Problem, count: Ints, worth: Floats, first: Ints | None = None
     fits. The second half of the rows counts only whole pods. `first` names a shape for each offering to start from,
     and `share` how much of it to take; that finds pairs of shapes that complement each other.
     """
-    size = problem.size.astype(float)
-    pods_per_unit = 1 / np.maximum(size, 1e-9).T
-    free = np.tile(problem.room, (2, 1)).astype(float)
-    available = np.tile(problem.allowed.T * problem.capped(count), (2, 1))
-    left, taken = available.astype(float), np.zeros_like(available)
-    whole = np.arange(len(free)) >= len(problem.room)
-    rows = np.arange(len(free))
+    used = problem.size.any(0)
+    size, free = problem.size[:, used], np.tile(problem.room[:, used], (2, 1))
+    # Shapes are compared in single precision, which is twice as fast. How many of the chosen one fit is exact.
+    pods_per_unit = np.where(size > 0, _ROUNDING / np.maximum(size, 1), 1e12).T.astype(np.float32)
+    left = np.tile(problem.allowed.T * problem.capped(count).astype(np.float32), (2, 1))
+    taken, rows, value = np.zeros(left.shape, dtype=np.int64), np.arange(len(free)), worth.astype(np.float32)
+    partial_from = np.repeat(np.array([2, np.inf], dtype=np.float32), len(problem.room))[:, None]
     while len(rows):
-        spare = free[rows] + 0.5  # sizes are integers, so this only absorbs rounding
+        spare = (free + 0.5).astype(np.float32)
         fit = spare[:, :1] * pods_per_unit[0]
         for resource in range(1, len(pods_per_unit)):
             np.minimum(fit, spare[:, resource, None] * pods_per_unit[resource], out=fit)
-        floor = np.floor(fit)
-        possible = np.minimum(floor, left[rows])
         if first is not None and share is not None:
             best, part, first = np.tile(first, 2), share, None
         else:
-            score = worth[rows] * np.where(whole[rows, None] | (fit < 2), floor, fit)
-            best, part = np.where(possible > 0, score, -1).argmax(1), np.array(0.5)
-        take = np.ceil(possible[np.arange(len(rows)), best] * part)
-        left[rows, best] -= take
-        taken[rows, best] += take.astype(np.int64)
+            score = np.where(fit < partial_from, np.floor(fit), fit)
+            score *= value
+            score *= left > 0
+            best, part = score.argmax(1), np.array(0.5)
+        each, need = np.arange(len(rows)), size[best]
+        was_open = (left[each, best] > 0) & (fit[each, best] >= 1)
+        take = np.ceil(
+            np.minimum(np.where(need > 0, free // np.maximum(need, 1), UNLIMITED).min(1), left[each, best]) * part
+        )
+        left[each, best] = (left[each, best] - take) * (take > 0)
+        taken[rows, best] += (take := take.astype(np.int64))
+        free -= take[:, None] * need
         if problem.conflicts is not None:
-            left[rows] *= ~problem.conflicts[best]
-        free[rows] -= take[:, None] * size[best]
-        rows = rows[take > 0]
+            left *= ~(problem.conflicts[best] & (take > 0)[:, None])
+        if not was_open.all():
+            rows, free, left, value, partial_from = (a[was_open] for a in (rows, free, left, value, partial_from))
     return taken
 
 

@@ -1,36 +1,71 @@
 """Price-aware packing. Searches stop after counted work and are seeded, so equal input gives an equal plan."""
 
+from collections.abc import Callable
+
 import numpy as np
 
+from joiner.planning.packing import bulk
 from joiner.planning.packing.columns import whole_nodes
 from joiner.planning.packing.greedy import greedy
 from joiner.planning.packing.lp import ResourcePrices
 from joiner.planning.packing.problem import Ints, Problem
 
+_FEW_SHAPES = 100
 _MAX_LP_SHAPES = 300
+_MAX_GREEDY_NODES = 150  # of the largest type
 _SMALL_BATCH_PODS = 1000  # up to here rounding the LP can lose to greedy, so both are tried
 _MERGE_WINDOW = 24
 
 
-def pack(problem: Problem, count: Ints) -> Ints:
+def pack(problem: Problem, count: Ints, is_late: Callable[[], bool] = bool) -> Ints:
     """Patterns that together hold every pod. Each shape that has pods must be allowed somewhere."""
     live = np.flatnonzero(count)
-    reduced, wanted = problem.with_shapes(live), count[live]
-    reduced = reduced.with_offerings(reduced.undominated())
-    rng = np.random.default_rng(0)
-    # Further passes pay where they are cheap, and where greedy has all the work.
-    passes = 3 if len(live) <= 50 or _MAX_LP_SHAPES < len(live) <= 1000 else 1
-    plans = []
-    if len(live) > _MAX_LP_SHAPES or wanted.sum() <= _SMALL_BATCH_PODS:
-        plans.append(greedy(reduced, wanted, passes, rng))
-    if len(live) <= _MAX_LP_SHAPES and len(nodes := whole_nodes(reduced, wanted, rng)):
-        left = wanted - nodes.sum(0)
-        plans.append(np.vstack([nodes, greedy(reduced, left, passes, rng)]) if left.any() else nodes)
-    plans = [_merged(reduced, plan) for plan in plans or [greedy(reduced, wanted, passes, rng)]]
-    best = min(plans, key=lambda plan: (round(float(reduced.cost_of(plan).sum()), 9), len(plan)))
-    patterns = np.zeros((len(best), len(count)), dtype=np.int64)
+    reduced = problem.with_shapes(live) if len(live) < len(count) else problem
+    reduced, wanted = reduced.with_offerings(reduced.undominated()), count[live]
+    if len(live) > _MAX_LP_SHAPES and bulk.least_nodes(reduced, wanted) > _MAX_GREEDY_NODES:
+        best = _in_bulk(reduced, wanted)
+    else:
+        best = _searched(reduced, wanted, is_late)
+    if len(live) == len(count):
+        return best
+    patterns = np.zeros((len(best), len(count)), dtype=best.dtype)
     patterns[:, live] = best
     return patterns
+
+
+def _searched(problem: Problem, count: Ints, is_late: Callable[[], bool]) -> Ints:
+    rng, shapes = np.random.default_rng(0), len(count)
+    # Further passes pay where they are cheap, and where greedy has all the work.
+    passes = 3 if shapes <= 50 or _MAX_LP_SHAPES < shapes <= 1000 else 1
+    # The program's solution has about one pattern for each shape, and only whole nodes of them are kept.
+    uses_program = shapes <= _FEW_SHAPES or bulk.least_nodes(problem, count) * 2 > shapes <= _MAX_LP_SHAPES
+    starts = []
+    if uses_program and len(nodes := whole_nodes(problem, count, rng, is_late)):
+        starts.append(nodes)
+    if not starts or count.sum() <= _SMALL_BATCH_PODS:
+        starts.append(np.zeros((0, shapes), dtype=np.int64))
+    plans = [_merged(problem, _finished(problem, count, start, passes, rng, is_late)) for start in starts]
+    return min(plans, key=lambda plan: (round(float(problem.cost_of(plan).sum()), 9), len(plan)))
+
+
+def _finished(
+    problem: Problem, count: Ints, start: Ints, passes: int, rng: np.random.Generator, is_late: Callable[[], bool]
+) -> Ints:
+    parts, left = [start], count - start.sum(0)
+    if left.any():
+        parts.append(greedy(problem, left, passes, rng, is_late))
+        left -= parts[-1].sum(0)
+    if left.any():  # time has run out
+        parts.append(_in_bulk(problem, left))
+    return np.vstack(parts)
+
+
+def _in_bulk(problem: Problem, count: Ints) -> Ints:
+    rounds, left = [], count.copy()
+    while left.any():
+        rounds.append(bulk.one_round(problem, left))
+        left -= rounds[-1].sum(0, dtype=np.int32)
+    return np.vstack(rounds)
 
 
 def lower_bound(problem: Problem, count: Ints) -> float:

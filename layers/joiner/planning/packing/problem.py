@@ -1,6 +1,7 @@
 """What the packer sees: arrays only. A pattern is one node's pods, as a count per shape."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,23 +38,26 @@ class Problem:
 
     def holding(self, patterns: Ints) -> Mask:
         """patterns x offerings: which offerings could take each pattern."""
-        used = np.flatnonzero(patterns.any(0))
-        barred = (patterns[:, used] > 0).astype(np.float32) @ (~self.allowed[used]).astype(np.float32)
-        holds: Mask = (barred == 0) & fits(patterns @ self.size, self.room)
-        if self.most is not None:
-            holds[(patterns > self.most).any(1)] = False
-        if self.conflicts is not None:
-            present = (patterns[:, used] > 0).astype(np.float32)
-            holds[(present @ self.conflicts[np.ix_(used, used)].astype(np.float32) * present).any(1)] = False
+        holds = np.ones((len(patterns), len(self.cost)), dtype=bool)
+        for start in range(0, len(patterns), _BLOCK):
+            block = patterns[start : start + _BLOCK]
+            node, shape = np.divmod(np.flatnonzero(block > 0), block.shape[1])  # most of a pattern is zeros
+            nodes, starts = np.unique(node, return_index=True)
+            amount = block[node, shape]
+            bits = np.bitwise_and.reduceat(self._allowed_bits[shape], starts)
+            loads = np.add.reduceat(self.size[shape] * amount[:, None], starts)
+            holds[start + nodes] = np.unpackbits(bits, axis=1, count=len(self.cost)).view(bool) & fits(loads, self.room)
+            if self.most is not None:
+                holds[start + node[amount > self.most[shape]]] = False
+            if self.conflicts is not None:
+                clashes = self._conflict_bits[shape] & np.packbits(block > 0, axis=1)[node]
+                holds[start + node[clashes.any(1)]] = False
         return holds
 
     def cheapest(self, patterns: Ints) -> Ints:
         """The cheapest offering that takes each pattern, or -1."""
-        choice = np.empty(len(patterns), dtype=np.int64)
-        for start in range(0, len(patterns), _BLOCK):
-            holds = self.holding(patterns[start : start + _BLOCK])
-            choice[start : start + _BLOCK] = np.where(holds.any(1), holds.argmax(1), -1)
-        return choice
+        holds = self.holding(patterns)
+        return np.where(holds.any(1), holds.argmax(1), -1)
 
     def cost_of(self, patterns: Ints) -> Floats:
         choice = self.cheapest(patterns)
@@ -61,20 +65,34 @@ class Problem:
 
     def undominated(self) -> Ints:
         """The offerings that no cheaper one matches both in room and in the shapes it allows."""
-        classes = np.unique(np.packbits(self.allowed, axis=1), axis=0)
-        merits = np.hstack([self.room, np.unpackbits(classes, axis=1, count=len(self.cost)).T])
-        left, kept = np.flatnonzero(self.allowed.any(0)), []
-        while len(left):
-            kept.append(left[0])
-            left = left[(merits[left] > merits[left[0]]).any(1)]
+        classes = np.array(list({row.tobytes(): row for row in self._allowed_bits}.values()))
+        allows = np.unpackbits(classes, axis=1, count=len(self.cost)).T
+        # Offerings that allow the same shapes are many, so each set of shapes is compared with the others once.
+        sets, which = np.unique(np.packbits(allows, axis=1), axis=0, return_inverse=True)
+        adds_shapes, which = np.asarray((sets[None] & ~sets[:, None]).any(2)), which.ravel()
+        room = self.room[:, np.ptp(self.room, axis=0) > 0].T.copy()
+        is_left, kept = np.asarray(allows.any(1)), []
+        for offering in range(len(self.cost)):
+            if is_left[offering]:
+                kept.append(offering)
+                is_left &= adds_shapes[which[offering]][which] | (room > room[:, offering, None]).any(0)
         return np.array(kept, dtype=np.int64)
+
+    @cached_property
+    def _allowed_bits(self) -> NDArray[np.uint8]:
+        return np.packbits(self.allowed, axis=1)
+
+    @cached_property
+    def _conflict_bits(self) -> NDArray[np.uint8]:
+        assert self.conflicts is not None
+        return np.packbits(self.conflicts, axis=1)
 
 
 def fits(loads: Ints, room: Ints) -> Mask:
     """loads x rooms. One resource at a time, which needs no three-dimensional array."""
     result = np.ones((len(loads), len(room)), dtype=bool)
-    for resource in range(room.shape[1]):
-        result &= loads[:, resource, None] <= room[None, :, resource]
+    for resource in np.flatnonzero(loads.max(0, initial=0) > room.min(0, initial=UNLIMITED)):
+        result &= loads[:, resource, None] <= np.ascontiguousarray(room[:, resource])
     return result
 
 

@@ -1,0 +1,40 @@
+"""Joiner's own Lambda bill for an idle cluster, from how long its functions run."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from bench import steady
+from bench.results import Row
+from joiner_functions.routes import FUNCTIONS
+
+_DOLLARS_PER_GB_SECOND = 0.0000133334  # arm64, in us-east-1
+_DOLLARS_PER_REQUEST = 0.2e-6
+_TICKS_A_MONTH = 730 * 60
+_MINUTES = 60  # which take in one refresh of spot prices
+
+
+def run(data: Path | None) -> Iterator[Row]:
+    with steady.cluster(data) as box:
+        box.tick("provision", "consolidate")
+        total = dict.fromkeys(("provision", "consolidate"), 0.0)
+        for _ in range(_MINUTES):
+            box.clock.jump(60)
+            for function in total:
+                start = time.monotonic()
+                box.tick(function)
+                total[function] += time.monotonic() - start
+        start = time.monotonic()
+        box.tick("watch")
+        seconds = {name: taken / _MINUTES for name, taken in total.items()} | {"watch": time.monotonic() - start}
+        assert not box.lambdas.logs("Removal planned")
+    dollars = {name: _a_month(name, taken) for name, taken in seconds.items()}
+    for name, taken in seconds.items():
+        yield {"Function": name, "Seconds a minute": round(taken, 2), "$ a month": round(dollars[name], 2)}
+    yield {"Function": "all", "$ a month": round(sum(dollars.values()), 2)}
+    yield {"Function": "all but watch", "$ a month": round(sum(dollars.values()) - dollars["watch"], 2)}
+
+
+def _a_month(function: str, seconds: float) -> float:
+    gb_seconds = FUNCTIONS[function].memory_mb / 1024 * seconds
+    return _TICKS_A_MONTH * (gb_seconds * _DOLLARS_PER_GB_SECOND + _DOLLARS_PER_REQUEST)

@@ -1,0 +1,154 @@
+"""A fleet that has lost many of its pods, consolidated until it is at rest.
+
+The planner is the real one. The scheduler is a model, as the real one would take hours over this many passes.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from msgspec.structs import replace
+
+from bench import karpenter_model, workloads
+from bench.market import NARROW, NOW, WIDE, Market
+from bench.results import Row, percent_over
+from joiner.model import labels
+from joiner.model.catalog import Offering
+from joiner.model.claims import Claim, ClaimPhase, charge_of
+from joiner.model.nodes import Node
+from joiner.model.plan import Plan
+from joiner.model.snapshot import Snapshot, State
+from joiner.planning import planner
+from joiner.planning.leaving.search import ROTATION_SECONDS
+from joiner.planning.packing.problem import Ints
+
+NODES = 500
+_TYPES = [f"{family}7i.{size}xlarge" for family in "cmr" for size in (2, 4, 8)]
+_LEFT = 0.6  # the share of its pods that the fleet still has
+_QUIET_PASSES = 12
+
+
+def run(data: Path | None) -> Iterator[Row]:
+    for pool in (WIDE, NARROW):
+        market = Market.of(data, pool)
+        fleet = _fragmented(market)
+        before, problem = fleet.cost, market.problem(fleet.workload)
+        model = karpenter_model.Consolidation(problem, *fleet.as_arrays())
+        fresh = planner.plan_launches(market.snapshot(fleet.workload.pending()))
+        best = fresh.hourly_cost + len(fresh.launch) * market.node_cost
+        fleet.consolidate()
+        common: Row = {"Pool": pool, "Pods": len(fleet.homes), "Before, $/h": before, "Fresh plan": best}
+        for name, cost, evictions in (
+            ("Joiner", fleet.cost, fleet.evictions),
+            ("Model of Karpenter", model.run(), model.evictions),
+        ):
+            yield common | {
+                "By": name,
+                "At rest": cost,
+                "Over the fresh plan, %": percent_over(cost, best),
+                "Evictions": evictions,
+            }
+
+
+class Fleet:
+    def __init__(self, market: Market, workload: workloads.Workload, offerings: Sequence[Offering]) -> None:
+        self.workload, self._market, self._numbers = workload, market, itertools.count()
+        self._pods, self._size = workload.pending(), workload.size[workload.queue]
+        self._room = dict(zip(market.menu.offerings.listed, market.menu.room(workloads.RESOURCES), strict=True))
+        self.nodes: dict[str, Offering] = {}
+        self.homes: dict[int, str] = {}  # by the pod's number
+        self.evictions, self._now = 0, NOW
+        self._add(offerings)
+
+    @property
+    def cost(self) -> float:
+        return sum(each.price + self._market.node_cost for each in self.nodes.values())
+
+    def as_arrays(self) -> tuple[Ints, Ints]:
+        listed, names = self._market.menu.offerings.listed, {name: index for index, name in enumerate(self.nodes)}
+        columns = {listed[row].instance_type: column for column, row in enumerate(self._market.rows)}
+        patterns = np.zeros((len(names), len(self.workload.size)), dtype=np.int64)
+        for pod, node in self.homes.items():
+            patterns[names[node], self.workload.queue[pod]] += 1
+        return np.array([columns[each.instance_type] for each in self.nodes.values()]), patterns
+
+    def schedule(self, pods: Sequence[int]) -> list[int]:
+        """By LeastAllocated and BalancedAllocation. Returns the pods that fit nowhere."""
+        names, stranded = list(self.nodes), []
+        whole = np.array([self._room[each] for each in self.nodes.values()])
+        free = whole - self.as_arrays()[1] @ self.workload.size
+        for pod in pods:
+            idle = (after := free - self._size[pod])[:, :2] / whole[:, :2]
+            score = np.where((after >= 0).all(1), idle.mean(1) - np.abs(idle[:, 0] - idle[:, 1]) / 2, -np.inf)
+            if score[best := score.argmax()] == -np.inf:
+                stranded.append(pod)
+            else:
+                free[best], self.homes[pod] = after[best], names[best]
+        return stranded
+
+    def consolidate(self) -> None:
+        quiet = 0
+        while quiet < _QUIET_PASSES:
+            self._now += ROTATION_SECONDS
+            plan = planner.plan(self._snapshot())
+            quiet = 0 if plan.moves else quiet + 1
+            self._carry_out(plan)
+
+    def _carry_out(self, plan: Plan) -> None:
+        leaving = {each.node for each in plan.remove}
+        evicted = sorted((pod for pod, node in self.homes.items() if node in leaving), key=self.homes.__getitem__)
+        self.evictions += len(evicted)
+        self.nodes = {name: each for name, each in self.nodes.items() if name not in leaving}
+        self.homes = {pod: node for pod, node in self.homes.items() if node not in leaving}
+        self._add([node.offerings[0] for move in plan.moves for node in move.plan.launch])
+        by_size = sorted(evicted, key=lambda pod: (-self._size[pod, 0], -self._size[pod, 1]))
+        while by_size := self.schedule(by_size):
+            self._add([node.offerings[0] for node in planner.plan_launches(self._snapshot()).launch])
+
+    def _add(self, offerings: Sequence[Offering]) -> None:
+        self.nodes |= {f"node-{next(self._numbers):05}": each for each in offerings}
+
+    def _snapshot(self) -> Snapshot:
+        blueprint, types, nodes, claims = self._market.menu.blueprint, self._market.catalog.types, [], []
+        for name, offering in self.nodes.items():
+            kind = types[offering.instance_type]
+            own, capacity = (
+                blueprint.node_labels({}, kind, offering) | {labels.HOSTNAME: name},
+                blueprint.capacity(kind),
+            )
+            nodes.append(Node(name, name, name, own, (), capacity, blueprint.allocatable(kind), ready=True))
+            claims.append(ready_claim(name, name, offering, capacity))
+        pods = (
+            replace(pod, node=self.homes[number], unschedulable=False) if number in self.homes else pod
+            for number, pod in enumerate(self._pods)
+        )
+        return replace(self._market.snapshot(pods), now=self._now, nodes=tuple(nodes), state=State(tuple(claims)))
+
+
+def ready_claim(node: str, instance_id: str, offering: Offering, capacity: dict[str, int]) -> Claim:
+    return Claim(
+        id=instance_id,
+        pool="default",
+        node_class="default",
+        phase=ClaimPhase.READY,
+        created_at=0,
+        charge=charge_of(capacity, offering.price),
+        instance_id=instance_id,
+        offering=offering,
+        node=node,
+        ready_at=0,
+    )
+
+
+def _fragmented(market: Market) -> Fleet:
+    """Nodes of nine types are filled by the scheduler, and then pods leave at random."""
+    rng, plenty = np.random.default_rng(0), workloads.in_200_shapes(12_000)
+    on_sale = [each for each in market.menu.offerings.listed if each.instance_type in _TYPES]
+    offerings = [on_sale[index] for index in rng.integers(len(on_sale), size=NODES)]
+    full = Fleet(market, plenty, offerings)
+    full.schedule(range(len(plenty.queue)))
+    kept = [pod for pod in full.homes if rng.random() < _LEFT]
+    fleet = Fleet(market, workloads.Workload(plenty.name, plenty.size, plenty.queue[kept]), offerings)
+    fleet.homes = {number: full.homes[pod] for number, pod in enumerate(kept)}
+    return fleet

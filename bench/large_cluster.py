@@ -1,0 +1,181 @@
+"""A cluster too large for a real control plane on one machine, as the API server and EC2 would describe it.
+
+Its pods and nodes are copies of real ones, with every field that Joiner has to skip.
+"""
+
+import itertools
+import json
+import random
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from bench import stage
+from bench.fragmented import ready_claim
+from bench.market import DAEMON_SETS, Market
+from joiner.aws.clients import Json
+from joiner.model import labels
+from joiner.model.catalog import ON_DEMAND, Offering
+from joiner.model.claims import Claim
+from joiner.model.quantities import MIB
+from joiner_local.bundled_types import DEFAULT_ZONES
+from joiner_sandbox.kube_client import Object
+from joiner_sandbox.sandbox import Sandbox
+
+PODS_PER_NODE = 30
+_REPLICAS = 90
+_TYPES = ("m7i.4xlarge", "c7i.8xlarge", "r7i.4xlarge")
+_PENDING_SHARE = 300
+
+
+class LargeCluster:
+    """A third of its Deployments spread over zones, a third prefer to keep apart, and half have a budget."""
+
+    def __init__(self, box: Sandbox, market: Market, nodes: int, has_pending: bool) -> None:
+        self._market = market
+        self._pod, self._node, self._claim, self._instance = _samples(box)
+        draw, apps = random.Random(0), nodes * (PODS_PER_NODE - len(DAEMON_SETS)) // _REPLICAS
+        self._sizes = [(draw.choice([100, 250, 500, 750]), draw.choice([256, 512, 1024, 2048])) for _ in range(apps)]
+        self._nodes = [
+            (f"ip-10-1-{n // 250}-{n % 250}.ec2.internal", f"i-{n:017x}", _TYPES[n // 3 % 3], DEFAULT_ZONES[n % 3])
+            for n in range(nodes)
+        ]
+        self._pending = nodes * PODS_PER_NODE // _PENDING_SHARE * has_pending
+
+    def lists(self) -> dict[str, Iterator[Object]]:
+        budgets = (
+            {
+                "metadata": {"name": f"app-{app}", "namespace": _namespace(app)},
+                "spec": {"selector": {"matchLabels": {"app": f"app-{app}"}}, "maxUnavailable": "10%"},
+                "status": {"disruptionsAllowed": 9},
+            }
+            for app in range(0, len(self._sizes), 2)
+        )
+        return {
+            "/api/v1/pods": itertools.chain(self._running(), self._unbound()),
+            "unbound": self._unbound(),
+            "/api/v1/nodes": (self._as_node(*each) for each in self._nodes),
+            "/apis/apps/v1/daemonsets": iter(DAEMON_SETS),
+            "/apis/policy/v1/poddisruptionbudgets": budgets,
+            "/api/v1/namespaces": ({"metadata": {"name": _namespace(app)}} for app in range(100)),
+        }
+
+    def claims(self) -> Iterator[Claim]:
+        market, kept = self._market, ("created_at", "image", "fingerprint", "subnet", "security_groups", "launch")
+        for name, instance_id, kind, zone in self._nodes:
+            offering = Offering(kind, zone, ON_DEMAND, market.catalog.price(kind, zone, ON_DEMAND) or 0)
+            claim = ready_claim(name, instance_id, offering, market.menu.blueprint.capacity(market.catalog.types[kind]))
+            yield replace(claim, **{field: getattr(self._claim, field) for field in kept})
+
+    def instances(self) -> list[Json]:
+        """Each has two interfaces of 15 addresses, as the VPC CNI would give it."""
+        addresses = [
+            {"PrivateIpAddress": f"10.1.0.{n}", "PrivateDnsName": f"ip-10-1-0-{n}.ec2.internal", "Primary": not n}
+            for n in range(15)
+        ]
+        attachment = {"AttachTime": datetime.now(UTC), "Status": "attached", "DeleteOnTermination": True}
+        interface = {
+            "PrivateIpAddresses": addresses,
+            "Attachment": attachment,
+            "Groups": self._instance["SecurityGroups"],
+        }
+        more = {
+            "NetworkInterfaces": [interface] * 2,
+            "BlockDeviceMappings": [{"DeviceName": "/dev/xvda", "Ebs": attachment}],
+        }
+        return [
+            {
+                "Instances": [
+                    self._instance
+                    | more
+                    | {"InstanceId": own, "InstanceType": kind, "Placement": {"AvailabilityZone": zone}}
+                ]
+            }
+            for _, own, kind, zone in self._nodes
+        ]
+
+    def _as_node(self, name: str, instance_id: str, kind: str, zone: str) -> Object:
+        blueprint, of_type, node = self._market.menu.blueprint, self._market.catalog.types[kind], self._node
+        own = blueprint.node_labels({}, of_type, Offering(kind, zone, ON_DEMAND, 0)) | {labels.HOSTNAME: name}
+        amounts = {"capacity": blueprint.capacity(of_type), "allocatable": blueprint.allocatable(of_type)}
+        status = {field: {k: f"{v}{'m' * (k == 'cpu')}" for k, v in each.items()} for field, each in amounts.items()}
+        images = [
+            {"names": [f"example.com/app-{n}@sha256:{'ab' * 32}", f"example.com/app-{n}:1"], "sizeBytes": 1}
+            for n in range(30)
+        ]
+        return node | {
+            "metadata": node["metadata"] | {"name": name, "uid": name, "labels": node["metadata"]["labels"] | own},
+            "spec": {"providerID": f"aws:///{zone}/{instance_id}"},
+            "status": node["status"] | status | {"images": images},
+        }
+
+    def _running(self) -> Iterator[Object]:
+        """In the API server's order, which keeps each Deployment's pods together."""
+        for app, (millicores, memory) in enumerate(self._sizes):
+            sample = self._variant("ReplicaSet", f"app-{app}", _namespace(app), millicores, memory, _rules(app))
+            for number in range(app * _REPLICAS, (app + 1) * _REPLICAS):
+                yield _placed(sample, number, self._nodes[number % len(self._nodes)][0])
+        for each in DAEMON_SETS:
+            sample = self._variant("DaemonSet", each["metadata"]["name"], "default", 50, 64, {})
+            yield from (_placed(sample, number, node[0]) for number, node in enumerate(self._nodes))
+
+    def _unbound(self) -> Iterator[Object]:
+        refused = {
+            "phase": "Pending",
+            "conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}],
+        }
+        for number in range(self._pending):
+            app = len(self._sizes) + number % 10
+            sample = self._variant("ReplicaSet", f"app-{app}", "default", 4000 + 2000 * (app % 10), 8192, _rules(app))
+            yield _placed(sample, number, "") | {"status": refused}
+
+    def _variant(self, kind: str, app: str, namespace: str, millicores: int, memory: int, rules: Object) -> Object:
+        pod: Object = json.loads(json.dumps(self._pod))
+        owner = {"apiVersion": "apps/v1", "kind": kind, "name": app, "uid": app, "controller": True}
+        pod["metadata"] |= {"name": app, "namespace": namespace, "ownerReferences": [owner]}
+        pod["metadata"]["labels"]["app"] = app
+        pod["spec"]["containers"][0]["resources"] = {"requests": {"cpu": f"{millicores}m", "memory": f"{memory}Mi"}}
+        pod["spec"] |= rules
+        return pod
+
+
+def _placed(sample: Object, number: int, node: str) -> Object:
+    name = f"{sample['metadata']['name']}-{number}"
+    return sample | {
+        "metadata": sample["metadata"] | {"name": name, "uid": name},
+        "spec": sample["spec"] | {"nodeName": node},
+    }
+
+
+def _namespace(app: int) -> str:
+    return f"team-{app % 100}"
+
+
+def _rules(app: int) -> Object:
+    own = {"labelSelector": {"matchLabels": {"app": f"app-{app}"}}}
+    spread = own | {"topologyKey": labels.ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
+    apart = [{"weight": 100, "podAffinityTerm": own | {"topologyKey": labels.HOSTNAME}}]
+    choices: list[Object] = [
+        {},
+        {"topologySpreadConstraints": [spread]},
+        {"affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": apart}}},
+    ]
+    return choices[app % 3]
+
+
+def _samples(box: Sandbox) -> tuple[Object, Object, Claim, Json]:
+    """A real pod, on a node that Joiner has bought."""
+    box.kube.create(stage.like_a_service(stage.pod("sample", 500, 512 * MIB), "sample"))
+
+    def step() -> bool:
+        box.tick("provision")
+        box.kubelets.boot()
+        return not any(pod.unready for pod in stage.api(box).pods()) and all(c.ready_at for c in box.state().claims)
+
+    stage.wait(step)
+    box.tick("consolidate")
+    (claim,), (node,) = box.state().claims, box.kube.nodes()
+    box.table.write(delete=[claim])
+    instance = box.account.instances.describe_instances({})["Reservations"][0]["Instances"][0]
+    return box.kube.get("/api/v1/namespaces/default/pods/sample"), node, claim, instance

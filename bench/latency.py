@@ -1,0 +1,54 @@
+"""From a pod's creation to CreateFleet, through watch, the bus and a warm provision."""
+
+import random
+import statistics
+import time
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+
+from bench import stage, steady
+from bench.results import Row
+from joiner.model.quantities import GIB
+from joiner_sandbox.calls import Call
+from joiner_sandbox.live import Live
+
+_TRIALS = 40
+_BURST_SECONDS, _BURST_QPS = 45, 20
+
+
+def run(data: Path | None) -> Iterator[Row]:
+    with steady.cluster(data) as box:
+        failures, calls, plans, draw = list[Exception](), list[float](), list[float](), random.Random(0)
+        live = Live(box, lambda _, error: failures.append(error), tick_seconds=60)
+        box.kubelets.boot_seconds = lambda _: 30
+
+        def note(call: Call) -> None:
+            if call.name == "ec2.CreateFleet" and not call.answered:
+                calls.append(time.monotonic())
+
+        box.lambdas.hooks.append(note)
+        box.lambdas.on_output = lambda line: plans.extend([time.monotonic()] * (line.get("message") == "Planned"))
+        live.run_until(bool, 10)
+        waits = []
+        for trial in range(_TRIALS + 1):
+            calls.clear()
+            start = time.monotonic()
+            box.kube.create(stage.pod(f"late-{trial}", 3000, 4 * GIB))
+            assert live.run_until(lambda: calls, 60)
+            waits.append(calls[0] - start)
+            live.run_until(bool, draw.uniform(2, 6))
+        warm = waits[1:]
+        yield {"Figure": "median, s", "Value": round(statistics.median(warm), 2)}
+        yield {"Figure": "p95, s", "Value": round(statistics.quantiles(warm, n=20, method="inclusive")[-1], 2)}
+
+        live.run_until(bool, 12)
+        plans.clear()
+        start = time.monotonic()
+        for number in range(_BURST_SECONDS * _BURST_QPS):
+            box.kube.create(stage.pod(f"burst-{number}", 1000, 2 * GIB))
+            live.run_until(bool, start + (number + 1) / _BURST_QPS - time.monotonic() - 0.03)
+        during = list(plans)
+        assert not failures, failures
+        yield {"Figure": "a burst's first plan, s", "Value": round(during[0] - start, 2)}
+        yield {"Figure": "least gap between its plans, s", "Value": round(min(b - a for a, b in pairwise(during)), 2)}

@@ -1,0 +1,30 @@
+"""The cost of one plan for an empty cluster, against a lower bound and the model of Karpenter."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from bench import bounds, karpenter_model, workloads
+from bench.market import NARROW, WIDE, Market
+from bench.results import Row, percent_over
+from joiner.planning import planner
+
+
+def run(data: Path | None) -> Iterator[Row]:
+    for pool in (WIDE, NARROW):
+        for workload in (each for each in workloads.every(data) if pool == WIDE or not each.needs_gpus):
+            market = Market.of(data, pool, workload.needs_gpus)
+            plan, problem = planner.plan_launches(market.snapshot(workload.pending())), market.problem(workload)
+            assert not plan.unschedulable
+            cost = plan.hourly_cost + len(plan.launch) * market.node_cost
+            nodes = karpenter_model.pack(problem, workload.count)
+            consolidated = karpenter_model.Consolidation(problem, problem.cheapest(nodes), nodes).run()
+            yield {
+                "Pool": pool,
+                "Workload (pods)": workload.title,
+                "Joiner, $/h": cost,
+                "Nodes": len(plan.launch),
+                "Over the bound, %": percent_over(cost, bounds.lower_bound(problem, workload.count)),
+                "Model of Karpenter, $/h": float(problem.cost_of(nodes).sum()),
+                "Once it has consolidated": consolidated,
+                "Joiner against that, %": percent_over(cost, consolidated),
+            }

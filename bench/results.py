@@ -1,0 +1,35 @@
+"""What a benchmark returns, and how its time is taken."""
+
+import gc
+import statistics
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+Row = dict[str, str | float]
+Result = TypeVar("Result")
+
+
+def cpu_seconds(work: Callable[[], Result], runs: int = 3) -> tuple[float, Result]:
+    """The median of some runs, and the last one's result."""
+    taken = []
+    for _ in range(runs):
+        gc.collect()
+        start = time.process_time()
+        result = work()
+        taken.append(time.process_time() - start)
+    return round(statistics.median(taken), 2), result
+
+
+def percent_over(cost: float, other: float) -> float:
+    return round(100 * (cost / other - 1), 1)
+
+
+def as_markdown(rows: list[Row]) -> str:
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    lines = [columns, ["---"] * len(columns), *([_cell(row.get(column, "")) for column in columns] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _cell(value: str | float) -> str:
+    return value if isinstance(value, str) else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

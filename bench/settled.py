@@ -1,0 +1,95 @@
+"""The fleet that results: the real handlers and the real scheduler, with nodes that boot at different speeds."""
+
+import contextlib
+import random
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+from bench import karpenter_model, stage, workloads
+from bench.market import NARROW, WIDE, Market
+from bench.results import Row, percent_over
+from joiner.planning.packing import packer
+from joiner_sandbox.sandbox import Sandbox
+
+_BOOT_SECONDS = (2, 32, 12)  # the least, the most and the commonest; only their spread matters
+_WAKE_SECONDS = 2
+
+
+class Outcome(NamedTuple):
+    planned: float
+    settled: float
+    top_ups: int
+
+
+def run(data: Path | None) -> Iterator[Row]:
+    for pool in (WIDE, NARROW):
+        market, over_plan, over_model = Market.of(data, pool), [], []
+        for workload in (each for each in workloads.every(data) if len(each.queue) <= 5000):
+            own, model = settle(market, workload), settle(market, workload, as_karpenter=True)
+            over_plan.append(own.settled / own.planned)
+            over_model.append(own.settled / model.settled)
+            yield {
+                "Pool": pool,
+                "Workload (pods)": workload.title,
+                "Joiner, $/h": own.settled,
+                "Top-up nodes": own.top_ups,
+                "Over its plan, %": percent_over(own.settled, own.planned),
+                "Model of Karpenter, $/h": model.settled,
+                "Joiner against that, %": percent_over(own.settled, model.settled),
+            }
+        yield {
+            "Pool": pool,
+            "Workload (pods)": "geometric mean",
+            "Over its plan, %": percent_over(statistics.geometric_mean(over_plan), 1),
+            "Joiner against that, %": percent_over(statistics.geometric_mean(over_model), 1),
+        }
+
+
+def settle(market: Market, workload: workloads.Workload, as_karpenter: bool = False) -> Outcome:
+    """The model of Karpenter runs in the same handlers: it takes the packer's place, and no node waits for others."""
+    with contextlib.ExitStack() as stack:
+        if as_karpenter:
+            stack.enter_context(mock.patch.object(packer, "pack", lambda *given: karpenter_model.pack(*given[:2])))
+        box = stack.enter_context(stage.running(market, **({"join_wait": 0} if as_karpenter else {})))
+        sizes = workload.size[workload.queue, :2].tolist()
+        stage.create(box, (stage.pod(f"pod-{number}", *size) for number, size in enumerate(sizes)))
+        stage.wait(lambda: all(pod.unschedulable for pod in stage.api(box).unbound_pods()))
+        _until_all_are_bound(box)
+        used = {pod.node for pod in stage.api(box).pods() if not pod.follows_node}
+        first, machines = box.lambdas.logs("Planned")[0], box.account.fleets.machines.values()
+        return Outcome(
+            first["hourly_cost"] + first["nodes"] * market.node_cost,
+            sum(each.price + market.node_cost for each in machines if each.hostname in used),
+            len(machines) - first["nodes"],
+        )
+
+
+def _until_all_are_bound(box: Sandbox) -> None:
+    draw = random.Random(0)
+    delays: dict[str, float] = defaultdict(lambda: draw.triangular(*_BOOT_SECONDS))
+    box.kubelets.boot_seconds = lambda machine: delays[machine.instance_id]
+    with ThreadPoolExecutor(32) as functions:
+        calls, next_wake = [], 0.0
+
+        def step() -> bool:
+            nonlocal next_wake
+            box.kubelets.boot()
+            if time.monotonic() < next_wake:
+                return False
+            next_wake = time.monotonic() + _WAKE_SECONDS
+            calls.append(functions.submit(box.tick, "provision"))
+            waiting = box.kube.items("/api/v1/pods?fieldSelector=spec.nodeName%3D&limit=200")
+            return all(each["metadata"].get("ownerReferences") for each in waiting) and len(waiting) < 200
+
+        try:
+            stage.wait(step, 0.05)
+        finally:
+            box.lambdas.kill_all()
+    for call in calls:
+        call.result()

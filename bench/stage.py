@@ -1,0 +1,76 @@
+"""The sandbox in real time, selling a market's types at its prices."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+from unittest import mock
+
+import msgspec
+from msgspec.structs import replace
+
+from bench.market import DAEMON_SETS, Market
+from joiner.kube.api import KubeApi
+from joiner.model.catalog import ON_DEMAND
+from joiner_local.bundled_types import DEFAULT_ZONES
+from joiner_sandbox import sandbox
+from joiner_sandbox.cloud import market as sandbox_market
+from joiner_sandbox.kube_client import Object
+
+_PATIENCE_SECONDS = 900
+
+
+@contextlib.contextmanager
+def running(market: Market, **cluster: Any) -> Iterator[sandbox.Sandbox]:
+    config = market.manifests.config
+
+    def price(kind: Any) -> float | None:
+        return market.catalog.price(kind.name, DEFAULT_ZONES[0], ON_DEMAND)
+
+    with mock.patch.object(sandbox_market, "formula_price", price), sandbox.running() as box:
+        box.install(replace(config, cluster=replace(config.cluster, **cluster)), market.catalog.types)
+        create(box, DAEMON_SETS)
+        box.tick("consolidate")  # which fetches the catalogue
+        yield box
+
+
+def create(box: sandbox.Sandbox, objects: Iterable[Object]) -> None:
+    """Nearly in order."""
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda each: box.kube.create(each)["kind"], objects))
+
+
+def api(box: sandbox.Sandbox) -> KubeApi:
+    return KubeApi(box.kube.transport)
+
+
+def wait(condition: Callable[[], object], step: float = 0.5) -> None:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError("the sandbox did not settle")
+        time.sleep(step)
+
+
+def pod(name: str, millicores: int, memory: int, **spec: object) -> Object:
+    resources = {"requests": {"cpu": f"{millicores}m", "memory": str(memory)}}
+    container = {"name": "app", "image": "pause", "resources": resources}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": {"containers": [container], **spec}}
+
+
+def like_a_service(bare: Object, app: str) -> Object:
+    """With the settings, probes and mounts that make a real pod slow to read, and that Joiner has no use for."""
+    own: Object = msgspec.json.decode(msgspec.json.encode(bare))
+    probe = {"httpGet": {"path": "/healthz", "port": 8080}, "periodSeconds": 10}
+    own["metadata"]["labels"] = {"app": app, "pod-template-hash": "7d9f8b6c54", "team": "payments", "tier": "backend"}
+    own["metadata"]["annotations"] = {"prometheus.io/scrape": "true", "checksum/config": "0123456789abcdef" * 4}
+    own["spec"]["volumes"] = [{"name": "config", "configMap": {"name": app}}]
+    own["spec"]["containers"][0] |= {
+        "env": [{"name": f"SETTING_{number}", "value": f"a-value-of-some-length-{number}"} for number in range(12)],
+        "ports": [{"name": "http", "containerPort": 8080}],
+        "livenessProbe": probe,
+        "readinessProbe": probe,
+        "volumeMounts": [{"name": "config", "mountPath": "/etc/config"}],
+    }
+    return own
