@@ -8,7 +8,10 @@ import json
 import random
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from unittest import mock
 
+from moto.core.responses import ActionResult
+from moto.ec2.responses import EC2Response
 from msgspec.structs import replace
 
 from bench import stage
@@ -68,8 +71,8 @@ class LargeCluster:
             claim = ready_claim(name, instance_id, offering, market.menu.blueprint.capacity(market.catalog.types[kind]))
             yield replace(claim, **{field: getattr(self._claim, field) for field in kept})
 
-    def instances(self) -> list[Json]:
-        """Each has two interfaces of 15 addresses, as the VPC CNI would give it."""
+    def instance_pages(self, box: Sandbox) -> list[str]:
+        """Each has two interfaces of 15 addresses, as with the VPC CNI. moto writes one, and is too slow for more."""
         addresses = [
             {"PrivateIpAddress": f"10.1.0.{n}", "PrivateDnsName": f"ip-10-1-0-{n}.ec2.internal", "Primary": not n}
             for n in range(15)
@@ -84,16 +87,21 @@ class LargeCluster:
             "NetworkInterfaces": [interface] * 2,
             "BlockDeviceMappings": [{"DeviceName": "/dev/xvda", "Ebs": attachment}],
         }
-        return [
-            {
-                "Instances": [
-                    self._instance
-                    | more
-                    | {"InstanceId": own, "InstanceType": kind, "Placement": {"AvailabilityZone": zone}}
-                ]
-            }
-            for _, own, kind, zone in self._nodes
-        ]
+        blanks = {"InstanceId": "{0}", "InstanceType": "{1}", "Placement": {"AvailabilityZone": "{2}"}}
+        answer, bodies = ActionResult({"Reservations": [{"Instances": [self._instance | more | blanks]}]}), []
+        client = box.lambdas.aws("sample", box.region).client("ec2")
+        client.meta.events.register("after-call", lambda http_response, **_: bodies.append(http_response.text))
+        with mock.patch.object(EC2Response, "describe_instances", return_value=answer):
+            client.describe_instances()
+        item = bodies[0].partition("<reservationSet>")[2].rpartition("</reservationSet>")[0]
+        pages: list[str] = []
+        for start in range(0, len(self._nodes), 1000):
+            items = "".join(item.format(*each[1:]) for each in self._nodes[start : start + 1000])
+            more_follow = f"<nextToken>{len(pages) + 1}</nextToken>" * (start + 1000 < len(self._nodes))
+            pages.append(
+                f"<DescribeInstancesResponse><reservationSet>{items}</reservationSet>{more_follow}</DescribeInstancesResponse>"
+            )
+        return pages
 
     def _as_node(self, name: str, instance_id: str, kind: str, zone: str) -> Object:
         blueprint, of_type, node = self._market.menu.blueprint, self._market.catalog.types[kind], self._node
@@ -121,13 +129,16 @@ class LargeCluster:
             yield from (_placed(sample, number, node[0]) for number, node in enumerate(self._nodes))
 
     def _unbound(self) -> Iterator[Object]:
+        elsewhere = {"nodeSelector": {labels.INSTANCE + "family": "m6a"}}
         refused = {
             "phase": "Pending",
             "conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}],
         }
         for number in range(self._pending):
             app = len(self._sizes) + number % 10
-            sample = self._variant("ReplicaSet", f"app-{app}", "default", 4000 + 2000 * (app % 10), 8192, _rules(app))
+            sample = self._variant(
+                "ReplicaSet", f"app-{app}", "default", 500 + 250 * (app % 10), 4096, _rules(app) | elsewhere
+            )
             yield _placed(sample, number, "") | {"status": refused}
 
     def _variant(self, kind: str, app: str, namespace: str, millicores: int, memory: int, rules: Object) -> Object:

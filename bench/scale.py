@@ -17,14 +17,13 @@ from unittest import mock
 from urllib.parse import parse_qs, urlsplit
 
 import msgspec
+from moto.ec2.responses import EC2Response
 
 from bench import stage
 from bench.large_cluster import PODS_PER_NODE, LargeCluster
 from bench.market import Market
 from bench.results import Row
 from joiner.state.table import MAX_WRITES
-from joiner_sandbox.cloud.instances import Instances
-from joiner_sandbox.cloud.server import page_of
 from joiner_sandbox.environment import LOOPBACK
 from joiner_sandbox.kube_client import Object
 from joiner_sandbox.sandbox import Sandbox
@@ -41,19 +40,16 @@ def run(data: Path | None) -> Iterator[Row]:
 
 
 def measure(market: Market, function: str, nodes: int) -> Row:
-    listed: list[Object] = []
-    real = Instances.describe_instances
-
-    def describe(instances: Instances, request: Object) -> Object:
-        return page_of(listed, "Reservations", request) if listed else real(instances, request)
-
-    with mock.patch.object(Instances, "describe_instances", describe), stage.running(market) as box:
+    with stage.running(market) as box:
         cluster = LargeCluster(box, market, nodes, has_pending=function == "provision")
-        listed += cluster.instances()
+        pages = cluster.instance_pages(box)
         claims = list(cluster.claims())
         for start in range(0, nodes, MAX_WRITES):
             box.table.write(claims[start : start + MAX_WRITES])
-        with _api_server(box, cluster.lists()) as url:
+        listing = mock.patch.object(
+            EC2Response, "describe_instances", lambda own: pages[int(own._get_params().get("NextToken", 0))]
+        )
+        with listing, _api_server(box, cluster.lists()) as url:
             box.account.described = {"endpoint": url}
             settings = {
                 k: str(v).lower() if v is False else v for k, v in msgspec.to_builtins(box.lambdas.settings).items()
@@ -62,7 +58,7 @@ def measure(market: Market, function: str, nodes: int) -> Row:
             output = subprocess.run(command, env=os.environ | settings, stdout=subprocess.PIPE, check=True).stdout
     *lines, used = map(json.loads, output.splitlines())
     said = Counter(line.get("message") for line in lines)
-    assert said["Instance launched" if function == "provision" else "Removal planned"], said
+    assert said["Instance launched" if function == "provision" else "Removal planned"], output[-2000:]
     return dict(used) | {"Launched": said["Instance launched"], "Removed": said["Removal planned"]}
 
 
@@ -73,6 +69,7 @@ def _api_server(box: Sandbox, lists: dict[str, Iterator[Object]]) -> Iterator[st
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
 
         def do_GET(self) -> None:
             query = parse_qs((url := urlsplit(self.path)).query)

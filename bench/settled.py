@@ -15,6 +15,7 @@ from bench import karpenter_model, stage, workloads
 from bench.market import NARROW, WIDE, Market
 from bench.results import Row, percent_over
 from joiner.planning.packing import packer
+from joiner_sandbox import sandbox
 from joiner_sandbox.sandbox import Sandbox
 
 _BOOT_SECONDS = (2, 32, 12)  # the least, the most and the commonest; only their spread matters
@@ -56,6 +57,7 @@ def settle(market: Market, workload: workloads.Workload, as_karpenter: bool = Fa
     with contextlib.ExitStack() as stack:
         if as_karpenter:
             stack.enter_context(mock.patch.object(packer, "pack", lambda *given: karpenter_model.pack(*given[:2])))
+        stack.enter_context(mock.patch.object(sandbox, "PodRunner"))  # which would slow the handlers, in one process
         box = stack.enter_context(stage.running(market, **({"join_wait": 0} if as_karpenter else {})))
         sizes = workload.size[workload.queue, :2].tolist()
         stage.create(box, (stage.pod(f"pod-{number}", *size) for number, size in enumerate(sizes)))

@@ -1,5 +1,6 @@
 """The one factory for a Runtime. Nothing else reads the time or the environment, or builds a client."""
 
+import gc
 import os
 import sys
 import time
@@ -40,6 +41,7 @@ def runtime_for(function: str, context: Context) -> Runtime:
 
 @cache
 def _warm() -> tuple[Settings, Aws, Transport, Memo]:
+    gc.set_threshold(100_000)  # by default, each list of pods would set off many walks over all that were read before
     settings = msgspec.convert(dict(os.environ), Settings, strict=False)
     aws, memo = Aws(boto3.Session()), Memo(SystemClock())
     return settings, aws, eks_transport(settings, aws, memo), memo

@@ -2,7 +2,9 @@
 
 import boto3
 import pytest
+from botocore.awsrequest import AWSResponse
 from botocore.stub import Stubber
+from moto.core.botocore_stubber import MockRawResponse
 
 from joiner.aws import bus, fleet
 from joiner.aws.clients import Aws, AwsError
@@ -77,3 +79,19 @@ def test_a_transaction_cancelled_by_an_overlapping_write_is_tried_again(aws):
 
         assert Table(aws, "table", SandboxClock(skips_sleep=True)).save(SeenMemory(id="x", capacity=1)).revision
         stub.assert_no_pending_responses()
+
+
+def test_an_instance_keeps_its_own_fields_when_its_interfaces_are_dropped_unparsed():
+    interface = "<item><groupSet><item><groupId>sg-other</groupId></item></groupSet></item>"
+    one = f"""<item><instancesSet><item><instanceId>i-NUMBER</instanceId>
+        <networkInterfaceSet>{interface}</networkInterfaceSet><subnetId>subnet-NUMBER</subnetId>
+        <blockDeviceMapping><item/></blockDeviceMapping></item></instancesSet></item>"""
+    items = one.replace("NUMBER", "1") + one.replace("NUMBER", "2")
+    body = f"<R><reservationSet>{items}</reservationSet></R>"
+    aws = Aws(boto3.Session())
+    answer = AWSResponse("", 200, {}, MockRawResponse(body.encode()))
+    aws.client("ec2").meta.events.register("before-send", lambda **_: answer)
+
+    found = [each["Instances"] for each in aws.call("ec2", "describe_instances")["Reservations"]]
+
+    assert found == [[{"InstanceId": f"i-{number}", "SubnetId": f"subnet-{number}"}] for number in (1, 2)]

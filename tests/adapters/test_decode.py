@@ -1,5 +1,8 @@
+import json
+
 import pytest
 
+from joiner.kube import api, decode, wire
 from joiner.model.quantities import GIB, MIB, parse_amount, parse_duration
 from tests.documents import container, deployment, pod, read
 
@@ -79,3 +82,16 @@ def test_a_workload_stands_for_pending_pods_only_where_the_input_has_none_of_its
     pods = read(deployment("web", 2), replica_set, deployment("api", 9), running, job).objects.pods
 
     assert sorted(each.name for each in pods) == ["api-xyz", "job-0", "job-1", "web-0", "web-1"]
+
+
+def test_pods_side_by_side_share_a_shape_only_where_nothing_that_it_depends_on_differs():
+    base = {"metadata": {"name": "a", "labels": {"app": "web"}}, "spec": {"containers": [{}]}}
+    variants = [
+        base | {"spec": base["spec"] | {"nodeName": "n", "volumes": [{"persistentVolumeClaim": {"claimName": "c"}}]}},
+        base | {"metadata": {"name": "b", "labels": {"app": "db"}}},
+        base | {"metadata": base["metadata"] | {"namespace": "other"}},
+        base | {"spec": {"containers": [{"resources": {"requests": {"cpu": "1"}}}]}},
+    ]
+    sources = [api.parse(json.dumps(each).encode(), wire.Pod) for variant in variants for each in (base, variant)]
+
+    assert decode.pods(sources) == [decode.pod(each) for each in sources]

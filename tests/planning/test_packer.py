@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 from functools import cache
 
@@ -5,7 +6,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from joiner.planning.packing import packer
+from joiner.planning.packing import bulk, packer, rehearsal
 from joiner.planning.packing.problem import Problem, fits
 
 
@@ -30,6 +31,8 @@ def cost_of_valid(problem, count, patterns):
     for pattern in patterns:
         holds = (problem.room >= pattern @ problem.size).all(1) & problem.allowed[pattern > 0].all(0)
         total += problem.cost[holds].min()
+        assert problem.most is None or (pattern <= problem.most).all()
+        assert problem.conflicts is None or not problem.conflicts[np.ix_(pattern > 0, pattern > 0)].any()
     return total
 
 
@@ -90,3 +93,62 @@ def test_among_plans_of_equal_cost_it_takes_fewer_nodes():
     )
 
     assert packer.pack(problem, np.array([8])).tolist() == [[8]]
+
+
+def with_rules(seed, shapes, most):
+    problem, count = random_problem(seed, shapes, 20, most)
+    rng = np.random.default_rng(seed)
+    conflicts = np.triu(rng.random((shapes, shapes)) < 0.1, 1)
+    return dataclasses.replace(problem, most=rng.choice([1, 3, 99], shapes), conflicts=conflicts | conflicts.T), count
+
+
+@given(st.integers(0, 10**6), st.integers(1, 12), st.sampled_from([1, 5, 60]), st.integers(0, 5))
+def test_whenever_time_runs_out_every_pod_still_gets_a_valid_place(seed, shapes, most, checks):
+    problem, count = with_rules(seed, shapes, most)
+    asked = itertools.count()
+    if count.any():
+        assert cost_of_valid(problem, count, packer.pack(problem, count, lambda: next(asked) >= checks)) > 0
+
+
+def test_where_rules_call_for_many_nodes_bulk_packing_is_about_as_cheap_as_greedy(monkeypatch):
+    problem, count = unmasked(400, 5)
+    port = (np.arange(400) % 4 == 0)[:, None]
+    problem = dataclasses.replace(
+        problem, size=np.hstack([problem.size, port]), room=np.pad(problem.room, ((0, 0), (0, 1)), constant_values=1)
+    )
+    assert bulk.nodes_to_keep_apart(problem, count) > 150
+
+    in_bulk = cost_of_valid(problem, count, packer.pack(problem, count))
+    monkeypatch.setattr(packer, "_MAX_NODES_KEPT_APART", 10**6)
+
+    assert in_bulk < 1.05 * cost_of_valid(problem, count, packer.pack(problem, count))
+
+
+def test_a_pod_that_fits_to_the_byte_is_taken_and_one_byte_more_is_not():
+    room, cost = np.array([[3 * 2**36 + 3, 9]]), np.array([1.0])
+
+    def nodes(size):
+        return len(packer.pack(Problem(np.array([[size, 1]]), room, cost, np.ones((1, 1), bool)), np.array([3])))
+
+    assert (nodes(2**36 + 1), nodes(2**36 + 2)) == (1, 2)
+
+
+def test_a_fleet_that_the_scheduler_would_strand_a_pod_of_gives_way_to_a_slightly_dearer_one():
+    """The two small pods would go one to each node, and leave neither with room for the large one."""
+    size, room = np.array([[2, 2, 1], [4, 4, 1]]), np.array([[4, 4, 9], [8, 8, 9]])
+    problem = Problem(size, room, np.array([1.0, 2.05]), np.ones((2, 2), bool))
+    tight = packer.pack(problem, np.array([2, 1]))
+
+    patterns, offerings = rehearsal.steadier(problem, room[:, :2], np.array([0, 0, 1]), tight)
+
+    assert (len(tight), patterns.tolist(), offerings.tolist()) == (2, [[2, 1]], [1])
+
+
+@given(st.integers(0, 10**6), st.integers(2, 6))
+def test_a_rehearsed_plan_is_valid_on_the_offerings_that_it_names(seed, shapes):
+    problem, count = with_rules(seed, shapes, 4)
+    if count.all() and len(tight := packer.pack(problem, count)) <= rehearsal.MOST_NODES:
+        found = rehearsal.steadier(problem, problem.room[:, :2], np.repeat(np.arange(shapes), count), tight)
+        patterns, offerings = found or (tight, problem.cheapest(tight))
+        assert cost_of_valid(problem, count, patterns) <= problem.cost[offerings].sum() + 1e-9
+        assert problem.holding(patterns)[np.arange(len(patterns)), offerings].all()

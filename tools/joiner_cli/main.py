@@ -33,6 +33,7 @@ CatalogOption = Annotated[
     str | None,
     typer.Option(metavar="FILE", help="A CSV of instance types and prices. Without it, prices are illustrative."),
 ]
+_PLANNING_SECONDS = 60
 _DEFAULT_ZONES = "us-east-1a,us-east-1b,us-east-1c"
 
 
@@ -68,7 +69,9 @@ def plan(
         say(f"warning: the Cluster is in {region}, and this plan is for {zone_names[0][:-1]}; set --zones")
     snapshot = offline.snapshot(manifests, offers, zone_names, now)
     started = time.perf_counter()
-    result = planner.plan(snapshot)
+    result = planner.plan(snapshot, is_late=lambda: time.perf_counter() > started + _PLANNING_SECONDS)
+    if result.cut_short:
+        say(f"warning: the search was cut short after {_PLANNING_SECONDS} s, so a cheaper plan may exist")
     report = plan_report.as_json(snapshot, result, time.perf_counter() - started)
     for warning in result.warnings:
         say(f"warning: {warning}")

@@ -103,7 +103,7 @@ class Lambdas:
         aws, transport, memo = self._warm[function]
         telemetry = Telemetry(self.settings.cluster, function, invocation.aws_request_id, _Output(self, invocation))
         ends_at = self._clock.now() + invocation.get_remaining_time_in_millis() / 1000
-        return Runtime(self.settings, invocation, aws, _Observed(transport, self), memo, telemetry, ends_at)
+        return Runtime(self.settings, invocation, aws, _Observed(transport, self, invocation), memo, telemetry, ends_at)
 
     def _note_parameters(self, params: Json, model: Any, context: Json, **_: object) -> None:
         if self.page_size and getattr(self._current, "invocation", None) and model.name in _PAGED:
@@ -113,28 +113,30 @@ class Lambdas:
     def _observe_aws(self, answered: bool, event_name: str, context: Json, **_: object) -> None:
         self.observe(event_name.partition(".")[2], answered, context["sent"])
 
-    def observe(self, name: str, answered: bool, sent: object = None) -> None:
-        if invocation := getattr(self._current, "invocation", None):
+    def observe(self, name: str, answered: bool, sent: object = None, by: Invocation | None = None) -> None:
+        """`by` is for a call that may come from another of the invocation's threads."""
+        running = getattr(self._current, "invocation", None)
+        if invocation := by or running:
             invocation.check()
             self._current.invocation = None  # what a hook itself reads is no call of the function's
             try:
                 for hook in [self.on_call, *self.hooks]:
                     hook(Call(invocation, name, answered, sent))
             finally:
-                self._current.invocation = invocation
+                self._current.invocation = running
             invocation.check()
 
 
 class _Observed:
-    def __init__(self, transport: Transport, lambdas: Lambdas) -> None:
-        self._transport, self._lambdas = transport, lambdas
+    def __init__(self, transport: Transport, lambdas: Lambdas, invocation: Invocation) -> None:
+        self._transport, self._lambdas, self._invocation = transport, lambdas, invocation
 
     def request(self, method: str, path: str, body: object = None) -> bytes:
         if self._lambdas.page_size:
             path = re.sub(r"limit=[0-9]+", f"limit={self._lambdas.page_size}", path)
-        self._lambdas.observe(f"{method} {path}", False, body)
+        self._lambdas.observe(f"{method} {path}", False, body, self._invocation)
         answer = self._transport.request(method, path, body)
-        self._lambdas.observe(f"{method} {path}", True, body)
+        self._lambdas.observe(f"{method} {path}", True, body, self._invocation)
         return answer
 
     def stream(self, path: str) -> Stream:

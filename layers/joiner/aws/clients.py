@@ -1,6 +1,7 @@
 """Calls to AWS, with botocore's errors turned into one of Joiner's."""
 
 import contextlib
+import re
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -16,6 +17,7 @@ Json = dict[str, Any]
 _CONFIG = Config(connect_timeout=3, read_timeout=30, retries={"mode": "standard", "total_max_attempts": 3})
 # The table answers in milliseconds or not at all, and a spot warning cannot wait for long to find out which.
 _TABLE_CONFIG = _CONFIG.merge(Config(connect_timeout=1, read_timeout=4))
+_UNREAD_PARTS = re.compile(rb"<(networkInterfaceSet|blockDeviceMapping)>.*?</\1>", re.DOTALL)
 _NOT_FINAL = (*THROTTLED, "ProvisionedThroughputExceededException", "RequestTimeout", "RequestExpired")
 
 
@@ -40,7 +42,10 @@ class Aws:
         with self._lock:
             if (service, region) not in self._clients:
                 config = _TABLE_CONFIG if service == "dynamodb" else _CONFIG
-                self._clients[service, region] = self.session.client(service, region_name=region, config=config)
+                client = self._clients[service, region] = self.session.client(
+                    service, region_name=region, config=config
+                )
+                client.meta.events.register("before-parse.ec2.DescribeInstances", _drop_unread_parts)
             return self._clients[service, region]
 
     def call(self, service: str, operation: str, /, **parameters: Any) -> Json:
@@ -55,6 +60,11 @@ class Aws:
         with translated_errors(service, operation):
             pages = self.client(service, region).get_paginator(operation).paginate(**parameters)
             return [item for page in pages for item in page.get(key, ())]
+
+
+def _drop_unread_parts(response_dict: Json, **_: object) -> None:
+    """With the VPC CNI's addresses, they are nine tenths of what botocore would spend its time on."""
+    response_dict["body"] = _UNREAD_PARTS.sub(b"", response_dict["body"])
 
 
 @contextlib.contextmanager

@@ -36,10 +36,10 @@ class KubeApi:
         self._transport, self._on_page = transport, on_page
 
     def pods(self) -> list[Pod]:
-        return [decode.pod(each) for each in self._list(PODS, wire.Pod)]
+        return decode.pods(self._list(PODS, wire.Pod))
 
     def unbound_pods(self) -> list[Pod]:
-        return [decode.pod(each) for each in self._list(PODS, wire.Pod, UNBOUND)]
+        return decode.pods(self._list(PODS, wire.Pod, UNBOUND))
 
     def pods_bound_for(self, node: str) -> list[Pod]:
         """Unbound pods whose volume is being provisioned for this node."""

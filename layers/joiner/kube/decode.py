@@ -23,26 +23,37 @@ _DAEMON_TOLERATIONS = tuple(
 _MONITORED = ("AcceleratedHardwareReady", "StorageReady", "NetworkingReady", "KernelReady", "ContainerRuntimeReady")
 
 
-def pod(source: wire.Pod) -> Pod:
+def pods(sources: Iterable[wire.Pod]) -> list[Pod]:
+    """A list has each workload's pods side by side, so most can share the last one's shape and labels."""
+    found, last = list[Pod](), None
+    for source in sources:
+        inputs = shapes.inputs(source)
+        found.append(pod(source, found[-1] if inputs == last else None))
+        last = inputs
+    return found
+
+
+def pod(source: wire.Pod, twin: Pod | None = None) -> Pod:
     metadata, spec, status = source.metadata, source.spec, source.status
     owner, notes = controller(metadata), metadata.annotations
     protected_by, protected_for = _pod_protection(notes)
     claims = [volume.persistent_volume_claim.claim_name for volume in spec.volumes if volume.persistent_volume_claim]
     claims += [f"{metadata.name}-{volume.name}" for volume in spec.volumes if volume.ephemeral is not None]
+    conditions = {each.type: each for each in status.conditions}
     return Pod(
-        namespace=metadata.namespace or "default",
+        namespace=twin.namespace if twin else metadata.namespace or "default",
         name=metadata.name,
-        shape=shapes.shape(source, metadata.namespace or "default"),
-        labels=metadata.labels,
+        shape=twin.shape if twin else shapes.shape(source, metadata.namespace or "default"),
+        labels=twin.labels if twin else metadata.labels,
         uid=metadata.uid,
         node=spec.node_name,
         owner_kind="Node" if metadata.annotations.mirror else owner.kind if owner else "",
         owner_name=owner.name if owner else "",
         priority=spec.priority,
-        unschedulable=any(c.type == "PodScheduled" and c.reason == "Unschedulable" for c in status.conditions),
+        unschedulable="PodScheduled" in conditions and conditions["PodScheduled"].reason == "Unschedulable",
         nominated_node=status.nominated_node_name,
         finished=status.phase in ("Succeeded", "Failed"),
-        unready=status.phase == "Pending" or any(c.type == "Ready" and c.status != "True" for c in status.conditions),
+        unready=status.phase == "Pending" or ("Ready" in conditions and conditions["Ready"].status != "True"),
         protected_by=protected_by,
         protected_for=protected_for,
         safe_to_evict=notes.safe_to_evict == "true",
@@ -128,8 +139,10 @@ def taint(source: wire.Taint) -> Taint:
 
 
 def controller(metadata: wire.Metadata) -> wire.Owner | None:
-    owners = metadata.owner_references
-    return next((owner for owner in owners if owner.controller), owners[0] if owners else None)
+    for owner in (owners := metadata.owner_references):
+        if owner.controller:
+            return owner
+    return owners[0] if owners else None
 
 
 def _volume(source: wire.PersistentVolume) -> Volume:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from joiner.kube import wire
 from joiner.model.pods import Shape
 from joiner.model.quantities import HOST_PORT_PREFIX, PODS, WHOLE_PORT, Resources, add, from_thousandths
@@ -28,6 +30,11 @@ def shape(pod: wire.Pod, namespace: str, implied: tuple[Toleration, ...] = ()) -
             unsupported=("resource claims",) if spec.resource_claims else (),
         )
     )
+
+
+def inputs(pod: wire.Pod) -> tuple[object, ...]:
+    """All of a pod that its shape could depend on: what is left without the fields in which replicas differ."""
+    return pod.metadata.namespace, pod.metadata.labels, replace(pod.spec, node_name="", volumes=())
 
 
 def node_terms(always: Term, required: wire.NodeSelector | None) -> Terms:

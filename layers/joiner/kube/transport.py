@@ -11,6 +11,7 @@ from kubernetes.client import ApiClient, ApiException, Configuration
 
 from joiner.model.cluster import ControlPlane
 
+CONNECTIONS = 32
 _CONNECT_SECONDS = 3
 _READ_SECONDS = 20
 _WATCH_READ_SECONDS = 120
@@ -75,6 +76,7 @@ class HttpTransport:
             configuration.ca_cert_data = base64.b64decode(target.certificate_authority).decode()
             # A refused eviction carries Retry-After, which urllib3 would otherwise sleep through.
             configuration.retries = urllib3.Retry(total=2, redirect=False, respect_retry_after_header=False)
+            configuration.connection_pool_maxsize = CONNECTIONS
             self._clients[key] = ApiClient(configuration)
         return self._clients[key]
 

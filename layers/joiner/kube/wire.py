@@ -1,6 +1,7 @@
 """The parts of Kubernetes objects that Joiner reads. Everything else, env and args included, is skipped undecoded."""
 
 from datetime import datetime
+from functools import lru_cache
 from typing import Annotated, Generic, Literal, TypeVar
 
 from msgspec import Meta, Raw, Struct, field
@@ -18,9 +19,16 @@ class Quantity(int):
 
 
 def decode_quantity(_: type, value: object) -> Quantity:
-    if isinstance(value, bool) or not isinstance(value, str | int | float):
+    if isinstance(value, str):
+        return _quantity(value)
+    if isinstance(value, bool) or not isinstance(value, int | float):
         raise TypeError("Expected a quantity, such as 500m or 2Gi")
-    return Quantity(parse_thousandths(str(value)))
+    return _quantity(str(value))
+
+
+@lru_cache(maxsize=4096)
+def _quantity(text: str) -> Quantity:
+    return Quantity(parse_thousandths(text))
 
 
 class Wire(Struct, frozen=True, rename="camel", gc=False):

@@ -1,6 +1,7 @@
 """Pods, reduced to the fields that scheduling and draining depend on."""
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -31,13 +32,18 @@ class Shape(Struct, frozen=True, cache_hash=True, omit_defaults=True):
         return dict(self.requests)
 
     def tolerates(self, taints: Iterable[Taint]) -> bool:
-        return first_untolerated(taints, self.tolerations) is None
+        return _tolerates(self, tuple(taints))
 
     def selects(self, labels: Mapping[str, str]) -> bool:
         return any_satisfied(self.terms, labels)
 
 
-class Pod(Struct, frozen=True, omit_defaults=True):
+@lru_cache(maxsize=2**14)
+def _tolerates(shape: Shape, taints: tuple[Taint, ...]) -> bool:
+    return first_untolerated(taints, shape.tolerations) is None
+
+
+class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
     namespace: str
     name: str
     shape: Shape

@@ -127,7 +127,9 @@ class Snapshot(Struct, frozen=True, dict=True):
         return () if has_lapsed and claim.id not in self._replacements else claim.shapes
 
     def budgets_over(self, pod: Pod) -> list[PodBudget]:
-        return [each for each in self._budgets_by_namespace.get(pod.namespace, ()) if each.covers(pod)]
+        if (alike := (pod.namespace, *pod.labels.items())) not in (known := self._known_budgets):
+            known[alike] = [each for each in self._budgets_by_namespace.get(pod.namespace, ()) if each.covers(pod)]
+        return known[alike]
 
     def grace_of(self, pool: str) -> float | None:
         return self.blueprints[pool].pool.termination_grace_period if pool in self.blueprints else None
@@ -155,6 +157,10 @@ class Snapshot(Struct, frozen=True, dict=True):
     @cached_property
     def _replacements(self) -> set[str]:
         return {claim for each in self.state.disruptions if each.is_under_way for claim in each.replacements}
+
+    @cached_property
+    def _known_budgets(self) -> dict[tuple[object, ...], list[PodBudget]]:
+        return {}
 
     @cached_property
     def _budgets_by_namespace(self) -> dict[str, list[PodBudget]]:

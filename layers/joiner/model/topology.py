@@ -16,8 +16,9 @@ class PodSelector(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     namespace_labels: Term | None = None  # selects further namespaces
 
     def matches(self, namespace: str, labels: Mapping[str, str], namespaces: Namespaces) -> bool:
-        if self.labels is None or not satisfied(self.labels, labels):
-            return False
+        return self.looks_in(namespace, namespaces) and self.labels is not None and satisfied(self.labels, labels)
+
+    def looks_in(self, namespace: str, namespaces: Namespaces) -> bool:
         if namespace in self.namespaces or self.namespace_labels is None:
             return namespace in self.namespaces
         return satisfied(self.namespace_labels, {**namespaces.get(namespace, {}), _NAME_LABEL: namespace})

@@ -13,8 +13,8 @@ from joiner.planning.filling import hostname_affinities
 from joiner.planning.limits import Allowance
 from joiner.planning.menu import Menu, Menus
 from joiner.planning.offerings import node_cost
-from joiner.planning.packing import packer
-from joiner.planning.packing.problem import Ints, Mask, Problem, copies
+from joiner.planning.packing import packer, rehearsal
+from joiner.planning.packing.problem import Ints, Mask, Problem, copies, fits
 
 SIMILAR_PRICE = 1.2  # alternatives may cost this much more than the planned offering
 MIN_SPOT_OFFERINGS = 15  # with fewer, EC2 has too little choice to avoid pools that it is about to reclaim
@@ -43,7 +43,7 @@ class Order:
         self._is_late = menus.patience.is_over
         self.bought: list[_Purchase] = []
 
-    def buy(self) -> None:
+    def buy(self, rehearses: bool) -> None:
         """Packs what the menu can hold, trims to the limits, and packs the rest again into what the limits leave."""
         demand, is_reserved = self._demand, self._offerings.is_reserved
         while is_reserved.any() and self._take_slots():
@@ -57,7 +57,11 @@ class Order:
                 return
             problem = replace(self._problem, allowed=allowed)
             patterns, rows = _pack_within(problem, count, self._charges, left, self._is_late)
+            steadier = self._steadier(problem, patterns, left) if rehearses else None
+            patterns, rows = steadier or (patterns, rows)
             holding = self._problem.holding(patterns)
+            if steadier:  # its spare room is what keeps pods from being stranded
+                holding &= fits(problem.room[rows, :2], problem.room[:, :2])
             for node in np.lexsort((-problem.cost[rows], -self._urgency(patterns))).tolist():
                 self._accept(patterns[node], holding[node], (self._charges <= self._charges[rows[node]]).all(1))
             if len(self.bought) == before:
@@ -108,6 +112,23 @@ class Order:
             self._allowance.spend(self._pool, self._charge(rows))
             nodes.append(NewNode(self._pool, self._menu.chosen, offerings, tuple(node.pods)))
         return nodes
+
+    def _steadier(self, problem: Problem, patterns: Ints, left: Ints) -> tuple[Ints, Ints] | None:
+        if not (1 < len(patterns) <= rehearsal.MOST_NODES and (count := patterns.sum(0)).sum() <= rehearsal.MOST_PODS):
+            return None
+        if len(live := np.flatnonzero(count)) < 2 or self._is_late():
+            return None
+        pods = [(pod, shape) for shape, index in enumerate(live.tolist()) for pod in self._demand.waiting(index)]
+        pods.sort(key=lambda each: (-each[0].priority, each[0].created_at or 0, len(each[0].name), each[0].name))
+        whole = np.column_stack([self._offerings.allocatable(name) for name in self._demand.resources[:2]])
+        found = rehearsal.steadier(
+            problem.with_shapes(live), whole, np.array([shape for _, shape in pods]), patterns[:, live]
+        )
+        if found is None or (self._charges[found[1]].sum(0, dtype=float) > left).any():
+            return None
+        steadier = np.zeros((len(found[0]), len(count)), dtype=np.int64)
+        steadier[:, live] = found[0]
+        return steadier, found[1]
 
     def _accept(self, pattern: Ints, holds: Mask, frugal: Mask) -> None:
         """`frugal` are the offerings that use no more of the limits than the packer counted on."""

@@ -63,12 +63,12 @@ class Fleet:
         """For each host, how many of its pods match all the selectors. A spread does not count terminating ones."""
         if (key := (selectors, terminating)) not in self._counts:
             counts = self._counts[key] = np.zeros(len(self.hosts), dtype=np.int64)
-            for pod, hosts in self._residents:
-                is_counted = terminating or pod.deleted_by is None
-                if is_counted and all(
-                    s.matches(pod.namespace, pod.labels, self._snapshot.namespaces) for s in selectors
-                ):
-                    np.add.at(counts, hosts, 1)
+            namespaces = self._snapshot.namespaces
+            for name in (name for name in self._residents if selectors[0].looks_in(name, namespaces)):
+                for pod, hosts in self._residents[name]:
+                    is_counted = terminating or pod.deleted_by is None
+                    if is_counted and all(each.matches(name, pod.labels, namespaces) for each in selectors):
+                        np.add.at(counts, hosts, 1)
         return self._counts[key]
 
     @cached_property
@@ -81,12 +81,16 @@ class Fleet:
         return dict(hosts)
 
     @cached_property
-    def _residents(self) -> list[tuple[Pod, list[int]]]:
-        """One pod for each set of labels, with the host of every pod like it."""
+    def _residents(self) -> dict[str, list[tuple[Pod, list[int]]]]:
+        """By namespace: one pod for each set of labels, with the host of every pod like it."""
         alike: dict[tuple[object, ...], tuple[Pod, list[int]]] = {}
+        by_identity: dict[tuple[object, ...], list[int]] = {}  # quicker, and replicas mostly share one dict
         for index, host in enumerate(self.hosts):
             for pod in host.pods:
-                alike.setdefault((pod.namespace, pod.deleted_by is None, *pod.labels.items()), (pod, []))[1].append(
-                    index
-                )
-        return list(alike.values())
+                if (hosts := by_identity.get(key := (pod.namespace, pod.deleted_by is None, id(pod.labels)))) is None:
+                    hosts = by_identity[key] = alike.setdefault((*key[:2], *pod.labels.items()), (pod, []))[1]
+                hosts.append(index)
+        found = defaultdict(list)
+        for pod, hosts in alike.values():
+            found[pod.namespace].append((pod, hosts))
+        return found

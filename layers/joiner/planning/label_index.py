@@ -15,14 +15,16 @@ class LabelIndex:
     def __init__(self, rows: int, *facets: Facet) -> None:
         self._rows, self._facets = rows, facets
         self._columns: dict[str, tuple[list[str | None], Ints]] = {}
+        self._code_of: dict[str, dict[str | None, int]] = {}
 
     def allowing(self, requirement: Requirement) -> Mask:
         values, codes = self.column(requirement.key)
         if requirement.operator in ("In", "NotIn"):  # which can list thousands of nodes
-            listed = set(requirement.values)
-            return np.array([(value in listed) == (requirement.operator == "In") for value in values], dtype=bool)[
-                codes
-            ]
+            if requirement.key not in self._code_of:
+                self._code_of[requirement.key] = {value: code for code, value in enumerate(values)}
+            code_of, is_listed = self._code_of[requirement.key], np.zeros(len(values), dtype=bool)
+            is_listed[[code_of[value] for value in requirement.values if value in code_of]] = True
+            return np.asarray(is_listed[codes] == (requirement.operator == "In"))
         return np.array([requirement.allows(value) for value in values], dtype=bool)[codes]
 
     def values(self, key: str, rows: Mask) -> set[str | None]:

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -122,6 +122,7 @@ def group(snapshot: Snapshot, pods: list[Pod], selectors: set[PodSelector]) -> G
     matches: dict[tuple[str | None, ...], frozenset[PodSelector]] = {}
     groups: Groups = defaultdict(list)
     users = Counter(key for pod in pods if pod.volume_claims for key in pod.volume_keys)
+    looking_in = cache(lambda name: [each for each in selectors if each.looks_in(name, snapshot.namespaces)])
     plain: dict[tuple[object, ...], list[Pod]] = {}
     for pod in sorted(pods, key=lambda pod: (-pod.priority, pod.namespace, len(pod.name), pod.name)):
         seen = (pod.namespace, *map(pod.labels.get, keys)) if keys else (pod.namespace,)
@@ -129,7 +130,9 @@ def group(snapshot: Snapshot, pods: list[Pod], selectors: set[PodSelector]) -> G
             alike.append(pod)
             continue
         if seen not in matches:
-            matches[seen] = frozenset(s for s in selectors if s.matches(pod.namespace, pod.labels, snapshot.namespaces))
+            matches[seen] = frozenset(
+                s for s in looking_in(pod.namespace) if s.matches(pod.namespace, pod.labels, snapshot.namespaces)
+            )
         want = Want(pod.shape, matches[seen])
         if pod.volume_claims:
             volumes = snapshot.storage.needs_of(pod)

@@ -116,7 +116,7 @@ def _read_if_any(aws: Aws, bucket: str, key: str, kind: type[Content]) -> Conten
 
 
 def _write(aws: Aws, bucket: str, key: str, content: object) -> None:
-    aws.call("s3", "put_object", Bucket=bucket, Key=key, Body=gzip.compress(msgspec.json.encode(content), 6))
+    aws.call("s3", "put_object", Bucket=bucket, Key=key, Body=gzip.compress(msgspec.json.encode(content), 3))
 
 
 def _read(aws: Aws, bucket: str, key: str) -> bytes:

@@ -76,7 +76,8 @@ def _decide(runtime: Runtime) -> None:
     snapshot, plan = outcome
     decisions.publish(runtime, CONSOLIDATE, snapshot, plan)
     if any(each.code is Hold.NOT_TRIED for each in plan.keep):
-        snapshot, situation = with_fresh_state(runtime, snapshot), _situation(snapshot, plan)
+        situation = _situation(snapshot, plan)
+        snapshot = with_fresh_state(runtime, snapshot) if plan.moves else snapshot
         plan = runtime.memo.get(
             situation, ROTATION_SECONDS, partial(planner.plan, snapshot, is_late=runtime.alarm(_SEARCH_SECONDS))
         )
@@ -115,7 +116,7 @@ def _situation(snapshot: Snapshot, plan: Plan) -> int:
 
 def _one_pass(runtime: Runtime, lease: Lease, shortlist: Collection[str]) -> tuple[Snapshot, Plan]:
     snapshot = observe(runtime, lease, for_removals=True)
-    if not runtime.settings.shadow:
+    if not (runtime.settings.shadow or shortlist):  # a confirming pass follows one that has just done this
         sweep(runtime, lease, snapshot)
         launch_templates.clean_up(runtime, lease, snapshot)
         health.tend(runtime, lease, snapshot)

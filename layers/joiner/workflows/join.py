@@ -3,12 +3,13 @@
 import contextlib
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
 from joiner.aws import instances
 from joiner.aws.clients import AwsError
-from joiner.kube.transport import KubeError
+from joiner.kube.transport import CONNECTIONS, KubeError
 from joiner.model import disruptions, labels
 from joiner.model.bars import Unavailable, shape_id
 from joiner.model.blueprint import memory_key
@@ -17,7 +18,7 @@ from joiner.model.classes import CUSTOM
 from joiner.model.disruptions import Reason
 from joiner.model.hosts import outstanding_shapes
 from joiner.model.nodes import Node
-from joiner.model.quantities import CPU, MEMORY
+from joiner.model.quantities import MEMORY
 from joiner.model.snapshot import Snapshot
 from joiner.model.taints import UNREGISTERED, Taint
 from joiner.planning import waves
@@ -28,6 +29,7 @@ from joiner.workflows.runtime import Runtime
 from joiner.workflows.telemetry import Metric
 
 _MISFIT_SECONDS = 1800
+_FEW_NODES = 4  # for which further connections would take longer than they save
 
 
 def advance_claims(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> tuple[Snapshot, float | None]:
@@ -35,11 +37,7 @@ def advance_claims(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> tuple[
     seen, held = {record.id: record for record in snapshot.state.seen_memory}, waves.held_until(snapshot)
     claims = [c for c in snapshot.state.claims if c.instance_id not in snapshot.leaving and c.id not in held]
     joining = [claim for claim in claims if claim.phase is ClaimPhase.JOINING]
-    admitted: dict[str, Node | None] = {}
-    # All taints are lifted before anything else is written, as the scheduler starts on the first node at once.
-    for claim in sorted(joining, key=lambda each: each.charge.get(CPU, 0)):
-        with _one_node(runtime, lease, claim):
-            admitted[claim.id] = (node := snapshot.node_of(claim)) and _admit(runtime, snapshot, claim, node)
+    admitted = _admit_together(runtime, lease, snapshot, joining)
     opened = {}
     for claim in (claim for claim in joining if claim.id in admitted):
         with _one_node(runtime, lease, claim):
@@ -79,6 +77,20 @@ def _begin_waits(runtime: Runtime, lease: Lease, snapshot: Snapshot, held: dict[
         "Nodes wait for the rest of their plan", nodes=len(first), seconds=snapshot.cluster.join_wait
     )
     return fresh
+
+
+def _admit_together(runtime: Runtime, lease: Lease, snapshot: Snapshot, claims: list[Claim]) -> dict[str, Node | None]:
+    """By claim, unless the write failed. Many at once and before any other write, as the scheduler does not wait."""
+    admitted: dict[str, Node | None] = {claim.id: None for claim in claims if not snapshot.node_of(claim)}
+
+    def admit(claim: Claim) -> None:
+        with _one_node(runtime, lease, claim):
+            admitted[claim.id] = (node := snapshot.node_of(claim)) and _admit(runtime, snapshot, claim, node)
+
+    registered = [claim for claim in claims if claim.id not in admitted]
+    with ThreadPoolExecutor(CONNECTIONS) as threads:
+        list((threads.map if len(registered) > _FEW_NODES else map)(admit, registered))
+    return admitted
 
 
 def _admit(runtime: Runtime, snapshot: Snapshot, claim: Claim, node: Node) -> Node | None:

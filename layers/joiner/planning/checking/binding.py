@@ -16,6 +16,7 @@ from joiner.model.topology import PodSelector, PodTerm, Spread
 from joiner.planning.checking.sites import Forms, Site
 
 Refusal = tuple[Pod, Spread | PodTerm]
+_Residents = tuple[Site, tuple[Pod, ...], bool]
 _Counts = Callable[[Site], set[bool]]
 
 
@@ -35,9 +36,8 @@ def play(scene: Scene, plan: Plan) -> Outcome:
         return Outcome([], [])
     residents, arrivals = _layout(scene, plan)
     cluster = Bindings(scene.snapshot, {site for site, _, _ in residents} | {site for site, _ in arrivals}, planned)
-    for site, pod, is_certain in residents:
-        if pod:
-            cluster.bind(pod, site, is_certain, is_terminating=pod.deleted_by is not None and pod.node == site.name)
+    for site, pods, is_certain in residents:
+        cluster.settle(site, pods, is_certain)
     position = {pod.key: index for index, pod in enumerate(plan.order)}
     arrivals.sort(key=lambda each: position.get(each[1].key, len(position)))
     ordered = sum(pod.key in position for _, pod in arrivals)
@@ -46,80 +46,106 @@ def play(scene: Scene, plan: Plan) -> Outcome:
     return Outcome(bound + later, [(pod, next(cluster.broken_rules(pod, site))) for site, pod in waiting])
 
 
-def _layout(scene: Scene, plan: Plan) -> tuple[list[tuple[Site, Pod | None, bool]], list[tuple[Site, Pod]]]:
+def _layout(scene: Scene, plan: Plan) -> tuple[list[_Residents], list[tuple[Site, Pod]]]:
     """The pods that are there before the plan's bind, with whether each is sure to be; and the plan's own."""
-    residents: list[tuple[Site, Pod | None, bool]] = []
+    residents: list[_Residents] = []
     arrivals: list[tuple[Site, Pod]] = []
     snapshot = scene.snapshot
     placements, forms = {each.node: each for each in plan.place}, Forms(snapshot)
     for host in scene.hosts:
         site, placement = Site(host.name, [host.labels], host.taints), placements.get(host.name)
         pods, held = (placement.pods, placement.held) if placement else ((), 0)
-        residents += [(site, pod, True) for pod in (None, *host.pods, *pods[:held])]
+        residents.append((site, host.pods + pods[:held], True))
         arrivals += [(site, pod) for pod in pods[held:]]
     for index, node in enumerate(plan.launch):
         taints = snapshot.blueprints[node.pool].pool.taints
-        site = Site(f"(new node {index})", [forms.of(node, each) for each in node.offerings], taints, is_new=True)
+        site = Site(f"(new node {index})", forms.all_of(node), taints, is_new=True)
         arrivals += [(site, pod) for pod in node.pods]
         for each in snapshot.daemon_sets:
             runs = {each.runs_on(form, taints) for form in (site.forms if each.shape.terms != ANYWHERE else [{}])}
-            residents += [(site, each.pod, all(runs))] if any(runs) else []
+            residents += [(site, (each.pod,), all(runs))] if any(runs) else []
     return residents, arrivals
+
+
+class _Domains:
+    """The domains of one key that each site could be in. Many rules share one."""
+
+    def __init__(self, key: str, sites: Iterable[Site], counts_on: _Counts | None) -> None:
+        self.of: dict[Site, tuple[set[str], bool]] = {}  # and whether the site is sure to count in just one
+        for site in sites:
+            counts, values = counts_on(site) if counts_on else {True}, site.values(key)
+            named = {value for value in values if value is not None and True in counts}
+            self.of[site] = named, len(values) == len(named) == 1 and False not in counts
+        self.possible = set[str]().union(*(named for named, _ in self.of.values()))
+        self.certain = set[str]().union(*(named for named, is_sure in self.of.values() if is_sure))
 
 
 class _Tally:
     """Pods per domain: the most that there can be, and the least."""
 
-    def __init__(self, key: str, sites: Iterable[Site], counts_on: _Counts | None = None) -> None:
-        self._domains: dict[Site, tuple[set[str], bool]] = {}  # and whether the site is sure to count in just one
-        for site in sites:
-            counts, values = counts_on(site) if counts_on else {True}, site.values(key)
-            named = {value for value in values if value is not None and True in counts}
-            self._domains[site] = named, len(values) == len(named) == 1 and False not in counts
+    def __init__(self, domains: _Domains) -> None:
+        self._domains = domains
         self.most, self.least, self.sites = Counter[str](), Counter[str](), set[Site]()
-        self.possible = set[str]().union(*(named for named, _ in self._domains.values()))
-        self.certain = set[str]().union(*(named for named, is_sure in self._domains.values() if is_sure))
 
     def add(self, site: Site, is_certain: bool) -> None:
-        named, is_sure = self._domains[site]
-        self.most.update(named)
+        named, is_sure = self._domains.of[site]
+        for domain in named:
+            self.most[domain] += 1
+            if is_certain and is_sure:
+                self.least[domain] += 1
         if is_certain:
             self.sites.add(site)
-            self.least.update(named if is_sure else ())
 
     def domains(self, site: Site) -> set[str]:
-        return self._domains[site][0]
+        return self._domains.of[site][0]
 
     def floor(self, min_domains: int) -> int:
-        is_level = len(self.certain) >= min_domains and len(self.least) == len(self.possible)
+        is_level = len(self._domains.certain) >= min_domains and len(self.least) == len(self._domains.possible)
         return min(self.least.values(), default=0) if is_level else 0
+
+
+# The tallies that count a pod, the anti-affinity terms that select it, and its labels, whose id must stay theirs.
+_Matches = tuple[dict[Hashable, _Tally], list[PodTerm], dict[str, str]]
 
 
 class Bindings:
     """The pods bound so far, as the rules of the `planned` shapes see them."""
 
     def __init__(self, snapshot: Snapshot, sites: set[Site], planned: set[Shape]) -> None:
-        self._namespaces = snapshot.namespaces
-        self._sites = sites
+        self._namespaces, self._sites = snapshot.namespaces, sites
+        self._domains: dict[Hashable, _Domains] = {}
         self._tallies: dict[Hashable, tuple[list[PodSelector], _Tally]] = {}
         for shape in planned:
             for term in _required(shape.anti_affinity):
-                self._open(term, term.key, [term.selector])
+                self._tallies[term] = [term.selector], self._tally(term.key)
             for term in (group := _required(shape.affinity)):
-                self._open((group, term.key), term.key, [each.selector for each in group])
+                self._tallies[group, term.key] = [each.selector for each in group], self._tally(term.key)
             for spread in (each for each in shape.spreads if each.required):
-                self._open(_spread_key(shape, spread), spread.key, [spread.selector], _counted_by(shape, spread))
+                view = _view(shape, spread)
+                self._tallies[spread, view] = (
+                    [spread.selector],
+                    self._tally(spread.key, view, _counted_by(shape, spread)),
+                )
         self._owners = {
-            term: _Tally(term.key, sites) for shape in snapshot.shapes for term in _required(shape.anti_affinity)
+            term: self._tally(term.key) for shape in snapshot.shapes for term in _required(shape.anti_affinity)
         }
-        self._matches: dict[Hashable, tuple[list[tuple[Hashable, _Tally]], list[PodTerm]]] = {}
+        self._matches: dict[Hashable, _Matches] = {}
+        self._by_namespace: dict[str, list[Hashable]] = {}
+
+    def settle(self, site: Site, pods: Iterable[Pod], is_certain: bool = True) -> None:
+        """For the pods that are there already, most of which no rule is about."""
+        for pod in pods:
+            matches = self._matches.get((pod.namespace, id(pod.labels))) or self._matching(pod)
+            if matches[0] or pod.shape.anti_affinity:
+                self.bind(pod, site, is_certain, is_terminating=pod.deleted_by is not None and pod.node == site.name)
 
     def bind(self, pod: Pod, site: Site, is_certain: bool = True, is_terminating: bool = False) -> None:
-        for name, tally in self._matching(pod)[0]:
+        for name, tally in self._matching(pod)[0].items():
             if not (is_terminating and _is_spread_key(name)):
                 tally.add(site, is_certain)
-        for term in _required(pod.shape.anti_affinity):
-            self._owners[term].add(site, is_certain)
+        for term in pod.shape.anti_affinity:
+            if not term.weight:
+                self._owners[term].add(site, is_certain)
 
     def bind_all(self, waiting: list[tuple[Site, Pod]]) -> tuple[list[Pod], list[tuple[Site, Pod]]]:
         """As the scheduler does, it tries a refused pod again once others have bound. Returns those left too."""
@@ -137,8 +163,7 @@ class Bindings:
             waiting = refused
 
     def broken_rules(self, pod: Pod, site: Site) -> Iterator[Spread | PodTerm]:
-        shape, (matched, repelled_by) = pod.shape, self._matching(pod)
-        own = {name for name, _ in matched}
+        shape, (own, repelled_by, _) = pod.shape, self._matching(pod)
         repelling = [(term, self._tallies[term][1]) for term in _required(shape.anti_affinity)]
         for term, tally in (*repelling, *((term, self._owners[term]) for term in repelled_by)):
             if any(tally.most[domain] for domain in tally.domains(site)):
@@ -151,7 +176,7 @@ class Bindings:
             if None in site.values(term.key) or not (is_first or is_beside):
                 yield term
         for spread in (each for each in shape.spreads if each.required):
-            tally = self._tallies[name := _spread_key(shape, spread)][1]
+            tally = self._tallies[name := (spread, _view(shape, spread))][1]
             highest = max((tally.most[domain] for domain in tally.domains(site)), default=0)
             if (
                 None in site.values(spread.key)
@@ -159,29 +184,44 @@ class Bindings:
             ):
                 yield spread
 
-    def _open(self, name: Hashable, key: str, selectors: list[PodSelector], counts_on: _Counts | None = None) -> None:
-        if name not in self._tallies:
-            self._tallies[name] = selectors, _Tally(key, self._sites, counts_on)
+    def _tally(self, key: str, view: Hashable = None, counts_on: _Counts | None = None) -> _Tally:
+        if (key, view) not in self._domains:
+            self._domains[key, view] = _Domains(key, self._sites, counts_on)
+        return _Tally(self._domains[key, view])
 
-    def _matching(self, pod: Pod) -> tuple[list[tuple[Hashable, _Tally]], list[PodTerm]]:
-        """The tallies that count the pod, and the anti-affinity terms that select it."""
-        if (alike := (pod.namespace, *pod.labels.items())) not in self._matches:
+    def _matching(self, pod: Pod) -> _Matches:
+        """Replicas mostly share one dict of labels, so its identity is tried before its content."""
+        namespace, own = pod.namespace, pod.labels
+        if found := self._matches.get((namespace, id(own))):
+            return found
+        if (alike := (namespace, *own.items())) not in self._matches:
+            if namespace not in self._by_namespace:
+                names = (
+                    name for name, (each, _) in self._tallies.items() if each[0].looks_in(namespace, self._namespaces)
+                )
+                self._by_namespace[namespace] = list(names)
 
             def selects(*selectors: PodSelector) -> bool:
-                return all(each.matches(pod.namespace, pod.labels, self._namespaces) for each in selectors)
+                return all(each.matches(namespace, own, self._namespaces) for each in selectors)
 
-            counting = [(name, tally) for name, (selectors, tally) in self._tallies.items() if selects(*selectors)]
-            self._matches[alike] = counting, [term for term in self._owners if selects(term.selector)]
-        return self._matches[alike]
+            counting = {
+                name: self._tallies[name][1]
+                for name in self._by_namespace[namespace]
+                if selects(*self._tallies[name][0])
+            }
+            self._matches[alike] = counting, [term for term in self._owners if selects(term.selector)], own
+        found = self._matches[namespace, id(own)] = *self._matches[alike][:2], own
+        return found
 
 
 def _required(terms: tuple[PodTerm, ...]) -> tuple[PodTerm, ...]:
     return tuple(term for term in terms if not term.weight)
 
 
-def _spread_key(shape: Shape, spread: Spread) -> Hashable:
+def _view(shape: Shape, spread: Spread) -> Hashable:
+    """All that decides which sites a spread looks at."""
     keys = tuple(each.key for each in shape.spreads if each.required)
-    return spread, keys, shape.terms, shape.tolerations if spread.honors_taints else ()
+    return keys, shape.terms if spread.honors_affinity else None, shape.tolerations if spread.honors_taints else None
 
 
 def _is_spread_key(name: Hashable) -> bool:

@@ -31,6 +31,13 @@ class Forms:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._known: dict[tuple[object, ...], Labels] = {}
+        self._lists: dict[tuple[object, ...], tuple[list[Labels], object]] = {}
+
+    def all_of(self, node: NewNode) -> list[Labels]:
+        """A plan's alike nodes share one tuple of offerings, which is kept so that its id stays its own."""
+        if (key := (node.pool, *node.chosen_labels.items(), id(node.offerings))) not in self._lists:
+            self._lists[key] = [self.of(node, each) for each in node.offerings], node.offerings
+        return self._lists[key][0]
 
     def of(self, node: NewNode, offering: Offering) -> Labels:
         if (key := (node.pool, *node.chosen_labels.items(), offering)) not in self._known:

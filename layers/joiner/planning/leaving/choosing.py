@@ -14,6 +14,7 @@ from joiner.planning.leaving.search import Search
 from joiner.planning.leaving.trials import Trials
 
 _REPLACEMENT_TRIALS = 8
+_NOT_REACHED = Hold.NOT_TRIED, "the search has not reached it yet"
 
 
 def choose(trials: Trials, shortlist: Collection[str] | None) -> tuple[list[Move], list[Kept]]:
@@ -102,7 +103,9 @@ class _Choice:
     def _consolidate(self, shortlist: Collection[str] | None) -> None:
         queue = []
         for each in (each for each in self._open() if each.residents):
-            if why := self._holds.consolidation(each) or self._over_budget(each, Reason.UNDERUTILIZED):
+            if shortlist and each.node.name not in shortlist:  # the search that made it knows why
+                self.why.setdefault(each, self._holds.timer(each) or _NOT_REACHED)
+            elif why := self._holds.consolidation(each) or self._over_budget(each, Reason.UNDERUTILIZED):
                 self.why.setdefault(each, why)
             elif each not in self.why or self.why[each][0] is Hold.BUDGET:
                 queue.append(each)
@@ -115,8 +118,9 @@ class _Choice:
         if best := search.best:
             self._take(best.group, best.scene, Move(best.removals(), checked(best.scene, best.plan), best.saving))
         for each in (each for each in queue if each in self.staying):
-            why = self._holds.consolidation(each) or search.why.get(each)
-            self.why.setdefault(each, why or (Hold.NOT_TRIED, "the search has not reached it yet"))
+            is_receiving = each.node.name in self._holds.nominated
+            why = self._holds.consolidation(each) if is_receiving else search.why.get(each)
+            self.why.setdefault(each, why or _NOT_REACHED)
 
     def _trial_on_current_nodes(self, group: list[Candidate]) -> tuple[Scene, Plan]:
         """A pod put on another outdated node would have to move again, and would prove nothing about a new image."""

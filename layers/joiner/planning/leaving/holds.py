@@ -64,7 +64,7 @@ class Holds:
         if each.node.ailment or not each.node.ready:
             repair = self._repairs.hold(each.claim, each.node) or "it is due for repair"
             return Hold.NOT_READY, f"{each.node.ailment or 'its Node is not Ready'}; {repair}"
-        count = len(each.residents)
+        count, movers = len(each.residents), each.movers if self._snapshot.barred else ()
         if each.pool is None or each.pool.consolidation_policy == "WhenEmpty" or not _is_in_use(each):
             return Hold.NOT_EMPTY, f"it runs {count} pod{'s' * (count > 1)}"
         return (
@@ -73,9 +73,12 @@ class Holds:
             or self._expected(each)
             or self._waiting(each)
             or self._utilized(each)
-            or self._backed_off(node_id(each.claim.instance_id), *(workload_id(pod.workload) for pod in each.movers))
+            or self._backed_off(node_id(each.claim.instance_id), *(workload_id(pod.workload) for pod in movers))
             or self._short_of_pods(each)
         )
+
+    def timer(self, each: Candidate) -> Why | None:
+        return self._waiting(each) if each.pool and each.pool.consolidation_policy != "WhenEmpty" else None
 
     def _expected(self, each: Candidate) -> Why | None:
         is_expected = each.node.name in self.nominated or each.node.name in self._snapshot.nominated
@@ -93,7 +96,7 @@ class Holds:
 
     def _pods(self, each: Candidate, reason: Reason) -> Why | None:
         running = [pod for pod in self._snapshot.pods_on(each.node) if not pod.finished and pod.deleted_by is None]
-        for pod in (pod for pod in running if pod.is_protected(self._now)):
+        for pod in (pod for pod in running if pod.protected_by and pod.is_protected(self._now)):
             ends = pod.started_at and pod.protected_for and f", until {rfc3339(pod.started_at + pod.protected_for)}"
             return Hold.DO_NOT_DISRUPT, f"{pod.key} is annotated {pod.protected_by}{ends or ''}"
         return next(filter(None, (self._pod(pod, reason) for pod in running if pod.owner_kind != "Node")), None)
@@ -137,7 +140,7 @@ class Holds:
         return (Hold.BACK_OFF, reason) if reason else None
 
     def _short_of_pods(self, each: Candidate) -> Why | None:
-        for pod in (pod for pod in each.movers if pod.workload in self._pending):
+        for pod in (pod for pod in each.movers if self._pending and pod.workload in self._pending):
             return Hold.PODS_PENDING, f"{self._pending[pod.workload]}, of the same workload as {pod.key}, is pending"
         return None
 

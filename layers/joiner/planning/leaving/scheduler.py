@@ -19,7 +19,6 @@ from joiner.planning.checking.binding import Bindings, have_rules
 from joiner.planning.checking.sites import Forms, Site
 from joiner.planning.demand import Demand, as_matrix
 from joiner.planning.fleet import Fleet
-from joiner.planning.packing.problem import copies
 from joiner.planning.steps import eviction_order
 
 
@@ -64,8 +63,9 @@ class _Scheduler:
         self._want_of = {pod.key: index for index in range(len(demand.wants)) for pod in demand.waiting(index)}
         self._accepting = [fleet.accepting(want) for want in demand.wants]
         self._size = as_matrix((want.needs for want in demand.wants), demand.resources)
-        self._free = fleet.free(demand.resources)
-        self._whole = np.maximum(as_matrix((host.allocatable for host in hosts), (CPU, MEMORY)), 1)
+        self._free = fleet.free(demand.resources).T.copy()
+        self._labels = fleet.labels
+        self._whole = np.maximum(as_matrix((host.allocatable for host in hosts), (CPU, MEMORY)), 1).T.copy()
 
     def first_refused(self, pods: list[Pod]) -> Pod | None:
         """It tries a refused pod again once the others have bound."""
@@ -73,15 +73,19 @@ class _Scheduler:
 
         def bind(pod: Pod) -> bool:
             size = self._size[want := self._want_of[pod.key]]
-            feasible = np.flatnonzero(self._accepting[want] & (copies(free, size) > 0))
-            idle = (free[feasible, :2] - size[:2]) / self._whole[feasible]
-            score = idle.mean(1) - np.abs(idle[:, 0] - idle[:, 1]) / 2
-            for host in feasible[np.argsort(-score, kind="stable")]:
-                if bindings is None or not next(bindings.broken_rules(pod, sites[host]), None):
-                    free[host] -= size
+            after = free - size[:, None]
+            # The two scores add up to the lesser of the two shares left.
+            score = np.where(
+                self._accepting[want] & (after[size > 0] >= 0).all(0), (after[:2] / self._whole).min(0), -np.inf
+            )
+            while len(score) and score[host := score.argmax()] > -np.inf:
+                if bindings is None or not (rule := next(bindings.broken_rules(pod, sites[host]), None)):
+                    free[:, host] -= size
                     if bindings:
                         bindings.bind(pod, sites[host])
                     return True
+                domains = self._labels.column(rule.key)[1]
+                score[domains == domains[host]] = -np.inf  # the rule would refuse the rest of that domain too
             return False
 
         while pods and len(refused := [pod for pod in pods if not bind(pod)]) < len(pods):
@@ -94,6 +98,5 @@ class _Scheduler:
         sites = [Site(host.name, [host.labels], host.taints) for host in self._hosts]
         bindings = Bindings(self._snapshot, set(sites), shapes)
         for host, site in zip(self._hosts, sites, strict=True):
-            for pod in host.pods:
-                bindings.bind(pod, site, is_terminating=pod.deleted_by is not None)
+            bindings.settle(site, host.pods)
         return sites, bindings

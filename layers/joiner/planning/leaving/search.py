@@ -16,6 +16,8 @@ _LARGEST_GROUP = 64
 _CHUNKS_PER_SIZE = 3
 _SINGLES = 48
 _PRUNINGS = 24
+_PODS_PER_SEARCH = 3_000_000  # each trial looks at every pod, so a very large cluster gets fewer
+_LEAST_TRIALS = 20
 
 
 class Search:
@@ -28,6 +30,7 @@ class Search:
         """`unsettled` are the nodes that may go themselves once their consolidateAfter is up."""
         self._trials, self._budgets, self._unsettled = trials, budgets, unsettled
         self._homeless: set[Candidate] = set()
+        self._trials_left = max(_PODS_PER_SEARCH // max(len(trials.snapshot.pods), 1), _LEAST_TRIALS)
         self.best: Bargain | None = None
         self.why: dict[Candidate, Why] = {}
 
@@ -88,8 +91,9 @@ class Search:
 
     def _try(self, group: list[Candidate]) -> Why | None:
         """Keeps the group if it beats the best so far, and otherwise says why not."""
-        if self._trials.patience.is_over():
-            return Hold.NOT_TRIED, "the search ran out of time"
+        self._trials_left -= 1
+        if self._trials_left < 0 or self._trials.patience.is_over():
+            return Hold.NOT_TRIED, "the search has not reached it yet"
         scene, plan = self._trials.without(group)
         if plan.unschedulable:
             stuck, nodes = plan.unschedulable[0], {each.pod.node for each in plan.unschedulable}

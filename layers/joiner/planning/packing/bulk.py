@@ -10,16 +10,43 @@ from joiner.planning.packing.greedy import pod_values
 from joiner.planning.packing.lp import ResourcePrices
 from joiner.planning.packing.problem import Floats, Ints, Problem
 
+_FEW_NODES = 8
+_WELL_FILLED = 0.95  # what a node's pods are worth, over its cost
+
 
 def least_nodes(problem: Problem, count: Ints) -> float:
     """However large they are."""
     by_size = count @ problem.size.astype(float) / np.maximum(problem.room.max(0), 1)
-    return float(max(by_size.max(), (count / np.maximum(problem.capped(count), 1)).max()))
+    return max(float(by_size.max()), nodes_to_keep_apart(problem, count))
 
 
-def one_round(problem: Problem, count: Ints) -> Ints:
-    """Patterns that hold some of the pods, and as a rule most."""
-    offerings, tightness = _fleet(problem, count)
+def nodes_to_keep_apart(problem: Problem, count: Ints) -> float:
+    """For caps, and for what every offering has the same amount of, such as a host port."""
+    fixed = np.ptp(problem.room, axis=0) == 0
+    by_slots = count @ problem.size[:, fixed].astype(float) / np.maximum(problem.room[0, fixed], 1)
+    return float(max(by_slots.max(initial=0), (count / np.maximum(problem.capped(count), 1)).max()))
+
+
+def pack(problem: Problem, count: Ints) -> Ints:
+    """Each round keeps the better filled half of its nodes, and deals the others' pods again."""
+    pricing, size = ResourcePrices(problem.room, problem.cost), problem.size.astype(float)
+    rounds, left = [], count.copy()
+    while left.any():
+        live = np.flatnonzero(left)
+        rest = problem.with_shapes(live)
+        value = pod_values(rest, pricing.dearest_for(left @ size))
+        nodes = _one_round(rest, left[live], value)
+        if len(nodes) > _FEW_NODES:
+            merit = nodes @ value / rest.cost_of(nodes)
+            nodes = nodes[merit >= min(np.median(merit), _WELL_FILLED)]
+        rounds.append(np.zeros((len(nodes), len(count)), dtype=np.int32))
+        rounds[-1][:, live] = nodes
+        left[live] -= nodes.sum(0, dtype=np.int32)
+    return np.vstack(rounds)
+
+
+def _one_round(problem: Problem, count: Ints, value: Floats) -> Ints:
+    offerings, tightness = _fleet(problem, count, count * value)
     room = np.maximum(problem.room[offerings[0]], 1)
     share = problem.size / room
     free = problem.room[offerings].T.copy()
@@ -46,10 +73,9 @@ def one_round(problem: Problem, count: Ints) -> Ints:
     return np.asarray(nodes[(free != problem.room[offerings].T).any(0)])
 
 
-def _fleet(problem: Problem, count: Ints) -> tuple[Ints, Floats]:
+def _fleet(problem: Problem, count: Ints, worth: Floats) -> tuple[Ints, Floats]:
     """Each node's offering, and how much of each resource the pods would use. The offerings differ only in zone."""
     loads = count[:, None] * problem.size.astype(float)
-    worth = count * pod_values(problem, ResourcePrices(problem.room, problem.cost).dearest_for(loads.sum(0)))
     _, first, kind = np.unique(
         np.column_stack([problem.cost, problem.room]), axis=0, return_index=True, return_inverse=True
     )

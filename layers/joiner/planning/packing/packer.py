@@ -12,7 +12,8 @@ from joiner.planning.packing.problem import Ints, Problem
 
 _FEW_SHAPES = 100
 _MAX_LP_SHAPES = 300
-_MAX_GREEDY_NODES = 150  # of the largest type
+_MAX_GREEDY_NODES = 2000  # of the largest type
+_MAX_NODES_KEPT_APART = 150
 _SMALL_BATCH_PODS = 1000  # up to here rounding the LP can lose to greedy, so both are tried
 _MERGE_WINDOW = 24
 
@@ -22,8 +23,8 @@ def pack(problem: Problem, count: Ints, is_late: Callable[[], bool] = bool) -> I
     live = np.flatnonzero(count)
     reduced = problem.with_shapes(live) if len(live) < len(count) else problem
     reduced, wanted = reduced.with_offerings(reduced.undominated()), count[live]
-    if len(live) > _MAX_LP_SHAPES and bulk.least_nodes(reduced, wanted) > _MAX_GREEDY_NODES:
-        best = _in_bulk(reduced, wanted)
+    if len(live) > _MAX_LP_SHAPES and _has_too_many_nodes(reduced, wanted):
+        best = bulk.pack(reduced, wanted)
     else:
         best = _searched(reduced, wanted, is_late)
     if len(live) == len(count):
@@ -31,6 +32,12 @@ def pack(problem: Problem, count: Ints, is_late: Callable[[], bool] = bool) -> I
     patterns = np.zeros((len(best), len(count)), dtype=best.dtype)
     patterns[:, live] = best
     return patterns
+
+
+def _has_too_many_nodes(problem: Problem, count: Ints) -> bool:
+    """Bulk packing costs some percent more than greedy, and least so where rules set the number of nodes."""
+    least = bulk.least_nodes(problem, count)
+    return least > _MAX_GREEDY_NODES or bulk.nodes_to_keep_apart(problem, count) >= max(least, _MAX_NODES_KEPT_APART)
 
 
 def _searched(problem: Problem, count: Ints, is_late: Callable[[], bool]) -> Ints:
@@ -56,16 +63,8 @@ def _finished(
         parts.append(greedy(problem, left, passes, rng, is_late))
         left -= parts[-1].sum(0)
     if left.any():  # time has run out
-        parts.append(_in_bulk(problem, left))
+        parts.append(bulk.pack(problem, left))
     return np.vstack(parts)
-
-
-def _in_bulk(problem: Problem, count: Ints) -> Ints:
-    rounds, left = [], count.copy()
-    while left.any():
-        rounds.append(bulk.one_round(problem, left))
-        left -= rounds[-1].sum(0, dtype=np.int32)
-    return np.vstack(rounds)
 
 
 def lower_bound(problem: Problem, count: Ints) -> float:

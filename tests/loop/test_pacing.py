@@ -1,0 +1,118 @@
+"""When pods get their nodes: a burst's launches, and a plan's nodes opening together."""
+
+import pytest
+from msgspec.structs import replace
+
+from joiner.model import disruptions
+from tests.documents import CAPACITY_TYPE, FAMILY, cluster, deployment, needs, node_pool, pod
+
+UNREGISTERED = "karpenter.sh/unregistered"
+
+
+def two_unlike_nodes(loop, *manifests, **spec):
+    """Launches both, and boots the first alone."""
+    loop.start(*manifests)
+    loop.submit(pod("c", nodeSelector={FAMILY: "c7i"}, **spec), pod("r", nodeSelector={FAMILY: "r7i"}), pending=2)
+    loop.box.tick("provision")
+    first, second = loop.launched()
+    loop.box.kubelets.boot_seconds = lambda machine: 1e6 * (machine is second)
+    loop.boot()
+    return first, second
+
+
+def test_a_node_waits_for_the_rest_of_its_plan_and_they_open_together(loop, monkeypatch):
+    first, second = two_unlike_nodes(loop)
+    seen, sleep = [], loop.clock.sleep
+
+    def meanwhile(seconds):
+        seen.append((loop.taints(first.hostname), round(seconds)))
+        loop.box.kubelets.boot_seconds = lambda _: 0
+        loop.boot()
+        monkeypatch.setattr(loop.clock, "sleep", sleep)
+        loop.box.tick("provision")
+        seen.append(loop.taints(first.hostname) + loop.taints(second.hostname))
+
+    monkeypatch.setattr(loop.clock, "sleep", meanwhile)
+    loop.box.tick("provision")
+
+    assert (seen[0][0], 15 < seen[0][1] <= 20, seen[1]) == ([UNREGISTERED], True, [])
+    loop.wait(lambda: len(loop.running()) == 2)
+    assert len(loop.launched()) == 2
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+def test_the_wait_ends_by_itself_when_another_node_never_comes(loop, crashes):
+    first, _ = two_unlike_nodes(loop, cluster(joinWait="7s"))
+    start = loop.clock.now()
+    if crashes:
+        loop.crash_at("dynamodb.TransactWriteItems", answered=True)
+        loop.box.tick("provision")
+        assert loop.taints(first.hostname) == [UNREGISTERED]
+        loop.clock.jump(15)  # for its lease to lapse
+
+    loop.box.tick("provision")
+
+    assert (loop.taints(first.hostname), loop.clock.now() - start >= 7) == ([], True)
+    assert len(loop.lambdas.logs("Nodes wait for the rest of their plan")) == (not crashes)
+
+
+@pytest.mark.parametrize("why", ["critical", "interruption", "switched off"])
+def test_nothing_is_held_back_from_a_critical_pod_or_during_an_interruption(loop, why):
+    spot = node_pool(requirements=[needs(CAPACITY_TYPE, "In", "spot")])
+    critical = {"priorityClassName": "system-cluster-critical"} if why == "critical" else {}
+    first, _ = two_unlike_nodes(loop, spot, cluster(joinWait="0s" if why == "switched off" else "20s"), **critical)
+    if why == "interruption":
+        target = disruptions.target_of(replace(loop.box.state().claims[0], id="old", instance_id="i-0123456789"), "")
+        loop.box.table.save(disruptions.begin(disruptions.Reason.SPOT_INTERRUPTION, target, loop.clock.now()))
+
+    loop.box.tick("provision")
+
+    assert (loop.taints(first.hostname), loop.lambdas.logs("Nodes wait for the rest of their plan")) == ([], [])
+
+
+def test_many_nodes_are_let_in_at_once_and_each_gets_its_labels(loop):
+    loop.start()
+    apart = {"hostNetwork": True, "containers": [{"name": "app", "image": "pause", "ports": [{"containerPort": 80}]}]}
+    loop.submit(deployment("web", 9, **apart), pending=9)
+    loop.box.tick("provision")
+    loop.boot()
+
+    loop.box.tick("provision")
+
+    assert [node["metadata"]["labels"]["karpenter.sh/initialized"] for node in loop.kube.nodes()] == ["true"] * 9
+
+
+def test_a_burst_gets_one_plan_soon_and_then_one_every_ten_seconds(loop, monkeypatch):
+    loop.start()
+    made, planned, sleep = [], [], loop.clock.sleep
+
+    def one_more(seconds=0):
+        sleep(seconds)
+        made.append(loop.apply(pod(f"web-{len(made)}", "15")))
+
+    monkeypatch.setattr(loop.clock, "sleep", one_more)
+    loop.on_call("GET /api/v1/pods?fieldSelector", lambda _: one_more(), times=999)
+    loop.on_call("ec2.CreateFleet", lambda _: planned.append(loop.clock.now()), times=999)
+    one_more()
+    loop.wait(loop.unschedulable)
+    start = loop.clock.now()
+    loop.box.tick("provision")
+    one_more()
+    loop.wait(lambda: len(loop.unschedulable()) == len(made))
+    loop.box.tick("provision")
+
+    assert len(loop.lambdas.logs("Planned")) == 2
+    assert planned[0] - start >= 2
+    assert planned[-1] - planned[0] >= 9.5
+    assert loop.lambdas.logs("Planned")[0]["pods"] > 1
+
+
+def test_a_lone_pod_soon_after_a_launch_does_not_wait_for_the_gap(loop, monkeypatch):
+    loop.start()
+    slept = []
+    monkeypatch.setattr(loop.clock, "sleep", slept.append)
+    for number in (1, 2):
+        loop.submit(pod(f"web-{number}", "1500m"), pending=number)
+        loop.box.tick("provision")
+
+    assert (len(loop.launched()), sum(slept) <= 1) == (2, True)
