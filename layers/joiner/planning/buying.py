@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -33,17 +34,19 @@ class _Purchase:
 class Order:
     """The nodes bought from one menu in one attempt."""
 
-    def __init__(self, menus: Menus, menu: Menu, demand: Demand, allowance: Allowance) -> None:
+    def __init__(self, menus: Menus, menu: Menu, demand: Demand, allowance: Allowance, is_trial: bool) -> None:
+        """A trial is for pods that are running, and is rehearsed later, on the whole cluster."""
         self._menu, self._demand, self._allowance = menu, demand, allowance
         self._pool, self._offerings = menu.pool.name, menu.offerings
         self._charges = menu.offerings.charges(allowance.names(self._pool))
         allowed = np.array([menus.usable(menu, want) for want in demand.wants])
         cost = menu.offerings.price + node_cost(menu.blueprint)
         self._problem = demand.problem(menu.room_for(demand), cost, allowed)
-        self._is_late = menus.patience.is_over
+        self._is_late, self._is_trial = menus.patience.is_over, is_trial
+        self._pack = partial(packer.pack, is_late=self._is_late, is_trial=is_trial)
         self.bought: list[_Purchase] = []
 
-    def buy(self, rehearses: bool) -> None:
+    def buy(self) -> None:
         """Packs what the menu can hold, trims to the limits, and packs the rest again into what the limits leave."""
         demand, is_reserved = self._demand, self._offerings.is_reserved
         while is_reserved.any() and self._take_slots():
@@ -56,8 +59,8 @@ class Order:
             if not count.any():
                 return
             problem = replace(self._problem, allowed=allowed)
-            patterns, rows = _pack_within(problem, count, self._charges, left, self._is_late)
-            steadier = self._steadier(problem, patterns, left) if rehearses else None
+            patterns, rows = _pack_within(problem, count, self._charges, left, self._pack)
+            steadier = None if self._is_trial else self._steadier(problem, patterns, left)
             patterns, rows = steadier or (patterns, rows)
             holding = self._problem.holding(patterns)
             if steadier:  # its spare room is what keeps pods from being stranded
@@ -149,7 +152,7 @@ class Order:
         allowed = self._problem.allowed & self._open_slots() & (~offerings.is_exotic | is_needy[:, None])
         if (count := demand.count * allowed.any(1) * ~demand.follows).any():
             problem = replace(self._problem, allowed=allowed)
-            patterns = packer.pack(problem, count, self._is_late)
+            patterns = self._pack(problem, count)
             holding, loads = problem.holding(patterns), patterns @ demand.size[:, :2].astype(float)
             for node in np.lexsort((-(loads / np.maximum(loads.max(0), 1)).sum(1), -self._urgency(patterns))):
                 for row in np.flatnonzero(holding[node] & self._open_slots())[:1].tolist():
@@ -216,10 +219,10 @@ class Order:
 
 
 def _pack_within(
-    problem: Problem, count: Ints, charges: Ints, left: Ints, is_late: Callable[[], bool]
+    problem: Problem, count: Ints, charges: Ints, left: Ints, pack: Callable[[Problem, Ints], Ints]
 ) -> tuple[Ints, Ints]:
     """Patterns, and the offering of each. Where the cheapest plan is over a limit, what is limited is made dearer."""
-    patterns = packer.pack(problem, count, is_late)
+    patterns = pack(problem, count)
     rows = problem.cheapest(patterns)
     binding = charges[rows].sum(0, dtype=float) > left
     share = (charges[:, binding] / np.maximum(left[binding], 1)).sum(1)
@@ -230,7 +233,7 @@ def _pack_within(
         cost = problem.cost + weight * surcharge
         order = np.argsort(cost, kind="stable")
         steered = replace(problem, cost=cost).with_offerings(order)
-        frugal = packer.pack(steered, count, is_late)
+        frugal = pack(steered, count)
         frugal_rows = order[steered.cheapest(frugal)]
         if (
             share[frugal_rows].sum() < share[rows].sum() * 0.99

@@ -164,14 +164,14 @@ class Shop:
         blueprints = self._snapshot.blueprints.values() if shapes else ()
         return Menus(
             [
-                self._menu(each.pool.name, chosen)
+                self.menu(each.pool.name, chosen)
                 for each in blueprints
                 for chosen in label_choices(each, shapes, domains)
             ],
             self.patience,
         )
 
-    def _menu(self, pool: str, chosen: dict[str, str]) -> Menu:
+    def menu(self, pool: str, chosen: dict[str, str]) -> Menu:
         if pool not in self._offerings:
             self._offerings[pool] = Offerings(self._snapshot, self._snapshot.blueprints[pool])
         if (key := (pool, *chosen.items())) not in self._menus:

@@ -117,8 +117,8 @@ class _Search:
         filling.fill(stage.fleet.is_open)
         for menu in stage.menus.all:
             if (demand.count * ~demand.follows).any():
-                orders.append(order := Order(stage.menus, menu, demand, allowance))
-                order.buy(rehearses=not stage.scene.is_supposed)  # a move is rehearsed on the whole cluster instead
+                orders.append(order := Order(stage.menus, menu, demand, allowance, stage.scene.is_supposed))
+                order.buy()
         orders = [order for order in orders if order.bought]
         for index in (
             demand.wants.index(want) for want in dict.fromkeys(want for want, _ in pinned.order) if want.follows

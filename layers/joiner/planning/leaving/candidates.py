@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from joiner.model import labels
 from joiner.model.catalog import SPOT
 from joiner.model.claims import Claim
 from joiner.model.cluster import Thresholds
@@ -10,7 +11,7 @@ from joiner.model.hosts import load_of
 from joiner.model.nodes import Node
 from joiner.model.pods import Pod
 from joiner.model.pools import Pool
-from joiner.model.quantities import CPU, MEMORY
+from joiner.model.quantities import CPU, MEMORY, Resources
 from joiner.model.snapshot import Snapshot
 from joiner.planning.offerings import node_cost
 
@@ -43,6 +44,15 @@ class Candidate:
     def movers(self) -> list[Pod]:
         """The pods that would need a place elsewhere."""
         return [pod for pod in self.residents if pod.returns_after_eviction]
+
+    @property
+    def load(self) -> Resources:
+        return load_of(self.residents, self.snapshot.storage)
+
+    @property
+    def has_devices(self) -> bool:
+        kind = self.snapshot.catalog.types.get(self.node.labels.get(labels.INSTANCE_TYPE, ""))
+        return kind is None or kind.is_exotic
 
     @cached_property
     def cost(self) -> float:

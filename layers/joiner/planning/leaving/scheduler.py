@@ -22,8 +22,8 @@ from joiner.planning.fleet import Fleet
 from joiner.planning.steps import eviction_order
 
 
-def stranded(scene: Scene, plan: Plan, leaving: Sequence[Host]) -> Pod | None:
-    """A pod that would find no node: in the order of eviction, or if those that can be held up come last."""
+def stranded(scene: Scene, plan: Plan, leaving: Sequence[Host]) -> list[Pod]:
+    """The pods that would find no node: in the order of eviction, or if those that can be held up come last."""
     snapshot = scene.snapshot
     # A tainted node still counts as a domain of a spread, until it is deleted.
     drained = [
@@ -37,7 +37,7 @@ def stranded(scene: Scene, plan: Plan, leaving: Sequence[Host]) -> Pod | None:
     prompt = sorted(scene.demand, key=eviction_order)
     slow = {pod.key for pod in prompt if pod.owner_kind == "StatefulSet" or snapshot.budgets_over(pod)}
     delayed = [pod for pod in prompt if pod.key not in slow] + [pod for pod in prompt[::-1] if pod.key in slow]
-    return model.first_refused(prompt) or (model.first_refused(delayed) if slow else None)
+    return model.refused(prompt) or (model.refused(delayed) if slow else [])
 
 
 def _host(snapshot: Snapshot, node: NewNode, name: str) -> Host:
@@ -67,7 +67,7 @@ class _Scheduler:
         self._labels = fleet.labels
         self._whole = np.maximum(as_matrix((host.allocatable for host in hosts), (CPU, MEMORY)), 1).T.copy()
 
-    def first_refused(self, pods: list[Pod]) -> Pod | None:
+    def refused(self, pods: list[Pod]) -> list[Pod]:
         """It tries a refused pod again once the others have bound."""
         free, sites, bindings = self._free.copy(), *self._bindings({pod.shape for pod in pods})
 
@@ -90,7 +90,7 @@ class _Scheduler:
 
         while pods and len(refused := [pod for pod in pods if not bind(pod)]) < len(pods):
             pods = refused
-        return pods[0] if pods else None
+        return pods
 
     def _bindings(self, shapes: set[Shape]) -> tuple[list[Site], Bindings | None]:
         if not have_rules(self._snapshot, shapes):

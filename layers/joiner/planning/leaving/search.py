@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 
 from joiner.model.disruptions import Reason
-from joiner.model.plan import Hold
+from joiner.model.plan import Hold, Plan
+from joiner.model.scene import Scene
 from joiner.planning.budgets import Budgets
 from joiner.planning.leaving import scheduler, timers
 from joiner.planning.leaving.candidates import Candidate
 from joiner.planning.leaving.holds import Why
+from joiner.planning.leaving.ranking import promises
 from joiner.planning.leaving.savings import Bargain, bargain
 from joiner.planning.leaving.trials import Trials
 
@@ -16,8 +18,9 @@ _LARGEST_GROUP = 64
 _CHUNKS_PER_SIZE = 3
 _SINGLES = 48
 _PRUNINGS = 24
-_PODS_PER_SEARCH = 3_000_000  # each trial looks at every pod, so a very large cluster gets fewer
-_LEAST_TRIALS = 20
+_TOP_UPS = 3
+_WORK = 3_000_000  # for one search, which takes some seconds
+_MOVING, _PACKING = 50, 200
 
 
 class Search:
@@ -30,7 +33,7 @@ class Search:
         """`unsettled` are the nodes that may go themselves once their consolidateAfter is up."""
         self._trials, self._budgets, self._unsettled = trials, budgets, unsettled
         self._homeless: set[Candidate] = set()
-        self._trials_left = max(_PODS_PER_SEARCH // max(len(trials.snapshot.pods), 1), _LEAST_TRIALS)
+        self._work_left, self._promise = _WORK, dict[Candidate, float]()
         self.best: Bargain | None = None
         self.why: dict[Candidate, Why] = {}
 
@@ -39,6 +42,7 @@ class Search:
             self._try(admitted)
 
     def explore(self, candidates: list[Candidate]) -> None:
+        self._promise = promises(candidates, self._trials.shop)
         queue = self._in_order(candidates)
         size = len(self._next(queue, _LARGEST_GROUP))
         while size > 1:
@@ -58,10 +62,11 @@ class Search:
         return self.best.group if self.best else []
 
     def _in_order(self, candidates: list[Candidate]) -> list[Candidate]:
-        """The most waste for the least disruption first. Those beyond one search's reach take turns."""
-        ranked = sorted(candidates, key=_promise, reverse=True)
+        """The most waste for the least disruption first. In every other period, those out of reach take turns."""
+        ranked = sorted(candidates, key=self._promise.__getitem__, reverse=True)
         head, tail = ranked[: _SINGLES // 2], ranked[_SINGLES // 2 :]
-        turn = int(self._trials.snapshot.now // ROTATION_SECONDS) * len(head) % len(tail) if tail[len(head) :] else 0
+        period, is_odd = divmod(int(self._trials.snapshot.now // ROTATION_SECONDS), 2)
+        turn = period * len(head) % len(tail) if is_odd and tail[len(head) :] else 0
         return head + tail[turn:] + tail[:turn]
 
     def _add_chunks(self, queue: list[Candidate], size: int) -> None:
@@ -82,7 +87,7 @@ class Search:
 
     def _suspects(self) -> Iterator[Candidate]:
         if self.best and self.best.plan.launch:
-            yield from sorted(self._group, key=_promise)
+            yield from sorted(self._group, key=self._promise.__getitem__)
 
     def _next(self, queue: list[Candidate], count: int) -> list[Candidate]:
         others = [each for each in queue if each not in self._group]
@@ -91,10 +96,10 @@ class Search:
 
     def _try(self, group: list[Candidate]) -> Why | None:
         """Keeps the group if it beats the best so far, and otherwise says why not."""
-        self._trials_left -= 1
-        if self._trials_left < 0 or self._trials.patience.is_over():
+        if self._work_left < 0 or self._trials.patience.is_over():
             return Hold.NOT_TRIED, "the search has not reached it yet"
         scene, plan = self._trials.without(group)
+        self._charge(scene, plan)
         if plan.unschedulable:
             stuck, nodes = plan.unschedulable[0], {each.pod.node for each in plan.unschedulable}
             self._homeless.update(each for each in group if each.node.name in nodes)
@@ -105,18 +110,29 @@ class Search:
         early = next((each.node for each in plan.place if each.node in self._unsettled), None)
         if early and not all(map(_has_waited_twice, group)):
             return Hold.CONSOLIDATE_AFTER, f"its pods would go to {early}, and might soon have to move again"
-        if pod := scheduler.stranded(scene, found.plan, self._trials.hosts_of(group)):
-            return Hold.WOULD_STRAND, f"its pods fit elsewhere, but the scheduler would leave no room for {pod.key}"
-        self.best = found
-        return None
+        return self._rehearse(found, plan)
+
+    def _rehearse(self, found: Bargain, plan: Plan) -> Why | None:
+        """Pods that the scheduler would strand get nodes of their own, if the move still pays."""
+        group, scene = found.group, found.scene
+        for top_ups in range(_TOP_UPS + 1):
+            self._charge(scene, Plan())
+            if not (pods := scheduler.stranded(scene, found.plan, self._trials.hosts_of(group))):
+                self.best = found
+                return None
+            larger = self._trials.topped_up(scene, plan, pods) if top_ups < _TOP_UPS else None
+            if not (larger and isinstance(dearer := bargain(group, scene, larger, beside=self.best), Bargain)):
+                break
+            found, plan = dearer, larger
+        return Hold.WOULD_STRAND, f"its pods fit elsewhere, but the scheduler would leave no room for {pods[0].key}"
+
+    def _charge(self, scene: Scene, plan: Plan) -> None:
+        """In units of looking at one pod that stays."""
+        bought = sum(len(node.pods) for node in plan.launch)
+        self._work_left -= len(scene.snapshot.pods) + _MOVING * len(scene.demand) + _PACKING * bought
 
 
 def _has_waited_twice(each: Candidate) -> bool:
     """So that a neighbour whose pods never stop changing does not keep it for ever."""
     wait = timers.wait_of(each.pool, each.claim) if each.pool else 0
     return not wait or each.snapshot.now >= (timers.sampled(each.snapshot, each.claim).quiet_since or 0) + 2 * wait
-
-
-def _promise(each: Candidate) -> float:
-    """A full node has some too, as a cheaper type may hold the same pods."""
-    return each.cost * (1.1 - min(each.utilization, 1)) / each.disruption_cost

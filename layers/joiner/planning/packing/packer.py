@@ -10,7 +10,7 @@ from joiner.planning.packing.greedy import greedy
 from joiner.planning.packing.lp import ResourcePrices
 from joiner.planning.packing.problem import Ints, Problem
 
-_FEW_SHAPES = 100
+_FEW_SHAPES, _FEW_SHAPES_IN_A_TRIAL = 100, 8
 _MAX_LP_SHAPES = 300
 _MAX_GREEDY_NODES = 2000  # of the largest type
 _MAX_NODES_KEPT_APART = 150
@@ -18,15 +18,18 @@ _SMALL_BATCH_PODS = 1000  # up to here rounding the LP can lose to greedy, so bo
 _MERGE_WINDOW = 24
 
 
-def pack(problem: Problem, count: Ints, is_late: Callable[[], bool] = bool) -> Ints:
-    """Patterns that together hold every pod. Each shape that has pods must be allowed somewhere."""
+def pack(problem: Problem, count: Ints, is_late: Callable[[], bool] = bool, is_trial: bool = False) -> Ints:
+    """Patterns that together hold every pod. Each shape that has pods must be allowed somewhere.
+
+    A trial is one of many, and gives up about a percent for a fifth of the time.
+    """
     live = np.flatnonzero(count)
     reduced = problem.with_shapes(live) if len(live) < len(count) else problem
     reduced, wanted = reduced.with_offerings(reduced.undominated()), count[live]
     if len(live) > _MAX_LP_SHAPES and _has_too_many_nodes(reduced, wanted):
         best = bulk.pack(reduced, wanted)
     else:
-        best = _searched(reduced, wanted, is_late)
+        best = _searched(reduced, wanted, is_late, is_trial)
     if len(live) == len(count):
         return best
     patterns = np.zeros((len(best), len(count)), dtype=best.dtype)
@@ -40,12 +43,13 @@ def _has_too_many_nodes(problem: Problem, count: Ints) -> bool:
     return least > _MAX_GREEDY_NODES or bulk.nodes_to_keep_apart(problem, count) >= max(least, _MAX_NODES_KEPT_APART)
 
 
-def _searched(problem: Problem, count: Ints, is_late: Callable[[], bool]) -> Ints:
+def _searched(problem: Problem, count: Ints, is_late: Callable[[], bool], is_trial: bool) -> Ints:
     rng, shapes = np.random.default_rng(0), len(count)
     # Further passes pay where they are cheap, and where greedy has all the work.
-    passes = 3 if shapes <= 50 or _MAX_LP_SHAPES < shapes <= 1000 else 1
+    few = _FEW_SHAPES_IN_A_TRIAL if is_trial else _FEW_SHAPES
+    passes = 3 if shapes <= few / 2 or (_MAX_LP_SHAPES < shapes <= 1000 and not is_trial) else 1
     # The program's solution has about one pattern for each shape, and only whole nodes of them are kept.
-    uses_program = shapes <= _FEW_SHAPES or bulk.least_nodes(problem, count) * 2 > shapes <= _MAX_LP_SHAPES
+    uses_program = shapes <= few or bulk.least_nodes(problem, count) * 2 > shapes <= _MAX_LP_SHAPES
     starts = []
     if uses_program and len(nodes := whole_nodes(problem, count, rng, is_late)):
         starts.append(nodes)
