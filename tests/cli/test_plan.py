@@ -55,6 +55,7 @@ def test_the_json_has_every_documented_field(joiner):
         "hourlyCost": 0.2,
         "lowerBound": 0.2,
         "fleetHourlyCost": {"before": 0.44, "after": 0.42},
+        "cutShort": False,
         "illustrativePrices": False,
     }
 
