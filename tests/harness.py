@@ -7,9 +7,11 @@ import time
 from botocore.exceptions import ReadTimeoutError
 
 from joiner.kube.transport import KubeError
+from joiner_functions import wiring
+from joiner_sandbox.calls import Invocation
 from joiner_sandbox.kube_client import collection_of, path_of
 from joiner_sandbox.kubelet import volumes
-from tests import documents
+from tests import documents, karpenter
 
 PATIENCE_SECONDS = 60  # only ever reached by a failing test
 _CONTROLLERS = [f"/apis/apps/v1/{kind}" for kind in ("deployments", "replicasets", "daemonsets", "statefulsets")]
@@ -169,6 +171,9 @@ class Loop:
         thread.start()
         return thread
 
+    def runtime_of(self, function):
+        return wiring.runtime_for(function, Invocation(function, self.clock))
+
     def watch(self):
         self.in_background("watch")
         self.wait(lambda: self.lambdas.logs("Watching"))
@@ -248,6 +253,7 @@ class Loop:
         self.lambdas.kill_all()
         for thread in self._threads:
             thread.join()
+        karpenter.clear(self)
         self.clear_cluster()
         assert not self._errors
 

@@ -40,7 +40,8 @@ def _carry_out(runtime: Runtime, request: _Request) -> str:
     """Returns the resource's id. Deleting one that failed to install, or was for another cluster, does nothing."""
     own = f"joiner-{runtime.settings.cluster}"
     if request.request_type != "Delete":
-        setup.install(runtime, applies_rbac=bool(request.resource_properties.get("Rbac")))
+        wanted = request.resource_properties
+        setup.install(runtime, applies_rbac=bool(wanted.get("Rbac")), adds_definitions=bool(wanted.get("Crds")))
         return own
     if request.physical_resource_id == own:
         setup.remove(runtime)

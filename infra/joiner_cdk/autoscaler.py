@@ -56,7 +56,11 @@ class Joiner(Construct):
             self,
             "Setup",
             service_token=functions.by_name["setup"].function_arn,
-            properties={"Rbac": hashlib.sha256(rbac_yaml().encode()).hexdigest() if deployment.applies_rbac else ""},
+            properties={
+                "Rbac": hashlib.sha256(rbac_yaml().encode()).hexdigest() if deployment.applies_rbac else "",
+                # Every change of configuration looks again, as uninstalling Karpenter can take them away.
+                **({"Crds": storage.config.asset_hash} if cluster.live_pools and not cluster.shadow else {}),
+            },
         )
         setup.node.default_child.add_property_override("ServiceTimeout", 900)  # the construct would write it as text
         # It needs its access entry and its network. Nothing wakes a function before it has run, or while it cleans up.

@@ -21,6 +21,11 @@ def metric(cluster: str, name: Metric, statistic: str, label: str | None = None,
     )
 
 
+def _search(cluster: str, name: Metric, dimension: str, statistic: str) -> Any:
+    found = f'{{{NAMESPACE},Cluster,{dimension}}} MetricName="{name}" Cluster="{cluster}"'
+    return aws_cloudwatch.MathExpression(expression=f"SEARCH('{found}', '{statistic}', 300)", label="")
+
+
 class Dashboard(Construct):
     def __init__(self, scope: Construct, id: str, config: Config, alarms: list[Any]) -> None:
         super().__init__(scope, id)
@@ -31,14 +36,13 @@ class Dashboard(Construct):
             return [metric(cluster, name, statistic) for name in names]
 
         def split(name: Metric, dimension: str, values: list[str], statistic: str = "Maximum") -> list[Any]:
+            if dimension == "Pool" and config.cluster.live_pools:  # whose names are not known yet
+                return [_search(cluster, name, dimension, statistic)]
             return [metric(cluster, name, statistic, value, **{dimension: value}) for value in values]
 
         def times(name: Metric) -> list[Any]:
             return [metric(cluster, name, statistic, statistic) for statistic in ("p50", "p95")]
 
-        # A search, as a reason that has not come up is no metric yet.
-        reasons = f'{{{NAMESPACE},Cluster,Reason}} MetricName="{Metric.DISRUPTIONS}" Cluster="{cluster}"'
-        by_reason = aws_cloudwatch.MathExpression(expression=f"SEARCH('{reasons}', 'Sum', 300)", label="")
         charts = {
             "Pending pods": whole("Maximum", Metric.PENDING_PODS, Metric.UNSCHEDULABLE_PODS),
             "Seconds from pending to launch": times(Metric.TIME_TO_LAUNCH),
@@ -48,7 +52,7 @@ class Dashboard(Construct):
             "Use of the tightest limit, %": whole("Maximum", Metric.LIMIT_USE) + split(Metric.LIMIT_USE, "Pool", pools),
             "Dollars an hour by pool": split(Metric.HOURLY_COST, "Pool", pools),
             "Dollars an hour by capacity type": split(Metric.HOURLY_COST, "CapacityType", markets),
-            "Disruptions by reason": [by_reason],
+            "Disruptions by reason": [_search(cluster, Metric.DISRUPTIONS, "Reason", "Sum")],
             "Nodes that the budgets would still let go": split(Metric.BUDGET_LEFT, "Pool", pools, "Minimum"),
             "Interruptions": whole("Sum", Metric.INTERRUPTIONS) + whole("Maximum", Metric.UNHEALTHY_NODES),
             "Launches": whole("Sum", Metric.NODES_LAUNCHED, Metric.LAUNCH_ERRORS, Metric.NODES_NOT_JOINING),

@@ -25,7 +25,7 @@ class NodeIdentity(Construct):
     def __init__(self, scope: Construct, id: str, config: Config) -> None:
         super().__init__(scope, id)
         self.role_arns: list[str] = []
-        cluster, classes = config.cluster.name, list(config.classes.values())
+        cluster, classes = config.cluster.name, config.identities
         # Profiles are global and outlive the stack, so their names hold its unique id.
         self.profile_prefix = f"joiner-{cluster[:64]}-{Fn.select(2, Fn.split('/', Stack.of(self).stack_id))}"
         existing = config.cluster.deployment

@@ -106,6 +106,7 @@ def _parameter_arns(stack: Any, config: Config) -> list[str]:
 
     named = sorted(
         {term.ssm_parameter for each in config.classes.values() for term in each.images if term.ssm_parameter}
+        | set(config.cluster.deployment.live_parameters)
     )
     # A name may end in ":version" or ":label", which is no part of the ARN.
     own = [":".join(name.split(":")[:6]) if name.startswith("arn:") else arn(name.partition(":")[0]) for name in named]

@@ -58,8 +58,9 @@ def assert_ends_cleanly(process, folder, how):
     assert list(folder.iterdir()) == []
 
 
-def test_the_demo_shows_the_whole_loop_and_ends_with_cost_and_timings(tmp_path):
-    with started(tmp_path, "demo") as demo:
+def test_the_demo_shows_the_whole_loop_and_ends_with_cost_and_timings(tmp_path, tmp_path_factory):
+    page = tmp_path_factory.mktemp("demo") / "savings.html"
+    with started(tmp_path, "demo", "--html", page) as demo:
         output = demo.communicate(timeout=600)[0]
 
     assert demo.returncode == 0
@@ -72,6 +73,7 @@ def test_the_demo_shows_the_whole_loop_and_ends_with_cost_and_timings(tmp_path):
     assert re.findall(r"s  \w+ +warning: .*", output) == []
     assert output.splitlines()[-1].startswith("The whole demo")
     costs = [float(cost) for cost in re.findall(r"^(?:scale-up|shrinking) +\d+ +\d+ +([\d.]+)", output, re.MULTILINE)]
+    assert re.search(r"illustrative prices.*Joiner would save \$[1-9]", page.read_text(), re.DOTALL)
     assert costs[0] > costs[1] > 0
     assert processes_using(tmp_path) == list(tmp_path.iterdir()) == []
 

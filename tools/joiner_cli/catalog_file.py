@@ -1,8 +1,10 @@
 """The catalogue file that `--catalog` names: a CSV with one row for each instance type."""
 
 import csv
+import io
 import math
 import re
+import statistics
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -40,6 +42,21 @@ def read(path: str | None, zones: Sequence[str]) -> Catalog:
     if findings.count(Severity.ERROR):
         raise InvalidInputError(findings)
     return catalog
+
+
+def as_csv(catalog: Catalog) -> str:
+    """A file has one spot price for all zones, so it is their median."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow((*COLUMNS, _SPOT))
+    for name in sorted(catalog.types.keys() & catalog.on_demand.keys()):
+        kind, spot = catalog.types[name], catalog.spot.get(name)
+        gpus = sum(kind.devices.get(resource, 0) for resource in GPU_RESOURCES.values())
+        counts = (gpus if column == "gpus" else getattr(kind, column) for column in _COUNTS)
+        notes = (kind.attributes.get(column, "") for column in ("gpu-manufacturer", "hypervisor"))
+        median = round(statistics.median(spot.values()), 6) if spot else ""
+        writer.writerow((name, kind.arch, *counts, *notes, catalog.on_demand[name], median))
+    return text.getvalue()
 
 
 def _rows(name: str, text: str, findings: Findings) -> list[tuple[Place, dict[str, str]]]:

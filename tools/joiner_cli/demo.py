@@ -1,6 +1,7 @@
 """`joiner demo`: the whole loop, narrated. Every figure is read from the cluster, the table or the mock account."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
 
 import yaml
@@ -10,8 +11,10 @@ from joiner.manifests import reader
 from joiner.model.claims import HOLD_SECONDS
 from joiner.model.verdicts import Verdict
 from joiner.state import objects
+from joiner_cli.deployed import CommandError
 from joiner_cli.narration import Narrator
 from joiner_cli.plan_report import table
+from joiner_cli.savings import command, reading, views
 from joiner_local import bundled_types
 from joiner_local.conda import SetupError
 from joiner_sandbox import control_plane, live, samples, sandbox
@@ -23,7 +26,7 @@ _SHRUNK = {"web": 1}  # the other Deployments go to zero
 Value = TypeVar("Value")
 
 
-def run(console: Console) -> None:
+def run(console: Console, page: Path) -> None:
     control_plane.programs()  # a first download is not part of the timings
     narrator = Narrator(lambda line: console.print(line, markup=False, soft_wrap=True), leave_out=("Pod evicted",))
     with live.interruptible():
@@ -31,12 +34,12 @@ def run(console: Console) -> None:
         with sandbox.running() as box:
             box.install(reader.read([str(samples.POOLS)], bundled_types.types(), cluster_name="sandbox").config)
             narrator.follow(box)
-            _Demo(box, narrator, console).play()
+            _Demo(box, narrator, console, page).play()
 
 
 class _Demo:
-    def __init__(self, box: sandbox.Sandbox, narrator: Narrator, console: Console) -> None:
-        self._box, self._narrator, self._console = box, narrator, console
+    def __init__(self, box: sandbox.Sandbox, narrator: Narrator, console: Console, page: Path) -> None:
+        self._box, self._narrator, self._console, self._page = box, narrator, console, page
         self._failures: list[str] = []
         self._live = live.Live(box, self._fail)
         self._deployments = list(yaml.safe_load_all(samples.WORKLOADS.read_text()))
@@ -105,12 +108,26 @@ class _Demo:
             self._narrator.say("kubectl", f"scales {name} to {_SHRUNK.get(name, 0)}")
         self._await("the pods to go", lambda: len(self._box.kube.pods()) == self._wanted)
         shrunk_at = self._box.clock.now()
+        self._report_savings()
         self._await("consolidate to notice", lambda: self._verdicts(since=shrunk_at))
         skip = max(HOLD_SECONDS, self._box.config.pools[0].consolidate_after or 0)
         self._narrator.say("sandbox", f"moves its clock on by {skip:.0f} s, past the pool's consolidateAfter")
         self._box.clock.jump(skip)
         self._await("the fleet to settle", lambda: self._is_settled(since=shrunk_at + skip))
         self._finish("shrinking", f"Shrinking to a settled fleet, less the {skip:.0f} s skipped", started + skip)
+
+    def _report_savings(self) -> None:
+        box = self._box
+        catalog = objects.read_catalog(box.aws, box.lambdas.settings.bucket)
+        assert catalog is not None
+        found = reading.read(box.kube.transport).objects
+        report = command.of_objects(box.config, found, catalog, box.config.cluster.name, box.clock.now())
+        report["illustrativePrices"] = True  # the mock Pricing API answers from the formula
+        try:
+            views.write_page(report, self._page)
+        except CommandError as error:
+            raise SetupError(str(error)) from None
+        self._narrator.say("savings", f"{views.headline(report)} The page is {self._page}")
 
     def _verdicts(self, since: float) -> tuple[Verdict, ...]:
         verdicts = objects.read_verdicts(self._box.aws, self._box.lambdas.settings.bucket)

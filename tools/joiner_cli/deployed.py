@@ -31,7 +31,9 @@ class Deployed:
 
     @property
     def config(self) -> Config:
-        return objects.read_config(self.aws, self.settings.config_bucket, self.settings.config_key)
+        """With the cluster's own pools, as the last pass read them."""
+        files = objects.read_config(self.aws, self.settings.config_bucket, self.settings.config_key)
+        return objects.read_live(self.aws, self.settings.bucket).over(files) if files.cluster.live_pools else files
 
     @property
     def table(self) -> Table:

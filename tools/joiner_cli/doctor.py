@@ -7,10 +7,11 @@ import yaml
 
 from joiner.aws import selectors
 from joiner.aws.clients import AwsError, Json
+from joiner.kube import karpenter
 from joiner.kube.transport import KubeError
 from joiner.model.catalog import ON_DEMAND, SPOT
 from joiner.model.classes import STACK_ROLE, ResolvedClass
-from joiner.model.cluster import Config
+from joiner.model.cluster import Config, Mode
 from joiner.model.labels import CAPACITY_TYPE
 from joiner.model.quantities import CPU
 from joiner.model.requirements import Requirement, equal_to, satisfied
@@ -44,6 +45,7 @@ class Doctor:
             "audit logging": (self._audit, "it is on, or not needed"),
             "CreateFleet": (self._dry_run, "a dry run succeeds for each pool, with your rights"),
             "webhooks": (self._webhooks, "none would block a first node"),
+            "live pools": (self._live_pools, "each is valid, or they are off"),
             "other autoscalers": (self._rivals, "none is running"),
         }
         for name, (check, when_well) in checks.items():
@@ -103,7 +105,8 @@ class Doctor:
         }
         for wanted in (each for each in yaml.safe_load_all(rbac_yaml()) if each["kind"] == "ClusterRole"):
             role = wanted["metadata"]["name"]
-            if any(rule not in (applied.get(role, {}).get("rules") or ()) for rule in wanted["rules"]):
+            is_needed = role != "joiner-live-pools" or self._config.cluster.live_pools
+            if is_needed and any(rule not in (applied.get(role, {}).get("rules") or ()) for rule in wanted["rules"]):
                 yield Finding(
                     FAILED, f"the ClusterRole {role} is missing or outdated", "joiner rbac | kubectl apply -f -"
                 )
@@ -158,13 +161,35 @@ class Doctor:
                         yield Finding(WARNING, finding, "set failurePolicy: Ignore, or leave out nodes and kube-system")
 
     def _rivals(self) -> Iterator[Finding]:
+        cluster = self._config.cluster
+        active = [pool for pool in self._config.pools if cluster.mode_of(pool.name) is Mode.ACTIVE]
         for rival in self._survey.rivals():
-            if self._config.cluster.shadow:
-                yield Finding(OK, f"{rival} is running, and Joiner is in shadow mode")
+            theirs = karpenter.listed(self._survey.transport, karpenter.NODE_POOLS) if "karpenter" in rival else None
+            names = (each["metadata"]["name"] for each in theirs or ())
+            known = (name for name in names if cluster.live_pools or name in (pool.name for pool in active))
+            shared = sorted(name for name in known if cluster.mode_of(name) is Mode.ACTIVE)
+            if shared:
+                fix = "stop it; or give the pool mode: shadow, and deploy"
+                yield Finding(FAILED, f"{rival} is running, and both have the pool {', '.join(shared)}", fix)
+            elif open_to_all := [pool.name for pool in active if not pool.taints]:
+                finding = f"{rival} is running, so both would buy nodes for the pods of pool {', '.join(open_to_all)}"
+                yield Finding(FAILED, finding, "stop it, or deploy with mode: shadow")
             else:
-                yield Finding(
-                    FAILED, f"{rival} is running, so both would buy nodes", "stop it, or deploy with mode: shadow"
-                )
+                own = "buys only for pools with taints" if active else "is in shadow mode, or is handing back"
+                yield Finding(OK, f"{rival} is running, and Joiner {own}")
+
+    def _live_pools(self) -> Iterator[Finding]:
+        if not (self._joiner and self._config.cluster.live_pools):
+            return
+        live = objects.read_live(self._joiner.aws, self._joiner.settings.bucket)
+        if not live.is_served:
+            yield Finding(WARNING, "the cluster has no NodePool definition", "joiner crds | kubectl apply -f -")
+        faults = {f"NodePool {name}": each.fault for name, each in live.pools.items()}
+        for name, fault in (
+            faults | {f"EC2NodeClass {name}": each.fault for name, each in live.classes.items()}
+        ).items():
+            if fault:
+                yield Finding(WARNING, f"{name}: {fault.message}", "put it right, and apply it again")
 
     def _list(self, path: str) -> list[Json]:
         return list(self._survey.kube("GET", path)["items"])

@@ -33,26 +33,41 @@ def explain(joiner: Deployed, name: str, namespace: str | None) -> dict[str, Any
 
 
 def node_reports(joiner: Deployed, state: State, verdicts: Verdicts | None) -> Iterator[dict[str, Any]]:
-    known = {each.instance_id: each for each in verdicts.nodes} if verdicts else {}
+    """Joiner's own nodes, and then the other autoscaler's in the pools that are in shadow mode."""
+    known, judged_at = ({each.instance_id: each for each in verdicts.nodes}, verdicts.at) if verdicts else ({}, 0)
     for claim in (claim for claim in state.claims if claim.instance_id):
-        at, verdict, offering = joiner.clock.now(), known.get(claim.instance_id), claim.offering
-        current = _from_table(state, claim, at)
-        if current is None and verdicts and verdict and _still_holds(verdict, joiner.settings.shadow):
-            current, at = (verdict.goes, verdict.code, verdict.reason), verdicts.at
+        now, last = joiner.clock.now(), known.pop(claim.instance_id, None)
+        current = _from_table(state, claim, now)
+        if current is None and last and _still_holds(last):
+            yield _report(last, judged_at)
+            continue
         current = current or (False, Hold.NOT_TRIED.value, "no pass has judged it as it is now; ask again in a minute")
-        yield {
-            "node": claim.node or (verdict.node if verdict else claim.instance_id),
-            "instance": claim.instance_id,
-            "pool": claim.pool,
-            "instanceType": offering and offering.instance_type,
-            "zone": offering and offering.zone,
-            "capacityType": offering and offering.capacity_type,
-            "hourlyPrice": offering and offering.price,
-            "verdict": "remove" if current[0] else "keep",
-            "code": current[1],
-            "reason": current[2],
-            "at": rfc3339(at),
-        }
+        name = claim.node or (last.node if last else claim.instance_id)
+        yield _report(Verdict(name, claim.instance_id, claim.pool, claim.offering, *current), now)
+    yield from (_report(each, judged_at) for each in known.values() if each.is_shadow)
+
+
+def _report(verdict: Verdict, at: float) -> dict[str, Any]:
+    offering = verdict.offering
+    return {
+        "node": verdict.node,
+        "instance": verdict.instance_id,
+        "pool": verdict.pool,
+        "instanceType": offering and offering.instance_type,
+        "zone": offering and offering.zone,
+        "capacityType": offering and offering.capacity_type,
+        "hourlyPrice": offering and offering.price,
+        "verdict": "remove" if verdict.goes else "keep",
+        "code": verdict.code,
+        "reason": verdict.reason,
+        "shadow": verdict.is_shadow,
+        "at": rfc3339(at),
+    }
+
+
+def fate(report: dict[str, Any]) -> str:
+    words = ("would stay", "would go") if report["shadow"] else ("stays", "goes")
+    return f"{words[report['verdict'] == 'remove']} ({report['code']})"
 
 
 def in_words(report: dict[str, Any]) -> str:
@@ -62,16 +77,16 @@ def in_words(report: dict[str, Any]) -> str:
             [f"{report['pod']} waits ({report['code']}): {report['reason']}", *pools, f"  as of {report['at']}"]
         )
     return (
-        f"{report['node']} {'goes' if report['verdict'] == 'remove' else 'stays'} ({report['code']}): "
+        f"{report['node']} {fate(report)}: "
         f"{report['reason']}\n"
         f"  {report['instance']}, {report['capacityType']} {report['instanceType']} in {report['zone']}, "
         f"pool {report['pool']}, ${report['hourlyPrice'] or 0:.4f}/h; as of {report['at']}"
     )
 
 
-def _still_holds(verdict: Verdict, is_shadow: bool) -> bool:
+def _still_holds(verdict: Verdict) -> bool:
     """The table is newer, and has no sign of a removal, a pause or a boot."""
-    return (is_shadow or not verdict.goes) and verdict.code not in (Hold.PAUSED, Hold.JOINING)
+    return (verdict.is_shadow or not verdict.goes) and verdict.code not in (Hold.PAUSED, Hold.JOINING)
 
 
 def _from_table(state: State, claim: Claim, now: float) -> tuple[bool, str, str] | None:

@@ -1,7 +1,7 @@
 """Reading the manifests that a command is given, and reporting what is wrong with them."""
 
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,6 +11,11 @@ from joiner_cli.output import say
 if TYPE_CHECKING:
     from joiner.manifests.reader import Manifests
     from joiner.model.catalog import Catalog
+
+CatalogOption = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="A CSV of instance types and prices. Without it, prices are illustrative."),
+]
 
 
 class RefusalError(typer.Exit):

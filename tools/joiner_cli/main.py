@@ -7,12 +7,14 @@ import re
 import time
 from collections.abc import Iterator
 from datetime import datetime
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from joiner.manifests.findings import Severity
-from joiner_cli import inputs, operating, setting_up
+from joiner_cli import inputs, migrating, operating, setting_up
+from joiner_cli.inputs import CatalogOption
 from joiner_cli.output import Output, OutputOption, console, say
 from joiner_local.conda import SetupError
 
@@ -23,16 +25,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(migrating.commands)
 app.add_typer(setting_up.commands)
 app.add_typer(operating.commands)
 
 
 _PATH_HELP = "Files, folders or - for standard input, in YAML or JSON."
 Paths = Annotated[list[str], typer.Argument(metavar="PATH...", help=_PATH_HELP)]
-CatalogOption = Annotated[
-    str | None,
-    typer.Option(metavar="FILE", help="A CSV of instance types and prices. Without it, prices are illustrative."),
-]
 _PLANNING_SECONDS = 60
 _DEFAULT_ZONES = "us-east-1a,us-east-1b,us-east-1c"
 
@@ -159,12 +158,16 @@ def sandbox(paths: Annotated[list[str] | None, typer.Argument(metavar="[PATH]...
 
 
 @app.command()
-def demo() -> None:
+def demo(
+    html: Annotated[Path, typer.Option(metavar="FILE", help="Where its savings page goes.")] = Path(
+        "demo-savings.html"
+    ),
+) -> None:
     """Run the whole loop in the sandbox, narrated."""
     with _away_from_aws():
         from joiner_cli import demo as story
 
-        story.run(console())
+        story.run(console(), html)
 
 
 @contextlib.contextmanager

@@ -134,12 +134,13 @@ def replay(
 @contextlib.contextmanager
 def reporting_errors() -> Iterator[None]:
     from joiner.aws.clients import AwsError
+    from joiner.kube.transport import KubeError
     from joiner.state.objects import ConfigError
     from joiner_cli.deployed import CommandError
 
     try:
         yield
-    except (CommandError, AwsError, ConfigError) as error:
+    except (CommandError, AwsError, ConfigError, KubeError) as error:
         say(f"error: {error}")
         raise typer.Exit(1) from None
 

@@ -14,7 +14,7 @@ from joiner.model.cluster import Config
 from joiner.model.quantities import Resources, describe
 from joiner.state import objects
 from joiner_cli.deployed import Deployed
-from joiner_cli.explaining import node_reports
+from joiner_cli.explaining import fate, node_reports
 from joiner_cli.plan_report import table
 
 _STALE_SECONDS = 300
@@ -42,7 +42,8 @@ def status(joiner: Deployed) -> dict[str, Any]:
 def rendered(report: dict[str, Any]) -> RenderableType:
     pending = ", ".join(f"{count} {code}" for code, count in report["pendingPods"].items()) or "none"
     lines = [
-        f"{report['cluster']} ({report['mode']}): {len(report['nodes'])} node(s), ${report['hourlyCost']:.4f}/h. "
+        f"{report['cluster']} ({report['mode']}): {sum(each['nodes'] for each in report['pools'])} node(s), "
+        f"${report['hourlyCost']:.4f}/h. "
         f"Pending pods: {pending}. Last pass: {report['lastPass'] or 'none yet'}."
     ]
     lines += [
@@ -50,18 +51,28 @@ def rendered(report: dict[str, Any]) -> RenderableType:
     ]
     lines += ["Joiner has been silent for a while; run joiner doctor."] * (report["silent"] and not report["pauses"])
     pools = [
-        (p["pool"], str(p["nodes"]), f"{p['hourlyCost']:.4f}", "; ".join(p["limits"].values()) or "none")
+        (
+            p["pool"],
+            p["mode"] or "",
+            str(p["nodes"]),
+            f"{p['hourlyCost']:.4f}",
+            "; ".join(p["limits"].values()) or "none",
+        )
         for p in report["pools"]
     ]
     nodes = [
         (
             *(str(each[field]) for field in ("node", "pool", "instanceType", "capacityType", "zone")),
             f"{each['hourlyPrice'] or 0:.4f}",
-            f"{'goes' if each['verdict'] == 'remove' else 'stays'} ({each['code']})",
+            fate(each),
         )
         for each in report["nodes"]
     ]
-    parts: list[RenderableType] = [*map(Text, lines), "", table("Pools", ("Pool", "Nodes", "$/h", "Limits"), pools)]
+    parts: list[RenderableType] = [
+        *map(Text, lines),
+        "",
+        table("Pools", ("Pool", "Mode", "Nodes", "$/h", "Limits"), pools),
+    ]
     columns = ("Node", "Pool", "Type", "Capacity", "Zone", "$/h", "Verdict")
     parts += ["", table("Nodes", columns, nodes)] if nodes else []
     return Group(*parts)
@@ -77,7 +88,8 @@ def _pool(name: str, claims: list[Claim], config: Config | None) -> dict[str, An
         limits |= {resource: min(most, limits.get(resource, most)) for resource, most in own.items()}
     used = sum((Counter(claim.charge) for claim in claims), Counter[str]())
     shares = {each: f"{used[each] / max(most, 1):.0%} of {describe(each, most)}" for each, most in limits.items()}
-    return {"pool": name, "nodes": len(claims), "hourlyCost": _cost(claims), "limits": shares}
+    mode = config and config.cluster.mode_of(name)
+    return {"pool": name, "mode": mode, "nodes": len(claims), "hourlyCost": _cost(claims), "limits": shares}
 
 
 def _cost(claims: list[Claim]) -> float:

@@ -9,7 +9,9 @@ import msgspec
 import yaml
 
 from joiner.aws.clients import Json
+from joiner.kube import karpenter
 from joiner.model import events
+from joiner.model.classes import NodeClass, Selector
 from joiner.model.cluster import DEFAULT_REGION, Config
 from joiner.model.snapshot import State
 from joiner.state import objects, table
@@ -75,6 +77,11 @@ class Sandbox:
         with self.account.lock:
             for node_class in config.classes.values():
                 self.account.furnisher.furnish(node_class)
+            if config.cluster.live_pools:  # whose classes are not known yet
+                discovery = (Selector(tags={"karpenter.sh/discovery": config.cluster.name}),)
+                self.account.furnisher.furnish(NodeClass("", subnets=discovery, security_groups=discovery))
+        for each in yaml.safe_load_all(karpenter.definitions_yaml()) if config.cluster.live_pools else ():
+            self.kube.unless_gone("POST", karpenter.DEFINITIONS, each)
         self.lambdas.deploy(settings, self.region)
 
     def state(self) -> State:

@@ -13,6 +13,8 @@ CLUSTER = PREFIX + "cluster"
 POOL = PREFIX + "pool"
 NODE_CLASS = PREFIX + "node-class"
 LAUNCH = PREFIX + "launch"
+CREATED = PREFIX + "created"  # in seconds, on an adopted instance
+ADOPTED = "adopted"  # in place of a launch's token
 
 
 def for_pool(cluster: str, pool: str, node_class: str, user_tags: Mapping[str, str]) -> dict[str, str]:
@@ -25,7 +27,8 @@ def ownership(cluster: str, tags: Iterable[Json]) -> Ownership | None:
     values = {tag["Key"]: tag["Value"] for tag in tags}
     if values.get(CLUSTER) != cluster or POOL not in values:
         return None
-    return Ownership(values[POOL], values.get(NODE_CLASS, ""), values.get(LAUNCH, ""))
+    created_at = float(text) if (text := values.get(CREATED, "")).isdecimal() else None
+    return Ownership(values[POOL], values.get(NODE_CLASS, ""), values.get(LAUNCH, ""), created_at)
 
 
 def specifications(tags: Mapping[str, str], *resource_types: str) -> list[Json]:

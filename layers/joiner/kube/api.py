@@ -167,8 +167,11 @@ class KubeApi:
     def apply_rbac(self, document: dict[str, Any]) -> None:
         """For the setup function, which has rights of its own."""
         path = f"/apis/{document['apiVersion']}/{document['kind'].lower()}s"
-        if not self._unless_gone("POST", path, document):
+        if not self.create_if_absent(path, document):
             self._transport.request("PATCH", f"{path}/{document['metadata']['name']}", document)
+
+    def create_if_absent(self, path: str, document: dict[str, Any]) -> bool:
+        return self._unless_gone("POST", path, document)
 
     def announce(self, about: Pod | Node, reason: str, message: str, now: float, warning: bool = False) -> None:
         """Creates a Kubernetes Event. Its name follows from its content, so saying the same thing twice makes one."""

@@ -129,6 +129,7 @@ def node(source: wire.Node) -> Node:
         protected_by=next((name for name, value in protections if labels.protects(value)), ""),
         created_at=_seconds(metadata.creation_timestamp) or 0,
         fingerprint=notes.fingerprint,
+        excused=tuple(notes.adopted_with.split()),
         has_finalizer=labels.FINALIZER in metadata.finalizers,
         ailment=_ailment(status),
     )

@@ -28,3 +28,21 @@ kind: ClusterRoleBinding
 metadata: {name: joiner-watch}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: joiner-watch}
 subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: joiner-watch}]
+---
+# Used only with livePools.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: joiner-live-pools}
+rules:
+  - {apiGroups: [karpenter.sh, karpenter.k8s.aws], resources: [nodepools, ec2nodeclasses], verbs: [list]}
+  - {apiGroups: [karpenter.sh, karpenter.k8s.aws], resources: [nodepools/status, ec2nodeclasses/status], verbs: [patch]}
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [nodepools.karpenter.sh, ec2nodeclasses.karpenter.k8s.aws]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: joiner-live-pools}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: joiner-live-pools}
+subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: joiner}]

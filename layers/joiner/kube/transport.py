@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
@@ -39,13 +40,7 @@ class Transport(Protocol):
     def stream(self, path: str) -> Stream: ...
 
 
-class HttpTransport:
-    """Asks for the endpoint and a token on every call: tokens expire, and a cluster's CA can be rotated."""
-
-    def __init__(self, locate: Callable[[], ControlPlane], token: Callable[[], str]) -> None:
-        self._locate, self._token = locate, token
-        self._clients: dict[tuple[str, str], Any] = {}
-
+class _Http(ABC):
     def request(self, method: str, path: str, body: object = None) -> bytes:
         with _translated_errors():
             return bytes(self._send(method, path, body, _READ_SECONDS).data)
@@ -54,31 +49,57 @@ class HttpTransport:
         with _translated_errors():
             return _Lines(self._send("GET", path, None, _WATCH_READ_SECONDS, encoding="identity"))
 
+    @abstractmethod
+    def _connection(self) -> tuple[Any, str | None]:
+        """A client, and the Authorization header."""
+
     def _send(self, method: str, path: str, body: object, patience: float, encoding: str = "gzip") -> Any:
-        target = self._locate()
+        client, authorization = self._connection()
         headers = {
-            "Authorization": f"Bearer {self._token()}",
             "Accept": "application/json",
             "Accept-Encoding": encoding,
             "Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json",
             "User-Agent": "joiner",
-        }
-        timeouts = (_CONNECT_SECONDS, patience)
-        response = self._client(target).call_api(method, target.endpoint + path, headers, body, None, timeouts).response
+        } | ({"Authorization": authorization} if authorization else {})
+        url, timeouts = client.configuration.host + path, (_CONNECT_SECONDS, patience)
+        response = client.call_api(method, url, headers, body, None, timeouts).response
         if response.status >= 300:
             raise KubeError(response.status, f"{method} {path.partition('?')[0]}: {_explanation(response.data)}")
         return response
 
-    def _client(self, target: ControlPlane) -> Any:
-        key = (target.endpoint, target.certificate_authority)
-        if key not in self._clients:
+
+class HttpTransport(_Http):
+    """Asks for the endpoint and a token on every call: tokens expire, and a cluster's CA can be rotated."""
+
+    def __init__(self, locate: Callable[[], ControlPlane], token: Callable[[], str]) -> None:
+        self._locate, self._token = locate, token
+        self._clients: dict[tuple[str, str], Any] = {}
+
+    def _connection(self) -> tuple[Any, str]:
+        target = self._locate()
+        if (key := (target.endpoint, target.certificate_authority)) not in self._clients:
             configuration = Configuration(host=target.endpoint)
             configuration.ca_cert_data = base64.b64decode(target.certificate_authority).decode()
-            # A refused eviction carries Retry-After, which urllib3 would otherwise sleep through.
-            configuration.retries = urllib3.Retry(total=2, redirect=False, respect_retry_after_header=False)
-            configuration.connection_pool_maxsize = CONNECTIONS
-            self._clients[key] = ApiClient(configuration)
-        return self._clients[key]
+            self._clients[key] = _client(configuration)
+        return self._clients[key], f"Bearer {self._token()}"
+
+
+class ConfiguredTransport(_Http):
+    """For what the kubernetes library has read from a kubeconfig."""
+
+    def __init__(self, configuration: Any) -> None:
+        self._client = _client(configuration)
+
+    def _connection(self) -> tuple[Any, str | None]:
+        settings = self._client.configuration.auth_settings()  # which renews a token that has expired
+        return self._client, settings.get("BearerToken", {}).get("value")
+
+
+def _client(configuration: Any) -> Any:
+    # A refused eviction carries Retry-After, which urllib3 would otherwise sleep through.
+    configuration.retries = urllib3.Retry(total=2, redirect=False, respect_retry_after_header=False)
+    configuration.connection_pool_maxsize = CONNECTIONS
+    return ApiClient(configuration)
 
 
 class _Lines:

@@ -49,6 +49,7 @@ class Annotations(Wire, frozen=True):
     scale_down_disabled: str = field(default="", name=labels.SCALE_DOWN_DISABLED)
     deletion_cost: str = field(default="", name="controller.kubernetes.io/pod-deletion-cost")
     fingerprint: str = field(default="", name=labels.FINGERPRINT)
+    adopted_with: str = field(default="", name=labels.ADOPTED_WITH)
     mirror: str = field(default="", name="kubernetes.io/config.mirror")
     default_class: str = field(default="", name="storageclass.kubernetes.io/is-default-class")
     selected_node: str = field(default="", name="volume.kubernetes.io/selected-node")

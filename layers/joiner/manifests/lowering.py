@@ -13,7 +13,7 @@ from joiner.manifests.schema import node_class, node_pool
 from joiner.manifests.schema.base import seconds_or_never
 from joiner.model import labels
 from joiner.model.classes import STACK_ROLE, BlockDevice, Interface, Kubelet, NodeClass, Selector
-from joiner.model.cluster import Cluster, Thresholds
+from joiner.model.cluster import Cluster, Mode, Thresholds
 from joiner.model.deployment import Deployment
 from joiner.model.pools import Budget, Pool
 from joiner.model.quantities import (
@@ -115,12 +115,16 @@ def kubelet(source: kubelet_schema.Kubelet) -> Kubelet:
 
 def cluster(source: cluster_schema.Cluster) -> Cluster:
     spec = source.spec
+    modes = {name: Mode(settings.mode) for name, settings in spec.pools.items() if settings.mode}
     return Cluster(
         name=source.metadata.name,
         region=spec.region,
         account=spec.account,
         version=spec.kubernetes_version,
-        shadow=spec.mode == "shadow",
+        shadow={spec.mode, *modes.values()} == {Mode.SHADOW},
+        mode=Mode(spec.mode),
+        pool_modes=modes,
+        live_pools=spec.live_pools.enabled,
         triggers=tuple(dict.fromkeys(spec.triggers)),
         limits=_limits(spec.limits),
         pool_limits={name: _limits(settings.limits) for name, settings in spec.pools.items()},
@@ -134,7 +138,8 @@ def cluster(source: cluster_schema.Cluster) -> Cluster:
         deployment=msgspec.convert(
             spec.existing.model_dump()
             | spec.model_dump(include={"network", "alarm_topic", "log_retention_days"})
-            | {"applies_rbac": spec.rbac == "stack"},
+            | {"applies_rbac": spec.rbac == "stack"}
+            | {"live_roles": spec.live_pools.node_roles, "live_parameters": spec.live_pools.ssm_parameters},
             Deployment,
         ),
         rebalanced=tuple(name for name, settings in spec.pools.items() if settings.replace_on_rebalance),

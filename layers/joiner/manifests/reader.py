@@ -38,14 +38,15 @@ def read(
     types: Mapping[str, InstanceType],
     stdin: BinaryIO | None = None,
     cluster_name: str = "example",
+    stdin_name: str = sources.STDIN,
 ) -> Manifests:
     """Raises InvalidInputError. `cluster_name` serves where there is no Cluster document."""
     findings = Findings()
-    texts = sources.read_paths(paths, stdin, findings)
+    texts = sources.read_paths(paths, stdin, findings, stdin_name)
     found = documents.sort((each for name, text in texts for each in yaml_reader.parse(name, text, findings)), findings)
     cluster = _cluster(found, findings) or Cluster(cluster_name)
     converted = linking.to_v1(found, cluster.version, findings)
-    classes, user_data = _classes(converted.classes, findings)
+    classes, user_data = read_classes(converted.classes, findings)
     pools = []
     for document in converted.pools:
         source = validate(node_pool.NodePool, document, findings)
@@ -58,9 +59,9 @@ def read(
             place = owner.at("spec").where("userData") if owner else document.place
             check_size(blueprint, user_data.get(used.name, ""), place, findings)
             pools.append(pool)
-    if not (found.pools or found.classes or findings.count(Severity.ERROR)):
+    if not (found.pools or found.classes or cluster.live_pools or findings.count(Severity.ERROR)):
         findings.warning(
-            Place(", ".join("<stdin>" if path == "-" else path for path in paths)),
+            Place(", ".join(stdin_name if path == "-" else path for path in paths)),
             "there is no NodePool or node class in the input",
         )
     read_objects = objects.read(found.objects, findings)
@@ -87,8 +88,9 @@ def _cluster(found: documents.Documents, findings: Findings) -> Cluster | None:
     settings, names = document.at("spec", "pools"), [documents.name_of(pool) for pool in found.pools]
     for name in settings:
         rules.check_limits(settings.at(name, "limits"), findings)
-        if name not in names:
-            findings.warning(
+        if name not in names and not (source and source.spec.live_pools.enabled):
+            # A misspelt name would leave the real pool active, beside the autoscaler that has it.
+            (findings.error if "mode" in settings.at(name) else findings.warning)(
                 settings.where(name), f"there is no such pool{did_you_mean(name, names) or '; add it, or remove this'}"
             )
         if "spotPercent" in settings.at(name):
@@ -98,7 +100,7 @@ def _cluster(found: documents.Documents, findings: Findings) -> Cluster | None:
     return lowering.cluster(source) if source else None
 
 
-def _classes(converted: list[Map], findings: Findings) -> tuple[dict[str, NodeClass], dict[str, str]]:
+def read_classes(converted: list[Map], findings: Findings) -> tuple[dict[str, NodeClass], dict[str, str]]:
     classes, user_data = {}, {}
     for document in converted:
         source = validate(node_class.EC2NodeClass, document, findings)

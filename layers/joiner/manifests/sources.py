@@ -8,15 +8,18 @@ from typing import BinaryIO
 from joiner.manifests.findings import Findings, Place
 
 MAX_FILE_MIB = 32
+STDIN = "<stdin>"
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 
-def read_paths(paths: Sequence[str], stdin: BinaryIO | None, findings: Findings) -> Iterator[tuple[str, str]]:
+def read_paths(
+    paths: Sequence[str], stdin: BinaryIO | None, findings: Findings, stdin_name: str = STDIN
+) -> Iterator[tuple[str, str]]:
     """Each file's name and text. A file named twice is read once."""
     seen: set[Path] = set()
     for given in dict.fromkeys(paths):
         if given == "-" and stdin is not None:
-            yield from _read("<stdin>", stdin, findings)
+            yield from _read(stdin_name, stdin, findings)
             continue
         try:
             for file in _files(Path(given), findings):

@@ -66,6 +66,10 @@ def node_id(instance_id: str) -> str:
     return f"node/{instance_id}"
 
 
+def hand_back_id(pool: str) -> str:
+    return f"hand-back/{pool}"
+
+
 def at_risk_id(instance_id: str) -> str:
     """A spot instance that EC2 has advised replacing."""
     return f"at-risk/{instance_id}"

@@ -1,14 +1,22 @@
 """A cluster's configuration, and what EKS says about the cluster."""
 
+from enum import StrEnum
+
 from msgspec import Struct
 
-from joiner.model.classes import NodeClass
+from joiner.model.classes import STACK_ROLE, NodeClass
 from joiner.model.deployment import Deployment
 from joiner.model.pools import Pool
 from joiner.model.quantities import Resources
 
 DEFAULT_REGION = "us-east-1"
 JOIN_WAIT_SECONDS = 20
+
+
+class Mode(StrEnum):
+    ACTIVE = "active"
+    SHADOW = "shadow"
+    HAND_BACK = "handBack"
 
 
 class Thresholds(Struct, frozen=True, omit_defaults=True):
@@ -25,7 +33,10 @@ class Cluster(Struct, frozen=True, omit_defaults=True):
     region: str | None = None
     account: str | None = None
     version: str | None = None  # of Kubernetes, for checks made without an account
-    shadow: bool = False
+    shadow: bool = False  # whether every pool is in shadow mode, so that nothing at all is changed
+    mode: Mode = Mode.ACTIVE  # of the pools that have none of their own
+    pool_modes: dict[str, Mode] = {}
+    live_pools: bool = False
     triggers: tuple[str, ...] = ("watch",)
     limits: Resources = {}
     pool_limits: dict[str, Resources] = {}
@@ -40,6 +51,9 @@ class Cluster(Struct, frozen=True, omit_defaults=True):
     deployment: Deployment = Deployment()
     thresholds: dict[str, Thresholds] = {}  # by pool
 
+    def mode_of(self, pool: str) -> Mode:
+        return Mode.SHADOW if self.shadow else self.pool_modes.get(pool, self.mode)
+
 
 class Config(Struct, frozen=True):
     """Every manifest of one cluster, validated. This is what a deploy uploads and the Lambdas read."""
@@ -49,6 +63,13 @@ class Config(Struct, frozen=True):
     classes: dict[str, NodeClass]
     user_data: dict[str, str] = {}  # by class name; apart from the classes, so that no snapshot holds it
     format: int = 1
+
+    @property
+    def identities(self) -> list[NodeClass]:
+        """A class for each role and instance profile that nodes may have: editing a live class must not add one."""
+        own = self.cluster.deployment
+        live = [NodeClass("", role=role) for role in (STACK_ROLE, *own.live_roles, *own.instance_profiles)]
+        return [*self.classes.values(), *(live if self.cluster.live_pools else ())]
 
 
 class ControlPlane(Struct, frozen=True):

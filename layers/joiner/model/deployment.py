@@ -1,4 +1,4 @@
-"""The part of the Cluster document that only the stack reads."""
+"""The part of the Cluster document that shapes the stack."""
 
 from msgspec import Struct
 
@@ -25,6 +25,8 @@ class Deployment(Struct, frozen=True, omit_defaults=True):
     applies_rbac: bool = True
     alarm_topic: str = ""
     log_retention_days: int = 30
+    live_roles: tuple[str, ...] = ()  # this and the next are what live node classes may name
+    live_parameters: tuple[str, ...] = ()
     # What exists already, and is never created or deleted.
     function_roles: dict[str, str] = {}
     node_role: str = ""

@@ -24,6 +24,7 @@ class Reason(StrEnum):
     DRIFTED = "Drifted"
     EXPIRED = "Expired"
     POOL_REMOVED = "PoolRemoved"
+    HANDED_BACK = "HandedBack"
     REBALANCE = "Rebalance"
     NEVER_JOINED = "NeverJoined"
     NODE_DELETED = "NodeDeleted"
@@ -47,7 +48,7 @@ class Reason(StrEnum):
     @property
     def is_ordered(self) -> bool:
         """Whether someone asked for the node to go, so that it goes even if a pod has nowhere else to run."""
-        return self in (Reason.NODE_DELETED, Reason.POOL_REMOVED)
+        return self in (Reason.NODE_DELETED, Reason.POOL_REMOVED, Reason.HANDED_BACK)
 
     @property
     def outlasts_pods(self) -> bool:
@@ -64,7 +65,10 @@ _FORCED = {
     *(Reason.SPOT_INTERRUPTION, Reason.RESERVATION_RECLAIMED, Reason.INSTANCE_STOPPED),
     *(Reason.STATUS_CHECK_FAILED, Reason.UNHEALTHY),
 }
-_OPTIONAL = {Reason.EMPTY, Reason.UNDERUTILIZED, Reason.DRIFTED, Reason.EXPIRED, Reason.POOL_REMOVED, Reason.REBALANCE}
+_OPTIONAL = {
+    *(Reason.EMPTY, Reason.UNDERUTILIZED, Reason.DRIFTED, Reason.EXPIRED),
+    *(Reason.POOL_REMOVED, Reason.HANDED_BACK, Reason.REBALANCE),
+}
 
 
 class Phase(StrEnum):
@@ -93,7 +97,7 @@ class Disruption(Record, frozen=True, kw_only=True):
     forceful: bool = False  # an expiry that waits for no replacement, and that no annotation calls off
     grace_seconds: float | None = None  # the pool's terminationGracePeriod
     due_at: float | None = None  # when EC2 will stop or reboot the instance
-    workloads: tuple[str, ...] = ()  # a pod of these that finds no room calls a consolidation off
+    workloads: tuple[str, ...] = ()  # a pod of these that finds no room calls a consolidation or a hand-back off
     clinging: tuple[str, ...] = ()  # uids of the pods that tolerated the taint when the drain began
     waits_for: str = ""  # in words, what a slow drain was last held up by
     tainted_at: float | None = None

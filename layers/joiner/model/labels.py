@@ -15,6 +15,7 @@ NODE_NAME_FIELD = "metadata.name"  # matchFields is matched as if it were a labe
 NODE_POOL = "karpenter.sh/nodepool"
 PROVISIONER_NAME = "karpenter.sh/provisioner-name"
 CAPACITY_TYPE = "karpenter.sh/capacity-type"
+OF_CAPACITY_TYPE = (CAPACITY_TYPE, "eks.amazonaws.com/capacityType", "node.kubernetes.io/lifecycle")
 REGISTERED = "karpenter.sh/registered"
 INITIALIZED = "karpenter.sh/initialized"
 DO_NOT_SYNC_TAINTS = "karpenter.sh/do-not-sync-taints"
@@ -38,6 +39,7 @@ SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 NODE_PROTECTIONS = (DO_NOT_DISRUPT, DO_NOT_CONSOLIDATE, SCALE_DOWN_DISABLED)
 
 FINGERPRINT = "joiner.dev/fingerprint"
+ADOPTED_WITH = "joiner.dev/adopted-with"
 FINALIZER = "joiner.dev/termination"
 
 SYNONYMS = {

@@ -19,6 +19,7 @@ class Node(Struct, frozen=True, omit_defaults=True):
     protected_by: str = ""  # the annotation that forbids its disruption
     created_at: float = 0
     fingerprint: str = ""
+    excused: tuple[str, ...] = ()  # the differences from its pool that it had when it was adopted
     has_finalizer: bool = False
     ailment: str = ""  # the condition that calls for repair, such as "Ready is Unknown"
 
@@ -32,6 +33,7 @@ class Ownership(Struct, frozen=True):
     pool: str
     node_class: str
     launch: str
+    created_at: float | None = None  # where it was adopted: when Karpenter bought it
 
 
 class Instance(Struct, frozen=True):

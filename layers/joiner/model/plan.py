@@ -42,6 +42,7 @@ class Hold(StrEnum):
     CONSOLIDATE_AFTER = "ConsolidateAfter"
     BUDGET = "Budget"
     UNREADABLE_STATE = "UnreadableState"
+    SHADOW = "Shadow"
     PAUSED = "Paused"
     POD_DISRUPTION_BUDGET = "PodDisruptionBudget"
     NO_CONTROLLER = "NoController"

@@ -12,7 +12,7 @@ from joiner.model.brake import BRAKE_ID, Brake
 from joiner.model.catalog import Catalog
 from joiner.model.claims import HOLD_SECONDS, Claim, Launch, SeenMemory, TemplateUse
 from joiner.model.classes import NodeClass, ResolvedClass
-from joiner.model.cluster import Cluster
+from joiner.model.cluster import Cluster, Mode
 from joiner.model.disruptions import Departure, Disruption, Phase, Reason
 from joiner.model.nodes import Node
 from joiner.model.pods import DaemonSet, Pod, PodBudget, Shape
@@ -57,6 +57,8 @@ class Snapshot(Struct, frozen=True, dict=True):
     storage: Storage = field(default_factory=Storage)
     namespaces: dict[str, dict[str, str]] = {}  # their labels
     pod_budgets: tuple[PodBudget, ...] = ()
+    # The pools in shadow mode, and live ones with no good version. Their nodes stay, and they get no more.
+    left_alone: tuple[str, ...] = ()
     format: int = 1
 
     @cached_property
@@ -130,6 +132,9 @@ class Snapshot(Struct, frozen=True, dict=True):
         if (alike := (pod.namespace, *pod.labels.items())) not in (known := self._known_budgets):
             known[alike] = [each for each in self._budgets_by_namespace.get(pod.namespace, ()) if each.covers(pod)]
         return known[alike]
+
+    def buys_from(self, pool: str) -> bool:
+        return pool not in self.left_alone and self.cluster.mode_of(pool) is not Mode.HAND_BACK
 
     def grace_of(self, pool: str) -> float | None:
         return self.blueprints[pool].pool.termination_grace_period if pool in self.blueprints else None

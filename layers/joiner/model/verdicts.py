@@ -13,6 +13,7 @@ class Verdict(Struct, frozen=True):
     goes: bool
     code: str  # a Reason if it goes, and otherwise a Hold
     reason: str
+    is_shadow: bool = False  # so that it says only what Joiner would do
 
 
 class Verdicts(Struct, frozen=True):

@@ -70,7 +70,9 @@ def rebuilt(snapshot: Snapshot, instance: Instance, ownership: Ownership) -> Cla
             charge=charge_of({}, 0),
         )
     # The node keeps the pool labels that it booted with, which may be an older pool's.
-    claim = replace(claim, labels={labels.NODE_POOL: claim.pool}, created_at=instance.launched_at)
+    claim = replace(
+        claim, labels={labels.NODE_POOL: claim.pool}, created_at=ownership.created_at or instance.launched_at
+    )
     where = (instance.instance_type, instance.zone, instance.capacity_type)
     offering = Offering(*where, snapshot.catalog.price(*where) or 0, instance.reservation)
     return started(snapshot, claim, instance.id, instance.image, offering, now)

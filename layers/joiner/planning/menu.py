@@ -161,7 +161,9 @@ class Shop:
         self._menus: dict[tuple[object, ...], Menu] = {}
 
     def menus(self, shapes: list[Shape], domains: set[str]) -> Menus:
-        blueprints = self._snapshot.blueprints.values() if shapes else ()
+        blueprints = [
+            own for name, own in self._snapshot.blueprints.items() if shapes and self._snapshot.buys_from(name)
+        ]
         return Menus(
             [
                 self.menu(each.pool.name, chosen)

@@ -90,7 +90,7 @@ def _volume_in_use(snapshot: Snapshot, pod: Pod) -> str:
 
 def _summary(findings: dict[str, Finding], want: Want) -> Finding:
     if not findings:
-        return Obstacle.NO_POOL, "there is no NodePool"
+        return Obstacle.NO_POOL, "there is no NodePool to buy from"
     pool, (code, text) = max(findings.items(), key=lambda item: _CLOSENESS[item[1][0]])
     if code is Obstacle.TOO_LARGE:
         needs = [describe(*need) for need in want.needs.items() if not need[0].startswith((HOST_PORT_PREFIX, PODS))]

@@ -5,7 +5,7 @@ from enum import Enum, auto
 from msgspec import Struct
 from msgspec.structs import replace
 
-from joiner.model.disruptions import SETTLE_SECONDS, VOLUNTARY_SECONDS, Disruption, Phase
+from joiner.model.disruptions import SETTLE_SECONDS, VOLUNTARY_SECONDS, Disruption, Phase, Reason
 from joiner.model.nodes import Node
 from joiner.model.pods import Pod
 from joiner.model.quantities import CPU, MEMORY
@@ -13,6 +13,7 @@ from joiner.model.taints import DISRUPTED
 
 _FORCE_MARGIN_SECONDS = 5  # a forced delete goes out this early, as steps are seconds apart
 _STRANDED_SECONDS = 15  # longer than the scheduler's back-off
+_HAND_BACK_SECONDS = 600  # in which another autoscaler has a node ready, if it is going to
 
 
 class Action(Enum):
@@ -134,14 +135,15 @@ def _protection(pod: Pod) -> str:
 
 
 def _await_successors(disruption: Disruption, seen: Sighting, holding: list[Pod], now: float) -> Step | None:
-    """A consolidation evicts no more, and keeps its node, while a pod that it moved has no place."""
+    """A consolidation or a hand-back evicts no more, and keeps its node, while a pod that it moved has no place."""
     if not disruption.workloads:
         return None
     # A successor can be kept off by its own predecessor, so the time counts only once that has gone.
     if seen.pending and not any(pod.deleted_by for pod in holding):
         if disruption.stranded_at is None:
             return Step(Action.NOTE, record=replace(disruption, stranded_at=now))
-        if now >= disruption.stranded_at + _STRANDED_SECONDS:
+        patience = _HAND_BACK_SECONDS if disruption.reason is Reason.HANDED_BACK else _STRANDED_SECONDS
+        if now >= disruption.stranded_at + patience:
             return Step(Action.ABANDON, reason=f"the scheduler found no room for {seen.pending[0].key}", backs_off=True)
     elif disruption.stranded_at is not None:
         return Step(Action.NOTE, record=replace(disruption, stranded_at=None))
@@ -149,7 +151,7 @@ def _await_successors(disruption: Disruption, seen: Sighting, holding: list[Pod]
         return Step(Action.NOTE, record=replace(disruption, drained_at=now))
     if disruption.drained_at is not None and now < disruption.drained_at + SETTLE_SECONDS:
         return Step(Action.WAIT, until=disruption.drained_at + SETTLE_SECONDS)
-    return Step(Action.WAIT) if seen.pending else None
+    return Step(Action.WAIT, reason=f"{seen.pending[0].key} has no node yet") if seen.pending else None
 
 
 def _daemons(seen: Sighting, now: float) -> list[Pod]:

@@ -13,18 +13,20 @@ from joiner.model.catalog import Catalog
 from joiner.model.clock import rfc3339
 from joiner.model.cluster import Config
 from joiner.model.decisions import Decision, Rerun
+from joiner.model.live import Live
 from joiner.model.verdicts import PodVerdicts, Verdicts
 
 FORMAT = 1
 _CATALOG_KEY = "catalog.json.gz"
 _VERDICTS_KEY = "verdicts.json.gz"
 _POD_VERDICTS_KEY = "pod-verdicts.json.gz"
+_LIVE_KEY = "live-pools.json.gz"
 SNAPSHOTS = "snapshots/"
 REPLAYS = "replays/"
 SNAPSHOT_KEY = re.compile(SNAPSHOTS + r"[\w:-]{1,64}\.json\.gz")
 
 
-Content = TypeVar("Content", Catalog, Verdicts, PodVerdicts, Decision, Rerun)
+Content = TypeVar("Content", Catalog, Verdicts, PodVerdicts, Decision, Rerun, Live)
 
 
 class ConfigError(Exception):
@@ -45,6 +47,14 @@ def read_config(aws: Aws, bucket: str, key: str) -> Config:
             f"the configuration has format {config.format}, and this version reads {FORMAT}; deploy again"
         )
     return config
+
+
+def read_live(aws: Aws, bucket: str) -> Live:
+    return _read_if_any(aws, bucket, _LIVE_KEY, Live) or Live()
+
+
+def write_live(aws: Aws, bucket: str, live: Live) -> None:
+    _write(aws, bucket, _LIVE_KEY, live)
 
 
 def read_catalog(aws: Aws, bucket: str) -> Catalog | None:

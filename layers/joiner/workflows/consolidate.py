@@ -7,11 +7,11 @@ from joiner.aws.clients import AwsError
 from joiner.model import events
 from joiner.model.brake import UNINSTALL
 from joiner.model.disruptions import VOLUNTARY_SECONDS, Disruption
-from joiner.model.plan import Hold, Plan
+from joiner.model.plan import Plan
 from joiner.model.snapshot import Snapshot
 from joiner.model.verdicts import Verdicts
 from joiner.planning import planner
-from joiner.planning.leaving.search import ROTATION_SECONDS
+from joiner.planning.budgets import is_open
 from joiner.state import objects
 from joiner.state.lease import Lease
 from joiner.workflows import (
@@ -22,7 +22,11 @@ from joiner.workflows import (
     gauges,
     health,
     launch_templates,
+    live_pools,
+    live_status,
     moves,
+    search,
+    shadow,
     upkeep,
     verdicts,
 )
@@ -34,7 +38,6 @@ from joiner.workflows.telemetry import Metric
 from joiner.workflows.turn import CONSOLIDATE, take_turn
 
 _OVERDUE_SECONDS = 600  # past a forced deadline, which leaves EC2 time to shut the instance down
-_SEARCH_SECONDS = 60
 _LEASE_ATTEMPTS = 5
 _LEASE_PAUSE_SECONDS = 2
 
@@ -59,6 +62,8 @@ def run(runtime: Runtime, on_tick: bool) -> None:
             under_way = runtime.table.find(Disruption)
             _report_overdue(runtime, under_way)
             drain.advance(runtime, under_way)
+    if on_tick and acting:
+        _meet_live_window(runtime)
 
 
 def _refresh_catalog(runtime: Runtime) -> None:
@@ -70,35 +75,39 @@ def _refresh_catalog(runtime: Runtime) -> None:
 
 
 def _decide(runtime: Runtime) -> None:
-    """The long search runs outside the lease, so that it holds up no launch. A second pass confirms what it finds."""
     if (outcome := take_turn(runtime, CONSOLIDATE, partial(_one_pass, shortlist=()))) is None:
         return
     snapshot, plan = outcome
     decisions.publish(runtime, CONSOLIDATE, snapshot, plan)
-    if any(each.code is Hold.NOT_TRIED for each in plan.keep):
-        situation = _situation(snapshot, plan)
+    if search.is_worthwhile(plan):
+        situation = search.situation(snapshot, plan)
         snapshot = with_fresh_state(runtime, snapshot) if plan.moves else snapshot
-        plan = runtime.memo.get(
-            situation, ROTATION_SECONDS, partial(planner.plan, snapshot, is_late=runtime.alarm(_SEARCH_SECONDS))
-        )
-        if plan.cut_short:
-            runtime.telemetry.warning("Search cut short", seconds=_SEARCH_SECONDS)
-        if plan.remove and not runtime.settings.shadow:
+        if (plan := search.run(runtime, snapshot, situation)).remove:
             runtime.memo.forget(situation)
             if confirmed := _confirm(runtime, plan):
                 snapshot, plan = confirmed
                 decisions.publish(runtime, CONSOLIDATE, snapshot, plan)
-        elif plan.remove:
-            decisions.publish(runtime, CONSOLIDATE, snapshot, plan)
-    for removal in plan.remove if runtime.settings.shadow else ():
-        runtime.telemetry.info("Removal planned", node=removal.node, reason=removal.reason, why=removal.detail)
-    verdicts.publish(runtime, snapshot, plan)
+    verdicts.publish(runtime, snapshot, plan, shadow.removals(runtime, snapshot))
     gauges.report(runtime, snapshot)
     if not runtime.settings.shadow:
         announce.blocked(runtime, snapshot, plan)
+        live_status.write(runtime, snapshot)
+
+
+def _meet_live_window(runtime: Runtime) -> None:
+    """The stack's schedules know only the files' budgets. Windows open and close on the minute, and ticks need not."""
+    cluster, now = runtime.config.cluster, runtime.clock.now()
+    edge = now - now % 60 + 60
+    pools = live_pools.stored(runtime).pools.values() if cluster.live_pools else ()
+    budgets = (budget for entry in pools if entry.good for budget in entry.good.budgets)
+    changes = any(is_open(each, now, cluster.time_zone) != is_open(each, edge, cluster.time_zone) for each in budgets)
+    if changes and edge < runtime.ends_at - _LEASE_PAUSE_SECONDS:
+        runtime.clock.sleep(edge - now)
+        runtime.publish({events.BUDGET_WINDOW: {}})
 
 
 def _confirm(runtime: Runtime, found: Plan) -> tuple[Snapshot, Plan] | None:
+    """A second pass, under the lease, for what the search has found."""
     one_pass = partial(_one_pass, shortlist={removal.node for removal in found.remove})
     for _ in range(_LEASE_ATTEMPTS):
         if outcome := take_turn(runtime, CONSOLIDATE, one_pass):
@@ -107,24 +116,17 @@ def _confirm(runtime: Runtime, found: Plan) -> tuple[Snapshot, Plan] | None:
     return None
 
 
-def _situation(snapshot: Snapshot, plan: Plan) -> int:
-    """A search that found nothing is not repeated while this stays the same, except to pick up new prices."""
-    placed = frozenset((pod.uid, pod.node) for pod in snapshot.pods if not pod.finished)
-    hosts = frozenset((node.name, node.ready, node.taints) for node in snapshot.nodes)
-    return hash((placed, hosts, plan.keep, frozenset(snapshot.barred)))
-
-
 def _one_pass(runtime: Runtime, lease: Lease, shortlist: Collection[str]) -> tuple[Snapshot, Plan]:
     snapshot = observe(runtime, lease, for_removals=True)
-    if not (runtime.settings.shadow or shortlist):  # a confirming pass follows one that has just done this
+    if runtime.settings.shadow:
+        return snapshot, Plan()
+    if not shortlist:  # a confirming pass follows one that has just done this
         sweep(runtime, lease, snapshot)
         launch_templates.clean_up(runtime, lease, snapshot)
         health.tend(runtime, lease, snapshot)
         upkeep.keep_up(runtime, lease, with_fresh_state(runtime, snapshot))
         snapshot = with_fresh_state(runtime, snapshot)
     snapshot, plan = moves.reviewed(runtime, lease, snapshot, partial(planner.plan, shortlist=shortlist))
-    if runtime.settings.shadow:
-        return snapshot, plan
     for move in plan.moves:
         moves.start(runtime, lease, snapshot, move)
     if any(pod.node for node in plan.launch for pod in node.pods):  # from a node that was deleted, or has stopped

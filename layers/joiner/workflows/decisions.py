@@ -19,14 +19,14 @@ _LISTED = 20
 _SHADOW_REPEAT_SECONDS = 3600
 
 
-def publish(runtime: Runtime, function: str, snapshot: Snapshot, plan: Plan) -> None:
+def publish(runtime: Runtime, function: str, snapshot: Snapshot, plan: Plan, is_shadow: bool = False) -> None:
     """Call it after acting, and outside the lease: a large snapshot takes a while, and losing one loses no pod."""
     outcome = outcomes.outcome_of(function, snapshot, plan)
     if not (outcome.launch or outcome.remove):
         return
     decision = Decision(function, outcome, snapshot, any(each.reason is Reason.UNDERUTILIZED for each in plan.remove))
     try:
-        if runtime.settings.shadow:  # which comes to the same decision on every pass
+        if is_shadow:  # which comes to the same decision on every pass
             runtime.memo.get(outcome, _SHADOW_REPEAT_SECONDS, partial(_save, runtime, decision))
         else:
             _save(runtime, decision)

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from joiner.aws.clients import AwsError
 from joiner.kube.transport import KubeError
 from joiner.model import labels
-from joiner.model.bars import node_id, workload_id
-from joiner.model.disruptions import SETTLE_SECONDS, Disruption, Phase, rescheduled
+from joiner.model.bars import hand_back_id, node_id, workload_id
+from joiner.model.disruptions import SETTLE_SECONDS, Disruption, Phase, Reason, rescheduled
 from joiner.model.pods import Pod
 from joiner.model.records import Record
 from joiner.model.taints import DISRUPTED
@@ -57,6 +57,7 @@ def call_off(runtime: Runtime, disruption: Disruption, why: str, backs_off: bool
     records: list[Record] = [replace(disruption, phase=Phase.ABANDONED)]
     if backs_off:
         keys = [*(node_id(each.instance_id) for each in disruption.targets), *map(workload_id, disruption.workloads)]
+        keys += [hand_back_id(each.pool) for each in disruption.targets if disruption.reason is Reason.HANDED_BACK]
         reason = f"an earlier removal was called off, as {why}"
         records.append(churn.back_off(runtime.table.read(), keys, reason, runtime.clock.now()))
     runtime.table.write(records)

@@ -141,18 +141,18 @@ def _send(runtime: Runtime, lease: Lease, snapshot: Snapshot, launch: Launch, wa
     runtime.telemetry.count(Metric.NODES_LAUNCHED, len(joining))
     if unfilled:
         _report(runtime, "Launch refused", "; ".join(sorted({each.message for each in answer.refusals}))[:1000])
-    _learn(runtime, lease, answer)
+    _learn(runtime, lease, snapshot, answer)
     return not unfilled
 
 
-def _learn(runtime: Runtime, lease: Lease, answer: Answer) -> None:
+def _learn(runtime: Runtime, lease: Lease, snapshot: Snapshot, answer: Answer) -> None:
     """Whatever EC2 did not find is read or made again before the next request."""
     for refusal in answer.refusals:
         if refusal.code in refusals.TEMPLATE_GONE:
             for override in refusal.overrides:
                 runtime.memo.forget(override.template)
         elif refusal.code.endswith(".NotFound"):
-            forget_resolved(runtime)
+            forget_resolved(runtime, snapshot)
     if any(each.code in THROTTLED for each in answer.refusals):
         throttle.strike(runtime, lease)
     else:

@@ -15,6 +15,7 @@ from joiner.model.quantities import EFA
 from joiner.model.snapshot import Snapshot
 from joiner.planning.claims import needs_efa
 from joiner.state.lease import Lease
+from joiner.workflows import live_pools
 from joiner.workflows.runtime import Runtime
 
 IDLE_SECONDS = 24 * 3600
@@ -26,7 +27,7 @@ _MAX_PER_FLEET = 50
 def overrides(runtime: Runtime, lease: Lease, snapshot: Snapshot, node: NewNode) -> list[Override]:
     """Types share a template unless their kubelet settings or interfaces differ. The image is part of the override."""
     blueprint = snapshot.blueprints[node.pool]
-    own = runtime.config.user_data.get(blueprint.node_class.name, "")
+    own = live_pools.user_data(runtime, blueprint.node_class)
     profile = templates.instance_profile(runtime.settings.profile_prefix, blueprint.node_class, snapshot.cluster)
     with_efa = needs_efa(node)
     names: dict[str, str] = {}

@@ -47,7 +47,7 @@ def reviewed(
     while True:
         with lease.kept_alive():
             plan = make_plan(snapshot)
-        changes = [] if runtime.settings.shadow else list(review(snapshot, plan))
+        changes = list(review(snapshot, plan))
         call_offs = [each for each in changes if isinstance(each, CallOff)]
         if not call_offs:
             break
@@ -72,7 +72,8 @@ def _update(runtime: Runtime, lease: Lease, change: Disruption) -> None:
 
 
 def _disruption(snapshot: Snapshot, claim: Claim, removal: Removal, needed: tuple[str, ...], now: float) -> Disruption:
-    pods = snapshot.pods_on(snapshot.node_of(claim)) if removal.reason is Reason.UNDERUTILIZED else []
+    follows_pods = removal.reason in (Reason.UNDERUTILIZED, Reason.HANDED_BACK)
+    pods = snapshot.pods_on(snapshot.node_of(claim)) if follows_pods else []
     return replace(
         disruptions.begin(removal.reason, disruptions.target_of(claim, removal.node), now),
         detail=removal.detail,

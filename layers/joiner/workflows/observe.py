@@ -2,26 +2,28 @@
 
 from functools import partial
 
+import msgspec
 from msgspec.structs import replace
 
 from joiner.aws import selectors
 from joiner.kube.api import KubeApi
 from joiner.model.brake import DRAIN_ALL
-from joiner.model.classes import ResolvedClass
-from joiner.model.cluster import Config
+from joiner.model.classes import NodeClass, ResolvedClass
+from joiner.model.cluster import Mode
 from joiner.model.snapshot import Snapshot
 from joiner.state.lease import Lease
-from joiner.workflows import catalog
+from joiner.workflows import catalog, live_pools
 from joiner.workflows.runtime import CONTROL_PLANE, Runtime
 from joiner.workflows.telemetry import Metric
 
-_RESOLVED = "resolved classes"
 _RESOLVED_SECONDS = 60
 
 
 def observe(runtime: Runtime, lease: Lease, for_removals: bool = False) -> Snapshot:
-    config, offers = runtime.config, catalog.current(runtime)
-    resolved = runtime.memo.get_or_last(_RESOLVED, _RESOLVED_SECONDS, partial(_resolve, runtime, lease, config))
+    offers = catalog.current(runtime)
+    config = (live := live_pools.follow(runtime, offers.types)).over(runtime.config)
+    used = {pool.node_class: config.classes[pool.node_class] for pool in config.pools}
+    resolved = runtime.memo.get_or_last(_key(used), _RESOLVED_SECONDS, partial(_resolve, runtime, lease, used))
     plane = runtime.control_plane
 
     # Pods come last, and in one list. A pod that binds meanwhile is then seen once, on a node that is known.
@@ -31,10 +33,14 @@ def observe(runtime: Runtime, lease: Lease, for_removals: bool = False) -> Snaps
     if state.unreadable:
         runtime.telemetry.warning("Unreadable items block every termination", items=state.unreadable[:10])
         runtime.telemetry.gauge(Metric.UNREADABLE_ITEMS, len(state.unreadable))
+    known, held = {pool.name for pool in config.pools}, {claim.pool for claim in state.claims}
+    left_alone = {pool for pool in known | held if config.cluster.mode_of(pool) is Mode.SHADOW}
+    left_alone |= {pool for pool in held - known if live.may_have(pool)}
+    is_draining_all = DRAIN_ALL in state.brake.pauses
     snapshot = Snapshot(
         now=now,
         cluster=replace(config.cluster, region=runtime.aws.region, version=plane.version, ipv6=plane.ipv6),
-        pools=() if DRAIN_ALL in state.brake.pauses else config.pools,
+        pools=() if is_draining_all else config.pools,
         classes=config.classes,
         resolved=resolved,
         catalog=offers,
@@ -42,8 +48,9 @@ def observe(runtime: Runtime, lease: Lease, for_removals: bool = False) -> Snaps
         nodes=tuple(nodes),
         pods=tuple(pods),
         daemon_sets=tuple(daemon_sets),
+        left_alone=() if is_draining_all else tuple(sorted(left_alone)),
     )
-    if not (to_place := snapshot.pods if for_removals and state.claims else snapshot.demand):
+    if not (to_place := snapshot.pods if for_removals and (state.claims or left_alone) else snapshot.demand):
         return snapshot
     return replace(
         snapshot,
@@ -57,15 +64,20 @@ def with_fresh_state(runtime: Runtime, snapshot: Snapshot) -> Snapshot:
     return replace(snapshot, state=runtime.table.read())
 
 
-def forget_resolved(runtime: Runtime) -> None:
-    runtime.memo.forget(_RESOLVED)
+def forget_resolved(runtime: Runtime, snapshot: Snapshot) -> None:
+    runtime.memo.forget(_key({name: snapshot.classes[name] for name in snapshot.resolved}))
 
 
-def _resolve(runtime: Runtime, lease: Lease, config: Config) -> dict[str, ResolvedClass]:
+def _key(classes: dict[str, NodeClass]) -> tuple[str, bytes]:
+    """A live class can change at any time."""
+    return "resolved classes", msgspec.json.encode(classes, order="sorted")
+
+
+def _resolve(runtime: Runtime, lease: Lease, classes: dict[str, NodeClass]) -> dict[str, ResolvedClass]:
     """The cluster's version is read afresh too, or an older image could pass for the newest reading."""
     now, resolved = runtime.clock.now(), {}
     runtime.memo.forget(CONTROL_PLANE)
-    for name in sorted({pool.node_class for pool in config.pools}):
+    for name in sorted(classes):
         lease.renew_if_due()
-        resolved[name] = selectors.resolve(runtime.aws, config.classes[name], runtime.control_plane, now)
+        resolved[name] = selectors.resolve(runtime.aws, classes[name], runtime.control_plane, now)
     return resolved

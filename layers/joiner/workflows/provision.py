@@ -13,7 +13,7 @@ from joiner.model.snapshot import Snapshot
 from joiner.planning import churn, planner
 from joiner.planning.joining import OPENING_SECONDS, shapes_being_bound
 from joiner.state.lease import Lease
-from joiner.workflows import announce, decisions, drain, join, launch, moves, throttle, verdicts
+from joiner.workflows import announce, decisions, drain, join, launch, moves, shadow, throttle, verdicts
 from joiner.workflows.observe import observe, with_fresh_state
 from joiner.workflows.pacing import Pacer
 from joiner.workflows.runtime import Runtime
@@ -55,11 +55,14 @@ def run(runtime: Runtime) -> None:
             break
         runtime.clock.sleep(max(until - runtime.clock.now(), 0))
         outcome = _turns(runtime, this) or outcome
-    if outcome:
-        verdicts.publish_pods(runtime, outcome.snapshot, outcome.plan)
-    if outcome is None or runtime.settings.shadow:
+    if outcome is None:
         return
-    announce.reasons(runtime, outcome.snapshot, outcome.plan)
+    plan = shadow.with_launches(runtime, outcome.snapshot, outcome.plan)
+    runtime.telemetry.gauge(Metric.UNSCHEDULABLE_PODS, len(plan.unschedulable))
+    verdicts.publish_pods(runtime, outcome.snapshot, plan)
+    if runtime.settings.shadow:
+        return
+    announce.reasons(runtime, outcome.snapshot, plan)
     under_way = outcome.snapshot.state.disruptions
     now_ready = (runtime.table.get(Disruption, each.id) for each in under_way if each.awaits_room)
     if any(each and not each.awaits_room for each in now_ready):
@@ -92,25 +95,25 @@ def _turn(runtime: Runtime, this: _Run) -> _Outcome | None:
     while this.acted:
         snapshot, plan, _ = this.acted.pop(0)
         decisions.publish(runtime, PROVISION, snapshot, plan)
-        if not runtime.settings.shadow:
-            announce.nominations(runtime, plan)
+        announce.nominations(runtime, plan)
     return outcome
 
 
 def _one_pass(runtime: Runtime, lease: Lease, this: _Run) -> _Outcome:
     snapshot = observe(runtime, lease)
-    if not runtime.settings.shadow:
+    if runtime.settings.shadow:  # with no pool to buy from, this plan only finds the pods that fit already
+        outcome = _Outcome(snapshot, planner.plan_launches(snapshot), put_off=False)
+    else:
         if not snapshot.state.censuses:  # without their claims, running nodes would count against no limit
             rebuild_claims(runtime, lease, snapshot)
             snapshot = with_fresh_state(runtime, snapshot)
         launch.resend_unanswered(runtime, lease, snapshot)
         snapshot, until = join.advance_claims(runtime, lease, snapshot)
         snapshot, this.holds_until = with_fresh_state(runtime, snapshot), until or this.holds_until
-    outcome = _launch(runtime, lease, snapshot, this)
+        outcome = _launch(runtime, lease, snapshot, this)
     runtime.telemetry.gauge(Metric.PENDING_PODS, sum(pod.needs_node for pod in snapshot.pods))
     waits = (snapshot.now - (pod.created_at or snapshot.now) for pod in snapshot.pods if pod.needs_node)
     runtime.telemetry.gauge(Metric.LONGEST_WAIT, max([0, *waits]))
-    runtime.telemetry.gauge(Metric.UNSCHEDULABLE_PODS, len(outcome.plan.unschedulable))
     return outcome
 
 
@@ -124,7 +127,7 @@ def _launch(runtime: Runtime, lease: Lease, snapshot: Snapshot, this: _Run) -> _
         in_doubt = shapes_being_bound(snapshot, plan)
         nodes = [node for node in plan.launch if not all(pod.shape in in_doubt for pod in node.pods)]
         outcome = _Outcome(snapshot, plan, put_off=len(nodes) < len(plan.launch))
-        if nodes and not (refusals or runtime.settings.shadow or this.pacer.allows(snapshot, nodes)):
+        if nodes and not (refusals or this.pacer.allows(snapshot, nodes)):
             break
         if nodes:
             this.acted += [] if refusals else [outcome]  # a plan after a refusal is for the same pods
@@ -132,8 +135,6 @@ def _launch(runtime: Runtime, lease: Lease, snapshot: Snapshot, this: _Run) -> _
             runtime.telemetry.info(
                 "Planned", nodes=len(nodes), pods=pods, hourly_cost=round(cost, 6), cut_short=plan.cut_short
             )
-        if runtime.settings.shadow:
-            break
         if regrets := list(churn.regrets(snapshot, nodes)):
             lease.commit(regrets)
         if not (refused := launch.start(runtime, lease, snapshot, launch.batched(nodes))):

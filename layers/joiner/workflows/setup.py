@@ -1,4 +1,4 @@
-"""What a deploy and a destroy do that CloudFormation cannot: the ClusterRoles, the spot role, and letting nodes go."""
+"""What a deploy and a destroy do that CloudFormation cannot: roles, definitions, and letting nodes go."""
 
 import importlib.resources
 
@@ -6,6 +6,7 @@ import yaml
 from msgspec.structs import replace
 
 from joiner.aws.clients import AwsError
+from joiner.kube import karpenter
 from joiner.kube.transport import KubeError
 from joiner.model.brake import EVERY_POOL
 from joiner.state import lease
@@ -20,7 +21,7 @@ def rbac_yaml() -> str:
     return (importlib.resources.files("joiner.kube") / "rbac.yaml").read_text()
 
 
-def install(runtime: Runtime, applies_rbac: bool) -> None:
+def install(runtime: Runtime, applies_rbac: bool, adds_definitions: bool) -> None:
     try:
         runtime.aws.call("iam", "create_service_linked_role", AWSServiceName="spot.amazonaws.com")
     except AwsError as error:
@@ -32,6 +33,8 @@ def install(runtime: Runtime, applies_rbac: bool) -> None:
         try:
             for document in yaml.safe_load_all(rbac_yaml()):
                 runtime.kube.apply_rbac(document)
+            for document in yaml.safe_load_all(karpenter.definitions_yaml()) if adds_definitions else ():
+                runtime.kube.create_if_absent(karpenter.DEFINITIONS, document)
             return
         except KubeError:
             if runtime.clock.now() >= until:

@@ -7,7 +7,7 @@ import contextlib
 
 from msgspec.structs import replace
 
-from joiner.aws import instances
+from joiner.aws import instances, tags
 from joiner.model import disruptions, labels
 from joiner.model.catalog import ON_DEMAND
 from joiner.model.claims import LAUNCH_SECONDS, Claim, ClaimPhase
@@ -60,7 +60,10 @@ def rebuild_claims(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> dict[s
         for start in range(0, len(records), MAX_WRITES):
             lease.commit(records[start : start + MAX_WRITES])
         for claim in found:
-            _report(runtime, "Claim rebuilt from tags", claim.instance_id)
+            if claim.launch == tags.ADOPTED and state.censuses:
+                runtime.telemetry.info("Node adopted", instance=claim.instance_id, pool=claim.pool)
+            else:
+                _report(runtime, "Claim rebuilt from tags", claim.instance_id)
     return {instance.id: instance for instance in owned}
 
 

@@ -1,5 +1,6 @@
 """Telling people what a pass made of each node and pod: in S3 for `joiner explain`, and as a metric."""
 
+from collections.abc import Iterator
 from functools import partial
 
 from msgspec.structs import replace
@@ -18,23 +19,30 @@ _NONE_PENDING = "no pod was pending"
 _LONG_OVERDUE_SECONDS = 24 * 3600
 
 
-def publish(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> None:
-    outcomes = {each.node: (False, each.code.value, each.reason) for each in plan.keep}
-    outcomes |= {each.node: (True, each.reason.value, each.detail) for each in plan.remove}
-    found, overdue = [], []
-    for claim in snapshot.state.claims:
-        if (node := snapshot.node_of(claim)) and node.name in outcomes:
-            found.append(Verdict(node.name, claim.instance_id, claim.pool, claim.offering, *outcomes[node.name]))
-            expiry = expires_at(Candidate(snapshot, claim, node))
-            overdue += [node.name] if expiry and snapshot.now > expiry + _LONG_OVERDUE_SECONDS else []
+def publish(runtime: Runtime, snapshot: Snapshot, plan: Plan, shadow: tuple[Snapshot, Plan] | None) -> None:
+    found = {each.instance_id: each for each in _verdicts(snapshot, plan)}
+    if shadow:
+        supposed = (each for each in _verdicts(*shadow) if each.pool not in shadow[0].left_alone)
+        found |= {each.instance_id: replace(each, is_shadow=True) for each in supposed}
+    nodes = ((claim, snapshot.node_of(claim)) for claim in snapshot.state.claims)
+    expiries = {node.name: expires_at(Candidate(snapshot, claim, node)) for claim, node in nodes if node}
+    overdue = [name for name, expiry in expiries.items() if expiry and snapshot.now > expiry + _LONG_OVERDUE_SECONDS]
     runtime.telemetry.gauge(Metric.EXPIRY_OVERDUE, len(overdue))
     if overdue:
         say = partial(runtime.telemetry.warning, "Nodes long past their expiry", nodes=overdue[:20])
         runtime.memo.get(("overdue", *overdue), 3600, say)
     try:
-        objects.write_verdicts(runtime.aws, runtime.settings.bucket, Verdicts(snapshot.now, tuple(found)))
+        objects.write_verdicts(runtime.aws, runtime.settings.bucket, Verdicts(snapshot.now, tuple(found.values())))
     except AwsError as error:
         runtime.telemetry.warning("Verdicts not saved", error=str(error))
+
+
+def _verdicts(snapshot: Snapshot, plan: Plan) -> Iterator[Verdict]:
+    outcomes = {each.node: (False, each.code.value, each.reason) for each in plan.keep}
+    outcomes |= {each.node: (True, each.reason.value, each.detail) for each in plan.remove}
+    for claim in snapshot.state.claims:
+        if (node := snapshot.node_of(claim)) and node.name in outcomes:
+            yield Verdict(node.name, claim.instance_id, claim.pool, claim.offering, *outcomes[node.name])
 
 
 def publish_pods(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> None:
@@ -42,7 +50,9 @@ def publish_pods(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> None:
     ready = {claim.node for claim in snapshot.state.claims} | {node.name for node in snapshot.nodes if node.ready}
     found = [PodVerdict(each.pod.key, each.code, each.reason, each.pools) for each in plan.unschedulable]
     for node in plan.launch:
-        why = f"a node of pool {node.pool} {'would be' if runtime.settings.shadow else 'is being'} launched for it"
+        why = (
+            f"a node of pool {node.pool} {'is being' if snapshot.buys_from(node.pool) else 'would be'} launched for it"
+        )
         found += [PodVerdict(pod.key, "Launching", why) for pod in node.pods]
     for each in plan.place:
         code, why = ("Fits", f"it fits {each.node}") if each.node in ready else ("Launching", "its node is on the way")

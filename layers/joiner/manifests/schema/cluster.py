@@ -47,7 +47,11 @@ class ClusterMetadata(Metadata):
     ]
 
 
+ModeName = Literal["active", "shadow", "handBack"]
+
+
 class PoolSettings(Schema):
+    mode: ModeName | None = None
     limits: dict[LabelKey, Quantity] = {}
     spot_percent: Annotated[StrictInt, Field(ge=0, le=100)] | None = None
     min_saving_per_pod: Annotated[float, Field(strict=True, ge=0, le=1000)] | None = None
@@ -112,11 +116,18 @@ class Existing(Schema):
         return self
 
 
+class LivePools(Schema):
+    enabled: StrictBool
+    node_roles: list[IamName] = []
+    ssm_parameters: list[Annotated[Text, matching(r"/[\w./*-]{1,1000}", "a parameter's path, as in /team/ami/*")]] = []
+
+
 class ClusterSpec(Schema):
     region: Annotated[Text, matching(REGION, "a region such as us-east-1")] | None = None
     account: Annotated[Text, matching(r"[0-9]{12}", "a 12-digit AWS account")] | None = None
     kubernetes_version: Annotated[Text, matching(r"1\.[0-9]{2,3}", 'a Kubernetes version such as "1.34"')] | None = None
-    mode: Literal["active", "shadow"] = "active"
+    mode: ModeName = "active"
+    live_pools: LivePools = LivePools(enabled=False)
     triggers: list[Literal["watch", "audit"]] = ["watch"]
     limits: dict[LabelKey, Quantity] = {}
     pools: dict[Name, PoolSettings] = {}

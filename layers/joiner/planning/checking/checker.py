@@ -68,6 +68,8 @@ class _Checker:
         if node.pool not in self._snapshot.blueprints or not node.pods or not node.offerings:
             yield f"a node of pool {node.pool} has no such pool, no pods or no offerings"
             return
+        if not self._snapshot.buys_from(node.pool):
+            yield f"pool {node.pool} is another autoscaler's"
         pool, load = self._snapshot.blueprints[node.pool].pool, load_of(node.pods, self._snapshot.storage)
         if any(shape.unsupported or not shape.tolerates(pool.taints) for shape in {pod.shape for pod in node.pods}):
             yield f"a node of pool {node.pool} has a pod that cannot run in that pool"

@@ -24,6 +24,8 @@ def _faults(snapshot: Snapshot, plan: Plan) -> Iterator[str]:
         node = snapshot.node_of(claims[removal.claim]) if removal.claim in claims else None
         if node is None or node.name != removal.node or node.instance_id in snapshot.leaving:
             yield f"{removal.node} is not Joiner's to remove"
+        elif claims[removal.claim].pool in snapshot.left_alone:
+            yield f"{removal.node} is in a pool that is left alone"
         elif node.name in receiving or (node.protected_by and not removal.forceful):
             yield f"{removal.node} is protected, or is about to receive pods"
         elif not removal.forceful:

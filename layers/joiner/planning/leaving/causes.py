@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from joiner.model import bars, fingerprints, labels
 from joiner.model.blueprint import Blueprint
 from joiner.model.clock import rfc3339
+from joiner.model.cluster import Mode
 from joiner.model.disruptions import Reason
 from joiner.model.plan import Removal
 from joiner.planning.leaving.candidates import Candidate
@@ -15,12 +16,15 @@ def cause_of(candidate: Candidate) -> Removal | None:
     if claim.pool not in snapshot.blueprints:
         detail = f"its pool {claim.pool} has been removed" if snapshot.pools else "Joiner is being uninstalled"
         return Removal(name, claim.id, Reason.POOL_REMOVED, detail)
+    if snapshot.cluster.mode_of(claim.pool) is Mode.HAND_BACK:
+        return Removal(name, claim.id, Reason.HANDED_BACK, f"pool {claim.pool} is being handed back")
     if (moment := expires_at(candidate)) is not None and snapshot.now >= moment:
         detail = f"it expired at {rfc3339(moment)}"
         return Removal(name, claim.id, Reason.EXPIRED, detail, snapshot.cluster.forceful_expiry)
     if bars.at_risk_id(claim.instance_id) in snapshot.barred:
         return Removal(name, claim.id, Reason.REBALANCE, "EC2 expects to reclaim it soon")
-    drift = next(_drifts(candidate, snapshot.blueprints[claim.pool]), None)
+    found = drifts(candidate, snapshot.blueprints[claim.pool])
+    drift = next((words for key, words in found if key not in candidate.node.excused), None)
     return Removal(name, claim.id, Reason.DRIFTED, f"it has drifted: {drift}") if drift else None
 
 
@@ -30,10 +34,11 @@ def expires_at(candidate: Candidate) -> float | None:
     return candidate.claim.created_at + lifetime if lifetime is not None and candidate.claim.created_at else None
 
 
-def _drifts(candidate: Candidate, blueprint: Blueprint) -> Iterator[str]:
+def drifts(candidate: Candidate, blueprint: Blueprint) -> Iterator[tuple[str, str]]:
+    """Each as a key and in words. Adopted Nodes store the keys, so their form must not change."""
     claim, own = candidate.claim, candidate.node.labels
     if changed := fingerprints.changed_fields(claim.fingerprint, blueprint.fingerprint):
-        yield f"{', '.join(changed)} changed in pool {claim.pool} or its node class"
+        yield "manifests", f"{', '.join(changed)} changed in pool {claim.pool} or its node class"
     kind = candidate.snapshot.catalog.types.get(own.get(labels.INSTANCE_TYPE, ""))
     # A Node written by hand leaves out most of its labels, which is no drift.
     described = (kind.labels() if kind else {}) | own
@@ -41,17 +46,19 @@ def _drifts(candidate: Candidate, blueprint: Blueprint) -> Iterator[str]:
         is_of_type = kind and each.key in labels.DERIVED and each.key.startswith(labels.INSTANCE)
         is_known = each.key in described or is_of_type or (each.key not in labels.WELL_KNOWN and claim.fingerprint)
         if is_known and not each.allows(described.get(each.key)):
-            yield f"pool {claim.pool} now requires {each}"
+            key = f"{each.key}={each.operator}:{','.join(sorted(each.values))}"
+            yield key, f"pool {claim.pool} now requires {each}"
     resolved = blueprint.resolved
     if resolved.problem or claim.created_at >= resolved.read_at:
         return
     if kind and claim.image and (image := blueprint.image(kind)) and image.id != claim.image:
-        yield f"its image is {claim.image}, and its node class now selects {image.id}"
+        yield f"image={image.id}", f"its image is {claim.image}, and its node class now selects {image.id}"
     if claim.subnet and claim.subnet not in (subnet.id for subnet in resolved.subnets):
-        yield f"its node class no longer selects its subnet, {claim.subnet}"
+        yield "subnet", f"its node class no longer selects its subnet, {claim.subnet}"
     if claim.security_groups and claim.security_groups != resolved.security_groups:
-        yield f"its node class now selects the security groups {', '.join(resolved.security_groups)}"
+        groups = resolved.security_groups
+        yield f"groups={','.join(groups)}", f"its node class now selects the security groups {', '.join(groups)}"
     if claim.offering and claim.offering.reservation and not blueprint.reservation(claim.offering):
-        yield f"its node class no longer selects its reservation, {claim.offering.reservation}"
-    if own.get(labels.PLACEMENT_GROUP) != (resolved.placement_group.id if resolved.placement_group else None):
-        yield "its node class now selects another placement group"
+        yield "reservation", f"its node class no longer selects its reservation, {claim.offering.reservation}"
+    if own.get(labels.PLACEMENT_GROUP) != (group := resolved.placement_group.id if resolved.placement_group else None):
+        yield f"placement={group or ''}", "its node class now selects another placement group"

@@ -4,10 +4,11 @@ import math
 from functools import cached_property
 
 from joiner.model import labels
-from joiner.model.bars import node_id, workload_id
+from joiner.model.bars import hand_back_id, node_id, workload_id
 from joiner.model.brake import DRAIN_ALL
 from joiner.model.claims import ClaimPhase
 from joiner.model.clock import rfc3339
+from joiner.model.cluster import Mode
 from joiner.model.disruptions import Reason
 from joiner.model.hosts import outstanding_shapes
 from joiner.model.plan import Hold, Removal
@@ -40,6 +41,10 @@ class Holds:
             return Hold.NOT_READY, "EC2 does not list its instance"
         if snapshot.state.unreadable:
             return Hold.UNREADABLE_STATE, f"this version cannot read the stored item {snapshot.state.unreadable[0]}"
+        if (pool := each.claim.pool) in snapshot.left_alone:
+            if snapshot.cluster.mode_of(pool) is Mode.SHADOW:
+                return Hold.SHADOW, f"pool {pool} is in shadow mode"
+            return Hold.UNKNOWN_POOL, f"no valid NodePool {pool} can be read from the cluster"
         if not snapshot.pools and DRAIN_ALL not in snapshot.state.brake.pauses:
             return Hold.UNKNOWN_POOL, "the configuration has no pool at all, which is taken for a mistake"
         pause = snapshot.state.brake.holding(each.claim.pool, self._now)
@@ -58,6 +63,7 @@ class Holds:
             or self._protected(each)
             or (None if is_bounded else self._pods(each, cause.reason))
             or self._backed_off(node_id(each.claim.instance_id))
+            or (self._handing_back(each) if cause.reason is Reason.HANDED_BACK else None)
         )
 
     def consolidation(self, each: Candidate) -> Why | None:
@@ -79,6 +85,10 @@ class Holds:
 
     def timer(self, each: Candidate) -> Why | None:
         return self._waiting(each) if each.pool and each.pool.consolidation_policy != "WhenEmpty" else None
+
+    def _handing_back(self, each: Candidate) -> Why | None:
+        """Nothing is bought first, so no further node goes while the other autoscaler has yet to deliver."""
+        return self._backed_off(hand_back_id(each.claim.pool)) or self._short_of_pods(each)
 
     def _expected(self, each: Candidate) -> Why | None:
         is_expected = each.node.name in self.nominated or each.node.name in self._snapshot.nominated

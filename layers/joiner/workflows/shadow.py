@@ -1,0 +1,47 @@
+"""Planning for the pools that are in shadow mode. Its plans are logged and saved, and nothing acts on them."""
+
+from msgspec.structs import replace
+
+from joiner.model.plan import Obstacle, Plan, Stuck
+from joiner.model.snapshot import Snapshot
+from joiner.planning import planner
+from joiner.planning.shadowing import as_if_active
+from joiner.workflows import decisions, search
+from joiner.workflows.runtime import Runtime
+from joiner.workflows.turn import CONSOLIDATE, PROVISION
+
+_PLANNING_SECONDS = 30
+
+
+def with_launches(runtime: Runtime, snapshot: Snapshot, acted: Plan) -> Plan:
+    """Adds what the other autoscaler's pools would get for the pods that Joiner's own cannot take."""
+    theirs = [pool for pool in snapshot.blueprints if not snapshot.buys_from(pool)]
+    if not (theirs and acted.unschedulable):
+        return acted
+    served = {pod.key for node in acted.launch for pod in node.pods}
+    view = as_if_active(replace(snapshot, pods=tuple(pod for pod in snapshot.pods if pod.key not in served)), theirs)
+    plan = planner.plan_launches(view, is_late=runtime.alarm(_PLANNING_SECONDS))
+    if any(node.pool in snapshot.left_alone for node in plan.launch):
+        pods, cost = sum(len(node.pods) for node in plan.launch), round(plan.hourly_cost, 6)
+        runtime.telemetry.info("Planned", nodes=len(plan.launch), pods=pods, hourly_cost=cost, shadow=True)
+        decisions.publish(runtime, PROVISION, view, plan, is_shadow=True)
+    before = {each.pod.key: each for each in acted.unschedulable}
+    stuck = tuple(_closer(before[each.pod.key], each) for each in plan.unschedulable if each.pod.key in before)
+    return replace(acted, launch=acted.launch + plan.launch, unschedulable=stuck)
+
+
+def removals(runtime: Runtime, snapshot: Snapshot) -> tuple[Snapshot, Plan] | None:
+    if not (pools := snapshot.blueprints.keys() & snapshot.left_alone):
+        return None
+    view = as_if_active(snapshot, pools)
+    if search.is_worthwhile(plan := planner.plan(view, shortlist=())):
+        plan = search.run(runtime, view, search.situation(view, plan))
+    decisions.publish(runtime, CONSOLIDATE, view, plan, is_shadow=True)
+    for each in plan.remove:
+        runtime.telemetry.info("Removal planned", node=each.node, reason=each.reason, why=each.detail, shadow=True)
+    return view, plan
+
+
+def _closer(one: Stuck, other: Stuck) -> Stuck:
+    best = max(one, other, key=lambda each: (bool(each.pools), list(Obstacle).index(each.code)))
+    return replace(best, pools=one.pools | other.pools)

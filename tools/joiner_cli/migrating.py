@@ -1,0 +1,99 @@
+"""The commands for coming from another autoscaler."""
+
+import json
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from joiner.manifests.findings import InvalidInputError
+from joiner_cli.inputs import CatalogOption
+from joiner_cli.operating import ClusterOption, RegionOption, reporting_errors
+from joiner_cli.output import Output, OutputOption, console, say
+
+commands = typer.Typer()
+
+
+@commands.command()
+def savings(
+    paths: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[PATH]...", help="What kubectl get printed, pools to try, or both. - is standard input."
+        ),
+    ] = None,
+    kubeconfig: Annotated[str | None, typer.Option(metavar="FILE", help="Default: kubectl's.")] = None,
+    context: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the current one.")] = None,
+    catalog: CatalogOption = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with charts.")] = None,
+    output: OutputOption = Output.TABLE,
+) -> None:
+    """Say what any EKS cluster costs, and what it would with Joiner. It only reads, and needs nothing deployed."""
+    from joiner_cli.savings import command, views
+
+    with reporting_errors():
+        try:
+            report = command.savings(paths or [], command.Source(kubeconfig, context), catalog, time.time())
+        except InvalidInputError as error:
+            say(str(error))
+            raise typer.Exit(1) from None
+        for note in report["notes"]:
+            say(f"note: {note}")
+        if output is Output.JSON:
+            print(json.dumps(report, indent=2))
+        else:
+            views.print_tables(report, console())
+        if html:
+            views.write_page(report, html)
+            say(f"Wrote {html}")
+
+
+@commands.command()
+def catalog(region: RegionOption = None) -> None:
+    """Print a region's instance types and prices as CSV, for --catalog."""
+    from joiner.aws import instance_types, prices
+    from joiner.model.catalog import Catalog
+    from joiner_cli import catalog_file, deployed
+
+    with reporting_errors():
+        aws = deployed.connect(region)
+        say(f"Reading the types and prices of {aws.region}")
+        found = Catalog(instance_types.fetch(aws), prices.on_demand(aws), prices.spot(aws, time.time()))
+        if not found.types.keys() & found.on_demand.keys():
+            raise deployed.CommandError(f"AWS's Pricing API has no price for any type of {aws.region}")
+    print(catalog_file.as_csv(found), end="")
+
+
+@commands.command()
+def adopt(
+    pool: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Only this pool; it can be repeated. Default: the active ones."),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what it would do, and what is in the way.")] = False,
+    cluster: ClusterOption = None,
+    region: RegionOption = None,
+    output: OutputOption = Output.TABLE,
+) -> None:
+    """Take over Karpenter's running nodes, with no pod restarted. If it is cut short, run it again."""
+    from joiner_cli import deployed
+    from joiner_cli.adoption import command
+
+    with reporting_errors():
+        report = command.adopt(deployed.find(cluster, region), pool or [], dry_run, say)
+    if output is Output.JSON:
+        print(json.dumps(report, indent=2))
+    else:
+        command.print_report(report, console())
+    for refusal in report["refusals"]:
+        say(f"error: {refusal}")
+    raise typer.Exit(0 if command.is_whole(report) else 1)
+
+
+@commands.command()
+def crds() -> None:
+    """Print the definitions of NodePool and EC2NodeClass, for livePools with `rbac: manual`."""
+    from joiner.kube.karpenter import definitions_yaml
+
+    print(definitions_yaml(), end="")

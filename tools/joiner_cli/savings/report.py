@@ -1,0 +1,134 @@
+"""What `joiner savings` found, as JSON. The table and the page are both drawn from this."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from joiner.model import labels
+from joiner.model.catalog import SPOT, Offering
+from joiner.model.clock import rfc3339
+from joiner.model.hosts import host_of, load_of
+from joiner.model.plan import Hold, NewNode
+from joiner.model.pods import Pod
+from joiner.model.quantities import CPU, HOST_PORT_PREFIX, MEMORY, Resources
+from joiner.model.snapshot import Snapshot
+from joiner.planning import claims
+from joiner.planning.leaving.candidates import Candidate
+from joiner.planning.repacking import Repacking, repack
+
+HOURS_A_MONTH = 730
+Json = dict[str, Any]
+
+
+def report(snapshot: Snapshot, name: str, notes: Iterable[str] = ()) -> Json:
+    found = repack(snapshot)
+    arrivals = {each.node: each.pods for each in found.plan.place}
+    before = [_existing(each, ()) for each in found.nodes]
+    after = [_existing(each, arrivals.get(each.node.name, ())) for each in found.nodes if each in found.staying]
+    after += [_new(snapshot, node) for node in found.plan.launch]
+    now, joiner = _cost(before), _cost(after)
+    return {
+        "cluster": name,
+        "at": rfc3339(snapshot.now),
+        "illustrativePrices": snapshot.catalog.illustrative,
+        "hourlyCost": {"now": now, "joiner": joiner, "lowerBound": round(min(found.lower_bound, joiner), 6)},
+        "monthlySaving": round((now - joiner) * HOURS_A_MONTH, 2),
+        "podsMoved": sum(len(each.movers) for each in found.nodes if each not in found.staying),
+        "before": sorted(before, key=_dearest_first),
+        "after": sorted(after, key=_dearest_first),
+        "blockers": _blockers(found),
+        "rules": sorted(_rules(found), key=lambda each: (-each["nodes"], each["workload"])),
+        "notes": [*notes, *_notes(snapshot, before + after)],
+    }
+
+
+def _existing(each: Candidate, arrivals: Iterable[Pod]) -> Json:
+    pods = [pod for pod in (*each.snapshot.pods_on(each.node), *arrivals) if not pod.finished]
+    assert each.claim.offering is not None
+    load = load_of(pods, each.snapshot.storage)
+    return _node(each.node.name, each.claim.pool, each.claim.offering, each.node.allocatable, load, len(pods))
+
+
+def _new(snapshot: Snapshot, node: NewNode) -> Json:
+    claim = claims.planned(snapshot, node, "new", "", snapshot.now)
+    host = host_of(snapshot, None, claims.started(snapshot, claim, "new", "", node.offerings[0], snapshot.now))
+    host = host.with_pods((*host.pods, *node.pods), snapshot.storage)  # beside its DaemonSets' pods
+    return _node(None, node.pool, node.offerings[0], host.allocatable, host.load, len(host.pods))
+
+
+def _node(name: str | None, pool: str, offering: Offering, room: Resources, load: Resources, pods: int) -> Json:
+    shown = [CPU, MEMORY, *(each for each in room if each.endswith("/gpu") and room[each])]
+    unit = {CPU: 1000}
+    return {
+        "node": name,
+        "pool": pool,
+        "instanceType": offering.instance_type,
+        "capacityType": offering.capacity_type,
+        "zone": offering.zone,
+        "hourlyPrice": offering.price,
+        "pods": pods,
+        "requested": {each: load.get(each, 0) / unit.get(each, 1) for each in shown},
+        "allocatable": {each: room.get(each, 0) / unit.get(each, 1) for each in shown},
+    }
+
+
+def _blockers(found: Repacking) -> list[Json]:
+    """A node's idle share is what is left of its most requested resource, once other nodes' pods have moved in."""
+    arrivals, alike = {each.node: each.pods for each in found.plan.place}, defaultdict(list)
+    for each, (code, reason) in found.staying.items():
+        if code is not Hold.NO_SAVING:
+            alike[code, reason].append(_existing(each, arrivals.get(each.node.name, ())))
+    blockers = [
+        {
+            "code": code.value,
+            "reason": reason,
+            "nodes": sorted(node["node"] for node in nodes),
+            "hourlyCost": _cost(nodes),
+            "idleHourlyCost": round(sum(node["hourlyPrice"] * (1 - used_share(node)) for node in nodes), 6),
+        }
+        for (code, reason), nodes in alike.items()
+    ]
+    return sorted(blockers, key=lambda each: (-each["idleHourlyCost"], each["reason"]))
+
+
+def used_share(node: Json) -> float:
+    shares = (node["requested"][name] / room for name, room in node["allocatable"].items() if room)
+    return float(min(max(shares, default=0), 1))
+
+
+def _rules(found: Repacking) -> Iterator[Json]:
+    """The workloads of which no two pods can share a node."""
+    pods = [pod for each in found.nodes for pod in each.movers]
+    counts, namespaces = Counter(pod.workload for pod in pods), found.nodes[0].snapshot.namespaces if pods else {}
+    for workload, pod in {pod.workload: pod for pod in pods if counts[pod.workload] > 1}.items():
+        apart = (term for term in pod.shape.anti_affinity if term.key == labels.HOSTNAME and not term.weight)
+        if any(term.selector.matches(pod.namespace, pod.labels, namespaces) for term in apart):
+            yield {"workload": workload, "rule": "podAntiAffinity", "nodes": counts[workload]}
+        elif any(name.startswith(HOST_PORT_PREFIX) for name in pod.shape.needs):
+            yield {"workload": workload, "rule": "hostPort", "nodes": counts[workload]}
+
+
+def _notes(snapshot: Snapshot, nodes: list[Json]) -> Iterator[str]:
+    if snapshot.catalog.illustrative:
+        yield "Prices are illustrative, from a formula. For real ones, run joiner catalog and give --catalog."
+    elif not snapshot.catalog.spot and any(each["capacityType"] == SPOT for each in nodes):
+        yield "The catalogue has no spot prices, so spot nodes are shown at on-demand prices."
+    if made_up := [pool.name for pool in snapshot.pools if pool.node_class.startswith("like ")]:
+        yield (
+            f"No NodePool covers the nodes of {', '.join(made_up)}, so their pods go to the NodePools that there are."
+            if snapshot.left_alone
+            else "There is no NodePool, so each group of nodes is given one with its own taints, architecture, "
+            "capacity type and zones, which may buy its own families and c, m and r types of generation 5 and later."
+        )
+    if unpriced := len(snapshot.nodes) - len(snapshot.state.claims):
+        yield f"{unpriced} node(s) are left out, as they are Fargate's or the catalogue lacks their type."
+    if any(each["capacityType"] == "reserved" for each in nodes):
+        yield "Reserved nodes count as paid for, and no reservation is used for new ones."
+
+
+def _cost(nodes: list[Json]) -> float:
+    return float(round(sum(each["hourlyPrice"] for each in nodes), 6))
+
+
+def _dearest_first(node: Json) -> tuple[float, str]:
+    return -node["hourlyPrice"], node["node"] or ""
