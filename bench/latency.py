@@ -9,11 +9,13 @@ from pathlib import Path
 
 from bench import stage, steady
 from bench.results import Row
+from joiner.model import labels
 from joiner.model.quantities import GIB
 from joiner_sandbox.calls import Call
 from joiner_sandbox.live import Live
 
 _TRIALS = 40
+_VCPUS = labels.INSTANCE + "cpu"  # pods ask for a size that no running node has, so that each needs a launch
 _BURST_SECONDS, _BURST_QPS = 45, 20
 
 
@@ -34,7 +36,7 @@ def run(data: Path | None) -> Iterator[Row]:
         for trial in range(_TRIALS + 1):
             calls.clear()
             start = time.monotonic()
-            box.kube.create(stage.pod(f"late-{trial}", 3000, 4 * GIB))
+            box.kube.create(stage.pod(f"late-{trial}", 3000, 4 * GIB, nodeSelector={_VCPUS: "4"}))
             assert live.run_until(lambda: calls, 60)
             waits.append(calls[0] - start)
             live.run_until(bool, draw.uniform(2, 6))
@@ -46,7 +48,7 @@ def run(data: Path | None) -> Iterator[Row]:
         plans.clear()
         start = time.monotonic()
         for number in range(_BURST_SECONDS * _BURST_QPS):
-            box.kube.create(stage.pod(f"burst-{number}", 1000, 2 * GIB))
+            box.kube.create(stage.pod(f"burst-{number}", 1000, 2 * GIB, nodeSelector={_VCPUS: "8"}))
             live.run_until(bool, start + (number + 1) / _BURST_QPS - time.monotonic() - 0.03)
         during = list(plans)
         assert not failures, failures
