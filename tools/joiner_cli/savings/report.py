@@ -118,7 +118,8 @@ def _notes(snapshot: Snapshot, nodes: list[Json]) -> Iterator[str]:
             f"No NodePool covers the nodes of {', '.join(made_up)}, so their pods go to the NodePools that there are."
             if snapshot.left_alone
             else "There is no NodePool, so each group of nodes is given one with its own taints, architecture, "
-            "capacity type and zones, which may buy its own families and c, m and r types of generation 5 and later."
+            "capacity type and zones, which may buy its own families and c, m and r types of generation 5 and later, "
+            "up to the size of its largest node."
         )
     if unpriced := len(snapshot.nodes) - len(snapshot.state.claims):
         yield f"{unpriced} node(s) are left out, as they are Fargate's or the catalogue lacks their type."
