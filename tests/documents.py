@@ -3,6 +3,7 @@
 import io
 import json
 from functools import cache
+from pathlib import Path
 
 import yaml
 
@@ -12,6 +13,7 @@ from joiner.planning import planner
 from joiner_cli import offline
 from joiner_local import bundled_types
 
+EXAMPLES = Path(__file__).parents[1] / "examples/policies"
 SIZES = ("large", "xlarge", "2xlarge", "4xlarge")
 SMALL_CATALOG = (
     *(f"{family}.{size}" for family in ("c7i", "m7i", "r7i", "m7g") for size in SIZES),
@@ -64,6 +66,12 @@ def node_class(name="default", **spec):
 
 def cluster(**spec):
     return {"apiVersion": "joiner.dev/v1", "kind": "Cluster", "metadata": {"name": "test"}, "spec": spec}
+
+
+def example(name, **spec):
+    """The documents of examples/policies/NAME.yaml, for the cluster that tests use."""
+    found = yaml.safe_load_all((EXAMPLES / f"{name}.yaml").read_text())
+    return [cluster(**each["spec"] | spec) if each["kind"] == "Cluster" else each for each in found]
 
 
 def container(cpu="500m", memory="512Mi", extended=None, name="app", **fields):

@@ -13,6 +13,7 @@ from joiner_sandbox.kube_client import collection_of, path_of
 from joiner_sandbox.kubelet import volumes
 from tests import documents, karpenter
 
+_A_MONDAY = 4 * 86400
 PATIENCE_SECONDS = 60  # only ever reached by a failing test
 _CONTROLLERS = [f"/apis/apps/v1/{kind}" for kind in ("deployments", "replicasets", "daemonsets", "statefulsets")]
 _CONTROLLERS += ["/apis/batch/v1/cronjobs", "/apis/batch/v1/jobs"]
@@ -139,6 +140,10 @@ class Loop:
 
         self.wait(is_done)
 
+    def jump_to(self, moment):
+        """To the next time that the week, which begins on Monday in UTC, is this many seconds old."""
+        self.clock.jump((moment - (self.clock.now() - _A_MONDAY)) % (7 * 86400))
+
     def redeploy(self, *manifests):
         self.box.deploy(documents.read(*manifests).config)
 
@@ -227,6 +232,13 @@ class Loop:
         return [
             pod for pod in pods if pod["status"]["phase"] == "Running" and "deletionTimestamp" not in pod["metadata"]
         ]
+
+    def ready(self, app):
+        own = (pod for pod in self.running() if pod["metadata"].get("labels", {}).get("app") == app)
+        return [pod for pod in own if {c["type"]: c["status"] for c in pod["status"]["conditions"]}["Ready"] == "True"]
+
+    def reasons(self):
+        return [line["reason"] for line in self.lambdas.logs("Removal planned")]
 
     def claims_settled(self):
         return all(claim.ready_at and not claim.shapes for claim in self.box.state().claims)

@@ -104,6 +104,9 @@ def _needs(call, box):
         case "ssm":  # a class's own parameters are granted by name, which test_stack.py checks
             public = (name for name in sent["Names"] if name.startswith("/aws/service/"))
             return [(f"ssm:{operation}", _arn("ssm", f"parameter{name}", ""), {}) for name in public]
+        case "arc-zonal-shift":
+            arn = sent["resourceIdentifier"].replace(box.region, "REGION")
+            return [(f"{call.service}:{operation}", "*", {"arc-zonal-shift:ResourceIdentifier": arn})]
         case "iam":
             role = f"arn:aws:iam::{ACCOUNT}:role/aws-service-role/{sent['AWSServiceName']}/AWSServiceRoleForEC2Spot"
             return [(f"iam:{operation}", role, {"iam:AWSServiceName": sent["AWSServiceName"]})]

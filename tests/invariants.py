@@ -6,6 +6,7 @@ from collections import Counter
 from joiner.kube.transport import KubeError
 from tests.harness import DISRUPTED
 
+SURGE = "joiner.dev/surge"
 PROTECTION = "karpenter.sh/do-not-disrupt"
 
 
@@ -40,9 +41,8 @@ class Invariants:
             self.check_instances()
         elif call.answered and call.name == "dynamodb.TransactWriteItems":
             written = (each["Put"]["Item"] for each in call.sent["TransactItems"] if "Put" in each)
-            self._ever_leaving |= {
-                each["id"]["S"].partition("/")[0] for each in written if each["kind"]["S"] == "disruption"
-            }
+            ids = (each["id"]["S"] for each in written if each["kind"]["S"] == "disruption")
+            self._ever_leaving |= {each.partition("/")[0] for each in ids if not each.endswith("/MakingRoom")}
         elif not call.answered and "/pods/" in path and method in ("POST", "DELETE"):
             self._check_removal(path.removesuffix("/eviction"), method)
 
@@ -56,15 +56,17 @@ class Invariants:
             if any(taint["key"] == DISRUPTED for taint in each["spec"].get("taints", ()))
         }
         has_grown, self._tainted = tainted - self._tainted - self.involuntary.keys(), tainted
-        if has_grown:
+        pools = {each["metadata"]["name"]: each["metadata"]["labels"]["karpenter.sh/nodepool"] for each in ready}
+        for pool in {pools[name] for name in has_grown}:
             # Once `terminating` is committed a node no longer counts, though a fault may yet delay the call.
             ending = {t.node for d in self.loop.box.state().disruptions if d.phase == "terminating" for t in d.targets}
-            count = len(tainted - ending - self.involuntary.keys())
+            own = {name for name in pools if pools[name] == pool}
+            count = len(own & tainted - ending - self.involuntary.keys())
             self.most_at_once = max(self.most_at_once, count)
             is_share = self.budget.endswith("%")
-            allowed = math.ceil(len(ready) * int(self.budget[:-1]) / 100) if is_share else int(self.budget)
+            allowed = math.ceil(len(own) * int(self.budget[:-1]) / 100) if is_share else int(self.budget)
             if count > allowed:
-                self.violations.append(f"{count} of {len(ready)} nodes are leaving under a budget of {self.budget}")
+                self.violations.append(f"{count} of {len(own)} nodes are leaving under a budget of {self.budget}")
 
     def _check_removal(self, path, method):
         try:
@@ -74,6 +76,10 @@ class Invariants:
         is_protected = PROTECTION in pod["metadata"].get("annotations", {})
         if pod["spec"].get("nodeName") not in self.involuntary and (is_protected or method == "DELETE"):
             self.violations.append(f"{method} of {path}, which is protected or bypasses its budget")
+        if pod["spec"].get("nodeName") not in self.involuntary and SURGE in pod["metadata"].get("annotations", {}):
+            alike = self.loop.ready(pod["metadata"]["labels"]["app"])
+            if all(each["spec"]["nodeName"] == pod["spec"]["nodeName"] for each in alike):
+                self.violations.append(f"{method} of {path}, which has no Ready successor on another node")
 
     def _on_terminate(self, instance_id):
         name = self.loop.fleets.machines[instance_id].hostname

@@ -42,6 +42,7 @@ _PRIVATE = {
         "ebsKeys": ["arn:aws:kms:us-east-1:111122223333:key/1234"],
     },
     "rbac": "manual",
+    "livePools": {"enabled": True},
     "alarmTopic": "arn:aws:sns:us-east-1:111122223333:pager",
     "logRetentionDays": 7,
 }
@@ -52,7 +53,7 @@ _CLUSTERS = {
         node_class(role="OwnRole", amiFamily="AL2023", amiSelectorTerms=[{"ssmParameter": "/team/ami:3"}]),
     ],
     "private": [cluster(**_PRIVATE), node_pool(), node_class()],
-    "test": [cluster(), node_pool(), node_class()],
+    "test": [cluster(zones={"followZonalShift": True}, surge={"namespaces": ["shop"]}), node_pool(), node_class()],
 }
 
 

@@ -41,7 +41,8 @@ def _carry_out(runtime: Runtime, request: _Request) -> str:
     own = f"joiner-{runtime.settings.cluster}"
     if request.request_type != "Delete":
         wanted = request.resource_properties
-        setup.install(runtime, applies_rbac=bool(wanted.get("Rbac")), adds_definitions=bool(wanted.get("Crds")))
+        rules = json.loads(str(wanted.get("Grants", "{}")))
+        setup.install(runtime, bool(wanted.get("Rbac")), bool(wanted.get("Crds")), rules)
         return own
     if request.physical_resource_id == own:
         setup.remove(runtime)

@@ -1,6 +1,7 @@
 """The construct that wires the others together."""
 
 import hashlib
+import json
 import os
 import sys
 from functools import cache
@@ -9,6 +10,7 @@ from pathlib import Path
 from aws_cdk import CfnOutput, CustomResource, aws_eks, aws_events, aws_iam
 from constructs import Construct
 
+from joiner.kube import grants
 from joiner.manifests import reader
 from joiner.model.cluster import Config
 from joiner.workflows.setup import rbac_yaml
@@ -52,6 +54,7 @@ class Joiner(Construct):
             archive_arn=bus.archive.archive_arn,
             replay_rule_arn=routing.rules["Replay"].rule_arn,
         )
+        rules = grants.rules_by_namespace(cluster)
         setup = CustomResource(
             self,
             "Setup",
@@ -60,6 +63,8 @@ class Joiner(Construct):
                 "Rbac": hashlib.sha256(rbac_yaml().encode()).hexdigest() if deployment.applies_rbac else "",
                 # Every change of configuration looks again, as uninstalling Karpenter can take them away.
                 **({"Crds": storage.config.asset_hash} if cluster.live_pools and not cluster.shadow else {}),
+                # Likewise, as a namespace may not have existed yet.
+                **({"Grants": json.dumps(rules), "Config": storage.config.asset_hash} if rules else {}),
             },
         )
         setup.node.default_child.add_property_override("ServiceTimeout", 900)  # the construct would write it as text

@@ -18,6 +18,7 @@ _TABLE_ACTIONS = ("Scan", "Query", "GetItem", "PutItem", "DeleteItem", "UpdateIt
 _KEY_ACTIONS = ("Decrypt", "DescribeKey", "GenerateDataKeyWithoutPlaintext", "ReEncryptFrom", "ReEncryptTo")
 _WHY_WILDCARDS = {
     "ec2": "Describe calls take no resource, and the rest have no id before a launch, so ownership tags scope them.",
+    "arc-zonal-shift": "It takes no resource, so a condition names the cluster.",
     "pricing": "The Pricing API takes no resource.",
     "s3": "Objects in the stack's own bucket.",
     "ssm": "AWS's public parameters, which name its images.",
@@ -46,11 +47,8 @@ def grant(functions: Functions, config: Config, storage: Storage, bus: Any, node
 
     deciders = "provision interrupt consolidate"
     allow(f"{deciders} watch audit", ["events:PutEvents"], [bus.event_bus_arn])
-    allow(
-        f"{deciders} watch setup",
-        ["eks:DescribeCluster"],
-        [stack.format_arn(service="eks", resource="cluster", resource_name=cluster)],
-    )
+    cluster_arn = stack.format_arn(service="eks", resource="cluster", resource_name=cluster)
+    allow(f"{deciders} watch setup", ["eks:DescribeCluster"], [cluster_arn])
     allow(deciders, [f"dynamodb:{action}" for action in _TABLE_ACTIONS], [storage.table.table_arn])
     allow("setup", [f"dynamodb:{verb}Item" for verb in ("Get", "Put", "Update")], [storage.table.table_arn])
     allow(f"{deciders} setup", ["ec2:DescribeInstances"], ["*"], here)
@@ -58,6 +56,9 @@ def grant(functions: Functions, config: Config, storage: Storage, bus: Any, node
 
     planners = "provision consolidate"
     allow(planners, _PLANNING_READS, ["*"], here)
+    if config.cluster.follows_zonal_shift:
+        its_own = {"StringEquals": {"arc-zonal-shift:ResourceIdentifier": cluster_arn}}
+        allow(planners, ["arc-zonal-shift:GetManagedResource"], ["*"], its_own)
     allow(planners, ["ssm:GetParameters"], _parameter_arns(stack, config))
     allow(planners, ["s3:GetObject"], [storage.bucket.arn_for_objects("*")])
     allow(deciders, ["s3:GetObject"], [storage.config.bucket.arn_for_objects(storage.config.s3_object_key)])

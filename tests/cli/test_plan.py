@@ -35,6 +35,8 @@ def test_the_json_has_every_documented_field(joiner):
                 "zone": "eu-west-1b",
                 "capacityType": "on-demand",
                 "hourlyPrice": 0.2,
+                "effectiveHourlyPrice": 0.2,
+                "commitment": None,
                 "alternatives": ["m7i.xlarge"],
                 "pods": ["default/web-1"],
                 "replaces": [],
@@ -55,6 +57,8 @@ def test_the_json_has_every_documented_field(joiner):
         "hourlyCost": 0.2,
         "lowerBound": 0.2,
         "fleetHourlyCost": {"before": 0.44, "after": 0.42},
+        "evict": [],
+        "policies": [],
         "cutShort": False,
         "illustrativePrices": False,
     }

@@ -9,6 +9,7 @@ from tests.invariants import Invariants
 
 SCENARIOS = ("scale-up", "interruption", "consolidation", "drift")
 TYPES = ("c7i.large", "c7i.xlarge")
+POOL_TAINT = {"key": "fixed", "effect": "NoSchedule"}  # the only one that a node may be left with
 _NOTICE_SECONDS = 120
 _WRITES = ("PATCH", "POST", "DELETE", "ec2.CreateFleet", "ec2.Terminate")
 
@@ -36,9 +37,12 @@ class Run:
             list(loop.box.due())
         if size.has_pod_budget:
             loop.apply(pod_budget("web", maxUnavailable=1))
-        self._old, self._ready = loop.launched(), len(loop.lambdas.logs("Node ready"))
-        self.invariants = Invariants(loop, "1", size.nodes)
-        self.faults = Faults(loop.box, random.Random(seed))
+        self._watch(seed, size.nodes)
+
+    def _watch(self, seed, node_limit):
+        self._old, self._ready = self.loop.launched(), len(self.loop.lambdas.logs("Node ready"))
+        self.invariants = Invariants(self.loop, "1", node_limit)
+        self.faults = Faults(self.loop.box, random.Random(seed))
 
     def begin(self):
         loop = self.loop
@@ -106,9 +110,8 @@ class Run:
         nodes, claims = loop.kube.nodes(), loop.box.state().claims
         names = sorted(machine.hostname for machine in loop.alive())
         assert sorted(node["metadata"]["name"] for node in nodes) == sorted(claim.node for claim in claims) == names
-        assert not [
-            node for node in nodes if node["spec"].get("taints") or "exclude-from" in str(node["metadata"]["labels"])
-        ]
+        assert not [node for node in nodes if "exclude-from" in str(node["metadata"]["labels"])]
+        assert not [taint for node in nodes for taint in node["spec"].get("taints", ()) if taint != POOL_TAINT]
         assert self.invariants.violations == [], self._story()
 
     def _deliver(self):

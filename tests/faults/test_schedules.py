@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from tests.faults.policies import EVENTS, PolicyRun
 from tests.faults.scenarios import SCENARIOS, Run, Size
 
 FIRST = int(os.environ.get("FAULT_SEED", "0"))
@@ -54,6 +55,19 @@ def test_a_random_schedule_breaks_no_promise(loop, seed, record_property):
     kinds = kinds_of(run.faults, rng)
 
     for arm in (kinds[(seed // 4 + seed % 4 * 3) % len(kinds)], *rng.choices(kinds, k=rng.randint(0, 3))):
+        arm()
+    run.begin()
+    run.run_for(rng.randint(2, 5))
+
+    record_property("faults", run.faults.struck)
+    run.finish()
+
+
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + max(RUNS // 5, min(RUNS, len(EVENTS)))), ids="seed {}".format)
+def test_a_random_schedule_breaks_no_promise_with_the_policies_on(loop, seed, record_property):
+    rng, run = random.Random(seed), PolicyRun(loop, EVENTS[seed % len(EVENTS)], seed)
+
+    for arm in rng.choices(kinds_of(run.faults, rng), k=rng.randint(1, 4)):
         arm()
     run.begin()
     run.run_for(rng.randint(2, 5))

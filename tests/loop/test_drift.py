@@ -149,7 +149,8 @@ def test_an_expired_node_waits_for_a_protected_pod_with_an_alarm_and_is_then_rep
     assert roll(loop, old)[0].startswith("it expired at")
 
 
-def test_forceful_expiry_ignores_budgets_and_deletes_a_protected_pod_when_the_grace_period_is_up(loop):
+@pytest.mark.parametrize("left", [34, 50], ids=["a tick at its last call", "no tick until the node ends"])
+def test_forceful_expiry_ignores_budgets_and_deletes_a_protected_pod_when_the_grace_period_is_up(loop, left):
     template = {"expireAfter": "2h", "terminationGracePeriod": "10m"}
     pool = node_pool(template=template, disruption={"budgets": [{"nodes": "0"}]})
     old = start(loop, cluster(expiry="forceful"), pool, replicas=1, annotations={PROTECTION: "true"})
@@ -158,7 +159,7 @@ def test_forceful_expiry_ignores_budgets_and_deletes_a_protected_pod_when_the_gr
     (draining,) = loop.box.state().disruptions
     assert (draining.phase, loop.running()[0]["spec"]["nodeName"]) == ("draining", old[0].hostname)
 
-    loop.clock.jump(draining.deadline - 34 - loop.clock.now())
+    loop.clock.jump(draining.deadline - left - loop.clock.now())
     loop.box.tick("consolidate")
 
     assert len(loop.lambdas.logs("Pod deleted before the deadline")) == 1

@@ -102,7 +102,7 @@ def test_nodes_go_with_their_pool_but_not_with_its_definition_or_an_invalid_firs
 
     karpenter.delete_definitions(loop)
     loop.minute()
-    setup.install(loop.runtime_of("setup"), applies_rbac=True, adds_definitions=True)
+    setup.install(loop.runtime_of("setup"), applies_rbac=True, adds_definitions=True, rules={})
     karpenter.await_definitions(loop, kinds.NODE_POOLS, kinds.NODE_CLASSES)
     loop.minute()
     assert loop.lambdas.logs("Removal planned") == []

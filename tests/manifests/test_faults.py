@@ -327,7 +327,7 @@ def in_class(text):
         ('"5"', '"150%"', "is not a count or a percentage"),
         ('- nodes: "5"', '- {nodes: "5", schedule: "0 9 * * *"}', "a window needs both schedule and duration"),
         ('- nodes: "5"', '- {nodes: "5", schedule: "0 9 * * ? *", duration: 1h}', "write five fields"),
-        ("  limits:", "  replicas: 3\n  limits:", "does not support static pools"),
+        ("  limits:", "  replicas: 3\n  limits:", "a pool with replicas takes no weight, and no limit but nodes"),
         ("  role: NodeRole\n", "", "34: error: spec.role: set role or instanceProfile"),
         ("NodeRole", "arn:aws:iam::1:role/x", "give the name alone"),
         ("{name: nodes}", "{name: nodes, id: sg-1}", "id must stand alone"),

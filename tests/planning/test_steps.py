@@ -98,6 +98,7 @@ def test_a_consolidation_stops_evicting_and_gives_its_node_back_when_a_moved_pod
 
 @pytest.mark.parametrize("reason", Reason)
 def test_a_pause_calls_off_what_joiner_chose_and_nothing_else(reason):
-    chosen = reason in ("Empty", "Underutilized", "Drifted", "Expired", "PoolRemoved", "Rebalance")
+    chosen = reason in ("Empty", "Underutilized", "Drifted", "Expired", "PoolRemoved", "HandedBack", "Rebalance")
+    chosen = chosen or reason in ("Asleep", "ScaledIn", "SpotShare", "LeavingZone", "MakingRoom")
 
     assert (step(draining(reason), [], 10, pause="paused").action is Action.ABANDON) == chosen

@@ -7,7 +7,7 @@ import yaml
 
 from joiner.aws import selectors
 from joiner.aws.clients import AwsError, Json
-from joiner.kube import karpenter
+from joiner.kube import grants, karpenter
 from joiner.kube.transport import KubeError
 from joiner.model.catalog import ON_DEMAND, SPOT
 from joiner.model.classes import STACK_ROLE, ResolvedClass
@@ -45,9 +45,12 @@ class Doctor:
             "audit logging": (self._audit, "it is on, or not needed"),
             "CreateFleet": (self._dry_run, "a dry run succeeds for each pool, with your rights"),
             "webhooks": (self._webhooks, "none would block a first node"),
-            "live pools": (self._live_pools, "each is valid, or they are off"),
             "other autoscalers": (self._rivals, "none is running"),
         }
+        if self._config.cluster.live_pools:
+            checks["live pools"] = self._live_pools, "each is valid"
+        if grants.rules_by_namespace(self._config.cluster) and self._joiner:
+            checks["namespaces"] = self._grants, "Joiner has its Role in each that needs one"
         for name, (check, when_well) in checks.items():
             try:
                 findings = list(check()) or [Finding(OK, when_well)]
@@ -58,8 +61,10 @@ class Doctor:
 
     @cached_property
     def _resolved(self) -> dict[str, ResolvedClass]:
-        survey = self._survey
-        return {n: selectors.resolve(survey.aws, c, survey.plane, self._now) for n, c in self._config.classes.items()}
+        survey, age = self._survey, self._config.cluster.rollout.min_image_age
+        return {
+            n: selectors.resolve(survey.aws, c, survey.plane, self._now, age) for n, c in self._config.classes.items()
+        }
 
     def _authentication(self) -> Iterator[Finding]:
         if (
@@ -179,7 +184,7 @@ class Doctor:
                 yield Finding(OK, f"{rival} is running, and Joiner {own}")
 
     def _live_pools(self) -> Iterator[Finding]:
-        if not (self._joiner and self._config.cluster.live_pools):
+        if self._joiner is None:
             return
         live = objects.read_live(self._joiner.aws, self._joiner.settings.bucket)
         if not live.is_served:
@@ -190,6 +195,13 @@ class Doctor:
         ).items():
             if fault:
                 yield Finding(WARNING, f"{name}: {fault.message}", "put it right, and apply it again")
+
+    def _grants(self) -> Iterator[Finding]:
+        applied = {each["metadata"]["namespace"]: each["rules"] for each in grants.applied(self._survey.transport)}
+        for namespace, rules in grants.rules_by_namespace(self._config.cluster).items():
+            if any(rule not in (applied.get(namespace) or ()) for rule in rules):
+                fix = "create the namespace if need be; then joiner rbac FOLDER | kubectl apply -f -"
+                yield Finding(FAILED, f"the Role joiner in {namespace} is missing or outdated", fix)
 
     def _list(self, path: str) -> list[Json]:
         return list(self._survey.kube("GET", path)["items"])

@@ -18,9 +18,10 @@ from joiner_cli.deployed import CommandError, Deployed
 def explain(joiner: Deployed, name: str, namespace: str | None) -> dict[str, Any]:
     """`name` is a node's, its instance's id, or a pending pod's. It may start with node/, pod/ or a namespace."""
     aws, bucket = joiner.aws, joiner.settings.bucket
-    for report in node_reports(joiner, joiner.table.read(), objects.read_verdicts(aws, bucket)):
+    for report in node_reports(joiner, joiner.table.read(), verdicts := objects.read_verdicts(aws, bucket)):
         if name.removeprefix("node/") in (report["node"], report["instance"]):
-            return report
+            own = [each for each in verdicts.policies if each.pool in (None, report["pool"])] if verdicts else []
+            return report | {"policies": msgspec.to_builtins(own)}
     last, bare = objects.read_pod_verdicts(aws, bucket), name.removeprefix("pod/")
     wanted = f"{namespace}/{bare}" if namespace and "/" not in bare else bare
     found = [each for each in last.pods if wanted in (each.pod, each.pod.partition("/")[2])] if last else []
@@ -81,7 +82,7 @@ def in_words(report: dict[str, Any]) -> str:
         f"{report['reason']}\n"
         f"  {report['instance']}, {report['capacityType']} {report['instanceType']} in {report['zone']}, "
         f"pool {report['pool']}, ${report['hourlyPrice'] or 0:.4f}/h; as of {report['at']}"
-    )
+    ) + "".join(f"\n  {each['setting']}: {each['state']}" for each in report["policies"])
 
 
 def _still_holds(verdict: Verdict) -> bool:
@@ -92,10 +93,10 @@ def _still_holds(verdict: Verdict) -> bool:
 def _from_table(state: State, claim: Claim, now: float) -> tuple[bool, str, str] | None:
     own = (each for each in state.disruptions if any(t.instance_id == claim.instance_id for t in each.targets))
     active = [each for each in own if each.phase is not Phase.ABANDONED]
-    if disruption := max(active, key=lambda each: each.started_at, default=None):
+    if disruption := max(active, key=lambda each: (not each.evicts, each.started_at), default=None):
         frozen = "every write is paused" if state.brake.stops_every_write(now) else ""
         return (
-            True,
+            not disruption.evicts,
             disruption.reason.value,
             "; ".join(filter(None, [disruption.detail, _progress(disruption), frozen])),
         )

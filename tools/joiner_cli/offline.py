@@ -39,6 +39,7 @@ def snapshot_of(config: Config, found: Objects, catalog: Catalog, zones: Sequenc
         storage=found.storage,
         namespaces=found.namespaces,
         pod_budgets=found.pod_budgets,
+        templates=found.templates,
     )
 
 

@@ -3,12 +3,16 @@
 from collections import Counter, defaultdict
 from typing import Any
 
+import msgspec
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from joiner.model.plan import NewNode, Plan
 from joiner.model.snapshot import Snapshot
+from joiner.planning.standings import standings
+
+POLICY_COLUMNS = ("Setting", "Pool", "State")
 
 
 def as_json(snapshot: Snapshot, plan: Plan, seconds: float) -> dict[str, Any]:
@@ -25,6 +29,7 @@ def as_json(snapshot: Snapshot, plan: Plan, seconds: float) -> dict[str, Any]:
         "place": [{"node": node, "pods": pods} for node, pods in placed.items()],
         "remove": [{"node": each.node, "reason": each.reason} for each in plan.remove],
         "removeDetails": {each.node: each.detail for each in plan.remove},
+        "evict": [{"node": each.node, "pods": [pod.key for pod in each.evicts]} for each in plan.evict],
         "keep": [{"node": each.node, "code": each.code, "reason": each.reason} for each in plan.keep],
         "unschedulable": [
             {"pod": each.pod.key, "code": each.code, "reason": each.reason, "pools": each.pools}
@@ -34,6 +39,7 @@ def as_json(snapshot: Snapshot, plan: Plan, seconds: float) -> dict[str, Any]:
         "hourlyCost": _dollars(cost),
         "lowerBound": None if plan.lower_bound is None else _dollars(min(bound, cost)),
         "fleetHourlyCost": {"before": _dollars(before), "after": _dollars(after)},
+        "policies": list(msgspec.to_builtins(standings(snapshot, plan))),
         "solveSeconds": round(seconds, 3),
         "cutShort": plan.cut_short,
         "illustrativePrices": snapshot.catalog.illustrative,
@@ -44,9 +50,9 @@ def print_tables(report: dict[str, Any], console: Console) -> None:
     note = " (illustrative)" if report["illustrativePrices"] else ""
     alike: dict[tuple[str, ...], list[dict[str, Any]]] = defaultdict(list)
     for node in report["launch"]:
-        alike[
-            node["pool"], node["instanceType"], node["capacityType"], node["zone"], f"{node['hourlyPrice']:.4f}"
-        ].append(node)
+        price, effective = (f"{node[field]:.4f}" for field in ("hourlyPrice", "effectiveHourlyPrice"))
+        price += f" (as {effective})" * (effective != price)
+        alike[node["pool"], node["instanceType"], node["capacityType"], node["zone"], price].append(node)
     stuck: dict[tuple[str, str], list[str]] = defaultdict(list)
     for each in report["unschedulable"]:
         details = [f"{pool}: {text}" for pool, text in each["pools"].items() if not each["reason"].endswith(text)]
@@ -68,11 +74,12 @@ def print_tables(report: dict[str, Any], console: Console) -> None:
         ),
         ("Keep", ("Node", "Code", "Reason"), [(each["node"], each["code"], each["reason"]) for each in report["keep"]]),
         ("Unschedulable", ("Pods", "Code", "Reason"), [(_some(pods), *key) for key, pods in stuck.items()]),
+        ("Policies", POLICY_COLUMNS, policy_rows(report["policies"], note)),
     ]
     for title, columns, rows in sections:
         if rows:
             console.print(table(title, columns, rows), "")
-    if not (report["launch"] or report["remove"]):
+    if not (report["launch"] or report["remove"] or report["evict"]):
         console.print("Nothing to launch or remove.")
     if report["launch"]:
         console.print(
@@ -83,10 +90,16 @@ def print_tables(report: dict[str, Any], console: Console) -> None:
     console.print(f"Fleet: ${fleet['before']:.4f}/h before, ${fleet['after']:.4f}/h after{note}.")
 
 
+def policy_rows(policies: list[dict[str, Any]], price_note: str = "") -> list[tuple[str, ...]]:
+    return [(p["setting"], p["pool"] or "all", p["state"] + price_note * ("$" in p["state"])) for p in policies]
+
+
 def table(title: str, columns: tuple[str, ...], rows: list[Any]) -> Table:
     result = Table(title=title, title_justify="left", title_style="bold", box=None, pad_edge=False)
     for column in columns:
-        result.add_column(column, overflow="fold", no_wrap=column not in ("Pods", "Reason") and "$" not in column)
+        result.add_column(
+            column, overflow="fold", no_wrap=column not in ("Pods", "Reason", "State") and "$" not in column
+        )
     for row in rows:
         result.add_row(*map(Text, row))  # as Text, so that brackets in a name are not read as markup
     return result
@@ -100,6 +113,8 @@ def _launch(node: NewNode) -> dict[str, Any]:
         "zone": planned.zone,
         "capacityType": planned.capacity_type,
         "hourlyPrice": planned.price,
+        "effectiveHourlyPrice": round(planned.cost, 6),
+        "commitment": planned.commitment or None,
         "alternatives": list(dict.fromkeys(each.instance_type for each in node.offerings))[1:],
         "pods": [pod.key for pod in node.pods],
         "replaces": sorted({pod.node for pod in node.pods if pod.node}),

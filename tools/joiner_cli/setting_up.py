@@ -24,7 +24,7 @@ def init(
 ) -> None:
     """Write clusters/NAME, and a CDK app where there is none. With credentials, it reads the cluster first."""
     from joiner.aws.clients import AwsError
-    from joiner.manifests.schema.cluster import REGION
+    from joiner.manifests.schema.base import REGION
     from joiner_cli import deployed, discovery, initializing, survey
 
     if not re.fullmatch(r"[0-9A-Za-z][A-Za-z0-9_-]{0,99}", name):
@@ -102,11 +102,21 @@ def doctor(
 
 
 @commands.command()
-def rbac() -> None:
-    """Print Joiner's ClusterRoles, for a Cluster with `rbac: manual`."""
+def rbac(
+    paths: Annotated[
+        list[str] | None, typer.Argument(help="A cluster's folder, to add the Roles that its policies need.")
+    ] = None,
+) -> None:
+    """Print Joiner's roles, for a Cluster with `rbac: manual`."""
+    import yaml
+
+    from joiner.kube import grants
     from joiner.workflows.setup import rbac_yaml
 
+    rules = grants.rules_by_namespace(inputs.read(paths, None)[0].config.cluster) if paths else {}
     print(rbac_yaml(), end="")
+    for document in grants.documents(rules):
+        print(f"---\n{yaml.safe_dump(document, sort_keys=False)}", end="")
 
 
 @commands.command()

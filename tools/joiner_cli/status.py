@@ -4,6 +4,7 @@ import contextlib
 from collections import Counter
 from typing import Any
 
+import msgspec
 from rich.console import Group, RenderableType
 from rich.text import Text
 
@@ -15,7 +16,7 @@ from joiner.model.quantities import Resources, describe
 from joiner.state import objects
 from joiner_cli.deployed import Deployed
 from joiner_cli.explaining import fate, node_reports
-from joiner_cli.plan_report import table
+from joiner_cli.plan_report import POLICY_COLUMNS, policy_rows, table
 
 _STALE_SECONDS = 300
 
@@ -35,6 +36,7 @@ def status(joiner: Deployed) -> dict[str, Any]:
         "hourlyCost": _cost(list(state.claims)),
         "pendingPods": dict(Counter(each.code for each in pods.pods)) if pods else {},
         "pools": [_pool(name, [claim for claim in state.claims if claim.pool == name], config) for name in names],
+        "policies": list(msgspec.to_builtins(verdicts.policies if verdicts else ())),
         "nodes": sorted(node_reports(joiner, state, verdicts), key=lambda each: (each["pool"], each["node"])),
     }
 
@@ -73,6 +75,7 @@ def rendered(report: dict[str, Any]) -> RenderableType:
         "",
         table("Pools", ("Pool", "Mode", "Nodes", "$/h", "Limits"), pools),
     ]
+    parts += ["", table("Policies", POLICY_COLUMNS, policy_rows(report["policies"]))] if report["policies"] else []
     columns = ("Node", "Pool", "Type", "Capacity", "Zone", "$/h", "Verdict")
     parts += ["", table("Nodes", columns, nodes)] if nodes else []
     return Group(*parts)

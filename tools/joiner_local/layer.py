@@ -20,7 +20,7 @@ _UNUSED = (
     *("bin", "kubernetes/aio", "numpy/**/tests", "numpy/_core/include", "numpy/f2py"),
     *("aiohttp*", "aiosignal*", "aiohappyeyeballs*", "frozenlist*", "multidict*", "propcache*", "yarl*"),
 )
-_AWS_SERVICES = ("dynamodb", "ec2", "eks", "events", "iam", "pricing", "s3", "ssm", "sts")
+_AWS_SERVICES = ("arc-zonal-shift", "dynamodb", "ec2", "eks", "events", "iam", "pricing", "s3", "ssm", "sts")
 
 
 def layer(platform: str = ARM64) -> Path:

@@ -9,7 +9,7 @@ import msgspec
 import yaml
 
 from joiner.aws.clients import Json
-from joiner.kube import karpenter
+from joiner.kube import grants, karpenter
 from joiner.model import events
 from joiner.model.classes import NodeClass, Selector
 from joiner.model.cluster import DEFAULT_REGION, Config
@@ -32,8 +32,10 @@ _STORE = "joiner-sandbox"  # names the table, the bucket and the instance profil
 
 
 class Sandbox:
-    def __init__(self, server: CloudServer, plane: control_plane.ControlPlane, clock: SandboxClock) -> None:
-        self.server, self.plane, self.clock = server, plane, clock
+    def __init__(
+        self, server: CloudServer, plane: control_plane.ControlPlane, clock: SandboxClock, pods: PodRunner
+    ) -> None:
+        self.server, self.plane, self.clock, self.pods = server, plane, clock, pods
         self.kube, self.lambdas = plane.admin, Lambdas(clock, server)
         self._serving = contextlib.ExitStack()
 
@@ -41,6 +43,7 @@ class Sandbox:
         """Starts over with an empty account, and deploys into it. `types` limits what EC2 sells."""
         self._serving.close()
         self.clock.reset()
+        self.pods.turns_ready = lambda _: True
         self.region = config.cluster.region or DEFAULT_REGION
         self.bus = bus.Bus(self.region, self.clock)
         self.account = Account(self.server, self.plane, config, self.region, types, self.bus, self.clock)
@@ -82,6 +85,7 @@ class Sandbox:
                 self.account.furnisher.furnish(NodeClass("", subnets=discovery, security_groups=discovery))
         for each in yaml.safe_load_all(karpenter.definitions_yaml()) if config.cluster.live_pools else ():
             self.kube.unless_gone("POST", karpenter.DEFINITIONS, each)
+        grants.apply(self.kube.transport, grants.rules_by_namespace(config.cluster))
         self.lambdas.deploy(settings, self.region)
 
     def state(self) -> State:
@@ -118,8 +122,8 @@ def running(skips_sleep: bool = False) -> Iterator[Sandbox]:
         plane.start(server.url + authenticator.PATH)
         for document in yaml.safe_load_all(rbac_yaml()):
             plane.admin.create(document)
-        stack.enter_context(contextlib.closing(PodRunner(plane.client(control_plane.KUBELET_USER))))
-        sandbox = Sandbox(server, plane, SandboxClock(skips_sleep))
+        pods = stack.enter_context(contextlib.closing(PodRunner(plane.client(control_plane.KUBELET_USER))))
+        sandbox = Sandbox(server, plane, SandboxClock(skips_sleep), pods)
         stack.enter_context(sandbox.lambdas.installed())
         stack.callback(sandbox._serving.close)
         stack.callback(sandbox.lambdas.kill_all)

@@ -21,6 +21,7 @@ def describe(aws: Aws, name: str) -> ControlPlane:
         service_cidr=network["serviceIpv6Cidr" if network.get("ipFamily") == "ipv6" else "serviceIpv4Cidr"],
         version=cluster["version"],
         vpc=cluster["resourcesVpcConfig"]["vpcId"],
+        arn=cluster["arn"],
     )
 
 

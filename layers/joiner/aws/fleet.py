@@ -19,13 +19,18 @@ def request(
     count: int,
     own_tags: Mapping[str, str],
     context: str,
+    is_ranked: bool = False,
 ) -> Json:
-    """`market` is a capacity type, or the reservation that the overrides' templates target."""
+    """`market` is a capacity type, or the reservation that the overrides' templates target.
+
+    `is_ranked` says that EC2 is to go by their order, as its own prices are not the ones that count.
+    """
     by_template = defaultdict(list)
-    for each in overrides:
-        place = {"SubnetId": each.subnet, "AvailabilityZone": each.zone}
+    for rank, each in enumerate(overrides):
+        place: Json = {"SubnetId": each.subnet, "AvailabilityZone": each.zone}
+        place |= {"Priority": float(rank)} if is_ranked else {}
         by_template[each.template].append({"InstanceType": each.instance_type, "ImageId": each.image, **place})
-    capacity_type, strategy = _purchase(market)
+    capacity_type, strategy = _purchase(market, is_ranked)
     return {
         "Type": "instant",
         "ClientToken": token,
@@ -72,14 +77,15 @@ def capacity_type_of(request: Json) -> str:
     return str(request["TargetCapacitySpecification"]["DefaultTargetCapacityType"])
 
 
-def _purchase(market: str | Reservation) -> tuple[str, Json]:
+def _purchase(market: str | Reservation, is_ranked: bool) -> tuple[str, Json]:
     if market == SPOT:
-        return SPOT, {"SpotOptions": {"AllocationStrategy": "price-capacity-optimized"}}
+        strategy = "capacity-optimized-prioritized" if is_ranked else "price-capacity-optimized"
+        return SPOT, {"SpotOptions": {"AllocationStrategy": strategy}}
     if isinstance(market, Reservation) and market.kind == CAPACITY_BLOCK:
         return CAPACITY_BLOCK, {}
     if isinstance(market, Reservation) and market.interruptible:
         return "reserved-capacity", {"ReservedCapacityOptions": {"ReservationTypes": [INTERRUPTIBLE]}}
-    return ON_DEMAND, {"OnDemandOptions": {"AllocationStrategy": "lowest-price"}}
+    return ON_DEMAND, {"OnDemandOptions": {"AllocationStrategy": "prioritized" if is_ranked else "lowest-price"}}
 
 
 def _named(asked: tuple[Override, ...], entry: Json) -> tuple[Override, ...]:

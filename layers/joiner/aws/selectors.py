@@ -9,14 +9,16 @@ from joiner.model.classes import NodeClass, PlacementGroup, ResolvedClass, Selec
 from joiner.model.cluster import ControlPlane
 
 
-def resolve(aws: Aws, node_class: NodeClass, control_plane: ControlPlane, now: float) -> ResolvedClass:
+def resolve(
+    aws: Aws, node_class: NodeClass, control_plane: ControlPlane, now: float, min_image_age: float
+) -> ResolvedClass:
     """Raises only where AWS gave no answer. A refusal or an empty match is the class's `problem`."""
     try:
         subnets = _subnets(aws, node_class.subnets, control_plane)
         groups = _in_vpc(
             aws, "describe_security_groups", "SecurityGroups", "group", node_class.security_groups, control_plane
         )
-        found = images.resolve(aws, node_class, control_plane.version, now)
+        found, young = images.resolve(aws, node_class, control_plane.version, now, min_image_age)
         placement = _placement_group(aws, node_class.placement_group) if node_class.placement_group else None
         reserved = reservations.resolve(aws, node_class)
     except AwsError as error:
@@ -38,6 +40,7 @@ def resolve(aws: Aws, node_class: NodeClass, control_plane: ControlPlane, now: f
         placement_group=placement,
         reservations=reserved,
         read_at=now,
+        young_images=young,
     )
 
 

@@ -1,4 +1,4 @@
-"""The calls that Joiner makes to Kubernetes. `rbac.yaml` grants exactly these."""
+"""The calls that Joiner makes to Kubernetes. `rbac.yaml` and `grants` allow exactly these."""
 
 import hashlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -12,6 +12,7 @@ import msgspec
 from joiner.kube import decode, wire
 from joiner.kube.transport import KubeError, Transport
 from joiner.model.clock import rfc3339
+from joiner.model.headroom import Template
 from joiner.model.labels import FINALIZER
 from joiner.model.nodes import Node
 from joiner.model.pods import DaemonSet, Pod, PodBudget
@@ -40,6 +41,16 @@ class KubeApi:
 
     def unbound_pods(self) -> list[Pod]:
         return decode.pods(self._list(PODS, wire.Pod, UNBOUND))
+
+    def pods_labelled(self, namespace: str, key: str, value: str) -> list[Pod]:
+        query = {"labelSelector": f"{key}={value}"}
+        return decode.pods(self._list(f"/api/v1/namespaces/{namespace}/pods", wire.Pod, query))
+
+    def template(self, namespace: str, kind: str, name: str) -> Template:
+        path = f"namespaces/{namespace}/{kind.lower()}s/{name}"
+        if kind == "PodTemplate":
+            return decode.template(self._get(f"/api/v1/{path}", wire.PodTemplate).as_workload())
+        return decode.template(self._get(f"/apis/apps/v1/{path}", wire.Workload))
 
     def pods_bound_for(self, node: str) -> list[Pod]:
         """Unbound pods whose volume is being provisioned for this node."""
@@ -156,13 +167,13 @@ class KubeApi:
                 "metadata": {"name": pod.name, "namespace": pod.namespace},
                 "deleteOptions": {"preconditions": {"uid": pod.uid}, **options},
             }
-            if not self._unless_gone("POST", f"{_pod_path(pod)}/eviction", eviction):
+            if not self._unless_gone("POST", f"{pod_path(pod)}/eviction", eviction):
                 return False
         return True
 
     def delete_pod(self, pod: Pod, grace_seconds: int) -> None:
         options = {"gracePeriodSeconds": grace_seconds, "preconditions": {"uid": pod.uid}}
-        self._unless_gone("DELETE", _pod_path(pod), options)
+        self._unless_gone("DELETE", pod_path(pod), options)
 
     def apply_rbac(self, document: dict[str, Any]) -> None:
         """For the setup function, which has rights of its own."""
@@ -232,5 +243,5 @@ def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(kind, dec_hook=wire.decode_quantity)
 
 
-def _pod_path(pod: Pod) -> str:
+def pod_path(pod: Pod) -> str:
     return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"

@@ -10,7 +10,7 @@ spec:
     - name: v1
       served: true
       storage: true
-      subresources: {status: {}}
+      subresources: {status: {}, scale: {specReplicasPath: .spec.replicas, statusReplicasPath: .status.nodes}}
       schema:
         openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}
       additionalPrinterColumns:

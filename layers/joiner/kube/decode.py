@@ -1,10 +1,12 @@
 """Kubernetes objects into the model. API responses and manifest files both come through here."""
 
+import re
 from collections.abc import Iterable
 from datetime import datetime
 
 from joiner.kube import shapes, wire
 from joiner.model import labels
+from joiner.model.headroom import Template
 from joiner.model.nodes import Node
 from joiner.model.pods import DaemonSet, Pod, PodBudget
 from joiner.model.quantities import ATTACH_PREFIX, Resources, parse_duration
@@ -40,6 +42,10 @@ def pod(source: wire.Pod, twin: Pod | None = None) -> Pod:
     claims = [volume.persistent_volume_claim.claim_name for volume in spec.volumes if volume.persistent_volume_claim]
     claims += [f"{metadata.name}-{volume.name}" for volume in spec.volumes if volume.ephemeral is not None]
     conditions = {each.type: each for each in status.conditions}
+    detached_at = _detached_at(metadata) if notes.detached_from else None
+    if detached_at is not None:
+        owner = wire.Owner("ReplicaSet", notes.detached_from)
+    is_of_deployment = notes.surge and owner and owner.kind == "ReplicaSet" and labels.TEMPLATE_HASH in metadata.labels
     return Pod(
         namespace=twin.namespace if twin else metadata.namespace or "default",
         name=metadata.name,
@@ -63,6 +69,15 @@ def pod(source: wire.Pod, twin: Pod | None = None) -> Pod:
         started_at=_seconds(status.start_time),
         deleted_by=_seconds(metadata.deletion_timestamp),
         volume_claims=tuple(claims),
+        asks_to_surge=detached_at is not None or bool(is_of_deployment and notes.surge == "true"),
+        detached_at=detached_at,
+    )
+
+
+def template(source: wire.Workload) -> Template:
+    own = source.spec.template
+    return Template(
+        shapes.shape(own, source.metadata.namespace or "default"), own.metadata.labels, source.spec.replicas
     )
 
 
@@ -192,6 +207,18 @@ def _pod_protection(notes: wire.Annotations) -> tuple[str, float | None]:
         return labels.DO_NOT_DISRUPT, parse_duration(notes.do_not_disrupt)
     except ValueError:
         return labels.DO_NOT_DISRUPT, None
+
+
+def _detached_at(metadata: wire.Metadata) -> float | None:
+    """Anyone can write these on a pod, so a time that cannot be read counts as long ago."""
+    if labels.DETACHED_HASH not in metadata.labels or not re.fullmatch(
+        r"[a-z0-9][a-z0-9.-]*", metadata.annotations.detached_from
+    ):
+        return None
+    try:
+        return datetime.fromisoformat(metadata.annotations.detached_at).timestamp()
+    except (ValueError, OverflowError):
+        return 0
 
 
 def _seconds(moment: datetime | None) -> float | None:

@@ -50,6 +50,9 @@ class Annotations(Wire, frozen=True):
     deletion_cost: str = field(default="", name="controller.kubernetes.io/pod-deletion-cost")
     fingerprint: str = field(default="", name=labels.FINGERPRINT)
     adopted_with: str = field(default="", name=labels.ADOPTED_WITH)
+    surge: str = field(default="", name=labels.SURGE)
+    detached_from: str = field(default="", name=labels.DETACHED_FROM)
+    detached_at: str = field(default="", name=labels.DETACHED_AT)
     mirror: str = field(default="", name="kubernetes.io/config.mirror")
     default_class: str = field(default="", name="storageclass.kubernetes.io/is-default-class")
     selected_node: str = field(default="", name="volume.kubernetes.io/selected-node")
@@ -268,6 +271,14 @@ class Workload(Wire, frozen=True):
     metadata: Metadata
     spec: WorkloadSpec
     status: WorkloadStatus = WorkloadStatus()
+
+
+class PodTemplate(Wire, frozen=True):
+    metadata: Metadata
+    template: Pod
+
+    def as_workload(self) -> Workload:
+        return Workload(self.metadata, WorkloadSpec(self.template, replicas=0))
 
 
 Share = Count | Annotated[str, Meta(pattern=r"\A\+?[0-9]{1,20}%\Z")]

@@ -23,10 +23,11 @@ _VERSIONS = {
     "EC2NodeClass": (CLASS_GROUP, ("v1", "v1beta1")),
     "AWSNodeTemplate": (CLASS_GROUP, ("v1alpha1",)),
     "Cluster": ("joiner.dev", ("v1",)),
+    "NodeOverlay": (POOL_GROUP, ("v1alpha1",)),
+    "CapacityBuffer": ("autoscaling.x-k8s.io", ("v1beta1", "v1alpha1")),
 }
 _OWN_GROUPS = (POOL_GROUP, CLASS_GROUP, "joiner.dev")
 _CORE_GROUPS = ("", "apps", "batch", "policy", "storage.k8s.io", "node.k8s.io", "scheduling.k8s.io")
-_WITHOUT_EFFECT = ("NodeOverlay", "CapacityBuffer")
 
 
 @dataclass
@@ -34,6 +35,8 @@ class Documents:
     pools: list[Map] = field(default_factory=list)
     classes: list[Map] = field(default_factory=list)
     clusters: list[Map] = field(default_factory=list)
+    overlays: list[Map] = field(default_factory=list)
+    buffers: list[Map] = field(default_factory=list)
     objects: list[Map] = field(default_factory=list)  # of the kinds that planning reads
     others: list[Map] = field(default_factory=list)
 
@@ -51,7 +54,8 @@ def sort(parsed: Iterable[tuple[Place, Any]], findings: Findings) -> Documents:
     for document in (each for place, value in parsed for each in _flatten(place, value, findings)):
         if (bucket := _bucket(result, document, findings)) is None:
             continue
-        namespace = (document.at("metadata").text("namespace") or "default") if bucket is result.objects else ""
+        is_namespaced = bucket is result.objects or bucket is result.buffers
+        namespace = (document.at("metadata").text("namespace") or "default") if is_namespaced else ""
         role = "pool" if bucket is result.pools else "class" if bucket is result.classes else document["kind"]
         first = seen.setdefault((role, namespace, name_of(document)), document)
         if first is document or bucket is result.others or not name_of(document):
@@ -97,7 +101,7 @@ def _bucket(result: Documents, document: Map, findings: Findings) -> list[Map] |
         findings.error(document.where("kind"), AUTO_MODE)
         return None
     is_ours = group in _OWN_GROUPS or "karpenter" in group or closest(group, _OWN_GROUPS, 0.85)
-    if is_ours or (group in _CORE_GROUPS and kind in _VERSIONS):
+    if is_ours or kind == "CapacityBuffer" or (group in _CORE_GROUPS and kind in _VERSIONS):
         return _own_bucket(result, document, findings)
     if group in _CORE_GROUPS and (known := closest(kind, objects.KINDS, 0.85)):
         return result.objects if _is_spelt(document, known, findings) else None
@@ -105,7 +109,7 @@ def _bucket(result: Documents, document: Map, findings: Findings) -> list[Map] |
 
 
 def _own_bucket(result: Documents, document: Map, findings: Findings) -> list[Map] | None:
-    if document["kind"] in ("NodeClaim", "Machine", *_WITHOUT_EFFECT):
+    if document["kind"] in ("NodeClaim", "Machine"):
         return result.others
     kind = closest(document["kind"], _VERSIONS, 0.6)
     if kind is None:
@@ -123,7 +127,8 @@ def _own_bucket(result: Documents, document: Map, findings: Findings) -> list[Ma
     if document["apiVersion"] != f"{group}/{version}":
         findings.warning(document.where("apiVersion"), f"{kind} belongs to the group {group}; write {group}/{version}")
         document["apiVersion"] = f"{group}/{version}"
-    return {POOL_GROUP: result.pools, CLASS_GROUP: result.classes}.get(group, result.clusters)
+    by_kind = {"Cluster": result.clusters, "NodeOverlay": result.overlays, "CapacityBuffer": result.buffers}
+    return by_kind.get(kind, result.pools if group == POOL_GROUP else result.classes)
 
 
 def _is_spelt(document: Map, kind: str, findings: Findings) -> bool:
@@ -137,13 +142,7 @@ def _is_spelt(document: Map, kind: str, findings: Findings) -> bool:
     return True
 
 
-def _note_others(others: list[Map], findings: Findings) -> None:
-    skipped = [document for document in others if document["kind"] not in _WITHOUT_EFFECT]
-    for document in others:
-        if document["kind"] in _WITHOUT_EFFECT:
-            findings.warning(
-                document.where("kind"), f"Joiner does not support {document['kind']}, so this has no effect"
-            )
+def _note_others(skipped: list[Map], findings: Findings) -> None:
     if skipped:
         kinds = ", ".join(
             f"{count} {kind}" for kind, count in sorted(Counter(each["kind"] for each in skipped).items())

@@ -66,6 +66,7 @@ def pool(source: node_pool.NodePool) -> Pool:
         expire_after=seconds_or_never(template.spec.expire_after),
         termination_grace_period=seconds_or_never(template.spec.termination_grace_period or "Never"),
         budgets=tuple(map(_budget, disruption.budgets)),
+        replicas=source.spec.replicas,
     )
 
 

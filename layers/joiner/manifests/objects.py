@@ -14,6 +14,7 @@ from joiner.manifests.admission import Admission
 from joiner.manifests.findings import Findings
 from joiner.manifests.spelling import check_spelling
 from joiner.manifests.tree import Map, Seq
+from joiner.model.headroom import Template
 from joiner.model.nodes import Node
 from joiner.model.pods import DaemonSet, Pod, PodBudget
 from joiner.model.requirements import satisfied
@@ -29,6 +30,7 @@ KINDS = (
     "PriorityClass",
     "DaemonSet",
     "PodDisruptionBudget",
+    "PodTemplate",
     *WORKLOADS,
     *_STORAGE,
 )
@@ -46,6 +48,7 @@ class Objects:
     storage: Storage = field(default_factory=Storage)
     namespaces: dict[str, dict[str, str]] = field(default_factory=dict)
     pod_budgets: tuple[PodBudget, ...] = ()
+    templates: dict[str, Template] = field(default_factory=dict)  # that a CapacityBuffer could refer to
 
 
 def read(documents: Sequence[Map], findings: Findings) -> Objects:
@@ -75,7 +78,14 @@ def read(documents: Sequence[Map], findings: Findings) -> Objects:
         (source for _, source in of_kind("StorageClass", wire.StorageClass)),
         (source for _, source in of_kind("CSINode", wire.CsiNode)),
     )
+    patterns = [(document["kind"], source) for document, source in workloads]
+    patterns += [
+        ("PodTemplate", admit.workload(own.as_workload())) for _, own in of_kind("PodTemplate", wire.PodTemplate)
+    ]
     return Objects(
+        templates={
+            f"{_key(own.metadata)[0]}/{kind}/{own.metadata.name}": decode.template(own) for kind, own in patterns
+        },
         pods=tuple(pods),
         nodes=tuple(_node(source) for _, source in of_kind("Node", wire.Node)),
         daemon_sets=tuple(
@@ -106,7 +116,11 @@ def _as_submitted(source: wire.Pod, made: dict[str, VolumeClaim]) -> Pod:
             made[f"{namespace}/{name}-{volume.name}"] = decode.volume_claim(volume.ephemeral.volume_claim_template)
     pod = replace(decode.pod(source), unschedulable=not source.spec.node_name and not source.spec.scheduling_gates)
     # Only a pod that a cluster printed has a uid. One written by hand stands for a workload's, whose owner it omits.
-    return pod if pod.uid or pod.owner_kind else replace(pod, owner_kind="ReplicaSet", owner_name=name)
+    if pod.uid:
+        return pod
+    pod = pod if pod.owner_kind else replace(pod, owner_kind="ReplicaSet", owner_name=name)
+    asks = source.metadata.annotations.surge == "true" and pod.owner_kind in ("ReplicaSet", "Deployment")
+    return replace(pod, asks_to_surge=asks)
 
 
 def _pod_budget(source: wire.PodBudget, pods: Sequence[Pod]) -> PodBudget:

@@ -6,7 +6,18 @@ from typing import Any, BinaryIO
 
 from msgspec.structs import replace
 
-from joiner.manifests import documents, lints, lowering, objects, placeholders, rules, sources, tree, yaml_reader
+from joiner.manifests import (
+    documents,
+    lints,
+    lowering,
+    objects,
+    placeholders,
+    policies,
+    rules,
+    sources,
+    tree,
+    yaml_reader,
+)
 from joiner.manifests.dialects import linking
 from joiner.manifests.dialects.common import strip_export
 from joiner.manifests.findings import Findings, InvalidInputError, Place, Severity, closest, did_you_mean
@@ -65,10 +76,15 @@ def read(
             "there is no NodePool or node class in the input",
         )
     read_objects = objects.read(found.objects, findings)
+    if found.clusters and not findings.count(Severity.ERROR):
+        policies.check(found.clusters[0].at("spec"), cluster, pools, types, findings)
+    buffers = (*cluster.buffers, *policies.buffers(found.buffers, read_objects.templates, findings))
+    cluster = replace(cluster, overlays=policies.overlays(found.overlays, findings), buffers=buffers)
     if findings.count(Severity.ERROR):
         raise InvalidInputError(findings)
     linking.keep_stray_kubelets(converted)
-    everything = [*found.clusters, *converted.classes, *converted.pools, *found.objects, *found.others]
+    everything = [*found.clusters, *converted.classes, *converted.pools, *found.overlays, *found.buffers]
+    everything += [*found.objects, *found.others]
     config = Config(cluster, tuple(pools), classes, user_data)
     return Manifests(config, read_objects, [tree.plain(each) for each in everything], findings)
 
@@ -93,11 +109,7 @@ def _cluster(found: documents.Documents, findings: Findings) -> Cluster | None:
             (findings.error if "mode" in settings.at(name) else findings.warning)(
                 settings.where(name), f"there is no such pool{did_you_mean(name, names) or '; add it, or remove this'}"
             )
-        if "spotPercent" in settings.at(name):
-            findings.warning(
-                settings.at(name).where("spotPercent"), "this version keeps no spot share, so it has no effect"
-            )
-    return lowering.cluster(source) if source else None
+    return policies.with_policies(lowering.cluster(source), source.spec) if source else None
 
 
 def read_classes(converted: list[Map], findings: Findings) -> tuple[dict[str, NodeClass], dict[str, str]]:

@@ -66,6 +66,11 @@ def node_id(instance_id: str) -> str:
     return f"node/{instance_id}"
 
 
+def room_id(instance_id: str) -> str:
+    """A node from which pods have been evicted for a DaemonSet."""
+    return f"room/{instance_id}"
+
+
 def hand_back_id(pool: str) -> str:
     return f"hand-back/{pool}"
 

@@ -15,6 +15,8 @@ from joiner.model.storage import EBS_DRIVER
 
 ONCE_READY = {labels.REGISTERED: "true", labels.INITIALIZED: "true"}
 
+_OF_PURCHASE = (labels.ZONE, labels.ZONE_ID, labels.REGION, labels.CAPACITY_TYPE)
+
 
 def memory_key(instance_type: str, image: str) -> str:
     return f"{instance_type}/{image}"
@@ -111,7 +113,13 @@ class Blueprint:
     def capacity(self, kind: InstanceType) -> Resources:
         image = self.image(kind) if self.seen_memory else None
         seen = self.seen_memory.get(memory_key(kind.name, image.id)) if image else None
-        return sizing.capacity(self.node_class, kind, self.cluster, seen)
+        return sizing.capacity(self.node_class, kind, self.cluster, seen) | self._overlaid_capacity(kind)
+
+    def overlaid_price(self, kind: InstanceType, offering: Offering) -> float:
+        overlays = [each for each in self.cluster.overlays if each.factor is not None and not offering.reservation]
+        own = self.node_labels({}, kind, offering) if overlays else {}
+        matching = (each.applied_to(offering.price) for each in overlays if satisfied(each.requirements, own))
+        return next(matching, offering.price)
 
     def allocatable(self, kind: InstanceType) -> Resources:
         return sizing.allocatable(self.node_class, kind, self.capacity(kind))
@@ -123,6 +131,15 @@ class Blueprint:
 
     def room(self, kind: InstanceType) -> Resources:
         return self.allocatable(kind) | self.attach_limits(kind)
+
+    def _overlaid_capacity(self, kind: InstanceType) -> Resources:
+        """A type has the same resources wherever and however it is bought, so those labels do not count."""
+        added: Resources = {}
+        for overlay in (each for each in self.cluster.overlays if each.capacity):
+            own = self.shared_labels() | kind.labels()
+            if satisfied((each for each in overlay.requirements if each.key not in _OF_PURCHASE), own):
+                added = overlay.capacity | added
+        return added
 
     def _free_in(self, subnet: Subnet) -> int:
         return 0 if bars.subnet_id(subnet.id) in self.barred else subnet.free_addresses

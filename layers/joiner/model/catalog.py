@@ -64,6 +64,12 @@ class Offering(Struct, frozen=True, gc=False, omit_defaults=True):
     capacity_type: str
     price: float  # dollars an hour
     reservation: str = ""
+    effective: float | None = None  # in a plan, where an overlay or a commitment changes what it is taken to cost
+    commitment: str = ""
+
+    @property
+    def cost(self) -> float:
+        return self.price if self.effective is None else self.effective
 
 
 class Catalog(Struct, frozen=True):

@@ -144,3 +144,4 @@ class ResolvedClass(Struct, frozen=True, omit_defaults=True):
     problem: str = ""  # why no node can be launched from this class
     reservations: tuple[Reservation, ...] = ()
     read_at: float = 0  # a node bought later may follow a newer reading; 0 where there was no account to ask
+    young_images: dict[str, float] = {}  # passed over for their age, with the time at which each is old enough

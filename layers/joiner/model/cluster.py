@@ -6,7 +6,10 @@ from msgspec import Struct
 
 from joiner.model.classes import STACK_ROLE, NodeClass
 from joiner.model.deployment import Deployment
+from joiner.model.headroom import Buffer
+from joiner.model.policies import Mix, Rollout, Sleep, Surge
 from joiner.model.pools import Pool
+from joiner.model.prices import Commitment, Overlay
 from joiner.model.quantities import Resources
 
 DEFAULT_REGION = "us-east-1"
@@ -50,6 +53,15 @@ class Cluster(Struct, frozen=True, omit_defaults=True):
     rebalanced: tuple[str, ...] = ()  # the pools that act on rebalance recommendations
     deployment: Deployment = Deployment()
     thresholds: dict[str, Thresholds] = {}  # by pool
+    sleeps: tuple[Sleep, ...] = ()
+    mixes: dict[str, Mix] = {}  # by pool
+    commitments: tuple[Commitment, ...] = ()  # in the order in which AWS applies them
+    overlays: tuple[Overlay, ...] = ()  # the one that prevails first
+    buffers: tuple[Buffer, ...] = ()
+    surge: Surge = Surge()
+    rollout: Rollout = Rollout()
+    left_zones: tuple[str, ...] = ()  # names or ids
+    follows_zonal_shift: bool = False
 
     def mode_of(self, pool: str) -> Mode:
         return Mode.SHADOW if self.shadow else self.pool_modes.get(pool, self.mode)
@@ -79,6 +91,7 @@ class ControlPlane(Struct, frozen=True):
     service_cidr: str
     version: str
     vpc: str = ""
+    arn: str = ""
 
     @property
     def ipv6(self) -> bool:

@@ -26,6 +26,11 @@ class Reason(StrEnum):
     POOL_REMOVED = "PoolRemoved"
     HANDED_BACK = "HandedBack"
     REBALANCE = "Rebalance"
+    ASLEEP = "Asleep"
+    SCALED_IN = "ScaledIn"
+    SPOT_SHARE = "SpotShare"
+    LEAVING_ZONE = "LeavingZone"
+    MAKING_ROOM = "MakingRoom"
     NEVER_JOINED = "NeverJoined"
     NODE_DELETED = "NodeDeleted"
     SPOT_INTERRUPTION = "SpotInterruption"
@@ -48,7 +53,17 @@ class Reason(StrEnum):
     @property
     def is_ordered(self) -> bool:
         """Whether someone asked for the node to go, so that it goes even if a pod has nowhere else to run."""
-        return self in (Reason.NODE_DELETED, Reason.POOL_REMOVED, Reason.HANDED_BACK)
+        return self in (Reason.NODE_DELETED, Reason.POOL_REMOVED, Reason.HANDED_BACK, Reason.ASLEEP, Reason.SCALED_IN)
+
+    @property
+    def is_as_planned_or_not_at_all(self) -> bool:
+        """Whether any other replacement than the planned one would defeat its purpose."""
+        return self in (Reason.UNDERUTILIZED, Reason.SPOT_SHARE)
+
+    @property
+    def follows_pods(self) -> bool:
+        """Whether it is called off when a pod that it has moved finds no room."""
+        return self.is_as_planned_or_not_at_all or self in (Reason.HANDED_BACK, Reason.MAKING_ROOM)
 
     @property
     def outlasts_pods(self) -> bool:
@@ -68,6 +83,7 @@ _FORCED = {
 _OPTIONAL = {
     *(Reason.EMPTY, Reason.UNDERUTILIZED, Reason.DRIFTED, Reason.EXPIRED),
     *(Reason.POOL_REMOVED, Reason.HANDED_BACK, Reason.REBALANCE),
+    *(Reason.ASLEEP, Reason.SCALED_IN, Reason.SPOT_SHARE, Reason.LEAVING_ZONE, Reason.MAKING_ROOM),
 }
 
 
@@ -96,8 +112,10 @@ class Disruption(Record, frozen=True, kw_only=True):
     awaits_room: bool = False  # as the last plan found: some pod has no ready node to go to yet
     forceful: bool = False  # an expiry that waits for no replacement, and that no annotation calls off
     grace_seconds: float | None = None  # the pool's terminationGracePeriod
+    patience_seconds: float | None = None  # of a drain, after which PodDisruptionBudgets no longer hold its pods
     due_at: float | None = None  # when EC2 will stop or reboot the instance
     workloads: tuple[str, ...] = ()  # a pod of these that finds no room calls a consolidation or a hand-back off
+    evicts: tuple[str, ...] = ()  # uids, where only these pods leave and the node stays
     clinging: tuple[str, ...] = ()  # uids of the pods that tolerated the taint when the drain began
     waits_for: str = ""  # in words, what a slow drain was last held up by
     tainted_at: float | None = None

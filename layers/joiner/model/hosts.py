@@ -13,7 +13,7 @@ from joiner.model.blueprint import ONCE_READY
 from joiner.model.claims import Claim, ClaimPhase
 from joiner.model.nodes import Node
 from joiner.model.pods import Pod, Shape
-from joiner.model.quantities import Resources, unstated_room
+from joiner.model.quantities import CPU, Resources, unstated_room
 from joiner.model.snapshot import Snapshot
 from joiner.model.storage import Storage
 from joiner.model.taints import BOOTING, Taint
@@ -52,7 +52,14 @@ def hosts_of(snapshot: Snapshot) -> list[Host]:
         for key in (claims.keys() | nodes.keys()) - snapshot.leaving.keys()
         if (not nodes[key].deleting if key in nodes else claims[key].phase is not ClaimPhase.READY)
     ]
-    return sorted(hosts, key=lambda host: (not host.is_ready, host.name))
+    hosts.sort(key=lambda host: (not host.is_ready, host.name))
+    if snapshot.cluster.buffers:  # headroom is to keep no node that could go, and else the smallest
+        hosts.sort(key=lambda host: (not host.is_ready, _idle_size(host)))
+    return hosts
+
+
+def _idle_size(host: Host) -> int:
+    return host.allocatable.get(CPU, 0) if all(pod.follows_node for pod in host.pods) else 0
 
 
 def outstanding_shapes(snapshot: Snapshot, claim: Claim) -> Counter[Shape]:

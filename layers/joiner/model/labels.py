@@ -40,6 +40,11 @@ NODE_PROTECTIONS = (DO_NOT_DISRUPT, DO_NOT_CONSOLIDATE, SCALE_DOWN_DISABLED)
 
 FINGERPRINT = "joiner.dev/fingerprint"
 ADOPTED_WITH = "joiner.dev/adopted-with"
+SURGE = "joiner.dev/surge"
+TEMPLATE_HASH = "pod-template-hash"
+DETACHED_HASH = "joiner.dev/pod-template-hash"  # this label and the next two annotations are on a detached pod
+DETACHED_FROM = "joiner.dev/detached-from"
+DETACHED_AT = "joiner.dev/detached-at"
 FINALIZER = "joiner.dev/termination"
 
 SYNONYMS = {

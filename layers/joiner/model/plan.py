@@ -22,6 +22,7 @@ class Obstacle(StrEnum):
     MIN_VALUES = "MinValues"
     POD_AFFINITY = "PodAffinity"
     TOPOLOGY_SPREAD = "TopologySpread"
+    ASLEEP = "Asleep"
     NODE_NOT_USED = "NodeNotUsed"
     NODE_CLASS_NOT_READY = "NodeClassNotReady"
     NO_CAPACITY = "NoCapacity"
@@ -55,13 +56,18 @@ class Hold(StrEnum):
     FEW_SPOT_TYPES = "FewSpotTypes"
     WOULD_STRAND = "WouldStrand"
     NOT_TRIED = "NotTried"
+    STATIC = "Static"
+    HEADROOM = "Headroom"
+    CANARY = "Canary"
+    SPOT_SHARE = "SpotShare"
+    MAKING_ROOM = "MakingRoom"
 
 
 class NewNode(Struct, frozen=True):
     pool: str
     chosen_labels: dict[str, str]
     offerings: tuple[Offering, ...]  # the planned one first; EC2 may pick any
-    pods: tuple[Pod, ...]
+    pods: tuple[Pod, ...]  # none where it only makes up a static pool's number
 
 
 class Placement(Struct, frozen=True):
@@ -76,6 +82,7 @@ class Removal(Struct, frozen=True):
     reason: Reason
     detail: str = ""
     forceful: bool = False
+    evicts: tuple[Pod, ...] = ()  # where only these pods leave, and the node stays
 
 
 class Kept(Struct, frozen=True):
@@ -90,6 +97,10 @@ class Stuck(Struct, frozen=True):
     code: Obstacle
     reason: str
     pools: dict[str, str]
+
+    @property
+    def is_a_worry(self) -> bool:
+        return not (self.pod.is_placeholder or self.code is Obstacle.ASLEEP)
 
 
 class Plan(Struct, frozen=True):
@@ -107,7 +118,11 @@ class Plan(Struct, frozen=True):
 
     @property
     def remove(self) -> tuple[Removal, ...]:
-        return tuple(removal for move in self.moves for removal in move.remove)
+        return tuple(removal for move in self.moves for removal in move.remove if not removal.evicts)
+
+    @property
+    def evict(self) -> tuple[Removal, ...]:
+        return tuple(removal for move in self.moves for removal in move.remove if removal.evicts)
 
     @property
     def hourly_cost(self) -> float:

@@ -1,17 +1,18 @@
 """Pods, reduced to the fields that scheduling and draining depend on."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 
 from msgspec import Struct
 
 from joiner.model.quantities import Resources
 from joiner.model.requirements import ANYWHERE, Term, Terms, any_satisfied, satisfied
-from joiner.model.taints import Taint, Toleration, first_untolerated
+from joiner.model.taints import DISRUPTED, Taint, Toleration, first_untolerated
 from joiner.model.topology import PodTerm, Spread
 
 # A pod still present this long after its grace period ended has lost its kubelet, or is held by a finalizer.
 STUCK_TERMINATING_SECONDS = 60
+PLACEHOLDER = "Headroom"  # as the owner's kind, of a pod that exists only in plans
 _CRITICAL_PRIORITY = 2_000_000_000  # system-cluster-critical
 
 
@@ -66,6 +67,8 @@ class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
     started_at: float | None = None
     deleted_by: float | None = None  # the end of its grace period, once it is terminating
     volume_claims: tuple[str, ...] = ()
+    asks_to_surge: bool = False  # to stay until its successor is Ready
+    detached_at: float | None = None  # from its ReplicaSet, which has then made that successor
 
     @property
     def key(self) -> str:
@@ -74,6 +77,10 @@ class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def workload(self) -> str:
         return f"{self.namespace}/{self.owner_kind}/{self.owner_name}"
+
+    @property
+    def is_placeholder(self) -> bool:
+        return self.owner_kind == PLACEHOLDER
 
     @property
     def is_critical(self) -> bool:
@@ -105,9 +112,14 @@ class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def returns_after_eviction(self) -> bool:
         """Whether a successor is still to come. Only a StatefulSet waits until the old pod has gone."""
-        if self.finished or self.follows_node or not self.owner_kind:
+        if self.finished or self.follows_node or not self.owner_kind or self.detached_at is not None:
             return False
         return self.deleted_by is None or self.owner_kind == "StatefulSet"
+
+    def surges_in(self, namespaces: Collection[str]) -> bool:
+        """One that serves nothing gains nothing by staying, and one that tolerates the taint would stay put."""
+        is_listed = self.asks_to_surge and self.namespace in namespaces
+        return is_listed and not (self.unready or self.shape.tolerates([DISRUPTED]))
 
     def holds_node(self, now: float) -> bool:
         """Whether ending the node would cut this pod short."""

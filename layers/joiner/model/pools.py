@@ -36,3 +36,4 @@ class Pool(Struct, frozen=True, omit_defaults=True):
     expire_after: float | None = None
     termination_grace_period: float | None = None
     budgets: tuple[Budget, ...] = DEFAULT_BUDGETS
+    replicas: int | None = None  # of a static pool

@@ -20,6 +20,8 @@ ATTACH_PREFIX = "attach:"  # followed by a CSI driver: its volumes on one node
 _NO_ATTACH_LIMIT = 10**6
 NODES = "nodes"  # this and the next appear only in limits
 HOURLY_COST = "hourlyCost"
+SPOT_CPU = "spot:cpu"  # this and the next are limits that change how a node is paid for, and never keep a pod waiting
+COMMITMENT_PREFIX = "commitment:"
 
 MIB = 2**20
 GIB = 2**30

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from msgspec import Struct, field
 
-from joiner.model import labels
+from joiner.model import headroom, labels
 from joiner.model.bars import Unavailable
 from joiner.model.blueprint import Blueprint
 from joiner.model.brake import BRAKE_ID, Brake
@@ -14,9 +14,12 @@ from joiner.model.claims import HOLD_SECONDS, Claim, Launch, SeenMemory, Templat
 from joiner.model.classes import NodeClass, ResolvedClass
 from joiner.model.cluster import Cluster, Mode
 from joiner.model.disruptions import Departure, Disruption, Phase, Reason
+from joiner.model.headroom import Template
 from joiner.model.nodes import Node
 from joiner.model.pods import DaemonSet, Pod, PodBudget, Shape
+from joiner.model.policies import Sleep
 from joiner.model.pools import Pool
+from joiner.model.prices import Commitment
 from joiner.model.quantities import ATTACH_PREFIX, Resources
 from joiner.model.records import Census
 from joiner.model.storage import EBS_DRIVER, Storage
@@ -59,11 +62,13 @@ class Snapshot(Struct, frozen=True, dict=True):
     pod_budgets: tuple[PodBudget, ...] = ()
     # The pools in shadow mode, and live ones with no good version. Their nodes stay, and they get no more.
     left_alone: tuple[str, ...] = ()
+    templates: dict[str, Template] = {}  # that buffers refer to
+    shifted_zones: tuple[str, ...] = ()  # by id
     format: int = 1
 
     @cached_property
     def blueprints(self) -> dict[str, Blueprint]:
-        """By pool name, heaviest pool first."""
+        """By pool name, static pools and then the heaviest first."""
         seen = {record.id: record.capacity for record in self.state.seen_memory}
         return {
             pool.name: Blueprint(
@@ -75,7 +80,7 @@ class Snapshot(Struct, frozen=True, dict=True):
                 self._seen_limits,
                 self.barred,
             )
-            for pool in sorted(self.pools, key=lambda pool: (-pool.weight, pool.name))
+            for pool in sorted(self.pools, key=lambda pool: (pool.replicas is None, -pool.weight, pool.name))
         }
 
     @cached_property
@@ -84,9 +89,51 @@ class Snapshot(Struct, frozen=True, dict=True):
         return {
             target.instance_id: disruption
             for disruption in self.state.disruptions
-            if disruption.phase is not Phase.ABANDONED
+            if disruption.phase is not Phase.ABANDONED and not disruption.evicts
             for target in disruption.targets
         }
+
+    @cached_property
+    def making_room(self) -> dict[str, Disruption]:
+        """By instance id: the nodes that lose some pods, and stay."""
+        under_way = (each for each in self.state.disruptions if each.evicts and each.is_under_way)
+        return {target.instance_id: each for each in under_way for target in each.targets}
+
+    @cached_property
+    def asleep(self) -> dict[str, Sleep]:
+        """By pool. A pause wakes it, as a pause promises that launches go on."""
+        sleeps = [each for each in self.cluster.sleeps if each.window.is_open(self.now)]
+        return {
+            pool: sleep
+            for sleep in sorted(sleeps, key=lambda each: each.window.next_change(self.now))
+            for pool in self.blueprints
+            if sleep.covers(pool) and self.buys_from(pool) and not self.state.brake.holding(pool, self.now)
+        }
+
+    @cached_property
+    def left_zones(self) -> dict[str, str]:
+        """By name: in words, why each is being left."""
+        why = dict.fromkeys(self.shifted_zones, "a zonal shift has moved traffic away from")
+        why |= dict.fromkeys(self.cluster.left_zones, "the Cluster asks to leave")
+        known = [(each.zone, each.zone_id) for own in self.resolved.values() for each in own.subnets]
+        known += [(n.labels.get(labels.ZONE, ""), n.labels.get(labels.ZONE_ID, "")) for n in self.nodes if why]
+        return {zone: f"{said} {zone}" for zone, zone_id in known if (said := why.get(zone) or why.get(zone_id))}
+
+    @cached_property
+    def commitments(self) -> list[Commitment]:
+        return [each for each in self.cluster.commitments if each.expires_at is None or self.now < each.expires_at]
+
+    @cached_property
+    def placeholders(self) -> list[Pod]:
+        """Those that a plan has not bound to a node yet."""
+        taints, wanted = {pool.name: pool.taints for pool in self.pools}, list[Pod]()
+        for each in (each for each in self.cluster.buffers if each.pool not in self.asleep):
+            if template := each.template_in(self.templates):
+                if each.pool:  # whose taints can change with a live pool
+                    template = Template(headroom.shape_in(each.pool, template.shape.needs, taints.get(each.pool, ())))
+                wanted += headroom.placeholders(each.namespace, each.name, template, each.count(template, self.now))
+        bound = {pod.key for pod in self.pods if pod.is_placeholder} if wanted else set()
+        return [pod for pod in wanted if pod.key not in bound]
 
     @property
     def is_interrupted(self) -> bool:
@@ -100,9 +147,25 @@ class Snapshot(Struct, frozen=True, dict=True):
 
     @cached_property
     def demand(self) -> list[Pod]:
-        """The pods that need a place: pending ones, and those that will come back from leaving nodes."""
+        """The pods that need a place: pending ones, those that will come back from an eviction, and headroom."""
         leaving = {node.name for node in self.nodes if node.instance_id in self.leaving}
-        return [pod for pod in self.pods if pod.needs_node or (pod.node in leaving and pod.returns_after_eviction)]
+        evicted = {uid for each in self.making_room.values() for uid in each.evicts}
+        return [
+            pod
+            for pod in self.pods
+            if pod.needs_node or ((pod.node in leaving or pod.uid in evicted) and pod.returns_after_eviction)
+        ] + self.placeholders
+
+    @cached_property
+    def waiting_daemons(self) -> dict[str, list[Pod]]:
+        """By node: the DaemonSets' pods that the scheduler has refused, and that cannot preempt their way in."""
+        by_node = defaultdict(list)
+        for pod in self._pods_by_node.get("", ()):
+            if pod.owner_kind == "DaemonSet" and pod.unschedulable and not (pod.nominated_node or pod.deleted_by):
+                named = (each for term in pod.shape.terms for each in term if each.key == labels.NODE_NAME_FIELD)
+                for name in {name for each in named for name in each.values}:
+                    by_node[name].append(pod)
+        return by_node
 
     @cached_property
     def nominated(self) -> dict[str, list[Pod]]:
@@ -121,7 +184,7 @@ class Snapshot(Struct, frozen=True, dict=True):
 
     @cached_property
     def shapes(self) -> set[Shape]:
-        return {pod.shape for pod in self.pods} | {each.shape for each in self.daemon_sets}
+        return {pod.shape for pod in (*self.pods, *self.placeholders)} | {each.shape for each in self.daemon_sets}
 
     def held_shapes(self, claim: Claim) -> tuple[tuple[Shape, int], ...]:
         """A replacement keeps its room for as long as the drain that it was bought for."""
@@ -135,6 +198,10 @@ class Snapshot(Struct, frozen=True, dict=True):
 
     def buys_from(self, pool: str) -> bool:
         return pool not in self.left_alone and self.cluster.mode_of(pool) is not Mode.HAND_BACK
+
+    def waiting_since(self, pod: Pod) -> float:
+        """The hours of a sleep are no wait."""
+        return max([pod.created_at or self.now, *(each.window.closed_at(self.now) for each in self.cluster.sleeps)])
 
     def grace_of(self, pool: str) -> float | None:
         return self.blueprints[pool].pool.termination_grace_period if pool in self.blueprints else None

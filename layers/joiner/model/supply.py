@@ -8,6 +8,7 @@ from joiner.model import bars, labels
 from joiner.model.blueprint import Blueprint
 from joiner.model.catalog import Offering
 from joiner.model.claims import ClaimPhase
+from joiner.model.clock import rfc3339
 from joiner.model.snapshot import Snapshot
 
 # A launch can take this long to show in its reservation's count.
@@ -25,6 +26,8 @@ class Supply:
     def pool_refusal(self, blueprint: Blueprint) -> str | None:
         """Why the pool launches nothing at all."""
         name = blueprint.pool.name
+        if sleep := self._snapshot.asleep.get(name):
+            return f"it sleeps until {rfc3339(sleep.window.next_change(self._snapshot.now))}"
         if reason := self._barred.get(bars.pool_id(name)) or self._barred.get(blueprint.joining_id):
             return reason
         booting = (each for each in self._snapshot.state.claims if each.phase is not ClaimPhase.READY)
@@ -37,6 +40,8 @@ class Supply:
         return any(blueprint.joining_id in each.keys and self._snapshot.now < each.forgotten_at for each in records)
 
     def refusal(self, blueprint: Blueprint, offering: Offering) -> str | None:
+        if offering.zone in self._snapshot.left_zones:
+            return self._snapshot.left_zones[offering.zone]
         if offering.zone in blueprint.full_zones:
             return f"no subnet in {offering.zone} has a free address"
         if offering.reservation and self.free_slots.get(offering.reservation, 0) < 1:

@@ -16,10 +16,19 @@ class Verdict(Struct, frozen=True):
     is_shadow: bool = False  # so that it says only what Joiner would do
 
 
+class Standing(Struct, frozen=True):
+    """Where one of the Cluster's policies stands."""
+
+    setting: str
+    pool: str | None
+    state: str
+
+
 class Verdicts(Struct, frozen=True):
     at: float
     nodes: tuple[Verdict, ...]
     released: bool = False  # whether an uninstall has taken Joiner's marks off the nodes
+    policies: tuple[Standing, ...] = ()
     format: int = 1
 
 

@@ -27,8 +27,9 @@ class Budgets:
                 is_well = node is not None and node.ready and not node.deleting
                 if node and not node.ready:
                     self._unwell[claim.pool] = node.name
+                is_busy = claim.instance_id in snapshot.leaving or claim.instance_id in snapshot.making_room
                 self._total[claim.pool] += 1
-                self._disturbed[claim.pool] += claim.instance_id in snapshot.leaving or not is_well
+                self._disturbed[claim.pool] += is_busy or not is_well
 
     def size(self, pool: str, reason: Reason) -> float:
         """The smallest budget that applies now. Infinite where none does."""

@@ -49,6 +49,7 @@ class Order:
     def buy(self) -> None:
         """Packs what the menu can hold, trims to the limits, and packs the rest again into what the limits leave."""
         demand, is_reserved = self._demand, self._offerings.is_reserved
+        is_hard = self._allowance.is_hard(self._pool)
         while is_reserved.any() and self._take_slots():
             pass
         while True:
@@ -59,14 +60,18 @@ class Order:
             if not count.any():
                 return
             problem = replace(self._problem, allowed=allowed)
-            patterns, rows = _pack_within(problem, count, self._charges, left, self._pack)
+            patterns, rows = _pack_within(problem, count, self._charges[:, is_hard], left[is_hard], self._pack)
             steadier = None if self._is_trial else self._steadier(problem, patterns, left)
             patterns, rows = steadier or (patterns, rows)
             holding = self._problem.holding(patterns)
             if steadier:  # its spare room is what keeps pods from being stranded
                 holding &= fits(problem.room[rows, :2], problem.room[:, :2])
-            for node in np.lexsort((-problem.cost[rows], -self._urgency(patterns))).tolist():
-                self._accept(patterns[node], holding[node], (self._charges <= self._charges[rows[node]]).all(1))
+            fullness = (patterns @ demand.size[:, 0]) * (not is_hard.all())  # the fullest get what is cheap and scarce
+            for node in np.lexsort((-fullness, -problem.cost[rows], -self._urgency(patterns))).tolist():
+                charge = self._charges[rows[node]]
+                # Once a commitment or the spot share is used up, the rest is packed again at the prices that are left.
+                if is_hard.all() or (charge <= self._allowance.left(self._pool))[~is_hard].all():
+                    self._accept(patterns[node], holding[node], (self._charges <= charge).all(1))
             if len(self.bought) == before:
                 return
 
@@ -95,7 +100,10 @@ class Order:
         count = np.zeros(len(self._demand.wants), dtype=np.int64)
         for node in self.bought:
             count += node.pattern
-        return packer.lower_bound(replace(self._problem, cost=self._offerings.price), count)
+        listed = replace(self._problem, cost=self._offerings.list_price)
+        if (np.diff(listed.cost) < 0).any():
+            listed = listed.with_offerings(np.argsort(listed.cost, kind="stable"))
+        return packer.lower_bound(listed, count)
 
     def nodes(self, alike_in: set[str]) -> list[NewNode]:
         """Adds the other offerings that EC2 may pick. It may pick any, so the limits are charged for the largest.
@@ -214,6 +222,9 @@ class Order:
             ceiling = max(ceiling, price[rows[:MIN_SPOT_OFFERINGS]].max(initial=0))
             ceiling = min(ceiling, max(price[holds & ~is_spot].min(initial=np.inf), price[planned]))
         ordered = list(dict.fromkeys([*needed, *rows[price[rows] <= ceiling].tolist()]))
+        if offerings.is_committed.any():  # EC2 refuses a request that names an offering twice
+            places = [(offerings.listed[row].instance_type, offerings.listed[row].zone) for row in ordered]
+            ordered = [row for position, row in enumerate(ordered) if places.index(places[position]) == position]
         types = set(list(dict.fromkeys(offerings.type_of[ordered].tolist()))[: max(MAX_TYPES, len(needed))])
         return [row for row in ordered if offerings.type_of[row] in types]
 

@@ -56,7 +56,7 @@ def regrets(snapshot: Snapshot, bought: Sequence[NewNode]) -> Iterator[Unavailab
     undone: set[str] = set()
     for workloads, saving in recent:
         again = (node for node in bought if any(pod.workload in workloads and not pod.node for pod in node.pods))
-        if sum(node.offerings[0].price for node in again) >= saving * 0.9:
+        if sum(node.offerings[0].cost for node in again) >= saving * 0.9:
             undone.update(map(workload_id, workloads))
     if undone - snapshot.barred.keys():
         yield back_off(snapshot.state, undone, "the last consolidation of its pods ended no cheaper", snapshot.now)

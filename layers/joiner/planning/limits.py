@@ -5,11 +5,13 @@ from collections import Counter
 
 import numpy as np
 
-from joiner.model.quantities import NODES, Resources
+from joiner.model.prices import UNBOUNDED
+from joiner.model.quantities import COMMITMENT_PREFIX, NODES, SPOT_CPU, Resources
 from joiner.model.scene import Scene
 from joiner.model.snapshot import Snapshot
 from joiner.model.supply import Supply
-from joiner.planning.packing.problem import Ints
+from joiner.planning.mix import split_of
+from joiner.planning.packing.problem import Ints, Mask
 
 
 def pool_limits(snapshot: Snapshot, pool: str) -> Resources:
@@ -23,8 +25,13 @@ class Allowance:
         snapshot = scene.snapshot
         self._cluster = dict(snapshot.cluster.limits)
         self._pools = {pool: pool_limits(snapshot, pool) for pool in snapshot.blueprints}
-        for pool, charge in scene.charges.values():
+        for own in (each for each in snapshot.pools if each.replicas is not None):
+            self._pools[own.name][NODES] = min(own.replicas or 0, self._pools[own.name].get(NODES, UNBOUNDED))
+        for pool, charge, _ in scene.holdings.values():
             self._spend(pool, charge)
+        self._cluster |= {COMMITMENT_PREFIX + name: left for name, left in scene.coverage.left.items()}
+        for pool, cap in scene.spot_caps.items():
+            self._pools[pool][SPOT_CPU] = max(cap - split_of(scene, pool).spot, 0)
         supply = Supply(snapshot)
         self.slots = Counter(supply.free_slots) - Counter(scene.slots_taken)  # by reservation
         for pool in (pool for pool, blueprint in snapshot.blueprints.items() if supply.is_on_probation(blueprint)):
@@ -33,11 +40,18 @@ class Allowance:
     def names(self, pool: str) -> tuple[str, ...]:
         return tuple(sorted(self._cluster.keys() | self._pools[pool].keys()))
 
+    def is_hard(self, pool: str) -> Mask:
+        """In the order of `names`: the limits that can keep a pod waiting."""
+        return np.array([not name.startswith((SPOT_CPU, COMMITMENT_PREFIX)) for name in self.names(pool)], dtype=bool)
+
     def left(self, pool: str) -> Ints:
         """In the order of `names`. Negative once a limit has been lowered below what runs, which stops all buying."""
         scopes = (self._cluster, self._pools[pool])
         amounts = [min(scope[name] for scope in scopes if name in scope) for name in self.names(pool)]
         return np.array(amounts, dtype=np.int64)
+
+    def nodes_left(self, pool: str) -> int:
+        return self._pools[pool].get(NODES, UNBOUNDED)
 
     def spend(self, pool: str, charge: Ints) -> None:
         self._spend(pool, dict(zip(self.names(pool), charge.tolist(), strict=True)))

@@ -18,6 +18,7 @@ from joiner.planning.packing.problem import Ints, Mask
 from joiner.planning.patience import Patience
 from joiner.planning.wants import Want
 
+_STATIC_LEEWAY = 1.2
 _UNNAMED = {labels.HOSTNAME: "(new node)", labels.NODE_NAME_FIELD: "(new node)"}
 
 
@@ -66,7 +67,7 @@ class Menu:
         if (
             mask := self._usable.get(key := (_outline(want), want.pins, preferred, want.beside, want.avoids, is_open))
         ) is None:
-            mask = self.suitable(want) & self.offerings.available & self.labels.satisfying((*want.pins, *preferred))
+            mask = self.suitable(want) & self._on_sale & self.labels.satisfying((*want.pins, *preferred))
             if want.beside:
                 mask &= np.any([self.runs(shape) for shape in want.beside], axis=0)
             for shape in want.avoids:
@@ -105,6 +106,16 @@ class Menu:
             else:
                 return sorted(needed)
         return None
+
+    @cached_property
+    def _on_sale(self) -> Mask:
+        """Nothing consolidates a static pool, so pending pods must not make its nodes any larger."""
+        available, price = self.offerings.available, self.offerings.list_price
+        if self.pool.replicas is None:
+            return available
+        plain = price[available & self._in_pool & self.room(BASIC_RESOURCES).all(1) & ~self.offerings.is_reserved]
+        own = [c.offering.price for c in self.snapshot.state.claims if c.pool == self.pool.name and c.offering]
+        return np.asarray(available & (price <= _STATIC_LEEWAY * max([plain.min(initial=np.inf), *own])))
 
     @cached_property
     def _in_pool(self) -> Mask:

@@ -128,9 +128,13 @@ def _mismatch(menu: Menu, want: Want) -> Finding | None:
 
 def _hindrance(menu: Menu, want: Want, allowance: Allowance, is_limited: bool, why: Finding | None) -> Finding:
     """Where it could, but cannot now."""
+    supply = menu.offerings.supply
+    if menu.pool.name in menu.snapshot.asleep:
+        return Obstacle.ASLEEP, supply.pool_refusal(menu.blueprint) or ""
     if refusal := menu.refusal(want.shape):
         return Obstacle.NODE_NOT_USED, refusal
-    supply = menu.offerings.supply
+    if menu.pool.replicas is not None and allowance.nodes_left(menu.pool.name) < 1:
+        return Obstacle.LIMIT_REACHED, f"it is static, and may have no further node of its {menu.pool.replicas}"
     if not (usable := menu.usable(want.unpinned)).any():
         return Obstacle.NO_CAPACITY, supply.pool_refusal(menu.blueprint) or _shortage(menu, want)
     if is_limited and supply.is_on_probation(menu.blueprint):
@@ -138,7 +142,7 @@ def _hindrance(menu: Menu, want: Want, allowance: Allowance, is_limited: bool, w
     slots = (menu.offerings.listed[row].reservation for row in np.flatnonzero(usable))
     if is_limited and all(name and allowance.slots[name] < 1 for name in slots):
         return Obstacle.NO_CAPACITY, "its reservations have no further free slot"
-    if is_limited and allowance.names(menu.pool.name) and menu.usable(want).any():
+    if is_limited and allowance.is_hard(menu.pool.name).any() and menu.usable(want).any():
         return Obstacle.LIMIT_REACHED, _limit_reached(menu, usable, allowance)
     if why:
         return why
@@ -207,7 +211,8 @@ def _shortage(menu: Menu, want: Want) -> str:
 
 def _limit_reached(menu: Menu, usable: Mask, allowance: Allowance) -> str:
     names, left = allowance.names(menu.pool.name), allowance.left(menu.pool.name)
-    over = menu.offerings.charges(names)[usable] > left
-    binding = np.flatnonzero(over.all(0) if over.all(0).any() else over.any(0) | ~over.any())
+    is_hard = allowance.is_hard(menu.pool.name)
+    over = (menu.offerings.charges(names)[usable] > left) & is_hard
+    binding = np.flatnonzero(over.all(0) if over.all(0).any() else (over.any(0) | ~over.any()) & is_hard)
     remaining = " and ".join(describe(names[index], max(int(left[index]), 0)) for index in binding)
     return f"the limits leave {remaining}, too little for the further nodes that it needs"

@@ -7,7 +7,18 @@ import numpy as np
 from joiner.model import labels, sizing
 from joiner.model.blueprint import Blueprint
 from joiner.model.catalog import ON_DEMAND, RESERVED, SPOT, InstanceType, Offering
-from joiner.model.quantities import GIB, HOURLY_COST, MICRODOLLARS, NODES, Resources, unstated_room
+from joiner.model.prices import LEAST_SHARE
+from joiner.model.quantities import (
+    COMMITMENT_PREFIX,
+    CPU,
+    GIB,
+    HOURLY_COST,
+    MICRODOLLARS,
+    NODES,
+    SPOT_CPU,
+    Resources,
+    unstated_room,
+)
 from joiner.model.requirements import satisfied
 from joiner.model.snapshot import Snapshot
 from joiner.model.supply import Supply
@@ -26,7 +37,10 @@ def node_cost(blueprint: Blueprint) -> float:
 
 
 class Offerings:
-    """In order of price. At equal prices spot comes first, and then the type with more room."""
+    """In order of effective price. At equal prices spot comes first, and then the type with more room.
+
+    An offering that a commitment covers is listed once more, at the lower price.
+    """
 
     def __init__(self, snapshot: Snapshot, blueprint: Blueprint) -> None:
         self.blueprint, self._snapshot, self.supply = blueprint, snapshot, Supply(snapshot)
@@ -47,9 +61,12 @@ class Offerings:
                 rows.append((price, len(self._markets), 0, 0, index, self.zones.index(each.zone)))
                 self._markets.append((RESERVED, each.id))
         table = np.array(sorted(rows), dtype=float).reshape(-1, 6)
+        table = np.column_stack([table, table[:, 0], np.full(len(table), -1)])  # the list price, and the commitment
         self._select(table)
         own = [each for each in blueprint.requirements if each.key in labels.DERIVED]
-        self._select(table[self.labelled(blueprint.shared_labels()).satisfying(own)])
+        self._select(table := table[self.labelled(blueprint.shared_labels()).satisfying(own)])
+        if snapshot.commitments or snapshot.cluster.overlays:
+            self._select(self._repriced(table))
 
     def __len__(self) -> int:
         return len(self.price)
@@ -64,25 +81,26 @@ class Offerings:
     def charges(self, names: tuple[str, ...]) -> Ints:
         """offerings x names: what each offering counts against limits of these names."""
         charges = as_matrix(self._capacities, names)[self.type_of]
-        charges[:, [name == HOURLY_COST for name in names]] = np.round(self.price * MICRODOLLARS)[:, None]
+        charges[:, [name == HOURLY_COST for name in names]] = np.round(self.list_price * MICRODOLLARS)[:, None]
+        if SPOT_CPU in names:
+            charges[:, names.index(SPOT_CPU)] = self.charges((CPU,))[:, 0] * self.is_spot
+        for index, each in enumerate(self._snapshot.commitments):
+            if COMMITMENT_PREFIX + each.name in names:
+                rows = np.flatnonzero(self._commitment_of == index)
+                uses = [each.use_by(self.listed[row], self._snapshot.catalog) for row in rows]
+                charges[rows, names.index(COMMITMENT_PREFIX + each.name)] = uses
         return charges
 
     @cached_property
     def listed(self) -> list[Offering]:
-        columns = (self.type_of.tolist(), self._zone_of.tolist(), self._market_of.tolist(), self.price.tolist())
-        return [
-            Offering(
-                self._types[kind].name, self.zones[zone], self._markets[market][0], price, self._markets[market][1]
-            )
-            for kind, zone, market, price in zip(*columns, strict=True)
-        ]
+        return self._list()
 
     @cached_property
     def available(self) -> Mask:
         blueprint, supply = self.blueprint, self.supply
         if supply.pool_refusal(blueprint):
             return np.zeros(len(self), dtype=bool)
-        if not (self._snapshot.barred or blueprint.full_zones or self.is_reserved.any()):
+        if not (self._snapshot.barred or self._snapshot.left_zones or blueprint.full_zones or self.is_reserved.any()):
             return np.ones(len(self), dtype=bool)
         return np.array([supply.refusal(blueprint, each) is None for each in self.listed], dtype=bool)
 
@@ -107,8 +125,41 @@ class Offerings:
                 allowed.append(kind)
         return [kind for kind in allowed if self.blueprint.can_boot(kind)]
 
+    def _repriced(self, table: Floats) -> Floats:
+        table, index = table.copy(), self.labelled(self.blueprint.shared_labels())
+        for overlay in (each for each in reversed(self._snapshot.cluster.overlays) if each.factor is not None):
+            rows = index.satisfying(overlay.requirements) & ~self.is_reserved
+            table[rows, 0] = list(map(overlay.applied_to, table[rows, 6].tolist()))
+        parts, listed = [table], self._list()
+        for number, commitment in enumerate(self._snapshot.commitments):
+            twins = table[np.array(list(map(commitment.covers, listed)), dtype=bool)]
+            twins[:, 0] = np.maximum(twins[:, 0] - twins[:, 6] * commitment.discount, twins[:, 6] * LEAST_SHARE)
+            twins[:, 7] = number
+            parts.append(twins)
+        whole = np.vstack(parts)
+        return whole[np.argsort(whole[:, 0], kind="stable")]
+
+    def _list(self) -> list[Offering]:
+        names = [*(each.name for each in self._snapshot.commitments), ""]
+        columns = (self.type_of, self._zone_of, self._market_of, self.list_price, self.price, self._commitment_of)
+        return [
+            Offering(
+                self._types[kind].name,
+                self.zones[zone],
+                self._markets[market][0],
+                price,
+                self._markets[market][1],
+                None if effective == price else effective,
+                names[commitment],
+            )
+            for kind, zone, market, price, effective, commitment in zip(*(c.tolist() for c in columns), strict=True)
+        ]
+
     def _select(self, table: Floats) -> None:
         self.price: Floats = table[:, 0]
+        self.list_price: Floats = table[:, 6]
+        self._commitment_of = table[:, 7].astype(np.int64)
+        self.is_committed: Mask = self._commitment_of >= 0
         self._market_of, self.type_of, self._zone_of = (table[:, column].astype(np.int64) for column in (1, 4, 5))
         self.is_spot: Mask = self._market_of == _CAPACITY_TYPES.index(SPOT)
         self.is_reserved: Mask = self._market_of >= len(_CAPACITY_TYPES)

@@ -27,7 +27,7 @@ from joiner.planning.wants import Groups, Want
 _CAP_ROUNDS = 12  # after which a domain that runs out is closed to that want altogether
 
 
-def provision(scene: Scene, shop: Shop) -> Plan:
+def place_and_pack(scene: Scene, shop: Shop) -> Plan:
     snapshot = scene.snapshot
     hopeless = {pod.key: stuck for pod in scene.demand if (stuck := obstacles.beyond_help(snapshot, pod))}
     pods = [pod for pod in scene.demand if pod.key not in hopeless]

@@ -54,9 +54,11 @@ class _Reviewer:
 
     def call_off(self, disruption: Disruption) -> CallOff | None:
         snapshot, sources = self._snapshot, [*(target.node for target in disruption.targets), *disruption.workloads]
-        is_for_money = disruption.reason is Reason.UNDERUTILIZED
+        is_exact, is_for_sleep = disruption.reason.is_as_planned_or_not_at_all, disruption.reason is Reason.ASLEEP
+        if is_for_sleep and disruption.targets[0].pool not in snapshot.asleep:
+            return CallOff(disruption, "its pool has woken", backs_off=False)
         if disruption.phase is Phase.REPLACING:
-            if not all(self._budgets.size(target.pool, disruption.reason) for target in disruption.targets):
+            if not (is_for_sleep or all(self._budgets.size(t.pool, disruption.reason) for t in disruption.targets)):
                 return CallOff(disruption, "its budget has closed", backs_off=False)
             if disruption.awaits_room and snapshot.now >= disruption.deadline:
                 return CallOff(disruption, "its replacement was not ready in time")
@@ -64,12 +66,12 @@ class _Reviewer:
             leaving = snapshot.leaving.get(claim.instance_id) if claim else None
             if leaving and leaving.reason is Reason.NEVER_JOINED:
                 return CallOff(disruption, "its replacement never joined")
-            if is_for_money and disruption.phase is Phase.REPLACING and (claim is None or leaving):
-                return CallOff(disruption, "EC2 did not provide its cheaper replacement")
+            if is_exact and disruption.phase is Phase.REPLACING and (claim is None or leaving):
+                return CallOff(disruption, "EC2 did not provide the replacement that was planned")
         for source in sources:
             if source in self._stuck and not disruption.reason.is_ordered:
                 return CallOff(disruption, f"{self._stuck[source].pod.key} had nowhere to go")
-            if source in self._unbought and is_for_money:
+            if source in self._unbought and is_exact:
                 return CallOff(disruption, f"{self._unbought[source].key} would have needed a further node")
         return None
 

@@ -1,5 +1,6 @@
 """The next step of a disruption, as a pure function of its record and of what is on its nodes."""
 
+import math
 from enum import Enum, auto
 
 from msgspec import Struct
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from joiner.model.disruptions import SETTLE_SECONDS, VOLUNTARY_SECONDS, Disruption, Phase, Reason
 from joiner.model.nodes import Node
 from joiner.model.pods import Pod
+from joiner.model.policies import Surge
 from joiner.model.quantities import CPU, MEMORY
 from joiner.model.taints import DISRUPTED
 
@@ -24,6 +26,7 @@ class Action(Enum):
     NOTE = auto()
     REMOVE_PODS = auto()
     ABANDON = auto()
+    FINISH = auto()  # for one that leaves its node running
     RELEASE = auto()
     ENTER_GATE = auto()
     TERMINATE = auto()
@@ -35,6 +38,8 @@ class Sighting(Struct, frozen=True):
     pending: tuple[Pod, ...] = ()  # unschedulable, and of the disruption's workloads
     volumes: tuple[str, ...] = ()  # still attached, though their pods have gone
     pause: str | None = None
+    surge: Surge = Surge()
+    succeeded: frozenset[str] = frozenset()  # uids of the detached pods whose ReplicaSet has all its pods Ready
 
 
 class Step(Struct, frozen=True):
@@ -44,6 +49,7 @@ class Step(Struct, frozen=True):
     record: Disruption | None = None  # as it is to be saved
     reason: str = ""
     backs_off: bool = False
+    detach: tuple[Pod, ...] = ()  # from their ReplicaSets, which then make successors
     until: float | None = None  # before which nothing will come of a wait
 
 
@@ -84,12 +90,19 @@ def eviction_order(pod: Pod) -> tuple[int, ...]:
     return _wave(pod), -needs.get(CPU, 0), -needs.get(MEMORY, 0)
 
 
+def last_call(disruption: Disruption, pod: Pod) -> float:
+    """When the pod has to be deleted, if it is to get its grace period before its node ends."""
+    is_bound = disruption.has_forced_deadline and pod.deleted_by is None and not (pod.follows_node or pod.finished)
+    return disruption.deadline - _FORCE_MARGIN_SECONDS - pod.grace_seconds if is_bound else math.inf
+
+
 def _draining(disruption: Disruption, seen: Sighting, now: float) -> Disruption:
     record = replace(disruption, phase=Phase.DRAINING, draining_at=now)
     if disruption.reason.forced:
         return record
     clinging = tuple(pod.uid for pod in seen.pods if pod.holds_node(now) and pod.shape.tolerates([DISRUPTED]))
-    allowed = VOLUNTARY_SECONDS if disruption.grace_seconds is None else disruption.grace_seconds
+    usual = VOLUNTARY_SECONDS + (disruption.patience_seconds or 0)
+    allowed = usual if disruption.grace_seconds is None else disruption.grace_seconds
     return replace(record, clinging=clinging, deadline=disruption.due_at or now + allowed)
 
 
@@ -101,8 +114,7 @@ def _drain(disruption: Disruption, seen: Sighting, began_at: float, now: float) 
         if running and now < max(disruption.deadline, began_at) + SETTLE_SECONDS:
             return Step(Action.REMOVE_PODS, delete=tuple(running))
         return Step(Action.ENTER_GATE)
-    last_call = disruption.deadline - _FORCE_MARGIN_SECONDS
-    delete = [pod for pod in running if disruption.has_forced_deadline and now >= last_call - pod.grace_seconds]
+    delete = [pod for pod in running if now >= last_call(disruption, pod)]
     # Load balancers need a moment to drop the node, and a protected pod that was being bound needs one to show.
     is_settled = now >= began_at + SETTLE_SECONDS
     if not (is_settled or disruption.reason.forced):
@@ -115,9 +127,28 @@ def _drain(disruption: Disruption, seen: Sighting, began_at: float, now: float) 
     due = (pod for pod in leaving if _wave(pod) == wave and pod.deleted_by is None and pod not in delete)
     evict = [pod for pod in due if not (_is_spared(disruption, pod, now) or disruption.awaits_room)]
     awaited = _awaited(disruption, sorted((*holding, *leaving), key=_wave), seen.volumes, now)
-    if evict or delete:
-        return Step(Action.REMOVE_PODS, tuple(evict), tuple(delete), reason=awaited)
-    return Step(Action.WAIT, reason=awaited) if awaited or not is_settled else Step(Action.ENTER_GATE)
+    if disruption.patience_seconds is not None and now >= began_at + disruption.patience_seconds:
+        evict, delete = [], evict
+    staying = [pod for pod in evict if _awaits_successor(disruption, pod, seen)]
+    for pod in (pod for pod in staying if pod.detached_at is not None):
+        if (
+            disruption.reason.is_optional
+            and not disruption.forceful
+            and now >= (pod.detached_at or 0) + seen.surge.timeout
+        ):
+            return Step(Action.ABANDON, reason=f"the successor of {pod.key} was not Ready in time", backs_off=True)
+        awaited = f"{pod.key} stays until its successor is Ready"
+    evict, detach = [pod for pod in evict if pod not in staying], [p for p in staying if p.detached_at is None]
+    if evict or delete or detach:
+        return Step(Action.REMOVE_PODS, tuple(evict), tuple(delete), reason=awaited, detach=tuple(detach))
+    if awaited or not is_settled:
+        return Step(Action.WAIT, reason=awaited)
+    return Step(Action.FINISH if disruption.evicts else Action.ENTER_GATE)
+
+
+def _awaits_successor(disruption: Disruption, pod: Pod, seen: Sighting) -> bool:
+    is_possible = disruption.reason is not Reason.ASLEEP and pod.surges_in(seen.surge.namespaces)
+    return is_possible and pod.uid not in seen.succeeded
 
 
 def _awaited(disruption: Disruption, pods: list[Pod], volumes: tuple[str, ...], now: float) -> str:

@@ -1,23 +1,25 @@
 """Taking a disruption's steps. Any Lambda may, as each step is safe to repeat and is recorded by conditional write."""
 
 import contextlib
+import math
 from collections.abc import Iterable
 from http import HTTPStatus
 
 from msgspec.structs import replace
 
 from joiner.aws.clients import AwsError
+from joiner.kube import surging
 from joiner.kube.transport import KubeError
 from joiner.model import labels
-from joiner.model.bars import hand_back_id, node_id, workload_id
+from joiner.model.bars import hand_back_id, node_id, room_id, workload_id
 from joiner.model.disruptions import SETTLE_SECONDS, Disruption, Phase, Reason, rescheduled
 from joiner.model.pods import Pod
 from joiner.model.records import Record
 from joiner.model.taints import DISRUPTED
 from joiner.planning import churn
-from joiner.planning.steps import Action, Sighting, Step, eviction_order, next_step
+from joiner.planning.steps import Action, Sighting, Step, eviction_order, last_call, next_step
 from joiner.state.table import StaleError
-from joiner.workflows import gate
+from joiner.workflows import gate, surge
 from joiner.workflows.runtime import Runtime
 from joiner.workflows.telemetry import Metric
 
@@ -35,7 +37,7 @@ def advance(runtime: Runtime, disruptions: Iterable[Disruption]) -> None:
     while waiting:
         current = _Round(runtime)
         waiting = current.run(waiting)
-        if current.has_moved:
+        if current.has_moved or current.last_call < leave_at:  # which the next tick could be too late for
             idle_at = clock.now() + _SHORT_WAIT_SECONDS
         if not waiting or clock.now() >= min(leave_at, idle_at):
             current.note_waits()
@@ -58,6 +60,7 @@ def call_off(runtime: Runtime, disruption: Disruption, why: str, backs_off: bool
     if backs_off:
         keys = [*(node_id(each.instance_id) for each in disruption.targets), *map(workload_id, disruption.workloads)]
         keys += [hand_back_id(each.pool) for each in disruption.targets if disruption.reason is Reason.HANDED_BACK]
+        keys += [room_id(each.instance_id) for each in disruption.targets if disruption.evicts]
         reason = f"an earlier removal was called off, as {why}"
         records.append(churn.back_off(runtime.table.read(), keys, reason, runtime.clock.now()))
     runtime.table.write(records)
@@ -75,10 +78,12 @@ def follow_schedule(runtime: Runtime, disruption: Disruption, due_at: float | No
 
 
 def give_back(runtime: Runtime, name: str, instance_id: str) -> None:
-    """Undoes the taint and the label, unless another disruption needs them, as after a spot warning."""
+    """Undoes the taint, the label and any detachment, unless another disruption needs them, as after a spot warning."""
     if any(each.phase is not Phase.ABANDONED for each in runtime.table.disruptions_of(instance_id)):
         return
-    if node := runtime.kube.node(name, instance_id):
+    node, pods = runtime.kube.node_and_pods(name, instance_id)
+    if node:
+        surge.reattach(runtime, pods)
         is_ours = node.labels.get(labels.EXCLUDE_FROM_LOAD_BALANCERS) == labels.BY_JOINER
         changes = {labels.EXCLUDE_FROM_LOAD_BALANCERS: None} if is_ours else {}
         runtime.kube.update_node(name, instance_id, labels=changes, remove=[DISRUPTED])
@@ -92,7 +97,7 @@ class _Round:
         self._evictions: list[Pod] = []
         self._pending: list[Pod] | None = None
         self._waits: list[tuple[Disruption, Step]] = []
-        self.has_moved = False
+        self.has_moved, self.last_call = False, math.inf
         self._failure: Exception | None = None
 
     def run(self, ids: list[str]) -> list[str]:
@@ -147,6 +152,7 @@ class _Round:
                     call_off(runtime, disruption, str(closed))
             if step.action in (Action.WAIT, Action.REMOVE_PODS):
                 self._waits.append((disruption, step))
+                self.last_call = min([self.last_call, *(last_call(disruption, pod) for pod in seen.pods)])
                 return True
             self.has_moved = True
             if step.action in (Action.AWAIT_ROOM, Action.RELEASE, Action.TERMINATE):
@@ -159,6 +165,10 @@ class _Round:
         kube = self._runtime.kube
         found = [kube.node_and_pods(target.node, target.instance_id) for target in disruption.targets]
         seen = Sighting(tuple(node for node, _ in found if node), tuple(pod for _, pods in found for pod in pods))
+        if disruption.evicts:
+            seen = replace(seen, pods=tuple(pod for pod in seen.pods if pod.uid in disruption.evicts))
+        if disruption.phase is Phase.DRAINING:
+            seen = surge.with_successors(self._runtime, disruption, seen)
         if not (disruption.workloads and disruption.phase is Phase.DRAINING):
             return seen
         if self._pending is None:
@@ -179,15 +189,17 @@ class _Round:
         match step.action:
             case Action.TAINT:
                 _taint(runtime, disruption)
-            case Action.START_DRAINING:
+            case Action.START_DRAINING if not disruption.evicts:
                 for node in (node for node in seen.nodes if labels.EXCLUDE_FROM_LOAD_BALANCERS not in node.labels):
                     runtime.kube.update_node(
                         node.name, node.instance_id, labels={labels.EXCLUDE_FROM_LOAD_BALANCERS: labels.BY_JOINER}
                     )
             case Action.REMOVE_PODS:
-                self._evictions += step.evict
-                for pod in step.delete:
-                    self._remove(pod, disruption.deadline)
+                self._remove_pods(disruption, step)
+            case Action.FINISH:
+                keys, why = [room_id(each.instance_id) for each in disruption.targets], "pods have just been evicted"
+                pause = churn.back_off(runtime.table.read(), keys, why, runtime.clock.now())
+                runtime.table.write([replace(disruption, phase=Phase.ABANDONED), pause])
             case Action.ABANDON:
                 call_off(runtime, disruption, step.reason, step.backs_off)
             case Action.RELEASE:
@@ -201,6 +213,27 @@ class _Round:
         if step.record:
             runtime.table.save(step.record)
 
+    def _remove_pods(self, disruption: Disruption, step: Step) -> None:
+        self._evictions += step.evict
+        for pod in step.delete:
+            self._remove(pod, disruption.deadline if disruption.has_forced_deadline else math.inf)
+        for pod in step.detach:
+            self._detach(disruption, pod)
+
+    def _detach(self, disruption: Disruption, pod: Pod) -> None:
+        runtime = self._runtime
+        try:
+            surging.detach(runtime.transport, pod, runtime.clock.now())
+            runtime.telemetry.info("Pod stays until its successor is Ready", pod=pod.key, node=pod.node)
+            self.has_moved = True
+        except KubeError as error:
+            runtime.telemetry.warning("Pod not detached", pod=pod.key, error=str(error))
+            if disruption.reason.forced:
+                self._evictions.append(pod)
+            elif error.status == HTTPStatus.FORBIDDEN and disruption.reason.is_optional:
+                why = f"Joiner may not start a successor for {pod.key}; run joiner doctor"
+                call_off(runtime, disruption, why, backs_off=True)
+
     def _remove(self, pod: Pod, deadline: float | None) -> None:
         """With a deadline, past any PodDisruptionBudget."""
         runtime = self._runtime
@@ -209,8 +242,8 @@ class _Round:
                 if runtime.kube.evict(pod):
                     runtime.telemetry.info("Pod evicted", pod=pod.key, node=pod.node)
             else:
-                time_left = int(deadline - runtime.clock.now())
-                runtime.kube.delete_pod(pod, max(min(pod.grace_seconds, time_left), 1))  # 0 would skip the kubelet
+                grace = int(min(pod.grace_seconds, deadline - runtime.clock.now()))
+                runtime.kube.delete_pod(pod, max(grace, 1))  # 0 would skip the kubelet
                 runtime.telemetry.warning("Pod deleted before the deadline", pod=pod.key, node=pod.node)
             self.has_moved = True
         except KubeError as error:
@@ -227,7 +260,8 @@ def _taint(runtime: Runtime, disruption: Disruption) -> None:
     if disruption.tainted_at is None:
         runtime.telemetry.count(Metric.DISRUPTIONS, len(nodes), Reason=disruption.reason.value)
     why = f"{disruption.reason}: {disruption.detail}" if disruption.detail else disruption.reason
+    what = "evicting pods from" if disruption.evicts else "removing"
     for node in filter(None, nodes):
         runtime.telemetry.info("Node tainted", node=node.name, reason=disruption.reason)
         with contextlib.suppress(KubeError):
-            runtime.kube.announce(node, "Disrupting", f"Joiner is removing this node: {why}", now)
+            runtime.kube.announce(node, "Disrupting", f"Joiner is {what} this node: {why}", now)

@@ -24,6 +24,8 @@ def enter(runtime: Runtime, disruption: Disruption) -> Disruption:
     """Commits `terminating`, which is never undone. Any read that fails raises: unknown is not absent."""
     now = runtime.clock.now()
     forced = disruption.is_past_forced_deadline(now)
+    if disruption.evicts:
+        raise GateClosedError("only some of its pods were to leave", for_good=True)
     if unreadable := runtime.table.read().unreadable:
         raise GateClosedError(f"this version cannot read the stored item {unreadable[0]}")
     for target in disruption.targets:

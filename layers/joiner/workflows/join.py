@@ -149,7 +149,7 @@ def _taints_to_add(snapshot: Snapshot, claim: Claim, node: Node) -> tuple[Taint,
         return ()
     # Other families register with their startup taints. One added again after its owner lifted it would stay for good.
     node_class = snapshot.classes.get(claim.node_class)
-    is_new_and_custom = node_class and node_class.family == CUSTOM and claim.shapes
+    is_new_and_custom = node_class and node_class.family == CUSTOM and (claim.shapes or claim.fingerprint)
     return (*claim.taints, *(claim.startup_taints if is_new_and_custom else ()))
 
 

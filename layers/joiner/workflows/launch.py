@@ -100,6 +100,7 @@ def _record(runtime: Runtime, lease: Lease, snapshot: Snapshot, batch: Batch) ->
         len(batch.nodes),
         templates.pool_tags(blueprint),
         blueprint.node_class.context,
+        is_ranked=any(each.effective is not None for each in first.offerings),
     )
     new = [claims.planned(snapshot, node, claim, token, now) for claim, node in batch.by_claim.items()]
     launch = Launch(id=token, request=request, claims=tuple(claim.id for claim in new), created_at=now)
@@ -107,7 +108,7 @@ def _record(runtime: Runtime, lease: Lease, snapshot: Snapshot, batch: Batch) ->
     assert isinstance(stored_launch, Launch)
     pods = sum(len(node.pods) for node in batch.nodes)
     for node in batch.nodes:
-        if since := [pod.created_at for pod in node.pods if pod.created_at and not pod.node]:
+        if since := [snapshot.waiting_since(pod) for pod in node.pods if pod.created_at and not pod.node]:
             runtime.telemetry.sample(Metric.TIME_TO_LAUNCH, max(now - min(since), 0))
     runtime.telemetry.info("Claims recorded", launch=token, pool=first.pool, claims=len(new), pods=pods)
     return stored_launch, [claim for claim in stored if isinstance(claim, Claim)]

@@ -26,9 +26,11 @@ def start(runtime: Runtime, lease: Lease, snapshot: Snapshot, move: Move) -> Non
     sources = {claim: {pod.node for pod in node.pods} for batch in batches for claim, node in batch.by_claim.items()}
     for removal in move.remove:
         # The scheduler spreads pods over all the room there is, so a tight repacking has to wait for all of it.
-        needed = tuple(claim for claim, nodes in sources.items() if move.saving or removal.node in nodes)
+        needed = tuple(
+            claim for claim, nodes in sources.items() if move.saving or removal.node in (nodes or [removal.node])
+        )
         disruption = _disruption(snapshot, claims[removal.claim], removal, needed, now)
-        records: list[Record] = [disruption, *_departure(snapshot, claims[removal.claim], disruption, move.saving)]
+        records: list[Record] = [disruption, *_departure(snapshot, claims[removal.claim], disruption, move)]
         try:
             lease.commit(records)
         except StaleError:  # the record of its last, abandoned removal is still there
@@ -72,23 +74,27 @@ def _update(runtime: Runtime, lease: Lease, change: Disruption) -> None:
 
 
 def _disruption(snapshot: Snapshot, claim: Claim, removal: Removal, needed: tuple[str, ...], now: float) -> Disruption:
-    follows_pods = removal.reason in (Reason.UNDERUTILIZED, Reason.HANDED_BACK)
-    pods = snapshot.pods_on(snapshot.node_of(claim)) if follows_pods else []
+    pods = (removal.evicts or snapshot.pods_on(snapshot.node_of(claim))) if removal.reason.follows_pods else []
+    is_for_sleep = removal.reason is Reason.ASLEEP
     return replace(
         disruptions.begin(removal.reason, disruptions.target_of(claim, removal.node), now),
         detail=removal.detail,
         replacements=needed,
         awaits_room=bool(needed) and not removal.forceful,
         forceful=removal.forceful,
-        grace_seconds=snapshot.grace_of(claim.pool),
+        grace_seconds=None if removal.evicts or is_for_sleep else snapshot.grace_of(claim.pool),
+        patience_seconds=snapshot.asleep[claim.pool].drain_seconds if is_for_sleep else None,
+        evicts=tuple(pod.uid for pod in removal.evicts),
         workloads=tuple(sorted({pod.workload for pod in pods if pod.returns_after_eviction})),
     )
 
 
-def _departure(snapshot: Snapshot, claim: Claim, disruption: Disruption, saving: float | None) -> list[Departure]:
-    if not (saving or (disruption.reason is Reason.EMPTY and snapshot.blueprints[claim.pool].pool.adapts)):
+def _departure(snapshot: Snapshot, claim: Claim, disruption: Disruption, move: Move) -> list[Departure]:
+    if not (move.saving or (disruption.reason is Reason.EMPTY and snapshot.blueprints[claim.pool].pool.adapts)):
         return []
     now = disruption.started_at
+    homes = (*(node.pods for node in move.plan.launch), *(each.pods for each in move.plan.place))
+    headroom = {pod.workload for pods in homes for pod in pods if pod.is_placeholder}
     return [
         Departure(
             id=f"{claim.instance_id}/{now:.3f}",
@@ -96,7 +102,7 @@ def _departure(snapshot: Snapshot, claim: Claim, disruption: Disruption, saving:
             capacity=claim.charge,
             idle_since=claim.empty_since or claim.quiet_since or now,
             left_at=now,
-            workloads=disruption.workloads,
-            saving=saving or 0,
+            workloads=(*disruption.workloads, *sorted(headroom)),
+            saving=move.saving or 0,
         )
     ]

@@ -1,15 +1,20 @@
 """Reading everything that a plan depends on."""
 
+from collections.abc import Iterator
 from functools import partial
+from http import HTTPStatus
 
 import msgspec
 from msgspec.structs import replace
 
-from joiner.aws import selectors
+from joiner.aws import selectors, zonal_shift
+from joiner.aws.clients import AwsError
 from joiner.kube.api import KubeApi
+from joiner.kube.transport import KubeError
 from joiner.model.brake import DRAIN_ALL
 from joiner.model.classes import NodeClass, ResolvedClass
-from joiner.model.cluster import Mode
+from joiner.model.cluster import Cluster, Mode
+from joiner.model.headroom import Template
 from joiner.model.snapshot import Snapshot
 from joiner.state.lease import Lease
 from joiner.workflows import catalog, live_pools
@@ -17,6 +22,7 @@ from joiner.workflows.runtime import CONTROL_PLANE, Runtime
 from joiner.workflows.telemetry import Metric
 
 _RESOLVED_SECONDS = 60
+_SHIFT_SECONDS = 30
 
 
 def observe(runtime: Runtime, lease: Lease, for_removals: bool = False) -> Snapshot:
@@ -49,6 +55,8 @@ def observe(runtime: Runtime, lease: Lease, for_removals: bool = False) -> Snaps
         pods=tuple(pods),
         daemon_sets=tuple(daemon_sets),
         left_alone=() if is_draining_all else tuple(sorted(left_alone)),
+        templates=dict(_templates(runtime, config.cluster)),
+        shifted_zones=_shifted_zones(runtime) if config.cluster.follows_zonal_shift else (),
     )
     if not (to_place := snapshot.pods if for_removals and (state.claims or left_alone) else snapshot.demand):
         return snapshot
@@ -68,6 +76,31 @@ def forget_resolved(runtime: Runtime, snapshot: Snapshot) -> None:
     runtime.memo.forget(_key({name: snapshot.classes[name] for name in snapshot.resolved}))
 
 
+def _templates(runtime: Runtime, cluster: Cluster) -> Iterator[tuple[str, Template]]:
+    for key, each in {each.source_key: each for each in cluster.buffers if each.template is None}.items():
+        try:
+            yield key, runtime.kube.template(each.namespace, *each.source)
+        except KubeError as error:
+            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN):
+                raise
+            say = partial(runtime.telemetry.warning, "Buffer has no template", buffer=each.name, error=str(error))
+            runtime.memo.get(key, 3600, say)
+
+
+def _shifted_zones(runtime: Runtime) -> tuple[str, ...]:
+    """It may well be out of reach while a zone is impaired, and that must not stop launches."""
+
+    def read() -> tuple[str, ...]:
+        try:
+            arn = runtime.control_plane.arn
+            return runtime.memo.get_or_last("last shifts", 0, partial(zonal_shift.shifted_zones, runtime.aws, arn))
+        except AwsError as error:
+            runtime.telemetry.warning("Zonal shifts not read", error=str(error))
+            return ()
+
+    return runtime.memo.get("shifts", _SHIFT_SECONDS, read)
+
+
 def _key(classes: dict[str, NodeClass]) -> tuple[str, bytes]:
     """A live class can change at any time."""
     return "resolved classes", msgspec.json.encode(classes, order="sorted")
@@ -75,9 +108,9 @@ def _key(classes: dict[str, NodeClass]) -> tuple[str, bytes]:
 
 def _resolve(runtime: Runtime, lease: Lease, classes: dict[str, NodeClass]) -> dict[str, ResolvedClass]:
     """The cluster's version is read afresh too, or an older image could pass for the newest reading."""
-    now, resolved = runtime.clock.now(), {}
+    now, age, resolved = runtime.clock.now(), runtime.config.cluster.rollout.min_image_age, {}
     runtime.memo.forget(CONTROL_PLANE)
     for name in sorted(classes):
         lease.renew_if_due()
-        resolved[name] = selectors.resolve(runtime.aws, classes[name], runtime.control_plane, now)
+        resolved[name] = selectors.resolve(runtime.aws, classes[name], runtime.control_plane, now, age)
     return resolved

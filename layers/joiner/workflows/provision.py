@@ -58,7 +58,7 @@ def run(runtime: Runtime) -> None:
     if outcome is None:
         return
     plan = shadow.with_launches(runtime, outcome.snapshot, outcome.plan)
-    runtime.telemetry.gauge(Metric.UNSCHEDULABLE_PODS, len(plan.unschedulable))
+    runtime.telemetry.gauge(Metric.UNSCHEDULABLE_PODS, sum(each.is_a_worry for each in plan.unschedulable))
     verdicts.publish_pods(runtime, outcome.snapshot, plan)
     if runtime.settings.shadow:
         return
@@ -112,7 +112,9 @@ def _one_pass(runtime: Runtime, lease: Lease, this: _Run) -> _Outcome:
         snapshot, this.holds_until = with_fresh_state(runtime, snapshot), until or this.holds_until
         outcome = _launch(runtime, lease, snapshot, this)
     runtime.telemetry.gauge(Metric.PENDING_PODS, sum(pod.needs_node for pod in snapshot.pods))
-    waits = (snapshot.now - (pod.created_at or snapshot.now) for pod in snapshot.pods if pod.needs_node)
+    asleep = {each.pod.key for each in outcome.plan.unschedulable if not each.is_a_worry}
+    waiting = (pod for pod in snapshot.pods if pod.needs_node and not (asleep and pod.key in asleep))
+    waits = (snapshot.now - snapshot.waiting_since(pod) for pod in waiting)
     runtime.telemetry.gauge(Metric.LONGEST_WAIT, max([0, *waits]))
     return outcome
 
@@ -125,7 +127,7 @@ def _launch(runtime: Runtime, lease: Lease, snapshot: Snapshot, this: _Run) -> _
         make_plan = partial(planner.plan_launches, rather_not=spent, is_late=is_late)
         snapshot, plan = moves.reviewed(runtime, lease, snapshot, make_plan)
         in_doubt = shapes_being_bound(snapshot, plan)
-        nodes = [node for node in plan.launch if not all(pod.shape in in_doubt for pod in node.pods)]
+        nodes = [node for node in plan.launch if not (node.pods and all(pod.shape in in_doubt for pod in node.pods))]
         outcome = _Outcome(snapshot, plan, put_off=len(nodes) < len(plan.launch))
         if nodes and not (refusals or this.pacer.allows(snapshot, nodes)):
             break

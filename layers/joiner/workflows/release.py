@@ -3,6 +3,7 @@
 from joiner.aws import instances
 from joiner.model import labels
 from joiner.model.taints import DISRUPTED
+from joiner.workflows import surge
 from joiner.workflows.runtime import Runtime
 
 
@@ -13,5 +14,7 @@ def release_nodes(runtime: Runtime) -> None:
         is_excluded = node.labels.get(labels.EXCLUDE_FROM_LOAD_BALANCERS) == labels.BY_JOINER
         if node.has_finalizer or (node.instance_id in owned and (is_excluded or node.has_taint(DISRUPTED))):
             changes = {labels.EXCLUDE_FROM_LOAD_BALANCERS: None} if is_excluded else {}
+            if node.has_taint(DISRUPTED):
+                surge.reattach(runtime, runtime.kube.node_and_pods(node.name, node.instance_id)[1])
             runtime.kube.update_node(node.name, node.instance_id, labels=changes, remove=[DISRUPTED], finalizer=False)
             runtime.telemetry.info("Node released", node=node.name)

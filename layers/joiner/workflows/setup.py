@@ -5,8 +5,8 @@ import importlib.resources
 import yaml
 from msgspec.structs import replace
 
-from joiner.aws.clients import AwsError
-from joiner.kube import karpenter
+from joiner.aws.clients import AwsError, Json
+from joiner.kube import grants, karpenter
 from joiner.kube.transport import KubeError
 from joiner.model.brake import EVERY_POOL
 from joiner.state import lease
@@ -21,7 +21,7 @@ def rbac_yaml() -> str:
     return (importlib.resources.files("joiner.kube") / "rbac.yaml").read_text()
 
 
-def install(runtime: Runtime, applies_rbac: bool, adds_definitions: bool) -> None:
+def install(runtime: Runtime, applies_rbac: bool, adds_definitions: bool, rules: dict[str, list[Json]]) -> None:
     try:
         runtime.aws.call("iam", "create_service_linked_role", AWSServiceName="spot.amazonaws.com")
     except AwsError as error:
@@ -35,6 +35,8 @@ def install(runtime: Runtime, applies_rbac: bool, adds_definitions: bool) -> Non
                 runtime.kube.apply_rbac(document)
             for document in yaml.safe_load_all(karpenter.definitions_yaml()) if adds_definitions else ():
                 runtime.kube.create_if_absent(karpenter.DEFINITIONS, document)
+            if missing := grants.apply(runtime.transport, rules):
+                runtime.telemetry.warning("No Role made in namespaces that do not exist", namespaces=missing)
             return
         except KubeError:
             if runtime.clock.now() >= until:

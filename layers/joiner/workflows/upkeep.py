@@ -13,6 +13,7 @@ from joiner.planning.churn import BOUGHT_BACK_SECONDS
 from joiner.planning.leaving import timers
 from joiner.state.lease import Lease
 from joiner.state.table import MAX_WRITES, StaleError
+from joiner.workflows import surge
 from joiner.workflows.runtime import Runtime
 
 _NODE_UPDATES_PER_PASS = 100
@@ -38,6 +39,9 @@ def keep_up(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
         lease.renew_if_due()
         notes = {labels.FINGERPRINT: claim.fingerprint}
         runtime.kube.update_node(node.name, node.instance_id, annotations=notes, finalizer=True)
+    busy = snapshot.leaving.keys() | snapshot.making_room.keys()
+    staying = (snapshot.node_of(claim) for claim in state.claims if claim.instance_id not in busy)
+    surge.reattach(runtime, (pod for node in staying for pod in snapshot.pods_on(node)))
     lapsed: list[Record] = [each for each in state.unavailable if each.forgotten_at <= snapshot.now]
     lapsed += [each for each in state.departures if each.left_at + BOUGHT_BACK_SECONDS <= snapshot.now]
     if lapsed:

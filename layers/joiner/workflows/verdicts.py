@@ -11,6 +11,7 @@ from joiner.model.snapshot import Snapshot
 from joiner.model.verdicts import PodVerdict, PodVerdicts, Verdict, Verdicts
 from joiner.planning.leaving.candidates import Candidate
 from joiner.planning.leaving.causes import expires_at
+from joiner.planning.standings import standings
 from joiner.state import objects
 from joiner.workflows.runtime import Runtime
 from joiner.workflows.telemetry import Metric
@@ -31,8 +32,9 @@ def publish(runtime: Runtime, snapshot: Snapshot, plan: Plan, shadow: tuple[Snap
     if overdue:
         say = partial(runtime.telemetry.warning, "Nodes long past their expiry", nodes=overdue[:20])
         runtime.memo.get(("overdue", *overdue), 3600, say)
+    verdicts = Verdicts(snapshot.now, tuple(found.values()), policies=standings(snapshot, plan))
     try:
-        objects.write_verdicts(runtime.aws, runtime.settings.bucket, Verdicts(snapshot.now, tuple(found.values())))
+        objects.write_verdicts(runtime.aws, runtime.settings.bucket, verdicts)
     except AwsError as error:
         runtime.telemetry.warning("Verdicts not saved", error=str(error))
 
@@ -57,7 +59,7 @@ def publish_pods(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> None:
     for each in plan.place:
         code, why = ("Fits", f"it fits {each.node}") if each.node in ready else ("Launching", "its node is on the way")
         found += [PodVerdict(pod.key, code, why) for pod in each.pods]
-    pending = {pod.key for pod in snapshot.demand if pod.needs_node}
+    pending = {pod.key for pod in snapshot.demand if pod.needs_node and not pod.is_placeholder}
     pods = tuple(each for each in found if each.pod in pending)
     if pods or _NONE_PENDING not in runtime.memo:
         try:

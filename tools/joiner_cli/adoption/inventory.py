@@ -71,7 +71,12 @@ def compare_with_pools(joiner: Deployed, survey: Survey, config: Config, found: 
     now, names = joiner.clock.now(), {each.pool for each in found}
     pools = tuple(pool for pool in config.pools if pool.name in names)
     used = {pool.node_class for pool in pools}
-    resolved = {name: selectors.resolve(joiner.aws, config.classes[name], survey.plane, now + 1) for name in used}
+    resolved = {
+        name: selectors.resolve(
+            joiner.aws, config.classes[name], survey.plane, now + 1, config.cluster.rollout.min_image_age
+        )
+        for name in used
+    }
     catalog = objects.read_catalog(joiner.aws, joiner.settings.bucket) or Catalog({})
     snapshot = Snapshot(now, config.cluster, pools, config.classes, resolved, catalog)
     for each in found:

@@ -10,7 +10,7 @@ from joiner.kube.transport import KubeError, Transport
 from joiner.manifests import reader
 from joiner.manifests.findings import Findings, Severity
 from joiner.manifests.objects import Objects
-from joiner.manifests.schema.cluster import REGION
+from joiner.manifests.schema.base import REGION
 from joiner.model import labels
 from joiner.model.catalog import Catalog
 from joiner.model.cluster import Cluster, Config

@@ -66,7 +66,7 @@ def snapshot(config: Config, found: Objects, catalog: Catalog, zones: Sequence[s
     claims = tuple(replace(supposed_claim(running, node, homes[node.name]), empty_since=0) for node in priced)
     return replace(
         running,
-        cluster=replace(running.cluster, shadow=False, mode=Mode.ACTIVE, pool_modes={}),
+        cluster=replace(running.cluster, shadow=False, mode=Mode.ACTIVE, pool_modes={}, sleeps=(), buffers=()),
         # What matters is where the fleet ends up, so every timer is taken to have run out.
         pools=tuple(replace(each, consolidate_after=each.consolidate_after and 0, adapts=False) for each in pools),
         classes=classes,
@@ -95,7 +95,7 @@ def _unused(wish: str, taken: set[str]) -> str:
 
 
 def _pool(name: str, likeness: _Likeness, nodes: list[Node], catalog: Catalog) -> Pool:
-    """With the nodes' own architecture, capacity type and zones, as nothing says that their pods can do without."""
+    """With the nodes' own architecture, capacity type, zones and largest size, as nothing says that more would do."""
     kinds = [catalog.types[node.labels[labels.INSTANCE_TYPE]] for node in nodes]
     modern = (kind.labels() for kind in catalog.types.values())
     families = {each.name.partition(".")[0] for each in kinds} | {
@@ -110,7 +110,8 @@ def _pool(name: str, likeness: _Likeness, nodes: list[Node], catalog: Catalog) -
         labels.ZONE: {node.labels[labels.ZONE] for node in nodes if labels.ZONE in node.labels},
     }
     requirements = tuple(Requirement(key, "In", tuple(sorted(values))) for key, values in wanted.items() if values)
-    return Pool(name, f"like {name}", requirements, labels=dict(likeness.labels), taints=likeness.taints)
+    no_larger = Requirement(labels.INSTANCE + "cpu", "Lte", (str(max(kind.vcpu for kind in kinds)),))
+    return Pool(name, f"like {name}", (*requirements, no_larger), labels=dict(likeness.labels), taints=likeness.taints)
 
 
 def _class(name: str, likeness: _Likeness, nodes: list[Node]) -> NodeClass:

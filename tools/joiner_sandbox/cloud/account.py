@@ -43,8 +43,10 @@ class Account:
     ) -> None:
         self.lock, self._plane, self._bus, self.clock = server.lock, plane, bus, clock
         self.cluster = config.cluster
+        self.arn = f"arn:aws:eks:{region}:{ACCOUNT}:cluster/{self.cluster.name}"
         self.on_terminate: Callable[[str], None] = lambda _: None  # before TerminateInstances takes effect
         self.described: Json = {}  # laid over what DescribeCluster says
+        self.zonal_shifts: list[Json] = []
         self._server, self._region, self._entries = server, region, list[str]()
         self.version = config.cluster.version or VERSION
         with self.lock:
@@ -64,6 +66,7 @@ class Account:
                 "ServiceQuotasV20190624.GetServiceQuota": self._quota,
                 f"/clusters/{self.cluster.name}/access-entries": lambda _: {"accessEntries": list(self._entries)},
                 f"/clusters/{self.cluster.name}": self._describe_cluster,
+                f"/managedresources/{self.arn}": lambda _: {"appliedWeights": {}, "zonalShifts": self.zonal_shifts},
                 authenticator.PATH: lambda request: authenticator.review(self.cluster.name, request),
             }
 
@@ -131,7 +134,7 @@ class Account:
                 "kubernetesNetworkConfig": {"ipFamily": "ipv6", "serviceIpv6Cidr": "fd00:1::/108"}
                 if self.cluster.ipv6
                 else ipv4,
-                "arn": f"arn:aws:eks:{self._region}:{ACCOUNT}:cluster/{self.cluster.name}",
+                "arn": self.arn,
                 "roleArn": f"arn:aws:iam::{ACCOUNT}:role/{CLUSTER_ROLE}",
                 "accessConfig": {"authenticationMode": "API"},
                 "logging": {"clusterLogging": [{"types": ["audit"], "enabled": True}]},

@@ -79,6 +79,9 @@ class Fleets:
         options.sort(
             key=lambda option: self._market.price(*self._where(option[1]), capacity_type), reverse=self.picks_dearest
         )
+        strategy = (request.get("SpotOptions") or request.get("OnDemandOptions") or {}).get("AllocationStrategy", "")
+        if strategy.endswith("prioritized") and not self.picks_dearest:
+            options.sort(key=lambda option: float(option[1].get("Priority", "inf")))
         answer: Json = {"FleetId": f"fleet-{uuid.uuid4()}", "Instances": [], "Errors": []}
         for template, override in options:
             entry = {

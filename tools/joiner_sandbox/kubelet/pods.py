@@ -4,6 +4,7 @@ import contextlib
 import json
 import queue
 import threading
+from collections.abc import Callable
 
 from joiner.kube.transport import KubeError, Stream
 from joiner_sandbox.kube_client import KubeClient, Object
@@ -17,6 +18,7 @@ _WORKERS = 2
 class PodRunner:
     def __init__(self, client: KubeClient) -> None:
         self._client = client
+        self.turns_ready: Callable[[Object], bool] = lambda _: True
         self._pods: queue.SimpleQueue[Object | None] = queue.SimpleQueue()
         self._closed = threading.Event()
         self._stream: Stream | None = None
@@ -53,12 +55,16 @@ class PodRunner:
         if metadata.get("deletionGracePeriodSeconds"):
             self._client.call("DELETE", path, {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}})
         elif pod["status"]["phase"] == "Pending" and "deletionTimestamp" not in metadata:
+            ready = str(self.turns_ready(pod))
             met = ("PodScheduled", "Initialized", "ContainersReady", "Ready")
             running = {"running": {"startedAt": timestamp()}}
             status = {
                 "phase": "Running",
                 "startTime": timestamp(),
-                "conditions": [{"type": kind, "status": "True", "lastTransitionTime": timestamp()} for kind in met],
+                "conditions": [
+                    {"type": kind, "status": ready if "Ready" in kind else "True", "lastTransitionTime": timestamp()}
+                    for kind in met
+                ],
                 "containerStatuses": [
                     {
                         "name": each["name"],

@@ -64,11 +64,6 @@ def to_v1(document: Map, findings: Findings) -> Converted:
         repair_duration(holder, key, findings)
     if spec.get("weight") == 0:
         del spec["weight"]  # the same as unset
-    if spec.get("replicas") is not None:
-        findings.error(
-            spec.where("replicas"), "Joiner does not support static pools; remove this, and nodes follow demand"
-        )
-    spec.pop("replicas", None)
     return Converted(document, _take_kubelet(document, template, version, findings), inline)
 
 

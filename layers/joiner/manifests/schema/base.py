@@ -10,6 +10,7 @@ from pydantic.alias_generators import to_camel
 from joiner.manifests.findings import quoted
 from joiner.model.quantities import parse_duration, parse_thousandths
 
+REGION = r"[a-z]{2,4}(?:-[a-z]+)+-[0-9]+"
 _SEGMENT = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _SUBDOMAIN = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?(?:\.[a-z0-9](?:[-a-z0-9]*[a-z0-9])?)*"
 _SEGMENT_RULE = "up to 63 letters, digits, '-', '_' and '.', starting and ending with a letter or digit"

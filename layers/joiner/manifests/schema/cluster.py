@@ -1,13 +1,14 @@
 """joiner.dev/v1 Cluster."""
 
-import importlib.resources
 from ipaddress import IPv4Network
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, StrictBool, StrictInt, model_validator
 
-from joiner.manifests.findings import did_you_mean, quoted
+from joiner.manifests.findings import quoted
+from joiner.manifests.schema import policies
 from joiner.manifests.schema.base import (
+    REGION,
     Document,
     Duration,
     LabelKey,
@@ -22,17 +23,6 @@ from joiner.manifests.schema.base import (
 from joiner.model.cluster import JOIN_WAIT_SECONDS
 from joiner.model.deployment import PRICING_REGIONS
 from joiner.model.quantities import parse_duration
-
-REGION = r"[a-z]{2,4}(?:-[a-z]+)+-[0-9]+"
-
-
-def _known_zone(name: str) -> str:
-    """From the list that ships in the layer, as a workstation's own can have names that Lambda lacks."""
-    if name not in (zones := (importlib.resources.files("tzdata") / "zones").read_text().split()):
-        raise ValueError(
-            f"{quoted(name)} is not a time zone{did_you_mean(name, zones) or '; write one like Europe/Berlin'}"
-        )
-    return name
 
 
 def _short_wait(text: str) -> str:
@@ -55,6 +45,8 @@ class PoolSettings(Schema):
     limits: dict[LabelKey, Quantity] = {}
     spot_percent: Annotated[StrictInt, Field(ge=0, le=100)] | None = None
     min_saving_per_pod: Annotated[float, Field(strict=True, ge=0, le=1000)] | None = None
+    on_demand_floor: Annotated[StrictInt, Field(ge=0, le=10**8)] = 0
+    headroom: list[policies.Headroom] = []
     replace_on_rebalance: StrictBool = False
     utilization_threshold: Annotated[StrictInt, Field(ge=1, le=100)] | None = None
 
@@ -80,7 +72,19 @@ class Network(Schema):
     cluster_security_group: SecurityGroupId = ""
     security_groups: Annotated[list[SecurityGroupId], Field(max_length=5)] = []
     endpoints: list[
-        Literal["ec2", "eks", "ssm", "events", "s3", "dynamodb", "pricing.api", "ecr.api", "ecr.dkr", "sts"]
+        Literal[
+            "ec2",
+            "eks",
+            "ssm",
+            "events",
+            "s3",
+            "dynamodb",
+            "pricing.api",
+            "ecr.api",
+            "ecr.dkr",
+            "sts",
+            "arc-zonal-shift",
+        ]
     ] = []
     route_tables: list[Annotated[Text, _id("rtb")]] = []
     cidrs: list[Annotated[Text, parsed_by(IPv4Network)]] = []
@@ -133,11 +137,16 @@ class ClusterSpec(Schema):
     pools: dict[Name, PoolSettings] = {}
     prefix_delegation: StrictBool = False
     ip_family: Literal["IPv4", "IPv6"] = "IPv4"
-    time_zone: Annotated[Text, AfterValidator(_known_zone)] = "UTC"
+    time_zone: policies.TimeZone = "UTC"
     expiry: Literal["graceful", "forceful"] = "graceful"
     repair: StrictBool = True
     node_fee: Annotated[float, Field(strict=True, ge=0, le=1000)] = 0
     join_wait: Annotated[Duration, AfterValidator(_short_wait)] = f"{JOIN_WAIT_SECONDS}s"
+    sleep: list[policies.Sleep] = []
+    commitments: list[policies.Commitment] = []
+    surge: policies.Surge = policies.Surge(namespaces=[])
+    rollout: policies.Rollout = policies.Rollout()
+    zones: policies.Zones = policies.Zones()
     network: Network | None = None
     existing: Existing = Existing()
     rbac: Literal["stack", "manual"] = "stack"

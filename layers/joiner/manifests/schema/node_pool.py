@@ -9,12 +9,14 @@ from pydantic import AfterValidator, Field, StrictInt, model_validator
 
 from joiner.manifests.findings import closest, did_you_mean, quoted
 from joiner.manifests.schema.base import (
+    REGION,
     Document,
     Duration,
     DurationOrNever,
     LabelKey,
     LabelValue,
     Name,
+    Natural,
     Quantity,
     Schema,
     Text,
@@ -34,7 +36,6 @@ _MACROS = {
     "@midnight": "0 0 * * *",
     "@hourly": "0 * * * *",
 }
-_REGION = re.compile(r"[a-z]{2,4}(?:-[a-z]+)+-[0-9]+")
 _FIXED_VALUES = {
     labels.CAPACITY_TYPE: ("spot", "on-demand", "reserved"),
     labels.ARCH: ("amd64", "arm64"),
@@ -113,7 +114,7 @@ class Requirement(Schema):
         if self.operator == "In" and (self.min_values or 0) > len(set(self.values)):
             raise ValueError(f"minValues is {self.min_values}, more than the values listed; lower it or list more")
         if labels.SYNONYMS.get(self.key, self.key) == labels.ZONE:
-            for value in (value for value in self.values if _REGION.fullmatch(value)):
+            for value in (value for value in self.values if re.fullmatch(REGION, value)):
                 raise ValueError(f"{value} is a region; name its zones, as in {value}a")
         known = _FIXED_VALUES.get(labels.SYNONYMS.get(self.key, self.key), self.values)
         if unknown := [value for value in self.values if value not in known]:
@@ -179,6 +180,13 @@ class NodePoolSpec(Schema):
     disruption: Disruption = Disruption()
     limits: dict[LabelKey, Quantity] = {}
     weight: Annotated[StrictInt, Field(ge=1, le=100)] | None = None
+    replicas: Natural | None = None
+
+    @model_validator(mode="after")
+    def _is_static_or_not(self) -> Self:
+        if self.replicas is not None and (self.weight or self.limits.keys() - {"nodes"}):
+            raise ValueError("a pool with replicas takes no weight, and no limit but nodes; remove those, or replicas")
+        return self
 
 
 class NodePool(Document):

@@ -12,7 +12,7 @@ from joiner.model.claims import charge_of
 from joiner.model.hosts import Host, load_of
 from joiner.model.plan import NewNode, Placement, Plan
 from joiner.model.pods import Pod
-from joiner.model.quantities import CPU, MEMORY, PODS, Resources, unstated_room
+from joiner.model.quantities import CPU, MEMORY, NODES, PODS, Resources, unstated_room
 from joiner.model.requirements import ANYWHERE, Terms, any_satisfied, satisfied
 from joiner.model.scene import Scene
 from joiner.model.supply import Supply
@@ -65,12 +65,15 @@ class _Checker:
             yield from (f"{key} is planned twice, or needs no place" for key in Counter(planned) - Counter(owed))
 
     def _new_node(self, node: NewNode, largest: Resources) -> Iterator[str]:
-        if node.pool not in self._snapshot.blueprints or not node.pods or not node.offerings:
+        blueprint = self._snapshot.blueprints.get(node.pool)
+        if blueprint is None or not (node.pods or blueprint.pool.replicas) or not node.offerings:
             yield f"a node of pool {node.pool} has no such pool, no pods or no offerings"
             return
         if not self._snapshot.buys_from(node.pool):
             yield f"pool {node.pool} is another autoscaler's"
-        pool, load = self._snapshot.blueprints[node.pool].pool, load_of(node.pods, self._snapshot.storage)
+        if node.pool in self._snapshot.asleep:
+            yield f"pool {node.pool} is asleep"
+        pool, load = blueprint.pool, load_of(node.pods, self._snapshot.storage)
         if any(shape.unsupported or not shape.tolerates(pool.taints) for shape in {pod.shape for pod in node.pods}):
             yield f"a node of pool {node.pool} has a pod that cannot run in that pool"
         if (key := (node.pool, *node.chosen_labels.items(), id(node.offerings))) not in self._choices:
@@ -131,9 +134,10 @@ class _Checker:
         return room | {name: room.get(name, unstated_room(name)) - amount for name, amount in load.items()}
 
     def _limits(self, new: list[tuple[str, Resources]]) -> Iterator[str]:
-        snapshot, old = self._snapshot, list(self._scene.charges.values())
+        snapshot, old = self._snapshot, [each[:2] for each in self._scene.holdings.values()]
         scopes: list[tuple[str | None, Resources]] = [(None, snapshot.cluster.limits)]
         scopes += [*snapshot.cluster.pool_limits.items(), *((pool.name, pool.limits) for pool in snapshot.pools)]
+        scopes += [(pool.name, {NODES: pool.replicas}) for pool in snapshot.pools if pool.replicas is not None]
         for scope, limits in scopes:
             if any(scope in (None, pool) for pool, _ in new):
                 for name, limit in limits.items():

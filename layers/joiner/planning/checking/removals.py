@@ -18,7 +18,7 @@ def checked_moves(snapshot: Snapshot, plan: Plan) -> Plan:
 def _faults(snapshot: Snapshot, plan: Plan) -> Iterator[str]:
     claims = {claim.id: claim for claim in snapshot.state.claims}
     receiving = {placement.node for each in (plan, *(move.plan for move in plan.moves)) for placement in each.place}
-    if len({removal.node for removal in plan.remove}) < len(plan.remove):
+    if len({removal.node for removal in (*plan.remove, *plan.evict)}) < len(plan.remove) + len(plan.evict):
         yield "a node is removed twice"
     for move, removal in ((each, removal) for each in plan.moves for removal in each.remove):
         node = snapshot.node_of(claims[removal.claim]) if removal.claim in claims else None
@@ -36,7 +36,7 @@ def _pods(snapshot: Snapshot, move: Move, removal: Removal, claim: Claim) -> Ite
     homes = (*(node.pods for node in move.plan.launch), *(placement.pods for placement in move.plan.place))
     housed = {pod.key for pods in homes for pod in pods}
     may_force = snapshot.grace_of(claim.pool) is not None and removal.reason.outlasts_pods
-    for pod in snapshot.pods_on(snapshot.node_of(claim)):
+    for pod in removal.evicts or snapshot.pods_on(snapshot.node_of(claim)):
         if removal.reason is Reason.EMPTY and pod.holds_node(snapshot.now):
             yield f"{removal.node} is not empty"
         elif (pod.is_protected(snapshot.now) or pod.is_irreplaceable) and not may_force:

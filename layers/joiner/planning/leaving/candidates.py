@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from joiner.model import labels
 from joiner.model.catalog import SPOT
 from joiner.model.claims import Claim
@@ -32,6 +34,10 @@ class Candidate:
         return self.snapshot.cluster.thresholds.get(self.claim.pool) or Thresholds()
 
     @property
+    def is_static(self) -> bool:
+        return self.pool is not None and self.pool.replicas is not None
+
+    @property
     def is_spot(self) -> bool:
         return self.claim.offering is not None and self.claim.offering.capacity_type == SPOT
 
@@ -56,12 +62,15 @@ class Candidate:
 
     @cached_property
     def cost(self) -> float:
-        """Dollars an hour at today's price, with its disks and any fee."""
+        """Dollars an hour at today's price, with any overlay, its disks and any fee, and before any commitment."""
         offering, blueprint = self.claim.offering, self.snapshot.blueprints.get(self.claim.pool)
         if offering is None or blueprint is None:
             return 0
         today = self.snapshot.catalog.price(offering.instance_type, offering.zone, offering.capacity_type)
-        return (today or offering.price) + node_cost(blueprint)
+        kind, price = self.snapshot.catalog.types.get(offering.instance_type), today or offering.price
+        if kind and self.snapshot.cluster.overlays:
+            price = blueprint.overlaid_price(kind, replace(offering, price=price))
+        return price + node_cost(blueprint)
 
     @cached_property
     def disruption_cost(self) -> float:

@@ -1,4 +1,4 @@
-"""Why a node is to be replaced at any price: its pool is gone, or it is expired, at risk or drifted."""
+"""Why a node is to be replaced at any price: its pool or zone is going, or it is expired, at risk or drifted."""
 
 from collections.abc import Iterator
 
@@ -8,6 +8,7 @@ from joiner.model.clock import rfc3339
 from joiner.model.cluster import Mode
 from joiner.model.disruptions import Reason
 from joiner.model.plan import Removal
+from joiner.planning.leaving import crowding
 from joiner.planning.leaving.candidates import Candidate
 
 
@@ -18,6 +19,10 @@ def cause_of(candidate: Candidate) -> Removal | None:
         return Removal(name, claim.id, Reason.POOL_REMOVED, detail)
     if snapshot.cluster.mode_of(claim.pool) is Mode.HAND_BACK:
         return Removal(name, claim.id, Reason.HANDED_BACK, f"pool {claim.pool} is being handed back")
+    if claim.pool in snapshot.asleep:
+        return Removal(name, claim.id, Reason.ASLEEP, f"pool {claim.pool} is asleep")
+    if why := snapshot.left_zones.get(candidate.node.labels.get(labels.ZONE, "")):
+        return Removal(name, claim.id, Reason.LEAVING_ZONE, why)
     if (moment := expires_at(candidate)) is not None and snapshot.now >= moment:
         detail = f"it expired at {rfc3339(moment)}"
         return Removal(name, claim.id, Reason.EXPIRED, detail, snapshot.cluster.forceful_expiry)
@@ -48,10 +53,13 @@ def drifts(candidate: Candidate, blueprint: Blueprint) -> Iterator[tuple[str, st
         if is_known and not each.allows(described.get(each.key)):
             key = f"{each.key}={each.operator}:{','.join(sorted(each.values))}"
             yield key, f"pool {claim.pool} now requires {each}"
+    if crowding.is_too_small(candidate, blueprint):
+        yield "daemons", f"even if empty, it would be too small for {crowding.waiting_on(candidate)[0].key}"
     resolved = blueprint.resolved
     if resolved.problem or claim.created_at >= resolved.read_at:
         return
-    if kind and claim.image and (image := blueprint.image(kind)) and image.id != claim.image:
+    is_ahead = claim.image in resolved.young_images  # a minimum age rolls nothing back
+    if kind and claim.image and (image := blueprint.image(kind)) and image.id != claim.image and not is_ahead:
         yield f"image={image.id}", f"its image is {claim.image}, and its node class now selects {image.id}"
     if claim.subnet and claim.subnet not in (subnet.id for subnet in resolved.subnets):
         yield "subnet", f"its node class no longer selects its subnet, {claim.subnet}"

@@ -1,19 +1,26 @@
 """Which nodes leave, and why each of the others stays. Empty ones go first, then those to replace, then savings."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
+from joiner.model import labels
+from joiner.model.claims import ClaimPhase
 from joiner.model.disruptions import Reason
 from joiner.model.plan import Hold, Kept, Move, Obstacle, Plan, Removal
 from joiner.model.scene import Scene
 from joiner.planning.budgets import Budgets
 from joiner.planning.checking.checker import checked
+from joiner.planning.leaving import scheduler, spot_share
+from joiner.planning.leaving.canaries import Canaries
 from joiner.planning.leaving.candidates import Candidate
 from joiner.planning.leaving.causes import cause_of
 from joiner.planning.leaving.holds import Holds, Why
+from joiner.planning.leaving.making_room import make_room
 from joiner.planning.leaving.search import Search
 from joiner.planning.leaving.trials import Trials
 
 _REPLACEMENT_TRIALS = 8
+_NOTHING_ON_SALE = (Obstacle.NO_CAPACITY, Obstacle.NODE_CLASS_NOT_READY, Obstacle.ASLEEP)
+_IN_USE = (Hold.NOT_EMPTY, Hold.NO_SAVING)
 _NOT_REACHED = Hold.NOT_TRIED, "the search has not reached it yet"
 
 
@@ -23,8 +30,15 @@ def choose(trials: Trials, shortlist: Collection[str] | None) -> tuple[list[Move
         thrifty = _Choice(trials, shortlist, spared=reusable)
         choice = thrifty if reusable <= {each.node for move in thrifty.moves for each in move.plan.place} else choice
     return choice.moves, [
-        Kept(each.node.name, *choice.why[each], each in choice.causes) for each in sorted(choice.staying, key=_name)
+        Kept(each.node.name, *_for_headroom(each, choice.why[each]), each in choice.causes)
+        for each in sorted(choice.staying, key=_name)
     ]
+
+
+def _for_headroom(each: Candidate, why: Why) -> Why:
+    if why[0] in _IN_USE and each.residents and all(pod.is_placeholder for pod in each.residents):
+        return Hold.HEADROOM, f"it runs no pod, and keeps room for {each.residents[0].owner_name}"
+    return why
 
 
 class _Choice:
@@ -39,9 +53,14 @@ class _Choice:
         self.why: dict[Candidate, Why] = {each: why for each in found if (why := self._holds.any_removal(each))}
         self._out_of_reach = set(self.why)
         self.causes = {each: cause for each in self._open() if (cause := cause_of(each))}
+        self.causes |= self._surplus()
+        self._canaries = Canaries(snapshot, found, self.causes)
         self.moves: list[Move] = []
         self._emptied = self._remove_empty(spared)
         self._replace()
+        self._settle_aside({each: why for each, why in self._canaries.on_trial.items() if each in self._open()})
+        self._make_room()
+        self._restore_spot_shares()
         self._consolidate(shortlist)
 
     def bought_again(self) -> set[str]:
@@ -57,9 +76,28 @@ class _Choice:
                     break
         return names
 
+    def _surplus(self) -> dict[Candidate, Removal]:
+        """Of each static pool: the nodes that are free to go, then those due to go anyway, then the least used."""
+        snapshot, found = self._trials.snapshot, dict[Candidate, Removal]()
+        for pool in (each for each in snapshot.pools if each.replicas is not None and each.name not in snapshot.asleep):
+            own = (c for c in snapshot.state.claims if c.pool == pool.name and c.instance_id not in snapshot.leaving)
+            over = sum(claim.phase is ClaimPhase.READY for claim in own) - (pool.replicas or 0)
+            detail = f"pool {pool.name} has more than its {pool.replicas} node(s)"
+            removals = {
+                each: Removal(each.node.name, each.claim.id, Reason.SCALED_IN, detail)
+                for each in self._open()
+                if each.claim.pool == pool.name and over > 0
+            }
+            is_held = {each: bool(self._holds.replacement(each, cause)) for each, cause in removals.items()}
+            ranked = sorted(removals, key=lambda each: (is_held[each], each not in self.causes, each.disruption_cost))
+            found |= {each: removals[each] for each in ranked[:over]}
+        return found
+
     def _remove_empty(self, spared: Collection[str]) -> list[Candidate]:
         group = []
         for each in (each for each in self._open() if each.pool and not each.residents):
+            if each in self.causes and (each.is_static or self.causes[each].reason is Reason.ASLEEP):
+                continue
             if each.node.name in spared:
                 self.why[each] = Hold.NOMINATED, "pods are expected on it"
             elif why := self._holds.emptiness(each) or self._over_budget(each, Reason.EMPTY):
@@ -76,20 +114,20 @@ class _Choice:
         """All that the budgets allow are planned together, which packs them better than one by one."""
         queue = []
         for each in (each for each in self._open() if each in self.causes):
-            if why := self._holds.replacement(each, self.causes[each]):
+            if why := self._holds.replacement(each, self.causes[each]) or self._canaries.hold(each):
                 self._keep_despite_cause(each, why)
             else:
                 queue.append(each)
         queue.sort(key=lambda each: (bool(each.residents), each.claim.created_at, each.claim.id))
         for _ in range(_REPLACEMENT_TRIALS):
-            if not (group := self._within_budgets(queue)):
+            if not (group := self._within_budgets(self._canaries.thinned(queue))):
                 break
             scene, plan = self._trial_on_current_nodes(group)
-            homeless = {stuck.pod.node: stuck for stuck in reversed(plan.unschedulable)}
+            homeless = {s.pod.node: f"{s.pod.key} has nowhere to go: {s.reason}" for s in reversed(plan.unschedulable)}
+            homeless = homeless or self._tied_to_their_zone(group, scene, plan)
             refused = [each for each in group if each.node.name in homeless and not self._goes_anyway(each)]
             for each in refused:
-                stuck = homeless[each.node.name]
-                self._keep_despite_cause(each, (Hold.NO_ROOM, f"{stuck.pod.key} has nowhere to go: {stuck.reason}"))
+                self._keep_despite_cause(each, (Hold.NO_ROOM, homeless[each.node.name]))
                 queue.remove(each)
             if not refused:
                 for each in group:
@@ -97,8 +135,39 @@ class _Choice:
                 self._take(group, scene, Move(tuple(self.causes[each] for each in group), checked(scene, plan)))
                 break
         for each in (each for each in queue if each in self.staying):
-            untried = Hold.NOT_TRIED, "other nodes were tried first"
-            self._keep_despite_cause(each, self._over_budget(each, self.causes[each].reason) or untried)
+            why = self._over_budget(each, self.causes[each].reason) or (Hold.NOT_TRIED, "other nodes were tried first")
+            is_second = self._canaries.is_unproved(each) and any(r.reason is Reason.DRIFTED for r in self._removals())
+            self._keep_despite_cause(each, (Hold.CANARY, "one node goes first, for a canary") if is_second else why)
+
+    def _tied_to_their_zone(self, group: list[Candidate], scene: Scene, plan: Plan) -> dict[str, str]:
+        """The scheduler counts a zone until its last Node has gone, so a hard spread can refuse every other."""
+        leaving = {each.node.name for each in group if self.causes[each].reason is Reason.LEAVING_ZONE}
+        spread = [
+            pod
+            for pod in scene.demand
+            if pod.node in leaving and any(each.required and each.key != labels.HOSTNAME for each in pod.shape.spreads)
+        ]
+        refused = scheduler.stranded(scene, plan, self._trials.hosts_of(group)) if spread else ()
+        advice = "would keep it pending; give that nodeTaintsPolicy: Honor, or a larger maxSkew"
+        return {pod.node: f"the spread of {pod.key} {advice}" for pod in refused if pod in spread}
+
+    def _make_room(self) -> None:
+        why, found = make_room(self._trials, self._holds, self._budgets, self._free_of_cause())
+        if found:
+            self._take([], *found)
+        self._settle_aside({each: own for each, own in why.items() if own[0] is Hold.MAKING_ROOM})
+        self.why |= why
+
+    def _restore_spot_shares(self) -> None:
+        for pool in self._trials.snapshot.cluster.mixes:
+            own = (each for each in self._free_of_cause() if each.claim.pool == pool and each.node.ready)
+            free = [
+                each for each in own if (each.residents or each.is_static) and not self._holds.change_of_market(each)
+            ]
+            if free and (found := spot_share.restore(self._trials, self._budgets, pool, free)):
+                for _ in found[0]:
+                    self._budgets.spend(pool)
+                self._take(*found)
 
     def _consolidate(self, shortlist: Collection[str] | None) -> None:
         queue = []
@@ -125,15 +194,15 @@ class _Choice:
     def _trial_on_current_nodes(self, group: list[Candidate]) -> tuple[Scene, Plan]:
         """A pod put on another outdated node would have to move again, and would prove nothing about a new image."""
         scene, plan = self._trials.without(group, closed=set(map(_name, self.causes)))
-        if any(stuck.code not in (Obstacle.NO_CAPACITY, Obstacle.NODE_CLASS_NOT_READY) for stuck in plan.unschedulable):
+        if any(stuck.code not in _NOTHING_ON_SALE for stuck in plan.unschedulable):
             anywhere = self._trials.without(group)
             return min((scene, plan), anywhere, key=lambda each: len(each[1].unschedulable))
         return scene, plan
 
     def _within_budgets(self, queue: list[Candidate]) -> list[Candidate]:
-        forceful = [each for each in queue if self.causes[each].forceful]
-        voluntary = [each for each in queue if not self.causes[each].forceful]
-        return forceful + self._budgets.admitted(voluntary, Reason.DRIFTED, beside=forceful)
+        is_exempt = {each: self.causes[each].forceful or self.causes[each].reason is Reason.ASLEEP for each in queue}
+        exempt, others = [each for each in queue if is_exempt[each]], [each for each in queue if not is_exempt[each]]
+        return exempt + self._budgets.admitted(others, Reason.DRIFTED, beside=exempt)
 
     def _goes_anyway(self, each: Candidate) -> bool:
         return self.causes[each].forceful or self.causes[each].reason.is_ordered
@@ -152,6 +221,17 @@ class _Choice:
         self._holds.nominated.update(each.node for each in move.plan.place)
         for each in group:
             del self.staying[each]
+
+    def _settle_aside(self, reasons: dict[Candidate, Why]) -> None:
+        """They stay for these reasons, and no later step considers them."""
+        self.why |= reasons
+        self._out_of_reach.update(reasons)
+
+    def _removals(self) -> Iterator[Removal]:
+        return (removal for move in self.moves for removal in move.remove)
+
+    def _free_of_cause(self) -> list[Candidate]:
+        return [each for each in self._open() if each not in self.causes]
 
     def _open(self) -> list[Candidate]:
         return [each for each in self.staying if each not in self._out_of_reach]

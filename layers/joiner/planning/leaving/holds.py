@@ -4,7 +4,7 @@ import math
 from functools import cached_property
 
 from joiner.model import labels
-from joiner.model.bars import hand_back_id, node_id, workload_id
+from joiner.model.bars import hand_back_id, node_id, room_id, workload_id
 from joiner.model.brake import DRAIN_ALL
 from joiner.model.claims import ClaimPhase
 from joiner.model.clock import rfc3339
@@ -33,6 +33,8 @@ class Holds:
         snapshot = self._snapshot
         if disruption := snapshot.leaving.get(each.claim.instance_id):
             return Hold.LEAVING, f"it is already leaving ({disruption.reason})"
+        if disruption := snapshot.making_room.get(each.claim.instance_id):
+            return Hold.MAKING_ROOM, disruption.detail
         if each.node.deleting:
             return Hold.LEAVING, "its Node is being deleted"
         if each.claim.phase is not ClaimPhase.READY:
@@ -51,11 +53,19 @@ class Holds:
         return (Hold.PAUSED, pause) if pause else None
 
     def emptiness(self, each: Candidate) -> Why | None:
-        return self._expected(each) or self._protected(each) or self._waiting(each) or self._pods(each, Reason.EMPTY)
+        return (
+            _static(each)
+            or self._expected(each)
+            or self._protected(each)
+            or self._waiting(each)
+            or self._pods(each, Reason.EMPTY)
+        )
 
     def replacement(self, each: Candidate, cause: Removal) -> Why | None:
         if cause.forceful:
             return self._expected(each)
+        if cause.reason is Reason.ASLEEP:
+            return self._expected(each) or self._protected(each) or self._pods(each, cause.reason)
         # A terminationGracePeriod is the pool's word that a pod may delay its node's replacement, but not prevent it.
         is_bounded = self._snapshot.grace_of(each.claim.pool) is not None and cause.reason.outlasts_pods
         return (
@@ -66,10 +76,24 @@ class Holds:
             or (self._handing_back(each) if cause.reason is Reason.HANDED_BACK else None)
         )
 
+    def change_of_market(self, each: Candidate) -> Why | None:
+        cause = Removal(each.node.name, each.claim.id, Reason.SPOT_SHARE)
+        return self.replacement(each, cause) or self._short_of_pods(each)
+
+    def making_room(self, each: Candidate) -> Why | None:
+        return self._expected(each) or self._protected(each) or self._backed_off(room_id(each.claim.instance_id))
+
+    def may_evict(self, pod: Pod) -> bool:
+        """By itself, from a node that stays."""
+        is_kept = pod.is_placeholder or pod.is_critical or pod.is_protected(self._now) or pod.deleted_by is not None
+        return not (is_kept or self._pod(pod, Reason.UNDERUTILIZED))
+
     def consolidation(self, each: Candidate) -> Why | None:
         if each.node.ailment or not each.node.ready:
             repair = self._repairs.hold(each.claim, each.node) or "it is due for repair"
             return Hold.NOT_READY, f"{each.node.ailment or 'its Node is not Ready'}; {repair}"
+        if why := _static(each):
+            return why
         count, movers = len(each.residents), each.movers if self._snapshot.barred else ()
         if each.pool is None or each.pool.consolidation_policy == "WhenEmpty" or not _is_in_use(each):
             return Hold.NOT_EMPTY, f"it runs {count} pod{'s' * (count > 1)}"
@@ -115,6 +139,8 @@ class Holds:
         if pod.is_irreplaceable:
             advice = f'annotate it {labels.SAFE_TO_EVICT}: "true" if it may be lost'
             return Hold.NO_CONTROLLER, f"{pod.key} has no controller to make another; {advice}"
+        if reason is Reason.ASLEEP or pod.is_placeholder:  # with no successor to come, no budget would ever allow it
+            return None
         budgets = self._snapshot.budgets_over(pod)
         if pod.shape.tolerates([DISRUPTED]):
             # Its successor may land on the node and end with it, which no budget could prevent.
@@ -124,7 +150,8 @@ class Holds:
             names = " and ".join(each.key for each in budgets)
             return Hold.POD_DISRUPTION_BUDGET, f"{names} both cover {pod.key}, so Kubernetes refuses to evict it"
         elif budgets and budgets[0].allowed < 1 and not (pod.unready and budgets[0].frees_unready):
-            return Hold.POD_DISRUPTION_BUDGET, f"{budgets[0].key} allows no disruption"
+            surges = pod.surges_in(self._snapshot.cluster.surge.namespaces)  # and its successor will satisfy the budget
+            return None if surges else (Hold.POD_DISRUPTION_BUDGET, f"{budgets[0].key} allows no disruption")
         return None
 
     def _waiting(self, each: Candidate) -> Why | None:
@@ -161,6 +188,10 @@ class Holds:
     @cached_property
     def _pending(self) -> dict[str, str]:
         return {pod.workload: pod.key for pod in self._snapshot.demand if pod.needs_node}
+
+
+def _static(each: Candidate) -> Why | None:
+    return (Hold.STATIC, f"pool {each.claim.pool} has a fixed number of nodes") if each.is_static else None
 
 
 def _is_in_use(each: Candidate) -> bool:

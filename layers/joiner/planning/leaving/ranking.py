@@ -25,7 +25,7 @@ def promises(candidates: list[Candidate], shop: Shop) -> dict[Candidate, float]:
     for (pool, term), nodes in alike.items():
         menu = shop.menu(pool, {})
         room = menu.room(BASIC_RESOURCES)
-        rows = menu.labels.satisfying(term) & ~menu.offerings.is_exotic & room.all(1)
+        rows = menu.labels.satisfying(term) & ~menu.offerings.is_exotic & ~menu.offerings.is_committed & room.all(1)
         if rows.any():
             loads = as_matrix((each.load for each in nodes), BASIC_RESOURCES).astype(float)
             pricing = ResourcePrices(room[rows], menu.offerings.price[rows] + node_cost(menu.blueprint))

@@ -1,6 +1,7 @@
 """Whether moving a group's pods is worth it, whichever offering EC2 picks for each replacement."""
 
 from dataclasses import dataclass
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -8,6 +9,7 @@ from joiner.model import labels
 from joiner.model.catalog import SPOT
 from joiner.model.disruptions import Reason
 from joiner.model.plan import Hold, NewNode, Plan, Removal
+from joiner.model.prices import coverage
 from joiner.model.scene import Scene
 from joiner.model.snapshot import Snapshot
 from joiner.planning.buying import MIN_SPOT_OFFERINGS
@@ -44,8 +46,7 @@ class Bargain:
 def bargain(group: list[Candidate], scene: Scene, plan: Plan, beside: Bargain | None) -> Bargain | Why:
     """It has to gain more than the best so far, so that each node pays for its own evictions."""
     snapshot = scene.snapshot
-    bought = sum(_cost(snapshot, node, node.offerings[0].price) for node in plan.launch)
-    saving = sum(each.cost for each in group) - bought
+    bought, saving = _bought(snapshot, plan), saving_of(group, scene, plan)
     required = sum(each.thresholds.saving_per_pod * len(each.residents) for each in group) + _MARGIN * bought
     more, harder = saving - (beside.saving if beside else 0), required - (beside.required if beside else 0)
     if more <= harder + _TRIFLE:
@@ -62,13 +63,24 @@ def bargain(group: list[Candidate], scene: Scene, plan: Plan, beside: Bargain | 
     return Bargain(group, scene, replace(plan, launch=launch), saving, required)
 
 
+def saving_of(group: list[Candidate], scene: Scene, plan: Plan) -> float:
+    """A commitment that the group frees is a loss, unless other nodes then take it up."""
+    snapshot, own = scene.snapshot, (each.claim.offering for each in group if each.claim.offering)
+    before = coverage(snapshot.commitments, chain(scene.offerings(), own), snapshot.catalog)
+    return sum(each.cost for each in group) - (before.discount - scene.coverage.discount) - _bought(snapshot, plan)
+
+
+def _bought(snapshot: Snapshot, plan: Plan) -> float:
+    return sum(_cost(snapshot, node, node.offerings[0].cost) for node in plan.launch)
+
+
 def _cost(snapshot: Snapshot, node: NewNode, price: float) -> float:
     return price + node_cost(snapshot.blueprints[node.pool])
 
 
 def _within(snapshot: Snapshot, node: NewNode, leeway: float) -> NewNode:
-    ceiling = _cost(snapshot, node, node.offerings[0].price) * leeway
-    return replace(node, offerings=tuple(o for o in node.offerings if _cost(snapshot, node, o.price) <= ceiling))
+    ceiling = _cost(snapshot, node, node.offerings[0].cost) * leeway
+    return replace(node, offerings=tuple(o for o in node.offerings if _cost(snapshot, node, o.cost) <= ceiling))
 
 
 def _too_narrow(snapshot: Snapshot, before: NewNode, after: NewNode, from_spot: bool) -> Why | None:

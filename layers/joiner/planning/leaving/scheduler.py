@@ -34,7 +34,7 @@ def stranded(scene: Scene, plan: Plan, leaving: Sequence[Host]) -> list[Pod]:
     ]
     new = [_host(snapshot, node, f"(new node {index})") for index, node in enumerate(plan.launch)]
     model = _Scheduler(snapshot, [*scene.hosts, *new, *drained], scene.demand)
-    prompt = sorted(scene.demand, key=eviction_order)
+    prompt = sorted(scene.demand, key=lambda pod: (pod.is_placeholder, eviction_order(pod)))
     slow = {pod.key for pod in prompt if pod.owner_kind == "StatefulSet" or snapshot.budgets_over(pod)}
     delayed = [pod for pod in prompt if pod.key not in slow] + [pod for pod in prompt[::-1] if pod.key in slow]
     return model.refused(prompt) or (model.refused(delayed) if slow else [])

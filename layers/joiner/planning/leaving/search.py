@@ -6,7 +6,7 @@ from joiner.model.disruptions import Reason
 from joiner.model.plan import Hold, Plan
 from joiner.model.scene import Scene
 from joiner.planning.budgets import Budgets
-from joiner.planning.leaving import scheduler, timers
+from joiner.planning.leaving import scheduler, spot_share, timers
 from joiner.planning.leaving.candidates import Candidate
 from joiner.planning.leaving.holds import Why
 from joiner.planning.leaving.ranking import promises
@@ -107,6 +107,8 @@ class Search:
         found = bargain(group, scene, plan, beside=self.best)
         if not isinstance(found, Bargain):
             return found
+        if pool := spot_share.worsened_pool(self._trials.scene, scene, found.plan):
+            return Hold.SPOT_SHARE, f"without it, pool {pool} would have more spot than its share or floor allows"
         early = next((each.node for each in plan.place if each.node in self._unsettled), None)
         if early and not all(map(_has_waited_twice, group)):
             return Hold.CONSOLIDATE_AFTER, f"its pods would go to {early}, and might soon have to move again"
@@ -122,6 +124,8 @@ class Search:
                 return None
             larger = self._trials.topped_up(scene, plan, pods) if top_ups < _TOP_UPS else None
             if not (larger and isinstance(dearer := bargain(group, scene, larger, beside=self.best), Bargain)):
+                break
+            if spot_share.worsened_pool(self._trials.scene, scene, dearer.plan):
                 break
             found, plan = dearer, larger
         return Hold.WOULD_STRAND, f"its pods fit elsewhere, but the scheduler would leave no room for {pods[0].key}"

@@ -24,6 +24,7 @@ def sampled(snapshot: Snapshot, claim: Claim) -> Claim:
     if claim.phase is not ClaimPhase.READY or claim.pool not in snapshot.blueprints:
         return claim
     now, pool, pods = snapshot.now, snapshot.blueprints[claim.pool].pool, snapshot.pods_on(snapshot.node_of(claim))
+    pods = [pod for pod in pods if not pod.is_placeholder] if snapshot.cluster.buffers else pods
     # A Job can come and go between two passes, but its finished pod still shows when it started.
     starts = [min(pod.started_at, now) for pod in pods if pod.started_at and not pod.follows_node]
     if not any(pod.holds_node(now) for pod in pods):

@@ -7,15 +7,15 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from joiner.model.hosts import Host, host_of
+from joiner.model import labels
+from joiner.model.hosts import Host
 from joiner.model.plan import Plan
 from joiner.model.pods import Pod
 from joiner.model.scene import Scene
-from joiner.planning import claims
-from joiner.planning.checking.binding import play
+from joiner.planning import sequels
 from joiner.planning.leaving.candidates import Candidate
 from joiner.planning.menu import Shop
-from joiner.planning.provisioning import provision
+from joiner.planning.rounds import provision
 
 
 class Trials:
@@ -30,17 +30,21 @@ class Trials:
         scene = self.scene_without(group, closed)
         return scene, provision(scene, self.shop)
 
+    def moving(self, pods: list[Pod], closed: Collection[str]) -> tuple[Scene, Plan]:
+        """For pods that leave nodes which stay."""
+        scene = dataclasses.replace(self.scene_without((), closed), demand=pods)
+        return scene, provision(scene, self.shop)
+
     def scene_without(self, group: Sequence[Candidate], closed: Collection[str] = ()) -> Scene:
         names, ids = {each.node.name for each in group}, {each.claim.id for each in group}
         hosts = [
             dataclasses.replace(host, is_open=False) if host.name in closed else host
-            for host in self._scene.hosts
+            for host in self.scene.hosts
             if host.name not in names
         ]
-        charges = {claim: charge for claim, charge in self._scene.charges.items() if claim not in ids}
-        return Scene(
-            self.snapshot, [pod for each in group for pod in each.movers], charges, hosts, self._scene.slots_taken
-        )
+        holdings = {claim: each for claim, each in self.scene.holdings.items() if claim not in ids}
+        pods = [pod for each in group for pod in each.movers]
+        return dataclasses.replace(self.scene, demand=pods, holdings=holdings, known_hosts=hosts)
 
     def topped_up(self, scene: Scene, plan: Plan, pods: list[Pod]) -> Plan | None:
         """The plan with further nodes for these pods, if any can be had."""
@@ -51,11 +55,9 @@ class Trials:
 
         launch = tuple(replace(node, pods=own) for node in plan.launch if (own := others(node.pods)))
         place = tuple(replace(each, pods=own) for each in plan.place if (own := others(each.pods)))
-        rest = self.after(scene, without := replace(plan, launch=launch, place=place))._scene
-        closed = [dataclasses.replace(host, is_open=False) for host in rest.hosts]
-        extra = provision(Scene(self.snapshot, pods, rest.charges, closed, rest.slots_taken), self.shop)
-        whole = replace(without, launch=launch + extra.launch, order=others(plan.order) + extra.order)
-        return None if extra.unschedulable or play(scene, whole).refused else whole
+        rest = replace(plan, launch=launch, place=place, order=others(plan.order))
+        extra = provision(sequels.closed(sequels.after(scene, rest, pods)), self.shop)
+        return None if extra.unschedulable else sequels.joined(scene, rest, replace(extra, lower_bound=0))
 
     def after(self, scene: Scene, plan: Plan) -> "Trials":
         return Trials(scene, self.shop, plan)
@@ -64,22 +66,17 @@ class Trials:
         return [self._hosts[each.node.name] for each in group]
 
     @cached_property
-    def _hosts(self) -> dict[str, Host]:
-        return {host.name: host for host in self._scene.hosts}
+    def scene(self) -> Scene:
+        """Only ready nodes are open: a pod is not evicted for room that may never come, or that is about to go."""
+        snapshot, scene = self.snapshot, sequels.after(self._before, self.done, [])
+        hosts = list(scene.hosts)
+        for index, host in enumerate(hosts):
+            is_going = host.labels.get(labels.ZONE) in snapshot.left_zones
+            is_going = is_going or host.labels.get(labels.NODE_POOL) in snapshot.asleep
+            if host.held or host.is_open != (host.is_ready and not is_going):
+                hosts[index] = dataclasses.replace(host, held=Counter(), is_open=host.is_ready and not is_going)
+        return dataclasses.replace(scene, known_hosts=hosts, is_supposed=True)
 
     @cached_property
-    def _scene(self) -> Scene:
-        """Only ready nodes are open: a pod is not evicted for room that may never come."""
-        snapshot, arrivals = self.snapshot, {each.node: each.pods for each in self.done.place}
-        hosts, charges = list(self._before.hosts), dict(self._before.charges)
-        for node in self.done.launch:
-            claim = claims.planned(snapshot, node, f"(for {node.pods[0].key})", "", snapshot.now)
-            hosts.append(host_of(snapshot, None, claim))
-            arrivals[claim.id], charges[claim.id] = node.pods, (claim.pool, claim.charge)
-        for index, host in enumerate(hosts):
-            if host.name in arrivals:
-                hosts[index] = host.with_pods((*host.pods, *arrivals[host.name]), snapshot.storage)
-            if host.held or host.is_open != host.is_ready:
-                hosts[index] = dataclasses.replace(hosts[index], held=Counter(), is_open=host.is_ready)
-        slots = filter(None, (node.offerings[0].reservation for node in self.done.launch))
-        return Scene(snapshot, [], charges, hosts, (*self._before.slots_taken, *slots))
+    def _hosts(self) -> dict[str, Host]:
+        return {host.name: host for host in self.scene.hosts}
