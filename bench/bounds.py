@@ -9,7 +9,7 @@ from joiner.planning.packing import packer
 from joiner.planning.packing.lp import Covering
 from joiner.planning.packing.problem import Floats, Ints, Problem, copies
 
-_ROUNDS = 15
+_ROUNDS = 30
 _MOST_SHAPES = 200  # beyond which pods are small or many, and the bound by resources is as good
 _SEARCH_NODES = 200
 

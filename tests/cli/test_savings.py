@@ -124,6 +124,20 @@ def test_the_clusters_own_pools_are_used_unless_others_are_given(savings, pool, 
     assert tried["hourlyCost"]["joiner"] == 0.1
 
 
+def test_what_a_saving_rests_on_is_said_and_a_limit_does_not_lower_the_bound(savings):
+    pool = consolidating(requirements=[needs(FAMILY, "In", "m7g"), needs("karpenter.sh/capacity-type", "In", "spot")])
+    fleet = [big("a", "default"), big("b", "default"), node_class(), running("idle-0", "a", "0")]
+    fleet += [*(running(f"web-{n}", "a", "1") for n in range(4)), running("odd-0", "b", "14", nodeSelector={"a": "b"})]
+
+    report = savings(*fleet, pool)
+    limited = savings(*fleet, pool | {"spec": pool["spec"] | {"limits": {"cpu": 2}}})
+
+    notes = " ".join(report["notes"])
+    assert "1 moved pod(s) lack a CPU or memory request" in notes
+    assert re.search("from on-demand to spot.* another architecture.* leaves out 1 pod", notes)
+    assert limited["hourlyCost"]["lowerBound"] == report["hourlyCost"]["lowerBound"] > 0
+
+
 def test_a_tight_fleet_is_not_promised_a_saving(savings):
     report = savings(big("a"), running("web-0", "a", "15"))
 
@@ -158,6 +172,9 @@ def test_the_page_stands_alone_and_names_stay_text(savings):
         (["-"], as_dump(big("a"))[:-20], "<stdin>:1: error"),
         (["-", "--context", "prod"], as_dump(big("a")), "the files hold a cluster already"),
         (["-", "--html", "no/page.html"], as_dump(big("a"), running("w", "a")), "cannot write no/page.html"),
+        (["-"], "", "- holds no Node and no pool"),
+        (["-"], as_dump(), "- holds no Node and no pool"),
+        (["-"], as_dump(big("a"), node_pool(), node_class(novel=1)), "EC2NodeClass default: spec.novel: unknown"),
         (["--kubeconfig", "missing"], "", "cannot use missing"),
         (["missing.json"], "", "missing.json: error: cannot be read"),
     ],

@@ -6,7 +6,7 @@ from joiner.kube import karpenter as kinds
 from joiner.model import events
 from joiner.workflows import setup
 from tests import karpenter
-from tests.documents import as_yaml, cluster, deployment, node_class, node_pool
+from tests.documents import FAMILY, as_yaml, cluster, deployment, needs, node_class, node_pool
 
 LIVE = cluster(livePools={"enabled": True, "nodeRoles": ["Allowed"]})
 SYSTEM = node_pool("system", node_class="system", template={"taints": [{"key": "system", "effect": "NoSchedule"}]})
@@ -73,13 +73,22 @@ def test_an_invalid_edit_keeps_the_last_good_version_even_after_a_cold_start(loo
     assert "livePools.nodeRoles" in status(loop, kinds.NODE_CLASSES)["Ready"]["message"]
     assert "NodePool default: spec.limmits" in command("doctor").stdout
 
+    kubectl_apply(loop, node_pool(requirements=[needs(FAMILY, "In", "m7ii")]))
+    loop.minute()
+    assert "still in use. spec.template.spec.requirements[1]: no instance type" in status(loop)["Ready"]["message"]
+
     kubectl_apply(loop, node_pool(labels={"release": "one"}), node_class())
     loop.minute()
     assert status(loop)["Ready"]["status"] == status(loop, kinds.NODE_CLASSES)["Ready"]["status"] == "True"
 
 
 def test_a_pool_from_files_needs_no_live_one_and_wins_over_one(loop):
-    shapeless = {"apiVersion": "karpenter.sh/v1", "kind": "NodePool", "metadata": {"name": "odd"}, "spec": [1]}
+    shapeless = {
+        "apiVersion": "karpenter.sh/v1",
+        "kind": "NodePool",
+        "metadata": {"name": "odd"},
+        "spec": {"template": [1]},
+    }
     start(loop, node_pool("system", labels={"from": "cluster"}), node_pool(node_class="missing"), shapeless)
 
     loop.run_fleet(deployment("argocd", 1, tolerations=[{"key": "system"}]), pods=1)

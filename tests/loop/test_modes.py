@@ -73,6 +73,12 @@ def hand_back(loop):
     loop.start(pool)
     loop.run_fleet(deployment("web", 2, **APART), pods=2)
     loop.redeploy(cluster(pools={"default": {"mode": "handBack"}}), pool)
+    loop.minute()
+    assert loop.reasons() == []  # as nothing would buy a node for their pods
+    loop.apply(pod("controller", nodeName="fargate", metadata={"labels": {"app.kubernetes.io/name": "karpenter"}}))
+    loop.apply(node("fargate", pool=None, created=None))
+    loop.box.kubelets.set_ready("fargate")
+    loop.await_scheduler()
 
 
 def karpenter_buys(loop, name):
@@ -94,7 +100,7 @@ def test_a_pool_is_handed_back_within_its_budget_as_the_other_autoscaler_deliver
     loop.minutes_until(lambda: not loop.alive())
 
     invariants.check()
-    assert {each["spec"]["nodeName"] for each in loop.running()} == {"theirs-1", "theirs-2"}
+    assert {each["spec"]["nodeName"] for each in loop.running()} == {"fargate", "theirs-1", "theirs-2"}
     assert (len(loop.launched()), loop.events("FailedScheduling")) == (2, [])
 
 
@@ -104,8 +110,9 @@ def test_a_hand_back_that_no_one_answers_gives_the_node_back_and_stops(loop, com
     loop.minute()
 
     loop.clock.jump(600)
-    loop.minutes_until(lambda: len(loop.running()) == 2)
+    loop.minutes_until(lambda: len(loop.ready("web")) == 2)
     loop.minute()
 
+    assert "a dry run succeeds" in command("doctor", "-o", "json").stdout
     assert (len(loop.evicted()), len(loop.alive()), loop.tainted()) == (1, 2, [])
     assert {each["code"] for each in json.loads(command("status", "-o", "json").stdout)["nodes"]} == {"BackOff"}

@@ -76,6 +76,9 @@ def test_a_canary_on_which_a_pod_is_not_ready_stops_the_roll_for_good(loop, comm
     loop.redeploy(only(canary="1m"), consolidating(), node_class(tags={"broken": "yes"}))
 
     loop.minutes_until(lambda: len(loop.launched()) == 4 and loop.is_at_rest())
+    loop.box.pods.turns_ready = lambda _: True
+    loop.submit(deployment("other", 1, "1900m"), pending=1)  # whose new node is as well as can be
+    loop.minutes_until(lambda: loop.ready("other"))
     loop.clock.jump(DAY)
     loop.minute()
 

@@ -75,6 +75,20 @@ def test_a_surge_that_is_not_finished_leaves_the_old_pod_as_it_was(loop, command
     assert (loop.evicted(), old["spec"]["nodeName"] in loop.tainted()) == ([], False)
 
 
+def test_a_deleted_node_waits_for_the_successor_only_until_the_timeout(loop):
+    old = start(loop)
+    loop.box.pods.turns_ready = lambda _: False
+    loop.kube.call("DELETE", f"/api/v1/nodes/{old['spec']['nodeName']}")
+    loop.minutes_until(lambda: len(loop.running()) == 2)
+    loop.minute()
+    assert loop.evicted() == []
+
+    loop.clock.jump(600)
+    loop.minutes_until(lambda: len(loop.alive()) == 1)
+
+    assert loop.evicted() == [f"default/{old['metadata']['name']}"]
+
+
 def test_the_right_to_patch_pods_exists_only_in_the_listed_namespaces_and_no_pod_goes_for_want_of_it(loop, command):
     old = start(loop, pod_budget("checkout", minAvailable=1))
     transport = loop.runtime_of("consolidate").transport

@@ -321,7 +321,7 @@ def in_class(text):
         (
             "{cpu: 100}",
             "{cpus: 100}",
-            "23: error: spec.limits.cpus: no node has this resource, so it would limit nothing; did you mean cpu?",
+            "23: error: spec.limits.cpus: no node has this resource; did you mean cpu?",
         ),
         ("{cpu: 100}", "{memory: 100GB}", "'100GB' is not a quantity"),
         ('"5"', '"150%"', "is not a count or a percentage"),

@@ -13,6 +13,7 @@ from tests.documents import (
     CAPACITY_TYPE,
     EXAMPLES,
     FAMILY,
+    ZONE,
     all_types,
     cluster,
     consolidating,
@@ -220,6 +221,41 @@ def test_headroom_comes_last_at_a_limit_keeps_the_smallest_node_and_moves_with_a
     assert (expired.remove[0].reason, types_in(expired.moves[0].plan)) == ("Expired", ["c7i.large"])
 
 
+def test_a_pod_that_surges_is_replaced_outside_the_zone_that_it_keeps_its_like_from():
+    metadata = {"labels": {"app": "web"}, "annotations": {"joiner.dev/surge": "true"}}
+    web = pod("web", metadata=metadata, nodeName="a", affinity=required("podAntiAffinity", pod_term("web", ZONE)))
+
+    plan = plan_of(
+        cluster(surge={"namespaces": ["default"]}), node_pool(template={"expireAfter": "1m"}), node("a"), web
+    )
+
+    assert "us-east-1a" not in {each.zone for each in plan.moves[0].plan.launch[0].offerings}
+
+
+def test_a_static_pool_keeps_to_its_spot_share():
+    plan = plan_of(cluster(pools={"default": {"spotPercent": 50}}), node_pool(requirements=BOTH, replicas=4))
+
+    assert (vcpus(plan, "spot"), vcpus(plan, "on-demand")) == (4, 4)
+
+
+def test_a_dollar_limit_does_not_cost_a_pool_its_floor():
+    settings = cluster(pools={"default": {"onDemandFloor": 8, "limits": {"hourlyCost": 1}}})
+
+    plan = plan_of(settings, node_pool(requirements=BOTH), deployment("web", 200, "1", "1Gi"))
+
+    assert vcpus(plan, "on-demand") >= 8
+
+
+@pytest.mark.parametrize(("cpu", "removed"), [("1", ["a"]), ("6", [])], ids=["would then fit", "would not"])
+def test_idle_headroom_gives_way_to_a_pod_that_waits_at_a_limit(cpu, removed):
+    settings = cluster(limits={"cpu": 4}, pools={"default": {"headroom": [{"requests": {"cpu": 3}}]}})
+    waiting = pod("urgent", cpu, nodeSelector={"karpenter.sh/nodepool": "other"})
+
+    plan = plan_of(settings, node_pool(), node_pool("other"), node("a"), waiting)
+
+    assert [each.node for each in plan.remove] == removed
+
+
 def test_pending_pods_neither_add_to_a_static_pool_nor_make_its_nodes_larger():
     plan = plan_of(node_pool(replicas=2), deployment("web", 9, "1"))
 
@@ -230,6 +266,7 @@ def test_pending_pods_neither_add_to_a_static_pool_nor_make_its_nodes_larger():
     ("document", "message"),
     [
         (cluster(sleep=[{"from": "0 20 * * *"}]), "spec.sleep[0].until: is required"),
+        (cluster(sleep=[{"from": "@daily", "until": "0 7 * * *", "pools": []}]), "spec.sleep[0].pools"),
         (cluster(sleep=[{"from": "@daily", "until": "0 0 * * *"}]), "from and until are the same"),
         (cluster(sleep=[{"from": "@daily", "until": "0 7 * * *", "pools": ["defualt"]}]), "did you mean default?"),
         (cluster(pools={"default": {"headroom": [{"requests": {"memory": "2"}}]}}), "add a unit"),

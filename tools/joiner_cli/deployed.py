@@ -30,9 +30,13 @@ class Deployed:
     clock: SystemClock
 
     @property
+    def files(self) -> Config:
+        return objects.read_config(self.aws, self.settings.config_bucket, self.settings.config_key)
+
+    @property
     def config(self) -> Config:
         """With the cluster's own pools, as the last pass read them."""
-        files = objects.read_config(self.aws, self.settings.config_bucket, self.settings.config_key)
+        files = self.files
         return objects.read_live(self.aws, self.settings.bucket).over(files) if files.cluster.live_pools else files
 
     @property

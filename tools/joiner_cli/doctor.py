@@ -188,7 +188,7 @@ class Doctor:
             return
         live = objects.read_live(self._joiner.aws, self._joiner.settings.bucket)
         if not live.is_served:
-            yield Finding(WARNING, "the cluster has no NodePool definition", "joiner crds | kubectl apply -f -")
+            yield Finding(WARNING, "the cluster has no NodePool definition", "joiner crds | kubectl create -f -")
         faults = {f"NodePool {name}": each.fault for name, each in live.pools.items()}
         for name, fault in (
             faults | {f"EC2NodeClass {name}": each.fault for name, each in live.classes.items()}

@@ -74,7 +74,7 @@ def print_tables(report: dict[str, Any], console: Console) -> None:
         ),
         ("Keep", ("Node", "Code", "Reason"), [(each["node"], each["code"], each["reason"]) for each in report["keep"]]),
         ("Unschedulable", ("Pods", "Code", "Reason"), [(_some(pods), *key) for key, pods in stuck.items()]),
-        ("Policies", POLICY_COLUMNS, policy_rows(report["policies"], note)),
+        ("Policies, before this plan", POLICY_COLUMNS, policy_rows(report["policies"], note)),
     ]
     for title, columns, rows in sections:
         if rows:

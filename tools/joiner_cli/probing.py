@@ -17,7 +17,7 @@ from joiner.model import labels, sizing
 from joiner.model.catalog import Catalog
 from joiner.model.claims import JOIN_SECONDS, Claim, ClaimPhase
 from joiner.model.classes import ResolvedClass
-from joiner.model.cluster import Config
+from joiner.model.cluster import Cluster, Config
 from joiner.model.fleets import Override
 from joiner.model.pods import Pod, Shape
 from joiner.model.pools import Pool
@@ -51,8 +51,19 @@ def dry_run(
     """What is wrong, if anything. A dry run needs a launch template, so one is made and deleted."""
     stored = objects.read_catalog(joiner.aws, joiner.settings.bucket) if joiner else None
     catalog = stored or Catalog(bundled_types.types(sorted({each.zone for each in resolved[pool.node_class].subnets})))
-    cluster = replace(config.cluster, region=survey.aws.region, ipv6=survey.plane.ipv6, limits={}, pool_limits={})
-    snapshot = Snapshot(now, cluster, (replace(pool, limits={}),), config.classes, resolved, catalog, pods=(_POD,))
+    # The question is whether EC2 would launch, so no mode, limit or policy has a say.
+    own_cluster = config.cluster
+    cluster = Cluster(
+        own_cluster.name,
+        survey.aws.region,
+        version=own_cluster.version,
+        prefix_delegation=own_cluster.prefix_delegation,
+        ipv6=survey.plane.ipv6,
+        deployment=own_cluster.deployment,
+    )
+    snapshot = Snapshot(
+        now, cluster, (replace(pool, limits={}, replicas=None),), config.classes, resolved, catalog, pods=(_POD,)
+    )
     if not (plan := planner.plan_launches(snapshot)).launch:
         return plan.unschedulable[0].pools[pool.name]
     blueprint, (node,) = snapshot.blueprints[pool.name], plan.launch
@@ -127,12 +138,15 @@ class Smoke:
             if claim := runtime.table.get(Claim, self._claim_id):
                 return claim
         marks = {labels.DO_NOT_DISRUPT: "true"}  # or it would go at once, as empty and drifted
-        pools = tuple(replace(p, taints=(*p.taints, SMOKE), annotations=p.annotations | marks) for p in seen.pools)
+        dynamic = (pool for pool in seen.pools if pool.replicas is None)  # a static one would give up a node for it
+        pools = tuple(replace(p, taints=(*p.taints, SMOKE), annotations=p.annotations | marks) for p in dynamic)
         nowhere_yet = tuple(replace(node, ready=False) for node in seen.nodes)
         state = replace(
             seen.state, claims=tuple(replace(c, phase=ClaimPhase.READY) for c in seen.state.claims), disruptions=()
         )
-        snapshot = replace(seen, pools=pools, pods=(_POD,), nodes=nowhere_yet, state=state)
+        snapshot = replace(
+            seen, cluster=replace(seen.cluster, buffers=()), pools=pools, pods=(_POD,), nodes=nowhere_yet, state=state
+        )
         if not (plan := planner.plan_launches(snapshot)).launch:
             raise CommandError(f"no node can be launched: {plan.unschedulable[0].reason}")
         (batch,) = launch.batched(plan.launch)

@@ -11,7 +11,7 @@ from rich.text import Text
 from joiner.model import brake
 from joiner.model.claims import Claim
 from joiner.model.clock import rfc3339
-from joiner.model.cluster import Config
+from joiner.model.cluster import Config, Mode
 from joiner.model.quantities import Resources, describe
 from joiner.state import objects
 from joiner_cli.deployed import Deployed
@@ -27,9 +27,10 @@ def status(joiner: Deployed) -> dict[str, Any]:
     with contextlib.suppress(objects.ConfigError):  # which costs only the limits, and the pools with no node
         config = joiner.config
     names = sorted({claim.pool for claim in state.claims} | {pool.name for pool in (config.pools if config else ())})
+    modes = {config.cluster.mode_of(name) for name in names} if config else set()
     return {
         "cluster": joiner.settings.cluster,
-        "mode": "shadow" if joiner.settings.shadow else "active",
+        "mode": "shadow" if joiner.settings.shadow else Mode.HAND_BACK if modes == {Mode.HAND_BACK} else "active",
         "lastPass": verdicts and rfc3339(verdicts.at),
         "silent": verdicts is None or now > verdicts.at + _STALE_SECONDS,
         "pauses": [{"scope": scope, "until": end and rfc3339(end)} for scope, end in state.brake.active(now).items()],

@@ -63,9 +63,8 @@ def sort(parsed: Iterable[tuple[Place, Any]], findings: Findings) -> Documents:
         elif first == document:
             findings.warning(document.at("metadata").where("name"), f"repeats {first.place}; remove one")
         else:
-            findings.error(
-                document.at("metadata").where("name"), f"this name is taken at {first.place}; rename or remove one"
-            )
+            fix = "merge the two" if bucket is result.clusters else "rename or remove one"
+            findings.error(document.at("metadata").where("name"), f"this name is taken at {first.place}; {fix}")
     _note_others(result.others, findings)
     return result
 

@@ -22,9 +22,12 @@ _TYPE_KEYS = {key for key in labels.DERIVED if key.startswith(labels.INSTANCE)} 
 _FUTURE_FAMILY = re.compile(r"[a-z]{1,4}[0-9]{1,2}[a-z-]*")
 
 
-def check_pool(document: Map, blueprint: Blueprint, types: Mapping[str, InstanceType], findings: Findings) -> None:
+def check_pool(
+    document: Map, blueprint: Blueprint, types: Mapping[str, InstanceType], findings: Findings, is_bundled: bool = True
+) -> None:
+    """`is_bundled` says that `types` may lack the newest, as they are not the region's own."""
     spec = document.at("spec")
-    _check_types(spec.at("template", "spec"), blueprint, types, findings)
+    _check_types(spec.at("template", "spec"), blueprint, types, findings, is_bundled)
     _check_budgets(spec.at("disruption"), blueprint.pool, findings)
     _check_zones(spec.at("template", "spec"), blueprint, findings)
 
@@ -39,7 +42,9 @@ def check_class(document: Map, node_class: NodeClass, findings: Findings) -> Non
         findings.warning(document.at("spec").where("blockDeviceMappings"), message)
 
 
-def _check_types(template: Map, blueprint: Blueprint, types: Mapping[str, InstanceType], findings: Findings) -> None:
+def _check_types(
+    template: Map, blueprint: Blueprint, types: Mapping[str, InstanceType], findings: Findings, is_bundled: bool
+) -> None:
     written = template.seq("requirements")
     places = {each: written.where(index) for index, each in enumerate(blueprint.pool.requirements)}
     if contradiction := _contradiction(blueprint):
@@ -53,7 +58,7 @@ def _check_types(template: Map, blueprint: Blueprint, types: Mapping[str, Instan
     unknown = {each: _unknown_values(each, catalog) for each in own if each.key in _NAMED and each.operator == "In"}
     families = {each[_FAMILY] for each in catalog}
     # A family that the catalogue has never heard of may simply be newer than it is.
-    may_be_new = any(
+    may_be_new = is_bundled and any(
         (family := value.partition(".")[0]) not in families and _FUTURE_FAMILY.fullmatch(family)
         for requirement, values in unknown.items()
         for value in values

@@ -48,7 +48,8 @@ def read_pool(
         written = validate(node_pool.NodePool, document, findings)
         rules.check_pool(document, findings)
         if (pool := lowering.pool(written) if written else None) and (used := classes.get(pool.node_class)):
-            lints.check_pool(document, Blueprint(cluster, pool, used, assumed_class(used, ()), {}), types, findings)
+            blueprint = Blueprint(cluster, pool, used, assumed_class(used, ()), {})
+            lints.check_pool(document, blueprint, types, findings, is_bundled=False)
     warnings = _warnings(findings, is_read=pool is not None)
     assert pool is not None
     if pool.node_class not in classes:

@@ -15,6 +15,7 @@ from joiner.manifests.findings import Findings
 from joiner.manifests.spelling import check_spelling
 from joiner.manifests.tree import Map, Seq
 from joiner.model.headroom import Template
+from joiner.model.labels import SURGE
 from joiner.model.nodes import Node
 from joiner.model.pods import DaemonSet, Pod, PodBudget
 from joiner.model.requirements import satisfied
@@ -64,6 +65,9 @@ def read(documents: Sequence[Map], findings: Findings) -> Objects:
     workloads = [
         (document, admit.workload(source)) for kind in WORKLOADS for document, source in of_kind(kind, wire.Workload)
     ]
+    for document in (document for document, source in workloads if source.metadata.annotations.surge):
+        where = document.at("metadata", "annotations").where(SURGE)
+        findings.warning(where, "has no effect here; move it to spec.template.metadata.annotations")
     deployments = {_key(source.metadata) for document, source in workloads if document["kind"] == "Deployment"}
     made: dict[str, VolumeClaim] = {}  # the claims that controllers would create
     pods = [_as_submitted(source, made) for source in sources]

@@ -126,7 +126,7 @@ def check_limits(limits: Map, findings: Findings) -> None:
                 did_you_mean(name, _KNOWN_LIMITS)
                 or f"; use {', '.join(_KNOWN_LIMITS)} or a name such as nvidia.com/gpu"
             )
-            findings.error(limits.where(name), f"no node has this resource, so it would limit nothing{fix}")
+            findings.error(limits.where(name), f"no node has this resource{fix}")
         elif name in ("memory", "ephemeral-storage") and re.fullmatch(r"[1-9][0-9]{0,7}", limits.text(name)):
             findings.error(
                 limits.where(name), f"this is in bytes, so no node would fit; add a unit, as in {limits.text(name)}Gi"

@@ -52,10 +52,24 @@ def hosts_of(snapshot: Snapshot) -> list[Host]:
         for key in (claims.keys() | nodes.keys()) - snapshot.leaving.keys()
         if (not nodes[key].deleting if key in nodes else claims[key].phase is not ClaimPhase.READY)
     ]
+    going = (nodes[key] for key in snapshot.leaving if key in nodes) if snapshot.cluster.surge.namespaces else ()
+    hosts += filter(None, (remnant_of(snapshot, host_of(snapshot, node, None)) for node in going))
     hosts.sort(key=lambda host: (not host.is_ready, host.name))
     if snapshot.cluster.buffers:  # headroom is to keep no node that could go, and else the smallest
         hosts.sort(key=lambda host: (not host.is_ready, _idle_size(host)))
     return hosts
+
+
+def remnant_of(snapshot: Snapshot, leaving: Host) -> Host | None:
+    """A pod that surges is still there when its successor is scheduled, and can keep that out of its whole zone."""
+    namespaces = snapshot.cluster.surge.namespaces
+    staying = [
+        pod
+        for pod in (leaving.pods if namespaces and leaving.labels.get(labels.NODE_POOL) not in snapshot.asleep else ())
+        if pod.surges_in(namespaces) and any(t.key != labels.HOSTNAME and not t.weight for t in pod.shape.anti_affinity)
+    ]
+    closed = dataclasses.replace(leaving, held=Counter(), is_ready=False, is_open=False)
+    return closed.with_pods(staying, snapshot.storage) if staying else None
 
 
 def _idle_size(host: Host) -> int:

@@ -56,6 +56,7 @@ class Hold(StrEnum):
     FEW_SPOT_TYPES = "FewSpotTypes"
     WOULD_STRAND = "WouldStrand"
     NOT_TRIED = "NotTried"
+    NO_AUTOSCALER = "NoAutoscaler"
     STATIC = "Static"
     HEADROOM = "Headroom"
     CANARY = "Canary"

@@ -8,6 +8,7 @@ import numpy as np
 from joiner.model import labels
 from joiner.model.bars import shape_id
 from joiner.model.blueprint import ONCE_READY
+from joiner.model.catalog import SPOT
 from joiner.model.pods import Shape
 from joiner.model.requirements import Term
 from joiner.model.snapshot import Snapshot
@@ -113,9 +114,14 @@ class Menu:
         available, price = self.offerings.available, self.offerings.list_price
         if self.pool.replicas is None:
             return available
-        plain = price[available & self._in_pool & self.room(BASIC_RESOURCES).all(1) & ~self.offerings.is_reserved]
-        own = [c.offering.price for c in self.snapshot.state.claims if c.pool == self.pool.name and c.offering]
-        return np.asarray(available & (price <= _STATIC_LEEWAY * max([plain.min(initial=np.inf), *own])))
+        plain = available & self._in_pool & self.room(BASIC_RESOURCES).all(1) & ~self.offerings.is_reserved
+        own = [c.offering for c in self.snapshot.state.claims if c.pool == self.pool.name and c.offering]
+        ceiling = np.zeros(len(price))
+        for is_spot in (False, True):
+            rows = self.offerings.is_spot == is_spot
+            running = (each.price for each in own if (each.capacity_type == SPOT) == is_spot)
+            ceiling[rows] = _STATIC_LEEWAY * max([price[plain & rows].min(initial=np.inf), *running])
+        return np.asarray(available & (price <= ceiling))
 
     @cached_property
     def _in_pool(self) -> Mask:

@@ -8,13 +8,13 @@ import numpy as np
 from joiner.model import labels
 from joiner.model.plan import Obstacle, Stuck
 from joiner.model.pods import Pod
-from joiner.model.quantities import CPU, EPHEMERAL_STORAGE, HOST_PORT_PREFIX, MEMORY, PODS, describe
+from joiner.model.quantities import CPU, EPHEMERAL_STORAGE, HOST_PORT_PREFIX, MEMORY, NODES, PODS, describe
 from joiner.model.requirements import Terms
 from joiner.model.snapshot import Snapshot
 from joiner.model.supply import ON_PROBATION
 from joiner.model.taints import UNREGISTERED, first_untolerated
 from joiner.model.topology import PodTerm, Spread
-from joiner.planning.limits import Allowance
+from joiner.planning.limits import Allowance, pool_limits
 from joiner.planning.menu import Menu, Menus
 from joiner.planning.packing.problem import Mask
 from joiner.planning.wants import Groups, Want
@@ -134,7 +134,11 @@ def _hindrance(menu: Menu, want: Want, allowance: Allowance, is_limited: bool, w
     if refusal := menu.refusal(want.shape):
         return Obstacle.NODE_NOT_USED, refusal
     if menu.pool.replicas is not None and allowance.nodes_left(menu.pool.name) < 1:
-        return Obstacle.LIMIT_REACHED, f"it is static, and may have no further node of its {menu.pool.replicas}"
+        most = pool_limits(menu.snapshot, menu.pool.name).get(NODES, menu.pool.replicas)
+        size = (
+            f"its limit is {most} node(s)" if most < menu.pool.replicas else f"it has its {menu.pool.replicas} node(s)"
+        )
+        return Obstacle.LIMIT_REACHED, f"it is static, and {size}"
     if not (usable := menu.usable(want.unpinned)).any():
         return Obstacle.NO_CAPACITY, supply.pool_refusal(menu.blueprint) or _shortage(menu, want)
     if is_limited and supply.is_on_probation(menu.blueprint):
@@ -203,6 +207,8 @@ def _shortfall(menu: Menu, want: Want) -> Finding:
 def _shortage(menu: Menu, want: Want) -> str:
     rows = np.flatnonzero(menu.suitable(want))
     causes = Counter(menu.offerings.supply.refusal(menu.blueprint, menu.offerings.listed[row]) for row in rows)
+    if causes and all(cause in menu.snapshot.left_zones.values() for cause in causes):
+        return "; ".join(map(str, causes))
     named = ", ".join(cause for cause, _ in causes.most_common(3) if cause)
     if any(code in named for code in ("VcpuLimit", "MaxSpotInstanceCount")):
         return f"the account's vCPU quota is used up ({named}); raise it in Service Quotas"

@@ -17,7 +17,7 @@ from joiner.planning.checking.removals import checked_moves
 from joiner.planning.leaving.choosing import choose
 from joiner.planning.leaving.trials import Trials
 from joiner.planning.menu import Shop
-from joiner.planning.rounds import provision
+from joiner.planning.rounds import headroom_in_the_way, provision
 from joiner.planning.sequels import with_headroom_bound
 
 
@@ -39,7 +39,7 @@ def plan(snapshot: Snapshot, shortlist: Collection[str] | None = None, is_late: 
     """Launches and removals. A `shortlist` of nodes takes the place of the long search for a consolidation."""
     scene, shop = scene_of(snapshot), Shop(snapshot, is_late)
     launches = checked(scene, provision(scene, shop))
-    scene, rest = with_headroom_bound(scene, launches)
+    scene, rest = with_headroom_bound(scene, launches, headroom_in_the_way(scene, shop, launches))
     moves, keep = choose(Trials(scene, shop, rest), shortlist)
     whole = checked_moves(scene.snapshot, replace(rest, moves=tuple(moves), keep=tuple(keep)))
     leaving = {each.node for each in whole.remove}  # which can have had headroom, and no other pod, placed on them

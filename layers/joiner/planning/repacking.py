@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from joiner.model.disruptions import Reason
 from joiner.model.plan import Hold, Plan
 from joiner.model.scene import Scene, scene_of
@@ -19,7 +21,8 @@ class Repacking:
     nodes: list[Candidate]
     staying: dict[Candidate, Why]
     plan: Plan  # for the pods of the others
-    lower_bound: float  # if nothing held any node
+    lower_bound: float  # with no limit, and if nothing held any node
+    unbounded: int  # pods that it leaves out, as no pool could hold them
 
 
 def repack(snapshot: Snapshot) -> Repacking:
@@ -40,7 +43,13 @@ def repack(snapshot: Snapshot) -> Repacking:
     if not _pays(group, supposed, plan):
         staying |= {each: (Hold.NO_SAVING, "repacking would save too little") for each in group if each.residents}
         plan = Plan()
-    return Repacking(nodes, staying, plan, trials.without(nodes, closed=unpriced)[1].lower_bound or 0)
+    free = replace(
+        snapshot,
+        cluster=replace(snapshot.cluster, limits={}, pool_limits={}),
+        pools=tuple(replace(each, limits={}, replicas=None) for each in snapshot.pools),
+    )
+    _, least = Trials(scene_of(free), Shop(free), Plan()).without(nodes, closed=unpriced)
+    return Repacking(nodes, staying, plan, least.lower_bound or 0, len(least.unschedulable))
 
 
 def _held(holds: Holds, each: Candidate) -> Why | None:

@@ -26,6 +26,24 @@ def provision(scene: Scene, shop: Shop) -> Plan:
     return _with_static_nodes(scene, shop, _by_priority(scene, shop))
 
 
+def headroom_in_the_way(scene: Scene, shop: Shop, plan: Plan) -> set[str]:
+    """The nodes that only headroom keeps, if a pod that waits at a limit could have a node without them."""
+    snapshot = scene.snapshot
+    waiting = [s.pod for s in plan.unschedulable if s.code is Obstacle.LIMIT_REACHED and not s.pod.is_placeholder]
+    kept = {each.node for each in plan.place if waiting and all(pod.is_placeholder for pod in each.pods)}
+    idle = {
+        claim.id: node.name
+        for claim in (snapshot.state.claims if kept else ())
+        if (node := snapshot.node_of(claim)) and node.name in kept
+        if not any(pod.holds_node(snapshot.now) for pod in snapshot.pods_on(node))
+    }
+    if not idle:
+        return set()
+    rest = closed(after(scene, plan, waiting))
+    freed = dataclasses.replace(rest, holdings={key: each for key, each in rest.holdings.items() if key not in idle})
+    return set(idle.values()) if place_and_pack(freed, shop).launch else set()
+
+
 def _by_priority(scene: Scene, shop: Shop) -> Plan:
     """Where a pod goes short while lesser ones are served, it and its betters are planned first, by themselves."""
     plan = _within_spot_shares(scene, shop)
@@ -56,12 +74,11 @@ def _within_spot_shares(scene: Scene, shop: Shop) -> Plan:
             break
         caps |= {pool: cap if rounds_left else 0 for pool, cap in over.items()}
         plan = place_and_pack(dataclasses.replace(_asking(scene, scene.demand), spot_caps=caps), shop)
-    if len(plan.unschedulable) <= len(free.unschedulable):
+    if plan is free or not plan.unschedulable:
         return plan
     served = replace(plan, unschedulable=())
     rest = place_and_pack(after(scene, served, [each.pod for each in plan.unschedulable]), shop)
-    whole = joined(scene, served, rest)
-    return whole if whole and len(whole.unschedulable) <= len(free.unschedulable) else free
+    return (joined(scene, served, rest) or free) if rest.launch else plan
 
 
 def _spot_caps(scene: Scene, plan: Plan) -> dict[str, int]:

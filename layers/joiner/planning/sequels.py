@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections import Counter
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
@@ -59,15 +60,19 @@ def joined(scene: Scene, first: Plan, second: Plan) -> Plan | None:
     return None if play(scene, whole).refused else whole
 
 
-def with_headroom_bound(scene: Scene, plan: Plan) -> tuple[Scene, Plan]:
-    """As if the placeholders ran where the plan has put them. They then keep a node, or move, as any pod does."""
+def with_headroom_bound(scene: Scene, plan: Plan, given_up: Collection[str]) -> tuple[Scene, Plan]:
+    """As if the placeholders ran where the plan has put them. They then keep a node, or move, as any pod does.
+
+    Those on the nodes in `given_up` are left out.
+    """
     snapshot = scene.snapshot
     if not snapshot.placeholders:
         return scene, plan
     nodes, bound, place = {node.name for node in snapshot.nodes}, list[Pod](), []
     for each in plan.place:
         if each.node in nodes:
-            bound += (replace(pod, node=each.node, unschedulable=False) for pod in each.pods if pod.is_placeholder)
+            own = (pod for pod in each.pods if pod.is_placeholder and each.node not in given_up)
+            bound += (replace(pod, node=each.node, unschedulable=False) for pod in own)
             held = sum(not pod.is_placeholder for pod in each.pods[: each.held])
             each = Placement(each.node, tuple(pod for pod in each.pods if not pod.is_placeholder), held)
         place += [each] if each.pods else []

@@ -82,7 +82,7 @@ def _rollout(snapshot: Snapshot, plan: Plan) -> Iterator[Standing]:
     asking = Counter(pod.namespace for pod in snapshot.pods if pod.asks_to_surge)
     if names := cluster.surge.namespaces:
         count = sum(asking[name] for name in names)
-        yield Standing("surge", None, f"{count} pod(s) in {', '.join(names)} stay until a successor is Ready")
+        yield Standing("surge", None, f"{count} pod(s) in {', '.join(names)} have opted in")
     if unlisted := sorted(asking.keys() - set(names)):
         yield Standing("surge", None, f"pods in {', '.join(unlisted)} ask for it, but surge.namespaces lacks that")
     for name, blueprint in snapshot.blueprints.items() if cluster.rollout.min_image_age else ():

@@ -129,13 +129,9 @@ def _drain(disruption: Disruption, seen: Sighting, began_at: float, now: float) 
     awaited = _awaited(disruption, sorted((*holding, *leaving), key=_wave), seen.volumes, now)
     if disruption.patience_seconds is not None and now >= began_at + disruption.patience_seconds:
         evict, delete = [], evict
-    staying = [pod for pod in evict if _awaits_successor(disruption, pod, seen)]
+    staying = [pod for pod in evict if _awaits_successor(disruption, pod, seen, now)]
     for pod in (pod for pod in staying if pod.detached_at is not None):
-        if (
-            disruption.reason.is_optional
-            and not disruption.forceful
-            and now >= (pod.detached_at or 0) + seen.surge.timeout
-        ):
+        if _is_overdue(pod, seen, now):
             return Step(Action.ABANDON, reason=f"the successor of {pod.key} was not Ready in time", backs_off=True)
         awaited = f"{pod.key} stays until its successor is Ready"
     evict, detach = [pod for pod in evict if pod not in staying], [p for p in staying if p.detached_at is None]
@@ -146,9 +142,18 @@ def _drain(disruption: Disruption, seen: Sighting, began_at: float, now: float) 
     return Step(Action.FINISH if disruption.evicts else Action.ENTER_GATE)
 
 
-def _awaits_successor(disruption: Disruption, pod: Pod, seen: Sighting) -> bool:
-    is_possible = disruption.reason is not Reason.ASLEEP and pod.surges_in(seen.surge.namespaces)
-    return is_possible and pod.uid not in seen.succeeded
+def _awaits_successor(disruption: Disruption, pod: Pod, seen: Sighting, now: float) -> bool:
+    """When the wait is up, a removal that Joiner chose is called off, and any other evicts the pod."""
+    reason = disruption.reason
+    may_stay = (
+        reason.is_optional and not disruption.forceful and (reason is Reason.HANDED_BACK or not reason.is_ordered)
+    )
+    is_possible = reason is not Reason.ASLEEP and pod.surges_in(seen.surge.namespaces)
+    return is_possible and pod.uid not in seen.succeeded and (may_stay or not _is_overdue(pod, seen, now))
+
+
+def _is_overdue(pod: Pod, seen: Sighting, now: float) -> bool:
+    return pod.detached_at is not None and now >= pod.detached_at + seen.surge.timeout
 
 
 def _awaited(disruption: Disruption, pods: list[Pod], volumes: tuple[str, ...], now: float) -> str:

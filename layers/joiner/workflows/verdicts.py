@@ -6,6 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from joiner.aws.clients import AwsError
+from joiner.model.cluster import Mode
 from joiner.model.plan import Hold, Plan
 from joiner.model.snapshot import Snapshot
 from joiner.model.verdicts import PodVerdict, PodVerdicts, Verdict, Verdicts
@@ -55,6 +56,8 @@ def publish_pods(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> None:
         why = (
             f"a node of pool {node.pool} {'is being' if snapshot.buys_from(node.pool) else 'would be'} launched for it"
         )
+        if snapshot.cluster.mode_of(node.pool) is Mode.HAND_BACK:
+            why = f"pool {node.pool} is handed back, so its node is for the other autoscaler to launch"
         found += [PodVerdict(pod.key, "Launching", why) for pod in node.pods]
     for each in plan.place:
         code, why = ("Fits", f"it fits {each.node}") if each.node in ready else ("Launching", "its node is on the way")

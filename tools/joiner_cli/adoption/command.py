@@ -37,6 +37,11 @@ def adopt(joiner: Deployed, pools: list[str], dry_run: bool, say: Callable[[str]
         _carry_out(joiner, survey, everything, [each for each in chosen if not each.obstacle], say)
     if acts and chosen and joiner.table.brake().stops_every_write(joiner.clock.now()):
         say("warning: every write is paused, so nothing looks after these nodes until joiner resume")
+    if live := sorted({each.pool for each in chosen} & known - {pool.name for pool in joiner.files.pools}):
+        say(
+            f"warning: Joiner has pool {', '.join(live)} only from the cluster, so deleting that NodePool drains its "
+            "nodes. Before you delete it, or uninstall a chart that owns it, add it to the files and deploy"
+        )
     return {
         "cluster": survey.name,
         "dryRun": dry_run,

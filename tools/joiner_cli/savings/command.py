@@ -3,16 +3,16 @@
 import io
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from joiner.kube.transport import KubeError, Transport
 from joiner.manifests import reader
-from joiner.manifests.findings import Findings, Severity
+from joiner.manifests.findings import Findings, InvalidInputError, Severity
 from joiner.manifests.objects import Objects
 from joiner.manifests.schema.base import REGION
 from joiner.model import labels
-from joiner.model.catalog import Catalog
+from joiner.model.catalog import Catalog, InstanceType
 from joiner.model.cluster import Cluster, Config
 from joiner_cli import catalog_file
 from joiner_cli.deployed import CommandError
@@ -41,6 +41,8 @@ def savings(paths: list[str], source: Source, catalog: str | None, now: float) -
         given = reader.read(rest, types, io.BytesIO(piped), _UNNAMED)
         _say_warnings(given.findings)
         config, found = given.config, given.objects
+        if not (dump or found.nodes or found.pods or config.pools):  # or a failed dump would pass for another cluster
+            raise CommandError(f"{', '.join(rest)} holds no Node and no pool; give the output of: {DUMP_COMMAND}")
     if (found.nodes or dump) and source != Source():
         raise CommandError("the files hold a cluster already; leave out either them, or --kubeconfig and --context")
     if dump and (found.nodes or found.pods):
@@ -51,7 +53,7 @@ def savings(paths: list[str], source: Source, catalog: str | None, now: float) -
         transport, name = (dump, name) if dump else reading.from_kubeconfig(source.kubeconfig, source.context)
         found, manifests, notes = _read(transport, "the dump" if dump else f"the cluster {name}")
         if manifests and not config.pools:
-            own = reader.read(["-"], types, io.BytesIO(reading.as_text(manifests).encode()), name, "<cluster>").config
+            own = _own_pools(manifests, types, name)
             config = Config(config.cluster, own.pools, own.classes)
     name = name if config.cluster.name == _UNNAMED else config.cluster.name
     return of_objects(config, found, catalog_file.read(catalog, zones_of(found)), name, now, notes)
@@ -81,6 +83,22 @@ def of_objects(
 def zones_of(found: Objects) -> list[str]:
     zones = {node.labels.get(labels.ZONE, "") for node in found.nodes}
     return sorted(zone for zone in zones if re.fullmatch(REGION + "[a-z]", zone)) or list(bundled_types.DEFAULT_ZONES)
+
+
+def _own_pools(manifests: list[Json], types: Mapping[str, InstanceType], name: str) -> Config:
+    try:
+        return reader.read(["-"], types, io.BytesIO(reading.as_text(manifests).encode()), name).config
+    except InvalidInputError as error:
+        faults = []
+        for each in (each for each in error.findings if each.severity is Severity.ERROR):
+            item = re.match(r"items\[([0-9]+)\]\.?", each.place.field)
+            whose = (
+                f"{manifests[int(item[1])].get('kind')} {manifests[int(item[1])]['metadata']['name']}: " if item else ""
+            )
+            faults.append(f"{whose}{each.place.field[item.end() if item else 0 :]}: {each.message}")
+        raise CommandError(
+            f"cannot read the cluster's pools: {'. '.join(faults)}. Give a folder of pools to use those instead"
+        ) from None
 
 
 def _read(transport: Transport, what: str) -> reading.Reading:

@@ -38,7 +38,7 @@ def report(snapshot: Snapshot, name: str, notes: Iterable[str] = ()) -> Json:
         "after": sorted(after, key=_dearest_first),
         "blockers": _blockers(found),
         "rules": sorted(_rules(found), key=lambda each: (-each["nodes"], each["workload"])),
-        "notes": [*notes, *_notes(snapshot, before + after)],
+        "notes": [*notes, *_notes(snapshot, before + after), *_conditions(snapshot, found)],
     }
 
 
@@ -115,16 +115,41 @@ def _notes(snapshot: Snapshot, nodes: list[Json]) -> Iterator[str]:
         yield "The catalogue has no spot prices, so spot nodes are shown at on-demand prices."
     if made_up := [pool.name for pool in snapshot.pools if pool.node_class.startswith("like ")]:
         yield (
-            f"No NodePool covers the nodes of {', '.join(made_up)}, so their pods go to the NodePools that there are."
+            f"No NodePool covers the nodes of {', '.join(made_up)}, so their pods go to the NodePools that there are. "
+            "Joiner does not remove such nodes; you would."
             if snapshot.left_alone
-            else "There is no NodePool, so each group of nodes is given one with its own taints, architecture, "
-            "capacity type and zones, which may buy its own families and c, m and r types of generation 5 and later, "
-            "up to the size of its largest node."
+            else "There is no NodePool of Karpenter's, so each group of nodes is given one with its own taints, "
+            "architecture, capacity type and zones, which may buy its own families and c, m and r types of "
+            "generation 5 and later, up to the size of its largest node."
         )
-    if unpriced := len(snapshot.nodes) - len(snapshot.state.claims):
-        yield f"{unpriced} node(s) are left out, as they are Fargate's or the catalogue lacks their type."
+    types = [node.labels.get(labels.INSTANCE_TYPE, "") for node in snapshot.nodes]
+    if unpriced := [name for name in types if name not in snapshot.catalog.types]:
+        lacking = ", ".join(sorted(set(filter(None, unpriced))))
+        why = (
+            f"the catalogue lacks {lacking}; give one from joiner catalog" if lacking else "they have no instance type"
+        )
+        yield f"{len(unpriced)} node(s) are left out, of {len(types)}, as {why}."
     if any(each["capacityType"] == "reserved" for each in nodes):
         yield "Reserved nodes count as paid for, and no reservation is used for new ones."
+
+
+def _conditions(snapshot: Snapshot, found: Repacking) -> Iterator[str]:
+    """What the figures rest on, that a reader might not want to."""
+    leaving = [each for each in found.nodes if each not in found.staying]
+    if unsized := sum(not {CPU, MEMORY} <= pod.shape.needs.keys() for each in leaving for pod in each.movers):
+        yield f"{unsized} moved pod(s) lack a CPU or memory request, and count as needing none. Set those first."
+    homes = {each.node.name: each for each in leaving}
+    to_spot = to_other_arch = 0
+    for node, old in ((new, homes[pod.node]) for new in found.plan.launch for pod in new.pods if pod.node in homes):
+        arch = snapshot.catalog.types[node.offerings[0].instance_type].arch
+        to_spot += node.offerings[0].capacity_type == SPOT and not old.is_spot
+        to_other_arch += old.node.labels.get(labels.ARCH, arch) != arch
+    if to_spot:
+        yield f"{to_spot} pod(s) move from on-demand to spot, as their pools allow it."
+    if to_other_arch:
+        yield f"{to_other_arch} pod(s) move to another architecture, as their pools allow it. Their images must too."
+    if found.unbounded:
+        yield f"The lower bound leaves out {found.unbounded} pod(s) that no new node could hold."
 
 
 def _cost(nodes: list[Json]) -> float:

@@ -19,8 +19,9 @@ def print_tables(report: Json, console: Console) -> None:
         (title, "" if nodes is None else str(nodes), f"{cost:.4f}", f"{cost * HOURS_A_MONTH:,.0f}")
         for title, nodes, cost in _costs(report)
     ]
-    marked = "Cost, at illustrative prices" if report["illustrativePrices"] else "Cost"
-    console.print(table(marked, ("Fleet", "Nodes", "$/h", "$ a month"), costs), "")
+    marked = ", at illustrative prices" * report["illustrativePrices"]
+    console.print(f"Cluster: {report['cluster']}", markup=False, soft_wrap=True)
+    console.print(table(f"Cost{marked}", ("Fleet", "Nodes", "$/h", "$ a month"), costs), "")
     blockers = [
         (each["code"], str(len(each["nodes"])), f"{each['idleHourlyCost']:.4f}", each["reason"])
         for each in report["blockers"]

@@ -80,7 +80,7 @@ class Scheduled(Schema):
 class Sleep(Scheduled):
     opens: Schedule = Field(alias="from")
     until: Schedule
-    pools: list[Name] = []
+    pools: Annotated[list[Name], Field(min_length=1)] = []  # an empty list must not pass for all of them
     drain_timeout: Timeout = "10m"
 
 

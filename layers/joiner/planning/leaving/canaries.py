@@ -43,16 +43,21 @@ class Canaries:
     def _judge(self, pool: str, drifted: list[Candidate], nodes: list[Candidate], soak: float) -> None:
         snapshot, newest = self._snapshot, max(each.claim.created_at for each in drifted)
         needs_pods = any(map(_serves, drifted))
-        faults = {
-            each: self._fault(each, soak)
-            for each in nodes
+        current = [
+            each
+            for each in sorted(nodes, key=lambda each: (each.claim.created_at, each.claim.id))
             if each.claim.phase is ClaimPhase.READY
             and each.claim.created_at > newest
             and each.claim.instance_id not in snapshot.leaving
             and (_serves(each) or not needs_pods)
             and not any(drifts(each, snapshot.blueprints[pool]))
-        }
-        if not all(faults.values()):
+        ]
+        # The first is the canary. A later one counts too where it fails a workload that the old nodes serve.
+        served = {pod.workload for each in drifted for pod in snapshot.pods_on(each.node) if not pod.unready}
+        found = [(each, self._fault(each, soak)) for each in current[:1]]
+        found += [(each, self._unready(each, served)) for each in current[1:]]
+        faults = {each: why for each, why in found if why}
+        if current and not faults:
             return
         self.on_trial |= {each: (Hold.CANARY, f"it is its pool's canary, and {why}") for each, why in faults.items()}
         own = (claim for claim in snapshot.state.claims if claim.pool == pool)
@@ -64,11 +69,15 @@ class Canaries:
         """Empty once it has passed."""
         if not each.node.ready or each.node.ailment:
             return "its Node is not healthy"
-        for pod in self._snapshot.pods_on(each.node):
+        until = (each.claim.ready_at or 0) + soak
+        trial = f"its trial lasts until {rfc3339(math.ceil(until))}" if self._snapshot.now < until else ""
+        return self._unready(each, None) or trial
+
+    def _unready(self, each: Candidate, workloads: set[str] | None) -> str:
+        for pod in (pod for pod in self._snapshot.pods_on(each.node) if workloads is None or pod.workload in workloads):
             if pod.unready and not pod.finished and pod.deleted_by is None:
                 return f"{pod.key} is not Ready on it"
-        until = (each.claim.ready_at or 0) + soak
-        return f"its trial lasts until {rfc3339(math.ceil(until))}" if self._snapshot.now < until else ""
+        return ""
 
 
 def _serves(each: Candidate) -> bool:

@@ -1,6 +1,7 @@
 """What keeps a node from being tried for removal."""
 
 import math
+import re
 from functools import cached_property
 
 from joiner.model import labels
@@ -20,6 +21,7 @@ from joiner.planning.leaving.candidates import Candidate
 from joiner.planning.repair import Repairs
 
 Why = tuple[Hold, str]
+_AUTOSCALERS = re.compile("karpenter|cluster-autoscaler")
 
 
 class Holds:
@@ -112,6 +114,8 @@ class Holds:
 
     def _handing_back(self, each: Candidate) -> Why | None:
         """Nothing is bought first, so no further node goes while the other autoscaler has yet to deliver."""
+        if not self._has_successor:
+            return Hold.NO_AUTOSCALER, "no pod of Karpenter or Cluster Autoscaler is Ready on a node that stays"
         return self._backed_off(hand_back_id(each.claim.pool)) or self._short_of_pods(each)
 
     def _expected(self, each: Candidate) -> Why | None:
@@ -180,6 +184,14 @@ class Holds:
         for pod in (pod for pod in each.movers if self._pending and pod.workload in self._pending):
             return Hold.PODS_PENDING, f"{self._pending[pod.workload]}, of the same workload as {pod.key}, is pending"
         return None
+
+    @cached_property
+    def _has_successor(self) -> bool:
+        snapshot = self._snapshot
+        going = {c.node for c in snapshot.state.claims if snapshot.cluster.mode_of(c.pool) is Mode.HAND_BACK}
+        serving = (pod for pod in snapshot.pods if pod.node and not (pod.unready or pod.finished or pod.deleted_by))
+        names = ((p.owner_name, p.labels.get("app.kubernetes.io/name", "")) for p in serving if p.node not in going)
+        return any(_AUTOSCALERS.search(" ".join(each)) for each in names)
 
     @cached_property
     def _repairs(self) -> Repairs:

@@ -8,7 +8,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from joiner.model import labels
-from joiner.model.hosts import Host
+from joiner.model.hosts import Host, remnant_of
 from joiner.model.plan import Plan
 from joiner.model.pods import Pod
 from joiner.model.scene import Scene
@@ -42,6 +42,7 @@ class Trials:
             for host in self.scene.hosts
             if host.name not in names
         ]
+        hosts += filter(None, (remnant_of(self.snapshot, host) for host in self.scene.hosts if host.name in names))
         holdings = {claim: each for claim, each in self.scene.holdings.items() if claim not in ids}
         pods = [pod for each in group for pod in each.movers]
         return dataclasses.replace(self.scene, demand=pods, holdings=holdings, known_hosts=hosts)
