@@ -15,7 +15,7 @@ from joiner_sandbox.calls import Call
 from joiner_sandbox.live import Live
 
 _TRIALS = 40
-_VCPUS = labels.INSTANCE + "cpu"  # pods ask for a size that no running node has, so that each needs a launch
+_VCPUS = labels.INSTANCE + "cpu"  # pods ask for a size that no running node has, and fill it: each needs a launch
 _BURST_SECONDS, _BURST_QPS = 45, 20
 
 
@@ -36,8 +36,8 @@ def run(data: Path | None) -> Iterator[Row]:
         for trial in range(_TRIALS + 1):
             calls.clear()
             start = time.monotonic()
-            box.kube.create(stage.pod(f"late-{trial}", 3000, 4 * GIB, nodeSelector={_VCPUS: "4"}))
-            assert live.run_until(lambda: calls, 60)
+            box.kube.create(stage.pod(f"late-{trial}", 3700, 4 * GIB, nodeSelector={_VCPUS: "4"}))
+            assert live.run_until(lambda: calls, 60), (trial, failures)
             waits.append(calls[0] - start)
             live.run_until(bool, draw.uniform(2, 6))
         warm = waits[1:]

@@ -11,7 +11,7 @@ from joiner.manifests import reader, yaml_writer
 from joiner.manifests.findings import InvalidInputError
 from joiner.planning import planner
 from joiner_cli import offline
-from tests.documents import NOW, ZONES, as_yaml, cluster, deployment, node, small_catalog
+from tests.documents import NOW, ZONES, as_yaml, cluster, deployment, example, node, small_catalog
 from tests.manifests import test_dialects as old
 from tests.manifests.test_faults import SOUND
 
@@ -25,6 +25,7 @@ SEEDS = {
     ],
     "v1beta1": old.LEGACY["v1beta1"],
     "others": [cluster(pools={"a": {"limits": {"cpu": 1}}}, triggers=["watch"]), deployment("web", 1), node("one")],
+    **{name: example(name) for name in ("sleep", "commitments", "headroom", "rollout", "static-pool")},
 }
 
 

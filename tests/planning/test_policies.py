@@ -17,6 +17,7 @@ from tests.documents import (
     all_types,
     cluster,
     consolidating,
+    daemon_set,
     deployment,
     needs,
     node,
@@ -230,6 +231,21 @@ def test_a_pod_that_surges_is_replaced_outside_the_zone_that_it_keeps_its_like_f
     )
 
     assert "us-east-1a" not in {each.zone for each in plan.moves[0].plan.launch[0].offerings}
+
+
+def test_no_pod_is_moved_onto_a_node_that_is_making_room():
+    there = {"matchFields": [needs("metadata.name", "In", "a")]}
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [there]}}}
+    waiting = pod(
+        "agent-a", "1", metadata={"ownerReferences": [{"kind": "DaemonSet", "name": "agent"}]}, affinity=affinity
+    )
+    fleet = [node("a"), node("b", "m7i.4xlarge"), pod("web", "3500m", nodeName="a"), pod("idle", "0", nodeName="b")]
+    fleet += [node("c", "m7i.4xlarge"), pod("small", "0", nodeName="c"), daemon_set("agent", "1"), waiting]
+
+    plan = plan_of(cluster(rollout={"makeRoomForDaemonSets": True}), consolidating(), *fleet)
+
+    assert [(each.node, each.evicts[0].name) for each in plan.evict] == [("a", "web")]
+    assert [(each.node, [p.name for p in each.pods]) for each in plan.moves[1].plan.place] == [("b", ["small"])]
 
 
 def test_a_static_pool_keeps_to_its_spot_share():

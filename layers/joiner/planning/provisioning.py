@@ -29,8 +29,9 @@ _CAP_ROUNDS = 12  # after which a domain that runs out is closed to that want al
 
 def place_and_pack(scene: Scene, shop: Shop) -> Plan:
     snapshot = scene.snapshot
-    hopeless = {pod.key: stuck for pod in scene.demand if (stuck := obstacles.beyond_help(snapshot, pod))}
-    pods = [pod for pod in scene.demand if pod.key not in hopeless]
+    suspects = (pod for pod in scene.demand if pod.volume_claims or pod.shape.unsupported)
+    hopeless = {pod.key: stuck for pod in suspects if (stuck := obstacles.beyond_help(snapshot, pod))}
+    pods = [pod for pod in scene.demand if pod.key not in hopeless] if hopeless else scene.demand
     plan = _plan(scene, shop, pods) if pods else Plan(lower_bound=0)
     warnings = obstacles.daemon_set_warnings(snapshot, {node.pool for node in plan.launch})
     return replace(plan, unschedulable=(*plan.unschedulable, *hopeless.values()), warnings=tuple(warnings))

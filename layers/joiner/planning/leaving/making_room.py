@@ -1,5 +1,6 @@
 """Planning the evictions that let DaemonSets' pods onto crowded nodes."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -57,5 +58,8 @@ def make_room(trials: Trials, holds: Holds, budgets: Budgets, nodes: Sequence[Ca
             Removal(each.node.name, each.claim.id, Reason.MAKING_ROOM, why[each][1], evicts=tuple(pods))
             for each, pods in chosen.items()
         )
-        return Room(why, (scene, Move(tuple(removals), checked(scene, plan))))
+        move, names = Move(tuple(removals), checked(scene, plan)), {each.node.name for each in chosen}
+        # They are about to be tainted, so no later move may count on them.
+        hosts = [dataclasses.replace(host, is_ready=False) if host.name in names else host for host in scene.hosts]
+        return Room(why, (dataclasses.replace(scene, known_hosts=hosts), move))
     return Room(why, None)
