@@ -78,3 +78,13 @@ class PodRunner:
                 ],
             }
             self._client.patch(f"{path}/status", {"metadata": {"uid": metadata["uid"]}, "status": status})
+        elif _is_met(pod, "ContainersReady") and not _is_met(pod, "Ready") and pod["status"]["phase"] == "Running":
+            # The node controller can mark a pod unready just as its new node turns Ready. A kubelet puts that right.
+            if _is_met(self._client.get(f"/api/v1/nodes/{pod['spec']['nodeName']}"), "Ready"):
+                own = [c | {"status": "True"} if c["type"] == "Ready" else c for c in pod["status"]["conditions"]]
+                version = {"resourceVersion": metadata["resourceVersion"]}
+                self._client.patch(f"{path}/status", {"metadata": version, "status": {"conditions": own}})
+
+
+def _is_met(source: Object, condition: str) -> bool:
+    return any(c["type"] == condition and c["status"] == "True" for c in source["status"].get("conditions", ()))
