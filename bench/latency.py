@@ -1,9 +1,11 @@
 """From a pod's creation to CreateFleet, through watch, the bus and a warm provision."""
 
+import math
 import random
 import statistics
 import time
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -12,9 +14,11 @@ from bench.results import Row
 from joiner.model import labels
 from joiner.model.quantities import GIB
 from joiner_sandbox.calls import Call
+from joiner_sandbox.cloud.fleets import Machine
 from joiner_sandbox.live import Live
 
-_TRIALS = 40
+_TRIALS = 25
+_BOOT_SECONDS = {"at rest": 600, "while a node joins every few seconds": 10}
 _VCPUS = labels.INSTANCE + "cpu"  # pods ask for a size that no running node has, and fill it: each needs a launch
 _BURST_SECONDS, _BURST_QPS = 45, 20
 
@@ -23,7 +27,6 @@ def run(data: Path | None) -> Iterator[Row]:
     with steady.cluster(data) as box:
         failures, calls, plans, draw = list[Exception](), list[float](), list[float](), random.Random(0)
         live = Live(box, lambda _, error: failures.append(error), tick_seconds=60)
-        box.kubelets.boot_seconds = lambda _: 30
 
         def note(call: Call) -> None:
             if call.name == "ec2.CreateFleet" and not call.answered:
@@ -32,17 +35,19 @@ def run(data: Path | None) -> Iterator[Row]:
         box.lambdas.hooks.append(note)
         box.lambdas.on_output = lambda line: plans.extend([time.monotonic()] * (line.get("message") == "Planned"))
         live.run_until(bool, 10)
-        waits = []
-        for trial in range(_TRIALS + 1):
-            calls.clear()
-            start = time.monotonic()
-            box.kube.create(stage.pod(f"late-{trial}", 3700, 4 * GIB, nodeSelector={_VCPUS: "4"}))
-            assert live.run_until(lambda: calls, 60), (trial, failures)
-            waits.append(calls[0] - start)
-            live.run_until(bool, draw.uniform(2, 6))
-        warm = waits[1:]
-        yield {"Figure": "median, s", "Value": round(statistics.median(warm), 2)}
-        yield {"Figure": "p95, s", "Value": round(statistics.quantiles(warm, n=20, method="inclusive")[-1], 2)}
+        for condition, boot in _BOOT_SECONDS.items():
+            waits, earlier = [], set(box.account.fleets.machines)
+            box.kubelets.boot_seconds = partial(_boot_seconds, earlier, boot)
+            for _ in range(_TRIALS + 1):
+                calls.clear()
+                start, name = time.monotonic(), f"late-{len(earlier) + len(waits)}"
+                box.kube.create(stage.pod(name, 3700, 4 * GIB, nodeSelector={_VCPUS: "4"}))
+                assert live.run_until(lambda: calls, 60), failures
+                waits.append(calls[0] - start)
+                live.run_until(bool, draw.uniform(2, 4))
+            p95 = statistics.quantiles(warm := waits[1:], n=20, method="inclusive")[-1]
+            yield {"Figure": f"median {condition}, s", "Value": round(statistics.median(warm), 2)}
+            yield {"Figure": f"p95 {condition}, s", "Value": round(p95, 2)}
 
         live.run_until(bool, 12)
         plans.clear()
@@ -54,3 +59,7 @@ def run(data: Path | None) -> Iterator[Row]:
         assert not failures, failures
         yield {"Figure": "a burst's first plan, s", "Value": round(during[0] - start, 2)}
         yield {"Figure": "least gap between its plans, s", "Value": round(min(b - a for a, b in pairwise(during)), 2)}
+
+
+def _boot_seconds(earlier: set[str], seconds: float, machine: Machine) -> float:
+    return math.inf if machine.instance_id in earlier else seconds

@@ -56,20 +56,6 @@ def test_the_wait_ends_by_itself_when_another_node_never_comes(loop, crashes):
     assert len(loop.lambdas.logs("Nodes wait for the rest of their plan")) == (not crashes)
 
 
-def test_the_nodes_that_miss_the_wait_have_one_of_their_own(loop):
-    loop.start(types=["c7i.large"])
-    loop.submit(*(pod(f"web-{size}", f"{size}00m") for size in (12, 14, 16)), pending=3)
-    loop.box.tick("provision")
-
-    for count in (1, 2):
-        up = loop.launched()[:count]
-        loop.box.kubelets.boot_seconds = lambda machine, up=up: 0 if machine in up else 900
-        loop.boot()
-        loop.box.tick("provision")
-
-    assert len(loop.lambdas.logs("Nodes wait for the rest of their plan")) == 2
-
-
 @pytest.mark.parametrize("why", ["critical", "interruption", "switched off"])
 def test_nothing_is_held_back_from_a_critical_pod_or_during_an_interruption(loop, why):
     spot = node_pool(requirements=[needs(CAPACITY_TYPE, "In", "spot")])

@@ -31,7 +31,10 @@ Item = TypeVar("Item")
 
 
 class KubeApi:
-    """Reads are consistent, and complete or an error. `on_page` runs between the pages of a long one."""
+    """Reads are consistent unless they say otherwise, and complete or an error.
+
+    `on_page` runs between the pages of a long one.
+    """
 
     def __init__(self, transport: Transport, on_page: Callable[[], None] = lambda: None) -> None:
         self._transport, self._on_page = transport, on_page
@@ -41,6 +44,11 @@ class KubeApi:
 
     def unbound_pods(self) -> list[Pod]:
         return decode.pods(self._list(PODS, wire.Pod, UNBOUND))
+
+    def recent_unbound_pods(self) -> list[Pod]:
+        """From the API server's cache, which is far quicker and may lag. Nothing that must be right may rest on it."""
+        path = f"{PODS}?{urlencode(UNBOUND | {'resourceVersion': '0'})}"
+        return decode.pods(self._get(path, wire.Page[wire.Pod]).items)
 
     def pods_labelled(self, namespace: str, key: str, value: str) -> list[Pod]:
         query = {"labelSelector": f"{key}={value}"}

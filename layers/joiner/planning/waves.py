@@ -30,8 +30,7 @@ def held_until(snapshot: Snapshot) -> dict[str, float]:
         if len(coming) < 2 or fits_any_order or all(is_up(snapshot, claim) for claim in coming):
             continue
         # Counted from the first to register, so that a node which cannot turn Ready under the taint is let in too.
-        # Those that miss that wait have one of their own, as nodes that open one by one strand the most.
-        until = min(claim.registered_at or snapshot.now for claim in coming) + snapshot.cluster.join_wait
+        until = min(claim.registered_at or snapshot.now for claim in wave) + snapshot.cluster.join_wait
         if snapshot.now < until:
             held |= {
                 claim.id: until for claim in coming if (n := snapshot.node_of(claim)) and n.has_taint(UNREGISTERED)

@@ -78,12 +78,17 @@ class PodRunner:
                 ],
             }
             self._client.patch(f"{path}/status", {"metadata": {"uid": metadata["uid"]}, "status": status})
-        elif _is_met(pod, "ContainersReady") and not _is_met(pod, "Ready") and pod["status"]["phase"] == "Running":
-            # The node controller can mark a pod unready just as its new node turns Ready. A kubelet puts that right.
-            if _is_met(self._client.get(f"/api/v1/nodes/{pod['spec']['nodeName']}"), "Ready"):
-                own = [c | {"status": "True"} if c["type"] == "Ready" else c for c in pod["status"]["conditions"]]
-                version = {"resourceVersion": metadata["resourceVersion"]}
-                self._client.patch(f"{path}/status", {"metadata": version, "status": {"conditions": own}})
+        elif self._is_unready_by_mistake(pod):
+            own = [c | {"status": "True"} if c["type"] == "Ready" else c for c in pod["status"]["conditions"]]
+            version = {"resourceVersion": metadata["resourceVersion"]}
+            self._client.patch(f"{path}/status", {"metadata": version, "status": {"conditions": own}})
+
+    def _is_unready_by_mistake(self, pod: Object) -> bool:
+        """The node controller can mark a pod unready just as its new node turns Ready."""
+        is_marked = (
+            pod["status"]["phase"] == "Running" and _is_met(pod, "ContainersReady") and not _is_met(pod, "Ready")
+        )
+        return is_marked and _is_met(self._client.get(f"/api/v1/nodes/{pod['spec']['nodeName']}"), "Ready")
 
 
 def _is_met(source: Object, condition: str) -> bool:
