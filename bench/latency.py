@@ -36,7 +36,7 @@ def run(data: Path | None) -> Iterator[Row]:
         box.lambdas.on_output = lambda line: plans.extend([time.monotonic()] * (line.get("message") == "Planned"))
         live.run_until(bool, 10)
         for condition, boot in _BOOT_SECONDS.items():
-            waits, earlier = [], set(box.account.fleets.machines)
+            waits, earlier = list[float](), set(box.account.fleets.machines)
             box.kubelets.boot_seconds = partial(_boot_seconds, earlier, boot)
             for _ in range(_TRIALS + 1):
                 calls.clear()
