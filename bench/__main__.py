@@ -6,7 +6,10 @@ import json
 import sys
 from pathlib import Path
 
+from bench import workloads
+from bench.market import Market
 from bench.results import as_markdown
+from joiner.manifests.findings import InvalidInputError
 from joiner_sandbox import environment
 
 NAMES = ("planned", "speed", "fragmented", "scale", "startup", "bill", "latency", "settled")
@@ -15,15 +18,15 @@ _FILES = ("ec2-us-east-1.csv", "alibaba-gpu-2023.csv", "online-boutique.csv")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
-    parser.add_argument("--data", type=Path, help=f"a folder with {', '.join(_FILES)}")
-    parser.add_argument("names", nargs="*", help=f"some of {', '.join(NAMES)}; or chart, which redraws the docs' chart")
+    parser = argparse.ArgumentParser(prog="make bench", usage='make bench [DATA=FOLDER] [ONLY="NAME..."]')
+    parser.add_argument("--data", type=Path)
+    parser.add_argument("names", nargs="*")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - {*NAMES, "chart"}:
-        parser.error(f"no benchmark is called {min(unknown)}; there are {', '.join(NAMES)}")
-    if missing := [name for name in _FILES if arguments.data and not (arguments.data / name).is_file()]:
-        parser.error(f"{arguments.data} lacks {', '.join(missing)}; see docs/performance.md")
-    if not arguments.data:
+        parser.error(f"no benchmark is called {min(unknown)}; there are {', '.join(NAMES)} and chart")
+    if arguments.data and (fault := _fault_in(arguments.data)):
+        parser.error(f"{fault}; see docs/performance.md")
+    if not arguments.data and arguments.names != ["chart"]:
         print("Without DATA, prices are illustrative and the real workloads are left out.", file=sys.stderr)
     RESULTS.mkdir(parents=True, exist_ok=True)
     with environment.isolated():
@@ -38,6 +41,20 @@ def main() -> None:
                 rows.append(row)
             (RESULTS / f"{name}.json").write_text(json.dumps(rows, indent=1))
             print(f"\n## {name}\n\n{as_markdown(rows)}", flush=True)
+
+
+def _fault_in(data: Path) -> str | None:
+    """Found before the first benchmark, and not an hour into them."""
+    if not data.is_dir():
+        return f"there is no folder {data}"
+    if missing := [name for name in _FILES if not (data / name).is_file()]:
+        return f"{data} lacks {', '.join(missing)}"
+    try:
+        Market.of(data)
+        workloads.every(data)
+    except (InvalidInputError, ValueError) as error:
+        return str(error)
+    return None
 
 
 if __name__ == "__main__":

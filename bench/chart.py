@@ -14,7 +14,7 @@ _LEFT, _WHOLE, _TOP, _GROUP, _BAR = 210, 440, 76, 44, 16  # pixels; _WHOLE stand
 
 def draw(results: Path) -> None:
     if not (source := results / "settled.json").is_file():
-        sys.exit(f"there is no {source}; run make bench ONLY=settled first")
+        sys.exit(f"there is no {source}; run make bench DATA=FOLDER ONLY=settled first")
     rows = json.loads(source.read_text())
     workloads = list(dict.fromkeys(row["Workload (pods)"] for row in rows))
     bottom = _TOP + _GROUP * len(workloads)

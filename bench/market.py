@@ -1,4 +1,4 @@
-"""What both planners may buy: one on-demand pool, with EKS's allocatable and one DaemonSet."""
+"""What both planners may buy: one on-demand pool, with EKS's allocatable and three DaemonSets."""
 
 import io
 import json

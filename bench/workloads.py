@@ -103,7 +103,11 @@ def every(data: Path | None) -> list[Workload]:
 
 def _columns(path: Path, *names: str) -> Ints:
     with path.open() as file:
-        return np.array([[int(row[name]) for name in names] for row in csv.DictReader(file)])
+        rows = csv.DictReader(file)
+        try:
+            return np.array([[int(row[name]) for name in names] for row in rows]).reshape(-1, len(names))
+        except (KeyError, TypeError, ValueError):
+            raise ValueError(f"{path}:{rows.line_num}: needs a whole number in each of {', '.join(names)}") from None
 
 
 def _replicas(rng: np.random.Generator, shapes: Ints, pods: int) -> Ints:
