@@ -19,6 +19,10 @@ Reader = Callable[[wire.Change], Signal | None]
 _Inbox = queue.SimpleQueue[Signal | KubeError]
 
 
+class _EndedError(KubeError):
+    """The API server closed a watch, which is routine under load."""
+
+
 def run(runtime: Runtime) -> None:
     until, coalescer = runtime.clock.now() + WATCH_SECONDS, Coalescer("watch")
     while True:
@@ -27,7 +31,8 @@ def run(runtime: Runtime) -> None:
             break
         except KubeError as error:
             # The API server drops watchers, for instance when it is replaced. Listing again loses nothing.
-            runtime.telemetry.warning("Watch broken", error=str(error))
+            say = runtime.telemetry.info if isinstance(error, _EndedError) else runtime.telemetry.warning
+            say("Watch broken", error=str(error))
             if runtime.clock.now() + _RETRY_SECONDS >= until:
                 raise
             runtime.clock.sleep(_RETRY_SECONDS)
@@ -74,7 +79,7 @@ def _receive(inbox: _Inbox, coalescer: Coalescer) -> None:
 
 def _follow(stream: Stream, reader: Reader, inbox: _Inbox) -> None:
     """On a thread of its own, because the API server drops a watcher that falls behind."""
-    ending = KubeError(0, "the watch ended")
+    ending: KubeError = _EndedError(0, "the watch ended")
     try:
         for line in stream:
             change = api.parse(line, wire.Change)
