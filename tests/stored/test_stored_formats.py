@@ -18,7 +18,7 @@ def contains(whole, part):
 
 
 def test_format_1_items_open_with_every_field():
-    items = json.loads(Path(__file__).with_name("format_1_items.json").read_text())
+    items = json.loads((Path(__file__).parent / "format_1/earlier_items.json").read_text())
 
     state = Table(SimpleNamespace(collect=lambda *_, **__: items), "table", None).read()
 

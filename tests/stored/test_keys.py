@@ -1,0 +1,73 @@
+"""Strings that are stored and later compared. A changed fingerprint drifts every node; a changed key lifts a bar."""
+
+import msgspec
+import pytest
+
+from joiner.model import bars
+from joiner.model.blueprint import Blueprint
+from joiner.model.brake import BRAKE_ID
+from joiner.model.classes import ResolvedClass
+from joiner.model.fingerprints import fingerprint
+from joiner.model.pods import Shape
+from joiner.model.records import CENSUS_ID
+from joiner.model.snapshot import State
+from joiner.planning.churn import back_off
+from tests.documents import read
+from tests.stored.goldens import golden
+
+
+def lowered(case):
+    config = read(*golden("fingerprints")[case]["manifests"]).config
+    (pool,), (node_class,) = config.pools, config.classes.values()
+    return config.cluster, pool, node_class
+
+
+@pytest.mark.parametrize("case", golden("fingerprints"))
+def test_manifests_keep_their_fingerprint(case):
+    _, pool, node_class = lowered(case)
+
+    assert fingerprint(pool, node_class).split(" ") == golden("fingerprints")[case]["fingerprint"].split(" ")
+
+
+def test_the_plain_keys_stay():
+    pairs = [
+        (bars.offering_id("m7i.large", "us-east-1a", "spot"), "m7i.large/us-east-1a/spot"),
+        (bars.market_id("spot"), "market/*/spot"),
+        (bars.market_id("spot", "web"), "market/web/spot"),
+        (bars.quota_id("m7i.large", "spot"), "quota/spot/standard/"),
+        (bars.quota_id("vt1.3xlarge", "on-demand", 12), "quota/on-demand/g/12"),
+        (bars.subnet_id("subnet-1"), "subnet/subnet-1"),
+        (bars.reservation_id("cr-1"), "reservation/cr-1"),
+        (bars.pool_id("web"), "pool/web"),
+        (bars.node_id("i-1"), "node/i-1"),
+        (bars.room_id("i-1"), "room/i-1"),
+        (bars.hand_back_id("web"), "hand-back/web"),
+        (bars.at_risk_id("i-1"), "at-risk/i-1"),
+        (bars.workload_id("shop/web"), "workload/shop/web"),
+        (bars.THROTTLE_ID, "throttle"),
+        (BRAKE_ID, "brake"),
+        (CENSUS_ID, "census"),
+    ]
+
+    assert [made for made, _ in pairs] == [stored for _, stored in pairs]
+
+
+def test_a_shape_keeps_its_key():
+    """The digest depends on the order of the fields too."""
+    stored = golden("digests")["shape"]
+
+    assert bars.shape_id("web", msgspec.convert(stored["of"], Shape)) == stored["key"]
+
+
+def test_a_pool_keeps_its_key_for_nodes_that_do_not_join():
+    stored = golden("digests")["joining"]
+
+    blueprint = Blueprint(*lowered("everything"), msgspec.convert(stored["of"], ResolvedClass), {})
+
+    assert blueprint.joining_id == stored["key"]
+
+
+def test_a_back_off_keeps_its_id_and_keys():
+    record = msgspec.to_builtins(back_off(State(), ["workload/b", "workload/a"], "why", 1_800_000_000.25))
+
+    assert (record["id"], record["keys"]) == ("workload/a/1800000000.250", ("workload/a", "workload/b"))

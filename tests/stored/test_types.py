@@ -1,0 +1,69 @@
+"""What one stored value cannot show: the other values of an enum, and what a key that was left out stands for.
+
+A path starts at a root and follows stored keys. It passes through collections and optional values without a step.
+"""
+
+import json
+
+import msgspec
+import pytest
+from msgspec import inspect
+
+from joiner.model.cluster import Config
+from joiner.model.decisions import Decision, Rerun
+from joiner.model.live import Live
+from joiner.model.plan import Hold, Obstacle
+from joiner.model.verdicts import PodVerdicts, Verdicts
+from tests.stored.goldens import golden
+
+ROOTS = {
+    "decision": Decision,  # whose snapshot holds the catalogue and every kind of table record
+    "config": Config,
+    "live_pools": Live,
+    "verdicts": Verdicts,
+    "pod_verdicts": PodVerdicts,
+    "rerun": Rerun,
+}
+
+
+def named_types(info):
+    if isinstance(info, inspect.StructType | inspect.EnumType):
+        return [info]
+    inner = [getattr(info, name) for name in ("item_type", "key_type", "value_type") if hasattr(info, name)]
+    inner += [*getattr(info, "item_types", ()), *getattr(info, "types", ())]
+    return [found for each in inner for found in named_types(each)]
+
+
+def type_at(path):
+    root, *keys = path.split("/")
+    info = inspect.type_info(ROOTS[root])
+    for key in keys:
+        (info,) = named_types({field.encode_name: field.type for field in info.fields}[key])
+    return info
+
+
+def defaults_of(info):
+    values = {
+        field.encode_name: field.default_factory() if field.default is msgspec.NODEFAULT else field.default
+        for field in info.fields
+        if not field.required
+    }
+    return json.loads(msgspec.json.encode(values))
+
+
+@pytest.mark.parametrize(("path", "values"), golden("enums").items(), ids=list(golden("enums")))
+def test_an_enum_keeps_every_stored_value(path, values):
+    assert set(values) <= {member.value for member in type_at(path).cls}
+
+
+@pytest.mark.parametrize(("path", "stored"), golden("defaults").items(), ids=list(golden("defaults")))
+def test_a_key_that_was_left_out_means_what_it_did(path, stored):
+    current = defaults_of(type_at(path))
+
+    assert {key: current[key] for key in stored if key in current} == stored
+
+
+@pytest.mark.parametrize(("name", "enum"), [("verdicts", Hold), ("pod_verdicts", Obstacle)])
+def test_a_verdict_keeps_every_code(name, enum):
+    """These are stored as plain strings, so no path leads to their enums."""
+    assert set(golden("codes")[name]) <= {member.value for member in enum}
