@@ -13,12 +13,13 @@ from msgspec.structs import replace
 from bench import karpenter_model, workloads
 from bench.market import NARROW, NOW, WIDE, Market
 from bench.results import Row, percent_over
-from joiner.model import labels
-from joiner.model.catalog import Offering
-from joiner.model.claims import Claim, ClaimPhase, charge_of
-from joiner.model.nodes import Node
+from joiner.model.ec2.catalog import Offering
+from joiner.model.k8s import labels
+from joiner.model.k8s.nodes import Node
 from joiner.model.plan import Plan
-from joiner.model.snapshot import Snapshot, State
+from joiner.model.records.node_claims import Claim, ClaimPhase, charge_of
+from joiner.model.records.state import State
+from joiner.model.snapshot import Snapshot
 from joiner.planning import planner
 from joiner.planning.leaving.search import ROTATION_SECONDS
 from joiner.planning.packing.problem import Ints

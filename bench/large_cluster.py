@@ -18,10 +18,10 @@ from bench import stage
 from bench.fragmented import ready_claim
 from bench.market import DAEMON_SETS, Market
 from joiner.aws.clients import Json
-from joiner.model import labels
-from joiner.model.catalog import ON_DEMAND, Offering
-from joiner.model.claims import Claim
-from joiner.model.quantities import MIB
+from joiner.model.ec2.catalog import ON_DEMAND, Offering
+from joiner.model.k8s import labels
+from joiner.model.k8s.quantities import MIB
+from joiner.model.records.node_claims import Claim
 from joiner_local.bundled_types import DEFAULT_ZONES
 from joiner_sandbox.kube_client import Object
 from joiner_sandbox.sandbox import Sandbox

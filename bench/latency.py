@@ -11,8 +11,8 @@ from pathlib import Path
 
 from bench import stage, steady
 from bench.results import Row
-from joiner.model import labels
-from joiner.model.quantities import GIB
+from joiner.model.k8s import labels
+from joiner.model.k8s.quantities import GIB
 from joiner_sandbox.calls import Call
 from joiner_sandbox.cloud.fleets import Machine
 from joiner_sandbox.live import Live

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 
 from bench.workloads import GPU, RESOURCES, Workload
 from joiner.manifests import reader
-from joiner.model.catalog import Catalog, InstanceType
-from joiner.model.pods import Pod
+from joiner.model.ec2.catalog import Catalog, InstanceType
+from joiner.model.k8s.pods import Pod
 from joiner.model.snapshot import Snapshot
 from joiner.planning.menu import Menu, Shop
 from joiner.planning.offerings import node_cost

@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from bench import workloads
 from bench.market import Market
 from bench.results import Row, cpu_seconds
-from joiner.model import labels
-from joiner.model.catalog import Catalog, InstanceType
-from joiner.model.pods import Pod, Shape
-from joiner.model.quantities import CPU, MEMORY, MIB, PODS
-from joiner.model.requirements import equal_to
+from joiner.model.ec2.catalog import Catalog, InstanceType
+from joiner.model.k8s import labels
+from joiner.model.k8s.pods import Pod, Shape
+from joiner.model.k8s.quantities import CPU, MEMORY, MIB, PODS
+from joiner.model.k8s.requirements import equal_to
+from joiner.model.k8s.topology import PodSelector, PodTerm, Spread
 from joiner.model.snapshot import Snapshot
-from joiner.model.topology import PodSelector, PodTerm, Spread
 from joiner.planning import planner
 from joiner_local.bundled_types import DEFAULT_ZONES
 

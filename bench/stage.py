@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from bench.market import DAEMON_SETS, Market
 from joiner.kube.api import KubeApi
-from joiner.model.catalog import ON_DEMAND
+from joiner.model.ec2.catalog import ON_DEMAND
 from joiner_local.bundled_types import DEFAULT_ZONES
 from joiner_sandbox import sandbox
 from joiner_sandbox.cloud import market as sandbox_market

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bench import stage
 from bench.market import DAEMON_SETS, Market
-from joiner.model.quantities import MIB
+from joiner.model.k8s.quantities import MIB
 from joiner_sandbox.sandbox import Sandbox
 
 NODES, PODS = 100, 5000

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from joiner.model.pods import Pod, Shape
-from joiner.model.quantities import CPU, MEMORY, MIB, PODS
+from joiner.model.k8s.pods import Pod, Shape
+from joiner.model.k8s.quantities import CPU, MEMORY, MIB, PODS
 from joiner.planning.packing.problem import Ints
 
 GPU = "nvidia.com/gpu"

@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from joiner.manifests import reader
-from joiner.model.catalog import Catalog
+from joiner.model.ec2.catalog import Catalog
 from joiner.planning import planner
 from joiner_cli import offline
 from joiner_local import bundled_types

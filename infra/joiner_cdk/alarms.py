@@ -5,7 +5,7 @@ from typing import Any
 from aws_cdk import Duration, aws_cloudwatch, aws_cloudwatch_actions, aws_sns
 from constructs import Construct
 
-from joiner.model.cluster import Cluster
+from joiner.model.config.cluster import Cluster
 from joiner.workflows.telemetry import Metric
 from joiner_cdk.dashboard import metric
 

@@ -12,7 +12,7 @@ from constructs import Construct
 
 from joiner.kube import grants
 from joiner.manifests import reader
-from joiner.model.cluster import Config
+from joiner.model.config.cluster import Config
 from joiner.workflows.setup import rbac_yaml
 from joiner_cdk import permissions
 from joiner_cdk.alarms import Alarms

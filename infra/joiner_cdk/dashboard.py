@@ -5,8 +5,8 @@ from typing import Any
 from aws_cdk import Duration, aws_cloudwatch
 from constructs import Construct
 
-from joiner.model.catalog import ON_DEMAND, RESERVED, SPOT
-from joiner.model.cluster import Config
+from joiner.model.config.cluster import Config
+from joiner.model.ec2.catalog import ON_DEMAND, RESERVED, SPOT
 from joiner.workflows.telemetry import NAMESPACE, Metric
 
 

@@ -7,7 +7,7 @@ import msgspec
 from aws_cdk import Duration, RemovalPolicy, Stack, aws_iam, aws_lambda, aws_logs, aws_sqs, aws_ssm
 from constructs import Construct
 
-from joiner.model.cluster import Cluster
+from joiner.model.config.cluster import Cluster
 from joiner.workflows.runtime import SETTINGS_PATH, Settings
 from joiner_cdk.storage import Storage
 from joiner_cdk.waivers import waive

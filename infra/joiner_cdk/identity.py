@@ -4,8 +4,8 @@ from aws_cdk import Aws, Fn, RemovalPolicy, Stack, aws_eks, aws_iam
 from constructs import Construct
 
 from joiner.aws.templates import instance_profile, role_of
-from joiner.model.classes import STACK_ROLE
-from joiner.model.cluster import Cluster, Config
+from joiner.model.config.cluster import Cluster, Config
+from joiner.model.config.node_class import STACK_ROLE
 from joiner_cdk.functions import Functions
 from joiner_cdk.waivers import waive
 from joiner_functions.routes import FUNCTIONS

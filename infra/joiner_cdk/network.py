@@ -5,7 +5,7 @@ from typing import Any
 from aws_cdk import Aws, aws_ec2, aws_iam
 from constructs import Construct
 
-from joiner.model.deployment import NODE_ENDPOINTS, Network
+from joiner.model.config.deployment import NODE_ENDPOINTS, Network
 from joiner_cdk.identity import KEEP
 
 _GATEWAYS = ("s3", "dynamodb")

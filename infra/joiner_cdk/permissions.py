@@ -5,7 +5,7 @@ from typing import Any
 from aws_cdk import Stack, aws_iam
 
 from joiner.aws import tags
-from joiner.model.cluster import Config
+from joiner.model.config.cluster import Config
 from joiner_cdk.functions import Functions
 from joiner_cdk.storage import Storage
 from joiner_cdk.waivers import waive_wildcards

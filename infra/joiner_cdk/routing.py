@@ -5,7 +5,7 @@ from typing import Any
 from aws_cdk import Duration, Stack, aws_events, aws_events_targets, aws_logs, aws_logs_destinations
 from constructs import Construct
 
-from joiner.model.cluster import Cluster
+from joiner.model.config.cluster import Cluster
 from joiner_functions import routes
 
 _ARCHIVE_DAYS = 30

@@ -7,7 +7,7 @@ from pathlib import Path
 from aws_cdk import Duration, RemovalPolicy, aws_dynamodb, aws_s3, aws_s3_assets
 from constructs import Construct
 
-from joiner.model.cluster import Config
+from joiner.model.config.cluster import Config
 from joiner.state import objects, table
 from joiner_cdk.waivers import waive
 

@@ -9,8 +9,8 @@ from constructs import Construct
 from cronsim import CronSim
 
 from joiner.model import events
-from joiner.model.cluster import Config
-from joiner.model.pools import Budget
+from joiner.model.config.cluster import Config
+from joiner.model.config.node_pool import Budget
 
 _DAY = 24 * 60
 _WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")

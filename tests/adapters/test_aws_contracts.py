@@ -8,8 +8,8 @@ from moto.core.botocore_stubber import MockRawResponse
 
 from joiner.aws import bus, fleet
 from joiner.aws.clients import Aws, AwsError
-from joiner.model.claims import SeenMemory
-from joiner.model.fleets import Override, Started
+from joiner.model.ec2.create_fleet import Override, Started
+from joiner.model.records.node_claims import SeenMemory
 from joiner.state.table import Table
 from joiner_sandbox.clock import SandboxClock
 

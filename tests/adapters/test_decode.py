@@ -3,7 +3,7 @@ import json
 import pytest
 
 from joiner.kube import api, decode, wire
-from joiner.model.quantities import GIB, MIB, parse_amount, parse_duration
+from joiner.model.k8s.quantities import GIB, MIB, parse_amount, parse_duration
 from tests.documents import container, deployment, pod, read
 
 

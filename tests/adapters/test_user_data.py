@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from joiner.bootstrap import user_data
 from joiner.bootstrap.node import UserDataError
-from joiner.model import sizing
-from joiner.model.cluster import ControlPlane
+from joiner.model import allocatable
+from joiner.model.config.cluster import ControlPlane
 from tests.documents import all_types, cluster, node_class, node_pool, read, snapshot_of
 
 PLANE = ControlPlane("prod", "https://api.example", "Q0E=", "172.20.0.0/16", "1.32")
@@ -51,7 +51,7 @@ def render(alias, own="", plane=PLANE, kubelet=KUBELET, **spec):
     documents = [cluster(kubernetesVersion="1.32"), node_pool(labels=LABELS, template={"taints": TAINTS})]
     documents.append(node_class(amiSelectorTerms=[{"alias": f"{alias}@latest"}], kubelet=kubelet, userData=own, **spec))
     blueprint = snapshot_of(*documents).blueprints["default"]
-    settings = sizing.kubelet_settings(blueprint.node_class, all_types()["m7i.xlarge"], blueprint.cluster)
+    settings = allocatable.kubelet_settings(blueprint.node_class, all_types()["m7i.xlarge"], blueprint.cluster)
     return user_data.render(blueprint, {}, settings, plane, own)
 
 

@@ -9,9 +9,9 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from joiner.model.blueprint import ONCE_READY
-from joiner.model.catalog import Offering
-from joiner.model.claims import HOLD_SECONDS
+from joiner.model.ec2.catalog import Offering
+from joiner.model.node_template import ONCE_READY
+from joiner.model.records.node_claims import HOLD_SECONDS
 from joiner.planning import planner
 from joiner_sandbox.kube_client import path_of
 from joiner_sandbox.kubelet.volumes import csi_node

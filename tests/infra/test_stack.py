@@ -6,7 +6,7 @@ import msgspec
 import pytest
 from cfnlint.api import lint
 
-from joiner.model.cluster import Config
+from joiner.model.config.cluster import Config
 from joiner.workflows.runtime import Settings
 from joiner_functions import routes
 from tests.documents import as_yaml, node_class, node_pool

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from cronsim import CronSim
 
-from joiner.model.pools import Budget
+from joiner.model.config.node_pool import Budget
 from joiner_cdk.windows import expressions
 
 

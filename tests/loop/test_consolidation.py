@@ -2,7 +2,7 @@
 
 import pytest
 
-from joiner.model.catalog import Catalog
+from joiner.model.ec2.catalog import Catalog
 from joiner.state import objects
 from tests.documents import (
     CAPACITY_TYPE,

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from joiner.model.claims import JOIN_SECONDS
+from joiner.model.records.node_claims import JOIN_SECONDS
 from joiner.state.table import key
 from tests.documents import (
     ZONES,

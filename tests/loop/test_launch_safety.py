@@ -2,7 +2,7 @@
 
 import pytest
 
-from joiner.model.claims import ClaimPhase
+from joiner.model.records.node_claims import ClaimPhase
 from joiner.planning import planner
 from joiner.state.lease import LEASE_SECONDS, Lease
 from joiner.state.table import key

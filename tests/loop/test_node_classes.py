@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 import pytest
 
 from joiner.kube import api, decode, wire
-from joiner.model import labels
-from joiner.model.blueprint import ONCE_READY
-from joiner.model.catalog import Offering
+from joiner.model.ec2.catalog import Offering
+from joiner.model.k8s import labels
+from joiner.model.node_template import ONCE_READY
 from joiner_sandbox.cloud.images import MachineImage
 from tests.adapters.test_user_data import KUBELET, LABELS, TAINTS
 from tests.documents import CAPACITY_TYPE, FAMILY, ZONE, ZONES, cluster, needs, node_class, node_pool, pod, snapshot_of

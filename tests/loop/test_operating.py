@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from joiner.aws import fleet
-from joiner.model.claims import JOIN_SECONDS
+from joiner.model.records.node_claims import JOIN_SECONDS
 from joiner_sandbox.cloud.account import CLUSTER_ROLE
 from tests.documents import (
     CAPACITY_TYPE,

@@ -2,8 +2,8 @@
 
 import pytest
 
-from joiner.model.claims import JOIN_SECONDS, LAUNCH_SECONDS
-from joiner.model.nodes import INVISIBLE_SECONDS
+from joiner.model.ec2.instances import INVISIBLE_SECONDS
+from joiner.model.records.node_claims import JOIN_SECONDS, LAUNCH_SECONDS
 from tests.documents import deployment, node_pool, pod_term, required
 
 APART = required("podAntiAffinity", pod_term("web"))

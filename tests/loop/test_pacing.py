@@ -3,7 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from joiner.model import disruptions
+from joiner.model.records import disruptions
+from joiner.model.records.reasons import Reason
 from tests.documents import CAPACITY_TYPE, FAMILY, cluster, deployment, needs, node_pool, pod
 
 UNREGISTERED = "karpenter.sh/unregistered"
@@ -63,7 +64,7 @@ def test_nothing_is_held_back_from_a_critical_pod_or_during_an_interruption(loop
     first, _ = two_unlike_nodes(loop, spot, cluster(joinWait="0s" if why == "switched off" else "20s"), **critical)
     if why == "interruption":
         target = disruptions.target_of(replace(loop.box.state().claims[0], id="old", instance_id="i-0123456789"), "")
-        loop.box.table.save(disruptions.begin(disruptions.Reason.SPOT_INTERRUPTION, target, loop.clock.now()))
+        loop.box.table.save(disruptions.begin(Reason.SPOT_INTERRUPTION, target, loop.clock.now()))
 
     loop.box.tick("provision")
 

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from joiner.model.claims import JOIN_SECONDS, ClaimPhase
+from joiner.model.records.node_claims import JOIN_SECONDS, ClaimPhase
 from tests.documents import CAPACITY_TYPE, FAMILY, cluster, daemon_set, deployment, needs, node_pool, pod
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from joiner.model.disruptions import Phase
+from joiner.model.records.disruptions import Phase
 from joiner.state.lease import LEASE_SECONDS
 from joiner.state.table import key
 from tests.documents import daemon_set, deployment, node, node_pool, pod

@@ -6,7 +6,7 @@ import random
 import pytest
 from botocore.exceptions import ClientError
 
-from joiner.model.claims import JOIN_SECONDS
+from joiner.model.records.node_claims import JOIN_SECONDS
 from joiner_sandbox.faults import Faults
 from tests.documents import CAPACITY_TYPE, FAMILY, ZONES, deployment, needs, node_class, node_pool, pod_term, required
 

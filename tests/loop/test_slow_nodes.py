@@ -2,7 +2,7 @@
 
 import pytest
 
-from joiner.model.claims import HOLD_SECONDS
+from joiner.model.records.node_claims import HOLD_SECONDS
 from tests.documents import FAMILY, deployment, needs, node_pool, pod
 
 STARTUP = {"key": "example.com/starting", "effect": "NoSchedule"}

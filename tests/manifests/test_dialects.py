@@ -2,9 +2,9 @@ import pytest
 
 from joiner.manifests import yaml_writer
 from joiner.manifests.findings import InvalidInputError, Severity
-from joiner.model.catalog import Catalog
-from joiner.model.classes import Selector
-from joiner.model.pools import Budget
+from joiner.model.config.node_class import Selector
+from joiner.model.config.node_pool import Budget
+from joiner.model.ec2.catalog import Catalog
 from joiner.planning import planner
 from joiner_cli import offline
 from tests.documents import NOW, ZONES, all_types, as_yaml, cluster, deployment, needs, node, pod, read_text

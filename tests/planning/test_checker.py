@@ -3,10 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
-from joiner.model.catalog import Offering
-from joiner.model.disruptions import Reason
+from joiner.model.ec2.catalog import Offering
 from joiner.model.plan import Move, Placement, Removal
-from joiner.model.scene import scene_of
+from joiner.model.records.reasons import Reason
+from joiner.model.scenario import scene_of
 from joiner.planning import planner
 from joiner.planning.checking.checker import PlanRejectedError, checked
 from joiner.planning.checking.removals import checked_moves

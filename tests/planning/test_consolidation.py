@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from joiner.model.catalog import Catalog
+from joiner.model.ec2.catalog import Catalog
 from joiner.planning import planner
 from tests.documents import (
     CAPACITY_TYPE,

@@ -5,9 +5,9 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from joiner.model.bars import Unavailable, offering_id
-from joiner.model.scene import scene_of
-from joiner.model.snapshot import State
+from joiner.model.records.backoffs import Unavailable, offering_id
+from joiner.model.records.state import State
+from joiner.model.scenario import scene_of
 from joiner.planning import claims, planner
 from joiner.planning.checking.checker import PlanRejectedError, checked
 from joiner.planning.dealing import Skew, deal

@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from joiner.model.catalog import Catalog
-from joiner.model.snapshot import State
+from joiner.model.ec2.catalog import Catalog
+from joiner.model.records.state import State
 from joiner.planning import claims, planner
 from joiner_cli import offline
 from joiner_sandbox.kubelet.volumes import csi_node, volume

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from joiner.manifests import reader
 from joiner.manifests.findings import InvalidInputError
-from joiner.model.windows import Window
+from joiner.model.config.policies import Window
 from tests.documents import (
     CAPACITY_TYPE,
     EXAMPLES,

@@ -2,10 +2,11 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from joiner.model.bars import Unavailable, offering_id
-from joiner.model.catalog import Catalog
-from joiner.model.claims import HOLD_SECONDS, ClaimPhase
-from joiner.model.snapshot import Snapshot, State
+from joiner.model.ec2.catalog import Catalog
+from joiner.model.records.backoffs import Unavailable, offering_id
+from joiner.model.records.node_claims import HOLD_SECONDS, ClaimPhase
+from joiner.model.records.state import State
+from joiner.model.snapshot import Snapshot
 from joiner.planning import claims, planner
 from tests.documents import (
     CAPACITY_TYPE,

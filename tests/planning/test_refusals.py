@@ -3,9 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
-from joiner.model.bars import Unavailable
-from joiner.model.fleets import Answer, Override, Refusal
-from joiner.model.snapshot import State
+from joiner.model.ec2.create_fleet import Answer, Override, Refusal
+from joiner.model.records.backoffs import Unavailable
+from joiner.model.records.state import State
 from joiner.planning import planner
 from joiner.planning.refusals import Market, bars_for
 from tests.documents import CAPACITY_TYPE, FAMILY, NOW, needs, node_pool, pod, snapshot_of

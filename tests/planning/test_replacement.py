@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from joiner.model.fingerprints import fingerprint
+from joiner.model.config.fingerprints import fingerprint
 from joiner.planning import planner
 from tests.documents import (
     FAMILY,

@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from joiner.model.classes import Reservation
+from joiner.model.config.node_class import Reservation
 from joiner.planning import planner
 from tests.documents import CAPACITY_TYPE, FAMILY, ZONES, deployment, needs, node_class, node_pool, pod, snapshot_of
 

@@ -1,10 +1,11 @@
 import pytest
 from msgspec.structs import replace
 
-from joiner.model.disruptions import Phase, Reason, Target, begin
-from joiner.model.nodes import Node
-from joiner.model.pods import Pod, Shape
-from joiner.model.taints import DISRUPTED, Toleration
+from joiner.model.k8s.nodes import Node
+from joiner.model.k8s.pods import Pod, Shape
+from joiner.model.k8s.taints import DISRUPTED, Toleration
+from joiner.model.records.disruptions import Phase, Target, begin
+from joiner.model.records.reasons import Reason
 from joiner.planning.steps import Action, Sighting, next_step
 
 TARGET = Target("i-1", "default", 0, "n")

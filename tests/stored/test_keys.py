@@ -3,14 +3,14 @@
 import msgspec
 import pytest
 
-from joiner.model import bars
-from joiner.model.blueprint import Blueprint
-from joiner.model.brake import BRAKE_ID
-from joiner.model.classes import ResolvedClass
-from joiner.model.fingerprints import fingerprint
-from joiner.model.pods import Shape
-from joiner.model.records import CENSUS_ID
-from joiner.model.snapshot import State
+from joiner.model.config.fingerprints import fingerprint
+from joiner.model.config.node_class import ResolvedClass
+from joiner.model.k8s.pods import Shape
+from joiner.model.node_template import Blueprint
+from joiner.model.records import backoffs
+from joiner.model.records.base import CENSUS_ID
+from joiner.model.records.pauses import BRAKE_ID
+from joiner.model.records.state import State
 from joiner.planning.churn import back_off
 from tests.documents import read
 from tests.stored.goldens import golden
@@ -31,20 +31,20 @@ def test_manifests_keep_their_fingerprint(case):
 
 def test_the_plain_keys_stay():
     pairs = [
-        (bars.offering_id("m7i.large", "us-east-1a", "spot"), "m7i.large/us-east-1a/spot"),
-        (bars.market_id("spot"), "market/*/spot"),
-        (bars.market_id("spot", "web"), "market/web/spot"),
-        (bars.quota_id("m7i.large", "spot"), "quota/spot/standard/"),
-        (bars.quota_id("vt1.3xlarge", "on-demand", 12), "quota/on-demand/g/12"),
-        (bars.subnet_id("subnet-1"), "subnet/subnet-1"),
-        (bars.reservation_id("cr-1"), "reservation/cr-1"),
-        (bars.pool_id("web"), "pool/web"),
-        (bars.node_id("i-1"), "node/i-1"),
-        (bars.room_id("i-1"), "room/i-1"),
-        (bars.hand_back_id("web"), "hand-back/web"),
-        (bars.at_risk_id("i-1"), "at-risk/i-1"),
-        (bars.workload_id("shop/web"), "workload/shop/web"),
-        (bars.THROTTLE_ID, "throttle"),
+        (backoffs.offering_id("m7i.large", "us-east-1a", "spot"), "m7i.large/us-east-1a/spot"),
+        (backoffs.market_id("spot"), "market/*/spot"),
+        (backoffs.market_id("spot", "web"), "market/web/spot"),
+        (backoffs.quota_id("m7i.large", "spot"), "quota/spot/standard/"),
+        (backoffs.quota_id("vt1.3xlarge", "on-demand", 12), "quota/on-demand/g/12"),
+        (backoffs.subnet_id("subnet-1"), "subnet/subnet-1"),
+        (backoffs.reservation_id("cr-1"), "reservation/cr-1"),
+        (backoffs.pool_id("web"), "pool/web"),
+        (backoffs.node_id("i-1"), "node/i-1"),
+        (backoffs.room_id("i-1"), "room/i-1"),
+        (backoffs.hand_back_id("web"), "hand-back/web"),
+        (backoffs.at_risk_id("i-1"), "at-risk/i-1"),
+        (backoffs.workload_id("shop/web"), "workload/shop/web"),
+        (backoffs.THROTTLE_ID, "throttle"),
         (BRAKE_ID, "brake"),
         (CENSUS_ID, "census"),
     ]
@@ -56,7 +56,7 @@ def test_a_shape_keeps_its_key():
     """The digest depends on the order of the fields too."""
     stored = golden("digests")["shape"]
 
-    assert bars.shape_id("web", msgspec.convert(stored["of"], Shape)) == stored["key"]
+    assert backoffs.shape_id("web", msgspec.convert(stored["of"], Shape)) == stored["key"]
 
 
 def test_a_pool_keeps_its_key_for_nodes_that_do_not_join():

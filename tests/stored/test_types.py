@@ -9,11 +9,11 @@ import msgspec
 import pytest
 from msgspec import inspect
 
-from joiner.model.cluster import Config
+from joiner.model.config.cluster import Config
+from joiner.model.config.live_pools import Live
 from joiner.model.decisions import Decision, Rerun
-from joiner.model.live import Live
+from joiner.model.explanations import PodVerdicts, Verdicts
 from joiner.model.plan import Hold, Obstacle
-from joiner.model.verdicts import PodVerdicts, Verdicts
 from tests.stored.goldens import golden
 
 ROOTS = {

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from joiner.aws.clients import AwsError, Json
-from joiner.model.cluster import Cluster
-from joiner.model.deployment import FUNCTION_ENDPOINTS, NODE_ENDPOINTS, Network
+from joiner.model.config.cluster import Cluster
+from joiner.model.config.deployment import FUNCTION_ENDPOINTS, NODE_ENDPOINTS, Network
 from joiner_cli.survey import Survey
 
 OK, WARNING, FAILED = "ok", "warning", "failed"

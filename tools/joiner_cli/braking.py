@@ -10,8 +10,8 @@ from joiner.aws import bus
 from joiner.aws.clients import AwsError
 from joiner.manifests.findings import did_you_mean
 from joiner.model import events
-from joiner.model.bars import pool_id
-from joiner.model.brake import EVERY_POOL, EVERY_WRITE, describe
+from joiner.model.records.backoffs import pool_id
+from joiner.model.records.pauses import EVERY_POOL, EVERY_WRITE, describe
 from joiner.state import lease, objects
 from joiner.state.table import StaleError
 from joiner_cli.deployed import CommandError, Deployed

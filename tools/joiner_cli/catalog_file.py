@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from joiner.aws.instance_types import ARCHITECTURES, GPU_RESOURCES
 from joiner.manifests.findings import Findings, InvalidInputError, Place, Severity, closest, quoted
 from joiner.manifests.sources import read_paths
-from joiner.model.catalog import Catalog, InstanceType
+from joiner.model.ec2.catalog import Catalog, InstanceType
 from joiner_local import bundled_types
 
 _COUNTS = {"vcpu": 1, "memory_mib": 1, "gpus": 0, "max_enis": 1, "ipv4_per_eni": 1}  # with the least of each

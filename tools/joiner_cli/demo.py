@@ -8,8 +8,8 @@ import yaml
 from rich.console import Console
 
 from joiner.manifests import reader
-from joiner.model.claims import HOLD_SECONDS
-from joiner.model.verdicts import Verdict
+from joiner.model.explanations import Verdict
+from joiner.model.records.node_claims import HOLD_SECONDS
 from joiner.state import objects
 from joiner_cli.deployed import CommandError
 from joiner_cli.narration import Narrator

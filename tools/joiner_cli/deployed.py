@@ -8,7 +8,7 @@ from botocore.exceptions import BotoCoreError
 
 from joiner.aws.clients import Aws
 from joiner.manifests.findings import did_you_mean
-from joiner.model.cluster import Config
+from joiner.model.config.cluster import Config
 from joiner.state import objects
 from joiner.state.table import Table
 from joiner.workflows.runtime import SETTINGS_PATH, Settings

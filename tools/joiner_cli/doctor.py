@@ -9,12 +9,12 @@ from joiner.aws import selectors
 from joiner.aws.clients import AwsError, Json
 from joiner.kube import grants, karpenter
 from joiner.kube.transport import KubeError
-from joiner.model.catalog import ON_DEMAND, SPOT
-from joiner.model.classes import STACK_ROLE, ResolvedClass
-from joiner.model.cluster import Config, Mode
-from joiner.model.labels import CAPACITY_TYPE
-from joiner.model.quantities import CPU
-from joiner.model.requirements import Requirement, equal_to, satisfied
+from joiner.model.config.cluster import Config, Mode
+from joiner.model.config.node_class import STACK_ROLE, ResolvedClass
+from joiner.model.ec2.catalog import ON_DEMAND, SPOT
+from joiner.model.k8s.labels import CAPACITY_TYPE
+from joiner.model.k8s.quantities import CPU
+from joiner.model.k8s.requirements import Requirement, equal_to, satisfied
 from joiner.state import objects
 from joiner.workflows.setup import rbac_yaml
 from joiner_cli import account_checks, probing

@@ -5,24 +5,24 @@ from typing import Any
 
 import msgspec
 
-from joiner.model.claims import Claim, ClaimPhase
 from joiner.model.clock import rfc3339
-from joiner.model.disruptions import Disruption, Phase
+from joiner.model.explanations import Verdict, Verdicts
 from joiner.model.plan import Hold
-from joiner.model.snapshot import State
-from joiner.model.verdicts import Verdict, Verdicts
+from joiner.model.records.disruptions import Disruption, Phase
+from joiner.model.records.node_claims import Claim, ClaimPhase
+from joiner.model.records.state import State
 from joiner.state import objects
 from joiner_cli.deployed import CommandError, Deployed
 
 
 def explain(joiner: Deployed, name: str, namespace: str | None) -> dict[str, Any]:
     """`name` is a node's, its instance's id, or a pending pod's. It may start with node/, pod/ or a namespace."""
-    aws, bucket = joiner.aws, joiner.settings.bucket
-    for report in node_reports(joiner, joiner.table.read(), verdicts := objects.read_verdicts(aws, bucket)):
+    aws, bucket_name = joiner.aws, joiner.settings.bucket
+    for report in node_reports(joiner, joiner.table.read(), verdicts := objects.read_verdicts(aws, bucket_name)):
         if name.removeprefix("node/") in (report["node"], report["instance"]):
             own = [each for each in verdicts.policies if each.pool in (None, report["pool"])] if verdicts else []
             return report | {"policies": msgspec.to_builtins(own)}
-    last, bare = objects.read_pod_verdicts(aws, bucket), name.removeprefix("pod/")
+    last, bare = objects.read_pod_verdicts(aws, bucket_name), name.removeprefix("pod/")
     wanted = f"{namespace}/{bare}" if namespace and "/" not in bare else bare
     found = [each for each in last.pods if wanted in (each.pod, each.pod.partition("/")[2])] if last else []
     if len(found) > 1:

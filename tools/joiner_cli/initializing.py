@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from joiner.model.classes import STACK_ROLE
+from joiner.model.config.node_class import STACK_ROLE
 from joiner_cli.deployed import CommandError
 from joiner_cli.discovery import Discovered
 

@@ -10,7 +10,7 @@ from joiner_cli.output import say
 
 if TYPE_CHECKING:
     from joiner.manifests.reader import Manifests
-    from joiner.model.catalog import Catalog
+    from joiner.model.ec2.catalog import Catalog
 
 CatalogOption = Annotated[
     str | None,

@@ -58,7 +58,7 @@ def plan(
     output: OutputOption = Output.TABLE,
 ) -> None:
     """Say what Joiner would do, and why. Changes nothing."""
-    from joiner.model.catalog import SPOT
+    from joiner.model.ec2.catalog import SPOT
     from joiner.planning import planner
     from joiner_cli import offline, plan_report
 

@@ -53,7 +53,7 @@ def savings(
 def catalog(region: RegionOption = None) -> None:
     """Print a region's instance types and prices as CSV, for --catalog."""
     from joiner.aws import instance_types, prices
-    from joiner.model.catalog import Catalog
+    from joiner.model.ec2.catalog import Catalog
     from joiner_cli import catalog_file, deployed
 
     with reporting_errors():

@@ -6,15 +6,16 @@ from msgspec.structs import replace
 
 from joiner.manifests.objects import Objects
 from joiner.manifests.reader import Manifests
-from joiner.model import labels
-from joiner.model.assumed import assumed_class
-from joiner.model.blueprint import Blueprint, memory_key
-from joiner.model.catalog import Catalog, InstanceType
-from joiner.model.claims import SeenMemory
-from joiner.model.cluster import Config
-from joiner.model.nodes import Node
-from joiner.model.quantities import MEMORY
-from joiner.model.snapshot import Snapshot, State
+from joiner.model.config.cluster import Config
+from joiner.model.config.offline_node_class import assumed_class
+from joiner.model.ec2.catalog import Catalog, InstanceType
+from joiner.model.k8s import labels
+from joiner.model.k8s.nodes import Node
+from joiner.model.k8s.quantities import MEMORY
+from joiner.model.node_template import Blueprint, memory_key
+from joiner.model.records.node_claims import SeenMemory
+from joiner.model.records.state import State
+from joiner.model.snapshot import Snapshot
 from joiner.planning.shadowing import pool_of, supposed_claim
 
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from joiner.model import brake
 from joiner.model.clock import rfc3339
-from joiner.model.quantities import parse_duration
+from joiner.model.k8s.quantities import parse_duration
+from joiner.model.records import pauses
 from joiner_cli import inputs
 from joiner_cli.output import Output, OutputOption, console, say
 
@@ -153,14 +153,14 @@ def _deployed(cluster: str | None, region: str | None) -> Iterator["Deployed"]:
         yield deployed.find(cluster, region)
 
 
-def _print_pauses(joiner: "Deployed", pauses: dict[str, float | None], lifted: list[str], output: Output) -> None:
+def _print_pauses(joiner: "Deployed", active: dict[str, float | None], lifted: list[str], output: Output) -> None:
     name = joiner.settings.cluster
     if output is Output.JSON:
-        listed = [{"scope": scope, "until": until and rfc3339(until)} for scope, until in pauses.items()]
+        listed = [{"scope": scope, "until": until and rfc3339(until)} for scope, until in active.items()]
         print(json.dumps({"cluster": name, "pauses": listed}, indent=2))
         return
-    lines = [f"{brake.subject(scope)} is resumed" for scope in lifted]
-    lines += [brake.describe(scope, until) for scope, until in pauses.items()]
+    lines = [f"{pauses.subject(scope)} is resumed" for scope in lifted]
+    lines += [pauses.describe(scope, until) for scope, until in active.items()]
     print("\n".join(f"{name}: {line}" for line in lines or ["nothing is paused"]))
 
 

@@ -13,17 +13,18 @@ from joiner.aws import fleet, instances, templates
 from joiner.aws.clients import Aws, AwsError, Json
 from joiner.bootstrap import user_data
 from joiner.kube.transport import KubeError
-from joiner.model import labels, sizing
-from joiner.model.catalog import Catalog
-from joiner.model.claims import JOIN_SECONDS, Claim, ClaimPhase
-from joiner.model.classes import ResolvedClass
-from joiner.model.cluster import Cluster, Config
-from joiner.model.fleets import Override
-from joiner.model.pods import Pod, Shape
-from joiner.model.pools import Pool
-from joiner.model.quantities import CPU, MEMORY, MIB, PODS
+from joiner.model import allocatable
+from joiner.model.config.cluster import Cluster, Config
+from joiner.model.config.node_class import ResolvedClass
+from joiner.model.config.node_pool import Pool
+from joiner.model.ec2.catalog import Catalog
+from joiner.model.ec2.create_fleet import Override
+from joiner.model.k8s import labels
+from joiner.model.k8s.pods import Pod, Shape
+from joiner.model.k8s.quantities import CPU, MEMORY, MIB, PODS
+from joiner.model.k8s.taints import Taint, Toleration
+from joiner.model.records.node_claims import JOIN_SECONDS, Claim, ClaimPhase
 from joiner.model.snapshot import Snapshot
-from joiner.model.taints import Taint, Toleration
 from joiner.planning import planner
 from joiner.state import objects
 from joiner.state.lease import Lease
@@ -70,7 +71,7 @@ def dry_run(
     offering, node_class = node.offerings[0], blueprint.node_class
     kind, image = catalog.types[offering.instance_type], blueprint.image(catalog.types[offering.instance_type])
     assert image is not None
-    kubelet, own = sizing.kubelet_settings(node_class, kind, cluster), config.user_data.get(node_class.name, "")
+    kubelet, own = allocatable.kubelet_settings(node_class, kind, cluster), config.user_data.get(node_class.name, "")
     boot = user_data.render(blueprint, node.chosen_labels, kubelet, survey.plane, own)
     profile = templates.instance_profile(joiner.settings.profile_prefix if joiner else "", node_class, cluster)
     template = templates.data(blueprint, node.chosen_labels, boot, profile, offering, 0)

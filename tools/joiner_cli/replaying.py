@@ -10,9 +10,9 @@ import msgspec
 from msgspec.structs import replace
 from rich.console import Console
 
-from joiner.model.assumed import assumed_class
 from joiner.model.clock import rfc3339
-from joiner.model.cluster import Config
+from joiner.model.config.cluster import Config
+from joiner.model.config.offline_node_class import assumed_class
 from joiner.model.decisions import Rerun
 from joiner.model.snapshot import Snapshot
 from joiner.planning import outcomes
@@ -26,15 +26,15 @@ _QUIET_SECONDS = 10  # with no new report, after which the rest are taken not to
 
 
 def replay(joiner: Deployed, seconds: float, config: Config | None, say: Callable[[str], None]) -> dict[str, Any]:
-    aws, bucket, end = joiner.aws, joiner.settings.bucket, joiner.clock.now()
-    keys = objects.decision_keys(aws, bucket, since=end - seconds)
+    aws, bucket_name, end = joiner.aws, joiner.settings.bucket, joiner.clock.now()
+    keys = objects.decision_keys(aws, bucket_name, since=end - seconds)
     name = f"joiner-{uuid.uuid4().hex[:16]}"
     say(f"Replaying the archive from {rfc3339(end - seconds)} as {name}; nothing that is replayed acts.")
     _run_archive(joiner, name, end - seconds, end)
     reported, rows = _await_reports(joiner, name, len(keys)), []
     for key in keys:
-        rerun = objects.read_rerun(aws, bucket, name, key) if reported else None
-        decision = objects.read_decision(aws, bucket, key) if config or rerun is None else None
+        rerun = objects.read_rerun(aws, bucket_name, name, key) if reported else None
+        decision = objects.read_decision(aws, bucket_name, key) if config or rerun is None else None
         is_local = rerun is None
         if is_local and decision:  # the archive lags by some minutes, so the newest are planned again here
             rerun = outcomes.rerun(decision, decision.snapshot)

@@ -8,11 +8,11 @@ import msgspec
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from joiner.model import brake
-from joiner.model.claims import Claim
 from joiner.model.clock import rfc3339
-from joiner.model.cluster import Config, Mode
-from joiner.model.quantities import Resources, describe
+from joiner.model.config.cluster import Config, Mode
+from joiner.model.k8s.quantities import Resources, describe
+from joiner.model.records import pauses
+from joiner.model.records.node_claims import Claim
 from joiner.state import objects
 from joiner_cli.deployed import Deployed
 from joiner_cli.explaining import fate, node_reports
@@ -22,8 +22,8 @@ _STALE_SECONDS = 300
 
 
 def status(joiner: Deployed) -> dict[str, Any]:
-    aws, bucket, state, now = joiner.aws, joiner.settings.bucket, joiner.table.read(), joiner.clock.now()
-    verdicts, pods, config = objects.read_verdicts(aws, bucket), objects.read_pod_verdicts(aws, bucket), None
+    aws, bucket_name, state, now = joiner.aws, joiner.settings.bucket, joiner.table.read(), joiner.clock.now()
+    verdicts, pods, config = objects.read_verdicts(aws, bucket_name), objects.read_pod_verdicts(aws, bucket_name), None
     with contextlib.suppress(objects.ConfigError):  # which costs only the limits, and the pools with no node
         config = joiner.config
     names = sorted({claim.pool for claim in state.claims} | {pool.name for pool in (config.pools if config else ())})
@@ -50,7 +50,8 @@ def rendered(report: dict[str, Any]) -> RenderableType:
         f"Pending pods: {pending}. Last pass: {report['lastPass'] or 'none yet'}."
     ]
     lines += [
-        f"Paused until {each['until'] or 'joiner resume'}: {brake.subject(each['scope'])}." for each in report["pauses"]
+        f"Paused until {each['until'] or 'joiner resume'}: {pauses.subject(each['scope'])}."
+        for each in report["pauses"]
     ]
     lines += ["Joiner has been silent for a while; run joiner doctor."] * (report["silent"] and not report["pauses"])
     pools = [

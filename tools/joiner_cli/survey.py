@@ -9,8 +9,8 @@ from typing import Any
 from joiner.aws import eks
 from joiner.aws.clients import Aws, Json
 from joiner.kube.transport import HttpTransport
-from joiner.model.cluster import ControlPlane
-from joiner.model.deployment import FUNCTION_ENDPOINTS, NODE_ENDPOINTS, PRICING_REGIONS
+from joiner.model.config.cluster import ControlPlane
+from joiner.model.config.deployment import FUNCTION_ENDPOINTS, NODE_ENDPOINTS, PRICING_REGIONS
 
 _WAYS_OUT = ("NatGatewayId", "TransitGatewayId", "NetworkInterfaceId", "CoreNetworkArn")
 _RIVALS = re.compile(r"karpenter|cluster-autoscaler|castai-cluster-controller|ocean-controller")

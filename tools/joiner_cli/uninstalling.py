@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from joiner.model.brake import DRAIN_ALL, UNINSTALL
+from joiner.model.records.pauses import DRAIN_ALL, UNINSTALL
 from joiner.state import objects
 from joiner_cli import braking
 from joiner_cli.deployed import CommandError, Deployed

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from joiner.aws import instance_types
 from joiner.aws.clients import Json
-from joiner.model.catalog import InstanceType
+from joiner.model.ec2.catalog import InstanceType
 
 DEFAULT_ZONES = ("us-east-1a", "us-east-1b", "us-east-1c")
 

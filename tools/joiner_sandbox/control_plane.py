@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from joiner.kube.transport import HttpTransport, KubeError
-from joiner.model import cluster
+from joiner.model.config import cluster
 from joiner_local import conda
 from joiner_sandbox.environment import LOOPBACK
 from joiner_sandbox.kube_client import KubeClient

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from unittest import mock
 
-from joiner.model.cluster import DEFAULT_REGION
+from joiner.model.config.cluster import DEFAULT_REGION
 
 LOOPBACK = "127.0.0.1"
 ACCOUNT = "123456789012"

@@ -11,9 +11,9 @@ import yaml
 from joiner.aws.clients import Json
 from joiner.kube import grants, karpenter
 from joiner.model import events
-from joiner.model.classes import NodeClass, Selector
-from joiner.model.cluster import DEFAULT_REGION, Config
-from joiner.model.snapshot import State
+from joiner.model.config.cluster import DEFAULT_REGION, Config
+from joiner.model.config.node_class import NodeClass, Selector
+from joiner.model.records.state import State
 from joiner.state import objects, table
 from joiner.workflows.runtime import SETTINGS_PATH, Settings
 from joiner.workflows.setup import rbac_yaml

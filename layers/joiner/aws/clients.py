@@ -10,7 +10,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
 from botocore.parsers import ResponseParserError
 
-from joiner.model.fleets import THROTTLED
+from joiner.model.ec2.create_fleet import THROTTLED
 
 Json = dict[str, Any]
 

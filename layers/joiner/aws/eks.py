@@ -6,7 +6,7 @@ from botocore.auth import SigV4QueryAuth
 from botocore.awsrequest import AWSRequest
 
 from joiner.aws.clients import Aws
-from joiner.model.cluster import ControlPlane
+from joiner.model.config.cluster import ControlPlane
 
 TOKEN_PREFIX = "k8s-aws-v1."
 

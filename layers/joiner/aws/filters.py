@@ -1,7 +1,7 @@
 """A selector term as EC2 Describe filters."""
 
 from joiner.aws.clients import Json
-from joiner.model.classes import Selector
+from joiner.model.config.node_class import Selector
 
 
 def filters_for(selector: Selector, id_field: str, name_field: str) -> list[Json]:

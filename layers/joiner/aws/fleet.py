@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from joiner.aws import tags
 from joiner.aws.clients import Aws, AwsError, Json
-from joiner.model.catalog import ON_DEMAND, SPOT
-from joiner.model.classes import CAPACITY_BLOCK, Reservation
-from joiner.model.fleets import Answer, Override, Refusal, Started
+from joiner.model.config.node_class import CAPACITY_BLOCK, Reservation
+from joiner.model.ec2.catalog import ON_DEMAND, SPOT
+from joiner.model.ec2.create_fleet import Answer, Override, Refusal, Started
 
 INTERRUPTIBLE = "interruptible-capacity-reservation"
 

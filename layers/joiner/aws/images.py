@@ -6,12 +6,12 @@ from datetime import datetime
 from joiner.aws.clients import Aws, Json
 from joiner.aws.filters import filters_for
 from joiner.aws.instance_types import ARCHITECTURES
-from joiner.model import labels
-from joiner.model.classes import AL2, LAST_AL2_VERSION, Image, NodeClass, Selector
 from joiner.model.clock import rfc3339
-from joiner.model.cluster import minor_version
-from joiner.model.image_aliases import AL2_ENDED, NEURON, NVIDIA, alias_parameters
-from joiner.model.requirements import Requirement, Term, equal_to
+from joiner.model.config.ami_aliases import AL2_ENDED, NEURON, NVIDIA, alias_parameters
+from joiner.model.config.cluster import minor_version
+from joiner.model.config.node_class import AL2, LAST_AL2_VERSION, Image, NodeClass, Selector
+from joiner.model.k8s import labels
+from joiner.model.k8s.requirements import Requirement, Term, equal_to
 
 _PARAMETERS_PER_CALL = 10
 _RELEASE = re.compile(r"(-v(?=[0-9])|-(?=[0-9]{4}\.[0-9]{2}\.[0-9]{2}$))[0-9][0-9a-f.-]*$")

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from joiner.aws.clients import Aws, Json
-from joiner.model.catalog import ON_DEMAND, SPOT, InstanceType
-from joiner.model.quantities import EFA, Resources
+from joiner.model.ec2.catalog import ON_DEMAND, SPOT, InstanceType
+from joiner.model.k8s.quantities import EFA, Resources
 
 ARCHITECTURES = {"x86_64": "amd64", "arm64": "arm64"}
 GPU_RESOURCES = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu", "habana": "habana.ai/gaudi"}

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from joiner.aws import tags
 from joiner.aws.clients import Aws, AwsError, Json
-from joiner.model.catalog import ON_DEMAND, RESERVED, SPOT
-from joiner.model.nodes import Instance
+from joiner.model.ec2.catalog import ON_DEMAND, RESERVED, SPOT
+from joiner.model.ec2.instances import Instance
 
 _FILTER_VALUES = 200
 

@@ -2,7 +2,7 @@
 
 from joiner.aws.clients import Aws, AwsError, Json
 from joiner.aws.filters import filters_for
-from joiner.model.classes import NodeClass, Reservation, Selector
+from joiner.model.config.node_class import NodeClass, Reservation, Selector
 
 
 def resolve(aws: Aws, node_class: NodeClass) -> tuple[Reservation, ...]:

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from joiner.aws import images, reservations
 from joiner.aws.clients import Aws, AwsError, Json
 from joiner.aws.filters import filters_for
-from joiner.model.classes import NodeClass, PlacementGroup, ResolvedClass, Selector, Subnet
-from joiner.model.cluster import ControlPlane
+from joiner.model.config.cluster import ControlPlane
+from joiner.model.config.node_class import NodeClass, PlacementGroup, ResolvedClass, Selector, Subnet
 
 
 def resolve(

@@ -1,7 +1,7 @@
 """EC2's status checks and scheduled events. They cover the whole account, and carry no tags."""
 
 from joiner.aws.clients import Aws, Json
-from joiner.model.nodes import Status
+from joiner.model.ec2.instances import Status
 
 _EVENTS = ["instance-reboot", "system-reboot", "system-maintenance", "instance-retirement", "instance-stop"]
 _OVER = ("[Completed]", "[Canceled]")  # such an event stays listed, and only its description says so

@@ -6,7 +6,7 @@ They are Joiner's own, because a running Karpenter ends instances that bear its 
 from collections.abc import Iterable, Mapping
 
 from joiner.aws.clients import Json
-from joiner.model.nodes import Ownership
+from joiner.model.ec2.instances import Ownership
 
 PREFIX = "joiner.dev/"
 CLUSTER = PREFIX + "cluster"

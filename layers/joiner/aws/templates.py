@@ -8,11 +8,12 @@ from collections.abc import Mapping
 from joiner.aws import tags
 from joiner.aws.clients import Aws, AwsError, Json
 from joiner.aws.fleet import INTERRUPTIBLE
-from joiner.model import labels, sizing
-from joiner.model.blueprint import Blueprint
-from joiner.model.catalog import SPOT, Offering
-from joiner.model.classes import CAPACITY_BLOCK, STACK_ROLE, NodeClass, Reservation
-from joiner.model.cluster import Cluster
+from joiner.model import allocatable
+from joiner.model.config.cluster import Cluster
+from joiner.model.config.node_class import CAPACITY_BLOCK, STACK_ROLE, NodeClass, Reservation
+from joiner.model.ec2.catalog import SPOT, Offering
+from joiner.model.k8s import labels
+from joiner.model.node_template import Blueprint
 
 NOT_FOUND = "InvalidLaunchTemplateName.NotFoundException"
 
@@ -30,7 +31,7 @@ def data(
         "IamInstanceProfile": {"Name": profile},
         "UserData": base64.b64encode(user_data).decode(),
         "BlockDeviceMappings": [
-            {"DeviceName": each.name, "Ebs": each.ebs} for each in sizing.block_devices(node_class)
+            {"DeviceName": each.name, "Ebs": each.ebs} for each in allocatable.block_devices(node_class)
         ],
         # EC2 refuses to serve tags through the metadata service when a key has a slash in it.
         "MetadataOptions": node_class.metadata_options | {"InstanceMetadataTags": "disabled"},

@@ -3,9 +3,9 @@
 import ipaddress
 from dataclasses import dataclass
 
-from joiner.model.classes import Kubelet
-from joiner.model.cluster import ControlPlane
-from joiner.model.taints import Taint
+from joiner.model.config.cluster import ControlPlane
+from joiner.model.config.node_class import Kubelet
+from joiner.model.k8s.taints import Taint
 
 _DNS_OFFSET = 10  # CoreDNS has the tenth address of the service range
 

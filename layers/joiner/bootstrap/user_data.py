@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 from joiner.bootstrap import al2, al2023, bottlerocket, windows
 from joiner.bootstrap.node import NodeSetup, UserDataError
-from joiner.model import labels
-from joiner.model.blueprint import Blueprint
-from joiner.model.classes import AL2, AL2023, BOTTLEROCKET, CUSTOM, Kubelet
-from joiner.model.cluster import ControlPlane
-from joiner.model.taints import UNREGISTERED
+from joiner.model.config.cluster import ControlPlane
+from joiner.model.config.node_class import AL2, AL2023, BOTTLEROCKET, CUSTOM, Kubelet
+from joiner.model.k8s import labels
+from joiner.model.k8s.taints import UNREGISTERED
+from joiner.model.node_template import Blueprint
 
 MAX_BYTES = 16 * 1024
 

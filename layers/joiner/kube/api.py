@@ -12,12 +12,12 @@ import msgspec
 from joiner.kube import decode, wire
 from joiner.kube.transport import KubeError, Transport
 from joiner.model.clock import rfc3339
-from joiner.model.headroom import Template
-from joiner.model.labels import FINALIZER
-from joiner.model.nodes import Node
-from joiner.model.pods import DaemonSet, Pod, PodBudget
-from joiner.model.storage import Storage
-from joiner.model.taints import Taint
+from joiner.model.config.headroom import Template
+from joiner.model.k8s.labels import FINALIZER
+from joiner.model.k8s.nodes import Node
+from joiner.model.k8s.pods import DaemonSet, Pod, PodBudget
+from joiner.model.k8s.storage import Storage
+from joiner.model.k8s.taints import Taint
 
 PODS = "/api/v1/pods"
 NODES = "/api/v1/nodes"

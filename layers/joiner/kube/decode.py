@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from joiner.kube import shapes, wire
-from joiner.model import labels
-from joiner.model.headroom import Template
-from joiner.model.nodes import Node
-from joiner.model.pods import DaemonSet, Pod, PodBudget
-from joiner.model.quantities import ATTACH_PREFIX, Resources, parse_duration
-from joiner.model.requirements import ANYWHERE, INTEGER, Requirement
-from joiner.model.storage import EBS_DRIVER, Storage, StorageClass, Volume, VolumeClaim
-from joiner.model.taints import CORDONED, Taint, Toleration
+from joiner.model.config.headroom import Template
+from joiner.model.k8s import labels
+from joiner.model.k8s.nodes import Node
+from joiner.model.k8s.pods import DaemonSet, Pod, PodBudget
+from joiner.model.k8s.quantities import ATTACH_PREFIX, Resources, parse_duration
+from joiner.model.k8s.requirements import ANYWHERE, INTEGER, Requirement
+from joiner.model.k8s.storage import EBS_DRIVER, Storage, StorageClass, Volume, VolumeClaim
+from joiner.model.k8s.taints import CORDONED, Taint, Toleration
 
 # The DaemonSet controller gives these to each of its pods.
 _DAEMON_TOLERATIONS = tuple(

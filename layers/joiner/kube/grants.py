@@ -7,7 +7,7 @@ from http import HTTPStatus
 from typing import Any
 
 from joiner.kube.transport import KubeError, Transport
-from joiner.model.cluster import Cluster
+from joiner.model.config.cluster import Cluster
 
 Document = dict[str, Any]
 

@@ -6,11 +6,11 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from joiner.kube import wire
-from joiner.model.pods import Shape
-from joiner.model.quantities import HOST_PORT_PREFIX, PODS, WHOLE_PORT, Resources, add, from_thousandths
-from joiner.model.requirements import Requirement, Term, Terms, equal_to
-from joiner.model.taints import Toleration
-from joiner.model.topology import PodSelector, PodTerm, Spread
+from joiner.model.k8s.pods import Shape
+from joiner.model.k8s.quantities import HOST_PORT_PREFIX, PODS, WHOLE_PORT, Resources, add, from_thousandths
+from joiner.model.k8s.requirements import Requirement, Term, Terms, equal_to
+from joiner.model.k8s.taints import Toleration
+from joiner.model.k8s.topology import PodSelector, PodTerm, Spread
 
 
 def shape(pod: wire.Pod, namespace: str, implied: tuple[Toleration, ...] = ()) -> Shape:

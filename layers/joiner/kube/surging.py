@@ -10,9 +10,9 @@ from typing import Any
 
 from joiner.kube.api import KubeApi, pod_path
 from joiner.kube.transport import KubeError, Transport
-from joiner.model import labels
 from joiner.model.clock import rfc3339
-from joiner.model.pods import Pod
+from joiner.model.k8s import labels
+from joiner.model.k8s.pods import Pod
 
 
 def detach(transport: Transport, pod: Pod, now: float) -> None:

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import urllib3
 from kubernetes.client import ApiClient, ApiException, Configuration
 
-from joiner.model.cluster import ControlPlane
+from joiner.model.config.cluster import ControlPlane
 
 CONNECTIONS = 32
 _CONNECT_SECONDS = 3

@@ -6,8 +6,8 @@ from typing import Annotated, Generic, Literal, TypeVar
 
 from msgspec import Meta, Raw, Struct, field
 
-from joiner.model import labels
-from joiner.model.quantities import parse_thousandths
+from joiner.model.k8s import labels
+from joiner.model.k8s.quantities import parse_thousandths
 
 Count = Annotated[int, Meta(ge=0)]
 Weight = Annotated[int, Meta(ge=1)]

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Mapping
 
 from joiner.manifests.findings import Findings, Place, did_you_mean
 from joiner.manifests.tree import Map
-from joiner.model import labels, sizing
-from joiner.model.blueprint import Blueprint
-from joiner.model.catalog import ON_DEMAND, RESERVED, SPOT, InstanceType
-from joiner.model.classes import NodeClass
-from joiner.model.pools import Pool
-from joiner.model.requirements import COMPARISONS, Requirement, satisfied
+from joiner.model import allocatable
+from joiner.model.config.node_class import NodeClass
+from joiner.model.config.node_pool import Pool
+from joiner.model.ec2.catalog import ON_DEMAND, RESERVED, SPOT, InstanceType
+from joiner.model.k8s import labels
+from joiner.model.k8s.requirements import COMPARISONS, Requirement, satisfied
+from joiner.model.node_template import Blueprint
 
 _FAMILY = labels.INSTANCE + "family"
 _NAMED = (labels.INSTANCE_TYPE, _FAMILY, labels.INSTANCE + "category", labels.INSTANCE + "size")
@@ -33,7 +34,7 @@ def check_pool(
 
 
 def check_class(document: Map, node_class: NodeClass, findings: Findings) -> None:
-    devices, usual = node_class.block_devices, sizing.pod_device(node_class)
+    devices, usual = node_class.block_devices, allocatable.pod_device(node_class)
     if devices and not any(device.root or device.name == usual for device in devices):
         message = (
             f"{node_class.family} keeps pods on {usual}, which stays at the image's size; "

@@ -10,13 +10,13 @@ from joiner.manifests.findings import Findings, Severity
 from joiner.manifests.schema import node_pool
 from joiner.manifests.user_data import check_size
 from joiner.manifests.validation import validate
-from joiner.model.assumed import assumed_class
-from joiner.model.blueprint import Blueprint
-from joiner.model.catalog import InstanceType
-from joiner.model.classes import NodeClass
-from joiner.model.cluster import Cluster
-from joiner.model.live import INVALID, NO_CLASS, Fault
-from joiner.model.pools import Pool
+from joiner.model.config.cluster import Cluster
+from joiner.model.config.live_pools import INVALID, NO_CLASS, Fault
+from joiner.model.config.node_class import NodeClass
+from joiner.model.config.node_pool import Pool
+from joiner.model.config.offline_node_class import assumed_class
+from joiner.model.ec2.catalog import InstanceType
+from joiner.model.node_template import Blueprint
 
 
 class RefusedError(Exception):

@@ -11,12 +11,12 @@ from joiner.manifests.schema import cluster as cluster_schema
 from joiner.manifests.schema import kubelet as kubelet_schema
 from joiner.manifests.schema import node_class, node_pool
 from joiner.manifests.schema.base import seconds_or_never
-from joiner.model import labels
-from joiner.model.classes import STACK_ROLE, BlockDevice, Interface, Kubelet, NodeClass, Selector
-from joiner.model.cluster import Cluster, Mode, Thresholds
-from joiner.model.deployment import Deployment
-from joiner.model.pools import Budget, Pool
-from joiner.model.quantities import (
+from joiner.model.config.cluster import Cluster, Mode, Thresholds
+from joiner.model.config.deployment import Deployment
+from joiner.model.config.node_class import STACK_ROLE, BlockDevice, Interface, Kubelet, NodeClass, Selector
+from joiner.model.config.node_pool import Budget, Pool
+from joiner.model.k8s import labels
+from joiner.model.k8s.quantities import (
     GIB,
     HOURLY_COST,
     MICRODOLLARS,
@@ -25,8 +25,8 @@ from joiner.model.quantities import (
     parse_duration,
     parse_thousandths,
 )
-from joiner.model.requirements import Requirement
-from joiner.model.taints import Taint
+from joiner.model.k8s.requirements import Requirement
+from joiner.model.k8s.taints import Taint
 
 # v1 forbids the label itself in a template, so a converted Provisioner keeps its old name in this annotation.
 PROVISIONER_ANNOTATION = "joiner.dev/provisioner-name"

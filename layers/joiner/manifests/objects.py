@@ -14,12 +14,12 @@ from joiner.manifests.admission import Admission
 from joiner.manifests.findings import Findings
 from joiner.manifests.spelling import check_spelling
 from joiner.manifests.tree import Map, Seq
-from joiner.model.headroom import Template
-from joiner.model.labels import SURGE
-from joiner.model.nodes import Node
-from joiner.model.pods import DaemonSet, Pod, PodBudget
-from joiner.model.requirements import satisfied
-from joiner.model.storage import EBS_DRIVER, Storage, StorageClass, VolumeClaim
+from joiner.model.config.headroom import Template
+from joiner.model.k8s.labels import SURGE
+from joiner.model.k8s.nodes import Node
+from joiner.model.k8s.pods import DaemonSet, Pod, PodBudget
+from joiner.model.k8s.requirements import satisfied
+from joiner.model.k8s.storage import EBS_DRIVER, Storage, StorageClass, VolumeClaim
 
 WORKLOADS = ("Deployment", "ReplicaSet", "StatefulSet", "Job")
 _STORAGE = ("PersistentVolumeClaim", "PersistentVolume", "StorageClass", "CSINode")

@@ -12,16 +12,15 @@ from joiner.manifests.schema.cluster import ClusterSpec
 from joiner.manifests.schema.node_pool import cron_fields
 from joiner.manifests.tree import Map
 from joiner.manifests.validation import validate
-from joiner.model import labels
-from joiner.model.catalog import ON_DEMAND, SPOT, InstanceType
-from joiner.model.cluster import Cluster
-from joiner.model.headroom import Buffer, Template, shape_in
-from joiner.model.policies import Mix, Rollout, Sleep, Surge
-from joiner.model.pools import Pool
-from joiner.model.prices import UNBOUNDED, Commitment, Overlay
-from joiner.model.quantities import CPU, HOURLY_COST, MICRODOLLARS, NODES, Resources, parse_amount, parse_duration
-from joiner.model.requirements import Requirement
-from joiner.model.windows import Window
+from joiner.model.config.cluster import Cluster
+from joiner.model.config.headroom import Buffer, Template, shape_in
+from joiner.model.config.node_pool import Pool
+from joiner.model.config.policies import Mix, Rollout, Sleep, Surge, Window
+from joiner.model.config.pricing import UNBOUNDED, Commitment, Overlay
+from joiner.model.ec2.catalog import ON_DEMAND, SPOT, InstanceType
+from joiner.model.k8s import labels
+from joiner.model.k8s.quantities import CPU, HOURLY_COST, MICRODOLLARS, NODES, Resources, parse_amount, parse_duration
+from joiner.model.k8s.requirements import Requirement
 
 _HEADROOM_NAMESPACE = "joiner"
 

@@ -26,12 +26,12 @@ from joiner.manifests.schema import kubelet, node_class, node_pool
 from joiner.manifests.tree import Map
 from joiner.manifests.user_data import absorb, check_size
 from joiner.manifests.validation import validate
-from joiner.model.assumed import assumed_class
-from joiner.model.blueprint import Blueprint
-from joiner.model.catalog import InstanceType
-from joiner.model.classes import AL2023, NodeClass, Selector
-from joiner.model.cluster import Cluster, Config
-from joiner.model.pools import Pool
+from joiner.model.config.cluster import Cluster, Config
+from joiner.model.config.node_class import AL2023, NodeClass, Selector
+from joiner.model.config.node_pool import Pool
+from joiner.model.config.offline_node_class import assumed_class
+from joiner.model.ec2.catalog import InstanceType
+from joiner.model.node_template import Blueprint
 
 _DISCOVERY_TAG = "karpenter.sh/discovery"
 

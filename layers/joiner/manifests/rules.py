@@ -5,7 +5,7 @@ import re
 from joiner.manifests.findings import Findings, did_you_mean
 from joiner.manifests.schema.kubelet import CHECKED, PASSED_THROUGH
 from joiner.manifests.tree import Map
-from joiner.model.classes import AL2023, BOTTLEROCKET, CUSTOM, STACK_ROLE
+from joiner.model.config.node_class import AL2023, BOTTLEROCKET, CUSTOM, STACK_ROLE
 
 _KNOWN_LIMITS = ("cpu", "memory", "pods", "nodes", "ephemeral-storage", "hourlyCost")
 

@@ -14,10 +14,10 @@ from joiner.manifests.findings import Findings, Place, Severity, closest
 from joiner.manifests.schema.kubelet import FIELDS, Kubelet
 from joiner.manifests.tree import Map
 from joiner.manifests.validation import validate
-from joiner.model.blueprint import Blueprint
-from joiner.model.classes import AL2, AL2023, BOTTLEROCKET, CUSTOM, NodeClass
-from joiner.model.cluster import ControlPlane
-from joiner.model.taints import UNREGISTERED
+from joiner.model.config.cluster import ControlPlane
+from joiner.model.config.node_class import AL2, AL2023, BOTTLEROCKET, CUSTOM, NodeClass
+from joiner.model.k8s.taints import UNREGISTERED
+from joiner.model.node_template import Blueprint
 
 _TOML_NAMES = {
     "kubeReserved": "kube-reserved",

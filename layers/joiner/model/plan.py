@@ -4,9 +4,9 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from joiner.model.catalog import Offering
-from joiner.model.disruptions import Reason
-from joiner.model.pods import Pod
+from joiner.model.ec2.catalog import Offering
+from joiner.model.k8s.pods import Pod
+from joiner.model.records.reasons import Reason
 
 
 class Obstacle(StrEnum):

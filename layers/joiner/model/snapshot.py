@@ -5,45 +5,26 @@ from functools import cached_property
 
 from msgspec import Struct, field
 
-from joiner.model import headroom, labels
-from joiner.model.bars import Unavailable
-from joiner.model.blueprint import Blueprint
-from joiner.model.brake import BRAKE_ID, Brake
-from joiner.model.catalog import Catalog
-from joiner.model.claims import HOLD_SECONDS, Claim, Launch, SeenMemory, TemplateUse
-from joiner.model.classes import NodeClass, ResolvedClass
-from joiner.model.cluster import Cluster, Mode
-from joiner.model.disruptions import Departure, Disruption, Phase, Reason
-from joiner.model.headroom import Template
-from joiner.model.nodes import Node
-from joiner.model.pods import DaemonSet, Pod, PodBudget, Shape
-from joiner.model.policies import Sleep
-from joiner.model.pools import Pool
-from joiner.model.prices import Commitment
-from joiner.model.quantities import ATTACH_PREFIX, Resources
-from joiner.model.records import Census
-from joiner.model.storage import EBS_DRIVER, Storage
+from joiner.model.config import headroom
+from joiner.model.config.cluster import Cluster, Mode
+from joiner.model.config.headroom import Template
+from joiner.model.config.node_class import NodeClass, ResolvedClass
+from joiner.model.config.node_pool import Pool
+from joiner.model.config.policies import Sleep
+from joiner.model.config.pricing import Commitment
+from joiner.model.ec2.catalog import Catalog
+from joiner.model.k8s import labels
+from joiner.model.k8s.nodes import Node
+from joiner.model.k8s.pods import DaemonSet, Pod, PodBudget, Shape
+from joiner.model.k8s.quantities import ATTACH_PREFIX, Resources
+from joiner.model.k8s.storage import EBS_DRIVER, Storage
+from joiner.model.node_template import Blueprint
+from joiner.model.records.disruptions import Disruption, Phase
+from joiner.model.records.node_claims import HOLD_SECONDS, Claim
+from joiner.model.records.reasons import Reason
+from joiner.model.records.state import State
 
 _ATTACH_SLACK = 4  # what disks and interfaces can explain of an EBS limit below the estimate
-
-
-class State(Struct, frozen=True):
-    """The table's contents."""
-
-    claims: tuple[Claim, ...] = ()
-    launches: tuple[Launch, ...] = ()
-    disruptions: tuple[Disruption, ...] = ()
-    unavailable: tuple[Unavailable, ...] = ()
-    seen_memory: tuple[SeenMemory, ...] = ()
-    templates: tuple[TemplateUse, ...] = ()
-    departures: tuple[Departure, ...] = ()
-    brakes: tuple[Brake, ...] = ()  # one at most
-    censuses: tuple[Census, ...] = ()  # likewise
-    unreadable: tuple[str, ...] = ()  # keys of items in a format that this version does not know
-
-    @property
-    def brake(self) -> Brake:
-        return self.brakes[0] if self.brakes else Brake(id=BRAKE_ID)
 
 
 class Snapshot(Struct, frozen=True, dict=True):

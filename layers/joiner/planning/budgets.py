@@ -8,9 +8,10 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 
-from joiner.model.claims import ClaimPhase
-from joiner.model.disruptions import Phase, Reason
-from joiner.model.pools import DEFAULT_BUDGETS, Budget
+from joiner.model.config.node_pool import DEFAULT_BUDGETS, Budget
+from joiner.model.records.disruptions import Phase
+from joiner.model.records.node_claims import ClaimPhase
+from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.planning.leaving.candidates import Candidate
 

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from joiner.model.catalog import Offering
+from joiner.model.ec2.catalog import Offering
+from joiner.model.k8s.pods import Pod
 from joiner.model.plan import NewNode
-from joiner.model.pods import Pod
 from joiner.planning.demand import Demand
 from joiner.planning.filling import hostname_affinities
 from joiner.planning.limits import Allowance

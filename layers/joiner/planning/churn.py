@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from joiner.model.bars import Unavailable, workload_id
 from joiner.model.clock import rfc3339
-from joiner.model.hosts import load_of
+from joiner.model.k8s.quantities import CPU, MEMORY
 from joiner.model.plan import NewNode
-from joiner.model.quantities import CPU, MEMORY
-from joiner.model.snapshot import Snapshot, State
+from joiner.model.records.backoffs import Unavailable, workload_id
+from joiner.model.records.state import State
+from joiner.model.snapshot import Snapshot
+from joiner.model.state_nodes import load_of
 
 BOUGHT_BACK_SECONDS = 1800  # a purchase this soon after a removal counts as undoing it
 _TOP_UP_SECONDS = 600

@@ -4,13 +4,14 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from joiner.model import labels
-from joiner.model.blueprint import Blueprint
-from joiner.model.catalog import ON_DEMAND, Offering
-from joiner.model.claims import Claim, ClaimPhase, charge_of
-from joiner.model.nodes import Instance, Node, Ownership
+from joiner.model.ec2.catalog import ON_DEMAND, Offering
+from joiner.model.ec2.instances import Instance, Ownership
+from joiner.model.k8s import labels
+from joiner.model.k8s.nodes import Node
+from joiner.model.k8s.quantities import EFA, Resources
+from joiner.model.node_template import Blueprint
 from joiner.model.plan import NewNode
-from joiner.model.quantities import EFA, Resources
+from joiner.model.records.node_claims import Claim, ClaimPhase, charge_of
 from joiner.model.snapshot import Snapshot
 from joiner.planning.churn import linger_seconds
 

@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from joiner.model import labels
-from joiner.model.topology import PodSelector, PodTerm
+from joiner.model.k8s import labels
+from joiner.model.k8s.topology import PodSelector, PodTerm
 from joiner.planning.dealing import Cell
 from joiner.planning.wants import Want
 

@@ -6,10 +6,10 @@ from itertools import combinations, starmap
 
 import numpy as np
 
-from joiner.model import labels
-from joiner.model.pods import Pod
-from joiner.model.quantities import CPU, MEMORY, PODS
-from joiner.model.topology import PodSelector, PodTerm
+from joiner.model.k8s import labels
+from joiner.model.k8s.pods import Pod
+from joiner.model.k8s.quantities import CPU, MEMORY, PODS
+from joiner.model.k8s.topology import PodSelector, PodTerm
 from joiner.planning.packing.problem import UNLIMITED, Floats, Ints, Mask, Problem
 from joiner.planning.wants import Groups, Want
 

@@ -11,12 +11,12 @@ from functools import lru_cache
 import numpy as np
 from msgspec.structs import replace
 
-from joiner.model import labels
+from joiner.model.k8s import labels
+from joiner.model.k8s.pods import DaemonSet, Pod
+from joiner.model.k8s.requirements import ANYWHERE, Requirement, Term
+from joiner.model.k8s.topology import PodSelector, PodTerm, Spread
 from joiner.model.plan import Obstacle
-from joiner.model.pods import DaemonSet, Pod
-from joiner.model.requirements import ANYWHERE, Requirement, Term
 from joiner.model.snapshot import Snapshot
-from joiner.model.topology import PodSelector, PodTerm, Spread
 from joiner.planning.dealing import Cell, Skew, deal
 from joiner.planning.dealt import Dealt, Keys
 from joiner.planning.filling import hostname_affinities

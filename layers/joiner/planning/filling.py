@@ -4,10 +4,10 @@ from collections import defaultdict
 
 import numpy as np
 
-from joiner.model import labels
-from joiner.model.pods import Pod, Shape
-from joiner.model.requirements import any_satisfied
-from joiner.model.topology import PodTerm
+from joiner.model.k8s import labels
+from joiner.model.k8s.pods import Pod, Shape
+from joiner.model.k8s.requirements import any_satisfied
+from joiner.model.k8s.topology import PodTerm
 from joiner.planning.demand import Demand
 from joiner.planning.fleet import Fleet
 from joiner.planning.packing.problem import Ints, Mask, copies

@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from joiner.model.hosts import Host
-from joiner.model.pods import Pod, Shape
-from joiner.model.quantities import unstated_room
+from joiner.model.k8s.pods import Pod, Shape
+from joiner.model.k8s.quantities import unstated_room
+from joiner.model.k8s.taints import Taint
+from joiner.model.k8s.topology import PodSelector, PodTerm
 from joiner.model.snapshot import Snapshot
-from joiner.model.taints import Taint
-from joiner.model.topology import PodSelector, PodTerm
+from joiner.model.state_nodes import Host
 from joiner.planning.label_index import LabelIndex
 from joiner.planning.packing.problem import Ints, Mask
 from joiner.planning.wants import Want

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from joiner.model import labels
-from joiner.model.bars import Unavailable
-from joiner.model.claims import Claim
-from joiner.model.hosts import load_of
-from joiner.model.nodes import Node
+from joiner.model.k8s import labels
+from joiner.model.k8s.nodes import Node
+from joiner.model.k8s.pods import Pod, Shape
+from joiner.model.k8s.quantities import unstated_room
+from joiner.model.k8s.storage import Storage
+from joiner.model.k8s.taints import BOOTING, first_untolerated
 from joiner.model.plan import Plan
-from joiner.model.pods import Pod, Shape
-from joiner.model.quantities import unstated_room
+from joiner.model.records.backoffs import Unavailable
+from joiner.model.records.node_claims import Claim
 from joiner.model.snapshot import Snapshot
-from joiner.model.storage import Storage
-from joiner.model.taints import BOOTING, first_untolerated
+from joiner.model.state_nodes import load_of
 from joiner.planning.churn import back_off
 
 _LONGEST_BACK_OFF_SECONDS = 3600

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from joiner.model.requirements import Requirement, Term
+from joiner.model.k8s.requirements import Requirement, Term
 from joiner.planning.packing.problem import Ints, Mask
 
 # Distinct sets of labels, and which of them each row has. Offerings have one facet for types, one for zones, and so on.

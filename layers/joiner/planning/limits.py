@@ -5,11 +5,11 @@ from collections import Counter
 
 import numpy as np
 
-from joiner.model.prices import UNBOUNDED
-from joiner.model.quantities import COMMITMENT_PREFIX, NODES, SPOT_CPU, Resources
-from joiner.model.scene import Scene
+from joiner.model.availability import Supply
+from joiner.model.config.pricing import UNBOUNDED
+from joiner.model.k8s.quantities import COMMITMENT_PREFIX, NODES, SPOT_CPU, Resources
+from joiner.model.scenario import Scene
 from joiner.model.snapshot import Snapshot
-from joiner.model.supply import Supply
 from joiner.planning.mix import split_of
 from joiner.planning.packing.problem import Ints, Mask
 

@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from joiner.model import labels
-from joiner.model.bars import shape_id
-from joiner.model.blueprint import ONCE_READY
-from joiner.model.catalog import SPOT
-from joiner.model.pods import Shape
-from joiner.model.requirements import Term
+from joiner.model.ec2.catalog import SPOT
+from joiner.model.k8s import labels
+from joiner.model.k8s.pods import Shape
+from joiner.model.k8s.requirements import Term
+from joiner.model.node_template import ONCE_READY
+from joiner.model.records.backoffs import shape_id
 from joiner.model.snapshot import Snapshot
 from joiner.planning.demand import BASIC_RESOURCES, Demand
 from joiner.planning.offerings import Offerings

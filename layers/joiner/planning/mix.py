@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from joiner.model.catalog import SPOT
+from joiner.model.config.policies import Mix
+from joiner.model.ec2.catalog import SPOT
+from joiner.model.k8s.quantities import CPU
 from joiner.model.plan import NewNode
-from joiner.model.policies import Mix
-from joiner.model.quantities import CPU
-from joiner.model.scene import Scene
+from joiner.model.scenario import Scene
 
 
 class Split(NamedTuple):

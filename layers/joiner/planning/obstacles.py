@@ -5,15 +5,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from joiner.model import labels
+from joiner.model.availability import ON_PROBATION
+from joiner.model.k8s import labels
+from joiner.model.k8s.pods import Pod
+from joiner.model.k8s.quantities import CPU, EPHEMERAL_STORAGE, HOST_PORT_PREFIX, MEMORY, NODES, PODS, describe
+from joiner.model.k8s.requirements import Terms
+from joiner.model.k8s.taints import UNREGISTERED, first_untolerated
+from joiner.model.k8s.topology import PodTerm, Spread
 from joiner.model.plan import Obstacle, Stuck
-from joiner.model.pods import Pod
-from joiner.model.quantities import CPU, EPHEMERAL_STORAGE, HOST_PORT_PREFIX, MEMORY, NODES, PODS, describe
-from joiner.model.requirements import Terms
 from joiner.model.snapshot import Snapshot
-from joiner.model.supply import ON_PROBATION
-from joiner.model.taints import UNREGISTERED, first_untolerated
-from joiner.model.topology import PodTerm, Spread
 from joiner.planning.limits import Allowance, pool_limits
 from joiner.planning.menu import Menu, Menus
 from joiner.planning.packing.problem import Mask

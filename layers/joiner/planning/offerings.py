@@ -4,11 +4,12 @@ from functools import cached_property
 
 import numpy as np
 
-from joiner.model import labels, sizing
-from joiner.model.blueprint import Blueprint
-from joiner.model.catalog import ON_DEMAND, RESERVED, SPOT, InstanceType, Offering
-from joiner.model.prices import LEAST_SHARE
-from joiner.model.quantities import (
+from joiner.model import allocatable
+from joiner.model.availability import Supply
+from joiner.model.config.pricing import LEAST_SHARE
+from joiner.model.ec2.catalog import ON_DEMAND, RESERVED, SPOT, InstanceType, Offering
+from joiner.model.k8s import labels
+from joiner.model.k8s.quantities import (
     COMMITMENT_PREFIX,
     CPU,
     GIB,
@@ -19,9 +20,9 @@ from joiner.model.quantities import (
     Resources,
     unstated_room,
 )
-from joiner.model.requirements import satisfied
+from joiner.model.k8s.requirements import satisfied
+from joiner.model.node_template import Blueprint
 from joiner.model.snapshot import Snapshot
-from joiner.model.supply import Supply
 from joiner.planning.demand import as_matrix
 from joiner.planning.label_index import Facet, LabelIndex
 from joiner.planning.packing.problem import Floats, Ints, Mask
@@ -32,7 +33,7 @@ _CAPACITY_TYPES = (SPOT, ON_DEMAND)
 
 def node_cost(blueprint: Blueprint) -> float:
     """What a node costs beyond its instance. It also keeps plans from splintering into many small nodes."""
-    disks = sum(device.size for device in sizing.block_devices(blueprint.node_class))
+    disks = sum(device.size for device in allocatable.block_devices(blueprint.node_class))
     return max(disks / GIB, 1) * _GP3_DOLLARS_PER_GIB_HOUR + blueprint.cluster.node_fee
 
 

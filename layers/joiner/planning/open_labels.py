@@ -3,10 +3,10 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from joiner.model import labels
-from joiner.model.blueprint import Blueprint
-from joiner.model.pods import Shape
-from joiner.model.requirements import COMPARISONS, INTEGER, Requirement, Term
+from joiner.model.k8s import labels
+from joiner.model.k8s.pods import Shape
+from joiner.model.k8s.requirements import COMPARISONS, INTEGER, Requirement, Term
+from joiner.model.node_template import Blueprint
 
 _MAX_DOMAINS = 64
 

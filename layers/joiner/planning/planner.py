@@ -8,9 +8,9 @@ from collections.abc import Callable, Collection
 
 from msgspec.structs import replace
 
-from joiner.model.bars import Unavailable, market_id
 from joiner.model.plan import Plan
-from joiner.model.scene import scene_of
+from joiner.model.records.backoffs import Unavailable, market_id
+from joiner.model.scenario import scene_of
 from joiner.model.snapshot import Snapshot
 from joiner.planning.checking.checker import checked
 from joiner.planning.checking.removals import checked_moves

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from joiner.model.k8s.pods import Pod, Shape
+from joiner.model.k8s.requirements import Term
 from joiner.model.plan import Placement, Plan, Stuck
-from joiner.model.pods import Pod, Shape
-from joiner.model.requirements import Term
-from joiner.model.scene import Scene
+from joiner.model.scenario import Scene
 from joiner.planning import obstacles, wants
 from joiner.planning.buying import Order
 from joiner.planning.checking.binding import play

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from joiner.model import bars
-from joiner.model.catalog import SPOT, Catalog, Offering
-from joiner.model.fleets import THROTTLED, Answer, Override, Refusal
+from joiner.model.ec2.catalog import SPOT, Catalog, Offering
+from joiner.model.ec2.create_fleet import THROTTLED, Answer, Override, Refusal
+from joiner.model.records import backoffs
 
 _POOL_PAUSE_SECONDS = 60
 _NO_CAPACITY = ("InsufficientInstanceCapacity", "InsufficientCapacity", "UnfulfillableCapacity", "Unsupported")
@@ -31,7 +31,7 @@ class Market(NamedTuple):
 
 
 def pool_pause(pool: str, cause: str) -> Bar:
-    return (bars.pool_id(pool),), f"its last launch failed: {cause[:300]}", _POOL_PAUSE_SECONDS
+    return (backoffs.pool_id(pool),), f"its last launch failed: {cause[:300]}", _POOL_PAUSE_SECONDS
 
 
 def bars_for(answer: Answer, market: Market, is_short: bool) -> Iterator[Bar]:
@@ -40,24 +40,24 @@ def bars_for(answer: Answer, market: Market, is_short: bool) -> Iterator[Bar]:
     for code in dict.fromkeys(each.code for each in refusals):
         own = [each for each in refusals if each.code == code]
         if keys := _scarce(code, [override for each in own for override in each.overrides], market):
-            yield tuple(sorted(keys)), code, bars.SHORTAGE_SECONDS
+            yield tuple(sorted(keys)), code, backoffs.SHORTAGE_SECONDS
         elif code not in _PASSING:
             faults += own
     at_fault = {override for each in faults for override in each.overrides}
     if faults and len(at_fault) < len(answer.asked):  # such as a type that lacks something that the class asks for
-        yield tuple(sorted(_offerings(at_fault, market))), faults[0].message[:300], bars.SHORTAGE_SECONDS
+        yield tuple(sorted(_offerings(at_fault, market))), faults[0].message[:300], backoffs.SHORTAGE_SECONDS
     elif is_short and (faults or not refusals):
         yield pool_pause(market.pool, faults[0].message if faults else "EC2 launched nothing and gave no reason")
 
 
 def _scarce(code: str, overrides: list[Override], market: Market) -> set[str]:
     if code == "InsufficientFreeAddressesInSubnet":
-        return {bars.subnet_id(each.subnet) for each in overrides}
+        return {backoffs.subnet_id(each.subnet) for each in overrides}
     if code == "AuthFailure.ServiceLinkedRoleCreationNotPermitted":
-        return {bars.market_id(SPOT)}
+        return {backoffs.market_id(SPOT)}
     if code in _VCPU_QUOTAS and not market.reservation:
         kinds = filter(None, (market.catalog.types.get(each.instance_type) for each in overrides))
-        return {bars.quota_id(kind.name, market.capacity_type, kind.vcpu) for kind in kinds}
+        return {backoffs.quota_id(kind.name, market.capacity_type, kind.vcpu) for kind in kinds}
     if code in (*_NO_CAPACITY, *_VCPU_QUOTAS, "MaxFleetCountExceeded", "ReservationCapacityExceeded"):
         return _offerings(overrides, market)
     return set()
@@ -65,5 +65,5 @@ def _scarce(code: str, overrides: list[Override], market: Market) -> set[str]:
 
 def _offerings(overrides: Iterable[Override], market: Market) -> set[str]:
     if market.reservation:
-        return {bars.reservation_id(market.reservation)}
-    return {bars.offering_id(each.instance_type, each.zone, market.capacity_type) for each in overrides}
+        return {backoffs.reservation_id(market.reservation)}
+    return {backoffs.offering_id(each.instance_type, each.zone, market.capacity_type) for each in overrides}

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from joiner.model.disruptions import Reason
 from joiner.model.plan import Hold, Plan
-from joiner.model.scene import Scene, scene_of
+from joiner.model.records.reasons import Reason
+from joiner.model.scenario import Scene, scene_of
 from joiner.model.snapshot import Snapshot
 from joiner.planning.checking.checker import checked
 from joiner.planning.leaving.candidates import Candidate

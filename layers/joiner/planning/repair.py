@@ -6,11 +6,13 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from joiner.model import disruptions
-from joiner.model.claims import Claim, ClaimPhase
 from joiner.model.clock import rfc3339
-from joiner.model.disruptions import Disruption, Reason
-from joiner.model.nodes import Node, Status
+from joiner.model.ec2.instances import Status
+from joiner.model.k8s.nodes import Node
+from joiner.model.records import disruptions
+from joiner.model.records.disruptions import Disruption
+from joiner.model.records.node_claims import Claim, ClaimPhase
+from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 
 _TOLERATED_SECONDS = 1800

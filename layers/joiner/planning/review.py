@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
-from joiner.model.claims import ClaimPhase
-from joiner.model.disruptions import LAST_CALL_SECONDS, REPLACE_SECONDS, Disruption, Phase, Reason
+from joiner.model.k8s.pods import Pod
 from joiner.model.plan import Plan
-from joiner.model.pods import Pod
+from joiner.model.records.disruptions import LAST_CALL_SECONDS, REPLACE_SECONDS, Disruption, Phase
+from joiner.model.records.node_claims import ClaimPhase
+from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.planning.budgets import Budgets
 

@@ -5,12 +5,12 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from joiner.model import headroom
-from joiner.model.catalog import SPOT
+from joiner.model.config import headroom
+from joiner.model.ec2.catalog import SPOT
+from joiner.model.k8s.pods import Pod
+from joiner.model.k8s.quantities import HOST_PORT_PREFIX, WHOLE_PORT
 from joiner.model.plan import Obstacle, Plan
-from joiner.model.pods import Pod
-from joiner.model.quantities import HOST_PORT_PREFIX, WHOLE_PORT
-from joiner.model.scene import Scene
+from joiner.model.scenario import Scene
 from joiner.planning.menu import Shop
 from joiner.planning.mix import split_of
 from joiner.planning.provisioning import place_and_pack

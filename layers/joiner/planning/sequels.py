@@ -6,10 +6,10 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from joiner.model.hosts import host_of
+from joiner.model.k8s.pods import Pod
 from joiner.model.plan import Placement, Plan
-from joiner.model.pods import Pod
-from joiner.model.scene import Holding, Scene, scene_of
+from joiner.model.scenario import Holding, Scene, scene_of
+from joiner.model.state_nodes import host_of
 from joiner.planning import claims
 from joiner.planning.checking.binding import play
 

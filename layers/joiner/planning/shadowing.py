@@ -4,13 +4,13 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from joiner.model import labels
-from joiner.model.catalog import ON_DEMAND, RESERVED, SPOT, Offering
-from joiner.model.claims import Claim, ClaimPhase, charge_of
-from joiner.model.cluster import Mode
-from joiner.model.nodes import Node
+from joiner.model.config.cluster import Mode
+from joiner.model.ec2.catalog import ON_DEMAND, RESERVED, SPOT, Offering
+from joiner.model.k8s import labels
+from joiner.model.k8s.nodes import Node
+from joiner.model.k8s.taints import UNREGISTERED
+from joiner.model.records.node_claims import Claim, ClaimPhase, charge_of
 from joiner.model.snapshot import Snapshot
-from joiner.model.taints import UNREGISTERED
 from joiner.planning.leaving.timers import digest_of
 
 

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 
 from joiner.model.clock import rfc3339
+from joiner.model.config.pricing import UNBOUNDED
+from joiner.model.explanations import Standing
+from joiner.model.k8s.quantities import describe
 from joiner.model.plan import Hold, Plan
-from joiner.model.prices import UNBOUNDED
-from joiner.model.quantities import describe
-from joiner.model.scene import Scene, scene_of
+from joiner.model.scenario import Scene, scene_of
 from joiner.model.snapshot import Snapshot
-from joiner.model.verdicts import Standing
 from joiner.planning.mix import split_of
 
 

@@ -6,12 +6,13 @@ from enum import Enum, auto
 from msgspec import Struct
 from msgspec.structs import replace
 
-from joiner.model.disruptions import SETTLE_SECONDS, VOLUNTARY_SECONDS, Disruption, Phase, Reason
-from joiner.model.nodes import Node
-from joiner.model.pods import Pod
-from joiner.model.policies import Surge
-from joiner.model.quantities import CPU, MEMORY
-from joiner.model.taints import DISRUPTED
+from joiner.model.config.policies import Surge
+from joiner.model.k8s.nodes import Node
+from joiner.model.k8s.pods import Pod
+from joiner.model.k8s.quantities import CPU, MEMORY
+from joiner.model.k8s.taints import DISRUPTED
+from joiner.model.records.disruptions import SETTLE_SECONDS, VOLUNTARY_SECONDS, Disruption, Phase
+from joiner.model.records.reasons import Reason
 
 _FORCE_MARGIN_SECONDS = 5  # a forced delete goes out this early, as steps are seconds apart
 _STRANDED_SECONDS = 15  # longer than the scheduler's back-off

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from joiner.model.pods import Pod, Shape
-from joiner.model.quantities import ATTACH_PREFIX, Resources
-from joiner.model.requirements import Term, Terms
+from joiner.model.k8s.pods import Pod, Shape
+from joiner.model.k8s.quantities import ATTACH_PREFIX, Resources
+from joiner.model.k8s.requirements import Term, Terms
+from joiner.model.k8s.storage import EBS_DRIVER
+from joiner.model.k8s.topology import PodSelector, PodTerm, Spread
 from joiner.model.snapshot import Snapshot
-from joiner.model.storage import EBS_DRIVER
-from joiner.model.topology import PodSelector, PodTerm, Spread
 
 
 class Want(Struct, frozen=True, cache_hash=True):

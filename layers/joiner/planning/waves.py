@@ -6,9 +6,9 @@ Given all the nodes at once, it spreads pods over them much as the plan did.
 
 from collections.abc import Iterator
 
-from joiner.model.claims import Claim, ClaimPhase
+from joiner.model.k8s.taints import BOOTING, UNREGISTERED
+from joiner.model.records.node_claims import Claim, ClaimPhase
 from joiner.model.snapshot import Snapshot
-from joiner.model.taints import BOOTING, UNREGISTERED
 
 _GAP_SECONDS = 5  # between the claims of one plan
 

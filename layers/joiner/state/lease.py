@@ -8,7 +8,7 @@ from typing import Self
 
 from joiner.aws.clients import AwsError, Json
 from joiner.model.clock import Clock
-from joiner.model.records import Record
+from joiner.model.records.base import Record
 from joiner.state.table import FORMAT, LEASE_KIND, FencedError, Stored, Table, key
 
 LEASE_SECONDS = 15

@@ -9,12 +9,12 @@ from typing import TypeVar
 import msgspec
 
 from joiner.aws.clients import Aws, AwsError, translated_errors
-from joiner.model.catalog import Catalog
 from joiner.model.clock import rfc3339
-from joiner.model.cluster import Config
+from joiner.model.config.cluster import Config
+from joiner.model.config.live_pools import Live
 from joiner.model.decisions import Decision, Rerun
-from joiner.model.live import Live
-from joiner.model.verdicts import PodVerdicts, Verdicts
+from joiner.model.ec2.catalog import Catalog
+from joiner.model.explanations import PodVerdicts, Verdicts
 
 FORMAT = 1
 _CATALOG_KEY = "catalog.json.gz"

@@ -9,14 +9,14 @@ import msgspec
 from msgspec.structs import replace
 
 from joiner.aws.clients import Aws, AwsError, Json
-from joiner.model.bars import Unavailable
-from joiner.model.brake import BRAKE_ID, Brake
-from joiner.model.claims import Claim, Launch, SeenMemory, TemplateUse
 from joiner.model.clock import Clock
-from joiner.model.disruptions import Departure, Disruption
-from joiner.model.nodes import Instance
-from joiner.model.records import Census, Record
-from joiner.model.snapshot import State
+from joiner.model.ec2.instances import Instance
+from joiner.model.records.backoffs import Unavailable
+from joiner.model.records.base import Census, Record
+from joiner.model.records.disruptions import Departure, Disruption
+from joiner.model.records.node_claims import Claim, Launch, SeenMemory, TemplateUse
+from joiner.model.records.pauses import BRAKE_ID, Brake
+from joiner.model.records.state import State
 
 FORMAT = 1
 PARTITION_KEY = "kind"

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from joiner.aws.clients import Json
-from joiner.model.records import Record
-from joiner.model.snapshot import State
+from joiner.model.records.base import Record
+from joiner.model.records.state import State
 from joiner.state.table import Stored, Table
 
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from joiner.kube.transport import KubeError
-from joiner.model.claims import ClaimPhase
-from joiner.model.nodes import Node
+from joiner.model.k8s.nodes import Node
+from joiner.model.k8s.pods import Pod
 from joiner.model.plan import Hold, Plan, Stuck
-from joiner.model.pods import Pod
+from joiner.model.records.node_claims import ClaimPhase
 from joiner.model.snapshot import Snapshot
 from joiner.workflows.runtime import Runtime
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from joiner.aws import instance_types, prices
 from joiner.aws.clients import AwsError
-from joiner.model.catalog import Catalog
+from joiner.model.ec2.catalog import Catalog
 from joiner.state import objects
 from joiner.workflows.runtime import Runtime
 from joiner.workflows.telemetry import Metric

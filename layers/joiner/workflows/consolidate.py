@@ -5,11 +5,11 @@ from functools import partial
 
 from joiner.aws.clients import AwsError
 from joiner.model import events
-from joiner.model.brake import UNINSTALL
-from joiner.model.disruptions import VOLUNTARY_SECONDS, Disruption
+from joiner.model.explanations import Verdicts
 from joiner.model.plan import Plan
+from joiner.model.records.disruptions import VOLUNTARY_SECONDS, Disruption
+from joiner.model.records.pauses import UNINSTALL
 from joiner.model.snapshot import Snapshot
-from joiner.model.verdicts import Verdicts
 from joiner.planning import planner
 from joiner.planning.budgets import is_open
 from joiner.state import objects

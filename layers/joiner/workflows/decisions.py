@@ -8,8 +8,8 @@ import msgspec
 from joiner.aws.clients import AwsError
 from joiner.model import events
 from joiner.model.decisions import Decision
-from joiner.model.disruptions import Reason
 from joiner.model.plan import Plan
+from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.planning import outcomes
 from joiner.state import objects

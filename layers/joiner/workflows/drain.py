@@ -8,14 +8,15 @@ from http import HTTPStatus
 from msgspec.structs import replace
 
 from joiner.aws.clients import AwsError
-from joiner.kube import surging
+from joiner.kube import surging as kube_surge
 from joiner.kube.transport import KubeError
-from joiner.model import labels
-from joiner.model.bars import hand_back_id, node_id, room_id, workload_id
-from joiner.model.disruptions import SETTLE_SECONDS, Disruption, Phase, Reason, rescheduled
-from joiner.model.pods import Pod
-from joiner.model.records import Record
-from joiner.model.taints import DISRUPTED
+from joiner.model.k8s import labels
+from joiner.model.k8s.pods import Pod
+from joiner.model.k8s.taints import DISRUPTED
+from joiner.model.records.backoffs import hand_back_id, node_id, room_id, workload_id
+from joiner.model.records.base import Record
+from joiner.model.records.disruptions import SETTLE_SECONDS, Disruption, Phase, rescheduled
+from joiner.model.records.reasons import Reason
 from joiner.planning import churn
 from joiner.planning.steps import Action, Sighting, Step, eviction_order, last_call, next_step
 from joiner.state.table import StaleError
@@ -223,7 +224,7 @@ class _Round:
     def _detach(self, disruption: Disruption, pod: Pod) -> None:
         runtime = self._runtime
         try:
-            surging.detach(runtime.transport, pod, runtime.clock.now())
+            kube_surge.detach(runtime.transport, pod, runtime.clock.now())
             runtime.telemetry.info("Pod stays until its successor is Ready", pod=pod.key, node=pod.node)
             self.has_moved = True
         except KubeError as error:

@@ -4,8 +4,9 @@ from collections import defaultdict
 
 from joiner.aws.clients import Json
 from joiner.kube import decode, wire
-from joiner.model import events, labels
-from joiner.model.taints import UNREGISTERED
+from joiner.model import events
+from joiner.model.k8s import labels
+from joiner.model.k8s.taints import UNREGISTERED
 
 Signal = tuple[str, str]  # an event's detail-type, and the name of the pod or node
 

@@ -3,10 +3,10 @@
 from msgspec.structs import replace
 
 from joiner.aws import instances
-from joiner.model.claims import Claim
-from joiner.model.disruptions import SETTLE_SECONDS, Disruption, Phase, Target
-from joiner.model.nodes import INVISIBLE_SECONDS, Instance
-from joiner.model.taints import DISRUPTED
+from joiner.model.ec2.instances import INVISIBLE_SECONDS, Instance
+from joiner.model.k8s.taints import DISRUPTED
+from joiner.model.records.disruptions import SETTLE_SECONDS, Disruption, Phase, Target
+from joiner.model.records.node_claims import Claim
 from joiner.planning.steps import Sighting, veto
 from joiner.workflows.runtime import Runtime
 from joiner.workflows.telemetry import Metric

@@ -3,10 +3,10 @@
 import math
 from collections import Counter
 
-from joiner.model.catalog import ON_DEMAND, SPOT
-from joiner.model.claims import Claim
-from joiner.model.disruptions import Reason
-from joiner.model.quantities import Resources
+from joiner.model.ec2.catalog import ON_DEMAND, SPOT
+from joiner.model.k8s.quantities import Resources
+from joiner.model.records.node_claims import Claim
+from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.planning.budgets import Budgets
 from joiner.planning.limits import pool_limits

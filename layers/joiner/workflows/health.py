@@ -5,8 +5,9 @@ from functools import partial
 
 from joiner.aws import statuses
 from joiner.aws.clients import AwsError
-from joiner.model.disruptions import Phase, Reason
-from joiner.model.nodes import Status
+from joiner.model.ec2.instances import Status
+from joiner.model.records.disruptions import Phase
+from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.planning.repair import Repairs
 from joiner.state.lease import Lease

@@ -12,10 +12,12 @@ from typing import TypeVar
 from joiner.aws import instances
 from joiner.aws.clients import AwsError
 from joiner.kube.transport import KubeError
-from joiner.model import bars, disruptions, events
-from joiner.model.bars import Unavailable
-from joiner.model.disruptions import SETTLE_SECONDS, Disruption, Phase, Reason, Target
-from joiner.model.nodes import Instance
+from joiner.model import events
+from joiner.model.ec2.instances import Instance
+from joiner.model.records import backoffs, disruptions
+from joiner.model.records.backoffs import Unavailable
+from joiner.model.records.disruptions import SETTLE_SECONDS, Disruption, Phase, Target
+from joiner.model.records.reasons import Reason
 from joiner.state.table import StaleError
 from joiner.state.unrecorded import Unrecorded
 from joiner.workflows import drain
@@ -125,7 +127,9 @@ class _Emergency:
     def _bars(self) -> list[Unavailable]:
         if self._reason is Reason.INSTANCE_STOPPED:
             return []
-        return [_bar(self._runtime, self._instance, _supply_id(self._instance), self._reason, bars.SHORTAGE_SECONDS)]
+        return [
+            _bar(self._runtime, self._instance, _supply_id(self._instance), self._reason, backoffs.SHORTAGE_SECONDS)
+        ]
 
 
 def _note_scheduled(runtime: Runtime, instance: Instance, event: events.Event) -> None:
@@ -146,7 +150,7 @@ def _note_risk(runtime: Runtime, instance: Instance) -> None:
     """Only a mark: replacing the node is voluntary, so consolidate does it within the pool's budgets."""
     assert instance.ownership is not None
     if instance.ownership.pool in runtime.config.cluster.rebalanced and not _is_frozen(runtime, instance):
-        marks = {bars.at_risk_id(instance.id): _AT_RISK_SECONDS, _supply_id(instance): _REBALANCE_BAR_SECONDS}
+        marks = {backoffs.at_risk_id(instance.id): _AT_RISK_SECONDS, _supply_id(instance): _REBALANCE_BAR_SECONDS}
         with contextlib.suppress(StaleError):
             runtime.table.write([_bar(runtime, instance, key, Reason.REBALANCE, marks[key]) for key in marks])
         _wake(runtime, events.CONSOLIDATE_REQUESTED, instance)
@@ -171,8 +175,8 @@ def _node_name(runtime: Runtime, instance: Instance) -> str:
 
 def _supply_id(instance: Instance) -> str:
     if instance.reservation:
-        return bars.reservation_id(instance.reservation)
-    return bars.offering_id(instance.instance_type, instance.zone, instance.capacity_type)
+        return backoffs.reservation_id(instance.reservation)
+    return backoffs.offering_id(instance.instance_type, instance.zone, instance.capacity_type)
 
 
 def _bar(runtime: Runtime, instance: Instance, key: str, reason: Reason, seconds: float) -> Unavailable:

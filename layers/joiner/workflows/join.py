@@ -10,17 +10,18 @@ from msgspec.structs import replace
 from joiner.aws import instances
 from joiner.aws.clients import AwsError
 from joiner.kube.transport import CONNECTIONS, KubeError
-from joiner.model import disruptions, labels
-from joiner.model.bars import Unavailable, shape_id
-from joiner.model.blueprint import memory_key
-from joiner.model.claims import Claim, ClaimPhase, SeenMemory, charge_of
-from joiner.model.classes import CUSTOM
-from joiner.model.disruptions import Reason
-from joiner.model.hosts import outstanding_shapes
-from joiner.model.nodes import Node
-from joiner.model.quantities import MEMORY
+from joiner.model.config.node_class import CUSTOM
+from joiner.model.k8s import labels
+from joiner.model.k8s.nodes import Node
+from joiner.model.k8s.quantities import MEMORY
+from joiner.model.k8s.taints import UNREGISTERED, Taint
+from joiner.model.node_template import memory_key
+from joiner.model.records import disruptions
+from joiner.model.records.backoffs import Unavailable, shape_id
+from joiner.model.records.node_claims import Claim, ClaimPhase, SeenMemory, charge_of
+from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
-from joiner.model.taints import UNREGISTERED, Taint
+from joiner.model.state_nodes import outstanding_shapes
 from joiner.planning import waves
 from joiner.planning.joining import is_ready, misfits, pool_back_off
 from joiner.state.lease import Lease

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from joiner.aws import fleet, templates
 from joiner.aws.clients import AwsError
 from joiner.bootstrap.node import UserDataError
-from joiner.model import labels
-from joiner.model.bars import Unavailable
-from joiner.model.claims import LAUNCH_SECONDS, Claim, Launch
-from joiner.model.fleets import THROTTLED, Answer
+from joiner.model.ec2.create_fleet import THROTTLED, Answer
+from joiner.model.k8s import labels
 from joiner.model.plan import NewNode
+from joiner.model.records.backoffs import Unavailable
+from joiner.model.records.node_claims import LAUNCH_SECONDS, Claim, Launch
 from joiner.model.snapshot import Snapshot
 from joiner.planning import claims, refusals
 from joiner.state.lease import Lease

@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from joiner.aws import templates
 from joiner.aws.clients import AwsError
 from joiner.bootstrap import user_data
-from joiner.model import sizing
-from joiner.model.claims import TemplateUse
-from joiner.model.fleets import Override
+from joiner.model import allocatable
+from joiner.model.ec2.create_fleet import Override
+from joiner.model.k8s.quantities import EFA
 from joiner.model.plan import NewNode
-from joiner.model.quantities import EFA
+from joiner.model.records.node_claims import TemplateUse
 from joiner.model.snapshot import Snapshot
 from joiner.planning.claims import needs_efa
 from joiner.state.lease import Lease
@@ -34,7 +34,7 @@ def overrides(runtime: Runtime, lease: Lease, snapshot: Snapshot, node: NewNode)
     result = []
     for offering in node.offerings:
         kind = snapshot.catalog.types[offering.instance_type]
-        kubelet = sizing.kubelet_settings(blueprint.node_class, kind, snapshot.cluster)
+        kubelet = allocatable.kubelet_settings(blueprint.node_class, kind, snapshot.cluster)
         efas = kind.devices[EFA] if with_efa else 0
         if (variant := repr((kubelet, efas))) not in names:
             if len(names) == _MAX_PER_FLEET:

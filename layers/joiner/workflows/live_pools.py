@@ -12,10 +12,10 @@ from joiner.aws import templates
 from joiner.aws.clients import AwsError
 from joiner.kube import karpenter
 from joiner.kube.karpenter import Kind, Object
-from joiner.model.catalog import InstanceType
-from joiner.model.classes import NodeClass
-from joiner.model.live import IN_FILES, ROLE_NOT_ALLOWED, Content, Entry, Fault, Live
-from joiner.model.pools import Pool
+from joiner.model.config.live_pools import IN_FILES, ROLE_NOT_ALLOWED, Content, Entry, Fault, Live
+from joiner.model.config.node_class import NodeClass
+from joiner.model.config.node_pool import Pool
+from joiner.model.ec2.catalog import InstanceType
 from joiner.state import objects
 from joiner.workflows.runtime import Runtime
 

@@ -8,12 +8,12 @@ from joiner.aws.clients import AwsError
 from joiner.kube import karpenter
 from joiner.kube.karpenter import Kind, Object
 from joiner.kube.transport import KubeError
-from joiner.model.classes import NodeClass
 from joiner.model.clock import rfc3339
-from joiner.model.cluster import Mode
-from joiner.model.live import NO_CLASS, Entry, Fault
-from joiner.model.pools import Pool
-from joiner.model.quantities import CPU, EPHEMERAL_STORAGE, MEMORY, NODES, PODS
+from joiner.model.config.cluster import Mode
+from joiner.model.config.live_pools import NO_CLASS, Entry, Fault
+from joiner.model.config.node_class import NodeClass
+from joiner.model.config.node_pool import Pool
+from joiner.model.k8s.quantities import CPU, EPHEMERAL_STORAGE, MEMORY, NODES, PODS
 from joiner.model.snapshot import Snapshot
 from joiner.workflows import live_pools
 from joiner.workflows.runtime import Runtime

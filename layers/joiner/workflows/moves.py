@@ -5,11 +5,13 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from joiner.model import disruptions, events
-from joiner.model.claims import Claim
-from joiner.model.disruptions import Departure, Disruption, Reason
+from joiner.model import events
 from joiner.model.plan import Move, Plan, Removal
-from joiner.model.records import Record
+from joiner.model.records import disruptions
+from joiner.model.records.base import Record
+from joiner.model.records.disruptions import Departure, Disruption
+from joiner.model.records.node_claims import Claim
+from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.planning.review import CallOff, review
 from joiner.state.lease import Lease

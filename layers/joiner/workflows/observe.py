@@ -11,10 +11,10 @@ from joiner.aws import selectors, zonal_shift
 from joiner.aws.clients import AwsError
 from joiner.kube.api import KubeApi
 from joiner.kube.transport import KubeError
-from joiner.model.brake import DRAIN_ALL
-from joiner.model.classes import NodeClass, ResolvedClass
-from joiner.model.cluster import Cluster, Mode
-from joiner.model.headroom import Template
+from joiner.model.config.cluster import Cluster, Mode
+from joiner.model.config.headroom import Template
+from joiner.model.config.node_class import NodeClass, ResolvedClass
+from joiner.model.records.pauses import DRAIN_ALL
 from joiner.model.snapshot import Snapshot
 from joiner.state.lease import Lease
 from joiner.workflows import catalog, live_pools

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from joiner.model.disruptions import Disruption
+from joiner.model.k8s.pods import Shape
 from joiner.model.plan import NewNode
-from joiner.model.pods import Shape
+from joiner.model.records.disruptions import Disruption
 from joiner.model.snapshot import Snapshot
 from joiner.workflows.runtime import Runtime
 

@@ -6,9 +6,10 @@ from functools import partial
 from typing import NamedTuple
 
 from joiner.model import events
-from joiner.model.catalog import RESERVED
-from joiner.model.disruptions import Disruption, Reason
+from joiner.model.ec2.catalog import RESERVED
 from joiner.model.plan import Plan
+from joiner.model.records.disruptions import Disruption
+from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.planning import churn, planner
 from joiner.planning.joining import OPENING_SECONDS, shapes_being_bound

@@ -1,8 +1,8 @@
 """Taking Joiner's marks off its nodes, which go on working without it."""
 
 from joiner.aws import instances
-from joiner.model import labels
-from joiner.model.taints import DISRUPTED
+from joiner.model.k8s import labels
+from joiner.model.k8s.taints import DISRUPTED
 from joiner.workflows import surge
 from joiner.workflows.runtime import Runtime
 

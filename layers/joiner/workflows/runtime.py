@@ -12,7 +12,7 @@ from joiner.aws.clients import Aws, AwsError, Json
 from joiner.kube.api import KubeApi
 from joiner.kube.transport import HttpTransport, Transport
 from joiner.model.clock import Clock
-from joiner.model.cluster import Config, ControlPlane
+from joiner.model.config.cluster import Config, ControlPlane
 from joiner.state import objects
 from joiner.state.table import Table
 from joiner.workflows.telemetry import Telemetry

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from joiner.aws.clients import AwsError, Json
 from joiner.kube import grants, karpenter
 from joiner.kube.transport import KubeError
-from joiner.model.brake import EVERY_POOL
+from joiner.model.records.pauses import EVERY_POOL
 from joiner.state import lease
 from joiner.workflows.release import release_nodes
 from joiner.workflows.runtime import Runtime

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from joiner.aws.clients import AwsError
-from joiner.kube import surging
+from joiner.kube import surging as kube_surge
 from joiner.kube.transport import KubeError
-from joiner.model.disruptions import Disruption
-from joiner.model.pods import Pod
+from joiner.model.k8s.pods import Pod
+from joiner.model.records.disruptions import Disruption
 from joiner.planning.steps import Sighting
 from joiner.state.objects import ConfigError
 from joiner.workflows.runtime import Runtime
@@ -21,7 +21,7 @@ def with_successors(runtime: Runtime, disruption: Disruption, seen: Sighting) ->
     try:
         surge = runtime.config.cluster.surge
         detached = (pod for pod in seen.pods if pod.detached_at is not None and pod.surges_in(surge.namespaces))
-        succeeded = frozenset(pod.uid for pod in detached if surging.has_successor(runtime.transport, pod))
+        succeeded = frozenset(pod.uid for pod in detached if kube_surge.has_successor(runtime.transport, pod))
     except (AwsError, ConfigError, KubeError):
         if not disruption.reason.forced:
             raise
@@ -33,7 +33,7 @@ def reattach(runtime: Runtime, pods: Iterable[Pod]) -> None:
     """For pods whose node stays. Each pass of consolidate tries again."""
     for pod in (pod for pod in pods if pod.detached_at is not None and pod.deleted_by is None):
         try:
-            surging.reattach(runtime.transport, pod)
+            kube_surge.reattach(runtime.transport, pod)
             runtime.telemetry.info("Pod given back to its ReplicaSet", pod=pod.key)
         except KubeError as error:
             runtime.telemetry.warning("Pod not given back to its ReplicaSet", pod=pod.key, error=str(error))

@@ -8,14 +8,17 @@ import contextlib
 from msgspec.structs import replace
 
 from joiner.aws import instances, tags
-from joiner.model import disruptions, labels
-from joiner.model.catalog import ON_DEMAND
-from joiner.model.claims import LAUNCH_SECONDS, Claim, ClaimPhase
-from joiner.model.disruptions import Phase, Reason, Target
-from joiner.model.nodes import INVISIBLE_SECONDS, Instance, Node
-from joiner.model.records import CENSUS_ID, Census, Record
+from joiner.model.ec2.catalog import ON_DEMAND
+from joiner.model.ec2.instances import INVISIBLE_SECONDS, Instance
+from joiner.model.k8s import labels
+from joiner.model.k8s.nodes import Node
+from joiner.model.k8s.taints import DISRUPTED
+from joiner.model.records import disruptions
+from joiner.model.records.base import CENSUS_ID, Census, Record
+from joiner.model.records.disruptions import Phase, Target
+from joiner.model.records.node_claims import LAUNCH_SECONDS, Claim, ClaimPhase
+from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
-from joiner.model.taints import DISRUPTED
 from joiner.planning import claims
 from joiner.state.lease import Lease
 from joiner.state.table import MAX_WRITES, StaleError

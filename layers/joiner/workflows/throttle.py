@@ -1,6 +1,6 @@
 """Backing off while EC2 throttles launches. It is stored, as each new invocation would otherwise start afresh."""
 
-from joiner.model.bars import THROTTLE_ID, Unavailable
+from joiner.model.records.backoffs import THROTTLE_ID, Unavailable
 from joiner.state.lease import Lease
 from joiner.workflows.runtime import Runtime
 

@@ -4,10 +4,11 @@ import contextlib
 
 from msgspec.structs import replace
 
-from joiner.model import fingerprints, labels
-from joiner.model.claims import Claim, ClaimPhase
-from joiner.model.nodes import Node
-from joiner.model.records import Record
+from joiner.model.config import fingerprints
+from joiner.model.k8s import labels
+from joiner.model.k8s.nodes import Node
+from joiner.model.records.base import Record
+from joiner.model.records.node_claims import Claim, ClaimPhase
 from joiner.model.snapshot import Snapshot
 from joiner.planning.churn import BOUGHT_BACK_SECONDS
 from joiner.planning.leaving import timers

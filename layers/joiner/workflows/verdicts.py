@@ -6,10 +6,10 @@ from functools import partial
 from msgspec.structs import replace
 
 from joiner.aws.clients import AwsError
-from joiner.model.cluster import Mode
+from joiner.model.config.cluster import Mode
+from joiner.model.explanations import PodVerdict, PodVerdicts, Verdict, Verdicts
 from joiner.model.plan import Hold, Plan
 from joiner.model.snapshot import Snapshot
-from joiner.model.verdicts import PodVerdict, PodVerdicts, Verdict, Verdicts
 from joiner.planning.leaving.candidates import Candidate
 from joiner.planning.leaving.causes import expires_at
 from joiner.planning.standings import standings

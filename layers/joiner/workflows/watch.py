@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 from joiner.kube import api, wire
 from joiner.kube.transport import KubeError, Stream
-from joiner.model import labels
+from joiner.model.k8s import labels
 from joiner.workflows.feed import Coalescer, Signal, node_signal, pod_signal
 from joiner.workflows.runtime import Runtime
 

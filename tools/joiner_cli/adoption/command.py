@@ -10,7 +10,7 @@ from joiner.kube import karpenter
 from joiner.kube.transport import KubeError
 from joiner.manifests.findings import did_you_mean
 from joiner.model.clock import rfc3339
-from joiner.model.cluster import Config, Mode
+from joiner.model.config.cluster import Config, Mode
 from joiner_cli import braking
 from joiner_cli.adoption import inventory, steps
 from joiner_cli.adoption.inventory import Adoptee

@@ -9,10 +9,11 @@ from joiner.aws import instances, selectors, tags
 from joiner.kube import karpenter
 from joiner.kube.api import KubeApi
 from joiner.kube.karpenter import Kind, Object
-from joiner.model import labels
-from joiner.model.catalog import Catalog
-from joiner.model.cluster import Config
-from joiner.model.nodes import Instance, Node, Ownership
+from joiner.model.config.cluster import Config
+from joiner.model.ec2.catalog import Catalog
+from joiner.model.ec2.instances import Instance, Ownership
+from joiner.model.k8s import labels
+from joiner.model.k8s.nodes import Node
 from joiner.model.snapshot import Snapshot
 from joiner.planning import claims
 from joiner.planning.leaving.candidates import Candidate

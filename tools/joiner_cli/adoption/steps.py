@@ -12,8 +12,8 @@ from joiner.kube import karpenter
 from joiner.kube.api import NODES, parse
 from joiner.kube.karpenter import Object
 from joiner.kube.transport import KubeError, Transport
-from joiner.model import labels
-from joiner.model.taints import DISRUPTED
+from joiner.model.k8s import labels
+from joiner.model.k8s.taints import DISRUPTED
 from joiner_cli.adoption.inventory import Adoptee
 from joiner_cli.deployed import CommandError
 from joiner_cli.survey import Survey

@@ -11,9 +11,9 @@ from joiner.manifests import reader
 from joiner.manifests.findings import Findings, InvalidInputError, Severity
 from joiner.manifests.objects import Objects
 from joiner.manifests.schema.base import REGION
-from joiner.model import labels
-from joiner.model.catalog import Catalog, InstanceType
-from joiner.model.cluster import Cluster, Config
+from joiner.model.config.cluster import Cluster, Config
+from joiner.model.ec2.catalog import Catalog, InstanceType
+from joiner.model.k8s import labels
 from joiner_cli import catalog_file
 from joiner_cli.deployed import CommandError
 from joiner_cli.output import say

@@ -16,7 +16,7 @@ from joiner.kube.api import KubeApi
 from joiner.kube.karpenter import Object
 from joiner.kube.transport import ConfiguredTransport, KubeError, Stream, Transport
 from joiner.manifests.objects import Objects
-from joiner.model.storage import Storage
+from joiner.model.k8s.storage import Storage
 from joiner_cli.deployed import CommandError
 
 _POOL_KINDS = {karpenter.NODE_POOLS: "NodePools", karpenter.NODE_CLASSES: "EC2NodeClasses"}

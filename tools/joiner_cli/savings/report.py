@@ -4,14 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from joiner.model import labels
-from joiner.model.catalog import SPOT, Offering
 from joiner.model.clock import rfc3339
-from joiner.model.hosts import host_of, load_of
+from joiner.model.ec2.catalog import SPOT, Offering
+from joiner.model.k8s import labels
+from joiner.model.k8s.pods import Pod
+from joiner.model.k8s.quantities import CPU, HOST_PORT_PREFIX, MEMORY, Resources
 from joiner.model.plan import Hold, NewNode
-from joiner.model.pods import Pod
-from joiner.model.quantities import CPU, HOST_PORT_PREFIX, MEMORY, Resources
 from joiner.model.snapshot import Snapshot
+from joiner.model.state_nodes import host_of, load_of
 from joiner.planning import claims
 from joiner.planning.leaving.candidates import Candidate
 from joiner.planning.repacking import Repacking, repack

@@ -7,17 +7,18 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from joiner.manifests.objects import Objects
-from joiner.model import labels
-from joiner.model.assumed import assumed_class
-from joiner.model.catalog import RESERVED, Catalog
-from joiner.model.classes import AL2023, BlockDevice, NodeClass, ResolvedClass
-from joiner.model.cluster import Config, Mode
-from joiner.model.nodes import Node
-from joiner.model.pools import Pool
-from joiner.model.quantities import EPHEMERAL_STORAGE, GIB
-from joiner.model.requirements import Requirement
-from joiner.model.snapshot import Snapshot, State
-from joiner.model.taints import Taint
+from joiner.model.config.cluster import Config, Mode
+from joiner.model.config.node_class import AL2023, BlockDevice, NodeClass, ResolvedClass
+from joiner.model.config.node_pool import Pool
+from joiner.model.config.offline_node_class import assumed_class
+from joiner.model.ec2.catalog import RESERVED, Catalog
+from joiner.model.k8s import labels
+from joiner.model.k8s.nodes import Node
+from joiner.model.k8s.quantities import EPHEMERAL_STORAGE, GIB
+from joiner.model.k8s.requirements import Requirement
+from joiner.model.k8s.taints import Taint
+from joiner.model.records.state import State
+from joiner.model.snapshot import Snapshot
 from joiner.planning.shadowing import capacity_type_of, pool_of, supposed_claim
 from joiner_cli import offline
 

@@ -12,7 +12,7 @@ from moto.ec2.responses import EC2Response
 
 from joiner.aws.clients import Json
 from joiner.model import events
-from joiner.model.cluster import Config
+from joiner.model.config.cluster import Config
 from joiner_sandbox.bus import Bus
 from joiner_sandbox.clock import SandboxClock
 from joiner_sandbox.cloud import authenticator, shortcuts

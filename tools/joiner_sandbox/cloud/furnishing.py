@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 from unittest import mock
 
-from joiner.model.classes import NodeClass, Selector
+from joiner.model.config.node_class import NodeClass, Selector
 from joiner_sandbox.cloud.images import Images, MachineImage, image_id_for
 
 _ARCHITECTURES = ("x86_64", "arm64")

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 
 from joiner.aws.clients import Json
-from joiner.model.catalog import SPOT, formula_price
+from joiner.model.ec2.catalog import SPOT, formula_price
 from joiner_local import bundled_types
 from joiner_sandbox.cloud.server import page_of
 

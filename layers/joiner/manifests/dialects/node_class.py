@@ -7,9 +7,9 @@ from joiner.manifests.documents import CLASS_GROUP, version_of
 from joiner.manifests.findings import Findings
 from joiner.manifests.schema.node_class import FAMILIES
 from joiner.manifests.tree import Map
-from joiner.model.classes import AL2, AL2023, CUSTOM, LAST_AL2_VERSION
-from joiner.model.cluster import minor_version
-from joiner.model.image_aliases import AL2_ENDED
+from joiner.model.config.ami_aliases import AL2_ENDED
+from joiner.model.config.cluster import minor_version
+from joiner.model.config.node_class import AL2, AL2023, CUSTOM, LAST_AL2_VERSION
 
 _OWNERSHIP_TAGS = re.compile(
     r"karpenter\.sh/(?:nodepool|nodeclaim|provisioner-name|managed-by)|karpenter\.k8s\.aws/ec2nodeclass"

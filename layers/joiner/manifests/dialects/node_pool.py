@@ -11,8 +11,8 @@ from joiner.manifests.documents import AUTO_MODE, CLASS_GROUP, POOL_GROUP, versi
 from joiner.manifests.findings import Findings
 from joiner.manifests.lowering import ADAPTIVE_ANNOTATION
 from joiner.manifests.tree import Map, Seq
-from joiner.model import labels
-from joiner.model.quantities import parse_duration
+from joiner.model.k8s import labels
+from joiner.model.k8s.quantities import parse_duration
 
 # Where Karpenter's own conversion keeps a v1beta1 pool's kubelet block.
 KUBELET_ANNOTATION = "compatibility.karpenter.sh/v1beta1-kubelet-conversion"

@@ -5,7 +5,7 @@ import itertools
 from joiner.manifests.dialects.common import refuse_unknown, require_mapping
 from joiner.manifests.findings import Findings
 from joiner.manifests.tree import Map, Seq
-from joiner.model.classes import STACK_ROLE
+from joiner.model.config.node_class import STACK_ROLE
 
 _SELECTORS = {
     "subnetSelector": "subnetSelectorTerms",

@@ -5,7 +5,7 @@ from joiner.manifests.documents import CLASS_GROUP, name_of
 from joiner.manifests.findings import Findings
 from joiner.manifests.lowering import ADAPTIVE_ANNOTATION, PROVISIONER_ANNOTATION
 from joiner.manifests.tree import Map
-from joiner.model import labels
+from joiner.model.k8s import labels
 
 _FIELDS = (
     *("labels", "annotations", "requirements", "taints", "startupTaints", "provider", "providerRef"),

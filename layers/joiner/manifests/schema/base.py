@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic.alias_generators import to_camel
 
 from joiner.manifests.findings import quoted
-from joiner.model.quantities import parse_duration, parse_thousandths
+from joiner.model.k8s.quantities import parse_duration, parse_thousandths
 
 REGION = r"[a-z]{2,4}(?:-[a-z]+)+-[0-9]+"
 _SEGMENT = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"

@@ -20,9 +20,9 @@ from joiner.manifests.schema.base import (
     matching,
     parsed_by,
 )
-from joiner.model.cluster import JOIN_WAIT_SECONDS
-from joiner.model.deployment import PRICING_REGIONS
-from joiner.model.quantities import parse_duration
+from joiner.model.config.cluster import JOIN_WAIT_SECONDS
+from joiner.model.config.deployment import PRICING_REGIONS
+from joiner.model.k8s.quantities import parse_duration
 
 
 def _short_wait(text: str) -> str:

@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field, StrictBool, StrictInt
 
 from joiner.manifests.findings import quoted
 from joiner.manifests.schema.base import Duration, Natural, Quantity, Schema, Text, parsed_by
-from joiner.model.quantities import parse_thousandths
+from joiner.model.k8s.quantities import parse_thousandths
 
 # Further KubeletConfiguration fields, which AL2023 passes on. Those that would change allocatable behind the
 # planner's back, or undo registration, are not here.

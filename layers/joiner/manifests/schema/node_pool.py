@@ -23,9 +23,9 @@ from joiner.manifests.schema.base import (
     matching,
     parsed_by,
 )
-from joiner.model import labels
-from joiner.model.quantities import parse_duration
-from joiner.model.requirements import COMPARISONS
+from joiner.model.k8s import labels
+from joiner.model.k8s.quantities import parse_duration
+from joiner.model.k8s.requirements import COMPARISONS
 
 _MACROS = {
     "@yearly": "0 0 1 1 *",

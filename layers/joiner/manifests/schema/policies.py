@@ -22,9 +22,9 @@ from joiner.manifests.schema.base import (
     parsed_by,
 )
 from joiner.manifests.schema.node_pool import Requirement, cron_fields
-from joiner.model import labels
-from joiner.model.headroom import MOST_PLACEHOLDERS
-from joiner.model.quantities import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, parse_duration, parse_thousandths
+from joiner.model.config.headroom import MOST_PLACEHOLDERS
+from joiner.model.k8s import labels
+from joiner.model.k8s.quantities import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, parse_duration, parse_thousandths
 
 
 def _known_zone(name: str) -> str:

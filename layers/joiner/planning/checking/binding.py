@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
+from joiner.model.k8s.pods import Pod, Shape
+from joiner.model.k8s.requirements import ANYWHERE
+from joiner.model.k8s.topology import PodSelector, PodTerm, Spread
 from joiner.model.plan import Plan
-from joiner.model.pods import Pod, Shape
-from joiner.model.requirements import ANYWHERE
-from joiner.model.scene import Scene
+from joiner.model.scenario import Scene
 from joiner.model.snapshot import Snapshot
-from joiner.model.topology import PodSelector, PodTerm, Spread
 from joiner.planning.checking.sites import Forms, Site
 
 Refusal = tuple[Pod, Spread | PodTerm]

@@ -6,16 +6,16 @@ It shares the model with the planner and nothing else: no arrays, masks or packi
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from joiner.model import labels
-from joiner.model.catalog import Offering
-from joiner.model.claims import charge_of
-from joiner.model.hosts import Host, load_of
+from joiner.model.availability import Supply
+from joiner.model.ec2.catalog import Offering
+from joiner.model.k8s import labels
+from joiner.model.k8s.pods import Pod
+from joiner.model.k8s.quantities import CPU, MEMORY, NODES, PODS, Resources, unstated_room
+from joiner.model.k8s.requirements import ANYWHERE, Terms, any_satisfied, satisfied
 from joiner.model.plan import NewNode, Placement, Plan
-from joiner.model.pods import Pod
-from joiner.model.quantities import CPU, MEMORY, NODES, PODS, Resources, unstated_room
-from joiner.model.requirements import ANYWHERE, Terms, any_satisfied, satisfied
-from joiner.model.scene import Scene
-from joiner.model.supply import Supply
+from joiner.model.records.node_claims import charge_of
+from joiner.model.scenario import Scene
+from joiner.model.state_nodes import Host, load_of
 from joiner.planning.checking.binding import play
 from joiner.planning.checking.sites import Forms
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from joiner.model.claims import Claim
-from joiner.model.disruptions import Reason
 from joiner.model.plan import Move, Plan, Removal
+from joiner.model.records.node_claims import Claim
+from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.planning.checking.checker import PlanRejectedError
 

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from joiner.model import labels
-from joiner.model.blueprint import ONCE_READY
-from joiner.model.catalog import Offering
+from joiner.model.ec2.catalog import Offering
+from joiner.model.k8s import labels
+from joiner.model.k8s.taints import Taint
+from joiner.model.node_template import ONCE_READY
 from joiner.model.plan import NewNode
 from joiner.model.snapshot import Snapshot
-from joiner.model.taints import Taint
 
 Labels = dict[str, str]
 

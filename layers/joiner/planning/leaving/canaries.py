@@ -4,10 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from joiner.model.claims import ClaimPhase
 from joiner.model.clock import rfc3339
-from joiner.model.disruptions import Reason
 from joiner.model.plan import Hold, Removal
+from joiner.model.records.node_claims import ClaimPhase
+from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.planning.leaving.candidates import Candidate
 from joiner.planning.leaving.causes import drifts

@@ -5,16 +5,16 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from joiner.model import labels
-from joiner.model.catalog import SPOT
-from joiner.model.claims import Claim
-from joiner.model.cluster import Thresholds
-from joiner.model.hosts import load_of
-from joiner.model.nodes import Node
-from joiner.model.pods import Pod
-from joiner.model.pools import Pool
-from joiner.model.quantities import CPU, MEMORY, Resources
+from joiner.model.config.cluster import Thresholds
+from joiner.model.config.node_pool import Pool
+from joiner.model.ec2.catalog import SPOT
+from joiner.model.k8s import labels
+from joiner.model.k8s.nodes import Node
+from joiner.model.k8s.pods import Pod
+from joiner.model.k8s.quantities import CPU, MEMORY, Resources
+from joiner.model.records.node_claims import Claim
 from joiner.model.snapshot import Snapshot
+from joiner.model.state_nodes import load_of
 from joiner.planning.offerings import node_cost
 
 

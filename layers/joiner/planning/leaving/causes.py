@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
-from joiner.model import bars, fingerprints, labels
-from joiner.model.blueprint import Blueprint
 from joiner.model.clock import rfc3339
-from joiner.model.cluster import Mode
-from joiner.model.disruptions import Reason
+from joiner.model.config import fingerprints
+from joiner.model.config.cluster import Mode
+from joiner.model.k8s import labels
+from joiner.model.node_template import Blueprint
 from joiner.model.plan import Removal
+from joiner.model.records import backoffs
+from joiner.model.records.reasons import Reason
 from joiner.planning.leaving import crowding
 from joiner.planning.leaving.candidates import Candidate
 
@@ -26,7 +28,7 @@ def cause_of(candidate: Candidate) -> Removal | None:
     if (moment := expires_at(candidate)) is not None and snapshot.now >= moment:
         detail = f"it expired at {rfc3339(moment)}"
         return Removal(name, claim.id, Reason.EXPIRED, detail, snapshot.cluster.forceful_expiry)
-    if bars.at_risk_id(claim.instance_id) in snapshot.barred:
+    if backoffs.at_risk_id(claim.instance_id) in snapshot.barred:
         return Removal(name, claim.id, Reason.REBALANCE, "EC2 expects to reclaim it soon")
     found = drifts(candidate, snapshot.blueprints[claim.pool])
     drift = next((words for key, words in found if key not in candidate.node.excused), None)

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterator
 
-from joiner.model import labels
-from joiner.model.claims import ClaimPhase
-from joiner.model.disruptions import Reason
+from joiner.model.k8s import labels
 from joiner.model.plan import Hold, Kept, Move, Obstacle, Plan, Removal
-from joiner.model.scene import Scene
+from joiner.model.records.node_claims import ClaimPhase
+from joiner.model.records.reasons import Reason
+from joiner.model.scenario import Scene
 from joiner.planning.budgets import Budgets
 from joiner.planning.checking.checker import checked
 from joiner.planning.leaving import scheduler, spot_share

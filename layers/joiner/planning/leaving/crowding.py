@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from joiner.model.blueprint import Blueprint
-from joiner.model.hosts import load_of
-from joiner.model.pods import Pod
-from joiner.model.quantities import Resources
+from joiner.model.k8s.pods import Pod
+from joiner.model.k8s.quantities import Resources
+from joiner.model.node_template import Blueprint
+from joiner.model.state_nodes import load_of
 from joiner.planning.demand import BASIC_RESOURCES
 from joiner.planning.leaving.candidates import Candidate
 

@@ -4,18 +4,18 @@ import math
 import re
 from functools import cached_property
 
-from joiner.model import labels
-from joiner.model.bars import hand_back_id, node_id, room_id, workload_id
-from joiner.model.brake import DRAIN_ALL
-from joiner.model.claims import ClaimPhase
 from joiner.model.clock import rfc3339
-from joiner.model.cluster import Mode
-from joiner.model.disruptions import Reason
-from joiner.model.hosts import outstanding_shapes
+from joiner.model.config.cluster import Mode
+from joiner.model.k8s import labels
+from joiner.model.k8s.pods import Pod
+from joiner.model.k8s.taints import DISRUPTED
 from joiner.model.plan import Hold, Removal
-from joiner.model.pods import Pod
+from joiner.model.records.backoffs import hand_back_id, node_id, room_id, workload_id
+from joiner.model.records.node_claims import ClaimPhase
+from joiner.model.records.pauses import DRAIN_ALL
+from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
-from joiner.model.taints import DISRUPTED
+from joiner.model.state_nodes import outstanding_shapes
 from joiner.planning.leaving import timers
 from joiner.planning.leaving.candidates import Candidate
 from joiner.planning.repair import Repairs

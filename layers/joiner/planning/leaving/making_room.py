@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from joiner.model.disruptions import Reason
+from joiner.model.k8s.pods import Pod
 from joiner.model.plan import Hold, Move, Removal
-from joiner.model.pods import Pod
-from joiner.model.scene import Scene
+from joiner.model.records.reasons import Reason
+from joiner.model.scenario import Scene
 from joiner.planning.budgets import Budgets
 from joiner.planning.checking.checker import checked
 from joiner.planning.leaving import crowding

@@ -4,8 +4,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from joiner.model import labels
-from joiner.model.requirements import equal_to
+from joiner.model.k8s import labels
+from joiner.model.k8s.requirements import equal_to
 from joiner.planning.demand import BASIC_RESOURCES, as_matrix
 from joiner.planning.leaving.candidates import Candidate
 from joiner.planning.menu import Shop

@@ -5,12 +5,12 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from joiner.model import labels
-from joiner.model.catalog import SPOT
-from joiner.model.disruptions import Reason
+from joiner.model.config.pricing import coverage
+from joiner.model.ec2.catalog import SPOT
+from joiner.model.k8s import labels
 from joiner.model.plan import Hold, NewNode, Plan, Removal
-from joiner.model.prices import coverage
-from joiner.model.scene import Scene
+from joiner.model.records.reasons import Reason
+from joiner.model.scenario import Scene
 from joiner.model.snapshot import Snapshot
 from joiner.planning.buying import MIN_SPOT_OFFERINGS
 from joiner.planning.checking.sites import Forms

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from joiner.model import labels
-from joiner.model.hosts import Host, load_of
+from joiner.model.k8s import labels
+from joiner.model.k8s.pods import Pod, Shape
+from joiner.model.k8s.quantities import CPU, MEMORY
+from joiner.model.k8s.taints import DISRUPTED
 from joiner.model.plan import NewNode, Plan
-from joiner.model.pods import Pod, Shape
-from joiner.model.quantities import CPU, MEMORY
-from joiner.model.scene import Scene
+from joiner.model.scenario import Scene
 from joiner.model.snapshot import Snapshot
-from joiner.model.taints import DISRUPTED
+from joiner.model.state_nodes import Host, load_of
 from joiner.planning import wants
 from joiner.planning.checking.binding import Bindings, have_rules
 from joiner.planning.checking.sites import Forms, Site

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from joiner.model.disruptions import Reason
 from joiner.model.plan import Hold, Plan
-from joiner.model.scene import Scene
+from joiner.model.records.reasons import Reason
+from joiner.model.scenario import Scene
 from joiner.planning.budgets import Budgets
 from joiner.planning.leaving import scheduler, spot_share, timers
 from joiner.planning.leaving.candidates import Candidate

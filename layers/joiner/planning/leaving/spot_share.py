@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from joiner.model.catalog import ON_DEMAND, SPOT
-from joiner.model.claims import ClaimPhase
-from joiner.model.disruptions import Reason
+from joiner.model.ec2.catalog import ON_DEMAND, SPOT
+from joiner.model.k8s.quantities import CPU
 from joiner.model.plan import Move, Plan, Removal
-from joiner.model.quantities import CPU
-from joiner.model.scene import Scene
+from joiner.model.records.node_claims import ClaimPhase
+from joiner.model.records.reasons import Reason
+from joiner.model.scenario import Scene
 from joiner.planning.budgets import Budgets
 from joiner.planning.checking.checker import checked
 from joiner.planning.leaving import scheduler

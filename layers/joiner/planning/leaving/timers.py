@@ -4,9 +4,9 @@ import hashlib
 
 from msgspec.structs import replace
 
-from joiner.model.claims import Claim, ClaimPhase
-from joiner.model.pods import Pod
-from joiner.model.pools import Pool
+from joiner.model.config.node_pool import Pool
+from joiner.model.k8s.pods import Pod
+from joiner.model.records.node_claims import Claim, ClaimPhase
 from joiner.model.snapshot import Snapshot
 
 

@@ -7,11 +7,11 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from joiner.model import labels
-from joiner.model.hosts import Host, remnant_of
+from joiner.model.k8s import labels
+from joiner.model.k8s.pods import Pod
 from joiner.model.plan import Plan
-from joiner.model.pods import Pod
-from joiner.model.scene import Scene
+from joiner.model.scenario import Scene
+from joiner.model.state_nodes import Host, remnant_of
 from joiner.planning import sequels
 from joiner.planning.leaving.candidates import Candidate
 from joiner.planning.menu import Shop

@@ -5,10 +5,10 @@ from fractions import Fraction
 
 from msgspec.structs import replace
 
-from joiner.model.catalog import InstanceType
-from joiner.model.classes import AL2, AL2023, BOTTLEROCKET, CUSTOM, BlockDevice, Kubelet, NodeClass
-from joiner.model.cluster import Cluster
-from joiner.model.quantities import CPU, EFA, EPHEMERAL_STORAGE, GIB, MEMORY, MIB, PODS, Resources, parse_amount
+from joiner.model.config.cluster import Cluster
+from joiner.model.config.node_class import AL2, AL2023, BOTTLEROCKET, CUSTOM, BlockDevice, Kubelet, NodeClass
+from joiner.model.ec2.catalog import InstanceType
+from joiner.model.k8s.quantities import CPU, EFA, EPHEMERAL_STORAGE, GIB, MEMORY, MIB, PODS, Resources, parse_amount
 
 _VM_MEMORY_OVERHEAD = Fraction(75, 1000)
 _ARM_RESERVED_MIB = 64

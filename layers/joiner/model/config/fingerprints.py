@@ -8,8 +8,8 @@ import hashlib
 
 import msgspec
 
-from joiner.model.classes import NodeClass
-from joiner.model.pools import Pool
+from joiner.model.config.node_class import NodeClass
+from joiner.model.config.node_pool import Pool
 
 VERSION = "1"
 

@@ -4,8 +4,8 @@ import re
 
 from msgspec import Struct
 
-from joiner.model import labels
-from joiner.model.quantities import EFA, Resources
+from joiner.model.k8s import labels
+from joiner.model.k8s.quantities import EFA, Resources
 
 SPOT = "spot"
 ON_DEMAND = "on-demand"

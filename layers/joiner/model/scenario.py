@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from joiner.model import labels
-from joiner.model.catalog import ON_DEMAND, Offering
-from joiner.model.claims import Claim
-from joiner.model.hosts import Host, hosts_of
-from joiner.model.pods import Pod
-from joiner.model.prices import Coverage, coverage
-from joiner.model.quantities import Resources
+from joiner.model.config.pricing import Coverage, coverage
+from joiner.model.ec2.catalog import ON_DEMAND, Offering
+from joiner.model.k8s import labels
+from joiner.model.k8s.pods import Pod
+from joiner.model.k8s.quantities import Resources
+from joiner.model.records.node_claims import Claim
 from joiner.model.snapshot import Snapshot
+from joiner.model.state_nodes import Host, hosts_of
 
 
 class Holding(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from joiner.model.requirements import Term, satisfied
+from joiner.model.k8s.requirements import Term, satisfied
 
 Namespaces = Mapping[str, Mapping[str, str]]  # each one's labels
 _NAME_LABEL = "kubernetes.io/metadata.name"

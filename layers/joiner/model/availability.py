@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
 
-from joiner.model import bars, labels
-from joiner.model.blueprint import Blueprint
-from joiner.model.catalog import Offering
-from joiner.model.claims import ClaimPhase
 from joiner.model.clock import rfc3339
+from joiner.model.ec2.catalog import Offering
+from joiner.model.k8s import labels
+from joiner.model.node_template import Blueprint
+from joiner.model.records import backoffs
+from joiner.model.records.node_claims import ClaimPhase
 from joiner.model.snapshot import Snapshot
 
 # A launch can take this long to show in its reservation's count.
@@ -28,7 +29,7 @@ class Supply:
         name = blueprint.pool.name
         if sleep := self._snapshot.asleep.get(name):
             return f"it sleeps until {rfc3339(sleep.window.next_change(self._snapshot.now))}"
-        if reason := self._barred.get(bars.pool_id(name)) or self._barred.get(blueprint.joining_id):
+        if reason := self._barred.get(backoffs.pool_id(name)) or self._barred.get(blueprint.joining_id):
             return reason
         booting = (each for each in self._snapshot.state.claims if each.phase is not ClaimPhase.READY)
         is_probing = any(each.pool == name and each.instance_id not in self._snapshot.leaving for each in booting)
@@ -50,11 +51,11 @@ class Supply:
             return None
         where = (offering.instance_type, offering.zone, offering.capacity_type)
         keys = [
-            bars.reservation_id(offering.reservation) if offering.reservation else bars.offering_id(*where),
-            bars.market_id(offering.capacity_type),
-            bars.market_id(offering.capacity_type, blueprint.pool.name),
+            backoffs.reservation_id(offering.reservation) if offering.reservation else backoffs.offering_id(*where),
+            backoffs.market_id(offering.capacity_type),
+            backoffs.market_id(offering.capacity_type, blueprint.pool.name),
         ]
-        stem = bars.quota_id(offering.instance_type, offering.capacity_type) if self._quotas else ""
+        stem = backoffs.quota_id(offering.instance_type, offering.capacity_type) if self._quotas else ""
         if stem in self._quotas and self._snapshot.catalog.types[offering.instance_type].vcpu >= self._quotas[stem]:
             keys.append(f"{stem}{self._quotas[stem]}")
         return next((self._barred[key] for key in keys if key in self._barred), None)

@@ -5,8 +5,8 @@ import re
 
 import msgspec
 
-from joiner.model.pods import Shape
-from joiner.model.records import Record
+from joiner.model.k8s.pods import Shape
+from joiner.model.records.base import Record
 
 SHORTAGE_SECONDS = 180
 THROTTLE_ID = "throttle"

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from joiner.model import labels
-from joiner.model.pods import PLACEHOLDER, Pod, Shape
-from joiner.model.quantities import PODS, Resources
-from joiner.model.requirements import equal_to
-from joiner.model.taints import Taint, Toleration
-from joiner.model.topology import PodSelector
-from joiner.model.windows import Window
+from joiner.model.config.policies import Window
+from joiner.model.k8s import labels
+from joiner.model.k8s.pods import PLACEHOLDER, Pod, Shape
+from joiner.model.k8s.quantities import PODS, Resources
+from joiner.model.k8s.requirements import equal_to
+from joiner.model.k8s.taints import Taint, Toleration
+from joiner.model.k8s.topology import PodSelector
 
 MOST_PLACEHOLDERS = 10_000  # of one buffer
 _LABEL = "joiner.dev/headroom"

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from joiner.model.classes import Image, NodeClass, PlacementGroup, ResolvedClass, Subnet
-from joiner.model.image_aliases import alias_parameters
+from joiner.model.config.ami_aliases import alias_parameters
+from joiner.model.config.node_class import Image, NodeClass, PlacementGroup, ResolvedClass, Subnet
 
 
 def assumed_class(node_class: NodeClass, zones: Sequence[str]) -> ResolvedClass:

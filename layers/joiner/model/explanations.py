@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from joiner.model.catalog import Offering
+from joiner.model.ec2.catalog import Offering
 
 
 class Verdict(Struct, frozen=True):

@@ -4,13 +4,13 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from joiner.model.classes import STACK_ROLE, NodeClass
-from joiner.model.deployment import Deployment
-from joiner.model.headroom import Buffer
-from joiner.model.policies import Mix, Rollout, Sleep, Surge
-from joiner.model.pools import Pool
-from joiner.model.prices import Commitment, Overlay
-from joiner.model.quantities import Resources
+from joiner.model.config.deployment import Deployment
+from joiner.model.config.headroom import Buffer
+from joiner.model.config.node_class import STACK_ROLE, NodeClass
+from joiner.model.config.node_pool import Pool
+from joiner.model.config.policies import Mix, Rollout, Sleep, Surge
+from joiner.model.config.pricing import Commitment, Overlay
+from joiner.model.k8s.quantities import Resources
 
 DEFAULT_REGION = "us-east-1"
 JOIN_WAIT_SECONDS = 20

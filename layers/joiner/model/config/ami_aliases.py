@@ -1,8 +1,8 @@
 """Where AWS publishes each family's images, and which instance types each image suits."""
 
-from joiner.model import labels
-from joiner.model.classes import AL2, AL2023, BOTTLEROCKET
-from joiner.model.requirements import Requirement, Term
+from joiner.model.config.node_class import AL2, AL2023, BOTTLEROCKET
+from joiner.model.k8s import labels
+from joiner.model.k8s.requirements import Requirement, Term
 
 AL2_ENDED = (
     "AWS publishes no AL2 images after Kubernetes 1.32; "

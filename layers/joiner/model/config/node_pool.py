@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from joiner.model.quantities import Resources
-from joiner.model.requirements import Term
-from joiner.model.taints import Taint
+from joiner.model.k8s.quantities import Resources
+from joiner.model.k8s.requirements import Term
+from joiner.model.k8s.taints import Taint
 
 
 class Budget(Struct, frozen=True, omit_defaults=True):

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from joiner.model.catalog import ON_DEMAND, Catalog, Offering
-from joiner.model.quantities import CPU, HOURLY_COST, MICRODOLLARS, NODES, Resources
-from joiner.model.requirements import Term
+from joiner.model.ec2.catalog import ON_DEMAND, Catalog, Offering
+from joiner.model.k8s.quantities import CPU, HOURLY_COST, MICRODOLLARS, NODES, Resources
+from joiner.model.k8s.requirements import Term
 
 UNBOUNDED = 2**60
 LEAST_SHARE = 1e-6  # of its list price, so that free offerings still have an order

@@ -2,9 +2,9 @@
 
 import math
 
-from joiner.model.bars import pool_id
 from joiner.model.clock import rfc3339
-from joiner.model.records import Record
+from joiner.model.records.backoffs import pool_id
+from joiner.model.records.base import Record
 
 BRAKE_ID = "brake"
 EVERY_WRITE = "all"

@@ -4,9 +4,9 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from joiner.model.labels import OF_RESERVATION
-from joiner.model.quantities import GIB
-from joiner.model.requirements import Term
+from joiner.model.k8s.labels import OF_RESERVATION
+from joiner.model.k8s.quantities import GIB
+from joiner.model.k8s.requirements import Term
 
 AL2 = "AL2"
 AL2023 = "AL2023"

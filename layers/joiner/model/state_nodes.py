@@ -8,16 +8,16 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from joiner.model import labels
-from joiner.model.blueprint import ONCE_READY
-from joiner.model.claims import Claim, ClaimPhase
-from joiner.model.nodes import Node
-from joiner.model.pods import Pod, Shape
-from joiner.model.quantities import CPU, Resources, unstated_room
+from joiner.model.k8s import labels
+from joiner.model.k8s.nodes import Node
+from joiner.model.k8s.pods import Pod, Shape
+from joiner.model.k8s.quantities import CPU, Resources, unstated_room
+from joiner.model.k8s.storage import Storage
+from joiner.model.k8s.taints import BOOTING, Taint
+from joiner.model.k8s.topology import PodTerm
+from joiner.model.node_template import ONCE_READY
+from joiner.model.records.node_claims import Claim, ClaimPhase
 from joiner.model.snapshot import Snapshot
-from joiner.model.storage import Storage
-from joiner.model.taints import BOOTING, Taint
-from joiner.model.topology import PodTerm
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
-from joiner.model import labels
-from joiner.model.pods import Pod
-from joiner.model.quantities import ATTACH_PREFIX
-from joiner.model.requirements import ANYWHERE, Requirement, Terms
+from joiner.model.k8s import labels
+from joiner.model.k8s.pods import Pod
+from joiner.model.k8s.quantities import ATTACH_PREFIX
+from joiner.model.k8s.requirements import ANYWHERE, Requirement, Terms
 
 EBS_DRIVER = "ebs.csi.aws.com"
 NO_PROVISIONER = "kubernetes.io/no-provisioner"

@@ -4,14 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from joiner.model import bars, fingerprints, labels, sizing
-from joiner.model.catalog import InstanceType, Offering
-from joiner.model.classes import WINDOWS_BUILDS, Image, NodeClass, Reservation, ResolvedClass, Subnet
-from joiner.model.cluster import Cluster
-from joiner.model.pools import Pool
-from joiner.model.quantities import ATTACH_PREFIX, EFA, Resources
-from joiner.model.requirements import Requirement, Term, equal_to, satisfied
-from joiner.model.storage import EBS_DRIVER
+from joiner.model import allocatable
+from joiner.model.config import fingerprints
+from joiner.model.config.cluster import Cluster
+from joiner.model.config.node_class import WINDOWS_BUILDS, Image, NodeClass, Reservation, ResolvedClass, Subnet
+from joiner.model.config.node_pool import Pool
+from joiner.model.ec2.catalog import InstanceType, Offering
+from joiner.model.k8s import labels
+from joiner.model.k8s.quantities import ATTACH_PREFIX, EFA, Resources
+from joiner.model.k8s.requirements import Requirement, Term, equal_to, satisfied
+from joiner.model.k8s.storage import EBS_DRIVER
+from joiner.model.records import backoffs
 
 ONCE_READY = {labels.REGISTERED: "true", labels.INITIALIZED: "true"}
 
@@ -47,7 +50,7 @@ class Blueprint:
     @cached_property
     def joining_id(self) -> str:
         images = [image.id for image in self.resolved.images]
-        return bars.joining_id(self.pool.name, [self.fingerprint, images, self.resolved.security_groups])
+        return backoffs.joining_id(self.pool.name, [self.fingerprint, images, self.resolved.security_groups])
 
     @cached_property
     def subnets(self) -> dict[str, Subnet]:
@@ -102,7 +105,7 @@ class Blueprint:
         efas = sum(interface.kind == "efa-only" for interface in node_class.interfaces)
         return (
             (kind.arch == "amd64" or not node_class.is_windows)
-            and (sizing.supports_prefixes(kind) or not (self.cluster.ipv6 or node_class.prefix_count))
+            and (allocatable.supports_prefixes(kind) or not (self.cluster.ipv6 or node_class.prefix_count))
             and (group is None or group.strategy in kind.placement_strategies)
             and (kind.nested_virtualization or node_class.cpu_options.get("NestedVirtualization") != "enabled")
             and efas <= kind.devices.get(EFA, 0)
@@ -113,7 +116,7 @@ class Blueprint:
     def capacity(self, kind: InstanceType) -> Resources:
         image = self.image(kind) if self.seen_memory else None
         seen = self.seen_memory.get(memory_key(kind.name, image.id)) if image else None
-        return sizing.capacity(self.node_class, kind, self.cluster, seen) | self._overlaid_capacity(kind)
+        return allocatable.capacity(self.node_class, kind, self.cluster, seen) | self._overlaid_capacity(kind)
 
     def overlaid_price(self, kind: InstanceType, offering: Offering) -> float:
         overlays = [each for each in self.cluster.overlays if each.factor is not None and not offering.reservation]
@@ -122,11 +125,11 @@ class Blueprint:
         return next(matching, offering.price)
 
     def allocatable(self, kind: InstanceType) -> Resources:
-        return sizing.allocatable(self.node_class, kind, self.capacity(kind))
+        return allocatable.allocatable(self.node_class, kind, self.capacity(kind))
 
     def attach_limits(self, kind: InstanceType) -> Resources:
         ebs, general = ATTACH_PREFIX + EBS_DRIVER, self.seen_limits.get("", {})
-        estimate = max(kind.ebs_attachments - max(len(sizing.block_devices(self.node_class)), 1), 1)
+        estimate = max(kind.ebs_attachments - max(len(allocatable.block_devices(self.node_class)), 1), 1)
         return general | {ebs: min(estimate, general.get(ebs, estimate))} | self.seen_limits.get(kind.name, {})
 
     def room(self, kind: InstanceType) -> Resources:
@@ -142,4 +145,4 @@ class Blueprint:
         return added
 
     def _free_in(self, subnet: Subnet) -> int:
-        return 0 if bars.subnet_id(subnet.id) in self.barred else subnet.free_addresses
+        return 0 if backoffs.subnet_id(subnet.id) in self.barred else subnet.free_addresses

@@ -3,11 +3,11 @@
 from enum import StrEnum
 from typing import Any
 
-from joiner.model.catalog import Offering
-from joiner.model.pods import Shape
-from joiner.model.quantities import HOURLY_COST, MICRODOLLARS, NODES, Resources
-from joiner.model.records import Record
-from joiner.model.taints import Taint
+from joiner.model.ec2.catalog import Offering
+from joiner.model.k8s.pods import Shape
+from joiner.model.k8s.quantities import HOURLY_COST, MICRODOLLARS, NODES, Resources
+from joiner.model.k8s.taints import Taint
+from joiner.model.records.base import Record
 
 LAUNCH_SECONDS = 300
 JOIN_SECONDS = 900

@@ -5,10 +5,10 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from joiner.model.quantities import Resources
-from joiner.model.requirements import ANYWHERE, Term, Terms, any_satisfied, satisfied
-from joiner.model.taints import DISRUPTED, Taint, Toleration, first_untolerated
-from joiner.model.topology import PodTerm, Spread
+from joiner.model.k8s.quantities import Resources
+from joiner.model.k8s.requirements import ANYWHERE, Term, Terms, any_satisfied, satisfied
+from joiner.model.k8s.taints import DISRUPTED, Taint, Toleration, first_untolerated
+from joiner.model.k8s.topology import PodTerm, Spread
 
 # A pod still present this long after its grace period ended has lost its kubelet, or is held by a finalizer.
 STUCK_TERMINATING_SECONDS = 60

@@ -5,9 +5,9 @@ from typing import Generic, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from joiner.model.classes import NodeClass
-from joiner.model.cluster import Config
-from joiner.model.pools import Pool
+from joiner.model.config.cluster import Config
+from joiner.model.config.node_class import NodeClass
+from joiner.model.config.node_pool import Pool
 
 INVALID = "ValidationFailed"
 NO_CLASS = "NodeClassNotFound"

@@ -1,4 +1,4 @@
-"""A stretch of time that recurs: it opens on one cron schedule and closes on another."""
+"""The Cluster's settings that are off unless set. docs/policies.md says what each does."""
 
 import math
 from datetime import datetime
@@ -29,3 +29,34 @@ def _firing(schedule: str, time_zone: str, minute: float, ahead: bool) -> float:
     """The last one up to that minute, or the first after it."""
     found = next(CronSim(schedule, datetime.fromtimestamp(minute * 60 + 30, ZoneInfo(time_zone)), not ahead), None)
     return found.timestamp() if found else math.inf if ahead else -math.inf
+
+
+class Sleep(Struct, frozen=True):
+    window: Window
+    pools: tuple[str, ...]  # empty means all
+    drain_seconds: float
+
+    def covers(self, pool: str) -> bool:
+        return not self.pools or pool in self.pools
+
+
+class Mix(Struct, frozen=True):
+    """Of a pool's spot and other capacity."""
+
+    spot_percent: int | None
+    floor: int  # millicores
+
+    def most_spot(self, total: int) -> int:
+        share = total if self.spot_percent is None else total * self.spot_percent // 100
+        return max(min(share, total - self.floor), 0)
+
+
+class Surge(Struct, frozen=True):
+    namespaces: tuple[str, ...] = ()
+    timeout: float = 600
+
+
+class Rollout(Struct, frozen=True, omit_defaults=True):
+    min_image_age: float = 0
+    canary_seconds: float | None = None
+    makes_room: bool = False  # for DaemonSets
