@@ -17,9 +17,9 @@ from joiner.manifests import reader
 from joiner.model.ec2.catalog import Catalog, InstanceType
 from joiner.model.k8s.pods import Pod
 from joiner.model.snapshot import Snapshot
-from joiner.planning.menu import Menu, Shop
-from joiner.planning.offerings import node_cost
 from joiner.planning.packing.problem import Problem
+from joiner.planning.scheduling.offerings import node_cost
+from joiner.planning.scheduling.pool_options import Menu, Shop
 from joiner_cli import catalog_file, offline
 from joiner_local.bundled_types import DEFAULT_ZONES
 

@@ -14,7 +14,7 @@ from unittest import mock
 from bench import karpenter_model, stage, workloads
 from bench.market import NARROW, WIDE, Market
 from bench.results import Row, percent_over
-from joiner.planning.packing import packer, rehearsal
+from joiner.planning.packing import packer, scheduler_aware
 from joiner_sandbox import sandbox
 from joiner_sandbox.sandbox import Sandbox
 
@@ -57,7 +57,7 @@ def settle(market: Market, workload: workloads.Workload, as_karpenter: bool = Fa
     with contextlib.ExitStack() as stack:
         if as_karpenter:
             stack.enter_context(mock.patch.object(packer, "pack", lambda *given, **_: karpenter_model.pack(*given)))
-            stack.enter_context(mock.patch.object(rehearsal, "steadier", return_value=None))
+            stack.enter_context(mock.patch.object(scheduler_aware, "steadier", return_value=None))
         stack.enter_context(mock.patch.object(sandbox, "PodRunner"))  # which would slow the handlers, in one process
         box = stack.enter_context(stage.running(market, **({"join_wait": 0} if as_karpenter else {})))
         sizes = workload.size[workload.queue, :2].tolist()

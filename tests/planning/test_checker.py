@@ -8,8 +8,8 @@ from joiner.model.plan import Move, Placement, Removal
 from joiner.model.records.reasons import Reason
 from joiner.model.scenario import scene_of
 from joiner.planning import planner
-from joiner.planning.checking.checker import PlanRejectedError, checked
-from joiner.planning.checking.removals import checked_moves
+from joiner.planning.validation.launches import PlanRejectedError, checked
+from joiner.planning.validation.removals import checked_moves
 from tests.documents import ZONE, ZONES, daemon_set, node, node_pool, pod, snapshot_of
 
 SNAPSHOT = snapshot_of(

@@ -8,9 +8,10 @@ from msgspec.structs import replace
 from joiner.model.records.backoffs import Unavailable, offering_id
 from joiner.model.records.state import State
 from joiner.model.scenario import scene_of
-from joiner.planning import claims, planner
-from joiner.planning.checking.checker import PlanRejectedError, checked
-from joiner.planning.dealing import Skew, deal
+from joiner.planning import planner
+from joiner.planning.nodeclaim import transitions
+from joiner.planning.scheduling.topology_spread import Skew, deal
+from joiner.planning.validation.launches import PlanRejectedError, checked
 from joiner_sandbox.kubelet.volumes import volume
 from tests.documents import (
     CAPACITY_TYPE,
@@ -175,7 +176,7 @@ def test_where_no_new_node_would_satisfy_an_affinity_none_is_bought(documents):
 def test_a_spread_in_flight_is_subtracted_and_counted():
     snapshot = snapshot_of(node_pool(), web(2, spread("web")))
     in_flight = tuple(
-        claims.planned(snapshot, each, f"claim-{n}", "token", NOW)
+        transitions.planned(snapshot, each, f"claim-{n}", "token", NOW)
         for n, each in enumerate(planner.plan(snapshot).launch)
     )
 

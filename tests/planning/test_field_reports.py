@@ -5,7 +5,8 @@ from msgspec.structs import replace
 
 from joiner.model.ec2.catalog import Catalog
 from joiner.model.records.state import State
-from joiner.planning import claims, planner
+from joiner.planning import planner
+from joiner.planning.nodeclaim import transitions
 from joiner_cli import offline
 from joiner_sandbox.kubelet.volumes import csi_node, volume
 from tests.documents import (
@@ -155,7 +156,7 @@ def test_machines_that_never_register_count_at_full_size():
             state=State(claims=launched),
         )
         launched += tuple(
-            claims.planned(snapshot, each, f"claim-{replicas}-{n}", "", NOW)
+            transitions.planned(snapshot, each, f"claim-{replicas}-{n}", "", NOW)
             for n, each in enumerate(planner.plan(snapshot).launch)
         )
 

@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from joiner.planning.packing import bulk, packer, rehearsal
+from joiner.planning.packing import bulk, packer, scheduler_aware
 from joiner.planning.packing.problem import Problem, fits
 
 
@@ -139,7 +139,7 @@ def test_a_fleet_that_the_scheduler_would_strand_a_pod_of_gives_way_to_a_slightl
     problem = Problem(size, room, np.array([1.0, 2.05]), np.ones((2, 2), bool))
     tight = packer.pack(problem, np.array([2, 1]))
 
-    patterns, offerings = rehearsal.steadier(problem, room[:, :2], np.array([0, 0, 1]), tight)
+    patterns, offerings = scheduler_aware.steadier(problem, room[:, :2], np.array([0, 0, 1]), tight)
 
     assert (len(tight), patterns.tolist(), offerings.tolist()) == (2, [[2, 1]], [1])
 
@@ -147,8 +147,8 @@ def test_a_fleet_that_the_scheduler_would_strand_a_pod_of_gives_way_to_a_slightl
 @given(st.integers(0, 10**6), st.integers(2, 6))
 def test_a_rehearsed_plan_is_valid_on_the_offerings_that_it_names(seed, shapes):
     problem, count = with_rules(seed, shapes, 4)
-    if count.all() and len(tight := packer.pack(problem, count)) <= rehearsal.MOST_NODES:
-        found = rehearsal.steadier(problem, problem.room[:, :2], np.repeat(np.arange(shapes), count), tight)
+    if count.all() and len(tight := packer.pack(problem, count)) <= scheduler_aware.MOST_NODES:
+        found = scheduler_aware.steadier(problem, problem.room[:, :2], np.repeat(np.arange(shapes), count), tight)
         patterns, offerings = found or (tight, problem.cheapest(tight))
         assert cost_of_valid(problem, count, patterns) <= problem.cost[offerings].sum() + 1e-9
         assert problem.holding(patterns)[np.arange(len(patterns)), offerings].all()

@@ -7,7 +7,8 @@ from joiner.model.records.backoffs import Unavailable, offering_id
 from joiner.model.records.node_claims import HOLD_SECONDS, ClaimPhase
 from joiner.model.records.state import State
 from joiner.model.snapshot import Snapshot
-from joiner.planning import claims, planner
+from joiner.planning import planner
+from joiner.planning.nodeclaim import transitions
 from tests.documents import (
     CAPACITY_TYPE,
     FAMILY,
@@ -200,7 +201,7 @@ def test_a_tight_plan_in_flight_is_subtracted_whole_and_not_repacked():
     workloads = [deployment(f"app-{n}", 7 + n, f"{300 + 370 * n}m", f"{5000 - 400 * n}Mi") for n in range(10)]
     snapshot = snapshot_of(node_pool(), *workloads)
     first = planner.plan(snapshot)
-    in_flight = [claims.planned(snapshot, each, f"claim-{n}", "token", NOW) for n, each in enumerate(first.launch)]
+    in_flight = [transitions.planned(snapshot, each, f"claim-{n}", "token", NOW) for n, each in enumerate(first.launch)]
 
     again = planner.plan(replace(snapshot, state=State(claims=tuple(in_flight))))
 

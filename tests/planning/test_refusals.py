@@ -7,7 +7,7 @@ from joiner.model.ec2.create_fleet import Answer, Override, Refusal
 from joiner.model.records.backoffs import Unavailable
 from joiner.model.records.state import State
 from joiner.planning import planner
-from joiner.planning.refusals import Market, bars_for
+from joiner.planning.nodeclaim.launch_errors import Market, bars_for
 from tests.documents import CAPACITY_TYPE, FAMILY, NOW, needs, node_pool, pod, snapshot_of
 
 SNAPSHOT = snapshot_of(

@@ -6,7 +6,7 @@ from joiner.model.k8s.pods import Pod, Shape
 from joiner.model.k8s.taints import DISRUPTED, Toleration
 from joiner.model.records.disruptions import Phase, Target, begin
 from joiner.model.records.reasons import Reason
-from joiner.planning.steps import Action, Sighting, next_step
+from joiner.planning.disruption.drain_steps import Action, Sighting, next_step
 
 TARGET = Target("i-1", "default", 0, "n")
 TAINTED = Node("n", "i-1", taints=(DISRUPTED,), ready=True)

@@ -11,7 +11,7 @@ from joiner.model.records import backoffs
 from joiner.model.records.base import CENSUS_ID
 from joiner.model.records.pauses import BRAKE_ID
 from joiner.model.records.state import State
-from joiner.planning.churn import back_off
+from joiner.planning.backoff import back_off
 from tests.documents import read
 from tests.stored.goldens import golden
 

@@ -16,7 +16,7 @@ from joiner.model.node_template import Blueprint, memory_key
 from joiner.model.records.node_claims import SeenMemory
 from joiner.model.records.state import State
 from joiner.model.snapshot import Snapshot
-from joiner.planning.shadowing import pool_of, supposed_claim
+from joiner.planning.shadow import pool_of, supposed_claim
 
 
 def snapshot(manifests: Manifests, catalog: Catalog, zones: Sequence[str], now: float) -> Snapshot:

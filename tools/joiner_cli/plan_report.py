@@ -10,7 +10,7 @@ from rich.text import Text
 
 from joiner.model.plan import NewNode, Plan
 from joiner.model.snapshot import Snapshot
-from joiner.planning.standings import standings
+from joiner.planning.policy_status import standings
 
 POLICY_COLUMNS = ("Setting", "Pool", "State")
 

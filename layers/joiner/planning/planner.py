@@ -12,13 +12,13 @@ from joiner.model.plan import Plan
 from joiner.model.records.backoffs import Unavailable, market_id
 from joiner.model.scenario import scene_of
 from joiner.model.snapshot import Snapshot
-from joiner.planning.checking.checker import checked
-from joiner.planning.checking.removals import checked_moves
-from joiner.planning.leaving.choosing import choose
-from joiner.planning.leaving.trials import Trials
-from joiner.planning.menu import Shop
-from joiner.planning.rounds import headroom_in_the_way, provision
-from joiner.planning.sequels import with_headroom_bound
+from joiner.planning.disruption.selection import choose
+from joiner.planning.disruption.what_if import Trials
+from joiner.planning.provisioning.chaining import with_headroom_bound
+from joiner.planning.provisioning.provisioner import headroom_in_the_way, provision
+from joiner.planning.scheduling.pool_options import Shop
+from joiner.planning.validation.launches import checked
+from joiner.planning.validation.removals import checked_moves
 
 
 def plan_launches(

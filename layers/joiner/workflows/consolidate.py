@@ -11,7 +11,7 @@ from joiner.model.records.disruptions import VOLUNTARY_SECONDS, Disruption
 from joiner.model.records.pauses import UNINSTALL
 from joiner.model.snapshot import Snapshot
 from joiner.planning import planner
-from joiner.planning.budgets import is_open
+from joiner.planning.disruption.budgets import is_open
 from joiner.state import objects
 from joiner.state.lease import Lease
 from joiner.workflows import (

@@ -17,8 +17,8 @@ from joiner.model.records.backoffs import hand_back_id, node_id, room_id, worklo
 from joiner.model.records.base import Record
 from joiner.model.records.disruptions import SETTLE_SECONDS, Disruption, Phase, rescheduled
 from joiner.model.records.reasons import Reason
-from joiner.planning import churn
-from joiner.planning.steps import Action, Sighting, Step, eviction_order, last_call, next_step
+from joiner.planning import backoff
+from joiner.planning.disruption.drain_steps import Action, Sighting, Step, eviction_order, last_call, next_step
 from joiner.state.table import StaleError
 from joiner.workflows import gate, surge
 from joiner.workflows.runtime import Runtime
@@ -63,7 +63,7 @@ def call_off(runtime: Runtime, disruption: Disruption, why: str, backs_off: bool
         keys += [hand_back_id(each.pool) for each in disruption.targets if disruption.reason is Reason.HANDED_BACK]
         keys += [room_id(each.instance_id) for each in disruption.targets if disruption.evicts]
         reason = f"an earlier removal was called off, as {why}"
-        records.append(churn.back_off(runtime.table.read(), keys, reason, runtime.clock.now()))
+        records.append(backoff.back_off(runtime.table.read(), keys, reason, runtime.clock.now()))
     runtime.table.write(records)
     runtime.telemetry.info("Removal called off", disruption=disruption.id, why=why)
     runtime.telemetry.count(Metric.REMOVALS_CALLED_OFF)
@@ -199,7 +199,7 @@ class _Round:
                 self._remove_pods(disruption, step)
             case Action.FINISH:
                 keys, why = [room_id(each.instance_id) for each in disruption.targets], "pods have just been evicted"
-                pause = churn.back_off(runtime.table.read(), keys, why, runtime.clock.now())
+                pause = backoff.back_off(runtime.table.read(), keys, why, runtime.clock.now())
                 runtime.table.write([replace(disruption, phase=Phase.ABANDONED), pause])
             case Action.ABANDON:
                 call_off(runtime, disruption, step.reason, step.backs_off)

@@ -7,7 +7,7 @@ from joiner.model.ec2.instances import INVISIBLE_SECONDS, Instance
 from joiner.model.k8s.taints import DISRUPTED
 from joiner.model.records.disruptions import SETTLE_SECONDS, Disruption, Phase, Target
 from joiner.model.records.node_claims import Claim
-from joiner.planning.steps import Sighting, veto
+from joiner.planning.disruption.drain_steps import Sighting, veto
 from joiner.workflows.runtime import Runtime
 from joiner.workflows.telemetry import Metric
 

@@ -8,8 +8,8 @@ from joiner.model.k8s.quantities import Resources
 from joiner.model.records.node_claims import Claim
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
-from joiner.planning.budgets import Budgets
-from joiner.planning.limits import pool_limits
+from joiner.planning.disruption.budgets import Budgets
+from joiner.planning.scheduling.limits import pool_limits
 from joiner.workflows.runtime import Runtime
 from joiner.workflows.telemetry import Metric
 

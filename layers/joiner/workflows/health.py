@@ -9,7 +9,7 @@ from joiner.model.ec2.instances import Status
 from joiner.model.records.disruptions import Phase
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
-from joiner.planning.repair import Repairs
+from joiner.planning.disruption.repair import Repairs
 from joiner.state.lease import Lease
 from joiner.state.table import StaleError
 from joiner.workflows import drain

@@ -22,8 +22,8 @@ from joiner.model.records.node_claims import Claim, ClaimPhase, SeenMemory, char
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.model.state_nodes import outstanding_shapes
-from joiner.planning import waves
-from joiner.planning.joining import is_ready, misfits, pool_back_off
+from joiner.planning.nodeclaim import join_barrier
+from joiner.planning.nodeclaim.initialization import is_ready, misfits, pool_back_off
 from joiner.state.lease import Lease
 from joiner.state.table import MAX_WRITES, StaleError
 from joiner.workflows.runtime import Runtime
@@ -35,7 +35,7 @@ _FEW_NODES = 4  # for which further connections would take longer than they save
 
 def advance_claims(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> tuple[Snapshot, float | None]:
     """Returns the snapshot with the nodes as they now are, and the end of any wait for others that has just begun."""
-    seen, held = {record.id: record for record in snapshot.state.seen_memory}, waves.held_until(snapshot)
+    seen, held = {record.id: record for record in snapshot.state.seen_memory}, join_barrier.held_until(snapshot)
     claims = [c for c in snapshot.state.claims if c.instance_id not in snapshot.leaving and c.id not in held]
     joining = [claim for claim in claims if claim.phase is ClaimPhase.JOINING]
     admitted = _admit_together(runtime, lease, snapshot, joining)

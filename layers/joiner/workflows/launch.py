@@ -14,7 +14,7 @@ from joiner.model.plan import NewNode
 from joiner.model.records.backoffs import Unavailable
 from joiner.model.records.node_claims import LAUNCH_SECONDS, Claim, Launch
 from joiner.model.snapshot import Snapshot
-from joiner.planning import claims, refusals
+from joiner.planning.nodeclaim import launch_errors, transitions
 from joiner.state.lease import Lease
 from joiner.workflows import launch_templates, throttle
 from joiner.workflows.observe import forget_resolved
@@ -41,7 +41,7 @@ def batched(nodes: Sequence[NewNode]) -> list[Batch]:
     """Nodes that would make the same request share a call."""
     alike = defaultdict(list)
     for node in nodes:
-        alike[node.pool, *node.chosen_labels.items(), node.offerings, claims.needs_efa(node)].append(node)
+        alike[node.pool, *node.chosen_labels.items(), node.offerings, transitions.needs_efa(node)].append(node)
     parts = (group[start : start + _BATCH] for group in alike.values() for start in range(0, len(group), _BATCH))
     return [Batch(uuid.uuid4().hex, part) for part in parts]
 
@@ -90,7 +90,7 @@ def _record(runtime: Runtime, lease: Lease, snapshot: Snapshot, batch: Batch) ->
         if isinstance(error, AwsError) and not (error.refused and error.service == "ec2"):
             raise
         _report(runtime, "Launch refused", str(error))
-        lease.commit([_stored(runtime, refusals.pool_pause(first.pool, str(error)))])
+        lease.commit([_stored(runtime, launch_errors.pool_pause(first.pool, str(error)))])
         return None
     blueprint, now = snapshot.blueprints[first.pool], runtime.clock.now()
     request = fleet.request(
@@ -102,7 +102,7 @@ def _record(runtime: Runtime, lease: Lease, snapshot: Snapshot, batch: Batch) ->
         blueprint.node_class.context,
         is_ranked=any(each.effective is not None for each in first.offerings),
     )
-    new = [claims.planned(snapshot, node, claim, token, now) for claim, node in batch.by_claim.items()]
+    new = [transitions.planned(snapshot, node, claim, token, now) for claim, node in batch.by_claim.items()]
     launch = Launch(id=token, request=request, claims=tuple(claim.id for claim in new), created_at=now)
     stored_launch, *stored = lease.commit([launch, *new])
     assert isinstance(stored_launch, Launch)
@@ -120,13 +120,13 @@ def _send(runtime: Runtime, lease: Lease, snapshot: Snapshot, launch: Launch, wa
     answer = fleet.send(runtime.aws, launch.request)
     now, own = runtime.clock.now(), waiting[0].labels
     capacity_type = own.get(labels.CAPACITY_TYPE) or fleet.capacity_type_of(launch.request)
-    market = refusals.Market(snapshot.catalog, waiting[0].pool, capacity_type, own.get(labels.RESERVATION, ""))
+    market = launch_errors.Market(snapshot.catalog, waiting[0].pool, capacity_type, own.get(labels.RESERVATION, ""))
     joining = [
-        claims.started(snapshot, claim, each.instance_id, each.override.image, market.offering(each.override), now)
+        transitions.started(snapshot, claim, each.instance_id, each.override.image, market.offering(each.override), now)
         for claim, each in zip(waiting, answer.started, strict=False)
     ]
     unfilled = waiting[len(joining) :]
-    bars = [_stored(runtime, each) for each in refusals.bars_for(answer, market, is_short=bool(unfilled))]
+    bars = [_stored(runtime, each) for each in launch_errors.bars_for(answer, market, is_short=bool(unfilled))]
     lease.commit([*joining, *bars], delete=[launch, *unfilled])
     for claim in joining:
         assert claim.offering is not None
@@ -149,7 +149,7 @@ def _send(runtime: Runtime, lease: Lease, snapshot: Snapshot, launch: Launch, wa
 def _learn(runtime: Runtime, lease: Lease, snapshot: Snapshot, answer: Answer) -> None:
     """Whatever EC2 did not find is read or made again before the next request."""
     for refusal in answer.refusals:
-        if refusal.code in refusals.TEMPLATE_GONE:
+        if refusal.code in launch_errors.TEMPLATE_GONE:
             for override in refusal.overrides:
                 runtime.memo.forget(override.template)
         elif refusal.code.endswith(".NotFound"):
@@ -168,7 +168,7 @@ def _unanswered(runtime: Runtime, lease: Lease, error: AwsError) -> None:
         throttle.strike(runtime, lease)
 
 
-def _stored(runtime: Runtime, bar: refusals.Bar) -> Unavailable:
+def _stored(runtime: Runtime, bar: launch_errors.Bar) -> Unavailable:
     keys, reason, seconds = bar
     return Unavailable(id=uuid.uuid4().hex, keys=keys, reason=reason, until=runtime.clock.now() + seconds)
 

@@ -13,7 +13,7 @@ from joiner.model.k8s.quantities import EFA
 from joiner.model.plan import NewNode
 from joiner.model.records.node_claims import TemplateUse
 from joiner.model.snapshot import Snapshot
-from joiner.planning.claims import needs_efa
+from joiner.planning.nodeclaim.transitions import needs_efa
 from joiner.state.lease import Lease
 from joiner.workflows import live_pools
 from joiner.workflows.runtime import Runtime

@@ -13,7 +13,7 @@ from joiner.model.records.disruptions import Departure, Disruption
 from joiner.model.records.node_claims import Claim
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
-from joiner.planning.review import CallOff, review
+from joiner.planning.disruption.revalidation import CallOff, review
 from joiner.state.lease import Lease
 from joiner.state.table import StaleError
 from joiner.workflows import drain, launch

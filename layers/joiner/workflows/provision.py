@@ -11,8 +11,8 @@ from joiner.model.plan import Plan
 from joiner.model.records.disruptions import Disruption
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
-from joiner.planning import churn, planner
-from joiner.planning.joining import OPENING_SECONDS, shapes_being_bound
+from joiner.planning import backoff, planner
+from joiner.planning.nodeclaim.initialization import OPENING_SECONDS, shapes_being_bound
 from joiner.state.lease import Lease
 from joiner.workflows import announce, decisions, drain, join, launch, moves, shadow, throttle, verdicts
 from joiner.workflows.observe import observe, with_fresh_state
@@ -138,7 +138,7 @@ def _launch(runtime: Runtime, lease: Lease, snapshot: Snapshot, this: _Run) -> _
             runtime.telemetry.info(
                 "Planned", nodes=len(nodes), pods=pods, hourly_cost=round(cost, 6), cut_short=plan.cut_short
             )
-        if regrets := list(churn.regrets(snapshot, nodes)):
+        if regrets := list(backoff.regrets(snapshot, nodes)):
             lease.commit(regrets)
         if not (refused := launch.start(runtime, lease, snapshot, launch.batched(nodes))):
             break

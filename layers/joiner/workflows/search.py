@@ -3,7 +3,7 @@
 from joiner.model.plan import Hold, Plan
 from joiner.model.snapshot import Snapshot
 from joiner.planning import planner
-from joiner.planning.leaving.search import ROTATION_SECONDS
+from joiner.planning.disruption.methods.consolidation import ROTATION_SECONDS
 from joiner.workflows.runtime import Runtime
 
 _SEARCH_SECONDS = 60

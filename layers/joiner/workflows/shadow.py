@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from joiner.model.plan import Obstacle, Plan, Stuck
 from joiner.model.snapshot import Snapshot
 from joiner.planning import planner
-from joiner.planning.shadowing import as_if_active
+from joiner.planning.shadow import as_if_active
 from joiner.workflows import decisions, search
 from joiner.workflows.runtime import Runtime
 from joiner.workflows.turn import CONSOLIDATE, PROVISION

@@ -9,7 +9,7 @@ from joiner.kube import surging as kube_surge
 from joiner.kube.transport import KubeError
 from joiner.model.k8s.pods import Pod
 from joiner.model.records.disruptions import Disruption
-from joiner.planning.steps import Sighting
+from joiner.planning.disruption.drain_steps import Sighting
 from joiner.state.objects import ConfigError
 from joiner.workflows.runtime import Runtime
 

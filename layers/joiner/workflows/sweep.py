@@ -19,7 +19,7 @@ from joiner.model.records.disruptions import Phase, Target
 from joiner.model.records.node_claims import LAUNCH_SECONDS, Claim, ClaimPhase
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
-from joiner.planning import claims
+from joiner.planning.nodeclaim import transitions
 from joiner.state.lease import Lease
 from joiner.state.table import MAX_WRITES, StaleError
 from joiner.workflows.drain import give_back
@@ -54,7 +54,7 @@ def rebuild_claims(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> dict[s
     known = {claim.instance_id for claim in state.claims} | snapshot.leaving.keys()
     unanswered = {launch.id for launch in state.launches}
     found = [
-        claims.rebuilt(snapshot, each, each.ownership)
+        transitions.rebuilt(snapshot, each, each.ownership)
         for each in owned
         if each.ownership and not each.ending and each.id not in known and each.ownership.launch not in unanswered
     ]
@@ -121,7 +121,7 @@ def _follow_instance(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: 
         # Its reservation has ended, and it runs on at the on-demand price.
         changes = {labels.CAPACITY_TYPE: ON_DEMAND, **dict.fromkeys(labels.OF_RESERVATION)}
         runtime.kube.update_node(claim.node, claim.instance_id, labels=changes)
-        current = claims.demoted(snapshot, current)
+        current = transitions.demoted(snapshot, current)
     if current != claim:
         lease.commit([current])
 
@@ -138,7 +138,7 @@ def _check_nodes(runtime: Runtime, lease: Lease, snapshot: Snapshot, owned: dict
         if instance and instance.ownership is None and not instance.ending:
             runtime.kube.update_node(node.name, node.instance_id, finalizer=False)
         elif instance.ending if instance else not node.ready:
-            lease.commit([claims.orphaned(node, snapshot.now)])
+            lease.commit([transitions.orphaned(node, snapshot.now)])
             _report(runtime, "Node has no instance", node.instance_id)
 
 

@@ -10,8 +10,8 @@ from joiner.model.k8s.nodes import Node
 from joiner.model.records.base import Record
 from joiner.model.records.node_claims import Claim, ClaimPhase
 from joiner.model.snapshot import Snapshot
-from joiner.planning.churn import BOUGHT_BACK_SECONDS
-from joiner.planning.leaving import timers
+from joiner.planning.backoff import BOUGHT_BACK_SECONDS
+from joiner.planning.disruption import consolidate_after
 from joiner.state.lease import Lease
 from joiner.state.table import MAX_WRITES, StaleError
 from joiner.workflows import surge
@@ -26,7 +26,9 @@ def keep_up(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
         if node := snapshot.node_of(claim):
             current = claim
             if claim.instance_id not in snapshot.leaving and claim.missing_since is None:
-                current = replace(timers.sampled(snapshot, claim), fingerprint=_fingerprint(snapshot, claim, node))
+                current = replace(
+                    consolidate_after.sampled(snapshot, claim), fingerprint=_fingerprint(snapshot, claim, node)
+                )
                 is_marked = node.has_finalizer and node.fingerprint == current.fingerprint
                 unmarked += [] if is_marked or node.deleting else [(node, current)]
             current = replace(

@@ -10,9 +10,9 @@ from joiner.model.config.cluster import Mode
 from joiner.model.explanations import PodVerdict, PodVerdicts, Verdict, Verdicts
 from joiner.model.plan import Hold, Plan
 from joiner.model.snapshot import Snapshot
-from joiner.planning.leaving.candidates import Candidate
-from joiner.planning.leaving.causes import expires_at
-from joiner.planning.standings import standings
+from joiner.planning.disruption.candidates import Candidate
+from joiner.planning.disruption.causes import expires_at
+from joiner.planning.policy_status import standings
 from joiner.state import objects
 from joiner.workflows.runtime import Runtime
 from joiner.workflows.telemetry import Metric

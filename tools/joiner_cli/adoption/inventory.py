@@ -15,9 +15,10 @@ from joiner.model.ec2.instances import Instance, Ownership
 from joiner.model.k8s import labels
 from joiner.model.k8s.nodes import Node
 from joiner.model.snapshot import Snapshot
-from joiner.planning import claims
-from joiner.planning.leaving.candidates import Candidate
-from joiner.planning.leaving.causes import drifts, expires_at
+from joiner.planning.disruption.candidates import Candidate
+from joiner.planning.disruption.causes import expires_at
+from joiner.planning.disruption.drift import drifts
+from joiner.planning.nodeclaim import transitions
 from joiner.state import objects
 from joiner_cli.deployed import CommandError, Deployed
 from joiner_cli.survey import Survey
@@ -85,7 +86,7 @@ def compare_with_pools(joiner: Deployed, survey: Survey, config: Config, found: 
             each.node_class, each.fingerprint = blueprint.node_class.name, blueprint.fingerprint
             ownership = Ownership(each.pool, each.node_class, tags.ADOPTED, each.created_at)
             claim = replace(
-                claims.rebuilt(snapshot, each.instance, ownership),
+                transitions.rebuilt(snapshot, each.instance, ownership),
                 fingerprint=each.fingerprint,
                 subnet=each.instance.subnet,
                 security_groups=each.instance.security_groups,

@@ -12,9 +12,9 @@ from joiner.model.k8s.quantities import CPU, HOST_PORT_PREFIX, MEMORY, Resources
 from joiner.model.plan import Hold, NewNode
 from joiner.model.snapshot import Snapshot
 from joiner.model.state_nodes import host_of, load_of
-from joiner.planning import claims
-from joiner.planning.leaving.candidates import Candidate
-from joiner.planning.repacking import Repacking, repack
+from joiner.planning.disruption.candidates import Candidate
+from joiner.planning.nodeclaim import transitions
+from joiner.planning.savings_estimate import Repacking, repack
 
 HOURS_A_MONTH = 730
 Json = dict[str, Any]
@@ -50,8 +50,8 @@ def _existing(each: Candidate, arrivals: Iterable[Pod]) -> Json:
 
 
 def _new(snapshot: Snapshot, node: NewNode) -> Json:
-    claim = claims.planned(snapshot, node, "new", "", snapshot.now)
-    host = host_of(snapshot, None, claims.started(snapshot, claim, "new", "", node.offerings[0], snapshot.now))
+    claim = transitions.planned(snapshot, node, "new", "", snapshot.now)
+    host = host_of(snapshot, None, transitions.started(snapshot, claim, "new", "", node.offerings[0], snapshot.now))
     host = host.with_pods((*host.pods, *node.pods), snapshot.storage)  # beside its DaemonSets' pods
     return _node(None, node.pool, node.offerings[0], host.allocatable, host.load, len(host.pods))
 

@@ -19,7 +19,7 @@ from joiner.model.k8s.requirements import Requirement
 from joiner.model.k8s.taints import Taint
 from joiner.model.records.state import State
 from joiner.model.snapshot import Snapshot
-from joiner.planning.shadowing import capacity_type_of, pool_of, supposed_claim
+from joiner.planning.shadow import capacity_type_of, pool_of, supposed_claim
 from joiner_cli import offline
 
 _GROUP_LABELS = (labels.NODE_POOL, "eks.amazonaws.com/nodegroup", "alpha.eksctl.io/nodegroup-name")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from joiner.planning.packing import bulk
-from joiner.planning.packing.columns import whole_nodes
+from joiner.planning.packing.column_generation import whole_nodes
 from joiner.planning.packing.greedy import greedy
 from joiner.planning.packing.lp import ResourcePrices
 from joiner.planning.packing.problem import Ints, Problem

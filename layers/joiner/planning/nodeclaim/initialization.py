@@ -1,0 +1,76 @@
+"""Judging a node that has registered: whether it is ready, and whether it came out as it was bought."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from joiner.model.k8s import labels
+from joiner.model.k8s.nodes import Node
+from joiner.model.k8s.pods import Pod, Shape
+from joiner.model.k8s.quantities import unstated_room
+from joiner.model.k8s.storage import Storage
+from joiner.model.k8s.taints import BOOTING, first_untolerated
+from joiner.model.plan import Plan
+from joiner.model.records.backoffs import Unavailable
+from joiner.model.records.node_claims import Claim
+from joiner.model.snapshot import Snapshot
+from joiner.model.state_nodes import load_of
+from joiner.planning.backoff import back_off
+
+_LONGEST_BACK_OFF_SECONDS = 3600
+OPENING_SECONDS = 10  # the scheduler's longest back-off
+
+
+def is_ready(claim: Claim, node: Node) -> bool:
+    """Ready, rid of its startup taints, and advertising the extended resources that its pods need."""
+    passing = BOOTING | {taint.key for taint in claim.startup_taints}
+    extended = {name for shape, _ in claim.shapes for name, _ in shape.requests if claim.allocatable.get(name)}
+    return (
+        node.ready
+        and not any(taint.key in passing and taint not in claim.taints for taint in node.taints)
+        and all(node.allocatable.get(name) for name in extended)
+    )
+
+
+def pool_back_off(snapshot: Snapshot, failed: Claim) -> Unavailable | None:
+    """None where the pool has changed since, or where a node of the same time did join, so that it was bad luck."""
+    blueprint = snapshot.blueprints.get(failed.pool)
+    if blueprint is None or failed.fingerprint != blueprint.fingerprint:
+        return None
+    alike = (each for each in snapshot.state.claims if (each.pool, each.image) == (failed.pool, failed.image))
+    if any(each.ready_at and each.ready_at >= failed.created_at for each in alike) or all(
+        image.id != failed.image for image in blueprint.resolved.images
+    ):
+        return None
+    why = f"its instance {failed.instance_id} never joined the cluster"
+    record = back_off(snapshot.state, [blueprint.joining_id], why, snapshot.now, _LONGEST_BACK_OFF_SECONDS)
+    return replace(record, id=f"{failed.instance_id}/{record.id}")
+
+
+def misfits(claim: Claim, node: Node, pods: Sequence[Pod]) -> dict[Shape, str]:
+    """The shapes that a node was bought for and turns out not to suit, with what is wrong. `pods` are those on it."""
+    found = {}
+    daemons = load_of((pod for pod in pods if pod.follows_node), Storage())
+    for shape, _ in claim.shapes:
+        room = {name: node.allocatable.get(name, unstated_room(name)) - daemons.get(name, 0) for name in shape.needs}
+        if taint := first_untolerated(node.taints, shape.tolerations):
+            found[shape] = f"was tainted {taint}"
+        elif not shape.selects(node.labels | {labels.NODE_NAME_FIELD: node.name}):
+            found[shape] = "lacked a label that the pod selects"
+        elif short := [name for name, amount in shape.requests if amount > room[name]]:
+            found[shape] = f"had less {short[0]} than predicted"
+    return found
+
+
+def shapes_being_bound(snapshot: Snapshot, plan: Plan) -> set[Shape]:
+    """The shapes of nodes that have only just opened, while pods that fit there are still unbound.
+
+    The scheduler is then part way through them, and its packing is not ours, so what is left over is not yet known.
+    """
+    receiving = {each.node for each in plan.place if not all(pod.is_placeholder for pod in each.pods)}
+    opening = [c for c in snapshot.state.claims if c.ready_at and snapshot.now < c.ready_at + OPENING_SECONDS]
+    if not any(claim.node in receiving for claim in opening):
+        return set()
+    return {shape for claim in opening for shape, _ in claim.shapes} | {
+        pod.shape for claim in opening for pod in snapshot.pods_on(snapshot.node_of(claim))
+    }

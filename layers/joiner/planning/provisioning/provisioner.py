@@ -1,0 +1,111 @@
+"""Runs the pipeline again where a first plan is at odds with priorities, a spot share or a static pool's size."""
+
+import dataclasses
+from collections import Counter
+
+from msgspec.structs import replace
+
+from joiner.model.config import headroom
+from joiner.model.ec2.catalog import SPOT
+from joiner.model.k8s.pods import Pod
+from joiner.model.k8s.quantities import HOST_PORT_PREFIX, WHOLE_PORT
+from joiner.model.plan import Obstacle, Plan
+from joiner.model.scenario import Scene
+from joiner.planning.provisioning.chaining import after, closed, joined
+from joiner.planning.scheduling.pool_options import Shop
+from joiner.planning.scheduling.scheduler import place_and_pack
+from joiner.planning.scheduling.spot_split import split_of
+
+_SCARCITY = (Obstacle.LIMIT_REACHED, Obstacle.NO_CAPACITY)
+_PRIORITY_ROUNDS = 4
+_SHARE_ROUNDS = 5
+_A_NODE_EACH = {HOST_PORT_PREFIX + "static": WHOLE_PORT}
+
+
+def provision(scene: Scene, shop: Shop) -> Plan:
+    return _with_static_nodes(scene, shop, _by_priority(scene, shop))
+
+
+def headroom_in_the_way(scene: Scene, shop: Shop, plan: Plan) -> set[str]:
+    """The nodes that only headroom keeps, if a pod that waits at a limit could have a node without them."""
+    snapshot = scene.snapshot
+    waiting = [s.pod for s in plan.unschedulable if s.code is Obstacle.LIMIT_REACHED and not s.pod.is_placeholder]
+    kept = {each.node for each in plan.place if waiting and all(pod.is_placeholder for pod in each.pods)}
+    idle = {
+        claim.id: node.name
+        for claim in (snapshot.state.claims if kept else ())
+        if (node := snapshot.node_of(claim)) and node.name in kept
+        if not any(pod.holds_node(snapshot.now) for pod in snapshot.pods_on(node))
+    }
+    if not idle:
+        return set()
+    rest = closed(after(scene, plan, waiting))
+    freed = dataclasses.replace(rest, holdings={key: each for key, each in rest.holdings.items() if key not in idle})
+    return set(idle.values()) if place_and_pack(freed, shop).launch else set()
+
+
+def _by_priority(scene: Scene, shop: Shop) -> Plan:
+    """Where a pod goes short while lesser ones are served, it and its betters are planned first, by themselves."""
+    plan = _within_spot_shares(scene, shop)
+    starved = sorted({each.pod.priority for each in plan.unschedulable if each.code in _SCARCITY}, reverse=True)
+    if not starved:
+        return plan
+    served = [pod.priority for node in plan.launch for pod in node.pods]
+    served += [pod.priority for each in plan.place for pod in each.pods if pod.is_placeholder]
+    for level in [each for each in starved if served and each > min(served)][:_PRIORITY_ROUNDS]:
+        first = _by_priority(_asking(scene, [pod for pod in scene.demand if pod.priority >= level]), shop)
+        if _shortfall(first, level) < _shortfall(plan, level):
+            rest = after(scene, first, [pod for pod in scene.demand if pod.priority < level])
+            return joined(scene, first, _by_priority(rest, shop)) or plan
+    return plan
+
+
+def _shortfall(plan: Plan, level: int) -> list[tuple[int, int]]:
+    """The pods left over, by priority from the highest down to `level`."""
+    return sorted(Counter(s.pod.priority for s in plan.unschedulable if s.pod.priority >= level).items(), reverse=True)
+
+
+def _within_spot_shares(scene: Scene, shop: Shop) -> Plan:
+    """A share is of the fleet that results, so it takes a plan to know the cap. No pod waits for the share's sake."""
+    free = plan = place_and_pack(scene, shop)
+    caps: dict[str, int] = {}
+    for rounds_left in reversed(range(_SHARE_ROUNDS)):
+        if not (over := _spot_caps(scene, plan)):
+            break
+        caps |= {pool: cap if rounds_left else 0 for pool, cap in over.items()}
+        plan = place_and_pack(dataclasses.replace(_asking(scene, scene.demand), spot_caps=caps), shop)
+    if plan is free or not plan.unschedulable:
+        return plan
+    served = replace(plan, unschedulable=())
+    rest = place_and_pack(after(scene, served, [each.pod for each in plan.unschedulable]), shop)
+    return (joined(scene, served, rest) or free) if rest.launch else plan
+
+
+def _spot_caps(scene: Scene, plan: Plan) -> dict[str, int]:
+    """For the pools in which the plan buys more spot than their share."""
+    mixes = scene.snapshot.cluster.mixes
+    pools = {node.pool for node in plan.launch if node.pool in mixes and node.offerings[0].capacity_type == SPOT}
+    splits = {pool: split_of(scene, pool, plan.launch) for pool in sorted(pools)}
+    return {pool: mixes[pool].most_spot(each.total) for pool, each in splits.items() if each.excess(mixes[pool]) > 0}
+
+
+def _with_static_nodes(scene: Scene, shop: Shop, plan: Plan) -> Plan:
+    """Makes up each static pool's number, with nodes that are planned for one stand-in each."""
+    snapshot, stand_ins = scene.snapshot, list[Pod]()
+    for pool in (each for each in snapshot.pools if each.replicas and snapshot.buys_from(each.name)):
+        lacking = (pool.replicas or 0) - len(scene.nodes_in(pool.name)) - sum(n.pool == pool.name for n in plan.launch)
+        template = headroom.Template(headroom.shape_in(pool.name, _A_NODE_EACH, pool.taints))
+        stand_ins += headroom.placeholders("", pool.name, template, min(lacking, headroom.MOST_PLACEHOLDERS))
+    if not (stand_ins := [pod for pod in stand_ins if pod.owner_name not in snapshot.asleep]):
+        return plan
+    extra = _within_spot_shares(closed(after(scene, plan, stand_ins)), shop)
+    nodes = tuple(replace(node, pods=()) for node in extra.launch)
+    warnings = {
+        f"the static pool {each.pod.owner_name} lacks nodes: {each.pools[each.pod.owner_name]}"
+        for each in extra.unschedulable
+    }
+    return joined(scene, plan, Plan(nodes, lower_bound=extra.lower_bound, warnings=tuple(sorted(warnings)))) or plan
+
+
+def _asking(scene: Scene, pods: list[Pod]) -> Scene:
+    return dataclasses.replace(scene, demand=pods, known_hosts=scene.hosts)

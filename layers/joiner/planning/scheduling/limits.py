@@ -1,0 +1,68 @@
+"""What may still be bought under the limits of the cluster and of each pool."""
+
+import copy
+from collections import Counter
+
+import numpy as np
+
+from joiner.model.availability import Supply
+from joiner.model.config.pricing import UNBOUNDED
+from joiner.model.k8s.quantities import COMMITMENT_PREFIX, NODES, SPOT_CPU, Resources
+from joiner.model.scenario import Scene
+from joiner.model.snapshot import Snapshot
+from joiner.planning.packing.problem import Ints, Mask
+from joiner.planning.scheduling.spot_split import split_of
+
+
+def pool_limits(snapshot: Snapshot, pool: str) -> Resources:
+    """The NodePool's own limits, and those that Cluster sets for it."""
+    own, extra = snapshot.blueprints[pool].pool.limits, snapshot.cluster.pool_limits.get(pool, {})
+    return own | {name: min(amount, own.get(name, amount)) for name, amount in extra.items()}
+
+
+class Allowance:
+    def __init__(self, scene: Scene) -> None:
+        snapshot = scene.snapshot
+        self._cluster = dict(snapshot.cluster.limits)
+        self._pools = {pool: pool_limits(snapshot, pool) for pool in snapshot.blueprints}
+        for own in (each for each in snapshot.pools if each.replicas is not None):
+            self._pools[own.name][NODES] = min(own.replicas or 0, self._pools[own.name].get(NODES, UNBOUNDED))
+        for pool, charge, _ in scene.holdings.values():
+            self._spend(pool, charge)
+        self._cluster |= {COMMITMENT_PREFIX + name: left for name, left in scene.coverage.left.items()}
+        for pool, cap in scene.spot_caps.items():
+            self._pools[pool][SPOT_CPU] = max(cap - split_of(scene, pool).spot, 0)
+        supply = Supply(snapshot)
+        self.slots = Counter(supply.free_slots) - Counter(scene.slots_taken)  # by reservation
+        for pool in (pool for pool, blueprint in snapshot.blueprints.items() if supply.is_on_probation(blueprint)):
+            self._pools[pool][NODES] = min(1, self._pools[pool].get(NODES, 1))
+
+    def names(self, pool: str) -> tuple[str, ...]:
+        return tuple(sorted(self._cluster.keys() | self._pools[pool].keys()))
+
+    def is_hard(self, pool: str) -> Mask:
+        """In the order of `names`: the limits that can keep a pod waiting."""
+        return np.array([not name.startswith((SPOT_CPU, COMMITMENT_PREFIX)) for name in self.names(pool)], dtype=bool)
+
+    def left(self, pool: str) -> Ints:
+        """In the order of `names`. Negative once a limit has been lowered below what runs, which stops all buying."""
+        scopes = (self._cluster, self._pools[pool])
+        amounts = [min(scope[name] for scope in scopes if name in scope) for name in self.names(pool)]
+        return np.array(amounts, dtype=np.int64)
+
+    def nodes_left(self, pool: str) -> int:
+        return self._pools[pool].get(NODES, UNBOUNDED)
+
+    def spend(self, pool: str, charge: Ints) -> None:
+        self._spend(pool, dict(zip(self.names(pool), charge.tolist(), strict=True)))
+
+    def saved(self) -> tuple[Resources, dict[str, Resources]]:
+        return copy.deepcopy((self._cluster, self._pools))
+
+    def restore(self, saved: tuple[Resources, dict[str, Resources]]) -> None:
+        self._cluster, self._pools = copy.deepcopy(saved)
+
+    def _spend(self, pool: str, charge: Resources) -> None:
+        for scope in (self._cluster, self._pools.get(pool, {})):
+            for name in scope:
+                scope[name] -= charge.get(name, 0)

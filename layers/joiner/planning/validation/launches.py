@@ -1,0 +1,168 @@
+"""Verifies a plan against its snapshot before anything acts on it.
+
+It shares the model with the planner and nothing else: no arrays, masks or packing, only pods and labels.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from joiner.model.availability import Supply
+from joiner.model.ec2.catalog import Offering
+from joiner.model.k8s import labels
+from joiner.model.k8s.pods import Pod
+from joiner.model.k8s.quantities import CPU, MEMORY, NODES, PODS, Resources, unstated_room
+from joiner.model.k8s.requirements import ANYWHERE, Terms, any_satisfied, satisfied
+from joiner.model.plan import NewNode, Placement, Plan
+from joiner.model.records.node_claims import charge_of
+from joiner.model.scenario import Scene
+from joiner.model.state_nodes import Host, load_of
+from joiner.planning.simulation.node_labels import Forms
+from joiner.planning.simulation.topology_filter import play
+
+
+class PlanRejectedError(Exception):
+    pass
+
+
+def checked(scene: Scene, plan: Plan) -> Plan:
+    """For the plan's launches and placements. `removals.checked_moves` is for its moves."""
+    if fault := next(_Checker(scene).faults(plan), None):
+        raise PlanRejectedError(fault)
+    return plan
+
+
+class _Checker:
+    def __init__(self, scene: Scene) -> None:
+        self._scene, self._snapshot, self._forms = scene, scene.snapshot, Forms(scene.snapshot)
+        self._supply = Supply(scene.snapshot)
+        self._choices: dict[tuple[object, ...], tuple[Resources, Resources] | str] = {}
+        self._predictions: dict[tuple[object, ...], tuple[Resources, Resources] | str] = {}
+
+    def faults(self, plan: Plan) -> Iterator[str]:
+        yield from self._accounting(plan)
+        charges: list[tuple[str, Resources]] = []
+        for node in plan.launch:
+            largest: Resources = {}
+            charges.append((node.pool, largest))
+            yield from self._new_node(node, largest)
+        yield from self._limits(charges)
+        slots = Counter(each.reservation for node in plan.launch for each in node.offerings if each.reservation)
+        for name in slots:
+            if slots[name] + self._scene.slots_taken.count(name) > self._supply.free_slots.get(name, 0):
+                yield f"the reservation {name} could be overdrawn"
+        hosts = {host.name: host for host in self._scene.hosts} if plan.place else {}
+        for placement in plan.place:
+            yield from self._placement(placement, hosts.get(placement.node))
+        yield from (f"{pod.key} would break a rule over {rule.key}" for pod, rule in play(self._scene, plan).refused)
+
+    def _accounting(self, plan: Plan) -> Iterator[str]:
+        owed = [pod.key for pod in self._scene.demand]
+        planned = [stuck.pod.key for stuck in plan.unschedulable]
+        planned += [pod.key for node in plan.launch for pod in node.pods]
+        planned += [pod.key for placement in plan.place for pod in placement.pods]
+        if not (len(owed) == len(planned) == len(distinct := set(planned)) == len(distinct.intersection(owed))):
+            yield from (f"{key} is missing from the plan" for key in Counter(owed) - Counter(planned))
+            yield from (f"{key} is planned twice, or needs no place" for key in Counter(planned) - Counter(owed))
+
+    def _new_node(self, node: NewNode, largest: Resources) -> Iterator[str]:
+        blueprint = self._snapshot.blueprints.get(node.pool)
+        if blueprint is None or not (node.pods or blueprint.pool.replicas) or not node.offerings:
+            yield f"a node of pool {node.pool} has no such pool, no pods or no offerings"
+            return
+        if not self._snapshot.buys_from(node.pool):
+            yield f"pool {node.pool} is another autoscaler's"
+        if node.pool in self._snapshot.asleep:
+            yield f"pool {node.pool} is asleep"
+        pool, load = blueprint.pool, load_of(node.pods, self._snapshot.storage)
+        if any(shape.unsupported or not shape.tolerates(pool.taints) for shape in {pod.shape for pod in node.pods}):
+            yield f"a node of pool {node.pool} has a pod that cannot run in that pool"
+        if (key := (node.pool, *node.chosen_labels.items(), id(node.offerings))) not in self._choices:
+            self._choices[key] = self._worst_case(node)
+        if isinstance(worst := self._choices[key], str):
+            yield worst
+            return
+        largest.update(worst[1])
+        yield from (f"{node.offerings[0]}: over-full in {name}" for name in _overflow(load, worst[0]))
+        for terms in self._places(node.pods):
+            for offering in (each for each in node.offerings if not any_satisfied(terms, self._forms.of(node, each))):
+                yield f"{offering}: a pod's selector does not match, or its volume is elsewhere"
+        for name, least in pool.min_values.items() if not node.offerings[0].reservation else ():
+            is_a_choice = name in labels.DERIVED and name != labels.CAPACITY_TYPE
+            if is_a_choice and len({self._forms.of(node, each).get(name) for each in node.offerings}) < least:
+                yield f"a node of pool {node.pool} is offered fewer than minValues of {name}"
+
+    def _worst_case(self, node: NewNode) -> tuple[Resources, Resources] | str:
+        """The least room and the largest charge of any of its offerings."""
+        found = []
+        pool = (node.pool, *node.chosen_labels.items())
+        for offering in node.offerings:
+            if (prediction := self._predictions.get((pool, offering))) is None:
+                prediction = self._predictions[pool, offering] = self._predict(node, offering)
+            if isinstance(prediction, str):
+                return f"{offering}: {prediction}"
+            found.append(prediction)
+        rooms, charges = zip(*found, strict=True)
+        least = {name: min(each.get(name, unstated_room(name)) for each in rooms) for name in set().union(*rooms)}
+        return least, {name: max(each.get(name, 0) for each in charges) for name in set().union(*charges)}
+
+    def _predict(self, node: NewNode, offering: Offering) -> tuple[Resources, Resources] | str:
+        """The node's room for pods and its charge against limits; or why it cannot be launched."""
+        snapshot, blueprint = self._snapshot, self._snapshot.blueprints[node.pool]
+        where = (offering.instance_type, offering.zone, offering.capacity_type)
+        if snapshot.catalog.price(*where) != offering.price or self._supply.refusal(blueprint, offering) is not None:
+            return "not on offer at that price"
+        kind, own = snapshot.catalog.types[offering.instance_type], self._forms.of(node, offering)
+        if not (
+            offering.zone in blueprint.subnets and blueprint.can_boot(kind) and satisfied(blueprint.requirements, own)
+        ):
+            return f"pool {node.pool} does not allow it"
+        daemons = [each.pod for each in snapshot.daemon_sets if each.runs_on(own, blueprint.pool.taints)]
+        room = self._less(blueprint.room(kind), daemons)
+        if min(room[CPU], room[MEMORY], room[PODS]) < 0:
+            return "too small for the DaemonSets"
+        return room, charge_of(blueprint.capacity(kind), offering.price)
+
+    def _places(self, pods: Sequence[Pod]) -> set[Terms]:
+        """A node for these pods must satisfy one term of each."""
+        places = {shape.terms for shape in {pod.shape for pod in pods}}
+        for volumes in (self._snapshot.storage.needs_of(pod) for pod in pods if pod.volume_claims):
+            places |= {*volumes.places, *([()] if volumes.problem else [])}
+        return places - {ANYWHERE}
+
+    def _less(self, room: Resources, pods: Iterable[Pod]) -> Resources:
+        load = load_of(pods, self._snapshot.storage)
+        return room | {name: room.get(name, unstated_room(name)) - amount for name, amount in load.items()}
+
+    def _limits(self, new: list[tuple[str, Resources]]) -> Iterator[str]:
+        snapshot, old = self._snapshot, [each[:2] for each in self._scene.holdings.values()]
+        scopes: list[tuple[str | None, Resources]] = [(None, snapshot.cluster.limits)]
+        scopes += [*snapshot.cluster.pool_limits.items(), *((pool.name, pool.limits) for pool in snapshot.pools)]
+        scopes += [(pool.name, {NODES: pool.replicas}) for pool in snapshot.pools if pool.replicas is not None]
+        for scope, limits in scopes:
+            if any(scope in (None, pool) for pool, _ in new):
+                for name, limit in limits.items():
+                    if sum(charge.get(name, 0) for pool, charge in old + new if scope in (None, pool)) > limit:
+                        yield f"the {name} limit of {scope or 'the cluster'} could be exceeded"
+
+    def _placement(self, placement: Placement, host: Host | None) -> Iterator[str]:
+        if host is None:
+            yield f"{placement.node} is unknown or leaving"
+            return
+        load = load_of(placement.pods, self._snapshot.storage)
+        yield from (
+            f"{host.name}: over-full in {name}" for name in _overflow(load, self._less(host.allocatable, host.pods))
+        )
+        held, others = placement.pods[: placement.held], placement.pods[placement.held :]
+        if Counter(pod.shape for pod in held) - host.held:
+            yield f"{host.name} was not bought for these pods"
+        is_welcome = all(
+            not shape.unsupported and shape.tolerates(host.taints) for shape in {pod.shape for pod in others}
+        )
+        if others and not (
+            host.is_open and is_welcome and all(any_satisfied(t, host.labels) for t in self._places(others))
+        ):
+            yield f"{host.name}: its labels or taints keep a pod off it"
+
+
+def _overflow(load: Resources, room: Resources) -> list[str]:
+    return [name for name, amount in load.items() if amount > room.get(name, unstated_room(name))]
