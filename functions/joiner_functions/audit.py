@@ -1,6 +1,6 @@
 """The audit Lambda."""
 
-from joiner.workflows import audit
+from joiner.workflows.triggers import audit
 from joiner_functions.invocation import invocation
 from joiner_functions.wiring import Context
 

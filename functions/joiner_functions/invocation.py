@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from joiner.model import events
 from joiner.model.events import Event, MalformedEventError
-from joiner.workflows.runtime import Runtime
-from joiner.workflows.telemetry import Metric
+from joiner.workflows.runtime.runtime import Runtime
+from joiner.workflows.runtime.telemetry import Metric
 from joiner_functions import routes, wiring
 
 

@@ -1,7 +1,8 @@
 """The provision Lambda."""
 
 from joiner.model import events
-from joiner.workflows import decisions, provision
+from joiner.workflows import provision
+from joiner.workflows.reporting import decisions
 from joiner_functions.invocation import invocation, live_event
 from joiner_functions.wiring import Context
 

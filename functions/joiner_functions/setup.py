@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from joiner.model.events import MalformedEventError
 from joiner.workflows import setup
-from joiner.workflows.runtime import Runtime
+from joiner.workflows.runtime.runtime import Runtime
 from joiner_functions.invocation import invocation
 from joiner_functions.wiring import Context
 

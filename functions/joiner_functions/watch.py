@@ -1,6 +1,6 @@
 """The watch Lambda."""
 
-from joiner.workflows import watch
+from joiner.workflows.triggers import watch
 from joiner_functions.invocation import invocation, live_event
 from joiner_functions.wiring import Context
 

@@ -12,8 +12,9 @@ import msgspec
 
 from joiner.aws.clients import Aws
 from joiner.kube.transport import Transport
-from joiner.workflows.runtime import Memo, Runtime, Settings, eks_transport
-from joiner.workflows.telemetry import Telemetry
+from joiner.workflows.runtime.cache import Memo
+from joiner.workflows.runtime.runtime import Runtime, Settings, eks_transport
+from joiner.workflows.runtime.telemetry import Telemetry
 
 
 class Context(Protocol):

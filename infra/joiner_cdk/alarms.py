@@ -6,7 +6,7 @@ from aws_cdk import Duration, aws_cloudwatch, aws_cloudwatch_actions, aws_sns
 from constructs import Construct
 
 from joiner.model.config.cluster import Cluster
-from joiner.workflows.telemetry import Metric
+from joiner.workflows.runtime.telemetry import Metric
 from joiner_cdk.dashboard import metric
 
 _ON_ANY = {

@@ -10,7 +10,7 @@ from pathlib import Path
 from aws_cdk import CfnOutput, CustomResource, aws_eks, aws_events, aws_iam
 from constructs import Construct
 
-from joiner.kube import grants
+from joiner.kube import namespace_rbac
 from joiner.manifests import reader
 from joiner.model.config.cluster import Config
 from joiner.workflows.setup import rbac_yaml
@@ -54,7 +54,7 @@ class Joiner(Construct):
             archive_arn=bus.archive.archive_arn,
             replay_rule_arn=routing.rules["Replay"].rule_arn,
         )
-        rules = grants.rules_by_namespace(cluster)
+        rules = namespace_rbac.rules_by_namespace(cluster)
         setup = CustomResource(
             self,
             "Setup",

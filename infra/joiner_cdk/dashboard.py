@@ -7,7 +7,7 @@ from constructs import Construct
 
 from joiner.model.config.cluster import Config
 from joiner.model.ec2.catalog import ON_DEMAND, RESERVED, SPOT
-from joiner.workflows.telemetry import NAMESPACE, Metric
+from joiner.workflows.runtime.telemetry import NAMESPACE, Metric
 
 
 def metric(cluster: str, name: Metric, statistic: str, label: str | None = None, **dimension: str) -> Any:

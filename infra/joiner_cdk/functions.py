@@ -8,7 +8,7 @@ from aws_cdk import Duration, RemovalPolicy, Stack, aws_iam, aws_lambda, aws_log
 from constructs import Construct
 
 from joiner.model.config.cluster import Cluster
-from joiner.workflows.runtime import SETTINGS_PATH, Settings
+from joiner.workflows.runtime.runtime import SETTINGS_PATH, Settings
 from joiner_cdk.storage import Storage
 from joiner_cdk.waivers import waive
 from joiner_functions.routes import FUNCTIONS

@@ -8,7 +8,7 @@ from aws_cdk import Duration, RemovalPolicy, aws_dynamodb, aws_s3, aws_s3_assets
 from constructs import Construct
 
 from joiner.model.config.cluster import Config
-from joiner.state import objects, table
+from joiner.state import bucket, table
 from joiner_cdk.waivers import waive
 
 
@@ -34,8 +34,8 @@ class Storage(Construct):
             encryption=aws_s3.BucketEncryption.S3_MANAGED,
             enforce_ssl=True,
             lifecycle_rules=[
-                aws_s3.LifecycleRule(prefix=objects.SNAPSHOTS, expiration=Duration.days(30)),
-                aws_s3.LifecycleRule(prefix=objects.REPLAYS, expiration=Duration.days(1)),
+                aws_s3.LifecycleRule(prefix=bucket.SNAPSHOTS, expiration=Duration.days(30)),
+                aws_s3.LifecycleRule(prefix=bucket.REPLAYS, expiration=Duration.days(1)),
             ],
             removal_policy=RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE,
         )
@@ -43,7 +43,7 @@ class Storage(Construct):
         # An asset's key is its hash, so a deploy or a rollback switches code and configuration together.
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "config.json")
-            file.write_bytes(objects.encode_config(config))
+            file.write_bytes(bucket.encode_config(config))
             self.config = aws_s3_assets.Asset(
                 self, "Config", path=str(file), asset_hash=hashlib.sha256(file.read_bytes()).hexdigest()
             )

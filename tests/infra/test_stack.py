@@ -7,7 +7,7 @@ import pytest
 from cfnlint.api import lint
 
 from joiner.model.config.cluster import Config
-from joiner.workflows.runtime import Settings
+from joiner.workflows.runtime.runtime import Settings
 from joiner_functions import routes
 from tests.documents import as_yaml, node_class, node_pool
 from tests.stacks import synthesize

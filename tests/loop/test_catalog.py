@@ -1,9 +1,9 @@
-from joiner.state import objects
+from joiner.state import bucket
 from tests.documents import all_types, deployment
 
 
 def stored(loop):
-    return objects.read_catalog(loop.box.aws, loop.lambdas.settings.bucket)
+    return bucket.read_catalog(loop.box.aws, loop.lambdas.settings.bucket)
 
 
 def test_every_page_of_types_offerings_and_prices_is_read(loop):

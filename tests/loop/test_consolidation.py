@@ -3,7 +3,7 @@
 import pytest
 
 from joiner.model.ec2.catalog import Catalog
-from joiner.state import objects
+from joiner.state import bucket
 from tests.documents import (
     CAPACITY_TYPE,
     FAMILY,
@@ -126,11 +126,11 @@ def test_case_18_a_dear_spot_node_becomes_two_cheaper_ones(loop):
     loop.start(consolidating(requirements=spot), types=("m5dn.xlarge", "m5dn.2xlarge"))
 
     def set_prices(xlarge):
-        old = objects.read_catalog(loop.box.aws, loop.lambdas.settings.bucket)
+        old = bucket.read_catalog(loop.box.aws, loop.lambdas.settings.bucket)
         prices = {"m5dn.xlarge": xlarge, "m5dn.2xlarge": 0.2903}
         spot = {name: dict.fromkeys(old.spot[name], price) for name, price in prices.items()}
         catalog = Catalog(old.types, dict.fromkeys(prices, 1.0), spot, old.fetched_at)
-        objects.write_catalog(loop.box.aws, loop.lambdas.settings.bucket, catalog)
+        bucket.write_catalog(loop.box.aws, loop.lambdas.settings.bucket, catalog)
         loop.clock.jump(60)
 
     set_prices(0.2)

@@ -5,9 +5,9 @@ import json
 import msgspec
 import pytest
 
-from joiner.state import objects
+from joiner.state import bucket
 from joiner.state.table import Table
-from joiner.workflows.runtime import SETTINGS_PATH, Settings
+from joiner.workflows.runtime.runtime import SETTINGS_PATH, Settings
 from tests.stored.goldens import FakeBucket, FakeTable, golden, lost
 
 KINDS = ["claim", "launch", "disruption", "unavailable", "memory", "template", "departure", "brake", "census"]
@@ -32,10 +32,10 @@ def test_a_table_item_keeps_every_value(kind):
 @pytest.mark.parametrize(
     ("name", "read", "write"),
     [
-        ("catalog", objects.read_catalog, objects.write_catalog),
-        ("live_pools", objects.read_live, objects.write_live),
-        ("verdicts", objects.read_verdicts, objects.write_verdicts),
-        ("pod_verdicts", objects.read_pod_verdicts, objects.write_pod_verdicts),
+        ("catalog", bucket.read_catalog, bucket.write_catalog),
+        ("live_pools", bucket.read_live, bucket.write_live),
+        ("verdicts", bucket.read_verdicts, bucket.write_verdicts),
+        ("pod_verdicts", bucket.read_pod_verdicts, bucket.write_pod_verdicts),
     ],
 )
 def test_an_object_keeps_its_key_and_every_value(name, read, write):
@@ -51,19 +51,19 @@ def test_a_decision_keeps_the_time_in_its_key_and_every_value():
     stored = golden("decision")
     aws, random_end = FakeBucket(**stored), len("01234567.json.gz")
 
-    objects.write_decision(aws, "bucket", objects.read_decision(aws, "bucket", stored["key"]))
+    bucket.write_decision(aws, "bucket", bucket.read_decision(aws, "bucket", stored["key"]))
 
     (written,) = aws.written
     assert lost(stored["body"], written["body"]) == {}
     assert written["key"][:-random_end] == stored["key"][:-random_end]
-    assert objects.SNAPSHOT_KEY.fullmatch(stored["key"])
+    assert bucket.SNAPSHOT_KEY.fullmatch(stored["key"])
 
 
 def test_a_rerun_keeps_its_key_and_every_value():
     stored = golden("rerun")
     aws, where = FakeBucket(**stored), ("bucket", "replay-1", golden("decision")["key"])
 
-    objects.write_rerun(aws, *where, objects.read_rerun(aws, *where))
+    bucket.write_rerun(aws, *where, bucket.read_rerun(aws, *where))
 
     assert lost([stored], aws.written) == {}
 
@@ -71,9 +71,9 @@ def test_a_rerun_keeps_its_key_and_every_value():
 def test_the_configuration_keeps_every_value():
     stored = golden("config")
 
-    config = objects.read_config(FakeBucket("asset.json", stored), "bucket", "asset.json")
+    config = bucket.read_config(FakeBucket("asset.json", stored), "bucket", "asset.json")
 
-    assert lost(stored, json.loads(objects.encode_config(config))) == {}
+    assert lost(stored, json.loads(bucket.encode_config(config))) == {}
 
 
 def test_the_settings_parameter_keeps_its_path_and_every_value():

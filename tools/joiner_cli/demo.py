@@ -10,7 +10,7 @@ from rich.console import Console
 from joiner.manifests import reader
 from joiner.model.explanations import Verdict
 from joiner.model.records.node_claims import HOLD_SECONDS
-from joiner.state import objects
+from joiner.state import bucket
 from joiner_cli.deployed import CommandError
 from joiner_cli.narration import Narrator
 from joiner_cli.plan_report import table
@@ -118,7 +118,7 @@ class _Demo:
 
     def _report_savings(self) -> None:
         box = self._box
-        catalog = objects.read_catalog(box.aws, box.lambdas.settings.bucket)
+        catalog = bucket.read_catalog(box.aws, box.lambdas.settings.bucket)
         assert catalog is not None
         found = reading.read(box.kube.transport).objects
         report = command.of_objects(box.config, found, catalog, box.config.cluster.name, box.clock.now())
@@ -130,7 +130,7 @@ class _Demo:
         self._narrator.say("savings", f"{views.headline(report)} The page is {self._page}")
 
     def _verdicts(self, since: float) -> tuple[Verdict, ...]:
-        verdicts = objects.read_verdicts(self._box.aws, self._box.lambdas.settings.bucket)
+        verdicts = bucket.read_verdicts(self._box.aws, self._box.lambdas.settings.bucket)
         return verdicts.nodes if verdicts and verdicts.at > since else ()
 
     def _is_settled(self, since: float) -> bool:

@@ -9,9 +9,9 @@ from botocore.exceptions import BotoCoreError
 from joiner.aws.clients import Aws
 from joiner.manifests.findings import did_you_mean
 from joiner.model.config.cluster import Config
-from joiner.state import objects
+from joiner.state import bucket
 from joiner.state.table import Table
-from joiner.workflows.runtime import SETTINGS_PATH, Settings
+from joiner.workflows.runtime.runtime import SETTINGS_PATH, Settings
 from joiner_functions.wiring import SystemClock as SystemClock
 
 
@@ -31,13 +31,13 @@ class Deployed:
 
     @property
     def files(self) -> Config:
-        return objects.read_config(self.aws, self.settings.config_bucket, self.settings.config_key)
+        return bucket.read_config(self.aws, self.settings.config_bucket, self.settings.config_key)
 
     @property
     def config(self) -> Config:
         """With the cluster's own pools, as the last pass read them."""
         files = self.files
-        return objects.read_live(self.aws, self.settings.bucket).over(files) if files.cluster.live_pools else files
+        return bucket.read_live(self.aws, self.settings.bucket).over(files) if files.cluster.live_pools else files
 
     @property
     def table(self) -> Table:

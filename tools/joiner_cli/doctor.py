@@ -7,7 +7,7 @@ import yaml
 
 from joiner.aws import selectors
 from joiner.aws.clients import AwsError, Json
-from joiner.kube import grants, karpenter
+from joiner.kube import karpenter, namespace_rbac
 from joiner.kube.transport import KubeError
 from joiner.model.config.cluster import Config, Mode
 from joiner.model.config.node_class import STACK_ROLE, ResolvedClass
@@ -15,9 +15,9 @@ from joiner.model.ec2.catalog import ON_DEMAND, SPOT
 from joiner.model.k8s.labels import CAPACITY_TYPE
 from joiner.model.k8s.quantities import CPU
 from joiner.model.k8s.requirements import Requirement, equal_to, satisfied
-from joiner.state import objects
+from joiner.state import bucket
 from joiner.workflows.setup import rbac_yaml
-from joiner_cli import account_checks, probing
+from joiner_cli import account_checks, smoke_test
 from joiner_cli.account_checks import FAILED, OK, WARNING, Finding
 from joiner_cli.deployed import Deployed
 from joiner_cli.survey import Survey
@@ -49,7 +49,7 @@ class Doctor:
         }
         if self._config.cluster.live_pools:
             checks["live pools"] = self._live_pools, "each is valid"
-        if grants.rules_by_namespace(self._config.cluster) and self._joiner:
+        if namespace_rbac.rules_by_namespace(self._config.cluster) and self._joiner:
             checks["namespaces"] = self._grants, "Joiner has its Role in each that needs one"
         for name, (check, when_well) in checks.items():
             try:
@@ -100,7 +100,7 @@ class Doctor:
             yield Finding(WARNING, f"the node role {role} has no access entry, so it needs to be in aws-auth", fix)
         if self._joiner is None:
             return
-        last = objects.read_verdicts(self._joiner.aws, self._joiner.settings.bucket)
+        last = bucket.read_verdicts(self._joiner.aws, self._joiner.settings.bucket)
         if self._joiner.table.brake().stops_every_write(self._now):
             yield Finding(WARNING, "every write is paused", "joiner resume")
         elif last is None or self._now > last.at + _SILENT_SECONDS:
@@ -152,7 +152,7 @@ class Doctor:
         for pool in self._config.pools:
             if self._resolved[pool.node_class].problem:
                 yield Finding(WARNING, f"pool {pool.name}: not tried", "put its node class right first")
-            elif fault := probing.dry_run(self._survey, self._config, self._resolved, pool, self._joiner, self._now):
+            elif fault := smoke_test.dry_run(self._survey, self._config, self._resolved, pool, self._joiner, self._now):
                 fix = "check the pool's requirements, your own rights, and any service control policy"
                 yield Finding(FAILED, f"pool {pool.name}: {fault}", fix)
 
@@ -186,7 +186,7 @@ class Doctor:
     def _live_pools(self) -> Iterator[Finding]:
         if self._joiner is None:
             return
-        live = objects.read_live(self._joiner.aws, self._joiner.settings.bucket)
+        live = bucket.read_live(self._joiner.aws, self._joiner.settings.bucket)
         if not live.is_served:
             yield Finding(WARNING, "the cluster has no NodePool definition", "joiner crds | kubectl create -f -")
         faults = {f"NodePool {name}": each.fault for name, each in live.pools.items()}
@@ -197,8 +197,10 @@ class Doctor:
                 yield Finding(WARNING, f"{name}: {fault.message}", "put it right, and apply it again")
 
     def _grants(self) -> Iterator[Finding]:
-        applied = {each["metadata"]["namespace"]: each["rules"] for each in grants.applied(self._survey.transport)}
-        for namespace, rules in grants.rules_by_namespace(self._config.cluster).items():
+        applied = {
+            each["metadata"]["namespace"]: each["rules"] for each in namespace_rbac.applied(self._survey.transport)
+        }
+        for namespace, rules in namespace_rbac.rules_by_namespace(self._config.cluster).items():
             if any(rule not in (applied.get(namespace) or ()) for rule in rules):
                 fix = "create the namespace if need be; then joiner rbac FOLDER | kubectl apply -f -"
                 yield Finding(FAILED, f"the Role joiner in {namespace} is missing or outdated", fix)

@@ -38,13 +38,13 @@ def pause(
     output: OutputOption = Output.TABLE,
 ) -> None:
     """Stop voluntary disruption, and call off its drains. Launches and interruptions go on."""
-    from joiner_cli import braking
+    from joiner_cli import pause
 
     if everything and pool is not None:
         raise typer.BadParameter("it applies to the whole cluster; leave out --pool", param_hint="--all")
     seconds = None if duration is None else _seconds(duration, "--for")
     with _deployed(cluster, region) as joiner:
-        pauses = braking.pause(joiner, pool, everything, seconds, _warn)
+        pauses = pause.pause(joiner, pool, everything, seconds, _warn)
     _print_pauses(joiner, pauses, [], output)
 
 
@@ -57,12 +57,12 @@ def resume(
     output: OutputOption = Output.TABLE,
 ) -> None:
     """Lift every pause, or one pool's."""
-    from joiner_cli import braking
+    from joiner_cli import pause
 
     if everything and pool is not None:
         raise typer.BadParameter("it applies to the whole cluster; leave out --pool", param_hint="--all")
     with _deployed(cluster, region) as joiner:
-        before, after = braking.resume(joiner, pool, _warn)
+        before, after = pause.resume(joiner, pool, _warn)
     _print_pauses(joiner, after, [scope for scope in before if scope not in after], output)
 
 
@@ -75,11 +75,11 @@ def explain(
     output: OutputOption = Output.TABLE,
 ) -> None:
     """Say why a pod waits, or why a node stays or goes."""
-    from joiner_cli import explaining
+    from joiner_cli import explain
 
     with _deployed(cluster, region) as joiner:
-        report = explaining.explain(joiner, name, namespace)
-    print(json.dumps(report, indent=2) if output is Output.JSON else explaining.in_words(report))
+        report = explain.explain(joiner, name, namespace)
+    print(json.dumps(report, indent=2) if output is Output.JSON else explain.in_words(report))
 
 
 @commands.command()
@@ -120,22 +120,22 @@ def replay(
     output: OutputOption = Output.TABLE,
 ) -> None:
     """Replay the archive, and show each past decision beside today's. Nothing that is replayed acts."""
-    from joiner_cli import replaying
+    from joiner_cli import replay
 
     seconds, changed = _seconds(since, "--since"), inputs.read([config], None)[0].config if config else None
     with _deployed(cluster, region) as joiner:
-        report = replaying.replay(joiner, seconds, changed, say)
+        report = replay.replay(joiner, seconds, changed, say)
     if output is Output.JSON:
         print(json.dumps(report, indent=2))
     else:
-        replaying.print_report(report, console())
+        replay.print_report(report, console())
 
 
 @contextlib.contextmanager
 def reporting_errors() -> Iterator[None]:
     from joiner.aws.clients import AwsError
     from joiner.kube.transport import KubeError
-    from joiner.state.objects import ConfigError
+    from joiner.state.bucket import ConfigError
     from joiner_cli.deployed import CommandError
 
     try:

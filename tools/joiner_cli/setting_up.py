@@ -25,7 +25,7 @@ def init(
     """Write clusters/NAME, and a CDK app where there is none. With credentials, it reads the cluster first."""
     from joiner.aws.clients import AwsError
     from joiner.manifests.schema.base import REGION
-    from joiner_cli import deployed, discovery, initializing, survey
+    from joiner_cli import deployed, discovery, init, survey
 
     if not re.fullmatch(r"[0-9A-Za-z][A-Za-z0-9_-]{0,99}", name):
         raise typer.BadParameter("an EKS cluster's name has only letters, digits, '-' and '_'", param_hint="NAME")
@@ -33,7 +33,7 @@ def init(
         raise typer.BadParameter("write a region such as us-east-1", param_hint="--region")
     found = discovery.Discovered({"region": region} if region else {})
     with reporting_errors():
-        folder = initializing.folder_for(Path(), name)
+        folder = init.folder_for(Path(), name)
         try:
             found = found if offline else discovery.discover(survey.Survey(deployed.connect(region), name))
         except (deployed.CommandError, AwsError) as error:
@@ -43,7 +43,7 @@ def init(
             say(f"warning: the cluster was not read, so these are the defaults, with mode: active: {error}")
         for note in found.notes:
             say(f"note: {note}")
-        print("\n".join(map(str, initializing.write(Path(), name, found))))
+        print("\n".join(map(str, init.write(Path(), name, found))))
     say(f"Next: joiner doctor {folder}; then npx aws-cdk deploy joiner-{folder.name}")
 
 
@@ -63,7 +63,7 @@ def doctor(
     """Check the cluster and the account, and print each fix."""
     from joiner.aws.clients import AwsError
     from joiner.kube.transport import KubeError
-    from joiner_cli import deployed, probing, survey
+    from joiner_cli import deployed, smoke_test, survey
     from joiner_cli.account_checks import FAILED, OK, Finding
     from joiner_cli.doctor import Doctor
 
@@ -91,7 +91,7 @@ def doctor(
             report(check, found)
     if smoke and joiner:
         try:
-            for step, shown in probing.Smoke(eks, joiner, say).run(smoke_image):
+            for step, shown in smoke_test.Smoke(eks, joiner, say).run(smoke_image):
                 report(f"smoke, {step}", Finding(OK, shown))
         except (deployed.CommandError, AwsError, KubeError) as error:
             report("smoke", Finding(FAILED, str(error), "see the checks above, and joiner status for its node"))
@@ -110,12 +110,12 @@ def rbac(
     """Print Joiner's roles, for a Cluster with `rbac: manual`."""
     import yaml
 
-    from joiner.kube import grants
+    from joiner.kube import namespace_rbac
     from joiner.workflows.setup import rbac_yaml
 
-    rules = grants.rules_by_namespace(inputs.read(paths, None)[0].config.cluster) if paths else {}
+    rules = namespace_rbac.rules_by_namespace(inputs.read(paths, None)[0].config.cluster) if paths else {}
     print(rbac_yaml(), end="")
-    for document in grants.documents(rules):
+    for document in namespace_rbac.documents(rules):
         print(f"---\n{yaml.safe_dump(document, sort_keys=False)}", end="")
 
 
@@ -127,14 +127,14 @@ def uninstall(
     region: RegionOption = None,
 ) -> None:
     """Stop Joiner and take its taints and finalizers off the nodes, ready for cdk destroy."""
-    from joiner_cli import deployed, uninstalling
+    from joiner_cli import deployed, uninstall
 
     with reporting_errors():
         joiner = deployed.find(cluster, region)
         if sys.stdin.isatty() and not yes:
             what = "Evict every pod from Joiner's nodes and end them" if drain else "Stop Joiner"
             typer.confirm(f"{what}, in the cluster {joiner.settings.cluster}?", abort=True, err=True)
-        left = uninstalling.uninstall(joiner, drain, say)
+        left = uninstall.uninstall(joiner, drain, say)
     print(
         f"Joiner is stopped, and {left} of its node(s) keep running. Now run cdk destroy; or joiner resume, to go back."
     )

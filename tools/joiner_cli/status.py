@@ -13,9 +13,9 @@ from joiner.model.config.cluster import Config, Mode
 from joiner.model.k8s.quantities import Resources, describe
 from joiner.model.records import pauses
 from joiner.model.records.node_claims import Claim
-from joiner.state import objects
+from joiner.state import bucket
 from joiner_cli.deployed import Deployed
-from joiner_cli.explaining import fate, node_reports
+from joiner_cli.explain import fate, node_reports
 from joiner_cli.plan_report import POLICY_COLUMNS, policy_rows, table
 
 _STALE_SECONDS = 300
@@ -23,8 +23,8 @@ _STALE_SECONDS = 300
 
 def status(joiner: Deployed) -> dict[str, Any]:
     aws, bucket_name, state, now = joiner.aws, joiner.settings.bucket, joiner.table.read(), joiner.clock.now()
-    verdicts, pods, config = objects.read_verdicts(aws, bucket_name), objects.read_pod_verdicts(aws, bucket_name), None
-    with contextlib.suppress(objects.ConfigError):  # which costs only the limits, and the pools with no node
+    verdicts, pods, config = bucket.read_verdicts(aws, bucket_name), bucket.read_pod_verdicts(aws, bucket_name), None
+    with contextlib.suppress(bucket.ConfigError):  # which costs only the limits, and the pools with no node
         config = joiner.config
     names = sorted({claim.pool for claim in state.claims} | {pool.name for pool in (config.pools if config else ())})
     modes = {config.cluster.mode_of(name) for name in names} if config else set()

@@ -16,9 +16,10 @@ import botocore.session
 
 from joiner.aws.clients import Aws, AwsError, Json
 from joiner.kube.transport import KubeError, Stream, Transport
-from joiner.state.objects import ConfigError
-from joiner.workflows.runtime import Memo, Runtime, Settings, eks_transport
-from joiner.workflows.telemetry import Telemetry
+from joiner.state.bucket import ConfigError
+from joiner.workflows.runtime.cache import Memo
+from joiner.workflows.runtime.runtime import Runtime, Settings, eks_transport
+from joiner.workflows.runtime.telemetry import Telemetry
 from joiner_functions import wiring
 from joiner_functions.routes import FUNCTIONS
 from joiner_sandbox.calls import Call, Crashed, Invocation

@@ -9,13 +9,13 @@ import msgspec
 import yaml
 
 from joiner.aws.clients import Json
-from joiner.kube import grants, karpenter
+from joiner.kube import karpenter, namespace_rbac
 from joiner.model import events
 from joiner.model.config.cluster import DEFAULT_REGION, Config
 from joiner.model.config.node_class import NodeClass, Selector
 from joiner.model.records.state import State
-from joiner.state import objects, table
-from joiner.workflows.runtime import SETTINGS_PATH, Settings
+from joiner.state import bucket, table
+from joiner.workflows.runtime.runtime import SETTINGS_PATH, Settings
 from joiner.workflows.setup import rbac_yaml
 from joiner_sandbox import bus, control_plane, environment
 from joiner_sandbox.audit_feed import AuditFeed
@@ -68,7 +68,7 @@ class Sandbox:
 
     def deploy(self, config: Config) -> None:
         """Changes the configuration, and keeps the account and its state."""
-        self.config, body = config, objects.encode_config(config)
+        self.config, body = config, bucket.encode_config(config)
         key = f"config/{hashlib.sha256(body).hexdigest()}.json"
         self.aws.call("s3", "put_object", Bucket=_STORE, Key=key, Body=body)
         settings = Settings(config.cluster.name, _STORE, _STORE, bus.NAME, _STORE, key, _STORE, config.cluster.shadow)
@@ -85,7 +85,7 @@ class Sandbox:
                 self.account.furnisher.furnish(NodeClass("", subnets=discovery, security_groups=discovery))
         for each in yaml.safe_load_all(karpenter.definitions_yaml()) if config.cluster.live_pools else ():
             self.kube.unless_gone("POST", karpenter.DEFINITIONS, each)
-        grants.apply(self.kube.transport, grants.rules_by_namespace(config.cluster))
+        namespace_rbac.apply(self.kube.transport, namespace_rbac.rules_by_namespace(config.cluster))
         self.lambdas.deploy(settings, self.region)
 
     def state(self) -> State:

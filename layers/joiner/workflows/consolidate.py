@@ -12,30 +12,20 @@ from joiner.model.records.pauses import UNINSTALL
 from joiner.model.snapshot import Snapshot
 from joiner.planning import planner
 from joiner.planning.disruption.budgets import is_open
-from joiner.state import objects
+from joiner.state import bucket
 from joiner.state.lease import Lease
-from joiner.workflows import (
-    announce,
-    catalog,
-    decisions,
-    drain,
-    gauges,
-    health,
-    launch_templates,
-    live_pools,
-    live_status,
-    moves,
-    search,
-    shadow,
-    upkeep,
-    verdicts,
-)
-from joiner.workflows.observe import observe, with_fresh_state
-from joiner.workflows.release import release_nodes
-from joiner.workflows.runtime import Runtime
-from joiner.workflows.sweep import sweep
-from joiner.workflows.telemetry import Metric
-from joiner.workflows.turn import CONSOLIDATE, take_turn
+from joiner.workflows import shadow
+from joiner.workflows.disruption import commands, consolidation_search, drain, repair
+from joiner.workflows.disruption.release import release_nodes
+from joiner.workflows.housekeeping import resync
+from joiner.workflows.housekeeping.garbage_collection import sweep
+from joiner.workflows.nodeclaim import launch_templates
+from joiner.workflows.observe import catalog, live_pools
+from joiner.workflows.observe.snapshot import observe, with_fresh_state
+from joiner.workflows.reporting import decisions, explanations, kube_events, metrics, pool_status
+from joiner.workflows.runtime.leased_pass import CONSOLIDATE, take_turn
+from joiner.workflows.runtime.runtime import Runtime
+from joiner.workflows.runtime.telemetry import Metric
 
 _OVERDUE_SECONDS = 600  # past a forced deadline, which leaves EC2 time to shut the instance down
 _LEASE_ATTEMPTS = 5
@@ -48,7 +38,7 @@ def run(runtime: Runtime, on_tick: bool) -> None:
     if UNINSTALL in brake.pauses:
         if acting:
             release_nodes(runtime)
-        objects.write_verdicts(runtime.aws, runtime.settings.bucket, Verdicts(runtime.clock.now(), (), released=True))
+        bucket.write_verdicts(runtime.aws, runtime.settings.bucket, Verdicts(runtime.clock.now(), (), released=True))
     if brake.stops_every_write(runtime.clock.now()):
         return
     if acting and brake.active(runtime.clock.now()):  # first, as a large cluster's pass takes a while
@@ -79,19 +69,19 @@ def _decide(runtime: Runtime) -> None:
         return
     snapshot, plan = outcome
     decisions.publish(runtime, CONSOLIDATE, snapshot, plan)
-    if search.is_worthwhile(plan):
-        situation = search.situation(snapshot, plan)
+    if consolidation_search.is_worthwhile(plan):
+        situation = consolidation_search.situation(snapshot, plan)
         snapshot = with_fresh_state(runtime, snapshot) if plan.moves else snapshot
-        if (plan := search.run(runtime, snapshot, situation)).remove:
+        if (plan := consolidation_search.run(runtime, snapshot, situation)).remove:
             runtime.memo.forget(situation)
             if confirmed := _confirm(runtime, plan):
                 snapshot, plan = confirmed
                 decisions.publish(runtime, CONSOLIDATE, snapshot, plan)
-    verdicts.publish(runtime, snapshot, plan, shadow.removals(runtime, snapshot))
-    gauges.report(runtime, snapshot)
+    explanations.publish(runtime, snapshot, plan, shadow.removals(runtime, snapshot))
+    metrics.report(runtime, snapshot)
     if not runtime.settings.shadow:
-        announce.blocked(runtime, snapshot, plan)
-        live_status.write(runtime, snapshot)
+        kube_events.blocked(runtime, snapshot, plan)
+        pool_status.write(runtime, snapshot)
 
 
 def _meet_live_window(runtime: Runtime) -> None:
@@ -111,7 +101,7 @@ def _confirm(runtime: Runtime, found: Plan) -> tuple[Snapshot, Plan] | None:
     one_pass = partial(_one_pass, shortlist={removal.node for removal in found.remove})
     for _ in range(_LEASE_ATTEMPTS):
         if outcome := take_turn(runtime, CONSOLIDATE, one_pass):
-            return outcome[0], verdicts.with_reasons_of(found, outcome[1])
+            return outcome[0], explanations.with_reasons_of(found, outcome[1])
         runtime.clock.sleep(_LEASE_PAUSE_SECONDS)
     return None
 
@@ -123,12 +113,12 @@ def _one_pass(runtime: Runtime, lease: Lease, shortlist: Collection[str]) -> tup
     if not shortlist:  # a confirming pass follows one that has just done this
         sweep(runtime, lease, snapshot)
         launch_templates.clean_up(runtime, lease, snapshot)
-        health.tend(runtime, lease, snapshot)
-        upkeep.keep_up(runtime, lease, with_fresh_state(runtime, snapshot))
+        repair.tend(runtime, lease, snapshot)
+        resync.keep_up(runtime, lease, with_fresh_state(runtime, snapshot))
         snapshot = with_fresh_state(runtime, snapshot)
-    snapshot, plan = moves.reviewed(runtime, lease, snapshot, partial(planner.plan, shortlist=shortlist))
+    snapshot, plan = commands.reviewed(runtime, lease, snapshot, partial(planner.plan, shortlist=shortlist))
     for move in plan.moves:
-        moves.start(runtime, lease, snapshot, move)
+        commands.start(runtime, lease, snapshot, move)
     if any(pod.node for node in plan.launch for pod in node.pods):  # from a node that was deleted, or has stopped
         runtime.publish({events.PROVISION_REQUESTED: {}})
     return snapshot, plan

@@ -18,11 +18,11 @@ from joiner.model.records import backoffs, disruptions
 from joiner.model.records.backoffs import Unavailable
 from joiner.model.records.disruptions import SETTLE_SECONDS, Disruption, Phase, Target
 from joiner.model.records.reasons import Reason
+from joiner.state.memory_table import Unrecorded
 from joiner.state.table import StaleError
-from joiner.state.unrecorded import Unrecorded
-from joiner.workflows import drain
-from joiner.workflows.runtime import Runtime
-from joiner.workflows.telemetry import Metric
+from joiner.workflows.disruption import drain
+from joiner.workflows.runtime.runtime import Runtime
+from joiner.workflows.runtime.telemetry import Metric
 
 _NOTICE_SECONDS = 120
 _RETRY_SECONDS = (0.5, 1, 2, 4, *[8] * 12)

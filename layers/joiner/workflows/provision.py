@@ -14,13 +14,16 @@ from joiner.model.snapshot import Snapshot
 from joiner.planning import backoff, planner
 from joiner.planning.nodeclaim.initialization import OPENING_SECONDS, shapes_being_bound
 from joiner.state.lease import Lease
-from joiner.workflows import announce, decisions, drain, join, launch, moves, shadow, throttle, verdicts
-from joiner.workflows.observe import observe, with_fresh_state
-from joiner.workflows.pacing import Pacer
-from joiner.workflows.runtime import Runtime
-from joiner.workflows.sweep import rebuild_claims
-from joiner.workflows.telemetry import Metric
-from joiner.workflows.turn import PROVISION, take_turn
+from joiner.workflows import shadow
+from joiner.workflows.disruption import commands, drain
+from joiner.workflows.housekeeping.garbage_collection import rebuild_claims
+from joiner.workflows.nodeclaim import launch, registration, throttle
+from joiner.workflows.nodeclaim.batcher import Pacer
+from joiner.workflows.observe.snapshot import observe, with_fresh_state
+from joiner.workflows.reporting import decisions, explanations, kube_events
+from joiner.workflows.runtime.leased_pass import PROVISION, take_turn
+from joiner.workflows.runtime.runtime import Runtime
+from joiner.workflows.runtime.telemetry import Metric
 
 _SCHEDULER_SECONDS = 1
 _PLANS_PER_PASS = 16
@@ -60,10 +63,10 @@ def run(runtime: Runtime) -> None:
         return
     plan = shadow.with_launches(runtime, outcome.snapshot, outcome.plan)
     runtime.telemetry.gauge(Metric.UNSCHEDULABLE_PODS, sum(each.is_a_worry for each in plan.unschedulable))
-    verdicts.publish_pods(runtime, outcome.snapshot, plan)
+    explanations.publish_pods(runtime, outcome.snapshot, plan)
     if runtime.settings.shadow:
         return
-    announce.reasons(runtime, outcome.snapshot, plan)
+    kube_events.reasons(runtime, outcome.snapshot, plan)
     under_way = outcome.snapshot.state.disruptions
     now_ready = (runtime.table.get(Disruption, each.id) for each in under_way if each.awaits_room)
     if any(each and not each.awaits_room for each in now_ready):
@@ -96,7 +99,7 @@ def _turn(runtime: Runtime, this: _Run) -> _Outcome | None:
     while this.acted:
         snapshot, plan, _ = this.acted.pop(0)
         decisions.publish(runtime, PROVISION, snapshot, plan)
-        announce.nominations(runtime, plan)
+        kube_events.nominations(runtime, plan)
     return outcome
 
 
@@ -109,7 +112,7 @@ def _one_pass(runtime: Runtime, lease: Lease, this: _Run) -> _Outcome:
             rebuild_claims(runtime, lease, snapshot)
             snapshot = with_fresh_state(runtime, snapshot)
         launch.resend_unanswered(runtime, lease, snapshot)
-        snapshot, until = join.advance_claims(runtime, lease, snapshot)
+        snapshot, until = registration.advance_claims(runtime, lease, snapshot)
         snapshot, this.holds_until = with_fresh_state(runtime, snapshot), until or this.holds_until
         outcome = _launch(runtime, lease, snapshot, this)
     runtime.telemetry.gauge(Metric.PENDING_PODS, sum(pod.needs_node for pod in snapshot.pods))
@@ -126,7 +129,7 @@ def _launch(runtime: Runtime, lease: Lease, snapshot: Snapshot, this: _Run) -> _
     for _ in range(_PLANS_PER_PASS):
         spent = [market for market, count in refusals.items() if count >= _TRIES_PER_MARKET and market[1] != RESERVED]
         make_plan = partial(planner.plan_launches, rather_not=spent, is_late=is_late)
-        snapshot, plan = moves.reviewed(runtime, lease, snapshot, make_plan)
+        snapshot, plan = commands.reviewed(runtime, lease, snapshot, make_plan)
         in_doubt = shapes_being_bound(snapshot, plan)
         nodes = [node for node in plan.launch if not (node.pods and all(pod.shape in in_doubt for pod in node.pods))]
         outcome = _Outcome(snapshot, plan, put_off=len(nodes) < len(plan.launch))

@@ -6,12 +6,12 @@ import yaml
 from msgspec.structs import replace
 
 from joiner.aws.clients import AwsError, Json
-from joiner.kube import grants, karpenter
+from joiner.kube import karpenter, namespace_rbac
 from joiner.kube.transport import KubeError
 from joiner.model.records.pauses import EVERY_POOL
 from joiner.state import lease
-from joiner.workflows.release import release_nodes
-from joiner.workflows.runtime import Runtime
+from joiner.workflows.disruption.release import release_nodes
+from joiner.workflows.runtime.runtime import Runtime
 
 _ACCESS_SECONDS = 90  # a new access entry takes some seconds to work
 _QUIET_SECONDS = 600  # longer than any invocation that is still running
@@ -35,7 +35,7 @@ def install(runtime: Runtime, applies_rbac: bool, adds_definitions: bool, rules:
                 runtime.kube.apply_rbac(document)
             for document in yaml.safe_load_all(karpenter.definitions_yaml()) if adds_definitions else ():
                 runtime.kube.create_if_absent(karpenter.DEFINITIONS, document)
-            if missing := grants.apply(runtime.transport, rules):
+            if missing := namespace_rbac.apply(runtime.transport, rules):
                 runtime.telemetry.warning("No Role made in namespaces that do not exist", namespaces=missing)
             return
         except KubeError:

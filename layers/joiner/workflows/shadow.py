@@ -6,9 +6,10 @@ from joiner.model.plan import Obstacle, Plan, Stuck
 from joiner.model.snapshot import Snapshot
 from joiner.planning import planner
 from joiner.planning.shadow import as_if_active
-from joiner.workflows import decisions, search
-from joiner.workflows.runtime import Runtime
-from joiner.workflows.turn import CONSOLIDATE, PROVISION
+from joiner.workflows.disruption import consolidation_search
+from joiner.workflows.reporting import decisions
+from joiner.workflows.runtime.leased_pass import CONSOLIDATE, PROVISION
+from joiner.workflows.runtime.runtime import Runtime
 
 _PLANNING_SECONDS = 30
 
@@ -34,8 +35,8 @@ def removals(runtime: Runtime, snapshot: Snapshot) -> tuple[Snapshot, Plan] | No
     if not (pools := snapshot.blueprints.keys() & snapshot.left_alone):
         return None
     view = as_if_active(snapshot, pools)
-    if search.is_worthwhile(plan := planner.plan(view, shortlist=())):
-        plan = search.run(runtime, view, search.situation(view, plan))
+    if consolidation_search.is_worthwhile(plan := planner.plan(view, shortlist=())):
+        plan = consolidation_search.run(runtime, view, consolidation_search.situation(view, plan))
     decisions.publish(runtime, CONSOLIDATE, view, plan, is_shadow=True)
     for each in plan.remove:
         runtime.telemetry.info("Removal planned", node=each.node, reason=each.reason, why=each.detail, shadow=True)

@@ -11,7 +11,7 @@ from joiner.kube.transport import KubeError
 from joiner.manifests.findings import did_you_mean
 from joiner.model.clock import rfc3339
 from joiner.model.config.cluster import Config, Mode
-from joiner_cli import braking
+from joiner_cli import pause
 from joiner_cli.adoption import inventory, steps
 from joiner_cli.adoption.inventory import Adoptee
 from joiner_cli.adoption.presence import running_karpenter
@@ -123,7 +123,7 @@ def _carry_out(
         ) from error
     finally:
         if done:
-            braking.wake(joiner, say)
+            pause.wake(joiner, say)
 
 
 def _row(each: Adoptee, has_acted: bool) -> dict[str, Any]:

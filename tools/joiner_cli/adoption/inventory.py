@@ -19,7 +19,7 @@ from joiner.planning.disruption.candidates import Candidate
 from joiner.planning.disruption.causes import expires_at
 from joiner.planning.disruption.drift import drifts
 from joiner.planning.nodeclaim import transitions
-from joiner.state import objects
+from joiner.state import bucket
 from joiner_cli.deployed import CommandError, Deployed
 from joiner_cli.survey import Survey
 
@@ -79,7 +79,7 @@ def compare_with_pools(joiner: Deployed, survey: Survey, config: Config, found: 
         )
         for name in used
     }
-    catalog = objects.read_catalog(joiner.aws, joiner.settings.bucket) or Catalog({})
+    catalog = bucket.read_catalog(joiner.aws, joiner.settings.bucket) or Catalog({})
     snapshot = Snapshot(now, config.cluster, pools, config.classes, resolved, catalog)
     for each in found:
         if each.instance and (blueprint := snapshot.blueprints.get(each.pool)):

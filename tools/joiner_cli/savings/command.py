@@ -17,7 +17,7 @@ from joiner.model.k8s import labels
 from joiner_cli import catalog_file
 from joiner_cli.deployed import CommandError
 from joiner_cli.output import say
-from joiner_cli.savings import reading, report, supposing
+from joiner_cli.savings import cluster_snapshot, reading, report
 from joiner_cli.savings.report import Json
 from joiner_local import bundled_types
 
@@ -62,7 +62,7 @@ def savings(paths: list[str], source: Source, catalog: str | None, now: float) -
 def of_objects(
     config: Config, found: Objects, catalog: Catalog, name: str, now: float, notes: Sequence[str] = ()
 ) -> Json:
-    snapshot = supposing.snapshot(config, found, catalog, zones_of(found), now)
+    snapshot = cluster_snapshot.snapshot(config, found, catalog, zones_of(found), now)
     if not snapshot.state.claims:
         raise CommandError(
             f"none of the {len(found.nodes)} node(s) has a {labels.INSTANCE_TYPE} label with a type in the catalogue"

@@ -17,10 +17,10 @@ from joiner_sandbox.bus import Bus
 from joiner_sandbox.clock import SandboxClock
 from joiner_sandbox.cloud import authenticator, shortcuts
 from joiner_sandbox.cloud.fleets import Fleets
-from joiner_sandbox.cloud.furnishing import Furnisher
 from joiner_sandbox.cloud.images import Images
 from joiner_sandbox.cloud.instances import Instances
 from joiner_sandbox.cloud.market import Market
+from joiner_sandbox.cloud.seed_resources import Furnisher
 from joiner_sandbox.cloud.server import CloudServer
 from joiner_sandbox.control_plane import VERSION, ControlPlane
 from joiner_sandbox.environment import ACCOUNT
