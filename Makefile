@@ -4,7 +4,7 @@ VENV := .venv/installed
 PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 
 
-.PHONY: install demo test bench conformance faults packaging lint lock cdk-app
+.PHONY: install demo test test-fast bench conformance faults packaging lint lock cdk-app
 
 install: $(VENV)
 
@@ -22,6 +22,10 @@ demo: $(VENV)
 
 test: $(VENV)
 	$(BIN)/pytest $(PARALLEL) $(ARGS)
+
+# The tests that need no control plane and no CDK synthesis.
+test-fast: $(VENV)
+	$(BIN)/pytest $(PARALLEL) tests/planning tests/manifests tests/adapters tests/stored $(ARGS)
 
 bench: $(VENV)
 	$(BIN)/python -m bench $(if $(DATA),--data $(DATA)) $(ONLY)

@@ -29,7 +29,7 @@ def lower_bound(problem: Problem, count: Ints) -> float:
         if best > 0.99 * (amounts @ costs):
             break
         worth = duals if anchor is None else (duals + anchor) / 2  # duals alone swing from round to round
-        limits, found = zip(*(_knapsack(room, problem.size, count, worth) for room in problem.room), strict=True)
+        limits, found = zip(*(_knapsack(room, problem.size, count, worth) for room in problem.allocatable), strict=True)
         bound = float(worth @ count / (np.array(limits) / problem.cost).max())
         if anchor is None or bound > anchor_bound:
             anchor, anchor_bound = worth, bound
@@ -46,7 +46,7 @@ def _by_whole_nodes(problem: Problem, count: Ints) -> float:
             np.inf,
             len(problem.cost),
             np.arange(len(problem.cost), dtype=np.int32),
-            problem.room[:, resource] / total[resource] * 1e3,
+            problem.allocatable[:, resource] / total[resource] * 1e3,
         )
     solver.run()
     return float(solver.getInfo().mip_dual_bound)

@@ -17,7 +17,7 @@ from joiner.model.ec2.catalog import Offering
 from joiner.model.k8s import labels
 from joiner.model.k8s.nodes import Node
 from joiner.model.plan import Plan
-from joiner.model.records.node_claims import Claim, ClaimPhase, charge_of
+from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase, limit_usage_of
 from joiner.model.records.state import State
 from joiner.model.snapshot import Snapshot
 from joiner.planning import planner
@@ -56,7 +56,7 @@ class Fleet:
     def __init__(self, market: Market, workload: workloads.Workload, offerings: Sequence[Offering]) -> None:
         self.workload, self._market, self._numbers = workload, market, itertools.count()
         self._pods, self._size = workload.pending(), workload.size[workload.queue]
-        self._room = dict(zip(market.menu.offerings.listed, market.menu.room(workloads.RESOURCES), strict=True))
+        self._room = dict(zip(market.options.offerings.listed, market.options.room(workloads.RESOURCES), strict=True))
         self.nodes: dict[str, Offering] = {}
         self.homes: dict[int, str] = {}  # by the pod's number
         self.evictions, self._now = 0, NOW
@@ -67,7 +67,7 @@ class Fleet:
         return sum(each.price + self._market.node_cost for each in self.nodes.values())
 
     def as_arrays(self) -> tuple[Ints, Ints]:
-        listed, names = self._market.menu.offerings.listed, {name: index for index, name in enumerate(self.nodes)}
+        listed, names = self._market.options.offerings.listed, {name: index for index, name in enumerate(self.nodes)}
         columns = {listed[row].instance_type: column for column, row in enumerate(self._market.rows)}
         patterns = np.zeros((len(names), len(self.workload.size)), dtype=np.int64)
         for pod, node in self.homes.items():
@@ -93,7 +93,7 @@ class Fleet:
         while quiet < _QUIET_PASSES:
             self._now += ROTATION_SECONDS
             plan = planner.plan(self._snapshot())
-            quiet = 0 if plan.moves else quiet + 1
+            quiet = 0 if plan.commands else quiet + 1
             self._carry_out(plan)
 
     def _carry_out(self, plan: Plan) -> None:
@@ -102,7 +102,7 @@ class Fleet:
         self.evictions += len(evicted)
         self.nodes = {name: each for name, each in self.nodes.items() if name not in leaving}
         self.homes = {pod: node for pod, node in self.homes.items() if node not in leaving}
-        self._add([node.offerings[0] for move in plan.moves for node in move.plan.launch])
+        self._add([node.offerings[0] for move in plan.commands for node in move.plan.launch])
         by_size = sorted(evicted, key=lambda pod: (-self._size[pod, 0], -self._size[pod, 1]))
         while by_size := self.schedule(by_size):
             self._add([node.offerings[0] for node in planner.plan_launches(self._snapshot()).launch])
@@ -111,14 +111,14 @@ class Fleet:
         self.nodes |= {f"node-{next(self._numbers):05}": each for each in offerings}
 
     def _snapshot(self) -> Snapshot:
-        blueprint, types, nodes, claims = self._market.menu.blueprint, self._market.catalog.types, [], []
+        node_template, types, nodes, claims = self._market.options.node_template, self._market.catalog.types, [], []
         for name, offering in self.nodes.items():
             kind = types[offering.instance_type]
             own, capacity = (
-                blueprint.node_labels({}, kind, offering) | {labels.HOSTNAME: name},
-                blueprint.capacity(kind),
+                node_template.node_labels({}, kind, offering) | {labels.HOSTNAME: name},
+                node_template.capacity(kind),
             )
-            nodes.append(Node(name, name, name, own, (), capacity, blueprint.allocatable(kind), ready=True))
+            nodes.append(Node(name, name, name, own, (), capacity, node_template.allocatable(kind), ready=True))
             claims.append(ready_claim(name, name, offering, capacity))
         pods = (
             replace(pod, node=self.homes[number], unschedulable=False) if number in self.homes else pod
@@ -127,14 +127,14 @@ class Fleet:
         return replace(self._market.snapshot(pods), now=self._now, nodes=tuple(nodes), state=State(tuple(claims)))
 
 
-def ready_claim(node: str, instance_id: str, offering: Offering, capacity: dict[str, int]) -> Claim:
-    return Claim(
+def ready_claim(node: str, instance_id: str, offering: Offering, capacity: dict[str, int]) -> NodeClaim:
+    return NodeClaim(
         id=instance_id,
         pool="default",
         node_class="default",
-        phase=ClaimPhase.READY,
+        phase=NodeClaimPhase.READY,
         created_at=0,
-        charge=charge_of(capacity, offering.price),
+        limit_usage=limit_usage_of(capacity, offering.price),
         instance_id=instance_id,
         offering=offering,
         node=node,
@@ -145,7 +145,7 @@ def ready_claim(node: str, instance_id: str, offering: Offering, capacity: dict[
 def _fragmented(market: Market) -> Fleet:
     """Nodes of nine types are filled by the scheduler, and then pods leave at random."""
     rng, plenty = np.random.default_rng(0), workloads.in_200_shapes(12_000)
-    on_sale = [each for each in market.menu.offerings.listed if each.instance_type in _TYPES]
+    on_sale = [each for each in market.options.offerings.listed if each.instance_type in _TYPES]
     offerings = [on_sale[index] for index in rng.integers(len(on_sale), size=NODES)]
     full = Fleet(market, plenty, offerings)
     full.schedule(range(len(plenty.queue)))

@@ -11,7 +11,7 @@ _LARGEST_GROUP = 100
 
 def pack(problem: Problem, count: Ints) -> Ints:
     """Largest pod first, onto the planned node with fewest pods that some type could still hold. Price comes last."""
-    room = np.unique(problem.room[problem.allowed.any(0)], axis=0)
+    room = np.unique(problem.allocatable[problem.allowed.any(0)], axis=0)
     largest = room[(room[None] >= room[:, None]).all(2).sum(1) == 1]
     nodes, loads = np.zeros((0, len(count)), dtype=np.int64), np.zeros((0, room.shape[1]), dtype=np.int64)
     for shape in (each for each in _largest_first(problem) if count[each]):
@@ -36,7 +36,7 @@ class Consolidation:
     def __init__(self, problem: Problem, offerings: Ints, nodes: Ints) -> None:
         self._problem, self._order = problem, _largest_first(problem)
         self._offerings, self._nodes = offerings.copy(), nodes.copy()
-        self._free = problem.room[offerings] - nodes @ problem.size
+        self._free = problem.allocatable[offerings] - nodes @ problem.size
         self._is_alive = np.asarray(nodes.any(1))
         self.evictions = 0
 
@@ -84,7 +84,7 @@ class Consolidation:
                 self._nodes[:, shape] += taken
             if left.any():
                 self._offerings[group[0]], self._nodes[group[0]], self._is_alive[group[0]] = new, left, True
-                self._free[group[0]] = problem.room[new] - left @ problem.size
+                self._free[group[0]] = problem.allocatable[new] - left @ problem.size
         return True
 
 

@@ -21,7 +21,7 @@ from joiner.aws.clients import Json
 from joiner.model.ec2.catalog import ON_DEMAND, Offering
 from joiner.model.k8s import labels
 from joiner.model.k8s.quantities import MIB
-from joiner.model.records.node_claims import Claim
+from joiner.model.records.node_claims import NodeClaim
 from joiner_local.bundled_types import DEFAULT_ZONES
 from joiner_sandbox.kube_client import Object
 from joiner_sandbox.sandbox import Sandbox
@@ -64,11 +64,13 @@ class LargeCluster:
             "/api/v1/namespaces": ({"metadata": {"name": _namespace(app)}} for app in range(100)),
         }
 
-    def claims(self) -> Iterator[Claim]:
+    def claims(self) -> Iterator[NodeClaim]:
         market, kept = self._market, ("created_at", "image", "fingerprint", "subnet", "security_groups", "launch")
         for name, instance_id, kind, zone in self._nodes:
             offering = Offering(kind, zone, ON_DEMAND, market.catalog.price(kind, zone, ON_DEMAND) or 0)
-            claim = ready_claim(name, instance_id, offering, market.menu.blueprint.capacity(market.catalog.types[kind]))
+            claim = ready_claim(
+                name, instance_id, offering, market.options.node_template.capacity(market.catalog.types[kind])
+            )
             yield replace(claim, **{field: getattr(self._claim, field) for field in kept})
 
     def instance_pages(self, box: Sandbox) -> list[str]:
@@ -104,9 +106,9 @@ class LargeCluster:
         return pages
 
     def _as_node(self, name: str, instance_id: str, kind: str, zone: str) -> Object:
-        blueprint, of_type, node = self._market.menu.blueprint, self._market.catalog.types[kind], self._node
-        own = blueprint.node_labels({}, of_type, Offering(kind, zone, ON_DEMAND, 0)) | {labels.HOSTNAME: name}
-        amounts = {"capacity": blueprint.capacity(of_type), "allocatable": blueprint.allocatable(of_type)}
+        node_template, of_type, node = self._market.options.node_template, self._market.catalog.types[kind], self._node
+        own = node_template.node_labels({}, of_type, Offering(kind, zone, ON_DEMAND, 0)) | {labels.HOSTNAME: name}
+        amounts = {"capacity": node_template.capacity(of_type), "allocatable": node_template.allocatable(of_type)}
         status = {field: {k: f"{v}{'m' * (k == 'cpu')}" for k, v in each.items()} for field, each in amounts.items()}
         images = [
             {"names": [f"example.com/app-{n}@sha256:{'ab' * 32}", f"example.com/app-{n}:1"], "sizeBytes": 1}
@@ -175,7 +177,7 @@ def _rules(app: int) -> Object:
     return choices[app % 3]
 
 
-def _samples(box: Sandbox) -> tuple[Object, Object, Claim, Json]:
+def _samples(box: Sandbox) -> tuple[Object, Object, NodeClaim, Json]:
     """A real pod, on a node that Joiner has bought."""
     box.kube.create(stage.like_a_service(stage.pod("sample", 500, 512 * MIB), "sample"))
 

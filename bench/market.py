@@ -19,7 +19,7 @@ from joiner.model.k8s.pods import Pod
 from joiner.model.snapshot import Snapshot
 from joiner.planning.packing.problem import Problem
 from joiner.planning.scheduling.offerings import node_cost
-from joiner.planning.scheduling.pool_options import Menu, Shop
+from joiner.planning.scheduling.pool_options import OptionsCache, PoolOptions
 from joiner_cli import catalog_file, offline
 from joiner_local.bundled_types import DEFAULT_ZONES
 
@@ -97,22 +97,22 @@ class Market:
         return replace(offline.snapshot(self.manifests, self.catalog, DEFAULT_ZONES, NOW), pods=tuple(pods))
 
     @cached_property
-    def menu(self) -> Menu:
-        return Shop(self.snapshot()).menus([self.manifests.objects.daemon_sets[0].shape], set()).all[0]
+    def options(self) -> PoolOptions:
+        return OptionsCache(self.snapshot()).ranked_options([self.manifests.objects.daemon_sets[0].shape], set()).all[0]
 
     @property
     def node_cost(self) -> float:
-        return node_cost(self.menu.blueprint)
+        return node_cost(self.options.node_template)
 
     @cached_property
     def rows(self) -> list[int]:
         """One offering of each type, as prices are the same in every zone."""
-        return [row for row, each in enumerate(self.menu.offerings.listed) if each.zone == DEFAULT_ZONES[0]]
+        return [row for row, each in enumerate(self.options.offerings.listed) if each.zone == DEFAULT_ZONES[0]]
 
     def problem(self, workload: Workload) -> Problem:
-        room = self.menu.room(RESOURCES)[self.rows]
+        room = self.options.room(RESOURCES)[self.rows]
         allowed = np.array([(size <= room).all(1) for size in workload.size])
-        return Problem(workload.size, room, self.menu.offerings.price[self.rows] + self.node_cost, allowed)
+        return Problem(workload.size, room, self.options.offerings.price[self.rows] + self.node_cost, allowed)
 
 
 def _is_in(pool: str, kind: InstanceType, gpus: bool) -> bool:

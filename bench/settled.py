@@ -64,7 +64,7 @@ def settle(market: Market, workload: workloads.Workload, as_karpenter: bool = Fa
         stage.create(box, (stage.pod(f"pod-{number}", *size) for number, size in enumerate(sizes)))
         stage.wait(lambda: all(pod.unschedulable for pod in stage.api(box).unbound_pods()))
         _until_all_are_bound(box)
-        used = {pod.node for pod in stage.api(box).pods() if not pod.follows_node}
+        used = {pod.node for pod in stage.api(box).pods() if not pod.is_daemon_or_static}
         first, machines = box.lambdas.logs("Planned")[0], box.account.fleets.machines.values()
         return Outcome(
             first["hourly_cost"] + first["nodes"] * market.node_cost,

@@ -11,7 +11,7 @@ from bench.market import Market
 from bench.results import Row, cpu_seconds
 from joiner.model.ec2.catalog import Catalog, InstanceType
 from joiner.model.k8s import labels
-from joiner.model.k8s.pods import Pod, Shape
+from joiner.model.k8s.pods import Pod, PodShape
 from joiner.model.k8s.quantities import CPU, MEMORY, MIB, PODS
 from joiner.model.k8s.requirements import equal_to
 from joiner.model.k8s.topology import PodSelector, PodTerm, Spread
@@ -42,7 +42,7 @@ def _pod(draw: random.Random, number: int, fifth: int) -> Pod:
         return PodSelector(equal_to(own), ("default",))
 
     cpu, memory = draw.choice([100, 250, 500, 1000, 1500]), draw.choice([100, 256, 512, 1024, 2048, 4096])
-    shape, own = Shape(((CPU, cpu), (MEMORY, memory * MIB), (PODS, 1))), {"group": draw.choice("abcdefg")}
+    shape, own = PodShape(((CPU, cpu), (MEMORY, memory * MIB), (PODS, 1))), {"group": draw.choice("abcdefg")}
     if fifth in (1, 2):
         key = labels.ZONE if fifth == 1 else labels.HOSTNAME
         shape = replace(shape, spreads=(Spread(key, selecting({"group": draw.choice("abcdefg")}), 1),))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from joiner.model.k8s.pods import Pod, Shape
+from joiner.model.k8s.pods import Pod, PodShape
 from joiner.model.k8s.quantities import CPU, MEMORY, MIB, PODS
 from joiner.planning.packing.problem import Ints
 
@@ -39,9 +39,9 @@ class Workload:
     def title(self) -> str:
         return f"{self.name} ({len(self.queue):,})"
 
-    def shapes(self) -> list[Shape]:
+    def shapes(self) -> list[PodShape]:
         rows = (zip(RESOURCES, row, strict=True) for row in self.size.tolist())
-        return [Shape(tuple(sorted(item for item in row if item[1]))) for row in rows]
+        return [PodShape(tuple(sorted(item for item in row if item[1]))) for row in rows]
 
     def pending(self) -> list[Pod]:
         shapes = self.shapes()

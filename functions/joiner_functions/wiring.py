@@ -12,7 +12,7 @@ import msgspec
 
 from joiner.aws.clients import Aws
 from joiner.kube.transport import Transport
-from joiner.workflows.runtime.cache import Memo
+from joiner.workflows.runtime.cache import TtlCache
 from joiner.workflows.runtime.runtime import Runtime, Settings, eks_transport
 from joiner.workflows.runtime.telemetry import Telemetry
 
@@ -33,16 +33,16 @@ class SystemClock:
 
 
 def runtime_for(function: str, context: Context) -> Runtime:
-    settings, aws, transport, memo = _warm()
+    settings, aws, transport, cache = _warm()
     clock = SystemClock()
     telemetry = Telemetry(settings.cluster, function, context.aws_request_id, sys.stdout)
     ends_at = clock.now() + context.get_remaining_time_in_millis() / 1000
-    return Runtime(settings, clock, aws, transport, memo, telemetry, ends_at)
+    return Runtime(settings, clock, aws, transport, cache, telemetry, ends_at)
 
 
 @cache
-def _warm() -> tuple[Settings, Aws, Transport, Memo]:
+def _warm() -> tuple[Settings, Aws, Transport, TtlCache]:
     gc.set_threshold(100_000)  # by default, each list of pods would set off many walks over all that were read before
     settings = msgspec.convert(dict(os.environ), Settings, strict=False)
-    aws, memo = Aws(boto3.Session()), Memo(SystemClock())
-    return settings, aws, eks_transport(settings, aws, memo), memo
+    aws, cache = Aws(boto3.Session()), TtlCache(SystemClock())
+    return settings, aws, eks_transport(settings, aws, cache), cache

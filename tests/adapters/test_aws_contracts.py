@@ -8,7 +8,7 @@ from moto.core.botocore_stubber import MockRawResponse
 
 from joiner.aws import bus, fleet
 from joiner.aws.clients import Aws, AwsError
-from joiner.model.ec2.create_fleet import Override, Started
+from joiner.model.ec2.create_fleet import LaunchedInstance, Override
 from joiner.model.records.node_claims import SeenMemory
 from joiner.state.table import Table
 from joiner_sandbox.clock import SandboxClock
@@ -48,7 +48,7 @@ def test_partial_success_is_returned_as_data(aws):
         stub.add_response("create_fleet", response, REQUEST)
         answer = fleet.send(aws, REQUEST)
 
-    assert answer.started == (Started("i-1", OVERRIDES[3]), Started("i-2", OVERRIDES[3]))
+    assert answer.started == (LaunchedInstance("i-1", OVERRIDES[3]), LaunchedInstance("i-2", OVERRIDES[3]))
     assert answer.refusals[0].overrides == (OVERRIDES[0],)
 
 

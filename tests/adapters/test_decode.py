@@ -8,7 +8,7 @@ from tests.documents import container, deployment, pod, read
 
 
 def requests_of(**spec):
-    needs = read(pod("a", **spec)).objects.pods[0].shape.needs
+    needs = read(pod("a", **spec)).objects.pods[0].shape.requests
     del needs["pods"]
     return needs
 

@@ -50,9 +50,9 @@ FLAGS = [
 def render(alias, own="", plane=PLANE, kubelet=KUBELET, **spec):
     documents = [cluster(kubernetesVersion="1.32"), node_pool(labels=LABELS, template={"taints": TAINTS})]
     documents.append(node_class(amiSelectorTerms=[{"alias": f"{alias}@latest"}], kubelet=kubelet, userData=own, **spec))
-    blueprint = snapshot_of(*documents).blueprints["default"]
-    settings = allocatable.kubelet_settings(blueprint.node_class, all_types()["m7i.xlarge"], blueprint.cluster)
-    return user_data.render(blueprint, {}, settings, plane, own)
+    node_template = snapshot_of(*documents).node_templates["default"]
+    settings = allocatable.kubelet_settings(node_template.node_class, all_types()["m7i.xlarge"], node_template.cluster)
+    return user_data.render(node_template, {}, settings, plane, own)
 
 
 def parts(data):

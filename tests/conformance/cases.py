@@ -36,13 +36,15 @@ class Case:
         self.pools = [self._pool(index) for index in range(self._random.randint(1, 3))]
         self.nodes = [self._node(index) for index in range(self._pick(0, 0, 1, 2, 3))]
         self.storage += [csi_node(node["metadata"]["name"], ATTACH_LIMIT) for node in self.nodes]
-        self.residents = [self._resident(node, index) for node in self.nodes for index in range(self._pick(0, 1, 2))]
+        self.workload_pods = [
+            self._resident(node, index) for node in self.nodes for index in range(self._pick(0, 1, 2))
+        ]
         self.daemon_sets = [self._daemon_set(index) for index in range(self._pick(0, 0, 1, 2))]
         self.pods = [pod for app in self._apps for pod in self._workload(app)]
 
     @property
     def surroundings(self):
-        return [*self.storage, *self.nodes, *self.residents]
+        return [*self.storage, *self.nodes, *self.workload_pods]
 
     def _pick(self, *choices):
         return self._random.choice(choices)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from joiner.model.ec2.catalog import Offering
 from joiner.model.node_template import ONCE_READY
-from joiner.model.records.node_claims import HOLD_SECONDS
+from joiner.model.records.node_claims import KEEP_SHAPES_SECONDS
 from joiner.planning import planner
 from joiner_sandbox.kube_client import path_of
 from joiner_sandbox.kubelet.volumes import csi_node
@@ -34,10 +34,12 @@ def judge(shared_sandbox):
 
 
 def real_node(snapshot, name, pool, chosen, offering):
-    blueprint, kind = snapshot.blueprints[pool], snapshot.catalog.types[offering.instance_type]
-    own = blueprint.node_labels(chosen, kind, offering) | ONCE_READY
-    room = {key: f"{amount}m" if key == "cpu" else str(amount) for key, amount in blueprint.allocatable(kind).items()}
-    taints = [{"key": taint.key, "value": taint.value, "effect": taint.effect} for taint in blueprint.pool.taints]
+    node_template, kind = snapshot.node_templates[pool], snapshot.catalog.types[offering.instance_type]
+    own = node_template.node_labels(chosen, kind, offering) | ONCE_READY
+    room = {
+        key: f"{amount}m" if key == "cpu" else str(amount) for key, amount in node_template.allocatable(kind).items()
+    }
+    taints = [{"key": taint.key, "value": taint.value, "effect": taint.effect} for taint in node_template.pool.taints]
     status = {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
     return d.node(name, pool=None, labels=own, spec={"taints": taints}, status=status)
 
@@ -127,7 +129,7 @@ def test_the_scheduler_accepts_each_pod_on_its_planned_node(loop, judge, seed):
 
 def test_the_judge_refuses_a_plan_that_is_wrong(loop, judge):
     case = Case(-(10**6))
-    case.pools, case.nodes, case.residents, case.daemon_sets, case.storage = [d.node_pool()], [], [], [], []
+    case.pools, case.nodes, case.workload_pods, case.daemon_sets, case.storage = [d.node_pool()], [], [], [], []
     apart = d.required("podAntiAffinity", d.pod_term("x"))
     case.pods = [d.pod(f"wrong-{n}", "100m", metadata={"labels": {"app": "x"}}, affinity=apart) for n in range(2)]
     snapshot, plan = planned(case)
@@ -159,7 +161,7 @@ def run_until_quiet(loop):
         elif progress[2] and time.monotonic() > last[1] + 2.5:  # longer than the scheduler's back-off and volume poll
             if loop.claims_settled() and loop.lambdas.metric("UnschedulablePods")[-1] == len(unbound):
                 return True
-            loop.clock.jump(HOLD_SECONDS)
+            loop.clock.jump(KEEP_SHAPES_SECONDS)
         return not unbound and progress[2]
 
     loop.settle(is_quiet, tick=["provision"])
@@ -168,8 +170,10 @@ def run_until_quiet(loop):
 
 def largest_nodes(snapshot, case):
     """One for each kind of node that a pool without limits or minValues could add."""
-    for blueprint in (each for each in snapshot.blueprints.values() if not (each.pool.limits or each.pool.min_values)):
-        allowed = {each.key: each.values for each in blueprint.pool.requirements}
+    for node_template in (
+        each for each in snapshot.node_templates.values() if not (each.pool.limits or each.pool.min_values)
+    ):
+        allowed = {each.key: each.values for each in node_template.pool.requirements}
         for family in allowed[d.FAMILY]:
             kind = max(
                 (k for k in snapshot.catalog.types.values() if k.name.startswith(family + ".")), key=lambda k: k.vcpu
@@ -177,11 +181,11 @@ def largest_nodes(snapshot, case):
             for zone, capacity_type, rack in itertools.product(
                 allowed.get(d.ZONE, d.ZONES), allowed[d.CAPACITY_TYPE], allowed.get(RACK, [None])
             ):
-                name = f"{case.id}-{blueprint.pool.name}-{family}-{zone}-{capacity_type}-{rack}".lower()
+                name = f"{case.id}-{node_template.pool.name}-{family}-{zone}-{capacity_type}-{rack}".lower()
                 yield real_node(
                     snapshot,
                     name,
-                    blueprint.pool.name,
+                    node_template.pool.name,
                     {RACK: rack} if rack else {},
                     Offering(kind.name, zone, capacity_type, 0),
                 )

@@ -52,7 +52,7 @@ def test_a_window_that_closes_while_the_replacement_boots_calls_the_removal_off(
 
     loop.minute()
 
-    assert (loop.tainted(), loop.evicted(), loop.box.state().unavailable) == ([], [], ())
+    assert (loop.tainted(), loop.evicted(), loop.box.state().backoffs) == ([], [], ())
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("BUDGET_SEEDS", "3"))))

@@ -88,7 +88,7 @@ def test_when_other_pods_take_the_room_the_node_is_given_back_and_its_workload_b
     assert len(halves.evicted()) == (0 if provision_notices else 2)
     assert not [node for node in halves.kube.nodes() if "exclude-from" in str(node["metadata"]["labels"])]
     halves.kube.call("DELETE", "/api/v1/namespaces/default/pods/intruder", {"gracePeriodSeconds": 0})
-    (back_off,) = halves.box.state().unavailable
+    (back_off,) = halves.box.state().backoffs
     assert [key for key in back_off.keys if key.startswith("workload/default/ReplicaSet/")]
     assert back_off.until - halves.clock.now() > 500
 
@@ -103,7 +103,7 @@ def test_a_consolidation_whose_saving_is_bought_back_is_not_repeated_at_once(hal
 
     halves.minute()
 
-    (back_off,) = halves.box.state().unavailable
+    (back_off,) = halves.box.state().backoffs
     assert "ended no cheaper" in back_off.reason
     assert len(halves.evicted()) == evicted
 

@@ -69,12 +69,12 @@ def test_after_a_kubernetes_upgrade_the_alias_resolves_anew_and_the_fleet_rolls_
 
 def test_a_security_group_that_gains_the_tag_drifts_and_a_roomier_subnet_does_not(loop):
     old = start(loop, replicas=1)
-    loop.box.account.furnisher.add_subnet(old[0].zone, DISCOVERY)
+    loop.box.account.seeder.add_subnet(old[0].zone, DISCOVERY)
     loop.minute()
     assert loop.lambdas.logs("Removal planned") == []
 
     group = loop.box.aws.call(
-        "ec2", "create_security_group", GroupName="x", Description="x", VpcId=loop.box.account.furnisher.vpc
+        "ec2", "create_security_group", GroupName="x", Description="x", VpcId=loop.box.account.seeder.vpc
     )
     loop.box.aws.call(
         "ec2", "create_tags", Resources=[group["GroupId"]], Tags=[{"Key": k, "Value": v} for k, v in DISCOVERY.items()]

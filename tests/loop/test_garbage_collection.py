@@ -47,7 +47,7 @@ def test_an_instance_with_no_claim_and_no_node_gets_time_to_join_and_is_then_end
     loop.clock.jump(JOIN_SECONDS)
     loop.box.tick("provision")
 
-    assert (loop.alive(), loop.box.state().claims, loop.box.state().unavailable) == ([], (), ())
+    assert (loop.alive(), loop.box.state().claims, loop.box.state().backoffs) == ([], (), ())
 
 
 def test_a_claim_whose_instance_is_not_listed_is_marked_and_cleared_only_if_that_lasts(one):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from joiner.model.records.node_claims import ClaimPhase
+from joiner.model.records.node_claims import NodeClaimPhase
 from joiner.planning import planner
 from joiner.state.lease import LEASE_SECONDS, Lease
 from joiner.state.table import key
@@ -24,7 +24,7 @@ def test_the_claims_and_the_exact_request_are_stored_before_ec2_is_called(pendin
 
     (launch,), (claim,) = seen[0].launches, seen[0].claims
     assert [launch.request] == pending.fleets.requests
-    assert (claim.phase, sum(count for _, count in claim.shapes)) == (ClaimPhase.LAUNCHING, 5)
+    assert (claim.phase, sum(count for _, count in claim.shapes)) == (NodeClaimPhase.LAUNCHING, 5)
     assert pending.box.state().launches == ()
 
 
@@ -33,11 +33,11 @@ def test_an_unanswered_launch_is_resent_unchanged(pending, answered):
     pending.time_out("ec2.CreateFleet", answered, times=2)
 
     pending.box.tick("provision", "provision", "consolidate")
-    assert [claim.phase for claim in pending.box.state().claims] == [ClaimPhase.LAUNCHING]
+    assert [claim.phase for claim in pending.box.state().claims] == [NodeClaimPhase.LAUNCHING]
     pending.box.tick("provision")
 
     (machine,), (claim,) = pending.launched(), pending.box.state().claims
-    assert (claim.phase, claim.instance_id) == (ClaimPhase.JOINING, machine.instance_id)
+    assert (claim.phase, claim.instance_id) == (NodeClaimPhase.JOINING, machine.instance_id)
 
 
 @pytest.mark.parametrize("answered", [False, True], ids=["before", "after"])
@@ -73,7 +73,7 @@ def test_a_plan_that_takes_longer_than_the_lease_keeps_it(pending, monkeypatch):
         for _ in range(3):
             pending.clock.jump(LEASE_SECONDS / 2)
             pending.wait(lambda: expiry() > pending.clock.now() + LEASE_SECONDS * 0.7)
-        rivals.append(Lease.take_or_mark(pending.box.table, pending.clock, "consolidate"))
+        rivals.append(Lease.take_or_flag_rerun(pending.box.table, pending.clock, "consolidate"))
         return plan_launches(snapshot, **options)
 
     def expiry():
@@ -90,7 +90,7 @@ def test_a_holder_repeats_its_workflow_twice_then_publishes_a_wake_up_for_each_m
 
     def knock(_):
         for workflow in ("provision", "consolidate"):
-            assert Lease.take_or_mark(loop.box.table, loop.clock, workflow) is None
+            assert Lease.take_or_flag_rerun(loop.box.table, loop.clock, workflow) is None
 
     loop.lambdas.hooks.append(
         lambda call: call.name.startswith("GET /api/v1/nodes") and not call.answered and knock(call)
@@ -103,7 +103,7 @@ def test_a_holder_repeats_its_workflow_twice_then_publishes_a_wake_up_for_each_m
         "Consolidate Requested",
         "Provision Requested",
     ]
-    assert Lease.take_or_mark(loop.box.table, loop.clock, "provision") is not None
+    assert Lease.take_or_flag_rerun(loop.box.table, loop.clock, "provision") is not None
 
 
 def test_a_refused_launch_pauses_its_pool_and_tells_the_pods_why(pending):
@@ -127,10 +127,10 @@ def test_with_the_table_emptied_claims_are_rebuilt_and_no_node_is_ended(loop):
     loop.box.tick("consolidate", "provision", "consolidate")
 
     (after,) = loop.box.state().claims
-    assert (after.phase, after.node, after.offering, after.charge) == (
+    assert (after.phase, after.node, after.offering, after.limit_usage) == (
         before.phase,
         before.node,
         before.offering,
-        before.charge,
+        before.limit_usage,
     )
     assert len(loop.alive()) == len(loop.launched()) == 1

@@ -91,15 +91,15 @@ def test_a_node_of_each_family_joins_with_the_predicted_labels_taints_and_alloca
     )
     loop.settle(lambda: loop.running() and loop.claims_settled(), tick=["provision"])
 
-    node, blueprint = real_node(loop, machine), snapshot_of(*documents).blueprints["default"]
+    node, node_template = real_node(loop, machine), snapshot_of(*documents).node_templates["default"]
     kind = loop.box.account.market.types[machine.description["InstanceType"]]
     predicted = (
-        blueprint.node_labels({labels.TENANCY: "default"}, kind, Offering(kind.name, machine.zone, "on-demand", 0))
+        node_template.node_labels({labels.TENANCY: "default"}, kind, Offering(kind.name, machine.zone, "on-demand", 0))
         | ONCE_READY
     )
     assert node.labels == predicted | {labels.HOSTNAME: machine.hostname, labels.ZONE_ID: machine.zone_id}
-    assert set(node.taints) == set(blueprint.pool.taints)
-    assert node.allocatable == blueprint.allocatable(kind)
+    assert set(node.taints) == set(node_template.pool.taints)
+    assert node.allocatable == node_template.allocatable(kind)
     assert loop.node(machine.hostname)["metadata"]["annotations"]["example.com/owner"] == "a b: {c}"
     assert len(loop.launched()) == 1
 
@@ -314,8 +314,8 @@ def test_prefixes_raise_the_number_of_pods(loop, setting):
 
 def test_each_zone_uses_its_roomiest_subnet_and_tags_are_resolved_again(loop):
     loop.start()
-    furnisher = loop.box.account.furnisher
-    cramped = furnisher.add_subnet(ZONES[0], DISCOVERY, prefix=27)
+    seeder = loop.box.account.seeder
+    cramped = seeder.add_subnet(ZONES[0], DISCOVERY, prefix=27)
 
     def subnet_used():
         loop.clock.jump(61)

@@ -119,4 +119,4 @@ def test_a_mistake_is_refused_with_its_cause_and_pauses_nothing(loop, command):
     for arguments, (status, cause) in mistakes.items():
         result = command(*arguments)
         assert (result.exit_code, cause in result.stderr) == (status, True), result.stderr
-    assert loop.box.state().brake.pauses == {}
+    assert loop.box.state().pauses.scopes == {}

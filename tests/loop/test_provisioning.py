@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from joiner.model.records.node_claims import JOIN_SECONDS, ClaimPhase
+from joiner.model.records.node_claims import JOIN_SECONDS, NodeClaimPhase
 from tests.documents import CAPACITY_TYPE, FAMILY, cluster, daemon_set, deployment, needs, node_pool, pod
 
 
@@ -33,7 +33,7 @@ def test_five_replicas_get_one_node_and_passes_while_it_boots_launch_nothing(loo
     for _ in range(3):
         loop.box.tick("provision", "consolidate")
         loop.clock.jump(20)
-    assert [claim.phase for claim in loop.box.state().claims] == [ClaimPhase.JOINING]
+    assert [claim.phase for claim in loop.box.state().claims] == [NodeClaimPhase.JOINING]
     loop.box.kubelets.set_ready(machine.hostname)
     loop.settle(lambda: len(loop.running()) == 5 and loop.claims_settled(), tick=["provision"])
 

@@ -40,7 +40,7 @@ def test_case_16_a_zone_out_of_addresses_is_passed_over(loop, is_known):
     subnet = next(
         each
         for each in loop.box.account.ec2.describe_subnets()
-        if each.vpc_id == loop.box.account.furnisher.vpc and each.availability_zone == ZONES[0]
+        if each.vpc_id == loop.box.account.seeder.vpc and each.availability_zone == ZONES[0]
     )
     if is_known:
         subnet._available_ip_addresses = 0
@@ -57,7 +57,7 @@ def test_case_16_a_zone_out_of_addresses_is_passed_over(loop, is_known):
 
 def test_a_pod_tied_to_a_zone_gets_its_other_subnet_when_the_roomiest_is_full(loop):
     loop.start(refresh=False)
-    small = loop.box.account.furnisher.add_subnet(ZONES[0], {"karpenter.sh/discovery": "test"}, prefix=26)
+    small = loop.box.account.seeder.add_subnet(ZONES[0], {"karpenter.sh/discovery": "test"}, prefix=26)
     loop.fleets.full_subnets = {each.id for each in loop.box.account.ec2.describe_subnets()} - {small}
     loop.submit(deployment("web", 1, nodeSelector={"topology.kubernetes.io/zone": ZONES[0]}), pending=1)
 
@@ -99,7 +99,7 @@ def test_a_refusal_that_a_new_request_cures_bars_nothing(loop, code):
     with loop.recording() as calls:
         loop.box.tick("provision")
 
-    assert (len(loop.launched()), loop.box.state().unavailable) == (1, ())
+    assert (len(loop.launched()), loop.box.state().backoffs) == (1, ())
     assert calls.count("ec2.CreateLaunchTemplate") == (2 if "Template" in code else 1)
 
 
@@ -125,7 +125,7 @@ def test_throttling_backs_off_across_invocations_and_the_pods_are_served_afterwa
     faults.stop()
     loop.fleets.refusal = lambda _: None
     loop.minutes_until(loop.running, most=3)
-    assert (len(loop.launched()), loop.box.state().unavailable) == (1, ())
+    assert (len(loop.launched()), loop.box.state().backoffs) == (1, ())
 
 
 def test_a_bad_image_cannot_run_up_a_bill_and_deploying_a_fix_is_not_kept_waiting(loop):
@@ -159,4 +159,4 @@ def test_one_node_that_never_joins_among_others_that_do_holds_its_pool_up_for_no
     loop.clock.jump(JOIN_SECONDS)
     loop.minutes_until(lambda: len(loop.running()) == 2, most=2)
 
-    assert (len(loop.alive()), loop.box.state().unavailable) == (2, ())
+    assert (len(loop.alive()), loop.box.state().backoffs) == (2, ())

@@ -2,7 +2,7 @@
 
 import pytest
 
-from joiner.model.records.node_claims import HOLD_SECONDS
+from joiner.model.records.node_claims import KEEP_SHAPES_SECONDS
 from tests.documents import FAMILY, deployment, needs, node_pool, pod
 
 STARTUP = {"key": "example.com/starting", "effect": "NoSchedule"}
@@ -41,7 +41,7 @@ def test_where_every_new_node_gets_tainted_the_pods_get_a_reason_and_not_a_launc
 
     for _ in range(10):
         loop.box.tick("provision", "consolidate")
-        loop.clock.jump(HOLD_SECONDS)
+        loop.clock.jump(KEEP_SHAPES_SECONDS)
 
     assert (loop.launched(), loop.alive()) == ([machine], [])
     assert "was tainted quarantine:NoSchedule" in loop.events("FailedScheduling")[0]["message"]
@@ -72,7 +72,7 @@ def test_a_pod_held_back_by_a_rule_that_joiner_lacks_gets_one_node_and_a_reason(
     loop.settle(lambda: any(claim.ready_at for claim in loop.box.state().claims), tick=["provision"])
 
     for _ in range(6):
-        loop.clock.jump(HOLD_SECONDS)
+        loop.clock.jump(KEEP_SHAPES_SECONDS)
         loop.box.tick("provision", "consolidate")
 
     (machine,), (event,) = loop.launched(), loop.events("FailedScheduling")

@@ -58,7 +58,7 @@ def test_an_old_provisioner_stays_on_demand_and_amd64_and_never_expires_or_scale
     assert {(kind.arch, capacity_type) for kind, capacity_type in offered} == {("amd64", "on-demand")}
     assert {kind.name[0] for kind, _ in offered} <= set("cmr")
     assert (pool.expire_after, pool.budgets) == (None, (Budget("100%"),))
-    assert [each.code for each in result.keep] == ["ConsolidationOff"]
+    assert [each.code for each in result.blocked] == ["ConsolidationOff"]
 
 
 def test_a_provisioner_that_names_types_gets_no_default_categories():

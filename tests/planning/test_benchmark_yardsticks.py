@@ -10,8 +10,8 @@ from tests.planning.test_packer import optimum, random_problem
 
 def case(seed, shapes, most):
     problem, count = random_problem(seed, shapes, 12, most)
-    allowed = fits(problem.size, problem.room)
-    return Problem(problem.size, problem.room, problem.cost, allowed), np.maximum(count, 1) * allowed.any(1)
+    allowed = fits(problem.size, problem.allocatable)
+    return Problem(problem.size, problem.allocatable, problem.cost, allowed), np.maximum(count, 1) * allowed.any(1)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -20,7 +20,9 @@ def test_the_model_of_karpenter_packs_as_going_pod_by_pod_would(seed):
     nodes = []
     for shape in sorted(range(5), key=lambda each: tuple(-problem.size[each])):
         for _ in range(count[shape]):
-            with_room = [n for n in nodes if (n @ problem.size + problem.size[shape] <= problem.room).all(1).any()]
+            with_room = [
+                n for n in nodes if (n @ problem.size + problem.size[shape] <= problem.allocatable).all(1).any()
+            ]
             nodes += [] if with_room else [np.zeros(5, dtype=int)]
             min(with_room or nodes[-1:], key=np.sum)[shape] += 1
 

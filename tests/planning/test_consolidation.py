@@ -41,11 +41,11 @@ def removed(plan):
 
 
 def bought(plan):
-    return sorted(each.offerings[0].instance_type for move in plan.moves for each in move.plan.launch)
+    return sorted(each.offerings[0].instance_type for move in plan.commands for each in move.plan.launch)
 
 
 def codes(plan):
-    return {each.node: each.code for each in plan.keep}
+    return {each.node: each.code for each in plan.blocked}
 
 
 def test_of_two_half_full_nodes_one_goes_and_nothing_is_bought():
@@ -95,7 +95,7 @@ def m5dn(*dearer_zones):
 
 
 def test_case_18_one_spot_node_is_split_into_two_that_cost_less():
-    (move,) = m5dn().moves
+    (move,) = m5dn().commands
 
     assert [len(each.pods) for each in move.plan.launch] == [3, 3]
     assert move.plan.hourly_cost == pytest.approx(0.2696)
@@ -109,7 +109,7 @@ def test_spot_is_not_replaced_by_spot_that_leaves_ec2_too_little_choice():
 def test_whichever_type_ec2_picks_a_replacement_is_cheaper():
     plan = plan_of(consolidating(), *running("a", 4, instance_type="m7i.xlarge"))
 
-    assert {each.instance_type for each in plan.moves[0].plan.launch[0].offerings} == {"c7i.xlarge"}
+    assert {each.instance_type for each in plan.commands[0].plan.launch[0].offerings} == {"c7i.xlarge"}
 
 
 @pytest.mark.parametrize(("settings", "goes"), [({}, True), ({"minSavingPerPod": 0.01}, False)])
@@ -119,7 +119,7 @@ def test_a_move_must_save_the_minimum_for_each_pod_that_it_evicts(settings, goes
     )  # which saves $0.028/h
 
     assert bool(plan.remove) == goes
-    assert goes or "would save $0.0280/h, and the minimum for them is $0.0434/h" in plan.keep[0].reason
+    assert goes or "would save $0.0280/h, and the minimum for them is $0.0434/h" in plan.blocked[0].reason
 
 
 @pytest.mark.parametrize(("threshold", "gone"), [(50, 1), (45, 0)])
@@ -221,7 +221,7 @@ def test_a_pod_that_must_not_move_keeps_an_oversized_node_and_is_named(fields, o
     plan = plan_of(consolidating(), *running("a", 1, instance_type="m7i.4xlarge", **fields), *others)
 
     assert codes(plan) == ({"a": code} if code else {})
-    assert all("default/" in each.reason for each in plan.keep)
+    assert all("default/" in each.reason for each in plan.blocked)
 
 
 @pytest.mark.parametrize(

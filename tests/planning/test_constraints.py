@@ -5,13 +5,13 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from joiner.model.records.backoffs import Unavailable, offering_id
+from joiner.model.records.backoffs import BackOff, offering_key
 from joiner.model.records.state import State
-from joiner.model.scenario import scene_of
+from joiner.model.scenario import scenario_of
 from joiner.planning import planner
 from joiner.planning.nodeclaim import transitions
-from joiner.planning.scheduling.topology_spread import Skew, deal
-from joiner.planning.validation.launches import PlanRejectedError, checked
+from joiner.planning.scheduling.topology_spread import Skew, distribute
+from joiner.planning.validation.launches import PlanRejectedError, validate_launches
 from joiner_sandbox.kubelet.volumes import volume
 from tests.documents import (
     CAPACITY_TYPE,
@@ -84,7 +84,7 @@ def test_a_large_spread_is_dealt_in_cycles_and_not_pod_by_pod(monkeypatch):
     monkeypatch.setattr(Skew, "excess", lambda skew: steps.append(1) or excess(skew))
     skew = Skew(0, {"a": 2, "b": 0, "c": 0}, max_skew=1, has_floor=True, counts_itself=True)
 
-    cells = deal(100_000, {("a",): 10**9, ("b",): 10**9, ("c",): 20_000}, {}, [skew])
+    cells = distribute(100_000, {("a",): 10**9, ("b",): 10**9, ("c",): 20_000}, {}, [skew])
 
     assert Counter(cells) == {("a",): 19_999, ("b",): 20_001, ("c",): 20_000}
     assert len(steps) < 50
@@ -100,9 +100,9 @@ def test_with_fewer_domains_than_min_domains_each_takes_only_max_skew():
 def test_a_zone_in_shortage_holds_a_spread_back_only_if_it_has_a_node():
     def plan(*documents):
         snapshot = snapshot_of(node_pool(), web(6, spread("web")), *documents)
-        keys = tuple(offering_id(name, C, "on-demand") for name in snapshot.catalog.types)
-        short = Unavailable(id="x", keys=keys, reason="", until=NOW + 9)
-        return planner.plan(replace(snapshot, state=replace(snapshot.state, unavailable=(short,))))
+        keys = tuple(offering_key(name, C, "on-demand") for name in snapshot.catalog.types)
+        short = BackOff(id="x", keys=keys, reason="", until=NOW + 9)
+        return planner.plan(replace(snapshot, state=replace(snapshot.state, backoffs=(short,))))
 
     assert zones_of(plan()) == {A: 3, B: 3}
     assert zones_of(plan(full("c", C))) == {A: 1, B: 1}
@@ -191,7 +191,7 @@ def test_the_checker_rejects_an_alternative_that_would_break_a_spread():
     loose = replace(plan.launch[0], offerings=(*plan.launch[0].offerings, *plan.launch[1].offerings))
 
     with pytest.raises(PlanRejectedError, match="would break a rule"):
-        checked(scene_of(snapshot), replace(plan, launch=(loose, *plan.launch[1:])))
+        validate_launches(scenario_of(snapshot), replace(plan, launch=(loose, *plan.launch[1:])))
 
 
 def wishes(*conditions):

@@ -2,20 +2,20 @@ import pytest
 from msgspec.structs import replace
 
 from joiner.model.k8s.nodes import Node
-from joiner.model.k8s.pods import Pod, Shape
+from joiner.model.k8s.pods import Pod, PodShape
 from joiner.model.k8s.taints import DISRUPTED, Toleration
 from joiner.model.records.disruptions import Phase, Target, begin
 from joiner.model.records.reasons import Reason
-from joiner.planning.disruption.drain_steps import Action, Sighting, next_step
+from joiner.planning.disruption.drain_steps import Action, ObservedNode, next_step
 
 TARGET = Target("i-1", "default", 0, "n")
 TAINTED = Node("n", "i-1", taints=(DISRUPTED,), ready=True)
-APP = Pod("default", "app", Shape(()), uid="1", node="n", owner_kind="ReplicaSet")
+APP = Pod("default", "app", PodShape(()), uid="1", node="n", owner_kind="ReplicaSet")
 CRITICAL = replace(APP, name="dns", priority=2_000_000_000)
 DAEMON = replace(APP, name="logs", owner_kind="DaemonSet")
 CRITICAL_DAEMON = replace(CRITICAL, name="proxy", owner_kind="DaemonSet")
 PROTECTED = replace(APP, protected_by="karpenter.sh/do-not-disrupt")
-TOLERANT = replace(APP, shape=Shape((), tolerations=(Toleration(operator="Exists"),)))
+TOLERANT = replace(APP, shape=PodShape((), tolerations=(Toleration(operator="Exists"),)))
 
 
 def draining(reason, deadline=120, **fields):
@@ -23,7 +23,7 @@ def draining(reason, deadline=120, **fields):
 
 
 def step(disruption, pods, now, node=TAINTED, **seen):
-    return next_step(disruption, Sighting((node,), tuple(pods), **seen), now)
+    return next_step(disruption, ObservedNode((node,), tuple(pods), **seen), now)
 
 
 def test_a_node_that_has_lost_its_taint_is_tainted_again():
@@ -94,7 +94,7 @@ def test_a_consolidation_stops_evicting_and_gives_its_node_back_when_a_moved_pod
 
     assert step(noted, [APP], 20, pending=pending).action is Action.WAIT
     assert step(noted, [APP], 26, pending=pending).backs_off
-    assert step(noted, [APP], 26).record.stranded_at is None
+    assert step(noted, [APP], 26).record.pending_since is None
 
 
 @pytest.mark.parametrize("reason", Reason)

@@ -28,7 +28,7 @@ def test_equal_input_gives_an_equal_plan_and_one_cut_short_says_so_and_is_whole(
     snapshot = snapshot_of(node_pool(), *MIXED)
 
     first, second = (planner.plan(replace(snapshot)) for _ in range(2))
-    hurried = planner.plan(snapshot, is_late=lambda: True)
+    hurried = planner.plan(snapshot, is_expired=lambda: True)
 
     assert (first == second, first.cut_short, hurried.cut_short) == (True, False, True)
     assert sum(len(each.pods) for each in hurried.launch) == 12
@@ -38,10 +38,10 @@ def test_a_search_for_savings_that_runs_out_of_time_removes_nothing():
     owned = {"ownerReferences": [{"kind": "ReplicaSet", "name": "web", "controller": True}]}
     snapshot = snapshot_of(consolidating(), node("large", "m7i.4xlarge"), pod("web", nodeName="large", metadata=owned))
 
-    hurried = planner.plan(snapshot, is_late=lambda: True)
+    hurried = planner.plan(snapshot, is_expired=lambda: True)
 
     assert planner.plan(snapshot).remove
-    assert (hurried.remove, hurried.cut_short, hurried.keep[0].code) == ((), True, "NotTried")
+    assert (hurried.remove, hurried.cut_short, hurried.blocked[0].code) == ((), True, "NotTried")
 
 
 def test_the_mix_of_karpenters_benchmark_is_planned_whole_on_about_as_few_nodes_as_its_rules_allow():

@@ -51,7 +51,7 @@ def test_daemon_static_and_finished_pods_leave_a_node_empty():
 def test_a_node_that_stays_says_why(documents, code):
     plan = plan_of(*documents)
 
-    assert ([each.code for each in plan.keep], plan.remove) == ([code], ())
+    assert ([each.code for each in plan.blocked], plan.remove) == ([code], ())
 
 
 NIGHTLY = {"nodes": "0", "schedule": "0 22 * * *", "duration": "4h"}
@@ -91,4 +91,4 @@ def test_a_pool_whose_template_says_do_not_disrupt_keeps_its_nodes():
     pool = node_pool()
     pool["spec"]["template"]["metadata"] |= PROTECTED
 
-    assert [each.code for each in plan_of(pool, node("one")).keep] == ["DoNotDisrupt"]
+    assert [each.code for each in plan_of(pool, node("one")).blocked] == ["DoNotDisrupt"]

@@ -160,7 +160,7 @@ def test_machines_that_never_register_count_at_full_size():
             for n, each in enumerate(planner.plan(snapshot).launch)
         )
 
-    assert sum(claim.charge["cpu"] for claim in launched) == 10_000
+    assert sum(claim.limit_usage["cpu"] for claim in launched) == 10_000
 
 
 def test_a_type_that_proved_smaller_than_predicted_is_passed_over():

@@ -3,11 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
-from joiner.model.ec2.create_fleet import Answer, Override, Refusal
-from joiner.model.records.backoffs import Unavailable
+from joiner.model.ec2.create_fleet import FleetError, FleetResponse, Override
+from joiner.model.records.backoffs import BackOff
 from joiner.model.records.state import State
 from joiner.planning import planner
-from joiner.planning.nodeclaim.launch_errors import Market, bars_for
+from joiner.planning.nodeclaim.launch_errors import LaunchScope, backoffs_for
 from tests.documents import CAPACITY_TYPE, FAMILY, NOW, needs, node_pool, pod, snapshot_of
 
 SNAPSHOT = snapshot_of(
@@ -21,10 +21,10 @@ ASKED = tuple(Override("t", "c7i.large", f"us-east-1{zone}", f"subnet-us-east-1{
 
 
 def next_purchase(code, capacity_type="spot", overrides=ASKED):
-    answer = Answer(ASKED, (), (Refusal(code, code, overrides),))
-    bars = bars_for(answer, Market(SNAPSHOT.catalog, "default", capacity_type, ""), is_short=True)
-    stored = tuple(Unavailable(id="x", keys=keys, reason=why, until=NOW + seconds) for keys, why, seconds in bars)
-    (node,) = planner.plan(replace(SNAPSHOT, state=State(unavailable=stored))).launch
+    answer = FleetResponse(ASKED, (), (FleetError(code, code, overrides),))
+    bars = backoffs_for(answer, LaunchScope(SNAPSHOT.catalog, "default", capacity_type, ""), is_short=True)
+    stored = tuple(BackOff(id="x", keys=keys, reason=why, until=NOW + seconds) for keys, why, seconds in bars)
+    (node,) = planner.plan(replace(SNAPSHOT, state=State(backoffs=stored))).launch
     offering = node.offerings[0]
     return f"{node.pool} {offering.capacity_type} {offering.instance_type} {offering.zone[-1]}"
 
@@ -59,9 +59,11 @@ def test_a_refusal_of_one_override_leaves_the_rest_of_the_pool_open(code):
 
 def test_a_vcpu_quota_bars_its_own_families_and_capacity_type_from_that_size_up():
     large = (replace(ASKED[0], instance_type="c7i.2xlarge"),)
-    answer = Answer(large, (), (Refusal("VcpuLimitExceeded", "", large),))
-    ((keys, why, seconds),) = bars_for(answer, Market(SNAPSHOT.catalog, "default", "on-demand", ""), is_short=True)
-    state = State(unavailable=(Unavailable(id="x", keys=keys, reason=why, until=NOW + seconds),))
+    answer = FleetResponse(large, (), (FleetError("VcpuLimitExceeded", "", large),))
+    ((keys, why, seconds),) = backoffs_for(
+        answer, LaunchScope(SNAPSHOT.catalog, "default", "on-demand", ""), is_short=True
+    )
+    state = State(backoffs=(BackOff(id="x", keys=keys, reason=why, until=NOW + seconds),))
     pool = node_pool(requirements=[needs(FAMILY, "In", "m7i", "g5")])
     pods = [pod("small", "3"), pod("large", "7"), pod("gpu", "9", extended={"nvidia.com/gpu": 4})]
 

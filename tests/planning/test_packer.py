@@ -29,7 +29,7 @@ def cost_of_valid(problem, count, patterns):
     assert (patterns.sum(0) == count).all()
     total = 0
     for pattern in patterns:
-        holds = (problem.room >= pattern @ problem.size).all(1) & problem.allowed[pattern > 0].all(0)
+        holds = (problem.allocatable >= pattern @ problem.size).all(1) & problem.allowed[pattern > 0].all(0)
         total += problem.cost[holds].min()
         assert problem.most is None or (pattern <= problem.most).all()
         assert problem.conflicts is None or not problem.conflicts[np.ix_(pattern > 0, pattern > 0)].any()
@@ -66,7 +66,7 @@ def test_small_batches_come_close_to_the_exhaustive_optimum():
 
 def unmasked(shapes, most):
     problem, count = random_problem(1, shapes, 40, most)
-    return Problem(problem.size, problem.room, problem.cost, fits(problem.size, problem.room)), count
+    return Problem(problem.size, problem.allocatable, problem.cost, fits(problem.size, problem.allocatable)), count
 
 
 def test_a_large_batch_comes_close_to_the_bound_and_repeats_exactly():
@@ -114,7 +114,9 @@ def test_where_rules_call_for_many_nodes_bulk_packing_is_about_as_cheap_as_greed
     problem, count = unmasked(400, 5)
     port = (np.arange(400) % 4 == 0)[:, None]
     problem = dataclasses.replace(
-        problem, size=np.hstack([problem.size, port]), room=np.pad(problem.room, ((0, 0), (0, 1)), constant_values=1)
+        problem,
+        size=np.hstack([problem.size, port]),
+        allocatable=np.pad(problem.allocatable, ((0, 0), (0, 1)), constant_values=1),
     )
     assert bulk.nodes_to_keep_apart(problem, count) > 150
 
@@ -139,7 +141,7 @@ def test_a_fleet_that_the_scheduler_would_strand_a_pod_of_gives_way_to_a_slightl
     problem = Problem(size, room, np.array([1.0, 2.05]), np.ones((2, 2), bool))
     tight = packer.pack(problem, np.array([2, 1]))
 
-    patterns, offerings = scheduler_aware.steadier(problem, room[:, :2], np.array([0, 0, 1]), tight)
+    patterns, offerings = scheduler_aware.scheduler_friendly_nodes(problem, room[:, :2], np.array([0, 0, 1]), tight)
 
     assert (len(tight), patterns.tolist(), offerings.tolist()) == (2, [[2, 1]], [1])
 
@@ -148,7 +150,9 @@ def test_a_fleet_that_the_scheduler_would_strand_a_pod_of_gives_way_to_a_slightl
 def test_a_rehearsed_plan_is_valid_on_the_offerings_that_it_names(seed, shapes):
     problem, count = with_rules(seed, shapes, 4)
     if count.all() and len(tight := packer.pack(problem, count)) <= scheduler_aware.MOST_NODES:
-        found = scheduler_aware.steadier(problem, problem.room[:, :2], np.repeat(np.arange(shapes), count), tight)
+        found = scheduler_aware.scheduler_friendly_nodes(
+            problem, problem.allocatable[:, :2], np.repeat(np.arange(shapes), count), tight
+        )
         patterns, offerings = found or (tight, problem.cheapest(tight))
         assert cost_of_valid(problem, count, patterns) <= problem.cost[offerings].sum() + 1e-9
         assert problem.holding(patterns)[np.arange(len(patterns)), offerings].all()

@@ -80,7 +80,7 @@ def test_one_pools_sleep_moves_its_pods_to_a_pool_that_is_awake():
 
     plan = plan_of(sleep, node_pool(weight=9), node_pool("night"), node("a"), pod("web", nodeName="a"))
 
-    assert ([each.reason for each in plan.remove], plan.moves[0].plan.launch[0].pool) == (["Asleep"], "night")
+    assert ([each.reason for each in plan.remove], plan.commands[0].plan.launch[0].pool) == (["Asleep"], "night")
 
 
 @given(st.integers(0, 100), st.integers(0, 40), st.lists(st.tuples(st.integers(1, 12), st.integers(1, 6)), max_size=3))
@@ -115,7 +115,7 @@ def test_consolidation_keeps_the_on_demand_floor():
     free, floored = plan_of(*fleet), plan_of(cluster(pools={"default": {"onDemandFloor": 2}}), *fleet)
 
     assert ([each.node for each in free.remove], floored.remove) == (["a"], ())
-    assert floored.keep[0].code == "SpotShare"
+    assert floored.blocked[0].code == "SpotShare"
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,7 @@ def test_consolidation_gives_up_only_the_nodes_that_no_commitment_covers(count, 
 
     plan = plan_of(settings, consolidating(), node("a"), node("b"), *pods)
 
-    bought = [each.offerings[0].instance_type for move in plan.moves for each in move.plan.launch]
+    bought = [each.offerings[0].instance_type for move in plan.commands for each in move.plan.launch]
     assert (len(plan.remove), bought) == (removed, ["c7i.large"] * removed)
 
 
@@ -169,7 +169,7 @@ def test_overlays_steer_launches_and_consolidation_and_the_heaviest_prevails(ove
     running = plan_of(*overlays, consolidating(), node("a", "c7i.large"), pod("web", nodeName="a"))
 
     assert types_in(plan_of(*overlays, node_pool(), pod("web"))) == [expected]
-    assert [types_in(move.plan) for move in running.moves] == [[expected]] * (expected != "c7i.large")
+    assert [types_in(move.plan) for move in running.commands] == [[expected]] * (expected != "c7i.large")
 
 
 def test_an_overlay_adds_an_extended_resource():
@@ -218,8 +218,8 @@ def test_headroom_comes_last_at_a_limit_keeps_the_smallest_node_and_moves_with_a
     expired = plan_of(settings, node_pool(template={"expireAfter": "1m"}), node("a"))
 
     assert [each.pod.name for each in limited.unschedulable] == ["headroom:default-0"]
-    assert ([each.node for each in idle.remove], idle.keep[0].code) == (["a"], "Headroom")
-    assert (expired.remove[0].reason, types_in(expired.moves[0].plan)) == ("Expired", ["c7i.large"])
+    assert ([each.node for each in idle.remove], idle.blocked[0].code) == (["a"], "Headroom")
+    assert (expired.remove[0].reason, types_in(expired.commands[0].plan)) == ("Expired", ["c7i.large"])
 
 
 def test_a_pod_that_surges_is_replaced_outside_the_zone_that_it_keeps_its_like_from():
@@ -230,7 +230,7 @@ def test_a_pod_that_surges_is_replaced_outside_the_zone_that_it_keeps_its_like_f
         cluster(surge={"namespaces": ["default"]}), node_pool(template={"expireAfter": "1m"}), node("a"), web
     )
 
-    assert "us-east-1a" not in {each.zone for each in plan.moves[0].plan.launch[0].offerings}
+    assert "us-east-1a" not in {each.zone for each in plan.commands[0].plan.launch[0].offerings}
 
 
 def test_no_pod_is_moved_onto_a_node_that_is_making_room():
@@ -245,7 +245,7 @@ def test_no_pod_is_moved_onto_a_node_that_is_making_room():
     plan = plan_of(cluster(rollout={"makeRoomForDaemonSets": True}), consolidating(), *fleet)
 
     assert [(each.node, each.evicts[0].name) for each in plan.evict] == [("a", "web")]
-    assert [(each.node, [p.name for p in each.pods]) for each in plan.moves[1].plan.place] == [("b", ["small"])]
+    assert [(each.node, [p.name for p in each.pods]) for each in plan.commands[1].plan.place] == [("b", ["small"])]
 
 
 def test_a_static_pool_keeps_to_its_spot_share():

@@ -3,8 +3,8 @@ import pytest
 from msgspec.structs import replace
 
 from joiner.model.ec2.catalog import Catalog
-from joiner.model.records.backoffs import Unavailable, offering_id
-from joiner.model.records.node_claims import HOLD_SECONDS, ClaimPhase
+from joiner.model.records.backoffs import BackOff, offering_key
+from joiner.model.records.node_claims import KEEP_SHAPES_SECONDS, NodeClaimPhase
 from joiner.model.records.state import State
 from joiner.model.snapshot import Snapshot
 from joiner.planning import planner
@@ -190,8 +190,8 @@ def test_spot_is_offered_at_least_fifteen_pairs_of_type_and_zone():
 
 def test_an_offering_in_shortage_is_avoided_until_that_lapses():
     snapshot = snapshot_of(node_pool(), pod("a"))
-    keys = tuple(offering_id("c7i.large", zone, "on-demand") for zone in ZONES)
-    short = replace(snapshot, state=State(unavailable=(Unavailable(id="x", keys=keys, reason="", until=NOW + 1),)))
+    keys = tuple(offering_key("c7i.large", zone, "on-demand") for zone in ZONES)
+    short = replace(snapshot, state=State(backoffs=(BackOff(id="x", keys=keys, reason="", until=NOW + 1),)))
 
     assert types_in(planner.plan(short)) == ["m7i.large"]
     assert types_in(planner.plan(replace(short, now=NOW + 1))) == ["c7i.large"]
@@ -212,11 +212,11 @@ def test_a_tight_plan_in_flight_is_subtracted_whole_and_not_repacked():
 def test_a_ready_claim_holds_its_shapes_for_a_stated_time():
     snapshot = snapshot_of(node_pool(), node("new", spec={"taints": [TAINT]}), pod("a"))
     claim = replace(
-        snapshot.state.claims[0], phase=ClaimPhase.READY, ready_at=NOW, shapes=((snapshot.pods[0].shape, 1),)
+        snapshot.state.claims[0], phase=NodeClaimPhase.READY, ready_at=NOW, shapes=((snapshot.pods[0].shape, 1),)
     )
     holding = replace(snapshot, state=State(claims=(claim,)))
 
-    during, after = planner.plan(holding), planner.plan(replace(holding, now=NOW + HOLD_SECONDS))
+    during, after = planner.plan(holding), planner.plan(replace(holding, now=NOW + KEEP_SHAPES_SECONDS))
 
     assert (during.launch, during.remove) == ((), ())
     assert (len(after.launch), len(after.remove)) == (1, 1)

@@ -38,7 +38,7 @@ def built_from(*documents):
 
 
 def outcome(plan):
-    return [each.reason for each in plan.remove] + [each.code for each in plan.keep]
+    return [each.reason for each in plan.remove] + [each.code for each in plan.blocked]
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def outcome(plan):
     ],
 )
 def test_a_change_that_a_running_node_cannot_take_up_drifts_it_and_is_named(changed, named):
-    (move,) = plan_of(*changed, built_from(node_pool()), APP).moves
+    (move,) = plan_of(*changed, built_from(node_pool()), APP).commands
 
     assert (move.remove[0].reason, len(move.plan.launch)) == ("Drifted", 1)
     assert named in move.remove[0].detail
@@ -168,8 +168,10 @@ def test_pods_go_to_a_new_node_and_not_to_one_that_is_due_to_be_replaced_too():
 
     plan = plan_of(pool, *fleet)
 
-    assert (len(plan.moves[0].plan.launch), plan.moves[0].plan.place) == (1, ())
-    assert plan.keep[0].reason.startswith("it expired at 2027-01-15T08:00:00Z, but the budgets of pool default allow 1")
+    assert (len(plan.commands[0].plan.launch), plan.commands[0].plan.place) == (1, ())
+    assert plan.blocked[0].reason.startswith(
+        "it expired at 2027-01-15T08:00:00Z, but the budgets of pool default allow 1"
+    )
 
 
 def test_a_node_that_cannot_be_replaced_does_not_use_up_the_budget():
@@ -209,7 +211,7 @@ def test_consolidate_after_counts_as_unset_only_where_it_was_left_out_and_conver
 
     for pool in unset + explicit:
         first = read(pool)
-        assert first.config.pools[0].adapts == read(*first.as_v1).config.pools[0].adapts == (pool in unset)
+        assert first.config.pools[0].is_adaptive == read(*first.as_v1).config.pools[0].is_adaptive == (pool in unset)
     assert "consolidateAfter: is required here, and is read as unset" in str(next(iter(read(unset[1]).findings)))
 
 
@@ -218,4 +220,4 @@ def test_an_empty_node_is_not_removed_only_for_the_like_of_it_to_be_bought():
 
     plan = plan_of(node_pool(template=EXPIRING), node("old"), APP, fresh)
 
-    assert (outcome(plan), plan.moves[0].plan.launch) == (["Expired", "Nominated"], ())
+    assert (outcome(plan), plan.commands[0].plan.launch) == (["Expired", "Nominated"], ())

@@ -4,12 +4,12 @@ import pytest
 from msgspec.structs import replace
 
 from joiner.model.ec2.catalog import Offering
-from joiner.model.plan import Move, Placement, Removal
+from joiner.model.plan import Command, Placement, Removal
 from joiner.model.records.reasons import Reason
-from joiner.model.scenario import scene_of
+from joiner.model.scenario import scenario_of
 from joiner.planning import planner
-from joiner.planning.validation.launches import PlanRejectedError, checked
-from joiner.planning.validation.removals import checked_moves
+from joiner.planning.validation.launches import PlanRejectedError, validate_launches
+from joiner.planning.validation.removals import validate_removals
 from tests.documents import ZONE, ZONES, daemon_set, node, node_pool, pod, snapshot_of
 
 SNAPSHOT = snapshot_of(
@@ -32,7 +32,7 @@ def also_offering(instance_type, zone=ZONES[1], capacity_type="on-demand", disco
 
 
 def removing(name, reason):
-    return {"moves": (Move((Removal(name, "full", reason),)),)}
+    return {"commands": (Command((Removal(name, "full", reason),)),)}
 
 
 @pytest.mark.parametrize(
@@ -55,4 +55,4 @@ def removing(name, reason):
 )
 def test_a_damaged_plan_is_rejected(damage, complaint):
     with pytest.raises(PlanRejectedError, match=complaint):
-        checked_moves(SNAPSHOT, checked(scene_of(SNAPSHOT), replace(PLAN, **damage)))
+        validate_removals(SNAPSHOT, validate_launches(scenario_of(SNAPSHOT), replace(PLAN, **damage)))

@@ -5,11 +5,11 @@ import pytest
 
 from joiner.model.config.fingerprints import fingerprint
 from joiner.model.config.node_class import ResolvedClass
-from joiner.model.k8s.pods import Shape
-from joiner.model.node_template import Blueprint
+from joiner.model.k8s.pods import PodShape
+from joiner.model.node_template import NodeTemplate
 from joiner.model.records import backoffs
-from joiner.model.records.base import CENSUS_ID
-from joiner.model.records.pauses import BRAKE_ID
+from joiner.model.records.base import CLAIMS_REBUILT_ID
+from joiner.model.records.pauses import PAUSES_ID
 from joiner.model.records.state import State
 from joiner.planning.backoff import back_off
 from tests.documents import read
@@ -31,22 +31,22 @@ def test_manifests_keep_their_fingerprint(case):
 
 def test_the_plain_keys_stay():
     pairs = [
-        (backoffs.offering_id("m7i.large", "us-east-1a", "spot"), "m7i.large/us-east-1a/spot"),
-        (backoffs.market_id("spot"), "market/*/spot"),
-        (backoffs.market_id("spot", "web"), "market/web/spot"),
-        (backoffs.quota_id("m7i.large", "spot"), "quota/spot/standard/"),
-        (backoffs.quota_id("vt1.3xlarge", "on-demand", 12), "quota/on-demand/g/12"),
-        (backoffs.subnet_id("subnet-1"), "subnet/subnet-1"),
-        (backoffs.reservation_id("cr-1"), "reservation/cr-1"),
-        (backoffs.pool_id("web"), "pool/web"),
-        (backoffs.node_id("i-1"), "node/i-1"),
-        (backoffs.room_id("i-1"), "room/i-1"),
-        (backoffs.hand_back_id("web"), "hand-back/web"),
-        (backoffs.at_risk_id("i-1"), "at-risk/i-1"),
-        (backoffs.workload_id("shop/web"), "workload/shop/web"),
+        (backoffs.offering_key("m7i.large", "us-east-1a", "spot"), "m7i.large/us-east-1a/spot"),
+        (backoffs.capacity_type_key("spot"), "market/*/spot"),
+        (backoffs.capacity_type_key("spot", "web"), "market/web/spot"),
+        (backoffs.quota_key("m7i.large", "spot"), "quota/spot/standard/"),
+        (backoffs.quota_key("vt1.3xlarge", "on-demand", 12), "quota/on-demand/g/12"),
+        (backoffs.subnet_key("subnet-1"), "subnet/subnet-1"),
+        (backoffs.reservation_key("cr-1"), "reservation/cr-1"),
+        (backoffs.pool_key("web"), "pool/web"),
+        (backoffs.node_key("i-1"), "node/i-1"),
+        (backoffs.daemon_set_room_key("i-1"), "room/i-1"),
+        (backoffs.hand_back_key("web"), "hand-back/web"),
+        (backoffs.rebalance_key("i-1"), "at-risk/i-1"),
+        (backoffs.workload_key("shop/web"), "workload/shop/web"),
         (backoffs.THROTTLE_ID, "throttle"),
-        (BRAKE_ID, "brake"),
-        (CENSUS_ID, "census"),
+        (PAUSES_ID, "brake"),
+        (CLAIMS_REBUILT_ID, "census"),
     ]
 
     assert [made for made, _ in pairs] == [stored for _, stored in pairs]
@@ -56,15 +56,15 @@ def test_a_shape_keeps_its_key():
     """The digest depends on the order of the fields too."""
     stored = golden("digests")["shape"]
 
-    assert backoffs.shape_id("web", msgspec.convert(stored["of"], Shape)) == stored["key"]
+    assert backoffs.shape_key("web", msgspec.convert(stored["of"], PodShape)) == stored["key"]
 
 
 def test_a_pool_keeps_its_key_for_nodes_that_do_not_join():
     stored = golden("digests")["joining"]
 
-    blueprint = Blueprint(*lowered("everything"), msgspec.convert(stored["of"], ResolvedClass), {})
+    node_template = NodeTemplate(*lowered("everything"), msgspec.convert(stored["of"], ResolvedClass), {})
 
-    assert blueprint.joining_id == stored["key"]
+    assert node_template.join_failure_key == stored["key"]
 
 
 def test_a_back_off_keeps_its_id_and_keys():

@@ -10,18 +10,18 @@ import pytest
 from msgspec import inspect
 
 from joiner.model.config.cluster import Config
-from joiner.model.config.live_pools import Live
+from joiner.model.config.live_pools import LivePools
 from joiner.model.decisions import Decision, Rerun
-from joiner.model.explanations import PodVerdicts, Verdicts
-from joiner.model.plan import Hold, Obstacle
+from joiner.model.explanations import Explanations, PodExplanations
+from joiner.model.plan import BlockCode, UnschedulableCode
 from tests.stored.goldens import golden
 
 ROOTS = {
     "decision": Decision,  # whose snapshot holds the catalogue and every kind of table record
     "config": Config,
-    "live_pools": Live,
-    "verdicts": Verdicts,
-    "pod_verdicts": PodVerdicts,
+    "live_pools": LivePools,
+    "verdicts": Explanations,
+    "pod_verdicts": PodExplanations,
     "rerun": Rerun,
 }
 
@@ -63,7 +63,7 @@ def test_a_key_that_was_left_out_means_what_it_did(path, stored):
     assert {key: current[key] for key in stored if key in current} == stored
 
 
-@pytest.mark.parametrize(("name", "enum"), [("verdicts", Hold), ("pod_verdicts", Obstacle)])
+@pytest.mark.parametrize(("name", "enum"), [("verdicts", BlockCode), ("pod_verdicts", UnschedulableCode)])
 def test_a_verdict_keeps_every_code(name, enum):
     """These are stored as plain strings, so no path leads to their enums."""
     assert set(golden("codes")[name]) <= {member.value for member in enum}

@@ -34,8 +34,8 @@ def test_a_table_item_keeps_every_value(kind):
     [
         ("catalog", bucket.read_catalog, bucket.write_catalog),
         ("live_pools", bucket.read_live, bucket.write_live),
-        ("verdicts", bucket.read_verdicts, bucket.write_verdicts),
-        ("pod_verdicts", bucket.read_pod_verdicts, bucket.write_pod_verdicts),
+        ("verdicts", bucket.read_explanations, bucket.write_explanations),
+        ("pod_verdicts", bucket.read_pod_explanations, bucket.write_pod_explanations),
     ],
 )
 def test_an_object_keeps_its_key_and_every_value(name, read, write):

@@ -8,8 +8,8 @@ import yaml
 from rich.console import Console
 
 from joiner.manifests import reader
-from joiner.model.explanations import Verdict
-from joiner.model.records.node_claims import HOLD_SECONDS
+from joiner.model.explanations import Explanation
+from joiner.model.records.node_claims import KEEP_SHAPES_SECONDS
 from joiner.state import bucket
 from joiner_cli.deployed import CommandError
 from joiner_cli.narration import Narrator
@@ -110,7 +110,7 @@ class _Demo:
         shrunk_at = self._box.clock.now()
         self._report_savings()
         self._await("consolidate to notice", lambda: self._verdicts(since=shrunk_at))
-        skip = max(HOLD_SECONDS, self._box.config.pools[0].consolidate_after or 0)
+        skip = max(KEEP_SHAPES_SECONDS, self._box.config.pools[0].consolidate_after or 0)
         self._narrator.say("sandbox", f"moves its clock on by {skip:.0f} s, past the pool's consolidateAfter")
         self._box.clock.jump(skip)
         self._await("the fleet to settle", lambda: self._is_settled(since=shrunk_at + skip))
@@ -129,8 +129,8 @@ class _Demo:
             raise SetupError(str(error)) from None
         self._narrator.say("savings", f"{views.headline(report)} The page is {self._page}")
 
-    def _verdicts(self, since: float) -> tuple[Verdict, ...]:
-        verdicts = bucket.read_verdicts(self._box.aws, self._box.lambdas.settings.bucket)
+    def _verdicts(self, since: float) -> tuple[Explanation, ...]:
+        verdicts = bucket.read_explanations(self._box.aws, self._box.lambdas.settings.bucket)
         return verdicts.nodes if verdicts and verdicts.at > since else ()
 
     def _is_settled(self, since: float) -> bool:

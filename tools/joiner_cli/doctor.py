@@ -100,8 +100,8 @@ class Doctor:
             yield Finding(WARNING, f"the node role {role} has no access entry, so it needs to be in aws-auth", fix)
         if self._joiner is None:
             return
-        last = bucket.read_verdicts(self._joiner.aws, self._joiner.settings.bucket)
-        if self._joiner.table.brake().stops_every_write(self._now):
+        last = bucket.read_explanations(self._joiner.aws, self._joiner.settings.bucket)
+        if self._joiner.table.pauses().stops_every_write(self._now):
             yield Finding(WARNING, "every write is paused", "joiner resume")
         elif last is None or self._now > last.at + _SILENT_SECONDS:
             yield Finding(FAILED, "consolidate has finished no pass in five minutes", "read its log in CloudWatch")

@@ -68,7 +68,7 @@ def plan(
         say(f"warning: the Cluster is in {region}, and this plan is for {zone_names[0][:-1]}; set --zones")
     snapshot = offline.snapshot(manifests, offers, zone_names, now)
     started = time.perf_counter()
-    result = planner.plan(snapshot, is_late=lambda: time.perf_counter() > started + _PLANNING_SECONDS)
+    result = planner.plan(snapshot, is_expired=lambda: time.perf_counter() > started + _PLANNING_SECONDS)
     if result.cut_short:
         say(f"warning: the search was cut short after {_PLANNING_SECONDS} s, so a cheaper plan may exist")
     report = plan_report.as_json(snapshot, result, time.perf_counter() - started)

@@ -10,7 +10,7 @@ from joiner.aws import bus
 from joiner.aws.clients import AwsError
 from joiner.manifests.findings import did_you_mean
 from joiner.model import events
-from joiner.model.records.backoffs import pool_id
+from joiner.model.records.backoffs import pool_key
 from joiner.model.records.pauses import EVERY_POOL, EVERY_WRITE, describe
 from joiner.state import bucket, lease
 from joiner.state.table import StaleError
@@ -24,7 +24,7 @@ def pause(joiner: Deployed, pool: str | None, everything: bool, seconds: float |
     """Returns the pauses now in force."""
     if pool is not None:
         _check_pool(joiner, pool, warn)
-    scope = EVERY_WRITE if everything else EVERY_POOL if pool is None else pool_id(pool)
+    scope = EVERY_WRITE if everything else EVERY_POOL if pool is None else pool_key(pool)
     until = None if seconds is None else joiner.clock.now() + seconds
     before, after = _change(joiner, lambda pauses: pauses | {scope: until})
     if until and scope in before and until < (before[scope] or math.inf):
@@ -36,9 +36,9 @@ def pause(joiner: Deployed, pool: str | None, everything: bool, seconds: float |
 
 def resume(joiner: Deployed, pool: str | None, warn: Warn) -> tuple[Pauses, Pauses]:
     """Lifts one pool's pause, or else every pause. Returns those that were in force, and those that still are."""
-    if pool is not None and pool_id(pool) not in joiner.table.brake().pauses:
+    if pool is not None and pool_key(pool) not in joiner.table.pauses().scopes:
         _check_pool(joiner, pool, warn)
-    result = _change(joiner, lambda pauses: {s: end for s, end in pauses.items() if pool and s != pool_id(pool)})
+    result = _change(joiner, lambda pauses: {s: end for s, end in pauses.items() if pool and s != pool_key(pool)})
     wake(joiner, warn)
     return result
 
@@ -52,10 +52,10 @@ def replace_pauses(joiner: Deployed, scope: str, warn: Warn) -> None:
 
 def _change(joiner: Deployed, edit: Callable[[Pauses], Pauses]) -> tuple[Pauses, Pauses]:
     while True:
-        brake = joiner.table.brake()
-        before = brake.active(joiner.clock.now())
+        pauses = joiner.table.pauses()
+        before = pauses.active(joiner.clock.now())
         with contextlib.suppress(StaleError):  # someone else is pausing too
-            return before, joiner.table.save(replace(brake, pauses=edit(before))).pauses
+            return before, joiner.table.save(replace(pauses, scopes=edit(before))).scopes
 
 
 def _check_pool(joiner: Deployed, pool: str, warn: Warn) -> None:

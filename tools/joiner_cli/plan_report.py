@@ -10,7 +10,7 @@ from rich.text import Text
 
 from joiner.model.plan import NewNode, Plan
 from joiner.model.snapshot import Snapshot
-from joiner.planning.policy_status import standings
+from joiner.planning.policy_status import policy_statuses
 
 POLICY_COLUMNS = ("Setting", "Pool", "State")
 
@@ -18,7 +18,7 @@ POLICY_COLUMNS = ("Setting", "Pool", "State")
 def as_json(snapshot: Snapshot, plan: Plan, seconds: float) -> dict[str, Any]:
     prices = {claim.id: claim.offering.price if claim.offering else 0 for claim in snapshot.state.claims}
     before = sum(prices.values())
-    parts = [plan, *(move.plan for move in plan.moves)]
+    parts = [plan, *(command.plan for command in plan.commands)]
     cost, bound = sum(part.hourly_cost for part in parts), sum(part.lower_bound or 0 for part in parts)
     after = before + cost - sum(prices[removal.claim] for removal in plan.remove)
     placed: dict[str, list[str]] = defaultdict(list)
@@ -30,7 +30,7 @@ def as_json(snapshot: Snapshot, plan: Plan, seconds: float) -> dict[str, Any]:
         "remove": [{"node": each.node, "reason": each.reason} for each in plan.remove],
         "removeDetails": {each.node: each.detail for each in plan.remove},
         "evict": [{"node": each.node, "pods": [pod.key for pod in each.evicts]} for each in plan.evict],
-        "keep": [{"node": each.node, "code": each.code, "reason": each.reason} for each in plan.keep],
+        "keep": [{"node": each.node, "code": each.code, "reason": each.reason} for each in plan.blocked],
         "unschedulable": [
             {"pod": each.pod.key, "code": each.code, "reason": each.reason, "pools": each.pools}
             for part in parts
@@ -39,7 +39,7 @@ def as_json(snapshot: Snapshot, plan: Plan, seconds: float) -> dict[str, Any]:
         "hourlyCost": _dollars(cost),
         "lowerBound": None if plan.lower_bound is None else _dollars(min(bound, cost)),
         "fleetHourlyCost": {"before": _dollars(before), "after": _dollars(after)},
-        "policies": list(msgspec.to_builtins(standings(snapshot, plan))),
+        "policies": list(msgspec.to_builtins(policy_statuses(snapshot, plan))),
         "solveSeconds": round(seconds, 3),
         "cutShort": plan.cut_short,
         "illustrativePrices": snapshot.catalog.illustrative,

@@ -12,7 +12,7 @@ from rich.console import Console
 
 from joiner.model.clock import rfc3339
 from joiner.model.config.cluster import Config
-from joiner.model.config.offline_node_class import assumed_class
+from joiner.model.config.offline_node_class import resolve_offline
 from joiner.model.decisions import Rerun
 from joiner.model.snapshot import Snapshot
 from joiner.planning import outcomes
@@ -108,7 +108,7 @@ def _with_config(snapshot: Snapshot, config: Config) -> Snapshot:
     """A class keeps what its selectors resolved to then. A new one is taken to match in the zones that others had."""
     zones = sorted({subnet.zone for each in snapshot.resolved.values() for subnet in each.subnets})
     resolved = {
-        name: snapshot.resolved.get(name) or assumed_class(each, zones) for name, each in config.classes.items()
+        name: snapshot.resolved.get(name) or resolve_offline(each, zones) for name, each in config.classes.items()
     }
     then = snapshot.cluster
     cluster = replace(config.cluster, name=then.name, region=then.region, version=then.version, ipv6=then.ipv6)

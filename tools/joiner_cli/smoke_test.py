@@ -16,22 +16,22 @@ from joiner.kube.transport import KubeError
 from joiner.model import allocatable
 from joiner.model.config.cluster import Cluster, Config
 from joiner.model.config.node_class import ResolvedClass
-from joiner.model.config.node_pool import Pool
+from joiner.model.config.node_pool import NodePool
 from joiner.model.ec2.catalog import Catalog
 from joiner.model.ec2.create_fleet import Override
 from joiner.model.k8s import labels
-from joiner.model.k8s.pods import Pod, Shape
+from joiner.model.k8s.pods import Pod, PodShape
 from joiner.model.k8s.quantities import CPU, MEMORY, MIB, PODS
 from joiner.model.k8s.taints import Taint, Toleration
-from joiner.model.records.node_claims import JOIN_SECONDS, Claim, ClaimPhase
+from joiner.model.records.node_claims import JOIN_SECONDS, NodeClaim, NodeClaimPhase
 from joiner.model.snapshot import Snapshot
 from joiner.planning import planner
 from joiner.state import bucket
 from joiner.state.lease import Lease
 from joiner.workflows.nodeclaim import launch
 from joiner.workflows.observe.snapshot import observe
-from joiner.workflows.runtime.cache import Memo
-from joiner.workflows.runtime.leased_pass import PROVISION, take_turn
+from joiner.workflows.runtime.cache import TtlCache
+from joiner.workflows.runtime.leased_pass import PROVISION, run_under_lease
 from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.runtime.telemetry import Telemetry
 from joiner_cli import pause
@@ -40,7 +40,7 @@ from joiner_cli.survey import Survey
 from joiner_local import bundled_types
 
 SMOKE = Taint("joiner.dev/smoke", "NoSchedule")
-_SHAPE = Shape(((CPU, 10), (MEMORY, 16 * MIB), (PODS, 1)), tolerations=(Toleration(operator="Exists"),))
+_SHAPE = PodShape(((CPU, 10), (MEMORY, 16 * MIB), (PODS, 1)), tolerations=(Toleration(operator="Exists"),))
 _POD = Pod("default", "joiner-smoke", _SHAPE, unschedulable=True)
 _POLL_SECONDS = 2
 
@@ -48,7 +48,12 @@ Value = TypeVar("Value")
 
 
 def dry_run(
-    survey: Survey, config: Config, resolved: dict[str, ResolvedClass], pool: Pool, joiner: Deployed | None, now: float
+    survey: Survey,
+    config: Config,
+    resolved: dict[str, ResolvedClass],
+    pool: NodePool,
+    joiner: Deployed | None,
+    now: float,
 ) -> str | None:
     """What is wrong, if anything. A dry run needs a launch template, so one is made and deleted."""
     stored = bucket.read_catalog(joiner.aws, joiner.settings.bucket) if joiner else None
@@ -68,19 +73,19 @@ def dry_run(
     )
     if not (plan := planner.plan_launches(snapshot)).launch:
         return plan.unschedulable[0].pools[pool.name]
-    blueprint, (node,) = snapshot.blueprints[pool.name], plan.launch
-    offering, node_class = node.offerings[0], blueprint.node_class
-    kind, image = catalog.types[offering.instance_type], blueprint.image(catalog.types[offering.instance_type])
+    node_template, (node,) = snapshot.node_templates[pool.name], plan.launch
+    offering, node_class = node.offerings[0], node_template.node_class
+    kind, image = catalog.types[offering.instance_type], node_template.image(catalog.types[offering.instance_type])
     assert image is not None
     kubelet, own = allocatable.kubelet_settings(node_class, kind, cluster), config.user_data.get(node_class.name, "")
-    boot = user_data.render(blueprint, node.chosen_labels, kubelet, survey.plane, own)
+    boot = user_data.render(node_template, node.chosen_labels, kubelet, survey.plane, own)
     profile = templates.instance_profile(joiner.settings.profile_prefix if joiner else "", node_class, cluster)
-    template = templates.data(blueprint, node.chosen_labels, boot, profile, offering, 0)
+    template = templates.data(node_template, node.chosen_labels, boot, profile, offering, 0)
     if joiner is None:
         del template["IamInstanceProfile"]  # which the stack has yet to make
-    name, tags = f"joiner/doctor-{uuid.uuid4().hex}", templates.pool_tags(blueprint)
-    override = Override(name, kind.name, offering.zone, blueprint.subnets[offering.zone].id, image.id)
-    market = blueprint.reservation(offering) or offering.capacity_type
+    name, tags = f"joiner/doctor-{uuid.uuid4().hex}", templates.pool_tags(node_template)
+    override = Override(name, kind.name, offering.zone, node_template.subnets[offering.zone].id, image.id)
+    market = node_template.reservation(offering) or offering.capacity_type
     templates.ensure(survey.aws, name, template, tags)
     try:
         survey.aws.call(
@@ -112,13 +117,13 @@ class Smoke:
         self._survey, self._joiner, self._say, self._aws = survey, joiner, say, _Recording(joiner.aws.session)
         self._log, self._claim_id = io.StringIO(), ""
         clock, quiet = joiner.clock, Telemetry(survey.name, "doctor", "", self._log)
-        self._runtime = Runtime(joiner.settings, clock, self._aws, survey.transport, Memo(clock), quiet, math.inf)
+        self._runtime = Runtime(joiner.settings, clock, self._aws, survey.transport, TtlCache(clock), quiet, math.inf)
 
     def run(self, image: str) -> Iterator[tuple[str, str]]:
         """Yields each step and what it showed. Raises at the first that fails, once the node is on its way out."""
-        if self._joiner.settings.shadow or self._joiner.table.brake().stops_launches(self._joiner.clock.now()):
+        if self._joiner.settings.shadow or self._joiner.table.pauses().stops_launches(self._joiner.clock.now()):
             raise CommandError("Joiner is in shadow mode or paused, so it would not finish a node")
-        claim = self._await("the lease", 60, lambda: take_turn(self._runtime, PROVISION, self._launch, repeats=0))
+        claim = self._await("the lease", 60, lambda: run_under_lease(self._runtime, PROVISION, self._launch, repeats=0))
         pod = f"/api/v1/namespaces/default/pods/joiner-smoke-{claim.instance_id}"
         try:
             yield "launch", f"{claim.instance_id}, {claim.offering.instance_type if claim.offering else ''}"
@@ -130,21 +135,21 @@ class Smoke:
             yield "pod", "it was scheduled, and ran"
         finally:
             self._delete_node(claim)
-        self._await("the drain", 600, lambda: self._runtime.table.get(Claim, claim.id) is None)
+        self._await("the drain", 600, lambda: self._runtime.table.get(NodeClaim, claim.id) is None)
         yield "drain and termination", "the pod, the instance and the Node have gone"
 
-    def _launch(self, runtime: Runtime, lease: Lease) -> Claim:
+    def _launch(self, runtime: Runtime, lease: Lease) -> NodeClaim:
         seen = observe(runtime, lease)
         if self._claim_id:  # the lease was lost part way, and a second node would be left behind
             launch.resend_unanswered(runtime, lease, seen)
-            if claim := runtime.table.get(Claim, self._claim_id):
+            if claim := runtime.table.get(NodeClaim, self._claim_id):
                 return claim
         marks = {labels.DO_NOT_DISRUPT: "true"}  # or it would go at once, as empty and drifted
         dynamic = (pool for pool in seen.pools if pool.replicas is None)  # a static one would give up a node for it
         pools = tuple(replace(p, taints=(*p.taints, SMOKE), annotations=p.annotations | marks) for p in dynamic)
         nowhere_yet = tuple(replace(node, ready=False) for node in seen.nodes)
         state = replace(
-            seen.state, claims=tuple(replace(c, phase=ClaimPhase.READY) for c in seen.state.claims), disruptions=()
+            seen.state, claims=tuple(replace(c, phase=NodeClaimPhase.READY) for c in seen.state.claims), disruptions=()
         )
         snapshot = replace(
             seen, cluster=replace(seen.cluster, buffers=()), pools=pools, pods=(_POD,), nodes=nowhere_yet, state=state
@@ -154,12 +159,12 @@ class Smoke:
         (batch,) = launch.batched(plan.launch)
         (self._claim_id,) = batch.by_claim
         launch.start(runtime, lease, snapshot, [batch])
-        claim = runtime.table.get(Claim, self._claim_id)
+        claim = runtime.table.get(NodeClaim, self._claim_id)
         if claim is None or not claim.instance_id:
             raise CommandError(f"EC2 launched nothing: {self._log.getvalue().strip()[-600:]}")
         return claim
 
-    def _repeat(self, claim: Claim) -> str:
+    def _repeat(self, claim: NodeClaim) -> str:
         answer = fleet.send(self._aws, self._aws.fleet_request or {})
         ids = [each.instance_id for each in answer.started]
         for extra in set(ids) - {claim.instance_id}:
@@ -171,12 +176,12 @@ class Smoke:
             )
         return "EC2 launched nothing more, and named the same instance"
 
-    def _ready_node(self, claim: Claim) -> str:
-        if (current := self._runtime.table.get(Claim, claim.id)) is None:
+    def _ready_node(self, claim: NodeClaim) -> str:
+        if (current := self._runtime.table.get(NodeClaim, claim.id)) is None:
             raise CommandError(f"{claim.instance_id} ended before it joined")
         return current.node
 
-    def _delete_node(self, claim: Claim) -> None:
+    def _delete_node(self, claim: NodeClaim) -> None:
         """An instance that has no Node is ended by Joiner at its deadline."""
         with contextlib.suppress(KubeError):
             for node in (node for node in self._runtime.kube.nodes() if node.instance_id == claim.instance_id):

@@ -12,7 +12,7 @@ from joiner.model.clock import rfc3339
 from joiner.model.config.cluster import Config, Mode
 from joiner.model.k8s.quantities import Resources, describe
 from joiner.model.records import pauses
-from joiner.model.records.node_claims import Claim
+from joiner.model.records.node_claims import NodeClaim
 from joiner.state import bucket
 from joiner_cli.deployed import Deployed
 from joiner_cli.explain import fate, node_reports
@@ -23,7 +23,11 @@ _STALE_SECONDS = 300
 
 def status(joiner: Deployed) -> dict[str, Any]:
     aws, bucket_name, state, now = joiner.aws, joiner.settings.bucket, joiner.table.read(), joiner.clock.now()
-    verdicts, pods, config = bucket.read_verdicts(aws, bucket_name), bucket.read_pod_verdicts(aws, bucket_name), None
+    verdicts, pods, config = (
+        bucket.read_explanations(aws, bucket_name),
+        bucket.read_pod_explanations(aws, bucket_name),
+        None,
+    )
     with contextlib.suppress(bucket.ConfigError):  # which costs only the limits, and the pools with no node
         config = joiner.config
     names = sorted({claim.pool for claim in state.claims} | {pool.name for pool in (config.pools if config else ())})
@@ -33,7 +37,7 @@ def status(joiner: Deployed) -> dict[str, Any]:
         "mode": "shadow" if joiner.settings.shadow else Mode.HAND_BACK if modes == {Mode.HAND_BACK} else "active",
         "lastPass": verdicts and rfc3339(verdicts.at),
         "silent": verdicts is None or now > verdicts.at + _STALE_SECONDS,
-        "pauses": [{"scope": scope, "until": end and rfc3339(end)} for scope, end in state.brake.active(now).items()],
+        "pauses": [{"scope": scope, "until": end and rfc3339(end)} for scope, end in state.pauses.active(now).items()],
         "hourlyCost": _cost(list(state.claims)),
         "pendingPods": dict(Counter(each.code for each in pods.pods)) if pods else {},
         "pools": [_pool(name, [claim for claim in state.claims if claim.pool == name], config) for name in names],
@@ -83,7 +87,7 @@ def rendered(report: dict[str, Any]) -> RenderableType:
     return Group(*parts)
 
 
-def _pool(name: str, claims: list[Claim], config: Config | None) -> dict[str, Any]:
+def _pool(name: str, claims: list[NodeClaim], config: Config | None) -> dict[str, Any]:
     limits: Resources = {}
     for own in (
         [*(p.limits for p in config.pools if p.name == name), config.cluster.pool_limits.get(name, {})]
@@ -91,11 +95,11 @@ def _pool(name: str, claims: list[Claim], config: Config | None) -> dict[str, An
         else []
     ):
         limits |= {resource: min(most, limits.get(resource, most)) for resource, most in own.items()}
-    used = sum((Counter(claim.charge) for claim in claims), Counter[str]())
+    used = sum((Counter(claim.limit_usage) for claim in claims), Counter[str]())
     shares = {each: f"{used[each] / max(most, 1):.0%} of {describe(each, most)}" for each, most in limits.items()}
     mode = config and config.cluster.mode_of(name)
     return {"pool": name, "mode": mode, "nodes": len(claims), "hourlyCost": _cost(claims), "limits": shares}
 
 
-def _cost(claims: list[Claim]) -> float:
+def _cost(claims: list[NodeClaim]) -> float:
     return round(sum(claim.offering.price for claim in claims if claim.offering), 6)

@@ -20,7 +20,7 @@ def uninstall(joiner: Deployed, drain: bool, say: Callable[[str], None]) -> int:
         _drain_all(joiner, say)
     pause.replace_pauses(joiner, UNINSTALL, say)
     began = joiner.clock.now()
-    while not ((last := bucket.read_verdicts(joiner.aws, joiner.settings.bucket)) and last.released):
+    while not ((last := bucket.read_explanations(joiner.aws, joiner.settings.bucket)) and last.released):
         if joiner.clock.now() > began + _RELEASE_SECONDS:
             raise CommandError("Joiner is stopped, but has not taken its marks off the nodes; run joiner doctor")
         joiner.clock.sleep(1)
@@ -32,9 +32,9 @@ def _drain_all(joiner: Deployed, say: Callable[[str], None]) -> None:
     say("Nothing more is launched, and every node is drained. Ctrl-C only stops waiting; joiner resume undoes it.")
     said, began = set[str](), joiner.clock.now()
     while (state := joiner.table.read()).claims:
-        if DRAIN_ALL not in state.brake.pauses:
+        if DRAIN_ALL not in state.pauses.scopes:
             raise CommandError("joiner resume has called the uninstall off")
-        verdicts = bucket.read_verdicts(joiner.aws, joiner.settings.bucket)
+        verdicts = bucket.read_explanations(joiner.aws, joiner.settings.bucket)
         is_current = verdicts is not None and verdicts.at > began
         lines = [f"{len(state.claims)} node(s) left"]
         lines += [

@@ -17,7 +17,7 @@ import botocore.session
 from joiner.aws.clients import Aws, AwsError, Json
 from joiner.kube.transport import KubeError, Stream, Transport
 from joiner.state.bucket import ConfigError
-from joiner.workflows.runtime.cache import Memo
+from joiner.workflows.runtime.cache import TtlCache
 from joiner.workflows.runtime.runtime import Runtime, Settings, eks_transport
 from joiner.workflows.runtime.telemetry import Telemetry
 from joiner_functions import wiring
@@ -46,8 +46,8 @@ class Lambdas:
         """As after a real deploy, every function starts cold."""
         self.settings, self._warm = settings, {}
         for function in FUNCTIONS:
-            aws, memo = self.aws(function, region), Memo(self._clock)
-            self._warm[function] = aws, eks_transport(settings, aws, memo), memo
+            aws, cache = self.aws(function, region), TtlCache(self._clock)
+            self._warm[function] = aws, eks_transport(settings, aws, cache), cache
 
     def aws(self, access_key: str, region: str) -> Aws:
         if (access_key, region) not in self._clients:
@@ -101,10 +101,12 @@ class Lambdas:
             yield
 
     def _runtime_for(self, function: str, invocation: Invocation) -> Runtime:
-        aws, transport, memo = self._warm[function]
+        aws, transport, cache = self._warm[function]
         telemetry = Telemetry(self.settings.cluster, function, invocation.aws_request_id, _Output(self, invocation))
         ends_at = self._clock.now() + invocation.get_remaining_time_in_millis() / 1000
-        return Runtime(self.settings, invocation, aws, _Observed(transport, self, invocation), memo, telemetry, ends_at)
+        return Runtime(
+            self.settings, invocation, aws, _Observed(transport, self, invocation), cache, telemetry, ends_at
+        )
 
     def _note_parameters(self, params: Json, model: Any, context: Json, **_: object) -> None:
         if self.page_size and getattr(self._current, "invocation", None) and model.name in _PAGED:

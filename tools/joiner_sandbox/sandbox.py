@@ -79,10 +79,10 @@ class Sandbox:
         self.aws.call("ssm", "put_parameter", Type="String", Overwrite=True, **parameter)
         with self.account.lock:
             for node_class in config.classes.values():
-                self.account.furnisher.furnish(node_class)
+                self.account.seeder.seed(node_class)
             if config.cluster.live_pools:  # whose classes are not known yet
                 discovery = (Selector(tags={"karpenter.sh/discovery": config.cluster.name}),)
-                self.account.furnisher.furnish(NodeClass("", subnets=discovery, security_groups=discovery))
+                self.account.seeder.seed(NodeClass("", subnets=discovery, security_groups=discovery))
         for each in yaml.safe_load_all(karpenter.definitions_yaml()) if config.cluster.live_pools else ():
             self.kube.unless_gone("POST", karpenter.DEFINITIONS, each)
         namespace_rbac.apply(self.kube.transport, namespace_rbac.rules_by_namespace(config.cluster))

@@ -7,7 +7,7 @@ from joiner.aws import tags
 from joiner.aws.clients import Aws, AwsError, Json
 from joiner.model.config.node_class import CAPACITY_BLOCK, Reservation
 from joiner.model.ec2.catalog import ON_DEMAND, SPOT
-from joiner.model.ec2.create_fleet import Answer, Override, Refusal, Started
+from joiner.model.ec2.create_fleet import FleetError, FleetResponse, LaunchedInstance, Override
 
 INTERRUPTIBLE = "interruptible-capacity-reservation"
 
@@ -45,7 +45,7 @@ def request(
     }
 
 
-def send(aws: Aws, request: Json) -> Answer:
+def send(aws: Aws, request: Json) -> FleetResponse:
     """Raises where EC2 did not answer. Instances may then exist, so the same request must be sent again."""
     asked = tuple(
         Override(
@@ -60,17 +60,17 @@ def send(aws: Aws, request: Json) -> Answer:
     except AwsError as error:
         if not error.refused:
             raise
-        return Answer(asked, (), (Refusal(error.code, str(error), asked),))
+        return FleetResponse(asked, (), (FleetError(error.code, str(error), asked),))
     started = [
-        Started(instance_id, _named(asked, entry)[0])
+        LaunchedInstance(instance_id, _named(asked, entry)[0])
         for entry in response.get("Instances", ())
         for instance_id in entry["InstanceIds"]
     ]
     refusals = [
-        Refusal(entry["ErrorCode"], f"{entry['ErrorCode']}: {entry.get('ErrorMessage', '')}", _named(asked, entry))
+        FleetError(entry["ErrorCode"], f"{entry['ErrorCode']}: {entry.get('ErrorMessage', '')}", _named(asked, entry))
         for entry in response.get("Errors", ())
     ]
-    return Answer(asked, tuple(started), tuple(refusals))
+    return FleetResponse(asked, tuple(started), tuple(refusals))
 
 
 def capacity_type_of(request: Json) -> str:

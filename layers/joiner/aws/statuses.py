@@ -1,13 +1,13 @@
 """EC2's status checks and scheduled events. They cover the whole account, and carry no tags."""
 
 from joiner.aws.clients import Aws, Json
-from joiner.model.ec2.instances import Status
+from joiner.model.ec2.instances import InstanceStatus
 
 _EVENTS = ["instance-reboot", "system-reboot", "system-maintenance", "instance-retirement", "instance-stop"]
 _OVER = ("[Completed]", "[Canceled]")  # such an event stays listed, and only its description says so
 
 
-def troubled(aws: Aws) -> dict[str, Status]:
+def troubled(aws: Aws) -> dict[str, InstanceStatus]:
     """By instance id. Filters are ANDed, so each needs a call, but an id that has gone would fail a call by ids."""
     wanted = {"instance-status.status": ["impaired"], "system-status.status": ["impaired"], "event.code": _EVENTS}
     found = (
@@ -24,7 +24,7 @@ def troubled(aws: Aws) -> dict[str, Status]:
     return {each["InstanceId"]: _status(each) for each in found}
 
 
-def _status(source: Json) -> Status:
+def _status(source: Json) -> InstanceStatus:
     checks = [source.get(name, {}) for name in ("InstanceStatus", "SystemStatus")]
     details = (detail for check in checks if check.get("Status") == "impaired" for detail in check.get("Details", ()))
     since = [each["ImpairedSince"].timestamp() for each in details if "ImpairedSince" in each]
@@ -34,4 +34,4 @@ def _status(source: Json) -> Status:
         if "NotBefore" in each and not each.get("Description", "").startswith(_OVER)
     ]
     due_at, event = min(coming, default=(None, ""))
-    return Status(min(since, default=None), event, due_at, is_over=bool(source.get("Events")) and not coming)
+    return InstanceStatus(min(since, default=None), event, due_at, is_over=bool(source.get("Events")) and not coming)

@@ -13,16 +13,21 @@ from joiner.model.config.cluster import Cluster
 from joiner.model.config.node_class import CAPACITY_BLOCK, STACK_ROLE, NodeClass, Reservation
 from joiner.model.ec2.catalog import SPOT, Offering
 from joiner.model.k8s import labels
-from joiner.model.node_template import Blueprint
+from joiner.model.node_template import NodeTemplate
 
 NOT_FOUND = "InvalidLaunchTemplateName.NotFoundException"
 
 
 def data(
-    blueprint: Blueprint, chosen: Mapping[str, str], user_data: bytes, profile: str, offering: Offering, efas: int
+    node_template: NodeTemplate,
+    chosen: Mapping[str, str],
+    user_data: bytes,
+    profile: str,
+    offering: Offering,
+    efas: int,
 ) -> Json:
     """`efas` is the number of EFA interfaces that the node's pods need it to have."""
-    node_class = blueprint.node_class
+    node_class = node_template.node_class
     # Tagging a spot request that does not exist would fail an on-demand launch.
     tagged = (
         ("network-interface", "spot-instances-request") if offering.capacity_type == SPOT else ("network-interface",)
@@ -36,18 +41,21 @@ def data(
         # EC2 refuses to serve tags through the metadata service when a key has a slash in it.
         "MetadataOptions": node_class.metadata_options | {"InstanceMetadataTags": "disabled"},
         "Monitoring": {"Enabled": node_class.detailed_monitoring},
-        "NetworkInterfaces": _interfaces(blueprint, efas),
-        "Placement": _placement(blueprint, chosen),
+        "NetworkInterfaces": _interfaces(node_template, efas),
+        "Placement": _placement(node_template, chosen),
         "CpuOptions": node_class.cpu_options,
-        "TagSpecifications": tags.specifications(pool_tags(blueprint), *tagged),
-        **_reserved(blueprint.reservation(offering)),
+        "TagSpecifications": tags.specifications(pool_tags(node_template), *tagged),
+        **_reserved(node_template.reservation(offering)),
     }
     return {field: value for field, value in template.items() if value}
 
 
-def pool_tags(blueprint: Blueprint) -> dict[str, str]:
+def pool_tags(node_template: NodeTemplate) -> dict[str, str]:
     return tags.for_pool(
-        blueprint.cluster.name, blueprint.pool.name, blueprint.node_class.name, blueprint.node_class.tags
+        node_template.cluster.name,
+        node_template.pool.name,
+        node_template.node_class.name,
+        node_template.node_class.tags,
     )
 
 
@@ -99,17 +107,17 @@ def delete(aws: Aws, name: str) -> None:
             raise
 
 
-def _interfaces(blueprint: Blueprint, efas: int) -> list[Json]:
-    node_class = blueprint.node_class
+def _interfaces(node_template: NodeTemplate, efas: int) -> list[Json]:
+    node_class = node_template.node_class
     layout = [(each.card, each.device, each.kind) for each in node_class.interfaces]
     layout = layout or [(card, min(card, 1), "efa") for card in range(efas)] or [(0, 0, "interface")]
     interfaces = []
     for card, device, kind in layout:
-        interface: Json = {"DeviceIndex": device, "Groups": list(blueprint.resolved.security_groups)}
+        interface: Json = {"DeviceIndex": device, "Groups": list(node_template.resolved.security_groups)}
         if layout != [(0, 0, "interface")]:
             interface |= {"NetworkCardIndex": card, "InterfaceType": kind}
         if kind != "efa-only":  # which has no addresses
-            interface |= _addressing(node_class, blueprint.cluster.ipv6, primary=(card, device) == (0, 0))
+            interface |= _addressing(node_class, node_template.cluster.ipv6, primary=(card, device) == (0, 0))
         interfaces.append(interface)
     return interfaces
 
@@ -125,10 +133,10 @@ def _addressing(node_class: NodeClass, ipv6: bool, primary: bool) -> Json:
     return {field: value for field, value in options.items() if value is not None}
 
 
-def _placement(blueprint: Blueprint, chosen: Mapping[str, str]) -> Json:
+def _placement(node_template: NodeTemplate, chosen: Mapping[str, str]) -> Json:
     placement: Json = {"Tenancy": "dedicated"} if chosen.get(labels.TENANCY) == "dedicated" else {}
-    if blueprint.resolved.placement_group:
-        placement["GroupId"] = blueprint.resolved.placement_group.id
+    if node_template.resolved.placement_group:
+        placement["GroupId"] = node_template.resolved.placement_group.id
     if labels.PLACEMENT_PARTITION in chosen:
         placement["PartitionNumber"] = int(chosen[labels.PLACEMENT_PARTITION])
     return placement

@@ -9,7 +9,7 @@ from joiner.model.config.cluster import ControlPlane
 from joiner.model.config.node_class import AL2, AL2023, BOTTLEROCKET, CUSTOM, Kubelet
 from joiner.model.k8s import labels
 from joiner.model.k8s.taints import UNREGISTERED
-from joiner.model.node_template import Blueprint
+from joiner.model.node_template import NodeTemplate
 
 MAX_BYTES = 16 * 1024
 
@@ -22,11 +22,11 @@ _RENDERERS: dict[str, Callable[[NodeSetup], str]] = {
 
 
 def render(
-    blueprint: Blueprint, chosen: dict[str, str], kubelet: Kubelet, control_plane: ControlPlane, own: str
+    node_template: NodeTemplate, chosen: dict[str, str], kubelet: Kubelet, control_plane: ControlPlane, own: str
 ) -> bytes:
     """Labels that depend on the type that EC2 picks cannot be in here. Provision adds them, then lifts the taint."""
-    pool, node_class = blueprint.pool, blueprint.node_class
-    shared = blueprint.shared_labels() | chosen
+    pool, node_class = node_template.pool, node_template.node_class
+    shared = node_template.shared_labels() | chosen
     setup = NodeSetup(
         control_plane=control_plane,
         # A kubelet refuses to start with most labels of these domains.

@@ -12,10 +12,10 @@ import msgspec
 from joiner.kube import decode, wire
 from joiner.kube.transport import KubeError, Transport
 from joiner.model.clock import rfc3339
-from joiner.model.config.headroom import Template
+from joiner.model.config.headroom import PodTemplate
 from joiner.model.k8s.labels import FINALIZER
 from joiner.model.k8s.nodes import Node
-from joiner.model.k8s.pods import DaemonSet, Pod, PodBudget
+from joiner.model.k8s.pods import DaemonSet, Pod, PodDisruptionBudget
 from joiner.model.k8s.storage import Storage
 from joiner.model.k8s.taints import Taint
 
@@ -54,7 +54,7 @@ class KubeApi:
         query = {"labelSelector": f"{key}={value}"}
         return decode.pods(self._list(f"/api/v1/namespaces/{namespace}/pods", wire.Pod, query))
 
-    def template(self, namespace: str, kind: str, name: str) -> Template:
+    def template(self, namespace: str, kind: str, name: str) -> PodTemplate:
         path = f"namespaces/{namespace}/{kind.lower()}s/{name}"
         if kind == "PodTemplate":
             return decode.template(self._get(f"/api/v1/{path}", wire.PodTemplate).as_workload())
@@ -88,7 +88,7 @@ class KubeApi:
     def daemon_sets(self) -> list[DaemonSet]:
         return [decode.daemon_set(each) for each in self._list("/apis/apps/v1/daemonsets", wire.Workload)]
 
-    def pod_budgets(self) -> list[PodBudget]:
+    def pod_budgets(self) -> list[PodDisruptionBudget]:
         return [decode.pod_budget(each) for each in self._list("/apis/policy/v1/poddisruptionbudgets", wire.PodBudget)]
 
     def volumes_to_detach(self, nodes: Collection[str], staying: Sequence[Pod]) -> list[str]:

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from joiner.kube import shapes, wire
-from joiner.model.config.headroom import Template
+from joiner.model.config.headroom import PodTemplate
 from joiner.model.k8s import labels
 from joiner.model.k8s.nodes import Node
-from joiner.model.k8s.pods import DaemonSet, Pod, PodBudget
+from joiner.model.k8s.pods import DaemonSet, Pod, PodDisruptionBudget
 from joiner.model.k8s.quantities import ATTACH_PREFIX, Resources, parse_duration
 from joiner.model.k8s.requirements import ANYWHERE, INTEGER, Requirement
 from joiner.model.k8s.storage import EBS_DRIVER, Storage, StorageClass, Volume, VolumeClaim
@@ -74,9 +74,9 @@ def pod(source: wire.Pod, twin: Pod | None = None) -> Pod:
     )
 
 
-def template(source: wire.Workload) -> Template:
+def template(source: wire.Workload) -> PodTemplate:
     own = source.spec.template
-    return Template(
+    return PodTemplate(
         shapes.shape(own, source.metadata.namespace or "default"), own.metadata.labels, source.spec.replicas
     )
 
@@ -88,9 +88,9 @@ def daemon_set(source: wire.Workload) -> DaemonSet:
     return DaemonSet(namespace, source.metadata.name, shape, template.metadata.labels, has_priority)
 
 
-def pod_budget(source: wire.PodBudget) -> PodBudget:
+def pod_budget(source: wire.PodBudget) -> PodDisruptionBudget:
     """One that its controller has not reached yet allows nothing, as the Eviction API would find."""
-    return PodBudget(
+    return PodDisruptionBudget(
         namespace=source.metadata.namespace or "default",
         name=source.metadata.name,
         selector=shapes.label_selector(source.spec.selector) if source.spec.selector else None,
@@ -144,9 +144,9 @@ def node(source: wire.Node) -> Node:
         protected_by=next((name for name, value in protections if labels.protects(value)), ""),
         created_at=_seconds(metadata.creation_timestamp) or 0,
         fingerprint=notes.fingerprint,
-        excused=tuple(notes.adopted_with.split()),
+        ignored_drift=tuple(notes.adopted_with.split()),
         has_finalizer=labels.FINALIZER in metadata.finalizers,
-        ailment=_ailment(status),
+        failing_condition=_ailment(status),
     )
 
 

@@ -6,21 +6,21 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from joiner.kube import wire
-from joiner.model.k8s.pods import Shape
+from joiner.model.k8s.pods import PodShape
 from joiner.model.k8s.quantities import HOST_PORT_PREFIX, PODS, WHOLE_PORT, Resources, add, from_thousandths
 from joiner.model.k8s.requirements import Requirement, Term, Terms, equal_to
 from joiner.model.k8s.taints import Toleration
 from joiner.model.k8s.topology import PodSelector, PodTerm, Spread
 
 
-def shape(pod: wire.Pod, namespace: str, implied: tuple[Toleration, ...] = ()) -> Shape:
+def shape(pod: wire.Pod, namespace: str, implied: tuple[Toleration, ...] = ()) -> PodShape:
     spec, own, affinity = pod.spec, pod.metadata.labels, pod.spec.affinity
     needs = _requests(spec) | _host_ports(spec) | {PODS: 1}
     tolerations = {Toleration(each.key, each.operator or "Equal", each.value, each.effect) for each in spec.tolerations}
     preferred = sorted(affinity.node_affinity.preferred, key=lambda each: -each.weight)
     return _shared(
-        Shape(
-            requests=tuple(sorted(item for item in needs.items() if item[1])),
+        PodShape(
+            request_items=tuple(sorted(item for item in needs.items() if item[1])),
             terms=node_terms(equal_to(spec.node_selector), affinity.node_affinity.required),
             tolerations=tuple(sorted(tolerations.union(implied))),
             preferred_terms=tuple(filter(None, (_node_term(each.preference) for each in preferred))),
@@ -53,7 +53,7 @@ def amounts(quantities: Mapping[str, wire.Quantity]) -> Resources:
 
 
 @lru_cache(maxsize=4096)
-def _shared(shape: Shape) -> Shape:
+def _shared(shape: PodShape) -> PodShape:
     """Replicas share one object, which saves memory and makes comparing them cheap."""
     return shape
 

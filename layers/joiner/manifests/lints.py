@@ -7,11 +7,11 @@ from joiner.manifests.findings import Findings, Place, did_you_mean
 from joiner.manifests.tree import Map
 from joiner.model import allocatable
 from joiner.model.config.node_class import NodeClass
-from joiner.model.config.node_pool import Pool
+from joiner.model.config.node_pool import NodePool
 from joiner.model.ec2.catalog import ON_DEMAND, RESERVED, SPOT, InstanceType
 from joiner.model.k8s import labels
 from joiner.model.k8s.requirements import COMPARISONS, Requirement, satisfied
-from joiner.model.node_template import Blueprint
+from joiner.model.node_template import NodeTemplate
 
 _FAMILY = labels.INSTANCE + "family"
 _NAMED = (labels.INSTANCE_TYPE, _FAMILY, labels.INSTANCE + "category", labels.INSTANCE + "size")
@@ -24,13 +24,17 @@ _FUTURE_FAMILY = re.compile(r"[a-z]{1,4}[0-9]{1,2}[a-z-]*")
 
 
 def check_pool(
-    document: Map, blueprint: Blueprint, types: Mapping[str, InstanceType], findings: Findings, is_bundled: bool = True
+    document: Map,
+    node_template: NodeTemplate,
+    types: Mapping[str, InstanceType],
+    findings: Findings,
+    is_bundled: bool = True,
 ) -> None:
     """`is_bundled` says that `types` may lack the newest, as they are not the region's own."""
     spec = document.at("spec")
-    _check_types(spec.at("template", "spec"), blueprint, types, findings, is_bundled)
-    _check_budgets(spec.at("disruption"), blueprint.pool, findings)
-    _check_zones(spec.at("template", "spec"), blueprint, findings)
+    _check_types(spec.at("template", "spec"), node_template, types, findings, is_bundled)
+    _check_budgets(spec.at("disruption"), node_template.pool, findings)
+    _check_zones(spec.at("template", "spec"), node_template, findings)
 
 
 def check_class(document: Map, node_class: NodeClass, findings: Findings) -> None:
@@ -44,16 +48,16 @@ def check_class(document: Map, node_class: NodeClass, findings: Findings) -> Non
 
 
 def _check_types(
-    template: Map, blueprint: Blueprint, types: Mapping[str, InstanceType], findings: Findings, is_bundled: bool
+    template: Map, node_template: NodeTemplate, types: Mapping[str, InstanceType], findings: Findings, is_bundled: bool
 ) -> None:
     written = template.seq("requirements")
-    places = {each: written.where(index) for index, each in enumerate(blueprint.pool.requirements)}
-    if contradiction := _contradiction(blueprint):
+    places = {each: written.where(index) for index, each in enumerate(node_template.pool.requirements)}
+    if contradiction := _contradiction(node_template):
         findings.error(
             places.get(contradiction[0], written.place), f"no instance type satisfies this pool: {contradiction[1]}"
         )
         return
-    own = [each for each in blueprint.requirements if labels.SYNONYMS.get(each.key, each.key) in _TYPE_KEYS]
+    own = [each for each in node_template.requirements if labels.SYNONYMS.get(each.key, each.key) in _TYPE_KEYS]
     catalog = [kind.labels() for kind in types.values()]
     matching = [each for each in catalog if satisfied(own, each)]
     unknown = {each: _unknown_values(each, catalog) for each in own if each.key in _NAMED and each.operator == "In"}
@@ -77,18 +81,18 @@ def _check_types(
             next(filter(None, hints), "") or advice
         )
         (findings.warning if may_be_new else findings.error)(places.get(culprits[-1], written.place), message)
-    elif not any(blueprint.can_boot(types[each[labels.INSTANCE_TYPE]]) for each in matching):
-        message = f"no instance type satisfies both this and EC2NodeClass {blueprint.node_class.name}; loosen one"
+    elif not any(node_template.can_boot(types[each[labels.INSTANCE_TYPE]]) for each in matching):
+        message = f"no instance type satisfies both this and EC2NodeClass {node_template.node_class.name}; loosen one"
         findings.error(written.place, message)
     else:
         for requirement in unknown:
             _check_values(requirement, own, catalog, places.get(requirement, written.place), findings)
 
 
-def _contradiction(blueprint: Blueprint) -> tuple[Requirement, str] | None:
+def _contradiction(node_template: NodeTemplate) -> tuple[Requirement, str] | None:
     """Among the requirements that do not depend on the instance type."""
-    requirements, shared = blueprint.requirements, blueprint.shared_labels()
-    markets = (SPOT, ON_DEMAND, *([RESERVED] if blueprint.node_class.reservations else []))
+    requirements, shared = node_template.requirements, node_template.shared_labels()
+    markets = (SPOT, ON_DEMAND, *([RESERVED] if node_template.node_class.reservations else []))
     for each in requirements:
         about = [other for other in requirements if other.key == each.key]
         if each.key in shared and not each.allows(shared[each.key]):
@@ -145,9 +149,9 @@ def _check_values(
             )
 
 
-def _check_zones(template: Map, blueprint: Blueprint, findings: Findings) -> None:
-    region = blueprint.cluster.region
-    for index, each in enumerate(blueprint.pool.requirements):
+def _check_zones(template: Map, node_template: NodeTemplate, findings: Findings) -> None:
+    region = node_template.cluster.region
+    for index, each in enumerate(node_template.pool.requirements):
         is_zone_list = (labels.SYNONYMS.get(each.key, each.key), each.operator) == (labels.ZONE, "In")
         if region and is_zone_list and not any(zone.startswith(region) for zone in each.values):
             findings.error(
@@ -156,7 +160,7 @@ def _check_zones(template: Map, blueprint: Blueprint, findings: Findings) -> Non
             )
 
 
-def _check_budgets(disruption: Map, pool: Pool, findings: Findings) -> None:
+def _check_budgets(disruption: Map, pool: NodePool, findings: Findings) -> None:
     for index, budget in enumerate(pool.budgets):
         always = [other for other in pool.budgets if other.schedule is None]
         reasons = budget.reasons or ("Empty", "Underutilized", "Drifted")

@@ -13,10 +13,10 @@ from joiner.manifests.validation import validate
 from joiner.model.config.cluster import Cluster
 from joiner.model.config.live_pools import INVALID, NO_CLASS, Fault
 from joiner.model.config.node_class import NodeClass
-from joiner.model.config.node_pool import Pool
-from joiner.model.config.offline_node_class import assumed_class
+from joiner.model.config.node_pool import NodePool
+from joiner.model.config.offline_node_class import resolve_offline
 from joiner.model.ec2.catalog import InstanceType
-from joiner.model.node_template import Blueprint
+from joiner.model.node_template import NodeTemplate
 
 
 class RefusedError(Exception):
@@ -30,15 +30,15 @@ def read_class(source: dict[str, Any], cluster: Cluster) -> tuple[NodeClass, str
     converted = _converted(source, cluster, findings)
     classes, user_data = reader.read_classes(converted.classes, findings)
     for name, each in classes.items():
-        blueprint = Blueprint(cluster, Pool(name, name), each, assumed_class(each, ()), {})
-        check_size(blueprint, user_data.get(name, ""), converted.classes[0].at("spec").where("userData"), findings)
+        node_template = NodeTemplate(cluster, NodePool(name, name), each, resolve_offline(each, ()), {})
+        check_size(node_template, user_data.get(name, ""), converted.classes[0].at("spec").where("userData"), findings)
     warnings = _warnings(findings, is_read=bool(classes))
     return next(iter(classes.values())), "".join(user_data.values()), warnings
 
 
 def read_pool(
     source: dict[str, Any], cluster: Cluster, classes: Mapping[str, NodeClass], types: Mapping[str, InstanceType]
-) -> tuple[Pool, str]:
+) -> tuple[NodePool, str]:
     """The pool, and any warnings."""
     findings, pool = Findings(), None
     converted = _converted(source, cluster, findings)
@@ -48,8 +48,8 @@ def read_pool(
         written = validate(node_pool.NodePool, document, findings)
         rules.check_pool(document, findings)
         if (pool := lowering.pool(written) if written else None) and (used := classes.get(pool.node_class)):
-            blueprint = Blueprint(cluster, pool, used, assumed_class(used, ()), {})
-            lints.check_pool(document, blueprint, types, findings, is_bundled=False)
+            node_template = NodeTemplate(cluster, pool, used, resolve_offline(used, ()), {})
+            lints.check_pool(document, node_template, types, findings, is_bundled=False)
     warnings = _warnings(findings, is_read=pool is not None)
     assert pool is not None
     if pool.node_class not in classes:

@@ -14,7 +14,7 @@ from joiner.manifests.schema.base import seconds_or_never
 from joiner.model.config.cluster import Cluster, Mode, Thresholds
 from joiner.model.config.deployment import Deployment
 from joiner.model.config.node_class import STACK_ROLE, BlockDevice, Interface, Kubelet, NodeClass, Selector
-from joiner.model.config.node_pool import Budget, Pool
+from joiner.model.config.node_pool import Budget, NodePool
 from joiner.model.k8s import labels
 from joiner.model.k8s.quantities import (
     GIB,
@@ -34,7 +34,7 @@ PROVISIONER_ANNOTATION = "joiner.dev/provisioner-name"
 ADAPTIVE_ANNOTATION = "joiner.dev/adaptive-consolidate-after"
 
 
-def pool(source: node_pool.NodePool) -> Pool:
+def pool(source: node_pool.NodePool) -> NodePool:
     template, disruption = source.spec.template, source.spec.disruption
     own = dict(template.metadata.labels)
     if PROVISIONER_ANNOTATION in source.metadata.annotations:
@@ -47,7 +47,7 @@ def pool(source: node_pool.NodePool) -> Pool:
         seconds_or_never(disruption.consolidate_after),
         "consolidate_after" not in disruption.model_fields_set,
     )
-    return Pool(
+    return NodePool(
         name=source.metadata.name,
         node_class=template.spec.node_class_ref.name,
         requirements=tuple(
@@ -62,7 +62,8 @@ def pool(source: node_pool.NodePool) -> Pool:
         limits=_limits(source.spec.limits),
         consolidation_policy=disruption.consolidation_policy,
         consolidate_after=wait,
-        adapts=is_unset or (str(source.metadata.annotations.get(ADAPTIVE_ANNOTATION)).lower() == "true" and wait == 0),
+        is_adaptive=is_unset
+        or (str(source.metadata.annotations.get(ADAPTIVE_ANNOTATION)).lower() == "true" and wait == 0),
         expire_after=seconds_or_never(template.spec.expire_after),
         termination_grace_period=seconds_or_never(template.spec.termination_grace_period or "Never"),
         budgets=tuple(map(_budget, disruption.budgets)),

@@ -14,10 +14,10 @@ from joiner.manifests.admission import Admission
 from joiner.manifests.findings import Findings
 from joiner.manifests.spelling import check_spelling
 from joiner.manifests.tree import Map, Seq
-from joiner.model.config.headroom import Template
+from joiner.model.config.headroom import PodTemplate
 from joiner.model.k8s.labels import SURGE
 from joiner.model.k8s.nodes import Node
-from joiner.model.k8s.pods import DaemonSet, Pod, PodBudget
+from joiner.model.k8s.pods import DaemonSet, Pod, PodDisruptionBudget
 from joiner.model.k8s.requirements import satisfied
 from joiner.model.k8s.storage import EBS_DRIVER, Storage, StorageClass, VolumeClaim
 
@@ -48,8 +48,8 @@ class Objects:
     daemon_sets: tuple[DaemonSet, ...] = ()
     storage: Storage = field(default_factory=Storage)
     namespaces: dict[str, dict[str, str]] = field(default_factory=dict)
-    pod_budgets: tuple[PodBudget, ...] = ()
-    templates: dict[str, Template] = field(default_factory=dict)  # that a CapacityBuffer could refer to
+    pod_budgets: tuple[PodDisruptionBudget, ...] = ()
+    templates: dict[str, PodTemplate] = field(default_factory=dict)  # that a CapacityBuffer could refer to
 
 
 def read(documents: Sequence[Map], findings: Findings) -> Objects:
@@ -127,7 +127,7 @@ def _as_submitted(source: wire.Pod, made: dict[str, VolumeClaim]) -> Pod:
     return replace(pod, asks_to_surge=asks)
 
 
-def _pod_budget(source: wire.PodBudget, pods: Sequence[Pod]) -> PodBudget:
+def _pod_budget(source: wire.PodBudget, pods: Sequence[Pod]) -> PodDisruptionBudget:
     """With no status, it allows what its controller would, counting the pods in the input."""
     budget, spec = decode.pod_budget(source), source.spec
     if source.status.disruptions_allowed is not None:

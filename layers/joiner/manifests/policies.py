@@ -13,9 +13,9 @@ from joiner.manifests.schema.node_pool import cron_fields
 from joiner.manifests.tree import Map
 from joiner.manifests.validation import validate
 from joiner.model.config.cluster import Cluster
-from joiner.model.config.headroom import Buffer, Template, shape_in
-from joiner.model.config.node_pool import Pool
-from joiner.model.config.policies import Mix, Rollout, Sleep, Surge, Window
+from joiner.model.config.headroom import CapacityBuffer, PodTemplate, shape_in
+from joiner.model.config.node_pool import NodePool
+from joiner.model.config.policies import Rollout, Sleep, SpotShare, Surge, Window
 from joiner.model.config.pricing import UNBOUNDED, Commitment, Overlay
 from joiner.model.ec2.catalog import ON_DEMAND, SPOT, InstanceType
 from joiner.model.k8s import labels
@@ -34,8 +34,8 @@ def with_policies(cluster: Cluster, spec: ClusterSpec) -> Cluster:
             for each in spec.sleep
             if (window := _window(each, spec))
         ),
-        mixes={
-            name: Mix(each.spot_percent, each.on_demand_floor * 1000)
+        spot_shares={
+            name: SpotShare(each.spot_percent, each.on_demand_floor * 1000)
             for name, each in spec.pools.items()
             if each.spot_percent is not None or each.on_demand_floor
         },
@@ -47,13 +47,13 @@ def with_policies(cluster: Cluster, spec: ClusterSpec) -> Cluster:
             None if rollout.canary is None else parse_duration(rollout.canary),
             rollout.make_room_for_daemon_sets,
         ),
-        left_zones=tuple(spec.zones.leave),
+        zones_to_leave=tuple(spec.zones.leave),
         follows_zonal_shift=spec.zones.follow_zonal_shift,
     )
 
 
 def check(
-    spec: Map, cluster: Cluster, pools: Sequence[Pool], types: Mapping[str, InstanceType], findings: Findings
+    spec: Map, cluster: Cluster, pools: Sequence[NodePool], types: Mapping[str, InstanceType], findings: Findings
 ) -> None:
     """A name that matches nothing would silently do nothing."""
     names = [pool.name for pool in pools]
@@ -65,7 +65,7 @@ def check(
         if (name := each.text(key)) and name not in known[key]:
             fix = did_you_mean(name, known[key]) or "; check its name"
             findings.warning(each.where(key), f"the catalogue has no {name}{fix}")
-    for index, zone in enumerate(cluster.left_zones):
+    for index, zone in enumerate(cluster.zones_to_leave):
         if cluster.region and "-az" not in zone and not zone.startswith(cluster.region):
             findings.error(spec.at("zones").seq("leave").where(index), f"{zone} is not in {cluster.region}")
     for pool in pools:
@@ -74,7 +74,7 @@ def check(
             rules.check_limits(each.at("requests"), findings)
         about = [each for each in pool.requirements if each.key == labels.CAPACITY_TYPE]
         lacking = [market for market in (SPOT, ON_DEMAND) if not all(each.allows(market) for each in about)]
-        if pool.name in cluster.mixes and lacking:
+        if pool.name in cluster.spot_shares and lacking:
             where = settings.where("spotPercent" if "spotPercent" in settings else "onDemandFloor")
             findings.warning(where, f"has no effect, as the pool does not allow {lacking[0]}; allow both")
 
@@ -89,7 +89,9 @@ def overlays(documents: Sequence[Map], findings: Findings) -> tuple[Overlay, ...
     return tuple(each[2] for each in sorted(found, key=lambda each: each[:2], reverse=True))
 
 
-def buffers(documents: Sequence[Map], templates: Mapping[str, Template], findings: Findings) -> Iterator[Buffer]:
+def buffers(
+    documents: Sequence[Map], templates: Mapping[str, PodTemplate], findings: Findings
+) -> Iterator[CapacityBuffer]:
     """A PodTemplate among the manifests need not be in the cluster."""
     for document in documents:
         namespace = document.at("metadata").text("namespace")
@@ -101,7 +103,7 @@ def buffers(documents: Sequence[Map], templates: Mapping[str, Template], finding
             document.at("metadata").put("namespace", namespace)
         if source and (reference := source.spec.scalable_ref or source.spec.pod_template_ref):
             spec, kind = source.spec, getattr(reference, "kind", "PodTemplate")
-            own = Buffer(namespace or "default", source.metadata.name, spec.replicas, spec.percentage)
+            own = CapacityBuffer(namespace or "default", source.metadata.name, spec.replicas, spec.percentage)
             own = replace(own, limits=_amounts(spec.limits), source=(kind, reference.name))
             yield replace(own, template=templates.get(own.source_key)) if spec.pod_template_ref else own
 
@@ -122,12 +124,14 @@ def _window(source: schema.Scheduled, spec: ClusterSpec) -> Window | None:
     return Window(cron_fields(source.opens), cron_fields(source.until), source.time_zone or spec.time_zone)
 
 
-def _headroom(spec: ClusterSpec) -> Iterator[Buffer]:
+def _headroom(spec: ClusterSpec) -> Iterator[CapacityBuffer]:
     for pool, settings in spec.pools.items():
         for number, each in enumerate(settings.headroom, 1):
-            template = Template(shape_in(pool, _amounts(each.requests)))
+            template = PodTemplate(shape_in(pool, _amounts(each.requests)))
             name = f"{pool}:{number}" if len(settings.headroom) > 1 else pool
-            yield Buffer(_HEADROOM_NAMESPACE, name, each.replicas, None, {}, _window(each, spec), pool, template)
+            yield CapacityBuffer(
+                _HEADROOM_NAMESPACE, name, each.replicas, None, {}, _window(each, spec), pool, template
+            )
 
 
 def _commitments(sources: Sequence[schema.Commitment]) -> Iterator[Commitment]:

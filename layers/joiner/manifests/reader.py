@@ -28,10 +28,10 @@ from joiner.manifests.user_data import absorb, check_size
 from joiner.manifests.validation import validate
 from joiner.model.config.cluster import Cluster, Config
 from joiner.model.config.node_class import AL2023, NodeClass, Selector
-from joiner.model.config.node_pool import Pool
-from joiner.model.config.offline_node_class import assumed_class
+from joiner.model.config.node_pool import NodePool
+from joiner.model.config.offline_node_class import resolve_offline
 from joiner.model.ec2.catalog import InstanceType
-from joiner.model.node_template import Blueprint
+from joiner.model.node_template import NodeTemplate
 
 _DISCOVERY_TAG = "karpenter.sh/discovery"
 
@@ -64,11 +64,11 @@ def read(
         rules.check_pool(document, findings)
         if source and (pool := _with_class(lowering.pool(source), document, converted, cluster, classes, findings)):
             used = classes[pool.node_class]
-            blueprint = Blueprint(cluster, pool, used, assumed_class(used, ()), {})
-            lints.check_pool(document, blueprint, types, findings)
+            node_template = NodeTemplate(cluster, pool, used, resolve_offline(used, ()), {})
+            lints.check_pool(document, node_template, types, findings)
             owner = next((each for each in converted.classes if documents.name_of(each) == used.name), None)
             place = owner.at("spec").where("userData") if owner else document.place
-            check_size(blueprint, user_data.get(used.name, ""), place, findings)
+            check_size(node_template, user_data.get(used.name, ""), place, findings)
             pools.append(pool)
     if not (found.pools or found.classes or cluster.live_pools or findings.count(Severity.ERROR)):
         findings.warning(
@@ -127,13 +127,13 @@ def read_classes(converted: list[Map], findings: Findings) -> tuple[dict[str, No
 
 
 def _with_class(
-    pool: Pool,
+    pool: NodePool,
     document: Map,
     converted: linking.V1,
     cluster: Cluster,
     classes: dict[str, NodeClass],
     findings: Findings,
-) -> Pool | None:
+) -> NodePool | None:
     """Adds a default class where the pool's is absent. None where its class was refused."""
     written = [documents.name_of(each) for each in converted.classes]
     if pool.node_class in written:

@@ -17,7 +17,7 @@ from joiner.manifests.validation import validate
 from joiner.model.config.cluster import ControlPlane
 from joiner.model.config.node_class import AL2, AL2023, BOTTLEROCKET, CUSTOM, NodeClass
 from joiner.model.k8s.taints import UNREGISTERED
-from joiner.model.node_template import Blueprint
+from joiner.model.node_template import NodeTemplate
 
 _TOML_NAMES = {
     "kubeReserved": "kube-reserved",
@@ -81,14 +81,14 @@ def absorb(node_class: NodeClass, own: str, place: Place, findings: Findings) ->
     )
 
 
-def check_size(blueprint: Blueprint, own: str, place: Place, findings: Findings) -> None:
+def check_size(node_template: NodeTemplate, own: str, place: Place, findings: Findings) -> None:
     """Against a stand-in for the cluster, with a certificate as long as EKS's and no easier to compress."""
     certificate = base64.b64encode(hashlib.shake_256(b"").digest(1200)).decode()
     endpoint = f"https://{'0123456789ABCDEF' * 2}.gr7.ap-southeast-2.eks.amazonaws.com"
-    plane = ControlPlane(blueprint.cluster.name, endpoint, certificate, "10.100.0.0/16", "")
+    plane = ControlPlane(node_template.cluster.name, endpoint, certificate, "10.100.0.0/16", "")
     try:
         if len(own.encode()) <= user_data.MAX_BYTES:
-            user_data.render(blueprint, {}, replace(blueprint.node_class.kubelet, max_pods=110), plane, own)
+            user_data.render(node_template, {}, replace(node_template.node_class.kubelet, max_pods=110), plane, own)
     except UserDataError as error:
         findings.error(place, str(error))
 

@@ -7,9 +7,9 @@ from functools import cached_property
 from joiner.model.clock import rfc3339
 from joiner.model.ec2.catalog import Offering
 from joiner.model.k8s import labels
-from joiner.model.node_template import Blueprint
+from joiner.model.node_template import NodeTemplate
 from joiner.model.records import backoffs
-from joiner.model.records.node_claims import ClaimPhase
+from joiner.model.records.node_claims import NodeClaimPhase
 from joiner.model.snapshot import Snapshot
 
 # A launch can take this long to show in its reservation's count.
@@ -17,48 +17,52 @@ _COUNT_LAG_SECONDS = 10
 ON_PROBATION = "its last nodes never joined, so it launches one at a time until one does"
 
 
-class Supply:
+class OfferingAvailability:
     def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot, self._barred = snapshot, snapshot.barred
+        self._snapshot, self._active_backoffs = snapshot, snapshot.active_backoffs
         self._quotas: dict[str, int] = {}
-        for stem, _, vcpu in (key.rpartition("/") for key in self._barred if key.startswith("quota/")):
+        for stem, _, vcpu in (key.rpartition("/") for key in self._active_backoffs if key.startswith("quota/")):
             self._quotas[f"{stem}/"] = min(int(vcpu), self._quotas.get(f"{stem}/", int(vcpu)))
 
-    def pool_refusal(self, blueprint: Blueprint) -> str | None:
+    def pool_refusal(self, node_template: NodeTemplate) -> str | None:
         """Why the pool launches nothing at all."""
-        name = blueprint.pool.name
+        name = node_template.pool.name
         if sleep := self._snapshot.asleep.get(name):
             return f"it sleeps until {rfc3339(sleep.window.next_change(self._snapshot.now))}"
-        if reason := self._barred.get(backoffs.pool_id(name)) or self._barred.get(blueprint.joining_id):
+        if reason := self._active_backoffs.get(backoffs.pool_key(name)) or self._active_backoffs.get(
+            node_template.join_failure_key
+        ):
             return reason
-        booting = (each for each in self._snapshot.state.claims if each.phase is not ClaimPhase.READY)
+        booting = (each for each in self._snapshot.state.claims if each.phase is not NodeClaimPhase.READY)
         is_probing = any(each.pool == name and each.instance_id not in self._snapshot.leaving for each in booting)
-        return ON_PROBATION if is_probing and self.is_on_probation(blueprint) else None
+        return ON_PROBATION if is_probing and self.is_on_probation(node_template) else None
 
-    def is_on_probation(self, blueprint: Blueprint) -> bool:
+    def is_on_probation(self, node_template: NodeTemplate) -> bool:
         """Until one of its nodes joins again."""
-        records = self._snapshot.state.unavailable
-        return any(blueprint.joining_id in each.keys and self._snapshot.now < each.forgotten_at for each in records)
+        records = self._snapshot.state.backoffs
+        return any(
+            node_template.join_failure_key in each.keys and self._snapshot.now < each.forgotten_at for each in records
+        )
 
-    def refusal(self, blueprint: Blueprint, offering: Offering) -> str | None:
-        if offering.zone in self._snapshot.left_zones:
-            return self._snapshot.left_zones[offering.zone]
-        if offering.zone in blueprint.full_zones:
+    def refusal(self, node_template: NodeTemplate, offering: Offering) -> str | None:
+        if offering.zone in self._snapshot.zones_to_leave:
+            return self._snapshot.zones_to_leave[offering.zone]
+        if offering.zone in node_template.full_zones:
             return f"no subnet in {offering.zone} has a free address"
         if offering.reservation and self.free_slots.get(offering.reservation, 0) < 1:
             return f"the reservation {offering.reservation} has no free slot"
-        if not self._barred:
+        if not self._active_backoffs:
             return None
         where = (offering.instance_type, offering.zone, offering.capacity_type)
         keys = [
-            backoffs.reservation_id(offering.reservation) if offering.reservation else backoffs.offering_id(*where),
-            backoffs.market_id(offering.capacity_type),
-            backoffs.market_id(offering.capacity_type, blueprint.pool.name),
+            backoffs.reservation_key(offering.reservation) if offering.reservation else backoffs.offering_key(*where),
+            backoffs.capacity_type_key(offering.capacity_type),
+            backoffs.capacity_type_key(offering.capacity_type, node_template.pool.name),
         ]
-        stem = backoffs.quota_id(offering.instance_type, offering.capacity_type) if self._quotas else ""
+        stem = backoffs.quota_key(offering.instance_type, offering.capacity_type) if self._quotas else ""
         if stem in self._quotas and self._snapshot.catalog.types[offering.instance_type].vcpu >= self._quotas[stem]:
             keys.append(f"{stem}{self._quotas[stem]}")
-        return next((self._barred[key] for key in keys if key in self._barred), None)
+        return next((self._active_backoffs[key] for key in keys if key in self._active_backoffs), None)
 
     @cached_property
     def free_slots(self) -> Mapping[str, int]:

@@ -5,7 +5,7 @@ from msgspec import Struct
 from joiner.model.ec2.catalog import Offering
 
 
-class Verdict(Struct, frozen=True):
+class Explanation(Struct, frozen=True):
     node: str
     instance_id: str
     pool: str
@@ -16,7 +16,7 @@ class Verdict(Struct, frozen=True):
     is_shadow: bool = False  # so that it says only what Joiner would do
 
 
-class Standing(Struct, frozen=True):
+class PolicyStatus(Struct, frozen=True):
     """Where one of the Cluster's policies stands."""
 
     setting: str
@@ -24,22 +24,22 @@ class Standing(Struct, frozen=True):
     state: str
 
 
-class Verdicts(Struct, frozen=True):
+class Explanations(Struct, frozen=True):
     at: float
-    nodes: tuple[Verdict, ...]
+    nodes: tuple[Explanation, ...]
     released: bool = False  # whether an uninstall has taken Joiner's marks off the nodes
-    policies: tuple[Standing, ...] = ()
+    policies: tuple[PolicyStatus, ...] = ()
     format: int = 1
 
 
-class PodVerdict(Struct, frozen=True):
+class PodExplanation(Struct, frozen=True):
     pod: str
     code: str  # an Obstacle, Launching or Fits
     reason: str
     pools: dict[str, str] = {}
 
 
-class PodVerdicts(Struct, frozen=True):
+class PodExplanations(Struct, frozen=True):
     at: float
-    pods: tuple[PodVerdict, ...]
+    pods: tuple[PodExplanation, ...]
     format: int = 1

@@ -8,7 +8,7 @@ from joiner.model import allocatable
 from joiner.model.config import fingerprints
 from joiner.model.config.cluster import Cluster
 from joiner.model.config.node_class import WINDOWS_BUILDS, Image, NodeClass, Reservation, ResolvedClass, Subnet
-from joiner.model.config.node_pool import Pool
+from joiner.model.config.node_pool import NodePool
 from joiner.model.ec2.catalog import InstanceType, Offering
 from joiner.model.k8s import labels
 from joiner.model.k8s.quantities import ATTACH_PREFIX, EFA, Resources
@@ -26,15 +26,15 @@ def memory_key(instance_type: str, image: str) -> str:
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class NodeTemplate:
     cluster: Cluster
-    pool: Pool
+    pool: NodePool
     node_class: NodeClass
     resolved: ResolvedClass
     seen_memory: dict[str, int]
     # Attach limits that real nodes report: by instance type, and under "" those that hold whatever the type.
     seen_limits: dict[str, Resources] = field(default_factory=dict)
-    barred: Mapping[str, str] = field(default_factory=dict)
+    active_backoffs: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def requirements(self) -> Term:
@@ -48,9 +48,9 @@ class Blueprint:
         return fingerprints.fingerprint(self.pool, self.node_class)
 
     @cached_property
-    def joining_id(self) -> str:
+    def join_failure_key(self) -> str:
         images = [image.id for image in self.resolved.images]
-        return backoffs.joining_id(self.pool.name, [self.fingerprint, images, self.resolved.security_groups])
+        return backoffs.join_failure_key(self.pool.name, [self.fingerprint, images, self.resolved.security_groups])
 
     @cached_property
     def subnets(self) -> dict[str, Subnet]:
@@ -132,7 +132,7 @@ class Blueprint:
         estimate = max(kind.ebs_attachments - max(len(allocatable.block_devices(self.node_class)), 1), 1)
         return general | {ebs: min(estimate, general.get(ebs, estimate))} | self.seen_limits.get(kind.name, {})
 
-    def room(self, kind: InstanceType) -> Resources:
+    def schedulable_resources(self, kind: InstanceType) -> Resources:
         return self.allocatable(kind) | self.attach_limits(kind)
 
     def _overlaid_capacity(self, kind: InstanceType) -> Resources:
@@ -145,4 +145,4 @@ class Blueprint:
         return added
 
     def _free_in(self, subnet: Subnet) -> int:
-        return 0 if backoffs.subnet_id(subnet.id) in self.barred else subnet.free_addresses
+        return 0 if backoffs.subnet_key(subnet.id) in self.active_backoffs else subnet.free_addresses

@@ -9,7 +9,7 @@ from joiner.model.k8s.pods import Pod
 from joiner.model.records.reasons import Reason
 
 
-class Obstacle(StrEnum):
+class UnschedulableCode(StrEnum):
     """Why a pod gets no node. The later in this list, the closer a pool came."""
 
     UNSUPPORTED = "Unsupported"
@@ -29,7 +29,7 @@ class Obstacle(StrEnum):
     LIMIT_REACHED = "LimitReached"
 
 
-class Hold(StrEnum):
+class BlockCode(StrEnum):
     """Why a node stays."""
 
     LEAVING = "Leaving"
@@ -86,22 +86,22 @@ class Removal(Struct, frozen=True):
     evicts: tuple[Pod, ...] = ()  # where only these pods leave, and the node stays
 
 
-class Kept(Struct, frozen=True):
+class BlockedNode(Struct, frozen=True):
     node: str
-    code: Hold
+    code: BlockCode
     reason: str
     is_due: bool = False  # to be replaced, as it has drifted or the like
 
 
-class Stuck(Struct, frozen=True):
+class UnschedulablePod(Struct, frozen=True):
     pod: Pod
-    code: Obstacle
+    code: UnschedulableCode
     reason: str
     pools: dict[str, str]
 
     @property
-    def is_a_worry(self) -> bool:
-        return not (self.pod.is_placeholder or self.code is Obstacle.ASLEEP)
+    def is_alertable(self) -> bool:
+        return not (self.pod.is_placeholder or self.code is UnschedulableCode.ASLEEP)
 
 
 class Plan(Struct, frozen=True):
@@ -109,9 +109,9 @@ class Plan(Struct, frozen=True):
 
     launch: tuple[NewNode, ...] = ()
     place: tuple[Placement, ...] = ()
-    moves: tuple["Move", ...] = ()
-    keep: tuple[Kept, ...] = ()
-    unschedulable: tuple[Stuck, ...] = ()
+    commands: tuple["Command", ...] = ()
+    blocked: tuple[BlockedNode, ...] = ()
+    unschedulable: tuple[UnschedulablePod, ...] = ()
     lower_bound: float | None = None
     order: tuple[Pod, ...] = ()  # in which the scheduler can bind the pods; empty where any order will do
     warnings: tuple[str, ...] = ()
@@ -119,18 +119,18 @@ class Plan(Struct, frozen=True):
 
     @property
     def remove(self) -> tuple[Removal, ...]:
-        return tuple(removal for move in self.moves for removal in move.remove if not removal.evicts)
+        return tuple(removal for command in self.commands for removal in command.remove if not removal.evicts)
 
     @property
     def evict(self) -> tuple[Removal, ...]:
-        return tuple(removal for move in self.moves for removal in move.remove if removal.evicts)
+        return tuple(removal for command in self.commands for removal in command.remove if removal.evicts)
 
     @property
     def hourly_cost(self) -> float:
         return sum(node.offerings[0].price for node in self.launch)
 
 
-class Move(Struct, frozen=True):
+class Command(Struct, frozen=True):
     """Nodes that leave together, and the plan for their pods."""
 
     remove: tuple[Removal, ...]

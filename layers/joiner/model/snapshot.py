@@ -7,20 +7,20 @@ from msgspec import Struct, field
 
 from joiner.model.config import headroom
 from joiner.model.config.cluster import Cluster, Mode
-from joiner.model.config.headroom import Template
+from joiner.model.config.headroom import PodTemplate
 from joiner.model.config.node_class import NodeClass, ResolvedClass
-from joiner.model.config.node_pool import Pool
+from joiner.model.config.node_pool import NodePool
 from joiner.model.config.policies import Sleep
 from joiner.model.config.pricing import Commitment
 from joiner.model.ec2.catalog import Catalog
 from joiner.model.k8s import labels
 from joiner.model.k8s.nodes import Node
-from joiner.model.k8s.pods import DaemonSet, Pod, PodBudget, Shape
+from joiner.model.k8s.pods import DaemonSet, Pod, PodDisruptionBudget, PodShape
 from joiner.model.k8s.quantities import ATTACH_PREFIX, Resources
 from joiner.model.k8s.storage import EBS_DRIVER, Storage
-from joiner.model.node_template import Blueprint
+from joiner.model.node_template import NodeTemplate
 from joiner.model.records.disruptions import Disruption, Phase
-from joiner.model.records.node_claims import HOLD_SECONDS, Claim
+from joiner.model.records.node_claims import KEEP_SHAPES_SECONDS, NodeClaim
 from joiner.model.records.reasons import Reason
 from joiner.model.records.state import State
 
@@ -30,7 +30,7 @@ _ATTACH_SLACK = 4  # what disks and interfaces can explain of an EBS limit below
 class Snapshot(Struct, frozen=True, dict=True):
     now: float
     cluster: Cluster
-    pools: tuple[Pool, ...]
+    pools: tuple[NodePool, ...]
     classes: dict[str, NodeClass]
     resolved: dict[str, ResolvedClass]
     catalog: Catalog
@@ -40,26 +40,26 @@ class Snapshot(Struct, frozen=True, dict=True):
     daemon_sets: tuple[DaemonSet, ...] = ()
     storage: Storage = field(default_factory=Storage)
     namespaces: dict[str, dict[str, str]] = {}  # their labels
-    pod_budgets: tuple[PodBudget, ...] = ()
+    pod_budgets: tuple[PodDisruptionBudget, ...] = ()
     # The pools in shadow mode, and live ones with no good version. Their nodes stay, and they get no more.
-    left_alone: tuple[str, ...] = ()
-    templates: dict[str, Template] = {}  # that buffers refer to
+    unmanaged_pools: tuple[str, ...] = field(default=(), name="left_alone")
+    templates: dict[str, PodTemplate] = {}  # that buffers refer to
     shifted_zones: tuple[str, ...] = ()  # by id
     format: int = 1
 
     @cached_property
-    def blueprints(self) -> dict[str, Blueprint]:
+    def node_templates(self) -> dict[str, NodeTemplate]:
         """By pool name, static pools and then the heaviest first."""
         seen = {record.id: record.capacity for record in self.state.seen_memory}
         return {
-            pool.name: Blueprint(
+            pool.name: NodeTemplate(
                 self.cluster,
                 pool,
                 self.classes[pool.node_class],
                 self.resolved[pool.node_class],
                 seen,
                 self._seen_limits,
-                self.barred,
+                self.active_backoffs,
             )
             for pool in sorted(self.pools, key=lambda pool: (pool.replicas is None, -pool.weight, pool.name))
         }
@@ -87,15 +87,15 @@ class Snapshot(Struct, frozen=True, dict=True):
         return {
             pool: sleep
             for sleep in sorted(sleeps, key=lambda each: each.window.next_change(self.now))
-            for pool in self.blueprints
-            if sleep.covers(pool) and self.buys_from(pool) and not self.state.brake.holding(pool, self.now)
+            for pool in self.node_templates
+            if sleep.covers(pool) and self.buys_from(pool) and not self.state.pauses.holding(pool, self.now)
         }
 
     @cached_property
-    def left_zones(self) -> dict[str, str]:
+    def zones_to_leave(self) -> dict[str, str]:
         """By name: in words, why each is being left."""
         why = dict.fromkeys(self.shifted_zones, "a zonal shift has moved traffic away from")
-        why |= dict.fromkeys(self.cluster.left_zones, "the Cluster asks to leave")
+        why |= dict.fromkeys(self.cluster.zones_to_leave, "the Cluster asks to leave")
         known = [(each.zone, each.zone_id) for own in self.resolved.values() for each in own.subnets]
         known += [(n.labels.get(labels.ZONE, ""), n.labels.get(labels.ZONE_ID, "")) for n in self.nodes if why]
         return {zone: f"{said} {zone}" for zone, zone_id in known if (said := why.get(zone) or why.get(zone_id))}
@@ -111,7 +111,9 @@ class Snapshot(Struct, frozen=True, dict=True):
         for each in (each for each in self.cluster.buffers if each.pool not in self.asleep):
             if template := each.template_in(self.templates):
                 if each.pool:  # whose taints can change with a live pool
-                    template = Template(headroom.shape_in(each.pool, template.shape.needs, taints.get(each.pool, ())))
+                    template = PodTemplate(
+                        headroom.shape_in(each.pool, template.shape.requests, taints.get(each.pool, ()))
+                    )
                 wanted += headroom.placeholders(each.namespace, each.name, template, each.count(template, self.now))
         bound = {pod.key for pod in self.pods if pod.is_placeholder} if wanted else set()
         return [pod for pod in wanted if pod.key not in bound]
@@ -122,12 +124,12 @@ class Snapshot(Struct, frozen=True, dict=True):
         return any(each.reason.forced and each.reason is not Reason.NEVER_JOINED for each in self.leaving.values())
 
     @cached_property
-    def barred(self) -> dict[str, str]:
+    def active_backoffs(self) -> dict[str, str]:
         """The reason for each key that is unavailable now."""
-        return {key: each.reason for each in self.state.unavailable if each.until > self.now for key in each.keys}
+        return {key: each.reason for each in self.state.backoffs if each.until > self.now for key in each.keys}
 
     @cached_property
-    def demand(self) -> list[Pod]:
+    def pods_to_schedule(self) -> list[Pod]:
         """The pods that need a place: pending ones, those that will come back from an eviction, and headroom."""
         leaving = {node.name for node in self.nodes if node.instance_id in self.leaving}
         evicted = {uid for each in self.making_room.values() for uid in each.evicts}
@@ -153,7 +155,7 @@ class Snapshot(Struct, frozen=True, dict=True):
         """By node: the unbound pods that are preempting their way onto it."""
         by_node = defaultdict(list)
         for pod in self._pods_by_node.get("", ()):
-            if pod.nominated_node and not pod.follows_node:
+            if pod.nominated_node and not pod.is_daemon_or_static:
                 by_node[pod.nominated_node].append(pod)
         return by_node
 
@@ -161,33 +163,38 @@ class Snapshot(Struct, frozen=True, dict=True):
     def volume_users(self) -> dict[str, Pod]:
         """By volume claim: a bound pod that has it, or else the first that waits for it."""
         bound = (pod for pod in self.pods if pod.node and not pod.finished)
-        return {key: pod for pod in (*reversed(self.demand), *bound) if pod.volume_claims for key in pod.volume_keys}
+        return {
+            key: pod
+            for pod in (*reversed(self.pods_to_schedule), *bound)
+            if pod.volume_claims
+            for key in pod.volume_keys
+        }
 
     @cached_property
-    def shapes(self) -> set[Shape]:
+    def shapes(self) -> set[PodShape]:
         return {pod.shape for pod in (*self.pods, *self.placeholders)} | {each.shape for each in self.daemon_sets}
 
-    def held_shapes(self, claim: Claim) -> tuple[tuple[Shape, int], ...]:
+    def held_shapes(self, claim: NodeClaim) -> tuple[tuple[PodShape, int], ...]:
         """A replacement keeps its room for as long as the drain that it was bought for."""
-        has_lapsed = claim.ready_at is not None and self.now >= claim.ready_at + HOLD_SECONDS
+        has_lapsed = claim.ready_at is not None and self.now >= claim.ready_at + KEEP_SHAPES_SECONDS
         return () if has_lapsed and claim.id not in self._replacements else claim.shapes
 
-    def budgets_over(self, pod: Pod) -> list[PodBudget]:
+    def budgets_over(self, pod: Pod) -> list[PodDisruptionBudget]:
         if (alike := (pod.namespace, *pod.labels.items())) not in (known := self._known_budgets):
             known[alike] = [each for each in self._budgets_by_namespace.get(pod.namespace, ()) if each.covers(pod)]
         return known[alike]
 
     def buys_from(self, pool: str) -> bool:
-        return pool not in self.left_alone and self.cluster.mode_of(pool) is not Mode.HAND_BACK
+        return pool not in self.unmanaged_pools and self.cluster.mode_of(pool) is not Mode.HAND_BACK
 
     def waiting_since(self, pod: Pod) -> float:
         """The hours of a sleep are no wait."""
         return max([pod.created_at or self.now, *(each.window.closed_at(self.now) for each in self.cluster.sleeps)])
 
     def grace_of(self, pool: str) -> float | None:
-        return self.blueprints[pool].pool.termination_grace_period if pool in self.blueprints else None
+        return self.node_templates[pool].pool.termination_grace_period if pool in self.node_templates else None
 
-    def node_of(self, claim: Claim) -> Node | None:
+    def node_of(self, claim: NodeClaim) -> Node | None:
         return self._nodes_by_instance.get(claim.instance_id)
 
     def pods_on(self, node: Node | None) -> list[Pod]:
@@ -212,11 +219,11 @@ class Snapshot(Struct, frozen=True, dict=True):
         return {claim for each in self.state.disruptions if each.is_under_way for claim in each.replacements}
 
     @cached_property
-    def _known_budgets(self) -> dict[tuple[object, ...], list[PodBudget]]:
+    def _known_budgets(self) -> dict[tuple[object, ...], list[PodDisruptionBudget]]:
         return {}
 
     @cached_property
-    def _budgets_by_namespace(self) -> dict[str, list[PodBudget]]:
+    def _budgets_by_namespace(self) -> dict[str, list[PodDisruptionBudget]]:
         by_namespace = defaultdict(list)
         for each in self.pod_budgets:
             by_namespace[each.namespace].append(each)

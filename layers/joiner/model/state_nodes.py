@@ -10,18 +10,18 @@ from msgspec.structs import replace
 
 from joiner.model.k8s import labels
 from joiner.model.k8s.nodes import Node
-from joiner.model.k8s.pods import Pod, Shape
-from joiner.model.k8s.quantities import CPU, Resources, unstated_room
+from joiner.model.k8s.pods import Pod, PodShape
+from joiner.model.k8s.quantities import CPU, Resources, default_allocatable
 from joiner.model.k8s.storage import Storage
 from joiner.model.k8s.taints import BOOTING, Taint
 from joiner.model.k8s.topology import PodTerm
 from joiner.model.node_template import ONCE_READY
-from joiner.model.records.node_claims import Claim, ClaimPhase
+from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase
 from joiner.model.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
-class Host:
+class StateNode:
     """A node as it is, or as it will be once it is ready."""
 
     name: str
@@ -29,38 +29,38 @@ class Host:
     taints: tuple[Taint, ...]
     allocatable: Resources
     pods: tuple[Pod, ...]  # with its DaemonSets' pods, and those preempting their way onto it
-    held: Counter[Shape]  # what it was bought for and has not yet received
+    held: Counter[PodShape]  # what it was bought for and has not yet received
     is_ready: bool
     is_open: bool  # to pods other than those that it holds
-    load: Resources  # of `pods`
+    requested: Resources  # of `pods`
 
     @cached_property
     def repelling(self) -> tuple[PodTerm, ...]:
         """The required anti-affinity terms of its pods."""
         return tuple(dict.fromkeys(term for pod in self.pods for term in pod.shape.anti_affinity if not term.weight))
 
-    def with_pods(self, pods: Iterable[Pod], storage: Storage) -> "Host":
-        return dataclasses.replace(self, pods=(own := tuple(pods)), load=load_of(own, storage))
+    def with_pods(self, pods: Iterable[Pod], storage: Storage) -> "StateNode":
+        return dataclasses.replace(self, pods=(own := tuple(pods)), requested=total_requests(own, storage))
 
 
-def hosts_of(snapshot: Snapshot) -> list[Host]:
+def state_nodes_of(snapshot: Snapshot) -> list[StateNode]:
     """Running nodes first, as the scheduler will reach them first. Leaving nodes are left out."""
     claims = {claim.instance_id or claim.id: claim for claim in snapshot.state.claims}
     nodes = {node.instance_id or node.name: node for node in snapshot.nodes}
-    hosts = [
-        host_of(snapshot, nodes.get(key), claims.get(key))
+    state_nodes = [
+        state_node_of(snapshot, nodes.get(key), claims.get(key))
         for key in (claims.keys() | nodes.keys()) - snapshot.leaving.keys()
-        if (not nodes[key].deleting if key in nodes else claims[key].phase is not ClaimPhase.READY)
+        if (not nodes[key].deleting if key in nodes else claims[key].phase is not NodeClaimPhase.READY)
     ]
     going = (nodes[key] for key in snapshot.leaving if key in nodes) if snapshot.cluster.surge.namespaces else ()
-    hosts += filter(None, (remnant_of(snapshot, host_of(snapshot, node, None)) for node in going))
-    hosts.sort(key=lambda host: (not host.is_ready, host.name))
+    state_nodes += filter(None, (surging_node_of(snapshot, state_node_of(snapshot, node, None)) for node in going))
+    state_nodes.sort(key=lambda state_node: (not state_node.is_ready, state_node.name))
     if snapshot.cluster.buffers:  # headroom is to keep no node that could go, and else the smallest
-        hosts.sort(key=lambda host: (not host.is_ready, _idle_size(host)))
-    return hosts
+        state_nodes.sort(key=lambda state_node: (not state_node.is_ready, _idle_size(state_node)))
+    return state_nodes
 
 
-def remnant_of(snapshot: Snapshot, leaving: Host) -> Host | None:
+def surging_node_of(snapshot: Snapshot, leaving: StateNode) -> StateNode | None:
     """A pod that surges is still there when its successor is scheduled, and can keep that out of its whole zone."""
     namespaces = snapshot.cluster.surge.namespaces
     staying = [
@@ -72,19 +72,19 @@ def remnant_of(snapshot: Snapshot, leaving: Host) -> Host | None:
     return closed.with_pods(staying, snapshot.storage) if staying else None
 
 
-def _idle_size(host: Host) -> int:
-    return host.allocatable.get(CPU, 0) if all(pod.follows_node for pod in host.pods) else 0
+def _idle_size(state_node: StateNode) -> int:
+    return state_node.allocatable.get(CPU, 0) if all(pod.is_daemon_or_static for pod in state_node.pods) else 0
 
 
-def outstanding_shapes(snapshot: Snapshot, claim: Claim) -> Counter[Shape]:
+def outstanding_shapes(snapshot: Snapshot, claim: NodeClaim) -> Counter[PodShape]:
     held = Counter(dict(snapshot.held_shapes(claim)))
     pods = snapshot.pods_on(snapshot.node_of(claim))
     return held - Counter(pod.shape for pod in pods) if held else held
 
 
-def load_of(pods: Iterable[Pod], storage: Storage) -> Resources:
+def total_requests(pods: Iterable[Pod], storage: Storage) -> Resources:
     """A volume that several of the pods share is attached once."""
-    shapes: dict[Shape, int] = {}
+    shapes: dict[PodShape, int] = {}
     attached = set[tuple[str, str]]()
     for pod in pods:
         shapes[pod.shape] = shapes.get(pod.shape, 0) + 1
@@ -92,16 +92,16 @@ def load_of(pods: Iterable[Pod], storage: Storage) -> Resources:
             attached.update(storage.needs_of(pod).attachments)
     load = dict(Counter(resource for resource, _ in attached)) if attached else {}
     for shape, count in shapes.items():
-        for resource, amount in shape.requests:
+        for resource, amount in shape.request_items:
             load[resource] = load.get(resource, 0) + amount * count
     return load
 
 
-def host_of(snapshot: Snapshot, node: Node | None, claim: Claim | None) -> Host:
+def state_node_of(snapshot: Snapshot, node: Node | None, claim: NodeClaim | None) -> StateNode:
     name = node.name if node else claim.id if claim else ""
     own, taints, allocatable = (node.labels, node.taints, node.allocatable) if node else ({}, (), {})
     is_open = is_ready = bool(node and node.ready)
-    if claim and claim.phase is not ClaimPhase.READY:
+    if claim and claim.phase is not NodeClaimPhase.READY:
         passing = BOOTING | {taint.key for taint in claim.startup_taints}
         own = claim.labels | ONCE_READY | own
         taints = (*claim.taints, *(taint for taint in taints if taint.key not in passing))
@@ -115,17 +115,19 @@ def host_of(snapshot: Snapshot, node: Node | None, claim: Claim | None) -> Host:
     present = {(pod.namespace, pod.owner_name) for pod in pods if pod.owner_kind == "DaemonSet"}
     for each in snapshot.daemon_sets:
         if (each.namespace, each.name) not in present and each.runs_on(own, taints):
-            load = load_of((*pods, each.pod), snapshot.storage)
-            fits = all(load[name] <= allocatable.get(name, unstated_room(name)) for name in each.shape.needs)
+            load = total_requests((*pods, each.pod), snapshot.storage)
+            fits = all(load[name] <= allocatable.get(name, default_allocatable(name)) for name in each.shape.requests)
             # One that does not fit may yet preempt its way in, but no other pod can count on having it near.
             pods.append(each.pod if fits else replace(each.pod, labels={}))
     pods += snapshot.nominated.get(name, ())
     allocatable = allocatable | _attach_limits(snapshot, claim) | snapshot.storage.attach_limits.get(name, {})
-    return Host(name, own, taints, allocatable, tuple(pods), held, is_ready, is_open, load_of(pods, snapshot.storage))
+    return StateNode(
+        name, own, taints, allocatable, tuple(pods), held, is_ready, is_open, total_requests(pods, snapshot.storage)
+    )
 
 
-def _attach_limits(snapshot: Snapshot, claim: Claim | None) -> Resources:
+def _attach_limits(snapshot: Snapshot, claim: NodeClaim | None) -> Resources:
     """Until its CSI driver reports them."""
     kind = snapshot.catalog.types.get(claim.offering.instance_type) if claim and claim.offering else None
-    blueprint = snapshot.blueprints.get(claim.pool) if claim else None
-    return blueprint.attach_limits(kind) if kind and blueprint else {}
+    node_template = snapshot.node_templates.get(claim.pool) if claim else None
+    return node_template.attach_limits(kind) if kind and node_template else {}

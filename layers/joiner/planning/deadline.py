@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 
-class Patience:
-    def __init__(self, is_late: Callable[[], bool] = bool) -> None:
-        self._is_late = is_late
+class Deadline:
+    def __init__(self, is_expired: Callable[[], bool] = bool) -> None:
+        self._is_expired = is_expired
         self.ran_out = False
 
     def is_over(self) -> bool:
         """Ask only where there is more to try: a yes marks the plan as cut short."""
-        self.ran_out = self.ran_out or self._is_late()
+        self.ran_out = self.ran_out or self._is_expired()
         return self.ran_out

@@ -8,7 +8,7 @@ from joiner.planning import planner
 
 def outcome_of(function: str, snapshot: Snapshot, plan: Plan) -> Outcome:
     """Consolidate acts only on a plan's moves, and provision only on the rest."""
-    parts = [plan] if function == "provision" else [move.plan for move in plan.moves]
+    parts = [plan] if function == "provision" else [command.plan for command in plan.commands]
     bought = [(node.pool, node.offerings[0]) for part in parts for node in part.launch]
     prices = {claim.id: claim.offering.price for claim in snapshot.state.claims if claim.offering}
     return Outcome(

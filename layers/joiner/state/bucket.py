@@ -11,22 +11,22 @@ import msgspec
 from joiner.aws.clients import Aws, AwsError, translated_errors
 from joiner.model.clock import rfc3339
 from joiner.model.config.cluster import Config
-from joiner.model.config.live_pools import Live
+from joiner.model.config.live_pools import LivePools
 from joiner.model.decisions import Decision, Rerun
 from joiner.model.ec2.catalog import Catalog
-from joiner.model.explanations import PodVerdicts, Verdicts
+from joiner.model.explanations import Explanations, PodExplanations
 
 FORMAT = 1
 _CATALOG_KEY = "catalog.json.gz"
-_VERDICTS_KEY = "verdicts.json.gz"
-_POD_VERDICTS_KEY = "pod-verdicts.json.gz"
+_EXPLANATIONS_KEY = "verdicts.json.gz"
+_POD_EXPLANATIONS_KEY = "pod-verdicts.json.gz"
 _LIVE_KEY = "live-pools.json.gz"
 SNAPSHOTS = "snapshots/"
 REPLAYS = "replays/"
 SNAPSHOT_KEY = re.compile(SNAPSHOTS + r"[\w:-]{1,64}\.json\.gz")
 
 
-Content = TypeVar("Content", Catalog, Verdicts, PodVerdicts, Decision, Rerun, Live)
+Content = TypeVar("Content", Catalog, Explanations, PodExplanations, Decision, Rerun, LivePools)
 
 
 class ConfigError(Exception):
@@ -49,11 +49,11 @@ def read_config(aws: Aws, bucket: str, key: str) -> Config:
     return config
 
 
-def read_live(aws: Aws, bucket: str) -> Live:
-    return _read_if_any(aws, bucket, _LIVE_KEY, Live) or Live()
+def read_live(aws: Aws, bucket: str) -> LivePools:
+    return _read_if_any(aws, bucket, _LIVE_KEY, LivePools) or LivePools()
 
 
-def write_live(aws: Aws, bucket: str, live: Live) -> None:
+def write_live(aws: Aws, bucket: str, live: LivePools) -> None:
     _write(aws, bucket, _LIVE_KEY, live)
 
 
@@ -65,20 +65,20 @@ def write_catalog(aws: Aws, bucket: str, catalog: Catalog) -> None:
     _write(aws, bucket, _CATALOG_KEY, catalog)
 
 
-def read_verdicts(aws: Aws, bucket: str) -> Verdicts | None:
-    return _read_if_any(aws, bucket, _VERDICTS_KEY, Verdicts)
+def read_explanations(aws: Aws, bucket: str) -> Explanations | None:
+    return _read_if_any(aws, bucket, _EXPLANATIONS_KEY, Explanations)
 
 
-def write_verdicts(aws: Aws, bucket: str, verdicts: Verdicts) -> None:
-    _write(aws, bucket, _VERDICTS_KEY, verdicts)
+def write_explanations(aws: Aws, bucket: str, verdicts: Explanations) -> None:
+    _write(aws, bucket, _EXPLANATIONS_KEY, verdicts)
 
 
-def read_pod_verdicts(aws: Aws, bucket: str) -> PodVerdicts | None:
-    return _read_if_any(aws, bucket, _POD_VERDICTS_KEY, PodVerdicts)
+def read_pod_explanations(aws: Aws, bucket: str) -> PodExplanations | None:
+    return _read_if_any(aws, bucket, _POD_EXPLANATIONS_KEY, PodExplanations)
 
 
-def write_pod_verdicts(aws: Aws, bucket: str, verdicts: PodVerdicts) -> None:
-    _write(aws, bucket, _POD_VERDICTS_KEY, verdicts)
+def write_pod_explanations(aws: Aws, bucket: str, verdicts: PodExplanations) -> None:
+    _write(aws, bucket, _POD_EXPLANATIONS_KEY, verdicts)
 
 
 def write_decision(aws: Aws, bucket: str, decision: Decision) -> str:

@@ -26,7 +26,7 @@ class Lease:
         self._identity: Json = {":fence": {"N": fence}, ":me": {"S": holder}}
 
     @classmethod
-    def take_or_mark(cls, table: Table, clock: Clock, workflow: str) -> Self | None:
+    def take_or_flag_rerun(cls, table: Table, clock: Clock, workflow: str) -> Self | None:
         """None where another holds it. That holder will then see to it that `workflow` runs again."""
         holder, mark = uuid.uuid4().hex, {":mark": {"SS": [workflow]}}
         while True:
@@ -74,7 +74,7 @@ class Lease:
         check = {"Key": _KEY, "ConditionExpression": _STILL_MINE, "ExpressionAttributeValues": self._identity}
         return self._table.write(put, delete, fence={"ConditionCheck": check})
 
-    def take_mark(self, workflow: str) -> bool:
+    def take_rerun_flag(self, workflow: str) -> bool:
         return workflow in self._update("DELETE marks :mark", {":mark": {"SS": [workflow]}})
 
     def release(self) -> list[str]:

@@ -8,7 +8,7 @@ from joiner.model.records.state import State
 from joiner.state.table import Stored, Table
 
 
-class Unrecorded(Table):
+class MemoryTable(Table):
     """Its records last for one invocation. It reads as unreadable, so the gate ends no instance on its word."""
 
     def __init__(self, *records: Record) -> None:

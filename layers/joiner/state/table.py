@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from joiner.aws.clients import Aws, AwsError, Json
 from joiner.model.clock import Clock
 from joiner.model.ec2.instances import Instance
-from joiner.model.records.backoffs import Unavailable
-from joiner.model.records.base import Census, Record
-from joiner.model.records.disruptions import Departure, Disruption
-from joiner.model.records.node_claims import Claim, Launch, SeenMemory, TemplateUse
-from joiner.model.records.pauses import BRAKE_ID, Brake
+from joiner.model.records.backoffs import BackOff
+from joiner.model.records.base import ClaimsRebuiltMarker, Record
+from joiner.model.records.disruptions import Disruption, RemovedNode
+from joiner.model.records.node_claims import Launch, NodeClaim, SeenMemory, TemplateUse
+from joiner.model.records.pauses import PAUSES_ID, Pauses
 from joiner.model.records.state import State
 
 FORMAT = 1
@@ -25,15 +25,15 @@ LEASE_KIND = "lease"
 MAX_WRITES = 99  # a transaction takes 100 actions, and one is the fence
 
 _KINDS: dict[type[Record], str] = {
-    Claim: "claim",
+    NodeClaim: "claim",
     Launch: "launch",
     Disruption: "disruption",
-    Unavailable: "unavailable",
+    BackOff: "unavailable",
     SeenMemory: "memory",
     TemplateUse: "template",
-    Departure: "departure",
-    Brake: "brake",
-    Census: "census",
+    RemovedNode: "departure",
+    Pauses: "brake",
+    ClaimsRebuiltMarker: "census",
 }
 _TYPES = {kind: record_type for record_type, kind in _KINDS.items()}
 _ATTEMPTS = 6
@@ -64,15 +64,15 @@ class Table:
                 unreadable.append(f"{kind}/{item[SORT_KEY]['S']}")
         by_id = {kind: tuple(sorted(records[kind], key=lambda record: record.id)) for kind in _KINDS}
         return State(
-            claims=by_id[Claim],
+            claims=by_id[NodeClaim],
             launches=by_id[Launch],
             disruptions=by_id[Disruption],
-            unavailable=by_id[Unavailable],
+            backoffs=by_id[BackOff],
             seen_memory=by_id[SeenMemory],
             templates=by_id[TemplateUse],
-            departures=by_id[Departure],
-            brakes=by_id[Brake],
-            censuses=by_id[Census],
+            removed_nodes=by_id[RemovedNode],
+            pause_records=by_id[Pauses],
+            rebuilt_markers=by_id[ClaimsRebuiltMarker],
             unreadable=tuple(sorted(unreadable)),
         )
 
@@ -99,15 +99,15 @@ class Table:
     def disruptions_of(self, instance_id: str) -> list[Disruption]:
         return self.find(Disruption, f"{instance_id}/")
 
-    def claim_of(self, instance: Instance) -> Claim | None:
+    def claim_of(self, instance: Instance) -> NodeClaim | None:
         """A claim's id starts with its launch's token, or is its instance's id if it was rebuilt."""
-        launched = self.find(Claim, instance.ownership.launch) if instance.ownership else []
+        launched = self.find(NodeClaim, instance.ownership.launch) if instance.ownership else []
         return next((each for each in launched if each.instance_id == instance.id), None) or self.get(
-            Claim, instance.id
+            NodeClaim, instance.id
         )
 
-    def brake(self) -> Brake:
-        return self.get(Brake, BRAKE_ID) or Brake(id=BRAKE_ID)
+    def pauses(self) -> Pauses:
+        return self.get(Pauses, PAUSES_ID) or Pauses(id=PAUSES_ID)
 
     def save(self, record: Stored) -> Stored:
         """Returns the record as stored, ready for the next write."""

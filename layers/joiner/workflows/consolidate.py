@@ -5,7 +5,7 @@ from functools import partial
 
 from joiner.aws.clients import AwsError
 from joiner.model import events
-from joiner.model.explanations import Verdicts
+from joiner.model.explanations import Explanations
 from joiner.model.plan import Plan
 from joiner.model.records.disruptions import VOLUNTARY_SECONDS, Disruption
 from joiner.model.records.pauses import UNINSTALL
@@ -18,12 +18,12 @@ from joiner.workflows import shadow
 from joiner.workflows.disruption import commands, consolidation_search, drain, repair
 from joiner.workflows.disruption.release import release_nodes
 from joiner.workflows.housekeeping import resync
-from joiner.workflows.housekeeping.garbage_collection import sweep
+from joiner.workflows.housekeeping.garbage_collection import collect
 from joiner.workflows.nodeclaim import launch_templates
 from joiner.workflows.observe import catalog, live_pools
 from joiner.workflows.observe.snapshot import observe, with_fresh_state
 from joiner.workflows.reporting import decisions, explanations, kube_events, metrics, pool_status
-from joiner.workflows.runtime.leased_pass import CONSOLIDATE, take_turn
+from joiner.workflows.runtime.leased_pass import CONSOLIDATE, run_under_lease
 from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.runtime.telemetry import Metric
 
@@ -33,15 +33,17 @@ _LEASE_PAUSE_SECONDS = 2
 
 
 def run(runtime: Runtime, on_tick: bool) -> None:
-    brake, acting = runtime.table.brake(), not runtime.settings.shadow
-    runtime.telemetry.gauge(Metric.PAUSES, len(brake.active(runtime.clock.now())))
-    if UNINSTALL in brake.pauses:
+    pauses, acting = runtime.table.pauses(), not runtime.settings.shadow
+    runtime.telemetry.gauge(Metric.PAUSES, len(pauses.active(runtime.clock.now())))
+    if UNINSTALL in pauses.scopes:
         if acting:
             release_nodes(runtime)
-        bucket.write_verdicts(runtime.aws, runtime.settings.bucket, Verdicts(runtime.clock.now(), (), released=True))
-    if brake.stops_every_write(runtime.clock.now()):
+        bucket.write_explanations(
+            runtime.aws, runtime.settings.bucket, Explanations(runtime.clock.now(), (), released=True)
+        )
+    if pauses.stops_every_write(runtime.clock.now()):
         return
-    if acting and brake.active(runtime.clock.now()):  # first, as a large cluster's pass takes a while
+    if acting and pauses.active(runtime.clock.now()):  # first, as a large cluster's pass takes a while
         drain.take_steps(runtime, runtime.table.find(Disruption))
     try:
         if on_tick:
@@ -65,15 +67,15 @@ def _refresh_catalog(runtime: Runtime) -> None:
 
 
 def _decide(runtime: Runtime) -> None:
-    if (outcome := take_turn(runtime, CONSOLIDATE, partial(_one_pass, shortlist=()))) is None:
+    if (outcome := run_under_lease(runtime, CONSOLIDATE, partial(_one_pass, shortlist=()))) is None:
         return
     snapshot, plan = outcome
     decisions.publish(runtime, CONSOLIDATE, snapshot, plan)
     if consolidation_search.is_worthwhile(plan):
         situation = consolidation_search.situation(snapshot, plan)
-        snapshot = with_fresh_state(runtime, snapshot) if plan.moves else snapshot
+        snapshot = with_fresh_state(runtime, snapshot) if plan.commands else snapshot
         if (plan := consolidation_search.run(runtime, snapshot, situation)).remove:
-            runtime.memo.forget(situation)
+            runtime.cache.forget(situation)
             if confirmed := _confirm(runtime, plan):
                 snapshot, plan = confirmed
                 decisions.publish(runtime, CONSOLIDATE, snapshot, plan)
@@ -100,7 +102,7 @@ def _confirm(runtime: Runtime, found: Plan) -> tuple[Snapshot, Plan] | None:
     """A second pass, under the lease, for what the search has found."""
     one_pass = partial(_one_pass, shortlist={removal.node for removal in found.remove})
     for _ in range(_LEASE_ATTEMPTS):
-        if outcome := take_turn(runtime, CONSOLIDATE, one_pass):
+        if outcome := run_under_lease(runtime, CONSOLIDATE, one_pass):
             return outcome[0], explanations.with_reasons_of(found, outcome[1])
         runtime.clock.sleep(_LEASE_PAUSE_SECONDS)
     return None
@@ -111,14 +113,14 @@ def _one_pass(runtime: Runtime, lease: Lease, shortlist: Collection[str]) -> tup
     if runtime.settings.shadow:
         return snapshot, Plan()
     if not shortlist:  # a confirming pass follows one that has just done this
-        sweep(runtime, lease, snapshot)
+        collect(runtime, lease, snapshot)
         launch_templates.clean_up(runtime, lease, snapshot)
-        repair.tend(runtime, lease, snapshot)
-        resync.keep_up(runtime, lease, with_fresh_state(runtime, snapshot))
+        repair.start_repairs(runtime, lease, snapshot)
+        resync.resync(runtime, lease, with_fresh_state(runtime, snapshot))
         snapshot = with_fresh_state(runtime, snapshot)
     snapshot, plan = commands.reviewed(runtime, lease, snapshot, partial(planner.plan, shortlist=shortlist))
-    for move in plan.moves:
-        commands.start(runtime, lease, snapshot, move)
+    for command in plan.commands:
+        commands.start(runtime, lease, snapshot, command)
     if any(pod.node for node in plan.launch for pod in node.pods):  # from a node that was deleted, or has stopped
         runtime.publish({events.PROVISION_REQUESTED: {}})
     return snapshot, plan

@@ -15,10 +15,10 @@ from joiner.kube.transport import KubeError
 from joiner.model import events
 from joiner.model.ec2.instances import Instance
 from joiner.model.records import backoffs, disruptions
-from joiner.model.records.backoffs import Unavailable
+from joiner.model.records.backoffs import BackOff
 from joiner.model.records.disruptions import SETTLE_SECONDS, Disruption, Phase, Target
 from joiner.model.records.reasons import Reason
-from joiner.state.memory_table import Unrecorded
+from joiner.state.memory_table import MemoryTable
 from joiner.state.table import StaleError
 from joiner.workflows.disruption import drain
 from joiner.workflows.runtime.runtime import Runtime
@@ -43,16 +43,18 @@ def run(runtime: Runtime, event: events.Event) -> None:
     for instance in (each for each in found if each.ownership and not runtime.settings.shadow):
         # The instance's state now decides, not the notice's: notices can repeat, and arrive out of order.
         if not instance.alive:
-            _Emergency(runtime, instance, Reason.INSTANCE_STOPPED, runtime.clock.now()).see_through()
+            Interruption(runtime, instance, Reason.INSTANCE_STOPPED, runtime.clock.now()).drain_until_deadline()
         elif event.kind in _WARNINGS:
-            _Emergency(runtime, instance, _WARNINGS[event.kind], event.time.timestamp() + _NOTICE_SECONDS).see_through()
+            Interruption(
+                runtime, instance, _WARNINGS[event.kind], event.time.timestamp() + _NOTICE_SECONDS
+            ).drain_until_deadline()
         elif event.kind == events.HEALTH:
             _retrying(runtime, partial(_note_scheduled, runtime, instance, event))
         elif event.kind == events.REBALANCE:
             _retrying(runtime, partial(_note_risk, runtime, instance))
 
 
-class _Emergency:
+class Interruption:
     """An instance that ends at a deadline, whatever Joiner does."""
 
     def __init__(self, runtime: Runtime, instance: Instance, reason: Reason, deadline: float) -> None:
@@ -61,7 +63,7 @@ class _Emergency:
         self._unrecorded: tuple[Runtime, Disruption] | None = None
         self._table_due_at = 0.0
 
-    def see_through(self) -> None:
+    def drain_until_deadline(self) -> None:
         clock = self._runtime.clock
         leave_at = max(self._deadline, clock.now()) + 2 * SETTLE_SECONDS
         while True:
@@ -93,7 +95,7 @@ class _Emergency:
                 self._table_due_at = runtime.clock.now() + _WITHOUT_TABLE_SECONDS
         if self._unrecorded is None:
             disruption = self._begin(_target(self._instance, _node_name(runtime, self._instance)))
-            self._unrecorded = dataclasses.replace(runtime, stand_in=Unrecorded(disruption)), disruption
+            self._unrecorded = dataclasses.replace(runtime, table_override=MemoryTable(disruption)), disruption
         return drain.take_steps(self._unrecorded[0], [self._unrecorded[1]]) or 1
 
     def _unless_record_is_lost(self) -> float:
@@ -124,7 +126,7 @@ class _Emergency:
     def _begin(self, target: Target) -> Disruption:
         return disruptions.begin(self._reason, target, self._runtime.clock.now(), self._deadline)
 
-    def _bars(self) -> list[Unavailable]:
+    def _bars(self) -> list[BackOff]:
         if self._reason is Reason.INSTANCE_STOPPED:
             return []
         return [
@@ -150,7 +152,7 @@ def _note_risk(runtime: Runtime, instance: Instance) -> None:
     """Only a mark: replacing the node is voluntary, so consolidate does it within the pool's budgets."""
     assert instance.ownership is not None
     if instance.ownership.pool in runtime.config.cluster.rebalanced and not _is_frozen(runtime, instance):
-        marks = {backoffs.at_risk_id(instance.id): _AT_RISK_SECONDS, _supply_id(instance): _REBALANCE_BAR_SECONDS}
+        marks = {backoffs.rebalance_key(instance.id): _AT_RISK_SECONDS, _supply_id(instance): _REBALANCE_BAR_SECONDS}
         with contextlib.suppress(StaleError):
             runtime.table.write([_bar(runtime, instance, key, Reason.REBALANCE, marks[key]) for key in marks])
         _wake(runtime, events.CONSOLIDATE_REQUESTED, instance)
@@ -175,16 +177,16 @@ def _node_name(runtime: Runtime, instance: Instance) -> str:
 
 def _supply_id(instance: Instance) -> str:
     if instance.reservation:
-        return backoffs.reservation_id(instance.reservation)
-    return backoffs.offering_id(instance.instance_type, instance.zone, instance.capacity_type)
+        return backoffs.reservation_key(instance.reservation)
+    return backoffs.offering_key(instance.instance_type, instance.zone, instance.capacity_type)
 
 
-def _bar(runtime: Runtime, instance: Instance, key: str, reason: Reason, seconds: float) -> Unavailable:
+def _bar(runtime: Runtime, instance: Instance, key: str, reason: Reason, seconds: float) -> BackOff:
     now = runtime.clock.now()
-    return Unavailable(id=f"{instance.id}/{key}/{now:.0f}", keys=(key,), reason=reason, until=now + seconds)
+    return BackOff(id=f"{instance.id}/{key}/{now:.0f}", keys=(key,), reason=reason, until=now + seconds)
 
 
-def _write(runtime: Runtime, disruption: Disruption, *others: Unavailable) -> None:
+def _write(runtime: Runtime, disruption: Disruption, *others: BackOff) -> None:
     with contextlib.suppress(StaleError):  # a copy of this notice got there first
         runtime.table.write([disruption, *others])
         (target,) = disruption.targets
@@ -193,7 +195,7 @@ def _write(runtime: Runtime, disruption: Disruption, *others: Unavailable) -> No
 
 
 def _is_frozen(runtime: Runtime, instance: Instance) -> bool:
-    is_frozen = runtime.table.brake().stops_every_write(runtime.clock.now())
+    is_frozen = runtime.table.pauses().stops_every_write(runtime.clock.now())
     if is_frozen:
         runtime.telemetry.warning("Notice ignored while every write is paused", instance=instance.id)
     return is_frozen

@@ -18,10 +18,10 @@ from joiner.workflows import shadow
 from joiner.workflows.disruption import commands, drain
 from joiner.workflows.housekeeping.garbage_collection import rebuild_claims
 from joiner.workflows.nodeclaim import launch, registration, throttle
-from joiner.workflows.nodeclaim.batcher import Pacer
+from joiner.workflows.nodeclaim.batcher import Batcher
 from joiner.workflows.observe.snapshot import observe, with_fresh_state
 from joiner.workflows.reporting import decisions, explanations, kube_events
-from joiner.workflows.runtime.leased_pass import PROVISION, take_turn
+from joiner.workflows.runtime.leased_pass import PROVISION, run_under_lease
 from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.runtime.telemetry import Metric
 
@@ -43,15 +43,15 @@ class _Outcome(NamedTuple):
 class _Run:
     """What one invocation keeps from pass to pass."""
 
-    pacer: Pacer
+    batcher: Batcher
     acted: list[_Outcome] = field(default_factory=list)
     holds_until: float | None = None  # of new nodes that wait for the rest of their plan
 
 
 def run(runtime: Runtime) -> None:
-    if runtime.table.brake().stops_every_write(runtime.clock.now()):
+    if runtime.table.pauses().stops_every_write(runtime.clock.now()):
         return
-    this = _Run(Pacer(runtime))
+    this = _Run(Batcher(runtime))
     outcome = _turns(runtime, this)
     while this.holds_until is not None:
         until, this.holds_until = this.holds_until, None
@@ -62,7 +62,7 @@ def run(runtime: Runtime) -> None:
     if outcome is None:
         return
     plan = shadow.with_launches(runtime, outcome.snapshot, outcome.plan)
-    runtime.telemetry.gauge(Metric.UNSCHEDULABLE_PODS, sum(each.is_a_worry for each in plan.unschedulable))
+    runtime.telemetry.gauge(Metric.UNSCHEDULABLE_PODS, sum(each.is_alertable for each in plan.unschedulable))
     explanations.publish_pods(runtime, outcome.snapshot, plan)
     if runtime.settings.shadow:
         return
@@ -93,9 +93,9 @@ def _turns(runtime: Runtime, this: _Run) -> _Outcome | None:
 
 
 def _turn(runtime: Runtime, this: _Run) -> _Outcome | None:
-    outcome = take_turn(runtime, PROVISION, partial(_one_pass, this=this))
-    if this.pacer.wait():
-        outcome = take_turn(runtime, PROVISION, partial(_one_pass, this=this))
+    outcome = run_under_lease(runtime, PROVISION, partial(_one_pass, this=this))
+    if this.batcher.wait():
+        outcome = run_under_lease(runtime, PROVISION, partial(_one_pass, this=this))
     while this.acted:
         snapshot, plan, _ = this.acted.pop(0)
         decisions.publish(runtime, PROVISION, snapshot, plan)
@@ -108,7 +108,7 @@ def _one_pass(runtime: Runtime, lease: Lease, this: _Run) -> _Outcome:
     if runtime.settings.shadow:  # with no pool to buy from, this plan only finds the pods that fit already
         outcome = _Outcome(snapshot, planner.plan_launches(snapshot), put_off=False)
     else:
-        if not snapshot.state.censuses:  # without their claims, running nodes would count against no limit
+        if not snapshot.state.rebuilt_markers:  # without their claims, running nodes would count against no limit
             rebuild_claims(runtime, lease, snapshot)
             snapshot = with_fresh_state(runtime, snapshot)
         launch.resend_unanswered(runtime, lease, snapshot)
@@ -116,7 +116,7 @@ def _one_pass(runtime: Runtime, lease: Lease, this: _Run) -> _Outcome:
         snapshot, this.holds_until = with_fresh_state(runtime, snapshot), until or this.holds_until
         outcome = _launch(runtime, lease, snapshot, this)
     runtime.telemetry.gauge(Metric.PENDING_PODS, sum(pod.needs_node for pod in snapshot.pods))
-    asleep = {each.pod.key for each in outcome.plan.unschedulable if not each.is_a_worry}
+    asleep = {each.pod.key for each in outcome.plan.unschedulable if not each.is_alertable}
     waiting = (pod for pod in snapshot.pods if pod.needs_node and not (asleep and pod.key in asleep))
     waits = (snapshot.now - snapshot.waiting_since(pod) for pod in waiting)
     runtime.telemetry.gauge(Metric.LONGEST_WAIT, max([0, *waits]))
@@ -125,15 +125,15 @@ def _one_pass(runtime: Runtime, lease: Lease, this: _Run) -> _Outcome:
 
 def _launch(runtime: Runtime, lease: Lease, snapshot: Snapshot, this: _Run) -> _Outcome:
     """Plans again after each refusal, so that one pass goes from reserved to spot, on-demand and the next pool."""
-    refusals, is_late = Counter[launch.Market](), runtime.alarm(_PLANNING_SECONDS)
+    refusals, is_expired = Counter[launch.Market](), runtime.deadline_in(_PLANNING_SECONDS)
     for _ in range(_PLANS_PER_PASS):
         spent = [market for market, count in refusals.items() if count >= _TRIES_PER_MARKET and market[1] != RESERVED]
-        make_plan = partial(planner.plan_launches, rather_not=spent, is_late=is_late)
+        make_plan = partial(planner.plan_launches, avoid=spent, is_expired=is_expired)
         snapshot, plan = commands.reviewed(runtime, lease, snapshot, make_plan)
         in_doubt = shapes_being_bound(snapshot, plan)
         nodes = [node for node in plan.launch if not (node.pods and all(pod.shape in in_doubt for pod in node.pods))]
         outcome = _Outcome(snapshot, plan, put_off=len(nodes) < len(plan.launch))
-        if nodes and not (refusals or this.pacer.allows(snapshot, nodes)):
+        if nodes and not (refusals or this.batcher.allows(snapshot, nodes)):
             break
         if nodes:
             this.acted += [] if refusals else [outcome]  # a plan after a refusal is for the same pods
@@ -141,7 +141,7 @@ def _launch(runtime: Runtime, lease: Lease, snapshot: Snapshot, this: _Run) -> _
             runtime.telemetry.info(
                 "Planned", nodes=len(nodes), pods=pods, hourly_cost=round(cost, 6), cut_short=plan.cut_short
             )
-        if regrets := list(backoff.regrets(snapshot, nodes)):
+        if regrets := list(backoff.undone_consolidations(snapshot, nodes)):
             lease.commit(regrets)
         if not (refused := launch.start(runtime, lease, snapshot, launch.batched(nodes))):
             break

@@ -47,8 +47,8 @@ def install(runtime: Runtime, applies_rbac: bool, adds_definitions: bool, rules:
 def remove(runtime: Runtime) -> None:
     """A rollback can call this while Joiner stays, so it does nothing that a running Joiner would not put right."""
     try:
-        brake, until = runtime.table.brake(), runtime.clock.now() + _QUIET_SECONDS
-        runtime.table.save(replace(brake, pauses={EVERY_POOL: until} | brake.active(runtime.clock.now())))
+        pauses, until = runtime.table.pauses(), runtime.clock.now() + _QUIET_SECONDS
+        runtime.table.save(replace(pauses, scopes={EVERY_POOL: until} | pauses.active(runtime.clock.now())))
         lease.revoke(runtime.table)
     except AwsError as error:
         runtime.telemetry.warning("Not paused first", error=str(error))

@@ -35,7 +35,7 @@ def adopt(joiner: Deployed, pools: list[str], dry_run: bool, say: Callable[[str]
     acts = not (dry_run or refusals)
     if acts:
         _carry_out(joiner, survey, everything, [each for each in chosen if not each.obstacle], say)
-    if acts and chosen and joiner.table.brake().stops_every_write(joiner.clock.now()):
+    if acts and chosen and joiner.table.pauses().stops_every_write(joiner.clock.now()):
         say("warning: every write is paused, so nothing looks after these nodes until joiner resume")
     if live := sorted({each.pool for each in chosen} & known - {pool.name for pool in joiner.files.pools}):
         say(

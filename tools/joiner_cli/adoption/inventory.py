@@ -82,8 +82,8 @@ def compare_with_pools(joiner: Deployed, survey: Survey, config: Config, found: 
     catalog = bucket.read_catalog(joiner.aws, joiner.settings.bucket) or Catalog({})
     snapshot = Snapshot(now, config.cluster, pools, config.classes, resolved, catalog)
     for each in found:
-        if each.instance and (blueprint := snapshot.blueprints.get(each.pool)):
-            each.node_class, each.fingerprint = blueprint.node_class.name, blueprint.fingerprint
+        if each.instance and (node_template := snapshot.node_templates.get(each.pool)):
+            each.node_class, each.fingerprint = node_template.node_class.name, node_template.fingerprint
             ownership = Ownership(each.pool, each.node_class, tags.ADOPTED, each.created_at)
             claim = replace(
                 transitions.rebuilt(snapshot, each.instance, ownership),
@@ -93,7 +93,7 @@ def compare_with_pools(joiner: Deployed, survey: Survey, config: Config, found: 
             )
             if each.node:
                 candidate = Candidate(snapshot, claim, each.node)
-                each.differences = dict(drifts(candidate, blueprint))
+                each.differences = dict(drifts(candidate, node_template))
                 each.has_expired = (moment := expires_at(candidate)) is not None and moment <= now
     problems = [f"EC2NodeClass {name}: {own.problem}" for name, own in sorted(resolved.items()) if own.problem]
     return problems + ([] if catalog.types else ["Joiner has finished no pass yet; try again in a minute"])

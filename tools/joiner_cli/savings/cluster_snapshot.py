@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from joiner.manifests.objects import Objects
 from joiner.model.config.cluster import Config, Mode
 from joiner.model.config.node_class import AL2023, BlockDevice, NodeClass, ResolvedClass
-from joiner.model.config.node_pool import Pool
-from joiner.model.config.offline_node_class import assumed_class
+from joiner.model.config.node_pool import NodePool
+from joiner.model.config.offline_node_class import resolve_offline
 from joiner.model.ec2.catalog import RESERVED, Catalog
 from joiner.model.k8s import labels
 from joiner.model.k8s.nodes import Node
@@ -19,7 +19,7 @@ from joiner.model.k8s.requirements import Requirement
 from joiner.model.k8s.taints import Taint
 from joiner.model.records.state import State
 from joiner.model.snapshot import Snapshot
-from joiner.planning.shadow import capacity_type_of, pool_of, supposed_claim
+from joiner.planning.shadow import capacity_type_of, pool_of, what_if_claim
 from joiner_cli import offline
 
 _GROUP_LABELS = (labels.NODE_POOL, "eks.amazonaws.com/nodegroup", "alpha.eksctl.io/nodegroup-name")
@@ -64,17 +64,17 @@ def snapshot(config: Config, found: Objects, catalog: Catalog, zones: Sequence[s
         pools.append(_pool(name, likeness, nodes, catalog))
         classes[pools[-1].node_class] = _class(pools[-1].node_class, likeness, nodes)
         homes |= {node.name: name for node in nodes}
-    claims = tuple(replace(supposed_claim(running, node, homes[node.name]), empty_since=0) for node in priced)
+    claims = tuple(replace(what_if_claim(running, node, homes[node.name]), empty_since=0) for node in priced)
     return replace(
         running,
         cluster=replace(running.cluster, shadow=False, mode=Mode.ACTIVE, pool_modes={}, sleeps=(), buffers=()),
         # What matters is where the fleet ends up, so every timer is taken to have run out.
-        pools=tuple(replace(each, consolidate_after=each.consolidate_after and 0, adapts=False) for each in pools),
+        pools=tuple(replace(each, consolidate_after=each.consolidate_after and 0, is_adaptive=False) for each in pools),
         classes=classes,
-        resolved={name: _with_zone_ids(assumed_class(each, zones), priced) for name, each in classes.items()},
+        resolved={name: _with_zone_ids(resolve_offline(each, zones), priced) for name, each in classes.items()},
         state=State(claims, seen_memory=running.state.seen_memory),
         pods=tuple(pod for pod in running.pods if pod.node),
-        left_alone=tuple(pool.name for pool in pools if known and pool.name not in known),
+        unmanaged_pools=tuple(pool.name for pool in pools if known and pool.name not in known),
     )
 
 
@@ -95,7 +95,7 @@ def _unused(wish: str, taken: set[str]) -> str:
     return next(name for name in names if name not in taken)
 
 
-def _pool(name: str, likeness: _Likeness, nodes: list[Node], catalog: Catalog) -> Pool:
+def _pool(name: str, likeness: _Likeness, nodes: list[Node], catalog: Catalog) -> NodePool:
     """With the nodes' own architecture, capacity type, zones and largest size, as nothing says that more would do."""
     kinds = [catalog.types[node.labels[labels.INSTANCE_TYPE]] for node in nodes]
     modern = (kind.labels() for kind in catalog.types.values())
@@ -112,7 +112,9 @@ def _pool(name: str, likeness: _Likeness, nodes: list[Node], catalog: Catalog) -
     }
     requirements = tuple(Requirement(key, "In", tuple(sorted(values))) for key, values in wanted.items() if values)
     no_larger = Requirement(labels.INSTANCE + "cpu", "Lte", (str(max(kind.vcpu for kind in kinds)),))
-    return Pool(name, f"like {name}", (*requirements, no_larger), labels=dict(likeness.labels), taints=likeness.taints)
+    return NodePool(
+        name, f"like {name}", (*requirements, no_larger), labels=dict(likeness.labels), taints=likeness.taints
+    )
 
 
 def _class(name: str, likeness: _Likeness, nodes: list[Node]) -> NodeClass:

@@ -9,9 +9,9 @@ from joiner.model.ec2.catalog import SPOT, Offering
 from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod
 from joiner.model.k8s.quantities import CPU, HOST_PORT_PREFIX, MEMORY, Resources
-from joiner.model.plan import Hold, NewNode
+from joiner.model.plan import BlockCode, NewNode
 from joiner.model.snapshot import Snapshot
-from joiner.model.state_nodes import host_of, load_of
+from joiner.model.state_nodes import state_node_of, total_requests
 from joiner.planning.disruption.candidates import Candidate
 from joiner.planning.nodeclaim import transitions
 from joiner.planning.savings_estimate import Repacking, repack
@@ -33,7 +33,7 @@ def report(snapshot: Snapshot, name: str, notes: Iterable[str] = ()) -> Json:
         "illustrativePrices": snapshot.catalog.illustrative,
         "hourlyCost": {"now": now, "joiner": joiner, "lowerBound": round(min(found.lower_bound, joiner), 6)},
         "monthlySaving": round((now - joiner) * HOURS_A_MONTH, 2),
-        "podsMoved": sum(len(each.movers) for each in found.nodes if each not in found.staying),
+        "podsMoved": sum(len(each.reschedulable_pods) for each in found.nodes if each not in found.staying),
         "before": sorted(before, key=_dearest_first),
         "after": sorted(after, key=_dearest_first),
         "blockers": _blockers(found),
@@ -45,15 +45,17 @@ def report(snapshot: Snapshot, name: str, notes: Iterable[str] = ()) -> Json:
 def _existing(each: Candidate, arrivals: Iterable[Pod]) -> Json:
     pods = [pod for pod in (*each.snapshot.pods_on(each.node), *arrivals) if not pod.finished]
     assert each.claim.offering is not None
-    load = load_of(pods, each.snapshot.storage)
+    load = total_requests(pods, each.snapshot.storage)
     return _node(each.node.name, each.claim.pool, each.claim.offering, each.node.allocatable, load, len(pods))
 
 
 def _new(snapshot: Snapshot, node: NewNode) -> Json:
     claim = transitions.planned(snapshot, node, "new", "", snapshot.now)
-    host = host_of(snapshot, None, transitions.started(snapshot, claim, "new", "", node.offerings[0], snapshot.now))
+    host = state_node_of(
+        snapshot, None, transitions.started(snapshot, claim, "new", "", node.offerings[0], snapshot.now)
+    )
     host = host.with_pods((*host.pods, *node.pods), snapshot.storage)  # beside its DaemonSets' pods
-    return _node(None, node.pool, node.offerings[0], host.allocatable, host.load, len(host.pods))
+    return _node(None, node.pool, node.offerings[0], host.allocatable, host.requested, len(host.pods))
 
 
 def _node(name: str | None, pool: str, offering: Offering, room: Resources, load: Resources, pods: int) -> Json:
@@ -76,7 +78,7 @@ def _blockers(found: Repacking) -> list[Json]:
     """A node's idle share is what is left of its most requested resource, once other nodes' pods have moved in."""
     arrivals, alike = {each.node: each.pods for each in found.plan.place}, defaultdict(list)
     for each, (code, reason) in found.staying.items():
-        if code is not Hold.NO_SAVING:
+        if code is not BlockCode.NO_SAVING:
             alike[code, reason].append(_existing(each, arrivals.get(each.node.name, ())))
     blockers = [
         {
@@ -98,13 +100,13 @@ def used_share(node: Json) -> float:
 
 def _rules(found: Repacking) -> Iterator[Json]:
     """The workloads of which no two pods can share a node."""
-    pods = [pod for each in found.nodes for pod in each.movers]
+    pods = [pod for each in found.nodes for pod in each.reschedulable_pods]
     counts, namespaces = Counter(pod.workload for pod in pods), found.nodes[0].snapshot.namespaces if pods else {}
     for workload, pod in {pod.workload: pod for pod in pods if counts[pod.workload] > 1}.items():
         apart = (term for term in pod.shape.anti_affinity if term.key == labels.HOSTNAME and not term.weight)
         if any(term.selector.matches(pod.namespace, pod.labels, namespaces) for term in apart):
             yield {"workload": workload, "rule": "podAntiAffinity", "nodes": counts[workload]}
-        elif any(name.startswith(HOST_PORT_PREFIX) for name in pod.shape.needs):
+        elif any(name.startswith(HOST_PORT_PREFIX) for name in pod.shape.requests):
             yield {"workload": workload, "rule": "hostPort", "nodes": counts[workload]}
 
 
@@ -117,7 +119,7 @@ def _notes(snapshot: Snapshot, nodes: list[Json]) -> Iterator[str]:
         yield (
             f"No NodePool covers the nodes of {', '.join(made_up)}, so their pods go to the NodePools that there are. "
             "Joiner does not remove such nodes; you would."
-            if snapshot.left_alone
+            if snapshot.unmanaged_pools
             else "There is no NodePool of Karpenter's, so each group of nodes is given one with its own taints, "
             "architecture, capacity type and zones, which may buy its own families and c, m and r types of "
             "generation 5 and later, up to the size of its largest node."
@@ -136,7 +138,9 @@ def _notes(snapshot: Snapshot, nodes: list[Json]) -> Iterator[str]:
 def _conditions(snapshot: Snapshot, found: Repacking) -> Iterator[str]:
     """What the figures rest on, that a reader might not want to."""
     leaving = [each for each in found.nodes if each not in found.staying]
-    if unsized := sum(not {CPU, MEMORY} <= pod.shape.needs.keys() for each in leaving for pod in each.movers):
+    if unsized := sum(
+        not {CPU, MEMORY} <= pod.shape.requests.keys() for each in leaving for pod in each.reschedulable_pods
+    ):
         yield f"{unsized} moved pod(s) lack a CPU or memory request, and count as needing none. Set those first."
     homes = {each.node.name: each for each in leaving}
     to_spot = to_other_arch = 0

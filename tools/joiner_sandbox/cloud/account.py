@@ -20,7 +20,7 @@ from joiner_sandbox.cloud.fleets import Fleets
 from joiner_sandbox.cloud.images import Images
 from joiner_sandbox.cloud.instances import Instances
 from joiner_sandbox.cloud.market import Market
-from joiner_sandbox.cloud.seed_resources import Furnisher
+from joiner_sandbox.cloud.seed_resources import ResourceSeeder
 from joiner_sandbox.cloud.server import CloudServer
 from joiner_sandbox.control_plane import VERSION, ControlPlane
 from joiner_sandbox.environment import ACCOUNT
@@ -56,7 +56,7 @@ class Account:
             self.market, self.images = Market(zones, types), Images(self.ec2)
             self.fleets = Fleets(self.ec2, self.market, self.images, clock.now)
             self.instances = Instances(self.ec2, self.fleets, clock.now)
-            self.furnisher = Furnisher(self.ec2, self.images, zones)
+            self.seeder = ResourceSeeder(self.ec2, self.images, zones)
             server.handlers = {
                 "AWSEvents.PutEvents": bus.put_events,
                 "AWSPriceListService.GetProducts": self.market.get_products,
@@ -119,7 +119,7 @@ class Account:
         wanted = {*request.get("GroupIds", ()), *request.get("GroupNames", ())}
         return {
             "PlacementGroups": [
-                each for each in self.furnisher.placement_groups if wanted & {each["GroupId"], each["GroupName"]}
+                each for each in self.seeder.placement_groups if wanted & {each["GroupId"], each["GroupName"]}
             ]
         }
 
@@ -140,9 +140,9 @@ class Account:
                 "logging": {"clusterLogging": [{"types": ["audit"], "enabled": True}]},
                 **self.described,
                 "resourcesVpcConfig": {
-                    "vpcId": self.furnisher.vpc,
-                    "subnetIds": [each.id for each in self.ec2.describe_subnets() if each.vpc_id == self.furnisher.vpc],
-                    "clusterSecurityGroupId": self.ec2.get_default_security_group(self.furnisher.vpc).id,
+                    "vpcId": self.seeder.vpc,
+                    "subnetIds": [each.id for each in self.ec2.describe_subnets() if each.vpc_id == self.seeder.vpc],
+                    "clusterSecurityGroupId": self.ec2.get_default_security_group(self.seeder.vpc).id,
                     "endpointPublicAccess": True,
                     "publicAccessCidrs": ["0.0.0.0/0"],
                     **self.described.get("resourcesVpcConfig", {}),

@@ -12,7 +12,7 @@ from joiner_sandbox.cloud.images import Images, MachineImage, image_id_for
 _ARCHITECTURES = ("x86_64", "arm64")
 
 
-class Furnisher:
+class ResourceSeeder:
     def __init__(self, ec2: Any, images: Images, zones: Sequence[str]) -> None:
         self._ec2, self._images, self._zones = ec2, images, zones
         self.vpc: str = ec2.create_vpc("10.0.0.0/16").id
@@ -20,7 +20,7 @@ class Furnisher:
         self._subnets = 0
         self._done: set[str] = set()
 
-    def furnish(self, node_class: NodeClass) -> None:
+    def seed(self, node_class: NodeClass) -> None:
         for index, selector in self._new("subnet", node_class.subnets):
             for zone in [self._zones[index % len(self._zones)]] if selector.id else self._zones:
                 self.add_subnet(zone, _example_tags(selector), selector.id)

@@ -22,7 +22,7 @@ from joiner.manifests.schema.base import (
     parsed_by,
 )
 from joiner.manifests.schema.node_pool import Requirement, cron_fields
-from joiner.model.config.headroom import MOST_PLACEHOLDERS
+from joiner.model.config.headroom import MAX_PLACEHOLDERS
 from joiner.model.k8s import labels
 from joiner.model.k8s.quantities import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, parse_duration, parse_thousandths
 
@@ -85,7 +85,7 @@ class Sleep(Scheduled):
 
 
 class Headroom(Scheduled):
-    replicas: Annotated[StrictInt, Field(ge=0, le=MOST_PLACEHOLDERS)] = 1
+    replicas: Annotated[StrictInt, Field(ge=0, le=MAX_PLACEHOLDERS)] = 1
     requests: dict[LabelKey, Quantity]
 
     @model_validator(mode="after")

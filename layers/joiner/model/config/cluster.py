@@ -2,13 +2,13 @@
 
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from joiner.model.config.deployment import Deployment
-from joiner.model.config.headroom import Buffer
+from joiner.model.config.headroom import CapacityBuffer
 from joiner.model.config.node_class import STACK_ROLE, NodeClass
-from joiner.model.config.node_pool import Pool
-from joiner.model.config.policies import Mix, Rollout, Sleep, Surge
+from joiner.model.config.node_pool import NodePool
+from joiner.model.config.policies import Rollout, Sleep, SpotShare, Surge
 from joiner.model.config.pricing import Commitment, Overlay
 from joiner.model.k8s.quantities import Resources
 
@@ -54,13 +54,13 @@ class Cluster(Struct, frozen=True, omit_defaults=True):
     deployment: Deployment = Deployment()
     thresholds: dict[str, Thresholds] = {}  # by pool
     sleeps: tuple[Sleep, ...] = ()
-    mixes: dict[str, Mix] = {}  # by pool
+    spot_shares: dict[str, SpotShare] = field(default={}, name="mixes")  # by pool
     commitments: tuple[Commitment, ...] = ()  # in the order in which AWS applies them
     overlays: tuple[Overlay, ...] = ()  # the one that prevails first
-    buffers: tuple[Buffer, ...] = ()
+    buffers: tuple[CapacityBuffer, ...] = ()
     surge: Surge = Surge()
     rollout: Rollout = Rollout()
-    left_zones: tuple[str, ...] = ()  # names or ids
+    zones_to_leave: tuple[str, ...] = field(default=(), name="left_zones")  # names or ids
     follows_zonal_shift: bool = False
 
     def mode_of(self, pool: str) -> Mode:
@@ -71,7 +71,7 @@ class Config(Struct, frozen=True):
     """Every manifest of one cluster, validated. This is what a deploy uploads and the Lambdas read."""
 
     cluster: Cluster
-    pools: tuple[Pool, ...]
+    pools: tuple[NodePool, ...]
     classes: dict[str, NodeClass]
     user_data: dict[str, str] = {}  # by class name; apart from the classes, so that no snapshot holds it
     format: int = 1

@@ -9,12 +9,12 @@ import hashlib
 import msgspec
 
 from joiner.model.config.node_class import NodeClass
-from joiner.model.config.node_pool import Pool
+from joiner.model.config.node_pool import NodePool
 
 VERSION = "1"
 
 
-def fingerprint(pool: Pool, node_class: NodeClass) -> str:
+def fingerprint(pool: NodePool, node_class: NodeClass) -> str:
     values = {
         "labels": pool.labels,
         "annotations": pool.annotations,

@@ -7,14 +7,14 @@ from msgspec.structs import replace
 
 from joiner.model.config.cluster import Config
 from joiner.model.config.node_class import NodeClass
-from joiner.model.config.node_pool import Pool
+from joiner.model.config.node_pool import NodePool
 
 INVALID = "ValidationFailed"
 NO_CLASS = "NodeClassNotFound"
 IN_FILES = "DefinedInFiles"
 ROLE_NOT_ALLOWED = "RoleNotAllowed"
 
-Content = TypeVar("Content", Pool, NodeClass)
+Content = TypeVar("Content", NodePool, NodeClass)
 
 
 class Fault(Struct, frozen=True):
@@ -22,7 +22,7 @@ class Fault(Struct, frozen=True):
     message: str
 
 
-class Entry(Struct, Generic[Content], frozen=True, omit_defaults=True):
+class LiveObject(Struct, Generic[Content], frozen=True, omit_defaults=True):
     uid: str
     generation: int  # the newest that has been judged
     digest: str  # of all that the judgement depended on
@@ -33,9 +33,9 @@ class Entry(Struct, Generic[Content], frozen=True, omit_defaults=True):
     warnings: str = ""
 
 
-class Live(Struct, frozen=True):
-    pools: dict[str, Entry[Pool]] = {}
-    classes: dict[str, Entry[NodeClass]] = {}
+class LivePools(Struct, frozen=True):
+    pools: dict[str, LiveObject[NodePool]] = {}
+    classes: dict[str, LiveObject[NodeClass]] = {}
     is_served: bool = True  # whether the cluster had the NodePool definition
     format: int = 1
 

@@ -1,6 +1,6 @@
 """A NodePool, whichever dialect it was written in."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from joiner.model.k8s.quantities import Resources
 from joiner.model.k8s.requirements import Term
@@ -17,7 +17,7 @@ class Budget(Struct, frozen=True, omit_defaults=True):
 DEFAULT_BUDGETS = (Budget("10%"),)
 
 
-class Pool(Struct, frozen=True, omit_defaults=True):
+class NodePool(Struct, frozen=True, omit_defaults=True):
     """Durations are in seconds, and None means never."""
 
     name: str
@@ -32,7 +32,9 @@ class Pool(Struct, frozen=True, omit_defaults=True):
     limits: Resources = {}
     consolidation_policy: str = "WhenEmptyOrUnderutilized"
     consolidate_after: float | None = 0
-    adapts: bool = False  # consolidateAfter is unset, so a node that was bought back quickly lingers
+    is_adaptive: bool = field(
+        default=False, name="adapts"
+    )  # consolidateAfter is unset, so a node that was bought back quickly lingers
     expire_after: float | None = None
     termination_grace_period: float | None = None
     budgets: tuple[Budget, ...] = DEFAULT_BUDGETS

@@ -7,7 +7,7 @@ from joiner.model.config.ami_aliases import alias_parameters
 from joiner.model.config.node_class import Image, NodeClass, PlacementGroup, ResolvedClass, Subnet
 
 
-def assumed_class(node_class: NodeClass, zones: Sequence[str]) -> ResolvedClass:
+def resolve_offline(node_class: NodeClass, zones: Sequence[str]) -> ResolvedClass:
     """What a class is taken to resolve to where there is no account to ask: every selector matches."""
     subnets = tuple(Subnet(f"subnet-{zone}", zone, usual_zone_id(zone), free_addresses=1) for zone in zones)
     suits = alias_parameters(*node_class.alias, version="") if node_class.alias else {"selected": ()}

@@ -40,13 +40,13 @@ class Sleep(Struct, frozen=True):
         return not self.pools or pool in self.pools
 
 
-class Mix(Struct, frozen=True):
+class SpotShare(Struct, frozen=True):
     """Of a pool's spot and other capacity."""
 
     spot_percent: int | None
     floor: int  # millicores
 
-    def most_spot(self, total: int) -> int:
+    def max_spot(self, total: int) -> int:
         share = total if self.spot_percent is None else total * self.spot_percent // 100
         return max(min(share, total - self.floor), 0)
 

@@ -38,7 +38,7 @@ class InstanceType(Struct, frozen=True, omit_defaults=True):
         return "metal" in self.name
 
     @property
-    def is_exotic(self) -> bool:
+    def is_accelerated_or_metal(self) -> bool:
         """Scarce or slow to boot, so bought only for pods that nothing else holds."""
         return self.is_metal or "gpu-count" in self.attributes or any(name != EFA for name in self.devices)
 

@@ -13,20 +13,20 @@ class Override(Struct, frozen=True):
     image: str
 
 
-class Started(Struct, frozen=True):
+class LaunchedInstance(Struct, frozen=True):
     instance_id: str
     override: Override
 
 
-class Refusal(Struct, frozen=True):
+class FleetError(Struct, frozen=True):
     code: str
     message: str
     overrides: tuple[Override, ...]
 
 
-class Answer(Struct, frozen=True):
+class FleetResponse(Struct, frozen=True):
     """A call can start some instances and refuse the rest."""
 
     asked: tuple[Override, ...]
-    started: tuple[Started, ...]
-    refusals: tuple[Refusal, ...]
+    started: tuple[LaunchedInstance, ...]
+    refusals: tuple[FleetError, ...]

@@ -35,7 +35,7 @@ class Instance(Struct, frozen=True):
         return self.state in ("shutting-down", "terminated")
 
 
-class Status(Struct, frozen=True):
+class InstanceStatus(Struct, frozen=True):
     """What EC2 has found wrong with an instance, or has planned for it."""
 
     impaired_since: float | None = None

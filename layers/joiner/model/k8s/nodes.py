@@ -1,6 +1,6 @@
 """A Kubernetes Node, and the EC2 instance under it."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from joiner.model.k8s.quantities import Resources
 from joiner.model.k8s.taints import Taint
@@ -19,9 +19,13 @@ class Node(Struct, frozen=True, omit_defaults=True):
     protected_by: str = ""  # the annotation that forbids its disruption
     created_at: float = 0
     fingerprint: str = ""
-    excused: tuple[str, ...] = ()  # the differences from its pool that it had when it was adopted
+    ignored_drift: tuple[str, ...] = field(
+        default=(), name="excused"
+    )  # the differences from its pool that it had when it was adopted
     has_finalizer: bool = False
-    ailment: str = ""  # the condition that calls for repair, such as "Ready is Unknown"
+    failing_condition: str = field(
+        default="", name="ailment"
+    )  # the condition that calls for repair, such as "Ready is Unknown"
 
     def has_taint(self, taint: Taint) -> bool:
         return any(taint.same_as(each) for each in self.taints)

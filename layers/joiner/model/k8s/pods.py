@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from joiner.model.k8s.quantities import Resources
 from joiner.model.k8s.requirements import ANYWHERE, Term, Terms, any_satisfied, satisfied
@@ -16,10 +16,10 @@ PLACEHOLDER = "Headroom"  # as the owner's kind, of a pod that exists only in pl
 _CRITICAL_PRIORITY = 2_000_000_000  # system-cluster-critical
 
 
-class Shape(Struct, frozen=True, cache_hash=True, omit_defaults=True):
+class PodShape(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     """What a pod asks of a node. Pods of equal shape are interchangeable in a plan."""
 
-    requests: tuple[tuple[str, int], ...]
+    request_items: tuple[tuple[str, int], ...] = field(name="requests")
     terms: Terms = ANYWHERE  # nodeSelector and required node affinity
     tolerations: tuple[Toleration, ...] = ()
     preferred_terms: tuple[Term, ...] = ()  # preferred node affinity, heaviest first
@@ -29,8 +29,8 @@ class Shape(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     unsupported: tuple[str, ...] = ()  # hard constraints that the planner does not model
 
     @property
-    def needs(self) -> Resources:
-        return dict(self.requests)
+    def requests(self) -> Resources:
+        return dict(self.request_items)
 
     def tolerates(self, taints: Iterable[Taint]) -> bool:
         return _tolerates(self, tuple(taints))
@@ -40,14 +40,14 @@ class Shape(Struct, frozen=True, cache_hash=True, omit_defaults=True):
 
 
 @lru_cache(maxsize=2**14)
-def _tolerates(shape: Shape, taints: tuple[Taint, ...]) -> bool:
+def _tolerates(shape: PodShape, taints: tuple[Taint, ...]) -> bool:
     return first_untolerated(taints, shape.tolerations) is None
 
 
 class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
     namespace: str
     name: str
-    shape: Shape
+    shape: PodShape
     uid: str = ""
     labels: dict[str, str] = {}
     node: str = ""
@@ -96,7 +96,7 @@ class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
         return [f"{self.namespace}/{name}" for name in dict.fromkeys(self.volume_claims)]
 
     @property
-    def follows_node(self) -> bool:
+    def is_daemon_or_static(self) -> bool:
         """DaemonSet and static pods come and go with their node."""
         return self.owner_kind in ("DaemonSet", "Node")
 
@@ -106,13 +106,13 @@ class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
             self.unschedulable
             and not self.node
             and self.deleted_by is None
-            and not (self.nominated_node or self.finished or self.follows_node)
+            and not (self.nominated_node or self.finished or self.is_daemon_or_static)
         )
 
     @property
     def returns_after_eviction(self) -> bool:
         """Whether a successor is still to come. Only a StatefulSet waits until the old pod has gone."""
-        if self.finished or self.follows_node or not self.owner_kind or self.detached_at is not None:
+        if self.finished or self.is_daemon_or_static or not self.owner_kind or self.detached_at is not None:
             return False
         return self.deleted_by is None or self.owner_kind == "StatefulSet"
 
@@ -123,7 +123,7 @@ class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
 
     def holds_node(self, now: float) -> bool:
         """Whether ending the node would cut this pod short."""
-        return not self.follows_node and self.is_live(now)
+        return not self.is_daemon_or_static and self.is_live(now)
 
     def is_live(self, now: float) -> bool:
         return not self.finished and (self.deleted_by is None or now < self.deleted_by + STUCK_TERMINATING_SECONDS)
@@ -134,7 +134,7 @@ class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
         return self.protected_for is None or self.started_at is None or now < self.started_at + self.protected_for
 
 
-class PodBudget(Struct, frozen=True, omit_defaults=True):
+class PodDisruptionBudget(Struct, frozen=True, omit_defaults=True):
     """A PodDisruptionBudget."""
 
     namespace: str
@@ -154,7 +154,7 @@ class PodBudget(Struct, frozen=True, omit_defaults=True):
 class DaemonSet(Struct, frozen=True):
     namespace: str
     name: str
-    shape: Shape
+    shape: PodShape
     labels: dict[str, str] = {}  # of its pods
     has_priority: bool = False
 

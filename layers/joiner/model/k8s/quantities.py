@@ -67,7 +67,7 @@ def describe(resource: str, amount: int) -> str:
     return f"{amount} {resource.removeprefix(ATTACH_PREFIX)}" + " volumes" * resource.startswith(ATTACH_PREFIX)
 
 
-def unstated_room(resource: str) -> int:
+def default_allocatable(resource: str) -> int:
     """How much of a resource a node has where its allocatable does not say."""
     return (
         WHOLE_PORT if resource.startswith(HOST_PORT_PREFIX) else _NO_ATTACH_LIMIT * resource.startswith(ATTACH_PREFIX)

@@ -5,7 +5,7 @@ import re
 
 import msgspec
 
-from joiner.model.k8s.pods import Shape
+from joiner.model.k8s.pods import PodShape
 from joiner.model.records.base import Record
 
 SHORTAGE_SECONDS = 180
@@ -16,7 +16,7 @@ _OWN_QUOTA = {"g": "g", "gr": "g", "vt": "g", "p": "p", "x": "x", "f": "f", "u":
 }
 
 
-class Unavailable(Record, frozen=True, kw_only=True):
+class BackOff(Record, frozen=True, kw_only=True):
     keys: tuple[str, ...]  # each from one of the functions below
     reason: str
     until: float
@@ -27,60 +27,60 @@ class Unavailable(Record, frozen=True, kw_only=True):
         return self.until + (_STRIKE_SECONDS if self.strikes else 0)
 
 
-def offering_id(instance_type: str, zone: str, capacity_type: str) -> str:
+def offering_key(instance_type: str, zone: str, capacity_type: str) -> str:
     return f"{instance_type}/{zone}/{capacity_type}"
 
 
-def market_id(capacity_type: str, pool: str = "*") -> str:
+def capacity_type_key(capacity_type: str, pool: str = "*") -> str:
     return f"market/{pool}/{capacity_type}"
 
 
-def quota_id(instance_type: str, capacity_type: str, vcpu: int | str = "") -> str:
+def quota_key(instance_type: str, capacity_type: str, vcpu: int | str = "") -> str:
     """EC2 has a vCPU quota for each group of families. A smaller type than one it refused may still fit under it."""
     letters = re.split(r"[^a-z]", instance_type)[0]
     return f"quota/{capacity_type}/{_OWN_QUOTA.get(letters, 'standard')}/{vcpu}"
 
 
-def subnet_id(subnet: str) -> str:
+def subnet_key(subnet: str) -> str:
     return f"subnet/{subnet}"
 
 
-def reservation_id(reservation: str) -> str:
+def reservation_key(reservation: str) -> str:
     return f"reservation/{reservation}"
 
 
-def pool_id(pool: str) -> str:
+def pool_key(pool: str) -> str:
     return f"pool/{pool}"
 
 
-def joining_id(pool: str, recipe: object) -> str:
+def join_failure_key(pool: str, recipe: object) -> str:
     """It names what the pool's nodes were built from, so that deploying a fix lifts the back-off."""
     return f"joining/{pool}/{_digest(recipe)}"
 
 
-def shape_id(pool: str, shape: Shape) -> str:
+def shape_key(pool: str, shape: PodShape) -> str:
     return f"shape/{pool}/{_digest(shape)}"
 
 
-def node_id(instance_id: str) -> str:
+def node_key(instance_id: str) -> str:
     return f"node/{instance_id}"
 
 
-def room_id(instance_id: str) -> str:
+def daemon_set_room_key(instance_id: str) -> str:
     """A node from which pods have been evicted for a DaemonSet."""
     return f"room/{instance_id}"
 
 
-def hand_back_id(pool: str) -> str:
+def hand_back_key(pool: str) -> str:
     return f"hand-back/{pool}"
 
 
-def at_risk_id(instance_id: str) -> str:
+def rebalance_key(instance_id: str) -> str:
     """A spot instance that EC2 has advised replacing."""
     return f"at-risk/{instance_id}"
 
 
-def workload_id(workload: str) -> str:
+def workload_key(workload: str) -> str:
     return f"workload/{workload}"
 
 

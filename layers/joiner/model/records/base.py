@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-CENSUS_ID = "census"
+CLAIMS_REBUILT_ID = "census"
 
 
 class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -10,5 +10,5 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
     revision: str = ""  # of the stored item that this was read from; empty if it was never stored
 
 
-class Census(Record, frozen=True, kw_only=True):
+class ClaimsRebuiltMarker(Record, frozen=True, kw_only=True):
     """Says that the table has a claim for every instance. A new or emptied table lacks it."""

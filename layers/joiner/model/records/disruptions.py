@@ -2,21 +2,21 @@
 
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from joiner.model.k8s.pods import Pod
 from joiner.model.k8s.quantities import Resources
 from joiner.model.k8s.taints import DISRUPTED
 from joiner.model.records.base import Record
-from joiner.model.records.node_claims import JOIN_SECONDS, LAUNCH_SECONDS, Claim
+from joiner.model.records.node_claims import JOIN_SECONDS, LAUNCH_SECONDS, NodeClaim
 from joiner.model.records.reasons import Reason
 
 # Long enough for the scheduler to see a new taint, and for a binding already under way to land.
 SETTLE_SECONDS = 5
 REPLACE_SECONDS = LAUNCH_SECONDS + JOIN_SECONDS
 VOLUNTARY_SECONDS = 3600
-LAST_CALL_SECONDS = 300  # before a scheduled event, a drain stops waiting for replacements
+EVENT_LEAD_SECONDS = 300  # before a scheduled event, a drain stops waiting for replacements
 
 
 class Phase(StrEnum):
@@ -44,16 +44,20 @@ class Disruption(Record, frozen=True, kw_only=True):
     awaits_room: bool = False  # as the last plan found: some pod has no ready node to go to yet
     forceful: bool = False  # an expiry that waits for no replacement, and that no annotation calls off
     grace_seconds: float | None = None  # the pool's terminationGracePeriod
-    patience_seconds: float | None = None  # of a drain, after which PodDisruptionBudgets no longer hold its pods
+    pdb_timeout_seconds: float | None = field(
+        default=None, name="patience_seconds"
+    )  # of a drain, after which PodDisruptionBudgets no longer hold its pods
     due_at: float | None = None  # when EC2 will stop or reboot the instance
     workloads: tuple[str, ...] = ()  # a pod of these that finds no room calls a consolidation or a hand-back off
     evicts: tuple[str, ...] = ()  # uids, where only these pods leave and the node stays
-    clinging: tuple[str, ...] = ()  # uids of the pods that tolerated the taint when the drain began
+    tolerating_pod_uids: tuple[str, ...] = field(
+        default=(), name="clinging"
+    )  # uids of the pods that tolerated the taint when the drain began
     waits_for: str = ""  # in words, what a slow drain was last held up by
     tainted_at: float | None = None
     draining_at: float | None = None
     drained_at: float | None = None
-    stranded_at: float | None = None
+    pending_since: float | None = field(default=None, name="stranded_at")
 
     @property
     def is_under_way(self) -> bool:
@@ -64,9 +68,9 @@ class Disruption(Record, frozen=True, kw_only=True):
         return not (self.reason.forced or self.reason.needs_empty or self.forceful)
 
     @property
-    def outlasts_pods(self) -> bool:
+    def bounded_by_grace_period(self) -> bool:
         """Whether a protected pod only delays it, until the pool's terminationGracePeriod is up."""
-        return self.grace_seconds is not None and self.reason.outlasts_pods
+        return self.grace_seconds is not None and self.reason.bounded_by_grace_period
 
     @property
     def has_forced_deadline(self) -> bool:
@@ -80,15 +84,15 @@ class Disruption(Record, frozen=True, kw_only=True):
     def is_held_by(self, pod: Pod, now: float) -> bool:
         """A pod that tolerates the taint can come straight back, so it is evicted once and not waited for again."""
         has_come_back = (
-            bool(self.clinging and pod.node)
-            and pod.uid not in self.clinging
+            bool(self.tolerating_pod_uids and pod.node)
+            and pod.uid not in self.tolerating_pod_uids
             and pod.shape.tolerates([DISRUPTED])
             and not pod.is_protected(now)
         )
         return pod.holds_node(now) and not has_come_back
 
 
-class Departure(Record, frozen=True, kw_only=True):
+class RemovedNode(Record, frozen=True, kw_only=True):
     """A node that left to save money, remembered for a while in case the like of it is bought back."""
 
     pool: str
@@ -115,7 +119,7 @@ def begin(reason: Reason, target: Target, now: float, deadline: float | None = N
 
 def scheduled(target: Target, event: str, due_at: float | None, now: float) -> Disruption:
     """An event's time is the earliest at which it can come, so one that is already due still leaves time to replace."""
-    due_at = None if due_at is None else max(due_at, now + 2 * LAST_CALL_SECONDS)
+    due_at = None if due_at is None else max(due_at, now + 2 * EVENT_LEAD_SECONDS)
     record = begin(Reason.SCHEDULED_EVENT, target, now)
     return replace(record, detail=f"EC2 has scheduled {event}", awaits_room=True, due_at=due_at)
 
@@ -128,5 +132,5 @@ def rescheduled(record: Disruption, due_at: float | None, now: float) -> Disrupt
     return replace(record, due_at=moved, deadline=moved if record.phase is Phase.DRAINING else record.deadline)
 
 
-def target_of(claim: Claim, node: str) -> Target:
+def target_of(claim: NodeClaim, node: str) -> Target:
     return Target(claim.instance_id, claim.pool, claim.launched_at or claim.created_at, node)

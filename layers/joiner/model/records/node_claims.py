@@ -3,8 +3,10 @@
 from enum import StrEnum
 from typing import Any
 
+from msgspec import field
+
 from joiner.model.ec2.catalog import Offering
-from joiner.model.k8s.pods import Shape
+from joiner.model.k8s.pods import PodShape
 from joiner.model.k8s.quantities import HOURLY_COST, MICRODOLLARS, NODES, Resources
 from joiner.model.k8s.taints import Taint
 from joiner.model.records.base import Record
@@ -12,23 +14,23 @@ from joiner.model.records.base import Record
 LAUNCH_SECONDS = 300
 JOIN_SECONDS = 900
 # Pods still read Unschedulable for a while after their node opens, so a ready claim keeps its shapes this long.
-HOLD_SECONDS = 60
+KEEP_SHAPES_SECONDS = 60
 
 
-class ClaimPhase(StrEnum):
+class NodeClaimPhase(StrEnum):
     LAUNCHING = "launching"
     JOINING = "joining"
     READY = "ready"
 
 
-class Claim(Record, frozen=True, kw_only=True):
+class NodeClaim(Record, frozen=True, kw_only=True):
     pool: str
     node_class: str
-    phase: ClaimPhase
+    phase: NodeClaimPhase
     created_at: float
-    charge: Resources  # against limits: the largest alternative until EC2 has chosen
+    limit_usage: Resources = field(name="charge")  # against limits: the largest alternative until EC2 has chosen
     launch: str = ""
-    shapes: tuple[tuple[Shape, int], ...] = ()
+    shapes: tuple[tuple[PodShape, int], ...] = ()
 
     # The node to be, as its user data was written. Dropped once the Node itself can be read instead.
     labels: dict[str, str] = {}
@@ -50,14 +52,20 @@ class Claim(Record, frozen=True, kw_only=True):
     security_groups: tuple[str, ...] = ()
     # Timers for consolidateAfter.
     empty_since: float | None = None
-    residents: str = ""  # a digest of its pods, as they have been since `quiet_since`
+    pods_digest: str = field(
+        default="", name="residents"
+    )  # a digest of its pods, as they have been since `quiet_since`
     quiet_since: float | None = None
-    linger_seconds: float = 0  # what stands for consolidateAfter, where its pool leaves that unset
+    adaptive_consolidate_after: float = field(
+        default=0, name="linger_seconds"
+    )  # what stands for consolidateAfter, where its pool leaves that unset
     unhealthy_since: float | None = None
     missing_since: float | None = None  # when EC2 first failed to list its instance
 
     def is_late_to_join(self, now: float) -> bool:
-        return self.phase is ClaimPhase.JOINING and now >= max(self.launched_at or 0, self.created_at) + JOIN_SECONDS
+        return (
+            self.phase is NodeClaimPhase.JOINING and now >= max(self.launched_at or 0, self.created_at) + JOIN_SECONDS
+        )
 
 
 class Launch(Record, frozen=True, kw_only=True):
@@ -80,5 +88,5 @@ class TemplateUse(Record, frozen=True, kw_only=True):
     used_at: float
 
 
-def charge_of(capacity: Resources, price: float) -> Resources:
+def limit_usage_of(capacity: Resources, price: float) -> Resources:
     return capacity | {NODES: 1, HOURLY_COST: round(price * MICRODOLLARS)}

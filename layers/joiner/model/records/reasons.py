@@ -31,27 +31,27 @@ class Reason(StrEnum):
         return self in _FORCED
 
     @property
-    def is_optional(self) -> bool:
+    def cancellable(self) -> bool:
         """Whether Joiner chose this removal, and so can call it off."""
         return self in _OPTIONAL
 
     @property
-    def is_ordered(self) -> bool:
+    def ignores_unschedulable(self) -> bool:
         """Whether someone asked for the node to go, so that it goes even if a pod has nowhere else to run."""
         return self in (Reason.NODE_DELETED, Reason.POOL_REMOVED, Reason.HANDED_BACK, Reason.ASLEEP, Reason.SCALED_IN)
 
     @property
-    def is_as_planned_or_not_at_all(self) -> bool:
+    def needs_exact_replacement(self) -> bool:
         """Whether any other replacement than the planned one would defeat its purpose."""
         return self in (Reason.UNDERUTILIZED, Reason.SPOT_SHARE)
 
     @property
     def follows_pods(self) -> bool:
         """Whether it is called off when a pod that it has moved finds no room."""
-        return self.is_as_planned_or_not_at_all or self in (Reason.HANDED_BACK, Reason.MAKING_ROOM)
+        return self.needs_exact_replacement or self in (Reason.HANDED_BACK, Reason.MAKING_ROOM)
 
     @property
-    def outlasts_pods(self) -> bool:
+    def bounded_by_grace_period(self) -> bool:
         """Whether a pool's terminationGracePeriod lets it begin though a pod is protected."""
         return self in (Reason.DRIFTED, Reason.EXPIRED)
 

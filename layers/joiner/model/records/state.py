@@ -1,28 +1,28 @@
 """Everything in the DynamoDB table, as one consistent read returns it."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from joiner.model.records.backoffs import Unavailable
-from joiner.model.records.base import Census
-from joiner.model.records.disruptions import Departure, Disruption
-from joiner.model.records.node_claims import Claim, Launch, SeenMemory, TemplateUse
-from joiner.model.records.pauses import BRAKE_ID, Brake
+from joiner.model.records.backoffs import BackOff
+from joiner.model.records.base import ClaimsRebuiltMarker
+from joiner.model.records.disruptions import Disruption, RemovedNode
+from joiner.model.records.node_claims import Launch, NodeClaim, SeenMemory, TemplateUse
+from joiner.model.records.pauses import PAUSES_ID, Pauses
 
 
 class State(Struct, frozen=True):
     """The table's contents."""
 
-    claims: tuple[Claim, ...] = ()
+    claims: tuple[NodeClaim, ...] = ()
     launches: tuple[Launch, ...] = ()
     disruptions: tuple[Disruption, ...] = ()
-    unavailable: tuple[Unavailable, ...] = ()
+    backoffs: tuple[BackOff, ...] = field(default=(), name="unavailable")
     seen_memory: tuple[SeenMemory, ...] = ()
     templates: tuple[TemplateUse, ...] = ()
-    departures: tuple[Departure, ...] = ()
-    brakes: tuple[Brake, ...] = ()  # one at most
-    censuses: tuple[Census, ...] = ()  # likewise
+    removed_nodes: tuple[RemovedNode, ...] = field(default=(), name="departures")
+    pause_records: tuple[Pauses, ...] = field(default=(), name="brakes")  # one at most
+    rebuilt_markers: tuple[ClaimsRebuiltMarker, ...] = field(default=(), name="censuses")  # likewise
     unreadable: tuple[str, ...] = ()  # keys of items in a format that this version does not know
 
     @property
-    def brake(self) -> Brake:
-        return self.brakes[0] if self.brakes else Brake(id=BRAKE_ID)
+    def pauses(self) -> Pauses:
+        return self.pause_records[0] if self.pause_records else Pauses(id=PAUSES_ID)

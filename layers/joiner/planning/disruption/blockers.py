@@ -9,9 +9,9 @@ from joiner.model.config.cluster import Mode
 from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod
 from joiner.model.k8s.taints import DISRUPTED
-from joiner.model.plan import Hold, Removal
-from joiner.model.records.backoffs import hand_back_id, node_id, room_id, workload_id
-from joiner.model.records.node_claims import ClaimPhase
+from joiner.model.plan import BlockCode, Removal
+from joiner.model.records.backoffs import daemon_set_room_key, hand_back_key, node_key, workload_key
+from joiner.model.records.node_claims import NodeClaimPhase
 from joiner.model.records.pauses import DRAIN_ALL
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
@@ -20,11 +20,11 @@ from joiner.planning.disruption import consolidate_after
 from joiner.planning.disruption.candidates import Candidate
 from joiner.planning.disruption.repair import Repairs
 
-Why = tuple[Hold, str]
+Why = tuple[BlockCode, str]
 _AUTOSCALERS = re.compile("karpenter|cluster-autoscaler")
 
 
-class Holds:
+class Blockers:
     """Each method gives the first reason to stay, or None."""
 
     def __init__(self, snapshot: Snapshot) -> None:
@@ -34,25 +34,28 @@ class Holds:
     def any_removal(self, each: Candidate) -> Why | None:
         snapshot = self._snapshot
         if disruption := snapshot.leaving.get(each.claim.instance_id):
-            return Hold.LEAVING, f"it is already leaving ({disruption.reason})"
+            return BlockCode.LEAVING, f"it is already leaving ({disruption.reason})"
         if disruption := snapshot.making_room.get(each.claim.instance_id):
-            return Hold.MAKING_ROOM, disruption.detail
+            return BlockCode.MAKING_ROOM, disruption.detail
         if each.node.deleting:
-            return Hold.LEAVING, "its Node is being deleted"
-        if each.claim.phase is not ClaimPhase.READY:
-            return Hold.JOINING, "it is not ready yet"
+            return BlockCode.LEAVING, "its Node is being deleted"
+        if each.claim.phase is not NodeClaimPhase.READY:
+            return BlockCode.JOINING, "it is not ready yet"
         if each.claim.missing_since is not None:
-            return Hold.NOT_READY, "EC2 does not list its instance"
+            return BlockCode.NOT_READY, "EC2 does not list its instance"
         if snapshot.state.unreadable:
-            return Hold.UNREADABLE_STATE, f"this version cannot read the stored item {snapshot.state.unreadable[0]}"
-        if (pool := each.claim.pool) in snapshot.left_alone:
+            return (
+                BlockCode.UNREADABLE_STATE,
+                f"this version cannot read the stored item {snapshot.state.unreadable[0]}",
+            )
+        if (pool := each.claim.pool) in snapshot.unmanaged_pools:
             if snapshot.cluster.mode_of(pool) is Mode.SHADOW:
-                return Hold.SHADOW, f"pool {pool} is in shadow mode"
-            return Hold.UNKNOWN_POOL, f"no valid NodePool {pool} can be read from the cluster"
-        if not snapshot.pools and DRAIN_ALL not in snapshot.state.brake.pauses:
-            return Hold.UNKNOWN_POOL, "the configuration has no pool at all, which is taken for a mistake"
-        pause = snapshot.state.brake.holding(each.claim.pool, self._now)
-        return (Hold.PAUSED, pause) if pause else None
+                return BlockCode.SHADOW, f"pool {pool} is in shadow mode"
+            return BlockCode.UNKNOWN_POOL, f"no valid NodePool {pool} can be read from the cluster"
+        if not snapshot.pools and DRAIN_ALL not in snapshot.state.pauses.scopes:
+            return BlockCode.UNKNOWN_POOL, "the configuration has no pool at all, which is taken for a mistake"
+        pause = snapshot.state.pauses.holding(each.claim.pool, self._now)
+        return (BlockCode.PAUSED, pause) if pause else None
 
     def emptiness(self, each: Candidate) -> Why | None:
         return (
@@ -69,12 +72,12 @@ class Holds:
         if cause.reason is Reason.ASLEEP:
             return self._expected(each) or self._protected(each) or self._pods(each, cause.reason)
         # A terminationGracePeriod is the pool's word that a pod may delay its node's replacement, but not prevent it.
-        is_bounded = self._snapshot.grace_of(each.claim.pool) is not None and cause.reason.outlasts_pods
+        is_bounded = self._snapshot.grace_of(each.claim.pool) is not None and cause.reason.bounded_by_grace_period
         return (
             self._expected(each)
             or self._protected(each)
             or (None if is_bounded else self._pods(each, cause.reason))
-            or self._backed_off(node_id(each.claim.instance_id))
+            or self._backed_off(node_key(each.claim.instance_id))
             or (self._handing_back(each) if cause.reason is Reason.HANDED_BACK else None)
         )
 
@@ -83,7 +86,11 @@ class Holds:
         return self.replacement(each, cause) or self._short_of_pods(each)
 
     def making_room(self, each: Candidate) -> Why | None:
-        return self._expected(each) or self._protected(each) or self._backed_off(room_id(each.claim.instance_id))
+        return (
+            self._expected(each)
+            or self._protected(each)
+            or self._backed_off(daemon_set_room_key(each.claim.instance_id))
+        )
 
     def may_evict(self, pod: Pod) -> bool:
         """By itself, from a node that stays."""
@@ -91,21 +98,26 @@ class Holds:
         return not (is_kept or self._pod(pod, Reason.UNDERUTILIZED))
 
     def consolidation(self, each: Candidate) -> Why | None:
-        if each.node.ailment or not each.node.ready:
+        if each.node.failing_condition or not each.node.ready:
             repair = self._repairs.hold(each.claim, each.node) or "it is due for repair"
-            return Hold.NOT_READY, f"{each.node.ailment or 'its Node is not Ready'}; {repair}"
+            return BlockCode.NOT_READY, f"{each.node.failing_condition or 'its Node is not Ready'}; {repair}"
         if why := _static(each):
             return why
-        count, movers = len(each.residents), each.movers if self._snapshot.barred else ()
+        count, reschedulable_pods = (
+            len(each.workload_pods),
+            each.reschedulable_pods if self._snapshot.active_backoffs else (),
+        )
         if each.pool is None or each.pool.consolidation_policy == "WhenEmpty" or not _is_in_use(each):
-            return Hold.NOT_EMPTY, f"it runs {count} pod{'s' * (count > 1)}"
+            return BlockCode.NOT_EMPTY, f"it runs {count} pod{'s' * (count > 1)}"
         return (
             self._protected(each)
             or self._pods(each, Reason.UNDERUTILIZED)
             or self._expected(each)
             or self._waiting(each)
             or self._utilized(each)
-            or self._backed_off(node_id(each.claim.instance_id), *(workload_id(pod.workload) for pod in movers))
+            or self._backed_off(
+                node_key(each.claim.instance_id), *(workload_key(pod.workload) for pod in reschedulable_pods)
+            )
             or self._short_of_pods(each)
         )
 
@@ -115,74 +127,83 @@ class Holds:
     def _handing_back(self, each: Candidate) -> Why | None:
         """Nothing is bought first, so no further node goes while the other autoscaler has yet to deliver."""
         if not self._has_successor:
-            return Hold.NO_AUTOSCALER, "no pod of Karpenter or Cluster Autoscaler is Ready on a node that stays"
-        return self._backed_off(hand_back_id(each.claim.pool)) or self._short_of_pods(each)
+            return BlockCode.NO_AUTOSCALER, "no pod of Karpenter or Cluster Autoscaler is Ready on a node that stays"
+        return self._backed_off(hand_back_key(each.claim.pool)) or self._short_of_pods(each)
 
     def _expected(self, each: Candidate) -> Why | None:
         is_expected = each.node.name in self.nominated or each.node.name in self._snapshot.nominated
         if is_expected or outstanding_shapes(self._snapshot, each.claim):
-            return Hold.NOMINATED, "pods are expected on it"
+            return BlockCode.NOMINATED, "pods are expected on it"
         return None
 
     def _protected(self, each: Candidate) -> Why | None:
         if each.node.protected_by:
-            return Hold.DO_NOT_DISRUPT, f"it is annotated {each.node.protected_by}"
+            return BlockCode.DO_NOT_DISRUPT, f"it is annotated {each.node.protected_by}"
         template = each.pool.annotations if each.pool else {}
         for name in (name for name in labels.NODE_PROTECTIONS if labels.protects(template.get(name, ""))):
-            return Hold.DO_NOT_DISRUPT, f"the template of pool {each.claim.pool} is annotated {name}"
+            return BlockCode.DO_NOT_DISRUPT, f"the template of pool {each.claim.pool} is annotated {name}"
         return None
 
     def _pods(self, each: Candidate, reason: Reason) -> Why | None:
         running = [pod for pod in self._snapshot.pods_on(each.node) if not pod.finished and pod.deleted_by is None]
         for pod in (pod for pod in running if pod.protected_by and pod.is_protected(self._now)):
             ends = pod.started_at and pod.protected_for and f", until {rfc3339(pod.started_at + pod.protected_for)}"
-            return Hold.DO_NOT_DISRUPT, f"{pod.key} is annotated {pod.protected_by}{ends or ''}"
+            return BlockCode.DO_NOT_DISRUPT, f"{pod.key} is annotated {pod.protected_by}{ends or ''}"
         return next(filter(None, (self._pod(pod, reason) for pod in running if pod.owner_kind != "Node")), None)
 
     def _pod(self, pod: Pod, reason: Reason) -> Why | None:
         if pod.is_irreplaceable:
             advice = f'annotate it {labels.SAFE_TO_EVICT}: "true" if it may be lost'
-            return Hold.NO_CONTROLLER, f"{pod.key} has no controller to make another; {advice}"
+            return BlockCode.NO_CONTROLLER, f"{pod.key} has no controller to make another; {advice}"
         if reason is Reason.ASLEEP or pod.is_placeholder:  # with no successor to come, no budget would ever allow it
             return None
         budgets = self._snapshot.budgets_over(pod)
         if pod.shape.tolerates([DISRUPTED]):
             # Its successor may land on the node and end with it, which no budget could prevent.
-            if not pod.follows_node and (budgets or reason is Reason.UNDERUTILIZED):
-                return Hold.TOLERATES_TAINT, f"{pod.key} tolerates {DISRUPTED}, so it could be scheduled straight back"
+            if not pod.is_daemon_or_static and (budgets or reason is Reason.UNDERUTILIZED):
+                return (
+                    BlockCode.TOLERATES_TAINT,
+                    f"{pod.key} tolerates {DISRUPTED}, so it could be scheduled straight back",
+                )
         elif len(budgets) > 1:
             names = " and ".join(each.key for each in budgets)
-            return Hold.POD_DISRUPTION_BUDGET, f"{names} both cover {pod.key}, so Kubernetes refuses to evict it"
+            return BlockCode.POD_DISRUPTION_BUDGET, f"{names} both cover {pod.key}, so Kubernetes refuses to evict it"
         elif budgets and budgets[0].allowed < 1 and not (pod.unready and budgets[0].frees_unready):
             surges = pod.surges_in(self._snapshot.cluster.surge.namespaces)  # and its successor will satisfy the budget
-            return None if surges else (Hold.POD_DISRUPTION_BUDGET, f"{budgets[0].key} allows no disruption")
+            return None if surges else (BlockCode.POD_DISRUPTION_BUDGET, f"{budgets[0].key} allows no disruption")
         return None
 
     def _waiting(self, each: Candidate) -> Why | None:
         assert each.pool is not None
         if (wait := consolidate_after.wait_of(each.pool, each.claim)) is None:
-            return Hold.CONSOLIDATION_OFF, f"pool {each.pool.name} has consolidateAfter: Never"
+            return BlockCode.CONSOLIDATION_OFF, f"pool {each.pool.name} has consolidateAfter: Never"
         sample = consolidate_after.sampled(self._snapshot, each.claim)
-        since = sample.quiet_since if each.residents else sample.empty_since
+        since = sample.quiet_since if each.workload_pods else sample.empty_since
         if since is None or self._now >= since + wait:
             return None
-        state = "its pods have just changed" if each.residents else "it is empty"
-        why = "; it lingers, as a node like it was bought back quickly" if each.pool.adapts else ""
-        return Hold.CONSOLIDATE_AFTER, f"{state}, and it may go at {rfc3339(math.ceil(since + wait))}{why}"
+        state = "its pods have just changed" if each.workload_pods else "it is empty"
+        why = "; it lingers, as a node like it was bought back quickly" if each.pool.is_adaptive else ""
+        return BlockCode.CONSOLIDATE_AFTER, f"{state}, and it may go at {rfc3339(math.ceil(since + wait))}{why}"
 
     def _utilized(self, each: Candidate) -> Why | None:
         threshold = each.thresholds.utilization
         if threshold is not None and each.utilization * 100 >= threshold:
-            return Hold.UTILIZED, f"it is {each.utilization:.0%} requested, and its pool's threshold is {threshold}%"
+            return (
+                BlockCode.UTILIZED,
+                f"it is {each.utilization:.0%} requested, and its pool's threshold is {threshold}%",
+            )
         return None
 
     def _backed_off(self, *keys: str) -> Why | None:
-        reason = next(filter(None, map(self._snapshot.barred.get, keys)), None)
-        return (Hold.BACK_OFF, reason) if reason else None
+        reason = next(filter(None, map(self._snapshot.active_backoffs.get, keys)), None)
+        return (BlockCode.BACK_OFF, reason) if reason else None
 
     def _short_of_pods(self, each: Candidate) -> Why | None:
-        for pod in (pod for pod in each.movers if self._pending and pod.workload in self._pending):
-            return Hold.PODS_PENDING, f"{self._pending[pod.workload]}, of the same workload as {pod.key}, is pending"
+        for pod in (pod for pod in each.reschedulable_pods if self._pending and pod.workload in self._pending):
+            return (
+                BlockCode.PODS_PENDING,
+                f"{self._pending[pod.workload]}, of the same workload as {pod.key}, is pending",
+            )
         return None
 
     @cached_property
@@ -199,13 +220,13 @@ class Holds:
 
     @cached_property
     def _pending(self) -> dict[str, str]:
-        return {pod.workload: pod.key for pod in self._snapshot.demand if pod.needs_node}
+        return {pod.workload: pod.key for pod in self._snapshot.pods_to_schedule if pod.needs_node}
 
 
 def _static(each: Candidate) -> Why | None:
-    return (Hold.STATIC, f"pool {each.claim.pool} has a fixed number of nodes") if each.is_static else None
+    return (BlockCode.STATIC, f"pool {each.claim.pool} has a fixed number of nodes") if each.is_static else None
 
 
 def _is_in_use(each: Candidate) -> bool:
     """A node whose pods are all terminating will be empty by itself."""
-    return any(pod.deleted_by is None for pod in each.residents)
+    return any(pod.deleted_by is None for pod in each.workload_pods)

@@ -10,7 +10,7 @@ from cronsim import CronSim
 
 from joiner.model.config.node_pool import DEFAULT_BUDGETS, Budget
 from joiner.model.records.disruptions import Phase
-from joiner.model.records.node_claims import ClaimPhase
+from joiner.model.records.node_claims import NodeClaimPhase
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.planning.disruption.candidates import Candidate
@@ -23,7 +23,7 @@ class Budgets:
         self._unwell: dict[str, str] = {}
         ending = {t.instance_id for d in snapshot.state.disruptions if d.phase is Phase.TERMINATING for t in d.targets}
         for claim in snapshot.state.claims:
-            if claim.phase is ClaimPhase.READY and claim.instance_id not in ending:
+            if claim.phase is NodeClaimPhase.READY and claim.instance_id not in ending:
                 node = snapshot.node_of(claim)
                 is_well = node is not None and node.ready and not node.deleting
                 if node and not node.ready:
@@ -35,8 +35,8 @@ class Budgets:
     def size(self, pool: str, reason: Reason) -> float:
         """The smallest budget that applies now. Infinite where none does."""
         if (pool, reason) not in self._sizes:
-            blueprint = self._snapshot.blueprints.get(pool)
-            budgets = blueprint.pool.budgets if blueprint else DEFAULT_BUDGETS
+            node_template = self._snapshot.node_templates.get(pool)
+            budgets = node_template.pool.budgets if node_template else DEFAULT_BUDGETS
             sizes = (_size(each, self._total[pool]) for each in budgets if self._applies(each, reason))
             self._sizes[pool, reason] = min(sizes, default=math.inf)
         return self._sizes[pool, reason]

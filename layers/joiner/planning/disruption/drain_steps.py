@@ -33,7 +33,7 @@ class Action(Enum):
     TERMINATE = auto()
 
 
-class Sighting(Struct, frozen=True):
+class ObservedNode(Struct, frozen=True):
     nodes: tuple[Node, ...] = ()  # the targets that exist
     pods: tuple[Pod, ...] = ()  # bound to them
     pending: tuple[Pod, ...] = ()  # unschedulable, and of the disruption's workloads
@@ -54,7 +54,7 @@ class Step(Struct, frozen=True):
     until: float | None = None  # before which nothing will come of a wait
 
 
-def next_step(disruption: Disruption, seen: Sighting, now: float) -> Step:
+def next_step(disruption: Disruption, seen: ObservedNode, now: float) -> Step:
     if disruption.phase is Phase.ABANDONED:
         return Step(Action.RELEASE)
     if disruption.phase is Phase.TERMINATING:
@@ -70,44 +70,50 @@ def next_step(disruption: Disruption, seen: Sighting, now: float) -> Step:
     return Step(Action.START_DRAINING, record=_draining(disruption, seen, now))
 
 
-def veto(disruption: Disruption, seen: Sighting, now: float) -> str | None:
+def veto(disruption: Disruption, seen: ObservedNode, now: float) -> str | None:
     """What has changed since the plan, and calls the removal off."""
     if disruption.reason.needs_empty and (pod := next((pod for pod in seen.pods if pod.holds_node(now)), None)):
         return f"{pod.key} arrived"
-    if not disruption.reason.is_optional:
+    if not disruption.reason.cancellable:
         return None
     if seen.pause or disruption.forceful:
         return seen.pause
     for node in (node for node in seen.nodes if node.protected_by):
         return f"{node.name} is annotated {node.protected_by}"
-    for pod in (pod for pod in seen.pods if not disruption.outlasts_pods and _is_spared(disruption, pod, now)):
+    for pod in (
+        pod for pod in seen.pods if not disruption.bounded_by_grace_period and _is_spared(disruption, pod, now)
+    ):
         return _protection(pod)
     return None
 
 
 def eviction_order(pod: Pod) -> tuple[int, ...]:
     """Within a wave, the largest goes first, before small pods have broken up the room that it needs."""
-    needs = pod.shape.needs
-    return _wave(pod), -needs.get(CPU, 0), -needs.get(MEMORY, 0)
+    needs = pod.shape.requests
+    return _eviction_tier(pod), -needs.get(CPU, 0), -needs.get(MEMORY, 0)
 
 
-def last_call(disruption: Disruption, pod: Pod) -> float:
+def delete_by(disruption: Disruption, pod: Pod) -> float:
     """When the pod has to be deleted, if it is to get its grace period before its node ends."""
-    is_bound = disruption.has_forced_deadline and pod.deleted_by is None and not (pod.follows_node or pod.finished)
+    is_bound = (
+        disruption.has_forced_deadline and pod.deleted_by is None and not (pod.is_daemon_or_static or pod.finished)
+    )
     return disruption.deadline - _FORCE_MARGIN_SECONDS - pod.grace_seconds if is_bound else math.inf
 
 
-def _draining(disruption: Disruption, seen: Sighting, now: float) -> Disruption:
+def _draining(disruption: Disruption, seen: ObservedNode, now: float) -> Disruption:
     record = replace(disruption, phase=Phase.DRAINING, draining_at=now)
     if disruption.reason.forced:
         return record
-    clinging = tuple(pod.uid for pod in seen.pods if pod.holds_node(now) and pod.shape.tolerates([DISRUPTED]))
-    usual = VOLUNTARY_SECONDS + (disruption.patience_seconds or 0)
+    tolerating_pod_uids = tuple(
+        pod.uid for pod in seen.pods if pod.holds_node(now) and pod.shape.tolerates([DISRUPTED])
+    )
+    usual = VOLUNTARY_SECONDS + (disruption.pdb_timeout_seconds or 0)
     allowed = usual if disruption.grace_seconds is None else disruption.grace_seconds
-    return replace(record, clinging=clinging, deadline=disruption.due_at or now + allowed)
+    return replace(record, tolerating_pod_uids=tolerating_pod_uids, deadline=disruption.due_at or now + allowed)
 
 
-def _drain(disruption: Disruption, seen: Sighting, began_at: float, now: float) -> Step:
+def _drain(disruption: Disruption, seen: ObservedNode, began_at: float, now: float) -> Step:
     holding = [pod for pod in seen.pods if disruption.is_held_by(pod, now)]
     running = [pod for pod in holding if pod.deleted_by is None]
     if disruption.is_past_forced_deadline(now):
@@ -115,20 +121,22 @@ def _drain(disruption: Disruption, seen: Sighting, began_at: float, now: float) 
         if running and now < max(disruption.deadline, began_at) + SETTLE_SECONDS:
             return Step(Action.REMOVE_PODS, delete=tuple(running))
         return Step(Action.ENTER_GATE)
-    delete = [pod for pod in running if now >= last_call(disruption, pod)]
+    delete = [pod for pod in running if now >= delete_by(disruption, pod)]
     # Load balancers need a moment to drop the node, and a protected pod that was being bound needs one to show.
     is_settled = now >= began_at + SETTLE_SECONDS
     if not (is_settled or disruption.reason.forced):
         return Step(Action.WAIT, until=began_at + SETTLE_SECONDS)
     if not delete and (pause := _await_successors(disruption, seen, holding, now)):
         return pause
-    leaving = [pod for pod in holding if not pod.shape.tolerates([DISRUPTED]) or pod.uid in disruption.clinging]
+    leaving = [
+        pod for pod in holding if not pod.shape.tolerates([DISRUPTED]) or pod.uid in disruption.tolerating_pod_uids
+    ]
     leaving += _daemons(seen, now)
-    wave = min(map(_wave, leaving), default=0)
-    due = (pod for pod in leaving if _wave(pod) == wave and pod.deleted_by is None and pod not in delete)
+    wave = min(map(_eviction_tier, leaving), default=0)
+    due = (pod for pod in leaving if _eviction_tier(pod) == wave and pod.deleted_by is None and pod not in delete)
     evict = [pod for pod in due if not (_is_spared(disruption, pod, now) or disruption.awaits_room)]
-    awaited = _awaited(disruption, sorted((*holding, *leaving), key=_wave), seen.volumes, now)
-    if disruption.patience_seconds is not None and now >= began_at + disruption.patience_seconds:
+    awaited = _awaited(disruption, sorted((*holding, *leaving), key=_eviction_tier), seen.volumes, now)
+    if disruption.pdb_timeout_seconds is not None and now >= began_at + disruption.pdb_timeout_seconds:
         evict, delete = [], evict
     staying = [pod for pod in evict if _awaits_successor(disruption, pod, seen, now)]
     for pod in (pod for pod in staying if pod.detached_at is not None):
@@ -143,17 +151,19 @@ def _drain(disruption: Disruption, seen: Sighting, began_at: float, now: float) 
     return Step(Action.FINISH if disruption.evicts else Action.ENTER_GATE)
 
 
-def _awaits_successor(disruption: Disruption, pod: Pod, seen: Sighting, now: float) -> bool:
+def _awaits_successor(disruption: Disruption, pod: Pod, seen: ObservedNode, now: float) -> bool:
     """When the wait is up, a removal that Joiner chose is called off, and any other evicts the pod."""
     reason = disruption.reason
     may_stay = (
-        reason.is_optional and not disruption.forceful and (reason is Reason.HANDED_BACK or not reason.is_ordered)
+        reason.cancellable
+        and not disruption.forceful
+        and (reason is Reason.HANDED_BACK or not reason.ignores_unschedulable)
     )
     is_possible = reason is not Reason.ASLEEP and pod.surges_in(seen.surge.namespaces)
     return is_possible and pod.uid not in seen.succeeded and (may_stay or not _is_overdue(pod, seen, now))
 
 
-def _is_overdue(pod: Pod, seen: Sighting, now: float) -> bool:
+def _is_overdue(pod: Pod, seen: ObservedNode, now: float) -> bool:
     return pod.detached_at is not None and now >= pod.detached_at + seen.surge.timeout
 
 
@@ -171,19 +181,19 @@ def _protection(pod: Pod) -> str:
     return f"{pod.key} is annotated {pod.protected_by}" if pod.protected_by else f"{pod.key} has no controller"
 
 
-def _await_successors(disruption: Disruption, seen: Sighting, holding: list[Pod], now: float) -> Step | None:
+def _await_successors(disruption: Disruption, seen: ObservedNode, holding: list[Pod], now: float) -> Step | None:
     """A consolidation or a hand-back evicts no more, and keeps its node, while a pod that it moved has no place."""
     if not disruption.workloads:
         return None
     # A successor can be kept off by its own predecessor, so the time counts only once that has gone.
     if seen.pending and not any(pod.deleted_by for pod in holding):
-        if disruption.stranded_at is None:
-            return Step(Action.NOTE, record=replace(disruption, stranded_at=now))
+        if disruption.pending_since is None:
+            return Step(Action.NOTE, record=replace(disruption, pending_since=now))
         patience = _HAND_BACK_SECONDS if disruption.reason is Reason.HANDED_BACK else _STRANDED_SECONDS
-        if now >= disruption.stranded_at + patience:
+        if now >= disruption.pending_since + patience:
             return Step(Action.ABANDON, reason=f"the scheduler found no room for {seen.pending[0].key}", backs_off=True)
-    elif disruption.stranded_at is not None:
-        return Step(Action.NOTE, record=replace(disruption, stranded_at=None))
+    elif disruption.pending_since is not None:
+        return Step(Action.NOTE, record=replace(disruption, pending_since=None))
     if not holding and disruption.drained_at is None:
         return Step(Action.NOTE, record=replace(disruption, drained_at=now))
     if disruption.drained_at is not None and now < disruption.drained_at + SETTLE_SECONDS:
@@ -191,7 +201,7 @@ def _await_successors(disruption: Disruption, seen: Sighting, holding: list[Pod]
     return Step(Action.WAIT, reason=f"{seen.pending[0].key} has no node yet") if seen.pending else None
 
 
-def _daemons(seen: Sighting, now: float) -> list[Pod]:
+def _daemons(seen: ObservedNode, now: float) -> list[Pod]:
     """Those that tolerate the taint stay to the end, and a kubelet that is down would stop none."""
     ready = {node.name for node in seen.nodes if node.ready}
     daemons = (pod for pod in seen.pods if pod.owner_kind == "DaemonSet" and pod.node in ready and pod.is_live(now))
@@ -199,11 +209,11 @@ def _daemons(seen: Sighting, now: float) -> list[Pod]:
 
 
 def _is_spared(disruption: Disruption, pod: Pod, now: float) -> bool:
-    is_by_choice = disruption.reason.is_optional and not disruption.forceful
+    is_by_choice = disruption.reason.cancellable and not disruption.forceful
     return pod.is_protected(now) or (is_by_choice and pod.is_irreplaceable)
 
 
-def _wave(pod: Pod) -> int:
+def _eviction_tier(pod: Pod) -> int:
     """Ordinary pods, ordinary DaemonSets' pods, critical pods, then critical DaemonSets' pods."""
-    is_late = pod.is_critical or pod.shape.tolerates([DISRUPTED])
-    return 2 * is_late + (pod.owner_kind == "DaemonSet")
+    is_expired = pod.is_critical or pod.shape.tolerates([DISRUPTED])
+    return 2 * is_expired + (pod.owner_kind == "DaemonSet")

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from joiner.model.k8s.pods import Pod
 from joiner.model.plan import Plan
-from joiner.model.records.disruptions import LAST_CALL_SECONDS, REPLACE_SECONDS, Disruption, Phase
-from joiner.model.records.node_claims import ClaimPhase
+from joiner.model.records.disruptions import EVENT_LEAD_SECONDS, REPLACE_SECONDS, Disruption, Phase
+from joiner.model.records.node_claims import NodeClaimPhase
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.planning.disruption.budgets import Budgets
@@ -17,19 +17,19 @@ from joiner.planning.disruption.budgets import Budgets
 _UNDATED_EVENT_SECONDS = 24 * 3600
 
 
-class CallOff(Struct, frozen=True):
+class Cancellation(Struct, frozen=True):
     disruption: Disruption
     why: str
     backs_off: bool = True
 
 
-def review(snapshot: Snapshot, plan: Plan) -> Iterator[Disruption | CallOff]:
+def revalidate(snapshot: Snapshot, plan: Plan) -> Iterator[Disruption | Cancellation]:
     """The records that have to change."""
     under_way = [each for each in snapshot.state.disruptions if each.is_under_way and each.replaces_first]
     reviewer = _Reviewer(snapshot, plan) if under_way else None
     for disruption in under_way:
         assert reviewer is not None
-        if disruption.reason.is_optional and (call_off := reviewer.call_off(disruption)):
+        if disruption.reason.cancellable and (call_off := reviewer.call_off(disruption)):
             yield call_off
         elif (updated := reviewer.updated(disruption)) != disruption:
             yield updated
@@ -43,7 +43,7 @@ class _Reviewer:
         joining = {
             (node.name if (node := snapshot.node_of(claim)) else claim.id): claim.id
             for claim in snapshot.state.claims
-            if claim.phase is not ClaimPhase.READY
+            if claim.phase is not NodeClaimPhase.READY
         }
         # By the node that the pods are on, or by their workload if they are pending.
         self._stuck = {_source(each.pod): each for each in reversed(plan.unschedulable)}
@@ -53,27 +53,27 @@ class _Reviewer:
             for pod in placement.pods:
                 self._awaited[_source(pod)].add(joining[placement.node])
 
-    def call_off(self, disruption: Disruption) -> CallOff | None:
+    def call_off(self, disruption: Disruption) -> Cancellation | None:
         snapshot, sources = self._snapshot, [*(target.node for target in disruption.targets), *disruption.workloads]
-        is_exact, is_for_sleep = disruption.reason.is_as_planned_or_not_at_all, disruption.reason is Reason.ASLEEP
+        is_exact, is_for_sleep = disruption.reason.needs_exact_replacement, disruption.reason is Reason.ASLEEP
         if is_for_sleep and disruption.targets[0].pool not in snapshot.asleep:
-            return CallOff(disruption, "its pool has woken", backs_off=False)
+            return Cancellation(disruption, "its pool has woken", backs_off=False)
         if disruption.phase is Phase.REPLACING:
             if not (is_for_sleep or all(self._budgets.size(t.pool, disruption.reason) for t in disruption.targets)):
-                return CallOff(disruption, "its budget has closed", backs_off=False)
+                return Cancellation(disruption, "its budget has closed", backs_off=False)
             if disruption.awaits_room and snapshot.now >= disruption.deadline:
-                return CallOff(disruption, "its replacement was not ready in time")
+                return Cancellation(disruption, "its replacement was not ready in time")
         for claim in map(self._claims.get, disruption.replacements):
             leaving = snapshot.leaving.get(claim.instance_id) if claim else None
             if leaving and leaving.reason is Reason.NEVER_JOINED:
-                return CallOff(disruption, "its replacement never joined")
+                return Cancellation(disruption, "its replacement never joined")
             if is_exact and disruption.phase is Phase.REPLACING and (claim is None or leaving):
-                return CallOff(disruption, "EC2 did not provide the replacement that was planned")
+                return Cancellation(disruption, "EC2 did not provide the replacement that was planned")
         for source in sources:
-            if source in self._stuck and not disruption.reason.is_ordered:
-                return CallOff(disruption, f"{self._stuck[source].pod.key} had nowhere to go")
+            if source in self._stuck and not disruption.reason.ignores_unschedulable:
+                return Cancellation(disruption, f"{self._stuck[source].pod.key} had nowhere to go")
             if source in self._unbought and is_exact:
-                return CallOff(disruption, f"{self._unbought[source].key} would have needed a further node")
+                return Cancellation(disruption, f"{self._unbought[source].key} would have needed a further node")
         return None
 
     def updated(self, disruption: Disruption) -> Disruption:
@@ -81,14 +81,14 @@ class _Reviewer:
         awaited = set().union(*(self._awaited.get(name, ()) for name in names))
         replacements = (*disruption.replacements, *sorted(awaited.difference(disruption.replacements)))
         is_short = any(name in self._unbought for name in names) or any(
-            self._claims[claim].phase is not ClaimPhase.READY for claim in replacements if claim in self._claims
+            self._claims[claim].phase is not NodeClaimPhase.READY for claim in replacements if claim in self._claims
         )
-        if not disruption.reason.is_optional:
+        if not disruption.reason.cancellable:
             # It cannot be called off, so it waits only for a while, and only for the sake of pods that are running.
             is_serving = any(name in self._nodes and self._nodes[name].ready for name in names)
             until = disruption.started_at + REPLACE_SECONDS
             if disruption.reason is Reason.SCHEDULED_EVENT:  # until which the node is as good as any
-                until = (disruption.due_at or disruption.started_at + _UNDATED_EVENT_SECONDS) - LAST_CALL_SECONDS
+                until = (disruption.due_at or disruption.started_at + _UNDATED_EVENT_SECONDS) - EVENT_LEAD_SECONDS
                 is_short = is_short or any(name in self._stuck for name in names)
             is_short = is_short and is_serving and snapshot.now < until
         return replace(disruption, replacements=replacements, awaits_room=is_short)

@@ -10,44 +10,53 @@ from msgspec.structs import replace
 from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod
 from joiner.model.plan import Plan
-from joiner.model.scenario import Scene
-from joiner.model.state_nodes import Host, remnant_of
+from joiner.model.scenario import Scenario
+from joiner.model.state_nodes import StateNode, surging_node_of
 from joiner.planning.disruption.candidates import Candidate
 from joiner.planning.provisioning import chaining
 from joiner.planning.provisioning.provisioner import provision
-from joiner.planning.scheduling.pool_options import Shop
+from joiner.planning.scheduling.pool_options import OptionsCache
 
 
-class Trials:
+class WhatIf:
     """Starts from a scene in which `done` has been carried out, so that no room is given away twice."""
 
-    def __init__(self, before: Scene, shop: Shop, done: Plan) -> None:
-        self.snapshot, self._before, self.shop, self.done = before.snapshot, before, shop, done
-        self.patience = shop.patience
+    def __init__(self, before: Scenario, options_cache: OptionsCache, done: Plan) -> None:
+        self.snapshot, self._before, self.options_cache, self.done = before.snapshot, before, options_cache, done
+        self.deadline = options_cache.deadline
 
-    def without(self, group: Sequence[Candidate], closed: Collection[str] = ()) -> tuple[Scene, Plan]:
+    def without(self, group: Sequence[Candidate], closed: Collection[str] = ()) -> tuple[Scenario, Plan]:
         """The hosts named in `closed` take no pod."""
-        scene = self.scene_without(group, closed)
-        return scene, provision(scene, self.shop)
+        scenario = self.scene_without(group, closed)
+        return scenario, provision(scenario, self.options_cache)
 
-    def moving(self, pods: list[Pod], closed: Collection[str]) -> tuple[Scene, Plan]:
+    def moving(self, pods: list[Pod], closed: Collection[str]) -> tuple[Scenario, Plan]:
         """For pods that leave nodes which stay."""
-        scene = dataclasses.replace(self.scene_without((), closed), demand=pods)
-        return scene, provision(scene, self.shop)
+        scenario = dataclasses.replace(self.scene_without((), closed), pods_to_schedule=pods)
+        return scenario, provision(scenario, self.options_cache)
 
-    def scene_without(self, group: Sequence[Candidate], closed: Collection[str] = ()) -> Scene:
+    def scene_without(self, group: Sequence[Candidate], closed: Collection[str] = ()) -> Scenario:
         names, ids = {each.node.name for each in group}, {each.claim.id for each in group}
-        hosts = [
-            dataclasses.replace(host, is_open=False) if host.name in closed else host
-            for host in self.scene.hosts
-            if host.name not in names
+        state_nodes = [
+            dataclasses.replace(state_node, is_open=False) if state_node.name in closed else state_node
+            for state_node in self.scenario.state_nodes
+            if state_node.name not in names
         ]
-        hosts += filter(None, (remnant_of(self.snapshot, host) for host in self.scene.hosts if host.name in names))
-        holdings = {claim: each for claim, each in self.scene.holdings.items() if claim not in ids}
-        pods = [pod for each in group for pod in each.movers]
-        return dataclasses.replace(self.scene, demand=pods, holdings=holdings, known_hosts=hosts)
+        state_nodes += filter(
+            None,
+            (
+                surging_node_of(self.snapshot, state_node)
+                for state_node in self.scenario.state_nodes
+                if state_node.name in names
+            ),
+        )
+        usage_by_claim = {claim: each for claim, each in self.scenario.usage_by_claim.items() if claim not in ids}
+        pods = [pod for each in group for pod in each.reschedulable_pods]
+        return dataclasses.replace(
+            self.scenario, pods_to_schedule=pods, usage_by_claim=usage_by_claim, known_nodes=state_nodes
+        )
 
-    def topped_up(self, scene: Scene, plan: Plan, pods: list[Pod]) -> Plan | None:
+    def topped_up(self, scenario: Scenario, plan: Plan, pods: list[Pod]) -> Plan | None:
         """The plan with further nodes for these pods, if any can be had."""
         keys = {pod.key for pod in pods}
 
@@ -57,27 +66,29 @@ class Trials:
         launch = tuple(replace(node, pods=own) for node in plan.launch if (own := others(node.pods)))
         place = tuple(replace(each, pods=own) for each in plan.place if (own := others(each.pods)))
         rest = replace(plan, launch=launch, place=place, order=others(plan.order))
-        extra = provision(chaining.closed(chaining.after(scene, rest, pods)), self.shop)
-        return None if extra.unschedulable else chaining.joined(scene, rest, replace(extra, lower_bound=0))
+        extra = provision(chaining.new_nodes_only(chaining.apply_plan(scenario, rest, pods)), self.options_cache)
+        return None if extra.unschedulable else chaining.merge_plans(scenario, rest, replace(extra, lower_bound=0))
 
-    def after(self, scene: Scene, plan: Plan) -> "Trials":
-        return Trials(scene, self.shop, plan)
+    def after(self, scenario: Scenario, plan: Plan) -> "WhatIf":
+        return WhatIf(scenario, self.options_cache, plan)
 
-    def hosts_of(self, group: Sequence[Candidate]) -> list[Host]:
-        return [self._hosts[each.node.name] for each in group]
+    def hosts_of(self, group: Sequence[Candidate]) -> list[StateNode]:
+        return [self._state_nodes[each.node.name] for each in group]
 
     @cached_property
-    def scene(self) -> Scene:
+    def scenario(self) -> Scenario:
         """Only ready nodes are open: a pod is not evicted for room that may never come, or that is about to go."""
-        snapshot, scene = self.snapshot, chaining.after(self._before, self.done, [])
-        hosts = list(scene.hosts)
-        for index, host in enumerate(hosts):
-            is_going = host.labels.get(labels.ZONE) in snapshot.left_zones
-            is_going = is_going or host.labels.get(labels.NODE_POOL) in snapshot.asleep
-            if host.held or host.is_open != (host.is_ready and not is_going):
-                hosts[index] = dataclasses.replace(host, held=Counter(), is_open=host.is_ready and not is_going)
-        return dataclasses.replace(scene, known_hosts=hosts, is_supposed=True)
+        snapshot, scenario = self.snapshot, chaining.apply_plan(self._before, self.done, [])
+        state_nodes = list(scenario.state_nodes)
+        for index, state_node in enumerate(state_nodes):
+            is_going = state_node.labels.get(labels.ZONE) in snapshot.zones_to_leave
+            is_going = is_going or state_node.labels.get(labels.NODE_POOL) in snapshot.asleep
+            if state_node.held or state_node.is_open != (state_node.is_ready and not is_going):
+                state_nodes[index] = dataclasses.replace(
+                    state_node, held=Counter(), is_open=state_node.is_ready and not is_going
+                )
+        return dataclasses.replace(scenario, known_nodes=state_nodes, is_what_if=True)
 
     @cached_property
-    def _hosts(self) -> dict[str, Host]:
-        return {host.name: host for host in self.scene.hosts}
+    def _state_nodes(self) -> dict[str, StateNode]:
+        return {state_node.name: state_node for state_node in self.scenario.state_nodes}

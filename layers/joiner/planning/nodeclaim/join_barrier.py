@@ -7,13 +7,13 @@ Given all the nodes at once, it spreads pods over them much as the plan did.
 from collections.abc import Iterator
 
 from joiner.model.k8s.taints import BOOTING, UNREGISTERED
-from joiner.model.records.node_claims import Claim, ClaimPhase
+from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase
 from joiner.model.snapshot import Snapshot
 
 _GAP_SECONDS = 5  # between the claims of one plan
 
 
-def is_up(snapshot: Snapshot, claim: Claim) -> bool:
+def is_up(snapshot: Snapshot, claim: NodeClaim) -> bool:
     """Whether all that keeps pods off its node is Joiner's own taint, or one that the pool asked for."""
     node = snapshot.node_of(claim)
     return bool(node and node.ready and not any(t.key in BOOTING and t.key != UNREGISTERED.key for t in node.taints))
@@ -21,11 +21,11 @@ def is_up(snapshot: Snapshot, claim: Claim) -> bool:
 
 def held_until(snapshot: Snapshot) -> dict[str, float]:
     """By claim: when its node is let in, if the others have not come by then."""
-    if snapshot.is_interrupted or any(pod.is_critical for pod in snapshot.demand):
+    if snapshot.is_interrupted or any(pod.is_critical for pod in snapshot.pods_to_schedule):
         return {}
     held: dict[str, float] = {}
     for wave in _waves(snapshot):
-        coming = [c for c in wave if c.phase is not ClaimPhase.READY and c.instance_id not in snapshot.leaving]
+        coming = [c for c in wave if c.phase is not NodeClaimPhase.READY and c.instance_id not in snapshot.leaving]
         fits_any_order = len({shape for claim in coming for shape, _ in claim.shapes}) < 2
         if len(coming) < 2 or fits_any_order or all(is_up(snapshot, claim) for claim in coming):
             continue
@@ -38,8 +38,8 @@ def held_until(snapshot: Snapshot) -> dict[str, float]:
     return held
 
 
-def _waves(snapshot: Snapshot) -> Iterator[list[Claim]]:
-    wave: list[Claim] = []
+def _waves(snapshot: Snapshot) -> Iterator[list[NodeClaim]]:
+    wave: list[NodeClaim] = []
     for claim in sorted(snapshot.state.claims, key=lambda each: (each.pool, each.created_at)):
         if wave and (claim.pool != wave[-1].pool or claim.created_at > wave[-1].created_at + _GAP_SECONDS):
             yield wave

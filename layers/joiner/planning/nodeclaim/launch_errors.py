@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from joiner.model.ec2.catalog import SPOT, Catalog, Offering
-from joiner.model.ec2.create_fleet import THROTTLED, Answer, Override, Refusal
+from joiner.model.ec2.create_fleet import THROTTLED, FleetError, FleetResponse, Override
 from joiner.model.records import backoffs
 
 _POOL_PAUSE_SECONDS = 60
@@ -17,7 +17,7 @@ _PASSING = (*TEMPLATE_GONE, *THROTTLED, "IdempotentParameterMismatch", "Idempote
 Bar = tuple[tuple[str, ...], str, float]  # keys, why, and for how long
 
 
-class Market(NamedTuple):
+class LaunchScope(NamedTuple):
     """Where one request was buying."""
 
     catalog: Catalog
@@ -31,12 +31,12 @@ class Market(NamedTuple):
 
 
 def pool_pause(pool: str, cause: str) -> Bar:
-    return (backoffs.pool_id(pool),), f"its last launch failed: {cause[:300]}", _POOL_PAUSE_SECONDS
+    return (backoffs.pool_key(pool),), f"its last launch failed: {cause[:300]}", _POOL_PAUSE_SECONDS
 
 
-def bars_for(answer: Answer, market: Market, is_short: bool) -> Iterator[Bar]:
+def backoffs_for(answer: FleetResponse, market: LaunchScope, is_short: bool) -> Iterator[Bar]:
     """So that the next plan does not make the same request. A call that was filled can still name what has run out."""
-    refusals, faults = answer.refusals, list[Refusal]()
+    refusals, faults = answer.refusals, list[FleetError]()
     for code in dict.fromkeys(each.code for each in refusals):
         own = [each for each in refusals if each.code == code]
         if keys := _scarce(code, [override for each in own for override in each.overrides], market):
@@ -50,20 +50,20 @@ def bars_for(answer: Answer, market: Market, is_short: bool) -> Iterator[Bar]:
         yield pool_pause(market.pool, faults[0].message if faults else "EC2 launched nothing and gave no reason")
 
 
-def _scarce(code: str, overrides: list[Override], market: Market) -> set[str]:
+def _scarce(code: str, overrides: list[Override], market: LaunchScope) -> set[str]:
     if code == "InsufficientFreeAddressesInSubnet":
-        return {backoffs.subnet_id(each.subnet) for each in overrides}
+        return {backoffs.subnet_key(each.subnet) for each in overrides}
     if code == "AuthFailure.ServiceLinkedRoleCreationNotPermitted":
-        return {backoffs.market_id(SPOT)}
+        return {backoffs.capacity_type_key(SPOT)}
     if code in _VCPU_QUOTAS and not market.reservation:
         kinds = filter(None, (market.catalog.types.get(each.instance_type) for each in overrides))
-        return {backoffs.quota_id(kind.name, market.capacity_type, kind.vcpu) for kind in kinds}
+        return {backoffs.quota_key(kind.name, market.capacity_type, kind.vcpu) for kind in kinds}
     if code in (*_NO_CAPACITY, *_VCPU_QUOTAS, "MaxFleetCountExceeded", "ReservationCapacityExceeded"):
         return _offerings(overrides, market)
     return set()
 
 
-def _offerings(overrides: Iterable[Override], market: Market) -> set[str]:
+def _offerings(overrides: Iterable[Override], market: LaunchScope) -> set[str]:
     if market.reservation:
-        return {backoffs.reservation_id(market.reservation)}
-    return {backoffs.offering_id(each.instance_type, each.zone, market.capacity_type) for each in overrides}
+        return {backoffs.reservation_key(market.reservation)}
+    return {backoffs.offering_key(each.instance_type, each.zone, market.capacity_type) for each in overrides}

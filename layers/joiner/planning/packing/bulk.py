@@ -16,20 +16,20 @@ _WELL_FILLED = 0.95  # what a node's pods are worth, over its cost
 
 def least_nodes(problem: Problem, count: Ints) -> float:
     """However large they are."""
-    by_size = count @ problem.size.astype(float) / np.maximum(problem.room.max(0), 1)
+    by_size = count @ problem.size.astype(float) / np.maximum(problem.allocatable.max(0), 1)
     return max(float(by_size.max()), nodes_to_keep_apart(problem, count))
 
 
 def nodes_to_keep_apart(problem: Problem, count: Ints) -> float:
     """For caps, and for what every offering has the same amount of, such as a host port."""
-    fixed = np.ptp(problem.room, axis=0) == 0
-    by_slots = count @ problem.size[:, fixed].astype(float) / np.maximum(problem.room[0, fixed], 1)
+    fixed = np.ptp(problem.allocatable, axis=0) == 0
+    by_slots = count @ problem.size[:, fixed].astype(float) / np.maximum(problem.allocatable[0, fixed], 1)
     return float(max(by_slots.max(initial=0), (count / np.maximum(problem.capped(count), 1)).max()))
 
 
 def pack(problem: Problem, count: Ints) -> Ints:
     """Each round keeps the better filled half of its nodes, and deals the others' pods again."""
-    pricing, size = ResourcePrices(problem.room, problem.cost), problem.size.astype(float)
+    pricing, size = ResourcePrices(problem.allocatable, problem.cost), problem.size.astype(float)
     rounds, left = [], count.copy()
     while left.any():
         live = np.flatnonzero(left)
@@ -47,9 +47,9 @@ def pack(problem: Problem, count: Ints) -> Ints:
 
 def _one_round(problem: Problem, count: Ints, value: Floats) -> Ints:
     offerings, tightness = _fleet(problem, count, count * value)
-    room = np.maximum(problem.room[offerings[0]], 1)
+    room = np.maximum(problem.allocatable[offerings[0]], 1)
     share = problem.size / room
-    free = problem.room[offerings].T.copy()
+    free = problem.allocatable[offerings].T.copy()
     nodes = np.zeros((len(offerings), len(count)), dtype=np.int32)
     live = np.flatnonzero(count * problem.allowed[:, np.unique(offerings)].any(1))
     caps = problem.capped(count)
@@ -70,20 +70,20 @@ def _one_round(problem: Problem, count: Ints, value: Floats) -> Ints:
             left -= len(chosen)
             if not (left and len(chosen)):
                 break
-    return np.asarray(nodes[(free != problem.room[offerings].T).any(0)])
+    return np.asarray(nodes[(free != problem.allocatable[offerings].T).any(0)])
 
 
 def _fleet(problem: Problem, count: Ints, worth: Floats) -> tuple[Ints, Floats]:
     """Each node's offering, and how much of each resource the pods would use. The offerings differ only in zone."""
     loads = count[:, None] * problem.size.astype(float)
     _, first, kind = np.unique(
-        np.column_stack([problem.cost, problem.room]), axis=0, return_index=True, return_inverse=True
+        np.column_stack([problem.cost, problem.allocatable]), axis=0, return_index=True, return_inverse=True
     )
     by_kind = np.argsort(kind.ravel(), kind="stable")
     takes = np.logical_or.reduceat(
         problem.allowed[:, by_kind], np.searchsorted(kind.ravel()[by_kind], range(len(first))), 1
     )
-    needed = takes.T.astype(float) @ loads / np.maximum(problem.room[first], 1)
+    needed = takes.T.astype(float) @ loads / np.maximum(problem.allocatable[first], 1)
     apart = (takes * (count / np.maximum(problem.capped(count), 1))[:, None]).max(0)
     nodes = np.maximum(np.maximum(needed.max(1), apart), 1)
     best = (worth @ takes / (nodes * problem.cost[first])).argmax()

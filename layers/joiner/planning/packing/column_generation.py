@@ -14,10 +14,10 @@ _TOLERANCE = 5e-4  # stop once six rounds together gain less than this share
 _STARTS = 64
 
 
-def whole_nodes(problem: Problem, count: Ints, rng: np.random.Generator, is_late: Callable[[], bool]) -> Ints:
+def whole_nodes(problem: Problem, count: Ints, rng: np.random.Generator, is_expired: Callable[[], bool]) -> Ints:
     """The program's solution, rounded down. Every count must be positive."""
     master = _Master(problem, count)
-    amounts = master.optimize(rng, is_late)
+    amounts = master.optimize(rng, is_expired)
     left, nodes = count.copy(), []
     for column in np.flatnonzero(amounts > 1 - 1e-6):
         for _ in range(int(amounts[column] + 1e-6)):
@@ -35,19 +35,19 @@ class _Master:
         self._seen: set[bytes] = set()
         self._cost: list[float] = []
         self.patterns: list[Ints] = []
-        alone = np.array([copies(problem.room, size) for size in problem.size])
+        alone = np.array([copies(problem.allocatable, size) for size in problem.size])
         alone = np.minimum(alone, problem.capped(count)[:, None]) * problem.allowed
         self._add(np.diag(alone[np.arange(len(count)), (alone / problem.cost).argmax(1)]))
 
-    def optimize(self, rng: np.random.Generator, is_late: Callable[[], bool]) -> Floats:
+    def optimize(self, rng: np.random.Generator, is_expired: Callable[[], bool]) -> Floats:
         problem, count = self._problem, self._count
         total = count @ problem.size.astype(float)
-        prices = ResourcePrices(problem.room, problem.cost).dearest_for(total)
+        prices = ResourcePrices(problem.allocatable, problem.cost).dearest_for(total)
         base, bound = pod_values(problem, prices), total @ prices
         amounts, duals = self._lp.solve()
         merit, history = np.ones(len(problem.cost)), []
         for step in range(_ROUNDS):
-            if is_late():
+            if is_expired():
                 break
             if step % 3 == 0:
                 offered, first, share = problem, None, None

@@ -12,17 +12,19 @@ _SHAPE_WINDOW = 96  # shapes considered per node
 _OFFERING_WINDOW = 12  # offerings considered per node, once the shapes exceed their window
 
 
-def greedy(problem: Problem, count: Ints, passes: int, rng: np.random.Generator, is_late: Callable[[], bool]) -> Ints:
+def greedy(
+    problem: Problem, count: Ints, passes: int, rng: np.random.Generator, is_expired: Callable[[], bool]
+) -> Ints:
     """Between passes, shapes that ended up on wasteful nodes gain value, and so are placed earlier.
 
     Pods are left over only if time runs out during the first.
     """
-    pricing = ResourcePrices(problem.room, problem.cost)
+    pricing = ResourcePrices(problem.allocatable, problem.cost)
     base = pod_values(problem, pricing.dearest_for(count @ problem.size.astype(float)))
     bias = (base / base.max()) ** 0.02
     plans: list[tuple[float, int, Ints]] = []
     for attempt in range(passes):
-        patterns = _one_pass(problem, pricing, count, bias, 0.01 * (attempt > 0), rng, is_late)
+        patterns = _one_pass(problem, pricing, count, bias, 0.01 * (attempt > 0), rng, is_expired)
         if (patterns.sum(0) < count).any():
             return min(plans)[2] if plans else patterns
         cost = problem.cost_of(patterns)
@@ -34,7 +36,7 @@ def greedy(problem: Problem, count: Ints, passes: int, rng: np.random.Generator,
 
 def pod_values(problem: Problem, prices: Floats) -> Floats:
     """A shape confined to dear offerings is worth more, so it is placed first and others fill in around it."""
-    markup = problem.cost / np.maximum(problem.room @ prices, problem.cost * 1e-3)
+    markup = problem.cost / np.maximum(problem.allocatable @ prices, problem.cost * 1e-3)
     values: Floats = problem.size @ prices * np.where(problem.allowed, markup, 1e3).min(1) + 1e-9
     return values
 
@@ -46,15 +48,17 @@ def _one_pass(
     bias: Floats,
     noise: float,
     rng: np.random.Generator,
-    is_late: Callable[[], bool],
+    is_expired: Callable[[], bool],
 ) -> Ints:
     left, spent = count.copy(), 0.0
     nodes: list[Ints] = []
     ending_cost, ending = np.inf, (0, left)  # the cheapest way seen to finish with one last node
     size = problem.size.astype(float)
-    while left.any() and not is_late():
+    while left.any() and not is_expired():
         total = left @ size
-        if (total <= problem.room.max(0)).all() and (cost := spent + problem.cost_of(left[None])[0]) < ending_cost:
+        if (total <= problem.allocatable.max(0)).all() and (
+            cost := spent + problem.cost_of(left[None])[0]
+        ) < ending_cost:
             ending_cost, ending = cost, (len(nodes), left.copy())
         prices = pricing.dearest_for(total)
         node = _best_node(problem, left, prices, pod_values(problem, prices) * bias, noise, rng)
@@ -76,7 +80,7 @@ def _best_node(
         half, live = _SHAPE_WINDOW // 2, live[np.argsort(-value[live], kind="stable")]
         live = np.r_[live[:half], rng.choice(live[half:], half, replace=False)]
         offerings = np.flatnonzero(problem.allowed[live].any(0))
-        merit = problem.room[offerings] @ prices / problem.cost[offerings]
+        merit = problem.allocatable[offerings] @ prices / problem.cost[offerings]
         offerings = offerings[np.argsort(-merit, kind="stable")[:_OFFERING_WINDOW]]
     else:
         offerings = np.flatnonzero(problem.allowed[live].any(0))

@@ -15,12 +15,12 @@ def fill(problem: Problem, count: Ints, worth: Floats, first: Ints | None = None
     and `share` how much of it to take; that finds pairs of shapes that complement each other.
     """
     used = problem.size.any(0)
-    size, free = problem.size[:, used], np.tile(problem.room[:, used], (2, 1))
+    size, free = problem.size[:, used], np.tile(problem.allocatable[:, used], (2, 1))
     # Shapes are compared in single precision, which is twice as fast. How many of the chosen one fit is exact.
     pods_per_unit = np.where(size > 0, _ROUNDING / np.maximum(size, 1), 1e12).T.astype(np.float32)
     left = np.tile(problem.allowed.T * problem.capped(count).astype(np.float32), (2, 1))
     taken, rows, value = np.zeros(left.shape, dtype=np.int64), np.arange(len(free)), worth.astype(np.float32)
-    partial_from = np.repeat(np.array([2, np.inf], dtype=np.float32), len(problem.room))[:, None]
+    partial_from = np.repeat(np.array([2, np.inf], dtype=np.float32), len(problem.allocatable))[:, None]
     while len(rows):
         spare = (free + 0.5).astype(np.float32)
         fit = spare[:, :1] * pods_per_unit[0]

@@ -40,7 +40,7 @@ class ResourcePrices:
     """Prices per unit of each resource under which no offering is worth more than it costs."""
 
     def __init__(self, room: Ints, cost: Floats) -> None:
-        self._room, self._cost = room, cost
+        self._allocatable, self._cost = room, cost
         self._unit = np.maximum(room.max(0), 1).astype(float)  # bytes and cores in one matrix would upset the solver
         self._lp = Covering(np.zeros(room.shape[1]))
         self._lp.add(room / self._unit, cost)
@@ -51,4 +51,4 @@ class ResourcePrices:
         self._lp.demand(demand / demand.max())
         prices: Floats = self._lp.solve()[1] / self._unit
         # Exactly feasible, whatever the solver's tolerance.
-        return prices / max(float((self._room @ prices / self._cost).max()), 1e-12)
+        return prices / max(float((self._allocatable @ prices / self._cost).max()), 1e-12)

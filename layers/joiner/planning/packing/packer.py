@@ -18,7 +18,7 @@ _SMALL_BATCH_PODS = 1000  # up to here rounding the LP can lose to greedy, so bo
 _MERGE_WINDOW = 24
 
 
-def pack(problem: Problem, count: Ints, is_late: Callable[[], bool] = bool, is_trial: bool = False) -> Ints:
+def pack(problem: Problem, count: Ints, is_expired: Callable[[], bool] = bool, is_trial: bool = False) -> Ints:
     """Patterns that together hold every pod. Each shape that has pods must be allowed somewhere.
 
     A trial is one of many, and gives up about a percent for a fifth of the time.
@@ -29,7 +29,7 @@ def pack(problem: Problem, count: Ints, is_late: Callable[[], bool] = bool, is_t
     if len(live) > _MAX_LP_SHAPES and _has_too_many_nodes(reduced, wanted):
         best = bulk.pack(reduced, wanted)
     else:
-        best = _searched(reduced, wanted, is_late, is_trial)
+        best = _searched(reduced, wanted, is_expired, is_trial)
     if len(live) == len(count):
         return best
     patterns = np.zeros((len(best), len(count)), dtype=best.dtype)
@@ -43,7 +43,7 @@ def _has_too_many_nodes(problem: Problem, count: Ints) -> bool:
     return least > _MAX_GREEDY_NODES or bulk.nodes_to_keep_apart(problem, count) >= max(least, _MAX_NODES_KEPT_APART)
 
 
-def _searched(problem: Problem, count: Ints, is_late: Callable[[], bool], is_trial: bool) -> Ints:
+def _searched(problem: Problem, count: Ints, is_expired: Callable[[], bool], is_trial: bool) -> Ints:
     rng, shapes = np.random.default_rng(0), len(count)
     # Further passes pay where they are cheap, and where greedy has all the work.
     few = _FEW_SHAPES_IN_A_TRIAL if is_trial else _FEW_SHAPES
@@ -51,20 +51,20 @@ def _searched(problem: Problem, count: Ints, is_late: Callable[[], bool], is_tri
     # The program's solution has about one pattern for each shape, and only whole nodes of them are kept.
     uses_program = shapes <= few or bulk.least_nodes(problem, count) * 2 > shapes <= _MAX_LP_SHAPES
     starts = []
-    if uses_program and len(nodes := whole_nodes(problem, count, rng, is_late)):
+    if uses_program and len(nodes := whole_nodes(problem, count, rng, is_expired)):
         starts.append(nodes)
     if not starts or count.sum() <= _SMALL_BATCH_PODS:
         starts.append(np.zeros((0, shapes), dtype=np.int64))
-    plans = [_merged(problem, _finished(problem, count, start, passes, rng, is_late)) for start in starts]
+    plans = [_merged(problem, _finished(problem, count, start, passes, rng, is_expired)) for start in starts]
     return min(plans, key=lambda plan: (round(float(problem.cost_of(plan).sum()), 9), len(plan)))
 
 
 def _finished(
-    problem: Problem, count: Ints, start: Ints, passes: int, rng: np.random.Generator, is_late: Callable[[], bool]
+    problem: Problem, count: Ints, start: Ints, passes: int, rng: np.random.Generator, is_expired: Callable[[], bool]
 ) -> Ints:
     parts, left = [start], count - start.sum(0)
     if left.any():
-        parts.append(greedy(problem, left, passes, rng, is_late))
+        parts.append(greedy(problem, left, passes, rng, is_expired))
         left -= parts[-1].sum(0)
     if left.any():  # time has run out
         parts.append(bulk.pack(problem, left))
@@ -77,7 +77,7 @@ def lower_bound(problem: Problem, count: Ints) -> float:
     reduced = problem.with_shapes(live)
     reduced = reduced.with_offerings(reduced.undominated())
     total = count[live] @ reduced.size.astype(float)
-    by_resources = total @ ResourcePrices(reduced.room, reduced.cost).dearest_for(total)
+    by_resources = total @ ResourcePrices(reduced.allocatable, reduced.cost).dearest_for(total)
     by_dearest_pod = reduced.cost[reduced.allowed.argmax(1)].max()
     return float(max(by_resources, by_dearest_pod))
 

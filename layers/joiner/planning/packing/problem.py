@@ -19,19 +19,19 @@ class Problem:
     """Offerings are in order of cost. Every shape needs some of at least one resource."""
 
     size: Ints  # shapes x resources
-    room: Ints  # offerings x resources
+    allocatable: Ints  # offerings x resources
     cost: Floats  # per offering
     allowed: Mask  # shapes x offerings; true only where one such pod fits, too
     most: Ints | None = None  # per shape: how many may share a node
     conflicts: Mask | None = None  # shapes x shapes, symmetric: which pairs may not share a node
 
     def with_offerings(self, keep: Ints) -> "Problem":
-        return replace(self, room=self.room[keep], cost=self.cost[keep], allowed=self.allowed[:, keep])
+        return replace(self, allocatable=self.allocatable[keep], cost=self.cost[keep], allowed=self.allowed[:, keep])
 
     def with_shapes(self, keep: Ints) -> "Problem":
         most = None if self.most is None else self.most[keep]
         conflicts = None if self.conflicts is None else self.conflicts[np.ix_(keep, keep)]
-        return Problem(self.size[keep], self.room, self.cost, self.allowed[keep], most, conflicts)
+        return Problem(self.size[keep], self.allocatable, self.cost, self.allowed[keep], most, conflicts)
 
     def capped(self, count: Ints) -> Ints:
         return count if self.most is None else np.minimum(count, self.most)
@@ -46,7 +46,9 @@ class Problem:
             amount = block[node, shape]
             bits = np.bitwise_and.reduceat(self._allowed_bits[shape], starts)
             loads = np.add.reduceat(self.size[shape] * amount[:, None], starts)
-            holds[start + nodes] = np.unpackbits(bits, axis=1, count=len(self.cost)).view(bool) & fits(loads, self.room)
+            holds[start + nodes] = np.unpackbits(bits, axis=1, count=len(self.cost)).view(bool) & fits(
+                loads, self.allocatable
+            )
             if self.most is not None:
                 holds[start + node[amount > self.most[shape]]] = False
             if self.conflicts is not None:
@@ -70,7 +72,7 @@ class Problem:
         # Offerings that allow the same shapes are many, so each set of shapes is compared with the others once.
         sets, which = np.unique(np.packbits(allows, axis=1), axis=0, return_inverse=True)
         adds_shapes, which = np.asarray((sets[None] & ~sets[:, None]).any(2)), which.ravel()
-        room = self.room[:, np.ptp(self.room, axis=0) > 0].T.copy()
+        room = self.allocatable[:, np.ptp(self.allocatable, axis=0) > 0].T.copy()
         is_left, kept = np.asarray(allows.any(1)), []
         for offering in range(len(self.cost)):
             if is_left[offering]:

@@ -19,7 +19,7 @@ _NOISE = 0.03
 _NONE = -1  # in a fleet's row of offerings
 
 
-def steadier(problem: Problem, whole: Ints, queue: Ints, patterns: Ints) -> tuple[Ints, Ints] | None:
+def scheduler_friendly_nodes(problem: Problem, whole: Ints, queue: Ints, patterns: Ints) -> tuple[Ints, Ints] | None:
     """Other patterns and their offerings, if they promise to end cheaper.
 
     `whole` is each offering's allocatable CPU and memory, and `queue` each pod's shape, oldest first.
@@ -47,7 +47,7 @@ def _candidates(problem: Problem, planned: Ints, total: Ints, ceiling: float) ->
     width = min(len(planned) + 2, MOST_NODES)
     changed = np.tile(np.r_[planned, [_NONE] * (width - len(planned))].astype(np.int64), (width, len(useful), 1))
     changed[np.arange(width), :, np.arange(width)] = useful
-    needed = (total / np.maximum(problem.room[useful], 1e-9)).max(1)
+    needed = (total / np.maximum(problem.allocatable[useful], 1e-9)).max(1)
     best = np.argsort(np.maximum(needed, 1) * problem.cost[useful], kind="stable")[: _KINDS // 4]
     others = np.r_[_NONE, useful[np.linspace(0, len(useful) - 1, min(len(useful), _KINDS)).astype(int)]]
     pairs = others[np.column_stack(np.triu_indices(len(others)))]
@@ -102,4 +102,4 @@ def _cost(problem: Problem, fleets: Ints) -> Floats:
 
 
 def _room(problem: Problem, fleets: Ints) -> Ints:
-    return np.asarray(np.vstack([problem.room, 0 * problem.room[:1]])[fleets])
+    return np.asarray(np.vstack([problem.allocatable, 0 * problem.allocatable[:1]])[fleets])

@@ -4,21 +4,21 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from joiner.model.k8s import labels
-from joiner.model.k8s.pods import Shape
+from joiner.model.k8s.pods import PodShape
 from joiner.model.k8s.requirements import COMPARISONS, INTEGER, Requirement, Term
-from joiner.model.node_template import Blueprint
+from joiner.model.node_template import NodeTemplate
 
 _MAX_DOMAINS = 64
 
 
-def label_choices(blueprint: Blueprint, shapes: Sequence[Shape], domains: set[str]) -> list[dict[str, str]]:
+def label_choices(node_template: NodeTemplate, shapes: Sequence[PodShape], domains: set[str]) -> list[dict[str, str]]:
     """Assignments of the open labels that between them suit every shape that can be suited. Never empty.
 
     `domains` are the keys that pods are spread over or related by. Each of their values gets an assignment.
     """
-    own = blueprint.requirements
-    keys = {each.key for each in own} - labels.DERIVED - blueprint.shared_labels().keys()
-    partitions = blueprint.resolved.placement_group.partitions if blueprint.resolved.placement_group else 0
+    own = node_template.requirements
+    keys = {each.key for each in own} - labels.DERIVED - node_template.shared_labels().keys()
+    partitions = node_template.resolved.placement_group.partitions if node_template.resolved.placement_group else 0
     if partitions:
         keys.add(labels.PLACEMENT_PARTITION)
     groups: list[Term] = []
@@ -40,7 +40,7 @@ def label_choices(blueprint: Blueprint, shapes: Sequence[Shape], domains: set[st
     return list(distinct.values()) or [{}]
 
 
-def _terms(shape: Shape) -> Iterator[Term]:
+def _terms(shape: PodShape) -> Iterator[Term]:
     yield from ((*term, *preferred) for preferred in shape.preferred_terms for term in shape.terms)
     yield from shape.terms
 

@@ -5,86 +5,95 @@ from collections import defaultdict
 import numpy as np
 
 from joiner.model.k8s import labels
-from joiner.model.k8s.pods import Pod, Shape
+from joiner.model.k8s.pods import Pod, PodShape
 from joiner.model.k8s.requirements import any_satisfied
 from joiner.model.k8s.topology import PodTerm
 from joiner.planning.packing.problem import Ints, Mask, copies
-from joiner.planning.scheduling.existing_nodes import Fleet
-from joiner.planning.scheduling.pod_groups import Groups, Want
-from joiner.planning.scheduling.pod_matrix import Demand
+from joiner.planning.scheduling.existing_nodes import ExistingNodes
+from joiner.planning.scheduling.pod_groups import PodGroup, PodsByGroup
+from joiner.planning.scheduling.pod_matrix import PodMatrix
 
 Arrivals = dict[int, list[Pod]]  # by the host's position in the fleet
 
 
-def subtract_claims(fleet: Fleet, groups: Groups) -> tuple[Arrivals, Groups]:
+def subtract_claims(existing: ExistingNodes, groups: PodsByGroup) -> tuple[Arrivals, PodsByGroup]:
     """Gives each host the shapes that it was bought for, up to its unused room. Returns the pods that are left too."""
-    if not any(host.held for host in fleet.hosts):
+    if not any(state_node.held for state_node in existing.state_nodes):
         return {}, groups
-    demand = Demand(groups)
+    matrix = PodMatrix(groups)
     arrivals: Arrivals = defaultdict(list)
-    free = fleet.free(demand.resources)
-    by_shape: dict[Shape, list[int]] = defaultdict(list)
-    for index, want in sorted(enumerate(demand.wants), key=lambda item: -len(item[1].places)):
-        by_shape[want.shape].append(index)
-    for position, host in enumerate(fleet.hosts):
-        for shape, count in host.held.items():
+    free = existing.free(matrix.resources)
+    by_shape: dict[PodShape, list[int]] = defaultdict(list)
+    for index, pod_group in sorted(enumerate(matrix.pod_groups), key=lambda item: -len(item[1].places)):
+        by_shape[pod_group.shape].append(index)
+    for position, state_node in enumerate(existing.state_nodes):
+        for shape, count in state_node.held.items():
             for index in by_shape.get(shape, ()):
                 # Pods of one shape can have their volumes in different zones.
-                if all(any_satisfied(terms, host.labels) or not host.is_open for terms in demand.wants[index].places):
-                    taken = int(min(count, demand.count[index], copies(free[position], demand.size[index])))
-                    free[position] -= taken * demand.size[index]
-                    arrivals[position] += demand.take(index, taken)
+                if all(
+                    any_satisfied(terms, state_node.labels) or not state_node.is_open
+                    for terms in matrix.pod_groups[index].places
+                ):
+                    taken = int(min(count, matrix.count[index], copies(free[position], matrix.size[index])))
+                    free[position] -= taken * matrix.size[index]
+                    arrivals[position] += matrix.take(index, taken)
                     count -= taken
-    return arrivals, left_in(demand)
+    return arrivals, left_in(matrix)
 
 
-def left_in(demand: Demand) -> Groups:
-    return {want: demand.waiting(index) for index, want in enumerate(demand.wants) if demand.count[index]}
+def left_in(matrix: PodMatrix) -> PodsByGroup:
+    return {
+        pod_group: matrix.waiting(index) for index, pod_group in enumerate(matrix.pod_groups) if matrix.count[index]
+    }
 
 
-class Filling:
+class FirstFit:
     """First fit, largest pods first."""
 
-    def __init__(self, fleet: Fleet, demand: Demand) -> None:
-        self._fleet, self._demand = fleet, demand
-        caps = (skew - fleet.running(selector, terminating=False) for selector, skew in demand.shared_caps)
-        self._free = np.column_stack([fleet.free(demand.resources), *caps])
+    def __init__(self, existing: ExistingNodes, matrix: PodMatrix) -> None:
+        self._existing, self._matrix = existing, matrix
+        caps = (skew - existing.running(selector, terminating=False) for selector, skew in matrix.shared_caps)
+        self._free = np.column_stack([existing.free(matrix.resources), *caps])
         self._added: dict[int, Ints] = {}  # by want: how many each host has been given
         self.arrivals: Arrivals = defaultdict(list)
 
     def fill(self, among: Mask) -> None:
-        for index in map(int, np.flatnonzero(~self._demand.follows)) if among.any() else ():
+        for index in map(int, np.flatnonzero(~self._matrix.is_colocated)) if among.any() else ():
             self._place(index, among)
 
     def follow(self, index: int) -> None:
         """Places a want beside the pods that it is drawn to."""
-        among = self._fleet.is_open.copy()
-        for group in hostname_affinities(self._demand.wants[index]):
-            targets = [added for other, added in self._added.items() if self._demand.wants[other].is_target_of(group)]
-            among &= sum(targets, self._fleet.running(*(term.selector for term in group))) > 0
+        among = self._existing.is_open.copy()
+        for group in hostname_affinities(self._matrix.pod_groups[index]):
+            targets = [
+                added for other, added in self._added.items() if self._matrix.pod_groups[other].is_target_of(group)
+            ]
+            among &= sum(targets, self._existing.running(*(term.selector for term in group))) > 0
         self._place(index, among)
 
     def _place(self, index: int, among: Mask) -> None:
-        demand, want = self._demand, self._demand.wants[index]
-        space = np.minimum(copies(self._free, demand.size[index]), demand.most[index])
+        matrix, pod_group = self._matrix, self._matrix.pod_groups[index]
+        space = np.minimum(copies(self._free, matrix.size[index]), matrix.most[index])
         if not (space := space * among).any():
             return
-        space *= self._fleet.accepting(want)
-        for other in () if demand.conflicts is None else np.flatnonzero(demand.conflicts[index]):
+        space *= self._existing.accepting(pod_group)
+        for other in () if matrix.conflicts is None else np.flatnonzero(matrix.conflicts[index]):
             space *= self._added.get(int(other), 0) == 0
-        for spread in (each for each in want.spreads if each.key == labels.HOSTNAME):
+        for spread in (each for each in pod_group.spreads if each.key == labels.HOSTNAME):
             counted = [
-                added for other, added in self._added.items() if spread.selector in demand.wants[other].matched_by
+                added for other, added in self._added.items() if spread.selector in matrix.pod_groups[other].matched_by
             ]
-            slack = spread.max_skew - sum(counted, self._fleet.running(spread.selector, terminating=False))
-            space = np.minimum(space, slack.clip(0)) if spread.selector in want.matched_by else space * (slack >= 0)
-        taken = np.diff(np.minimum(space.cumsum(), demand.count[index]), prepend=0)
+            slack = spread.max_skew - sum(counted, self._existing.running(spread.selector, terminating=False))
+            space = (
+                np.minimum(space, slack.clip(0)) if spread.selector in pod_group.matched_by else space * (slack >= 0)
+            )
+        taken = np.diff(np.minimum(space.cumsum(), matrix.count[index]), prepend=0)
         if taken.any():
             self._added[index] = taken
-            self._free -= taken[:, None] * demand.size[index]
-        for host in map(int, np.flatnonzero(taken)):
-            self.arrivals[host] += demand.take(index, int(taken[host]))
+            self._free -= taken[:, None] * matrix.size[index]
+        for state_node in map(int, np.flatnonzero(taken)):
+            self.arrivals[state_node] += matrix.take(index, int(taken[state_node]))
 
 
-def hostname_affinities(want: Want) -> list[tuple[PodTerm, ...]]:
-    return [group for group in want.affinities if any(term.key == labels.HOSTNAME for term in group)]
+def hostname_affinities(pod_group: PodGroup) -> list[tuple[PodTerm, ...]]:
+    return [group for group in pod_group.affinities if any(term.key == labels.HOSTNAME for term in group)]

@@ -5,10 +5,10 @@ from collections import Counter
 
 import numpy as np
 
-from joiner.model.availability import Supply
+from joiner.model.availability import OfferingAvailability
 from joiner.model.config.pricing import UNBOUNDED
 from joiner.model.k8s.quantities import COMMITMENT_PREFIX, NODES, SPOT_CPU, Resources
-from joiner.model.scenario import Scene
+from joiner.model.scenario import Scenario
 from joiner.model.snapshot import Snapshot
 from joiner.planning.packing.problem import Ints, Mask
 from joiner.planning.scheduling.spot_split import split_of
@@ -16,25 +16,29 @@ from joiner.planning.scheduling.spot_split import split_of
 
 def pool_limits(snapshot: Snapshot, pool: str) -> Resources:
     """The NodePool's own limits, and those that Cluster sets for it."""
-    own, extra = snapshot.blueprints[pool].pool.limits, snapshot.cluster.pool_limits.get(pool, {})
+    own, extra = snapshot.node_templates[pool].pool.limits, snapshot.cluster.pool_limits.get(pool, {})
     return own | {name: min(amount, own.get(name, amount)) for name, amount in extra.items()}
 
 
-class Allowance:
-    def __init__(self, scene: Scene) -> None:
-        snapshot = scene.snapshot
+class RemainingLimits:
+    def __init__(self, scenario: Scenario) -> None:
+        snapshot = scenario.snapshot
         self._cluster = dict(snapshot.cluster.limits)
-        self._pools = {pool: pool_limits(snapshot, pool) for pool in snapshot.blueprints}
+        self._pools = {pool: pool_limits(snapshot, pool) for pool in snapshot.node_templates}
         for own in (each for each in snapshot.pools if each.replicas is not None):
             self._pools[own.name][NODES] = min(own.replicas or 0, self._pools[own.name].get(NODES, UNBOUNDED))
-        for pool, charge, _ in scene.holdings.values():
+        for pool, charge, _ in scenario.usage_by_claim.values():
             self._spend(pool, charge)
-        self._cluster |= {COMMITMENT_PREFIX + name: left for name, left in scene.coverage.left.items()}
-        for pool, cap in scene.spot_caps.items():
-            self._pools[pool][SPOT_CPU] = max(cap - split_of(scene, pool).spot, 0)
-        supply = Supply(snapshot)
-        self.slots = Counter(supply.free_slots) - Counter(scene.slots_taken)  # by reservation
-        for pool in (pool for pool, blueprint in snapshot.blueprints.items() if supply.is_on_probation(blueprint)):
+        self._cluster |= {COMMITMENT_PREFIX + name: left for name, left in scenario.coverage.left.items()}
+        for pool, cap in scenario.spot_caps.items():
+            self._pools[pool][SPOT_CPU] = max(cap - split_of(scenario, pool).spot, 0)
+        availability = OfferingAvailability(snapshot)
+        self.slots = Counter(availability.free_slots) - Counter(scenario.slots_taken)  # by reservation
+        for pool in (
+            pool
+            for pool, node_template in snapshot.node_templates.items()
+            if availability.is_on_probation(node_template)
+        ):
             self._pools[pool][NODES] = min(1, self._pools[pool].get(NODES, 1))
 
     def names(self, pool: str) -> tuple[str, ...]:

@@ -12,10 +12,10 @@ from joiner.model.plan import NewNode
 from joiner.planning.packing import packer, scheduler_aware
 from joiner.planning.packing.problem import Ints, Mask, Problem, copies, fits
 from joiner.planning.scheduling.first_fit import hostname_affinities
-from joiner.planning.scheduling.limits import Allowance
+from joiner.planning.scheduling.limits import RemainingLimits
 from joiner.planning.scheduling.offerings import node_cost
-from joiner.planning.scheduling.pod_matrix import Demand
-from joiner.planning.scheduling.pool_options import Menu, Menus
+from joiner.planning.scheduling.pod_matrix import PodMatrix
+from joiner.planning.scheduling.pool_options import PoolOptions, RankedPoolOptions
 
 SIMILAR_PRICE = 1.2  # alternatives may cost this much more than the planned offering
 MIN_SPOT_OFFERINGS = 15  # with fewer, EC2 has too little choice to avoid pools that it is about to reclaim
@@ -31,32 +31,39 @@ class _Purchase:
     pods: list[Pod]
 
 
-class Order:
+class NewNodePacker:
     """The nodes bought from one menu in one attempt."""
 
-    def __init__(self, menus: Menus, menu: Menu, demand: Demand, allowance: Allowance, is_trial: bool) -> None:
+    def __init__(
+        self,
+        ranked_options: RankedPoolOptions,
+        options: PoolOptions,
+        matrix: PodMatrix,
+        remaining_limits: RemainingLimits,
+        is_trial: bool,
+    ) -> None:
         """A trial is for pods that are running, and is rehearsed later, on the whole cluster."""
-        self._menu, self._demand, self._allowance = menu, demand, allowance
-        self._pool, self._offerings = menu.pool.name, menu.offerings
-        self._charges = menu.offerings.charges(allowance.names(self._pool))
-        allowed = np.array([menus.usable(menu, want) for want in demand.wants])
-        cost = menu.offerings.price + node_cost(menu.blueprint)
-        self._problem = demand.problem(menu.room_for(demand), cost, allowed)
-        self._is_late, self._is_trial = menus.patience.is_over, is_trial
-        self._pack = partial(packer.pack, is_late=self._is_late, is_trial=is_trial)
+        self._options, self._matrix, self._remaining_limits = options, matrix, remaining_limits
+        self._pool, self._offerings = options.pool.name, options.offerings
+        self._charges = options.offerings.charges(remaining_limits.names(self._pool))
+        allowed = np.array([ranked_options.usable(options, pod_group) for pod_group in matrix.pod_groups])
+        cost = options.offerings.price + node_cost(options.node_template)
+        self._problem = matrix.problem(options.room_for(matrix), cost, allowed)
+        self._is_expired, self._is_trial = ranked_options.deadline.is_over, is_trial
+        self._pack = partial(packer.pack, is_expired=self._is_expired, is_trial=is_trial)
         self.bought: list[_Purchase] = []
 
     def buy(self) -> None:
         """Packs what the menu can hold, trims to the limits, and packs the rest again into what the limits leave."""
-        demand, is_reserved = self._demand, self._offerings.is_reserved
-        is_hard = self._allowance.is_hard(self._pool)
+        matrix, is_reserved = self._matrix, self._offerings.is_reserved
+        is_hard = self._remaining_limits.is_hard(self._pool)
         while is_reserved.any() and self._take_slots():
             pass
         while True:
-            left, before = self._allowance.left(self._pool), len(self.bought)
+            left, before = self._remaining_limits.left(self._pool), len(self.bought)
             allowed = self._problem.allowed & (self._charges <= left).all(1) & ~is_reserved
             allowed = self._without_needless_exotics(allowed)
-            count = demand.count * allowed.any(1) * ~demand.follows
+            count = matrix.count * allowed.any(1) * ~matrix.is_colocated
             if not count.any():
                 return
             problem = replace(self._problem, allowed=allowed)
@@ -65,39 +72,40 @@ class Order:
             patterns, rows = steadier or (patterns, rows)
             holding = self._problem.holding(patterns)
             if steadier:  # its spare room is what keeps pods from being stranded
-                holding &= fits(problem.room[rows, :2], problem.room[:, :2])
-            fullness = (patterns @ demand.size[:, 0]) * (not is_hard.all())  # the fullest get what is cheap and scarce
+                holding &= fits(problem.allocatable[rows, :2], problem.allocatable[:, :2])
+            fullness = (patterns @ matrix.size[:, 0]) * (not is_hard.all())  # the fullest get what is cheap and scarce
             for node in np.lexsort((-fullness, -problem.cost[rows], -self._urgency(patterns))).tolist():
                 charge = self._charges[rows[node]]
                 # Once a commitment or the spot share is used up, the rest is packed again at the prices that are left.
-                if is_hard.all() or (charge <= self._allowance.left(self._pool))[~is_hard].all():
+                if is_hard.all() or (charge <= self._remaining_limits.left(self._pool))[~is_hard].all():
                     self._accept(patterns[node], holding[node], (self._charges <= charge).all(1))
             if len(self.bought) == before:
                 return
 
     def follow(self, index: int) -> None:
         """Adds a want to the nodes that have the pods it is drawn to, in equal shares, moving to larger types."""
-        demand = self._demand
+        matrix = self._matrix
         targets = [
-            np.array([w.is_target_of(g) for w in demand.wants]) for g in hostname_affinities(demand.wants[index])
+            np.array([w.is_target_of(g) for w in matrix.pod_groups])
+            for g in hostname_affinities(matrix.pod_groups[index])
         ]
         nodes = [node for node in self.bought if all(node.pattern[each].any() for each in targets)]
-        one = (np.arange(len(demand.wants)) == index).astype(np.int64)
+        one = (np.arange(len(matrix.pod_groups)) == index).astype(np.int64)
         for is_fair in (True, False):
             for position, node in enumerate(nodes):
-                self._allowance.spend(self._pool, -self._charge(node.rows))
-                share = -(-demand.count[index] // (len(nodes) - position)) if is_fair else demand.count[index]
-                room = copies(self._problem.room - node.pattern @ demand.size, demand.size[index]).max()
-                for count in range(int(min(share, room, demand.most[index])), 0, -1):
+                self._remaining_limits.spend(self._pool, -self._charge(node.rows))
+                share = -(-matrix.count[index] // (len(nodes) - position)) if is_fair else matrix.count[index]
+                room = copies(self._problem.allocatable - node.pattern @ matrix.size, matrix.size[index]).max()
+                for count in range(int(min(share, room, matrix.most[index])), 0, -1):
                     holds = self._holding(node.pattern + count * one)
                     if rows := self._rows(holds & self._like(node)):
                         node.rows, node.pattern, node.holds = rows, node.pattern + count * one, holds
-                        node.pods += demand.take(index, count)
+                        node.pods += matrix.take(index, count)
                         break
-                self._allowance.spend(self._pool, self._charge(node.rows))
+                self._remaining_limits.spend(self._pool, self._charge(node.rows))
 
     def lower_bound(self) -> float:
-        count = np.zeros(len(self._demand.wants), dtype=np.int64)
+        count = np.zeros(len(self._matrix.pod_groups), dtype=np.int64)
         for node in self.bought:
             count += node.pattern
         listed = replace(self._problem, cost=self._offerings.list_price)
@@ -112,16 +120,16 @@ class Order:
         """
         nodes, known = [], dict[Hashable, tuple[list[int], tuple[Offering, ...]]]()
         for node in self.bought:
-            self._allowance.spend(self._pool, -self._charge(node.rows))
+            self._remaining_limits.spend(self._pool, -self._charge(node.rows))
             holds = node.holds & self._affordable() & self._like(node)
-            for codes in (self._menu.labels.column(key)[1] for key in alike_in):
+            for codes in (self._options.labels.column(key)[1] for key in alike_in):
                 holds &= codes == codes[node.rows[0]]
             if (key := (*node.rows, holds.tobytes())) not in known:
                 rows = self._similar(node.rows, holds)
                 known[key] = rows, tuple(self._offerings.listed[row] for row in rows)
             rows, offerings = known[key]
-            self._allowance.spend(self._pool, self._charge(rows))
-            nodes.append(NewNode(self._pool, self._menu.chosen, offerings, tuple(node.pods)))
+            self._remaining_limits.spend(self._pool, self._charge(rows))
+            nodes.append(NewNode(self._pool, self._options.chosen, offerings, tuple(node.pods)))
         return nodes
 
     def _steadier(self, problem: Problem, patterns: Ints, left: Ints) -> tuple[Ints, Ints] | None:
@@ -130,12 +138,12 @@ class Order:
             and (count := patterns.sum(0)).sum() <= scheduler_aware.MOST_PODS
         ):
             return None
-        if len(live := np.flatnonzero(count)) < 2 or self._is_late():
+        if len(live := np.flatnonzero(count)) < 2 or self._is_expired():
             return None
-        pods = [(pod, shape) for shape, index in enumerate(live.tolist()) for pod in self._demand.waiting(index)]
+        pods = [(pod, shape) for shape, index in enumerate(live.tolist()) for pod in self._matrix.waiting(index)]
         pods.sort(key=lambda each: (-each[0].priority, each[0].created_at or 0, len(each[0].name), each[0].name))
-        whole = np.column_stack([self._offerings.allocatable(name) for name in self._demand.resources[:2]])
-        found = scheduler_aware.steadier(
+        whole = np.column_stack([self._offerings.allocatable(name) for name in self._matrix.resources[:2]])
+        found = scheduler_aware.scheduler_friendly_nodes(
             problem.with_shapes(live), whole, np.array([shape for _, shape in pods]), patterns[:, live]
         )
         if found is None or (self._charges[found[1]].sum(0, dtype=float) > left).any():
@@ -149,7 +157,7 @@ class Order:
         for_sale = holds & ~self._offerings.is_reserved
         if rows := self._rows(frugal & for_sale) or self._rows(for_sale):
             self._add(rows, pattern, holds)
-        elif self._menu.pool.min_values and pattern.sum() > 1:
+        elif self._options.pool.min_values and pattern.sum() > 1:
             # Too few types hold it for minValues, and more types hold half.
             half = np.diff(np.minimum(pattern.cumsum(), pattern.sum() // 2), prepend=0)
             for part in (half, pattern - half):
@@ -157,24 +165,24 @@ class Order:
 
     def _take_slots(self) -> bool:
         """Packs into the reservations alone, and keeps the fullest nodes while slots last. Returns whether any did."""
-        demand, offerings, before = self._demand, self._offerings, len(self.bought)
+        matrix, offerings, before = self._matrix, self._offerings, len(self.bought)
         # A pod that an ordinary type holds must not take a GPU's slot.
-        is_needy = np.asarray(~(self._problem.allowed & ~offerings.is_exotic).any(1))
-        allowed = self._problem.allowed & self._open_slots() & (~offerings.is_exotic | is_needy[:, None])
-        if (count := demand.count * allowed.any(1) * ~demand.follows).any():
+        is_needy = np.asarray(~(self._problem.allowed & ~offerings.is_accelerated_or_metal).any(1))
+        allowed = self._problem.allowed & self._open_slots() & (~offerings.is_accelerated_or_metal | is_needy[:, None])
+        if (count := matrix.count * allowed.any(1) * ~matrix.is_colocated).any():
             problem = replace(self._problem, allowed=allowed)
             patterns = self._pack(problem, count)
-            holding, loads = problem.holding(patterns), patterns @ demand.size[:, :2].astype(float)
+            holding, loads = problem.holding(patterns), patterns @ matrix.size[:, :2].astype(float)
             for node in np.lexsort((-(loads / np.maximum(loads.max(0), 1)).sum(1), -self._urgency(patterns))):
                 for row in np.flatnonzero(holding[node] & self._open_slots())[:1].tolist():
-                    self._allowance.slots[offerings.listed[row].reservation] -= 1
+                    self._remaining_limits.slots[offerings.listed[row].reservation] -= 1
                     self._add([row], patterns[node], self._holding(patterns[node]))
         return len(self.bought) > before
 
     def _open_slots(self) -> Mask:
         is_open = self._offerings.is_reserved & self._affordable()
         for row in np.flatnonzero(is_open):
-            is_open[row] = self._allowance.slots[self._offerings.listed[row].reservation] > 0
+            is_open[row] = self._remaining_limits.slots[self._offerings.listed[row].reservation] > 0
         return np.asarray(is_open)
 
     def _like(self, node: _Purchase) -> Mask:
@@ -184,42 +192,42 @@ class Order:
 
     def _urgency(self, patterns: Ints) -> Ints:
         """The highest priority on each node."""
-        priorities = self._demand.priorities()
+        priorities = self._matrix.priorities()
         if priorities.min() == priorities.max():
             return np.zeros(len(patterns), dtype=np.int64)
         return np.array([priorities[pattern > 0].max() for pattern in patterns])
 
     def _add(self, rows: list[int], pattern: Ints, holds: Mask) -> None:
-        self._allowance.spend(self._pool, self._charge(rows))
+        self._remaining_limits.spend(self._pool, self._charge(rows))
         pods, present = [], (pattern > 0).nonzero()[0]
         for index, count in zip(present.tolist(), pattern[present].tolist(), strict=True):
-            pods += self._demand.take(index, count)
+            pods += self._matrix.take(index, count)
         self.bought.append(_Purchase(rows, pattern, holds, pods))
 
     def _rows(self, holds: Mask) -> list[int] | None:
         holds = holds & self._affordable()
-        return self._menu.spanning(holds & ~self._offerings.is_exotic) or self._menu.spanning(holds)
+        return self._options.spanning(holds & ~self._offerings.is_accelerated_or_metal) or self._options.spanning(holds)
 
     def _holding(self, pattern: Ints) -> Mask:
         return np.asarray(self._problem.holding(pattern[None])[0])
 
     def _affordable(self) -> Mask:
-        return np.asarray((self._charges <= self._allowance.left(self._pool)).all(1))
+        return np.asarray((self._charges <= self._remaining_limits.left(self._pool)).all(1))
 
     def _charge(self, rows: list[int]) -> Ints:
         return np.asarray(self._charges[rows].max(0))
 
     def _without_needless_exotics(self, allowed: Mask) -> Mask:
-        is_exotic = self._offerings.is_exotic
-        needy = (self._demand.count > 0) & ~(allowed & ~is_exotic).any(1)
-        kept: Mask = allowed & (~is_exotic | allowed[needy].any(0))
+        is_accelerated_or_metal = self._offerings.is_accelerated_or_metal
+        needy = (self._matrix.count > 0) & ~(allowed & ~is_accelerated_or_metal).any(1)
+        kept: Mask = allowed & (~is_accelerated_or_metal | allowed[needy].any(0))
         return kept
 
     def _similar(self, needed: list[int], holds: Mask) -> list[int]:
         offerings, planned = self._offerings, needed[0]
         price, is_spot = offerings.price, offerings.is_spot
         ceiling = price[planned] * SIMILAR_PRICE
-        holds = holds & (offerings.is_exotic <= offerings.is_exotic[planned])
+        holds = holds & (offerings.is_accelerated_or_metal <= offerings.is_accelerated_or_metal[planned])
         rows = np.flatnonzero(holds & (is_spot == is_spot[planned]))
         if is_spot[planned]:
             ceiling = max(ceiling, price[rows[:MIN_SPOT_OFFERINGS]].max(initial=0))

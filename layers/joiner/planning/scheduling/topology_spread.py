@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-Cell = tuple[str | None, ...]  # one value for each of the want's pinned keys
+Domain = tuple[str | None, ...]  # one value for each of the want's pinned keys
 
 
 @dataclass
@@ -22,19 +22,19 @@ class Skew:
         return {domain: count - floor for domain, count in self.counts.items()}
 
 
-def deal(
+def distribute(
     pods: int,
-    room: dict[Cell, int],
-    paid_room: dict[Cell, int],
+    room: dict[Domain, int],
+    paid_room: dict[Domain, int],
     skews: Sequence[Skew],
     apart: Sequence[int] = (),
     together: Sequence[int] = (),
-) -> list[Cell]:
+) -> list[Domain]:
     """A cell for as many pods as can have one. `room` is in order of preference; `paid_room` is on existing nodes.
 
     No two pods share a value at the positions `apart`, and all share the first pod's at the positions `together`.
     """
-    dealt: list[Cell] = []
+    dealt: list[Domain] = []
     room, paid = {cell: space for cell, space in room.items() if space}, Counter(paid_room)
     seen: dict[object, int] = {}
     while len(dealt) < pods:

@@ -13,7 +13,7 @@ Labels = dict[str, str]
 
 
 @dataclass(frozen=True, eq=False)
-class Site:
+class SimulatedNode:
     name: str
     forms: list[Labels]  # of a new node, one for each offering, all with the same stand-in for a hostname
     taints: tuple[Taint, ...]
@@ -27,7 +27,7 @@ class Site:
         return self._values[key]
 
 
-class Forms:
+class PossibleLabels:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._known: dict[tuple[object, ...], Labels] = {}
@@ -42,6 +42,6 @@ class Forms:
     def of(self, node: NewNode, offering: Offering) -> Labels:
         if (key := (node.pool, *node.chosen_labels.items(), offering)) not in self._known:
             kind = self._snapshot.catalog.types[offering.instance_type]
-            own = self._snapshot.blueprints[node.pool].node_labels(node.chosen_labels, kind, offering)
+            own = self._snapshot.node_templates[node.pool].node_labels(node.chosen_labels, kind, offering)
             self._known[key] = own | ONCE_READY | {labels.HOSTNAME: "(unknown)", labels.NODE_NAME_FIELD: "(unknown)"}
         return self._known[key]

@@ -7,17 +7,17 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
-from joiner.model.k8s.pods import Pod, Shape
+from joiner.model.k8s.pods import Pod, PodShape
 from joiner.model.k8s.requirements import ANYWHERE
 from joiner.model.k8s.topology import PodSelector, PodTerm, Spread
 from joiner.model.plan import Plan
-from joiner.model.scenario import Scene
+from joiner.model.scenario import Scenario
 from joiner.model.snapshot import Snapshot
-from joiner.planning.simulation.node_labels import Forms, Site
+from joiner.planning.simulation.node_labels import PossibleLabels, SimulatedNode
 
 Refusal = tuple[Pod, Spread | PodTerm]
-_Residents = tuple[Site, tuple[Pod, ...], bool]
-_Counts = Callable[[Site], set[bool]]
+_Residents = tuple[SimulatedNode, tuple[Pod, ...], bool]
+_Counts = Callable[[SimulatedNode], set[bool]]
 
 
 class Outcome(NamedTuple):
@@ -25,17 +25,17 @@ class Outcome(NamedTuple):
     refused: list[Refusal]  # the pods that never were, with the rule that keeps each off its node
 
 
-def have_rules(snapshot: Snapshot, planned: set[Shape]) -> bool:
+def have_rules(snapshot: Snapshot, planned: set[PodShape]) -> bool:
     """Whether where one of these pods may go depends on where other pods are."""
     return any(s.affinity or s.spreads for s in planned) or any(s.anti_affinity for s in planned and snapshot.shapes)
 
 
-def play(scene: Scene, plan: Plan) -> Outcome:
+def check_topology(scenario: Scenario, plan: Plan) -> Outcome:
     planned = {pod.shape for pods in (*(n.pods for n in plan.launch), *(p.pods for p in plan.place)) for pod in pods}
-    if not have_rules(scene.snapshot, planned):
+    if not have_rules(scenario.snapshot, planned):
         return Outcome([], [])
-    residents, arrivals = _layout(scene, plan)
-    cluster = Bindings(scene.snapshot, {site for site, _, _ in residents} | {site for site, _ in arrivals}, planned)
+    residents, arrivals = _layout(scenario, plan)
+    cluster = Bindings(scenario.snapshot, {site for site, _, _ in residents} | {site for site, _ in arrivals}, planned)
     for site, pods, is_certain in residents:
         cluster.settle(site, pods, is_certain)
     position = {pod.key: index for index, pod in enumerate(plan.order)}
@@ -46,20 +46,23 @@ def play(scene: Scene, plan: Plan) -> Outcome:
     return Outcome(bound + later, [(pod, next(cluster.broken_rules(pod, site))) for site, pod in waiting])
 
 
-def _layout(scene: Scene, plan: Plan) -> tuple[list[_Residents], list[tuple[Site, Pod]]]:
+def _layout(scenario: Scenario, plan: Plan) -> tuple[list[_Residents], list[tuple[SimulatedNode, Pod]]]:
     """The pods that are there before the plan's bind, with whether each is sure to be; and the plan's own."""
     residents: list[_Residents] = []
-    arrivals: list[tuple[Site, Pod]] = []
-    snapshot = scene.snapshot
-    placements, forms = {each.node: each for each in plan.place}, Forms(snapshot)
-    for host in scene.hosts:
-        site, placement = Site(host.name, [host.labels], host.taints), placements.get(host.name)
+    arrivals: list[tuple[SimulatedNode, Pod]] = []
+    snapshot = scenario.snapshot
+    placements, forms = {each.node: each for each in plan.place}, PossibleLabels(snapshot)
+    for state_node in scenario.state_nodes:
+        site, placement = (
+            SimulatedNode(state_node.name, [state_node.labels], state_node.taints),
+            placements.get(state_node.name),
+        )
         pods, held = (placement.pods, placement.held) if placement else ((), 0)
-        residents.append((site, host.pods + pods[:held], True))
+        residents.append((site, state_node.pods + pods[:held], True))
         arrivals += [(site, pod) for pod in pods[held:]]
     for index, node in enumerate(plan.launch):
-        taints = snapshot.blueprints[node.pool].pool.taints
-        site = Site(f"(new node {index})", forms.all_of(node), taints, is_new=True)
+        taints = snapshot.node_templates[node.pool].pool.taints
+        site = SimulatedNode(f"(new node {index})", forms.all_of(node), taints, is_new=True)
         arrivals += [(site, pod) for pod in node.pods]
         for each in snapshot.daemon_sets:
             runs = {each.runs_on(form, taints) for form in (site.forms if each.shape.terms != ANYWHERE else [{}])}
@@ -70,8 +73,8 @@ def _layout(scene: Scene, plan: Plan) -> tuple[list[_Residents], list[tuple[Site
 class _Domains:
     """The domains of one key that each site could be in. Many rules share one."""
 
-    def __init__(self, key: str, sites: Iterable[Site], counts_on: _Counts | None) -> None:
-        self.of: dict[Site, tuple[set[str], bool]] = {}  # and whether the site is sure to count in just one
+    def __init__(self, key: str, sites: Iterable[SimulatedNode], counts_on: _Counts | None) -> None:
+        self.of: dict[SimulatedNode, tuple[set[str], bool]] = {}  # and whether the site is sure to count in just one
         for site in sites:
             counts, values = counts_on(site) if counts_on else {True}, site.values(key)
             named = {value for value in values if value is not None and True in counts}
@@ -85,9 +88,9 @@ class _Tally:
 
     def __init__(self, domains: _Domains) -> None:
         self._domains = domains
-        self.most, self.least, self.sites = Counter[str](), Counter[str](), set[Site]()
+        self.most, self.least, self.sites = Counter[str](), Counter[str](), set[SimulatedNode]()
 
-    def add(self, site: Site, is_certain: bool) -> None:
+    def add(self, site: SimulatedNode, is_certain: bool) -> None:
         named, is_sure = self._domains.of[site]
         for domain in named:
             self.most[domain] += 1
@@ -96,7 +99,7 @@ class _Tally:
         if is_certain:
             self.sites.add(site)
 
-    def domains(self, site: Site) -> set[str]:
+    def domains(self, site: SimulatedNode) -> set[str]:
         return self._domains.of[site][0]
 
     def floor(self, min_domains: int) -> int:
@@ -111,7 +114,7 @@ _Matches = tuple[dict[Hashable, _Tally], list[PodTerm], dict[str, str]]
 class Bindings:
     """The pods bound so far, as the rules of the `planned` shapes see them."""
 
-    def __init__(self, snapshot: Snapshot, sites: set[Site], planned: set[Shape]) -> None:
+    def __init__(self, snapshot: Snapshot, sites: set[SimulatedNode], planned: set[PodShape]) -> None:
         self._namespaces, self._sites = snapshot.namespaces, sites
         self._domains: dict[Hashable, _Domains] = {}
         self._tallies: dict[Hashable, tuple[list[PodSelector], _Tally]] = {}
@@ -132,14 +135,14 @@ class Bindings:
         self._matches: dict[Hashable, _Matches] = {}
         self._by_namespace: dict[str, list[Hashable]] = {}
 
-    def settle(self, site: Site, pods: Iterable[Pod], is_certain: bool = True) -> None:
+    def settle(self, site: SimulatedNode, pods: Iterable[Pod], is_certain: bool = True) -> None:
         """For the pods that are there already, most of which no rule is about."""
         for pod in pods:
             matches = self._matches.get((pod.namespace, id(pod.labels))) or self._matching(pod)
             if matches[0] or pod.shape.anti_affinity:
                 self.bind(pod, site, is_certain, is_terminating=pod.deleted_by is not None and pod.node == site.name)
 
-    def bind(self, pod: Pod, site: Site, is_certain: bool = True, is_terminating: bool = False) -> None:
+    def bind(self, pod: Pod, site: SimulatedNode, is_certain: bool = True, is_terminating: bool = False) -> None:
         for name, tally in self._matching(pod)[0].items():
             if not (is_terminating and _is_spread_key(name)):
                 tally.add(site, is_certain)
@@ -147,7 +150,7 @@ class Bindings:
             if not term.weight:
                 self._owners[term].add(site, is_certain)
 
-    def bind_all(self, waiting: list[tuple[Site, Pod]]) -> tuple[list[Pod], list[tuple[Site, Pod]]]:
+    def bind_all(self, waiting: list[tuple[SimulatedNode, Pod]]) -> tuple[list[Pod], list[tuple[SimulatedNode, Pod]]]:
         """As the scheduler does, it tries a refused pod again once others have bound. Returns those left too."""
         bound: list[Pod] = []
         while True:
@@ -162,7 +165,7 @@ class Bindings:
                 return bound, refused
             waiting = refused
 
-    def broken_rules(self, pod: Pod, site: Site) -> Iterator[Spread | PodTerm]:
+    def broken_rules(self, pod: Pod, site: SimulatedNode) -> Iterator[Spread | PodTerm]:
         shape, (own, repelled_by, _) = pod.shape, self._matching(pod)
         repelling = [(term, self._tallies[term][1]) for term in _required(shape.anti_affinity)]
         for term, tally in (*repelling, *((term, self._owners[term]) for term in repelled_by)):
@@ -218,7 +221,7 @@ def _required(terms: tuple[PodTerm, ...]) -> tuple[PodTerm, ...]:
     return tuple(term for term in terms if not term.weight)
 
 
-def _view(shape: Shape, spread: Spread) -> Hashable:
+def _view(shape: PodShape, spread: Spread) -> Hashable:
     """All that decides which sites a spread looks at."""
     keys = tuple(each.key for each in shape.spreads if each.required)
     return keys, shape.terms if spread.honors_affinity else None, shape.tolerations if spread.honors_taints else None
@@ -228,11 +231,11 @@ def _is_spread_key(name: Hashable) -> bool:
     return isinstance(name, tuple) and isinstance(name[0], Spread)
 
 
-def _counted_by(shape: Shape, spread: Spread) -> _Counts:
+def _counted_by(shape: PodShape, spread: Spread) -> _Counts:
     """Whether the spread looks at a site, in each of its forms."""
     keys = [each.key for each in shape.spreads if each.required]
 
-    def counts(site: Site) -> set[bool]:
+    def counts(site: SimulatedNode) -> set[bool]:
         if spread.honors_taints and not shape.tolerates(site.taints):
             return {False}
         is_selective = spread.honors_affinity and shape.terms != ANYWHERE

@@ -6,35 +6,35 @@ It shares the model with the planner and nothing else: no arrays, masks or packi
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from joiner.model.availability import Supply
+from joiner.model.availability import OfferingAvailability
 from joiner.model.ec2.catalog import Offering
 from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod
-from joiner.model.k8s.quantities import CPU, MEMORY, NODES, PODS, Resources, unstated_room
+from joiner.model.k8s.quantities import CPU, MEMORY, NODES, PODS, Resources, default_allocatable
 from joiner.model.k8s.requirements import ANYWHERE, Terms, any_satisfied, satisfied
 from joiner.model.plan import NewNode, Placement, Plan
-from joiner.model.records.node_claims import charge_of
-from joiner.model.scenario import Scene
-from joiner.model.state_nodes import Host, load_of
-from joiner.planning.simulation.node_labels import Forms
-from joiner.planning.simulation.topology_filter import play
+from joiner.model.records.node_claims import limit_usage_of
+from joiner.model.scenario import Scenario
+from joiner.model.state_nodes import StateNode, total_requests
+from joiner.planning.simulation.node_labels import PossibleLabels
+from joiner.planning.simulation.topology_filter import check_topology
 
 
 class PlanRejectedError(Exception):
     pass
 
 
-def checked(scene: Scene, plan: Plan) -> Plan:
+def validate_launches(scenario: Scenario, plan: Plan) -> Plan:
     """For the plan's launches and placements. `removals.checked_moves` is for its moves."""
-    if fault := next(_Checker(scene).faults(plan), None):
+    if fault := next(_Checker(scenario).faults(plan), None):
         raise PlanRejectedError(fault)
     return plan
 
 
 class _Checker:
-    def __init__(self, scene: Scene) -> None:
-        self._scene, self._snapshot, self._forms = scene, scene.snapshot, Forms(scene.snapshot)
-        self._supply = Supply(scene.snapshot)
+    def __init__(self, scenario: Scenario) -> None:
+        self._scenario, self._snapshot, self._forms = scenario, scenario.snapshot, PossibleLabels(scenario.snapshot)
+        self._availability = OfferingAvailability(scenario.snapshot)
         self._choices: dict[tuple[object, ...], tuple[Resources, Resources] | str] = {}
         self._predictions: dict[tuple[object, ...], tuple[Resources, Resources] | str] = {}
 
@@ -48,15 +48,18 @@ class _Checker:
         yield from self._limits(charges)
         slots = Counter(each.reservation for node in plan.launch for each in node.offerings if each.reservation)
         for name in slots:
-            if slots[name] + self._scene.slots_taken.count(name) > self._supply.free_slots.get(name, 0):
+            if slots[name] + self._scenario.slots_taken.count(name) > self._availability.free_slots.get(name, 0):
                 yield f"the reservation {name} could be overdrawn"
-        hosts = {host.name: host for host in self._scene.hosts} if plan.place else {}
+        state_nodes = {state_node.name: state_node for state_node in self._scenario.state_nodes} if plan.place else {}
         for placement in plan.place:
-            yield from self._placement(placement, hosts.get(placement.node))
-        yield from (f"{pod.key} would break a rule over {rule.key}" for pod, rule in play(self._scene, plan).refused)
+            yield from self._placement(placement, state_nodes.get(placement.node))
+        yield from (
+            f"{pod.key} would break a rule over {rule.key}"
+            for pod, rule in check_topology(self._scenario, plan).refused
+        )
 
     def _accounting(self, plan: Plan) -> Iterator[str]:
-        owed = [pod.key for pod in self._scene.demand]
+        owed = [pod.key for pod in self._scenario.pods_to_schedule]
         planned = [stuck.pod.key for stuck in plan.unschedulable]
         planned += [pod.key for node in plan.launch for pod in node.pods]
         planned += [pod.key for placement in plan.place for pod in placement.pods]
@@ -65,15 +68,15 @@ class _Checker:
             yield from (f"{key} is planned twice, or needs no place" for key in Counter(planned) - Counter(owed))
 
     def _new_node(self, node: NewNode, largest: Resources) -> Iterator[str]:
-        blueprint = self._snapshot.blueprints.get(node.pool)
-        if blueprint is None or not (node.pods or blueprint.pool.replicas) or not node.offerings:
+        node_template = self._snapshot.node_templates.get(node.pool)
+        if node_template is None or not (node.pods or node_template.pool.replicas) or not node.offerings:
             yield f"a node of pool {node.pool} has no such pool, no pods or no offerings"
             return
         if not self._snapshot.buys_from(node.pool):
             yield f"pool {node.pool} is another autoscaler's"
         if node.pool in self._snapshot.asleep:
             yield f"pool {node.pool} is asleep"
-        pool, load = blueprint.pool, load_of(node.pods, self._snapshot.storage)
+        pool, load = node_template.pool, total_requests(node.pods, self._snapshot.storage)
         if any(shape.unsupported or not shape.tolerates(pool.taints) for shape in {pod.shape for pod in node.pods}):
             yield f"a node of pool {node.pool} has a pod that cannot run in that pool"
         if (key := (node.pool, *node.chosen_labels.items(), id(node.offerings))) not in self._choices:
@@ -102,25 +105,30 @@ class _Checker:
                 return f"{offering}: {prediction}"
             found.append(prediction)
         rooms, charges = zip(*found, strict=True)
-        least = {name: min(each.get(name, unstated_room(name)) for each in rooms) for name in set().union(*rooms)}
+        least = {name: min(each.get(name, default_allocatable(name)) for each in rooms) for name in set().union(*rooms)}
         return least, {name: max(each.get(name, 0) for each in charges) for name in set().union(*charges)}
 
     def _predict(self, node: NewNode, offering: Offering) -> tuple[Resources, Resources] | str:
         """The node's room for pods and its charge against limits; or why it cannot be launched."""
-        snapshot, blueprint = self._snapshot, self._snapshot.blueprints[node.pool]
+        snapshot, node_template = self._snapshot, self._snapshot.node_templates[node.pool]
         where = (offering.instance_type, offering.zone, offering.capacity_type)
-        if snapshot.catalog.price(*where) != offering.price or self._supply.refusal(blueprint, offering) is not None:
+        if (
+            snapshot.catalog.price(*where) != offering.price
+            or self._availability.refusal(node_template, offering) is not None
+        ):
             return "not on offer at that price"
         kind, own = snapshot.catalog.types[offering.instance_type], self._forms.of(node, offering)
         if not (
-            offering.zone in blueprint.subnets and blueprint.can_boot(kind) and satisfied(blueprint.requirements, own)
+            offering.zone in node_template.subnets
+            and node_template.can_boot(kind)
+            and satisfied(node_template.requirements, own)
         ):
             return f"pool {node.pool} does not allow it"
-        daemons = [each.pod for each in snapshot.daemon_sets if each.runs_on(own, blueprint.pool.taints)]
-        room = self._less(blueprint.room(kind), daemons)
+        daemons = [each.pod for each in snapshot.daemon_sets if each.runs_on(own, node_template.pool.taints)]
+        room = self._less(node_template.schedulable_resources(kind), daemons)
         if min(room[CPU], room[MEMORY], room[PODS]) < 0:
             return "too small for the DaemonSets"
-        return room, charge_of(blueprint.capacity(kind), offering.price)
+        return room, limit_usage_of(node_template.capacity(kind), offering.price)
 
     def _places(self, pods: Sequence[Pod]) -> set[Terms]:
         """A node for these pods must satisfy one term of each."""
@@ -130,11 +138,11 @@ class _Checker:
         return places - {ANYWHERE}
 
     def _less(self, room: Resources, pods: Iterable[Pod]) -> Resources:
-        load = load_of(pods, self._snapshot.storage)
-        return room | {name: room.get(name, unstated_room(name)) - amount for name, amount in load.items()}
+        load = total_requests(pods, self._snapshot.storage)
+        return room | {name: room.get(name, default_allocatable(name)) - amount for name, amount in load.items()}
 
     def _limits(self, new: list[tuple[str, Resources]]) -> Iterator[str]:
-        snapshot, old = self._snapshot, [each[:2] for each in self._scene.holdings.values()]
+        snapshot, old = self._snapshot, [each[:2] for each in self._scenario.usage_by_claim.values()]
         scopes: list[tuple[str | None, Resources]] = [(None, snapshot.cluster.limits)]
         scopes += [*snapshot.cluster.pool_limits.items(), *((pool.name, pool.limits) for pool in snapshot.pools)]
         scopes += [(pool.name, {NODES: pool.replicas}) for pool in snapshot.pools if pool.replicas is not None]
@@ -144,25 +152,26 @@ class _Checker:
                     if sum(charge.get(name, 0) for pool, charge in old + new if scope in (None, pool)) > limit:
                         yield f"the {name} limit of {scope or 'the cluster'} could be exceeded"
 
-    def _placement(self, placement: Placement, host: Host | None) -> Iterator[str]:
-        if host is None:
+    def _placement(self, placement: Placement, state_node: StateNode | None) -> Iterator[str]:
+        if state_node is None:
             yield f"{placement.node} is unknown or leaving"
             return
-        load = load_of(placement.pods, self._snapshot.storage)
+        load = total_requests(placement.pods, self._snapshot.storage)
         yield from (
-            f"{host.name}: over-full in {name}" for name in _overflow(load, self._less(host.allocatable, host.pods))
+            f"{state_node.name}: over-full in {name}"
+            for name in _overflow(load, self._less(state_node.allocatable, state_node.pods))
         )
         held, others = placement.pods[: placement.held], placement.pods[placement.held :]
-        if Counter(pod.shape for pod in held) - host.held:
-            yield f"{host.name} was not bought for these pods"
+        if Counter(pod.shape for pod in held) - state_node.held:
+            yield f"{state_node.name} was not bought for these pods"
         is_welcome = all(
-            not shape.unsupported and shape.tolerates(host.taints) for shape in {pod.shape for pod in others}
+            not shape.unsupported and shape.tolerates(state_node.taints) for shape in {pod.shape for pod in others}
         )
         if others and not (
-            host.is_open and is_welcome and all(any_satisfied(t, host.labels) for t in self._places(others))
+            state_node.is_open and is_welcome and all(any_satisfied(t, state_node.labels) for t in self._places(others))
         ):
-            yield f"{host.name}: its labels or taints keep a pod off it"
+            yield f"{state_node.name}: its labels or taints keep a pod off it"
 
 
 def _overflow(load: Resources, room: Resources) -> list[str]:
-    return [name for name, amount in load.items() if amount > room.get(name, unstated_room(name))]
+    return [name for name, amount in load.items() if amount > room.get(name, default_allocatable(name))]

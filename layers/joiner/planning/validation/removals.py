@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from joiner.model.plan import Move, Plan, Removal
-from joiner.model.records.node_claims import Claim
+from joiner.model.plan import Command, Plan, Removal
+from joiner.model.records.node_claims import NodeClaim
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.planning.validation.launches import PlanRejectedError
 
 
-def checked_moves(snapshot: Snapshot, plan: Plan) -> Plan:
+def validate_removals(snapshot: Snapshot, plan: Plan) -> Plan:
     if fault := next(_faults(snapshot, plan), None):
         raise PlanRejectedError(fault)
     return plan
@@ -17,29 +17,31 @@ def checked_moves(snapshot: Snapshot, plan: Plan) -> Plan:
 
 def _faults(snapshot: Snapshot, plan: Plan) -> Iterator[str]:
     claims = {claim.id: claim for claim in snapshot.state.claims}
-    receiving = {placement.node for each in (plan, *(move.plan for move in plan.moves)) for placement in each.place}
+    receiving = {
+        placement.node for each in (plan, *(command.plan for command in plan.commands)) for placement in each.place
+    }
     if len({removal.node for removal in (*plan.remove, *plan.evict)}) < len(plan.remove) + len(plan.evict):
         yield "a node is removed twice"
-    for move, removal in ((each, removal) for each in plan.moves for removal in each.remove):
+    for command, removal in ((each, removal) for each in plan.commands for removal in each.remove):
         node = snapshot.node_of(claims[removal.claim]) if removal.claim in claims else None
         if node is None or node.name != removal.node or node.instance_id in snapshot.leaving:
             yield f"{removal.node} is not Joiner's to remove"
-        elif claims[removal.claim].pool in snapshot.left_alone:
+        elif claims[removal.claim].pool in snapshot.unmanaged_pools:
             yield f"{removal.node} is in a pool that is left alone"
         elif node.name in receiving or (node.protected_by and not removal.forceful):
             yield f"{removal.node} is protected, or is about to receive pods"
         elif not removal.forceful:
-            yield from _pods(snapshot, move, removal, claims[removal.claim])
+            yield from _pods(snapshot, command, removal, claims[removal.claim])
 
 
-def _pods(snapshot: Snapshot, move: Move, removal: Removal, claim: Claim) -> Iterator[str]:
-    homes = (*(node.pods for node in move.plan.launch), *(placement.pods for placement in move.plan.place))
+def _pods(snapshot: Snapshot, command: Command, removal: Removal, claim: NodeClaim) -> Iterator[str]:
+    homes = (*(node.pods for node in command.plan.launch), *(placement.pods for placement in command.plan.place))
     housed = {pod.key for pods in homes for pod in pods}
-    may_force = snapshot.grace_of(claim.pool) is not None and removal.reason.outlasts_pods
+    may_force = snapshot.grace_of(claim.pool) is not None and removal.reason.bounded_by_grace_period
     for pod in removal.evicts or snapshot.pods_on(snapshot.node_of(claim)):
         if removal.reason is Reason.EMPTY and pod.holds_node(snapshot.now):
             yield f"{removal.node} is not empty"
         elif (pod.is_protected(snapshot.now) or pod.is_irreplaceable) and not may_force:
             yield f"{pod.key} must not be evicted"
         elif pod.returns_after_eviction and pod.holds_node(snapshot.now) and pod.key not in housed:
-            yield from () if removal.reason.is_ordered else [f"{pod.key} would have nowhere to go"]
+            yield from () if removal.reason.ignores_unschedulable else [f"{pod.key} would have nowhere to go"]

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from joiner.model import events
-from joiner.model.plan import Move, Plan, Removal
+from joiner.model.plan import Command, Plan, Removal
 from joiner.model.records import disruptions
 from joiner.model.records.base import Record
-from joiner.model.records.disruptions import Departure, Disruption
-from joiner.model.records.node_claims import Claim
+from joiner.model.records.disruptions import Disruption, RemovedNode
+from joiner.model.records.node_claims import NodeClaim
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
-from joiner.planning.disruption.revalidation import CallOff, review
+from joiner.planning.disruption.revalidation import Cancellation, revalidate
 from joiner.state.lease import Lease
 from joiner.state.table import StaleError
 from joiner.workflows.disruption import drain
@@ -22,18 +22,18 @@ from joiner.workflows.observe.snapshot import with_fresh_state
 from joiner.workflows.runtime.runtime import Runtime
 
 
-def start(runtime: Runtime, lease: Lease, snapshot: Snapshot, move: Move) -> None:
+def start(runtime: Runtime, lease: Lease, snapshot: Snapshot, command: Command) -> None:
     """The removals are recorded first, so that their replacements never count against a limit beside them."""
     claims, now = {claim.id: claim for claim in snapshot.state.claims}, runtime.clock.now()
-    batches = launch.batched(move.plan.launch)
+    batches = launch.batched(command.plan.launch)
     sources = {claim: {pod.node for pod in node.pods} for batch in batches for claim, node in batch.by_claim.items()}
-    for removal in move.remove:
+    for removal in command.remove:
         # The scheduler spreads pods over all the room there is, so a tight repacking has to wait for all of it.
         needed = tuple(
-            claim for claim, nodes in sources.items() if move.saving or removal.node in (nodes or [removal.node])
+            claim for claim, nodes in sources.items() if command.saving or removal.node in (nodes or [removal.node])
         )
         disruption = _disruption(snapshot, claims[removal.claim], removal, needed, now)
-        records: list[Record] = [disruption, *_departure(snapshot, claims[removal.claim], disruption, move)]
+        records: list[Record] = [disruption, *_departure(snapshot, claims[removal.claim], disruption, command)]
         try:
             lease.commit(records)
         except StaleError:  # the record of its last, abandoned removal is still there
@@ -52,14 +52,14 @@ def reviewed(
     while True:
         with lease.kept_alive():
             plan = make_plan(snapshot)
-        changes = list(review(snapshot, plan))
-        call_offs = [each for each in changes if isinstance(each, CallOff)]
+        changes = list(revalidate(snapshot, plan))
+        call_offs = [each for each in changes if isinstance(each, Cancellation)]
         if not call_offs:
             break
         for each in call_offs:
             lease.renew_if_due()
             with contextlib.suppress(StaleError):  # it has just taken a step, and is judged again
-                drain.call_off(runtime, each.disruption, each.why, each.backs_off)
+                drain.cancel(runtime, each.disruption, each.why, each.backs_off)
         drain.take_steps(runtime, [each.disruption for each in call_offs])
         snapshot = replace(with_fresh_state(runtime, snapshot), nodes=tuple(runtime.kube.nodes()))
     for change in changes:
@@ -76,7 +76,9 @@ def _update(runtime: Runtime, lease: Lease, change: Disruption) -> None:
             return
 
 
-def _disruption(snapshot: Snapshot, claim: Claim, removal: Removal, needed: tuple[str, ...], now: float) -> Disruption:
+def _disruption(
+    snapshot: Snapshot, claim: NodeClaim, removal: Removal, needed: tuple[str, ...], now: float
+) -> Disruption:
     pods = (removal.evicts or snapshot.pods_on(snapshot.node_of(claim))) if removal.reason.follows_pods else []
     is_for_sleep = removal.reason is Reason.ASLEEP
     return replace(
@@ -86,26 +88,28 @@ def _disruption(snapshot: Snapshot, claim: Claim, removal: Removal, needed: tupl
         awaits_room=bool(needed) and not removal.forceful,
         forceful=removal.forceful,
         grace_seconds=None if removal.evicts or is_for_sleep else snapshot.grace_of(claim.pool),
-        patience_seconds=snapshot.asleep[claim.pool].drain_seconds if is_for_sleep else None,
+        pdb_timeout_seconds=snapshot.asleep[claim.pool].drain_seconds if is_for_sleep else None,
         evicts=tuple(pod.uid for pod in removal.evicts),
         workloads=tuple(sorted({pod.workload for pod in pods if pod.returns_after_eviction})),
     )
 
 
-def _departure(snapshot: Snapshot, claim: Claim, disruption: Disruption, move: Move) -> list[Departure]:
-    if not (move.saving or (disruption.reason is Reason.EMPTY and snapshot.blueprints[claim.pool].pool.adapts)):
+def _departure(snapshot: Snapshot, claim: NodeClaim, disruption: Disruption, command: Command) -> list[RemovedNode]:
+    if not (
+        command.saving or (disruption.reason is Reason.EMPTY and snapshot.node_templates[claim.pool].pool.is_adaptive)
+    ):
         return []
     now = disruption.started_at
-    homes = (*(node.pods for node in move.plan.launch), *(each.pods for each in move.plan.place))
+    homes = (*(node.pods for node in command.plan.launch), *(each.pods for each in command.plan.place))
     headroom = {pod.workload for pods in homes for pod in pods if pod.is_placeholder}
     return [
-        Departure(
+        RemovedNode(
             id=f"{claim.instance_id}/{now:.3f}",
             pool=claim.pool,
-            capacity=claim.charge,
+            capacity=claim.limit_usage,
             idle_since=claim.empty_since or claim.quiet_since or now,
             left_at=now,
             workloads=(*disruption.workloads, *sorted(headroom)),
-            saving=move.saving or 0,
+            saving=command.saving or 0,
         )
     ]

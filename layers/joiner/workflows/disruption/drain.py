@@ -13,12 +13,12 @@ from joiner.kube.transport import KubeError
 from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod
 from joiner.model.k8s.taints import DISRUPTED
-from joiner.model.records.backoffs import hand_back_id, node_id, room_id, workload_id
+from joiner.model.records.backoffs import daemon_set_room_key, hand_back_key, node_key, workload_key
 from joiner.model.records.base import Record
 from joiner.model.records.disruptions import SETTLE_SECONDS, Disruption, Phase, rescheduled
 from joiner.model.records.reasons import Reason
 from joiner.planning import backoff
-from joiner.planning.disruption.drain_steps import Action, Sighting, Step, eviction_order, last_call, next_step
+from joiner.planning.disruption.drain_steps import Action, ObservedNode, Step, delete_by, eviction_order, next_step
 from joiner.state.table import StaleError
 from joiner.workflows.disruption import surge, termination
 from joiner.workflows.runtime.runtime import Runtime
@@ -36,7 +36,7 @@ def advance(runtime: Runtime, disruptions: Iterable[Disruption]) -> None:
     clock, waiting = runtime.clock, [each.id for each in disruptions]
     leave_at, idle_at = clock.now() + _STAY_SECONDS, clock.now() + _SHORT_WAIT_SECONDS
     while waiting:
-        current = _Round(runtime)
+        current = DrainPass(runtime)
         waiting = current.run(waiting)
         if current.has_moved or current.last_call < leave_at:  # which the next tick could be too late for
             idle_at = clock.now() + _SHORT_WAIT_SECONDS
@@ -49,19 +49,19 @@ def advance(runtime: Runtime, disruptions: Iterable[Disruption]) -> None:
 
 def take_steps(runtime: Runtime, disruptions: Iterable[Disruption]) -> float:
     """Those that need no wait. Returns how long to wait before the next, or 0 if there are none to come soon."""
-    current = _Round(runtime)
+    current = DrainPass(runtime)
     waiting = current.run([each.id for each in disruptions])
     current.raise_failure()
     return current.pause if waiting else 0
 
 
-def call_off(runtime: Runtime, disruption: Disruption, why: str, backs_off: bool = False) -> None:
+def cancel(runtime: Runtime, disruption: Disruption, why: str, backs_off: bool = False) -> None:
     """Its next step gives the node back."""
     records: list[Record] = [replace(disruption, phase=Phase.ABANDONED)]
     if backs_off:
-        keys = [*(node_id(each.instance_id) for each in disruption.targets), *map(workload_id, disruption.workloads)]
-        keys += [hand_back_id(each.pool) for each in disruption.targets if disruption.reason is Reason.HANDED_BACK]
-        keys += [room_id(each.instance_id) for each in disruption.targets if disruption.evicts]
+        keys = [*(node_key(each.instance_id) for each in disruption.targets), *map(workload_key, disruption.workloads)]
+        keys += [hand_back_key(each.pool) for each in disruption.targets if disruption.reason is Reason.HANDED_BACK]
+        keys += [daemon_set_room_key(each.instance_id) for each in disruption.targets if disruption.evicts]
         reason = f"an earlier removal was called off, as {why}"
         records.append(backoff.back_off(runtime.table.read(), keys, reason, runtime.clock.now()))
     runtime.table.write(records)
@@ -73,12 +73,12 @@ def follow_schedule(runtime: Runtime, disruption: Disruption, due_at: float | No
     """A scheduled event can be moved or cancelled. If another step comes first, the next poll makes the change."""
     with contextlib.suppress(StaleError):
         if is_over and disruption.is_under_way:
-            call_off(runtime, disruption, "its scheduled event is over, or was cancelled")
+            cancel(runtime, disruption, "its scheduled event is over, or was cancelled")
         elif (moved := rescheduled(disruption, due_at, runtime.clock.now())) != disruption:
             runtime.table.save(moved)
 
 
-def give_back(runtime: Runtime, name: str, instance_id: str) -> None:
+def untaint(runtime: Runtime, name: str, instance_id: str) -> None:
     """Undoes the taint, the label and any detachment, unless another disruption needs them, as after a spot warning."""
     if any(each.phase is not Phase.ABANDONED for each in runtime.table.disruptions_of(instance_id)):
         return
@@ -90,7 +90,7 @@ def give_back(runtime: Runtime, name: str, instance_id: str) -> None:
         runtime.kube.update_node(name, instance_id, labels=changes, remove=[DISRUPTED])
 
 
-class _Round:
+class DrainPass:
     """Takes every step that needs no wait. Evictions come last, so that they keep their order across nodes."""
 
     def __init__(self, runtime: Runtime) -> None:
@@ -135,37 +135,37 @@ class _Round:
     def _advance(self, disruption_id: str) -> bool:
         runtime = self._runtime
         for _ in range(_STEPS_AT_ONCE):
-            disruption, brake = runtime.table.get(Disruption, disruption_id), runtime.table.brake()
-            if disruption is None or brake.stops_every_write(now := runtime.clock.now()):
+            disruption, pauses = runtime.table.get(Disruption, disruption_id), runtime.table.pauses()
+            if disruption is None or pauses.stops_every_write(now := runtime.clock.now()):
                 return False
-            pauses = filter(None, (brake.holding(target.pool, now) for target in disruption.targets))
-            seen = replace(self._look(disruption), pause=next(pauses, None))
+            holding = filter(None, (pauses.holding(target.pool, now) for target in disruption.targets))
+            seen = replace(self._look(disruption), pause=next(holding, None))
             step = self._decide(disruption, seen)
             try:
                 self._take(disruption, seen, step)
             except StaleError:
                 continue  # another Lambda took a step
-            except termination.GateClosedError as closed:
+            except termination.TerminationBlockedError as closed:
                 if not closed.for_good:
                     runtime.telemetry.info("Gate closed", disruption=disruption.id, why=str(closed))
                     return True
                 with contextlib.suppress(StaleError):
-                    call_off(runtime, disruption, str(closed))
+                    cancel(runtime, disruption, str(closed))
             if step.action in (Action.WAIT, Action.REMOVE_PODS):
                 self._waits.append((disruption, step))
-                self.last_call = min([self.last_call, *(last_call(disruption, pod) for pod in seen.pods)])
+                self.last_call = min([self.last_call, *(delete_by(disruption, pod) for pod in seen.pods)])
                 return True
             self.has_moved = True
             if step.action in (Action.AWAIT_ROOM, Action.RELEASE, Action.TERMINATE):
                 return False  # EC2 takes a while to shut an instance down, and says when it has
         return True
 
-    def _look(self, disruption: Disruption) -> Sighting:
+    def _look(self, disruption: Disruption) -> ObservedNode:
         if not disruption.is_under_way:
-            return Sighting()
+            return ObservedNode()
         kube = self._runtime.kube
         found = [kube.node_and_pods(target.node, target.instance_id) for target in disruption.targets]
-        seen = Sighting(tuple(node for node, _ in found if node), tuple(pod for _, pods in found for pod in pods))
+        seen = ObservedNode(tuple(node for node, _ in found if node), tuple(pod for _, pods in found for pod in pods))
         if disruption.evicts:
             seen = replace(seen, pods=tuple(pod for pod in seen.pods if pod.uid in disruption.evicts))
         if disruption.phase is Phase.DRAINING:
@@ -176,7 +176,7 @@ class _Round:
             self._pending = [pod for pod in kube.unbound_pods() if pod.needs_node]
         return replace(seen, pending=tuple(pod for pod in self._pending if pod.workload in disruption.workloads))
 
-    def _decide(self, disruption: Disruption, seen: Sighting) -> Step:
+    def _decide(self, disruption: Disruption, seen: ObservedNode) -> Step:
         """Attachments cannot be listed by node, so they are read only when nothing else is left to wait for."""
         now = self._runtime.clock.now()
         step, ready = next_step(disruption, seen, now), {node.name for node in seen.nodes if node.ready}
@@ -185,7 +185,7 @@ class _Round:
         volumes = self._runtime.kube.volumes_to_detach(ready, [pod for pod in seen.pods if not pod.finished])
         return next_step(disruption, replace(seen, volumes=tuple(volumes)), now)
 
-    def _take(self, disruption: Disruption, seen: Sighting, step: Step) -> None:
+    def _take(self, disruption: Disruption, seen: ObservedNode, step: Step) -> None:
         runtime = self._runtime
         match step.action:
             case Action.TAINT:
@@ -198,17 +198,20 @@ class _Round:
             case Action.REMOVE_PODS:
                 self._remove_pods(disruption, step)
             case Action.FINISH:
-                keys, why = [room_id(each.instance_id) for each in disruption.targets], "pods have just been evicted"
+                keys, why = (
+                    [daemon_set_room_key(each.instance_id) for each in disruption.targets],
+                    "pods have just been evicted",
+                )
                 pause = backoff.back_off(runtime.table.read(), keys, why, runtime.clock.now())
                 runtime.table.write([replace(disruption, phase=Phase.ABANDONED), pause])
             case Action.ABANDON:
-                call_off(runtime, disruption, step.reason, step.backs_off)
+                cancel(runtime, disruption, step.reason, step.backs_off)
             case Action.RELEASE:
                 for target in disruption.targets:
-                    give_back(runtime, target.node, target.instance_id)
+                    untaint(runtime, target.node, target.instance_id)
                 runtime.table.write(delete=[disruption])
             case Action.ENTER_GATE:
-                termination.enter(runtime, disruption)
+                termination.approve(runtime, disruption)
             case Action.TERMINATE:
                 termination.terminate(runtime, disruption)
         if step.record:
@@ -231,9 +234,9 @@ class _Round:
             runtime.telemetry.warning("Pod not detached", pod=pod.key, error=str(error))
             if disruption.reason.forced:
                 self._evictions.append(pod)
-            elif error.status == HTTPStatus.FORBIDDEN and disruption.reason.is_optional:
+            elif error.status == HTTPStatus.FORBIDDEN and disruption.reason.cancellable:
                 why = f"Joiner may not start a successor for {pod.key}; run joiner doctor"
-                call_off(runtime, disruption, why, backs_off=True)
+                cancel(runtime, disruption, why, backs_off=True)
 
     def _remove(self, pod: Pod, deadline: float | None) -> None:
         """With a deadline, past any PodDisruptionBudget."""

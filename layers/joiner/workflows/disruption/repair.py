@@ -5,7 +5,7 @@ from functools import partial
 
 from joiner.aws import statuses
 from joiner.aws.clients import AwsError
-from joiner.model.ec2.instances import Status
+from joiner.model.ec2.instances import InstanceStatus
 from joiner.model.records.disruptions import Phase
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
@@ -19,10 +19,10 @@ from joiner.workflows.runtime.telemetry import Metric
 _POLL_SECONDS = 50
 
 
-def tend(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
+def start_repairs(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
     if not snapshot.state.claims:
         return
-    troubled = runtime.memo.get("statuses", _POLL_SECONDS, partial(_statuses, runtime))
+    troubled = runtime.cache.get("statuses", _POLL_SECONDS, partial(_statuses, runtime))
     for each in (each for each in snapshot.state.disruptions if each.reason is Reason.SCHEDULED_EVENT):
         if status := troubled.get(each.targets[0].instance_id):
             drain.follow_schedule(runtime, each, status.due_at, status.is_over)
@@ -50,7 +50,7 @@ def tend(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
                 runtime.telemetry.count(Metric.INTERRUPTIONS)
 
 
-def _statuses(runtime: Runtime) -> dict[str, Status]:
+def _statuses(runtime: Runtime) -> dict[str, InstanceStatus]:
     try:
         return statuses.troubled(runtime.aws)
     except AwsError as error:

@@ -9,12 +9,12 @@ from joiner.kube import surge as kube_surge
 from joiner.kube.transport import KubeError
 from joiner.model.k8s.pods import Pod
 from joiner.model.records.disruptions import Disruption
-from joiner.planning.disruption.drain_steps import Sighting
+from joiner.planning.disruption.drain_steps import ObservedNode
 from joiner.state.bucket import ConfigError
 from joiner.workflows.runtime.runtime import Runtime
 
 
-def with_successors(runtime: Runtime, disruption: Disruption, seen: Sighting) -> Sighting:
+def with_successors(runtime: Runtime, disruption: Disruption, seen: ObservedNode) -> ObservedNode:
     """A node that is going in any case is drained in the ordinary way where this cannot be read."""
     if not any(pod.asks_to_surge for pod in seen.pods):
         return seen

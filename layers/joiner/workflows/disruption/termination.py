@@ -6,13 +6,13 @@ from joiner.aws import instances
 from joiner.model.ec2.instances import INVISIBLE_SECONDS, Instance
 from joiner.model.k8s.taints import DISRUPTED
 from joiner.model.records.disruptions import SETTLE_SECONDS, Disruption, Phase, Target
-from joiner.model.records.node_claims import Claim
-from joiner.planning.disruption.drain_steps import Sighting, veto
+from joiner.model.records.node_claims import NodeClaim
+from joiner.planning.disruption.drain_steps import ObservedNode, veto
 from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.runtime.telemetry import Metric
 
 
-class GateClosedError(Exception):
+class TerminationBlockedError(Exception):
     """Not now. `for_good` says that the removal should be called off."""
 
     def __init__(self, reason: str, for_good: bool = False) -> None:
@@ -20,21 +20,21 @@ class GateClosedError(Exception):
         self.for_good = for_good
 
 
-def enter(runtime: Runtime, disruption: Disruption) -> Disruption:
+def approve(runtime: Runtime, disruption: Disruption) -> Disruption:
     """Commits `terminating`, which is never undone. Any read that fails raises: unknown is not absent."""
     now = runtime.clock.now()
     forced = disruption.is_past_forced_deadline(now)
     if disruption.evicts:
-        raise GateClosedError("only some of its pods were to leave", for_good=True)
+        raise TerminationBlockedError("only some of its pods were to leave", for_good=True)
     if unreadable := runtime.table.read().unreadable:
-        raise GateClosedError(f"this version cannot read the stored item {unreadable[0]}")
+        raise TerminationBlockedError(f"this version cannot read the stored item {unreadable[0]}")
     for target in disruption.targets:
         _check_ownership(runtime, target, now)
     if (targets := _with_late_nodes(runtime, disruption.targets)) != disruption.targets:
         return runtime.table.save(replace(disruption, targets=targets, tainted_at=None))
     if not forced:
         if disruption.tainted_at is None or now < disruption.tainted_at + SETTLE_SECONDS:
-            raise GateClosedError("the taint has not settled")
+            raise TerminationBlockedError("the taint has not settled")
         for target in disruption.targets:
             _check_empty(runtime, disruption, target, now)
     return runtime.table.save(replace(disruption, phase=Phase.TERMINATING))
@@ -54,7 +54,7 @@ def terminate(runtime: Runtime, disruption: Disruption) -> None:
             runtime.kube.delete_node(node)
     ended = {target.instance_id for target in disruption.targets}
     is_tagged = all(each and each.ownership for each in found)
-    held = [runtime.table.claim_of(each) for each in found if each] if is_tagged else runtime.table.find(Claim)
+    held = [runtime.table.claim_of(each) for each in found if each] if is_tagged else runtime.table.find(NodeClaim)
     claims = [claim for claim in held if claim and claim.instance_id in ended]
     runtime.table.write(delete=[disruption, *claims])
     for claim in claims:
@@ -69,9 +69,9 @@ def _find(runtime: Runtime, target: Target) -> Instance | None:
 def _check_ownership(runtime: Runtime, target: Target, now: float) -> None:
     instance = _find(runtime, target)
     if instance is None and now < target.launched_at + INVISIBLE_SECONDS:
-        raise GateClosedError(f"EC2 does not list {target.instance_id} yet")
+        raise TerminationBlockedError(f"EC2 does not list {target.instance_id} yet")
     if instance and instance.ownership is None and instance.state != "terminated":
-        raise GateClosedError(f"{target.instance_id} does not bear this cluster's tags", for_good=True)
+        raise TerminationBlockedError(f"{target.instance_id} does not bear this cluster's tags", for_good=True)
 
 
 def _with_late_nodes(runtime: Runtime, targets: tuple[Target, ...]) -> tuple[Target, ...]:
@@ -87,11 +87,11 @@ def _check_empty(runtime: Runtime, disruption: Disruption, target: Target, now: 
     coming = runtime.kube.pods_bound_for(target.node) if target.node else []
     node, pods = runtime.kube.node_and_pods(target.node, target.instance_id)
     if node and not node.has_taint(DISRUPTED):
-        raise GateClosedError(f"{node.name} has lost its taint")
-    if why := veto(disruption, Sighting((node,) if node else (), (*coming, *pods)), now):
-        raise GateClosedError(why, for_good=True)
+        raise TerminationBlockedError(f"{node.name} has lost its taint")
+    if why := veto(disruption, ObservedNode((node,) if node else (), (*coming, *pods)), now):
+        raise TerminationBlockedError(why, for_good=True)
     if pod := next((pod for pod in (*coming, *pods) if disruption.is_held_by(pod, now)), None):
-        raise GateClosedError(f"{pod.key} needs {target.node}")
+        raise TerminationBlockedError(f"{pod.key} needs {target.node}")
 
 
 def _end(runtime: Runtime, target: Target) -> Instance | None:

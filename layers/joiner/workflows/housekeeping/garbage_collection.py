@@ -14,22 +14,22 @@ from joiner.model.k8s import labels
 from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.taints import DISRUPTED
 from joiner.model.records import disruptions
-from joiner.model.records.base import CENSUS_ID, Census, Record
+from joiner.model.records.base import CLAIMS_REBUILT_ID, ClaimsRebuiltMarker, Record
 from joiner.model.records.disruptions import Phase, Target
-from joiner.model.records.node_claims import LAUNCH_SECONDS, Claim, ClaimPhase
+from joiner.model.records.node_claims import LAUNCH_SECONDS, NodeClaim, NodeClaimPhase
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.planning.nodeclaim import transitions
 from joiner.state.lease import Lease
 from joiner.state.table import MAX_WRITES, StaleError
-from joiner.workflows.disruption.drain import give_back
+from joiner.workflows.disruption.drain import untaint
 from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.runtime.telemetry import Metric
 
 _RECHECK_SECONDS = 50
 
 
-def sweep(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
+def collect(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
     owned = rebuild_claims(runtime, lease, snapshot)
     doomed = {
         target.instance_id
@@ -59,18 +59,23 @@ def rebuild_claims(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> dict[s
         if each.ownership and not each.ending and each.id not in known and each.ownership.launch not in unanswered
     ]
     if not state.unreadable:
-        records: list[Record] = [*found, *([] if state.censuses else [Census(id=CENSUS_ID)])]
+        records: list[Record] = [
+            *found,
+            *([] if state.rebuilt_markers else [ClaimsRebuiltMarker(id=CLAIMS_REBUILT_ID)]),
+        ]
         for start in range(0, len(records), MAX_WRITES):
             lease.commit(records[start : start + MAX_WRITES])
         for claim in found:
-            if claim.launch == tags.ADOPTED and state.censuses:
+            if claim.launch == tags.ADOPTED and state.rebuilt_markers:
                 runtime.telemetry.info("Node adopted", instance=claim.instance_id, pool=claim.pool)
             else:
                 _report(runtime, "Claim rebuilt from tags", claim.instance_id)
     return {instance.id: instance for instance in owned}
 
 
-def _check_claim(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: Claim, instance: Instance | None) -> None:
+def _check_claim(
+    runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeClaim, instance: Instance | None
+) -> None:
     node = snapshot.node_of(claim)
     target = disruptions.target_of(claim, node.name if node else claim.node)
     if instance is None and snapshot.now >= target.launched_at + INVISIBLE_SECONDS:
@@ -87,12 +92,12 @@ def _check_claim(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: Clai
     elif _is_deleted(runtime, claim, node):
         _drain_deleted(lease, snapshot, target)
     elif node and node.has_taint(DISRUPTED) and claim.instance_id not in snapshot.leaving:
-        give_back(runtime, node.name, claim.instance_id)
+        untaint(runtime, node.name, claim.instance_id)
     elif instance:
         _follow_instance(runtime, lease, snapshot, claim, instance)
 
 
-def _mark_or_clear(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: Claim, target: Target) -> None:
+def _mark_or_clear(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeClaim, target: Target) -> None:
     if claim.missing_since is None:
         lease.commit([replace(claim, missing_since=snapshot.now)])
         _report(runtime, "Instance missing", claim.instance_id)
@@ -100,8 +105,8 @@ def _mark_or_clear(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: Cl
         lease.commit([disruptions.begin(Reason.INSTANCE_STOPPED, target, snapshot.now)])
 
 
-def _is_deleted(runtime: Runtime, claim: Claim, node: Node | None) -> bool:
-    if node is None and claim.phase is ClaimPhase.READY:
+def _is_deleted(runtime: Runtime, claim: NodeClaim, node: Node | None) -> bool:
+    if node is None and claim.phase is NodeClaimPhase.READY:
         node = runtime.kube.node(claim.node, claim.instance_id)
         return node is None or node.deleting
     return node is not None and node.deleting
@@ -113,11 +118,16 @@ def _drain_deleted(lease: Lease, snapshot: Snapshot, target: Target) -> None:
         lease.commit([replace(deleted, awaits_room=True, grace_seconds=snapshot.grace_of(target.pool))])
 
 
-def _follow_instance(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: Claim, instance: Instance) -> None:
+def _follow_instance(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeClaim, instance: Instance) -> None:
     current = replace(claim, missing_since=None)
     if not claim.subnet:
         current = replace(current, subnet=instance.subnet, security_groups=instance.security_groups)
-    if claim.phase is ClaimPhase.READY and claim.offering and claim.offering.reservation and not instance.reservation:
+    if (
+        claim.phase is NodeClaimPhase.READY
+        and claim.offering
+        and claim.offering.reservation
+        and not instance.reservation
+    ):
         # Its reservation has ended, and it runs on at the on-demand price.
         changes = {labels.CAPACITY_TYPE: ON_DEMAND, **dict.fromkeys(labels.OF_RESERVATION)}
         runtime.kube.update_node(claim.node, claim.instance_id, labels=changes)
@@ -148,7 +158,7 @@ def _check_launches(lease: Lease, snapshot: Snapshot) -> None:
     present = {claim.id for claim in state.claims}
     whole = {launch.id for launch in state.launches if present.issuperset(launch.claims)}
     parted: list[Record] = [each for each in state.launches if each.id not in whole and each.created_at < overdue]
-    waiting = (claim for claim in state.claims if claim.phase is ClaimPhase.LAUNCHING)
+    waiting = (claim for claim in state.claims if claim.phase is NodeClaimPhase.LAUNCHING)
     parted += [claim for claim in waiting if claim.launch not in whole and claim.created_at < overdue]
     if parted:
         lease.commit(delete=parted[:MAX_WRITES])

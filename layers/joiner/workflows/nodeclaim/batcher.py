@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from joiner.model.k8s.pods import Shape
+from joiner.model.k8s.pods import PodShape
 from joiner.model.plan import NewNode
 from joiner.model.records.disruptions import Disruption
 from joiner.model.snapshot import Snapshot
@@ -13,13 +13,13 @@ FIRST_WAIT_SECONDS = 2
 PLAN_GAP_SECONDS = 10  # between launches, while a burst goes on
 
 
-class Pacer:
+class Batcher:
     """One per invocation. It answers for the pods that it first put off; later ones bring their own events."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self._started = runtime, runtime.clock.now()
         self._owed: set[str] = set()
-        self._shapes: set[Shape] = set()
+        self._shapes: set[PodShape] = set()
         self._seen: set[str] = set()
         self._until: float | None = None  # while there is a wait to see out
 
@@ -38,7 +38,7 @@ class Pacer:
         if (left := snapshot.now + QUIET_SECONDS - clock.now()) > 0:
             clock.sleep(left)
         self._shapes = {pod.shape for pod in pods}
-        self._seen = {pod.uid for pod in snapshot.demand} | {each.id for each in snapshot.state.disruptions}
+        self._seen = {pod.uid for pod in snapshot.pods_to_schedule} | {each.id for each in snapshot.state.disruptions}
         if not self._has_grown():
             return True
         if not self._owed:

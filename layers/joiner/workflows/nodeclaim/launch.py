@@ -8,11 +8,11 @@ from typing import NamedTuple
 from joiner.aws import fleet, templates
 from joiner.aws.clients import AwsError
 from joiner.bootstrap.node import UserDataError
-from joiner.model.ec2.create_fleet import THROTTLED, Answer
+from joiner.model.ec2.create_fleet import THROTTLED, FleetResponse
 from joiner.model.k8s import labels
 from joiner.model.plan import NewNode
-from joiner.model.records.backoffs import Unavailable
-from joiner.model.records.node_claims import LAUNCH_SECONDS, Claim, Launch
+from joiner.model.records.backoffs import BackOff
+from joiner.model.records.node_claims import LAUNCH_SECONDS, Launch, NodeClaim
 from joiner.model.snapshot import Snapshot
 from joiner.planning.nodeclaim import launch_errors, transitions
 from joiner.state.lease import Lease
@@ -81,7 +81,7 @@ def start(runtime: Runtime, lease: Lease, snapshot: Snapshot, batches: Sequence[
     return refused
 
 
-def _record(runtime: Runtime, lease: Lease, snapshot: Snapshot, batch: Batch) -> tuple[Launch, list[Claim]] | None:
+def _record(runtime: Runtime, lease: Lease, snapshot: Snapshot, batch: Batch) -> tuple[Launch, list[NodeClaim]] | None:
     """None where the pool's launch templates cannot be made."""
     token, first = batch.token, batch.nodes[0]
     try:
@@ -92,14 +92,14 @@ def _record(runtime: Runtime, lease: Lease, snapshot: Snapshot, batch: Batch) ->
         _report(runtime, "Launch refused", str(error))
         lease.commit([_stored(runtime, launch_errors.pool_pause(first.pool, str(error)))])
         return None
-    blueprint, now = snapshot.blueprints[first.pool], runtime.clock.now()
+    node_template, now = snapshot.node_templates[first.pool], runtime.clock.now()
     request = fleet.request(
         token,
         overrides,
-        blueprint.reservation(first.offerings[0]) or first.offerings[0].capacity_type,
+        node_template.reservation(first.offerings[0]) or first.offerings[0].capacity_type,
         len(batch.nodes),
-        templates.pool_tags(blueprint),
-        blueprint.node_class.context,
+        templates.pool_tags(node_template),
+        node_template.node_class.context,
         is_ranked=any(each.effective is not None for each in first.offerings),
     )
     new = [transitions.planned(snapshot, node, claim, token, now) for claim, node in batch.by_claim.items()]
@@ -111,22 +111,24 @@ def _record(runtime: Runtime, lease: Lease, snapshot: Snapshot, batch: Batch) ->
         if since := [snapshot.waiting_since(pod) for pod in node.pods if pod.created_at and not pod.node]:
             runtime.telemetry.sample(Metric.TIME_TO_LAUNCH, max(now - min(since), 0))
     runtime.telemetry.info("Claims recorded", launch=token, pool=first.pool, claims=len(new), pods=pods)
-    return stored_launch, [claim for claim in stored if isinstance(claim, Claim)]
+    return stored_launch, [claim for claim in stored if isinstance(claim, NodeClaim)]
 
 
-def _send(runtime: Runtime, lease: Lease, snapshot: Snapshot, launch: Launch, waiting: list[Claim]) -> bool:
+def _send(runtime: Runtime, lease: Lease, snapshot: Snapshot, launch: Launch, waiting: list[NodeClaim]) -> bool:
     """Returns whether every claim got an instance."""
     lease.renew_if_due()
     answer = fleet.send(runtime.aws, launch.request)
     now, own = runtime.clock.now(), waiting[0].labels
     capacity_type = own.get(labels.CAPACITY_TYPE) or fleet.capacity_type_of(launch.request)
-    market = launch_errors.Market(snapshot.catalog, waiting[0].pool, capacity_type, own.get(labels.RESERVATION, ""))
+    market = launch_errors.LaunchScope(
+        snapshot.catalog, waiting[0].pool, capacity_type, own.get(labels.RESERVATION, "")
+    )
     joining = [
         transitions.started(snapshot, claim, each.instance_id, each.override.image, market.offering(each.override), now)
         for claim, each in zip(waiting, answer.started, strict=False)
     ]
     unfilled = waiting[len(joining) :]
-    bars = [_stored(runtime, each) for each in launch_errors.bars_for(answer, market, is_short=bool(unfilled))]
+    bars = [_stored(runtime, each) for each in launch_errors.backoffs_for(answer, market, is_short=bool(unfilled))]
     lease.commit([*joining, *bars], delete=[launch, *unfilled])
     for claim in joining:
         assert claim.offering is not None
@@ -146,12 +148,12 @@ def _send(runtime: Runtime, lease: Lease, snapshot: Snapshot, launch: Launch, wa
     return not unfilled
 
 
-def _learn(runtime: Runtime, lease: Lease, snapshot: Snapshot, answer: Answer) -> None:
+def _learn(runtime: Runtime, lease: Lease, snapshot: Snapshot, answer: FleetResponse) -> None:
     """Whatever EC2 did not find is read or made again before the next request."""
     for refusal in answer.refusals:
         if refusal.code in launch_errors.TEMPLATE_GONE:
             for override in refusal.overrides:
-                runtime.memo.forget(override.template)
+                runtime.cache.forget(override.template)
         elif refusal.code.endswith(".NotFound"):
             forget_resolved(runtime, snapshot)
     if any(each.code in THROTTLED for each in answer.refusals):
@@ -168,9 +170,9 @@ def _unanswered(runtime: Runtime, lease: Lease, error: AwsError) -> None:
         throttle.strike(runtime, lease)
 
 
-def _stored(runtime: Runtime, bar: launch_errors.Bar) -> Unavailable:
+def _stored(runtime: Runtime, bar: launch_errors.Bar) -> BackOff:
     keys, reason, seconds = bar
-    return Unavailable(id=uuid.uuid4().hex, keys=keys, reason=reason, until=runtime.clock.now() + seconds)
+    return BackOff(id=uuid.uuid4().hex, keys=keys, reason=reason, until=runtime.clock.now() + seconds)
 
 
 def _report(runtime: Runtime, message: str, error: str) -> None:

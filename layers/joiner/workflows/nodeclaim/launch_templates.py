@@ -26,35 +26,37 @@ _MAX_PER_FLEET = 50
 
 def overrides(runtime: Runtime, lease: Lease, snapshot: Snapshot, node: NewNode) -> list[Override]:
     """Types share a template unless their kubelet settings or interfaces differ. The image is part of the override."""
-    blueprint = snapshot.blueprints[node.pool]
-    own = live_pools.user_data(runtime, blueprint.node_class)
-    profile = templates.instance_profile(runtime.settings.profile_prefix, blueprint.node_class, snapshot.cluster)
+    node_template = snapshot.node_templates[node.pool]
+    own = live_pools.user_data(runtime, node_template.node_class)
+    profile = templates.instance_profile(runtime.settings.profile_prefix, node_template.node_class, snapshot.cluster)
     with_efa = needs_efa(node)
     names: dict[str, str] = {}
     result = []
     for offering in node.offerings:
         kind = snapshot.catalog.types[offering.instance_type]
-        kubelet = allocatable.kubelet_settings(blueprint.node_class, kind, snapshot.cluster)
+        kubelet = allocatable.kubelet_settings(node_template.node_class, kind, snapshot.cluster)
         efas = kind.devices[EFA] if with_efa else 0
         if (variant := repr((kubelet, efas))) not in names:
             if len(names) == _MAX_PER_FLEET:
                 continue
-            boot = user_data.render(blueprint, node.chosen_labels, kubelet, runtime.control_plane, own)
-            template = templates.data(blueprint, node.chosen_labels, boot, profile, offering, efas)
+            boot = user_data.render(node_template, node.chosen_labels, kubelet, runtime.control_plane, own)
+            template = templates.data(node_template, node.chosen_labels, boot, profile, offering, efas)
             name = names[variant] = templates.name_of(template)
-            runtime.memo.get(
-                name, _NOTE_SECONDS, partial(_create, runtime, lease, template, templates.pool_tags(blueprint))
+            runtime.cache.get(
+                name, _NOTE_SECONDS, partial(_create, runtime, lease, template, templates.pool_tags(node_template))
             )
-        image = blueprint.image(kind)
+        image = node_template.image(kind)
         assert image is not None  # the checker has seen to it
-        result.append(Override(names[variant], kind.name, offering.zone, blueprint.subnets[offering.zone].id, image.id))
+        result.append(
+            Override(names[variant], kind.name, offering.zone, node_template.subnets[offering.zone].id, image.id)
+        )
     return result
 
 
 def clean_up(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
     """Under the lease, so that no launch can pick a template up meanwhile."""
     try:
-        runtime.memo.get("template clean-up", _NOTE_SECONDS, partial(_delete_idle, runtime, lease, snapshot))
+        runtime.cache.get("template clean-up", _NOTE_SECONDS, partial(_delete_idle, runtime, lease, snapshot))
     except AwsError as error:
         runtime.telemetry.warning("Launch templates not cleaned up", error=str(error))
 

@@ -17,8 +17,8 @@ from joiner.model.k8s.quantities import MEMORY
 from joiner.model.k8s.taints import UNREGISTERED, Taint
 from joiner.model.node_template import memory_key
 from joiner.model.records import disruptions
-from joiner.model.records.backoffs import Unavailable, shape_id
-from joiner.model.records.node_claims import Claim, ClaimPhase, SeenMemory, charge_of
+from joiner.model.records.backoffs import BackOff, shape_key
+from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase, SeenMemory, limit_usage_of
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.model.state_nodes import outstanding_shapes
@@ -37,7 +37,7 @@ def advance_claims(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> tuple[
     """Returns the snapshot with the nodes as they now are, and the end of any wait for others that has just begun."""
     seen, held = {record.id: record for record in snapshot.state.seen_memory}, join_barrier.held_until(snapshot)
     claims = [c for c in snapshot.state.claims if c.instance_id not in snapshot.leaving and c.id not in held]
-    joining = [claim for claim in claims if claim.phase is ClaimPhase.JOINING]
+    joining = [claim for claim in claims if claim.phase is NodeClaimPhase.JOINING]
     admitted = _admit_together(runtime, lease, snapshot, joining)
     opened = {}
     for claim in (claim for claim in joining if claim.id in admitted):
@@ -48,7 +48,7 @@ def advance_claims(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> tuple[
                 opened[ready.name] = ready
             elif claim.is_late_to_join(snapshot.now):
                 _give_up(runtime, lease, snapshot, claim, snapshot.node_of(claim))
-    for claim in (claim for claim in claims if claim.phase is ClaimPhase.READY and claim.shapes):
+    for claim in (claim for claim in claims if claim.phase is NodeClaimPhase.READY and claim.shapes):
         with _one_node(runtime, lease, claim):
             _lapse_shapes(runtime, lease, snapshot, claim)
     _end_probation(lease, snapshot, {node.labels.get(labels.NODE_POOL) for node in opened.values()})
@@ -57,7 +57,7 @@ def advance_claims(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> tuple[
 
 
 @contextlib.contextmanager
-def _one_node(runtime: Runtime, lease: Lease, claim: Claim) -> Iterator[None]:
+def _one_node(runtime: Runtime, lease: Lease, claim: NodeClaim) -> Iterator[None]:
     lease.renew_if_due()
     try:
         with contextlib.suppress(StaleError):  # its instance has just been ended
@@ -80,11 +80,13 @@ def _begin_waits(runtime: Runtime, lease: Lease, snapshot: Snapshot, held: dict[
     return fresh
 
 
-def _admit_together(runtime: Runtime, lease: Lease, snapshot: Snapshot, claims: list[Claim]) -> dict[str, Node | None]:
+def _admit_together(
+    runtime: Runtime, lease: Lease, snapshot: Snapshot, claims: list[NodeClaim]
+) -> dict[str, Node | None]:
     """By claim, unless the write failed. Many at once and before any other write, as the scheduler does not wait."""
     admitted: dict[str, Node | None] = {claim.id: None for claim in claims if not snapshot.node_of(claim)}
 
-    def admit(claim: Claim) -> None:
+    def admit(claim: NodeClaim) -> None:
         with _one_node(runtime, lease, claim):
             admitted[claim.id] = (node := snapshot.node_of(claim)) and _admit(runtime, snapshot, claim, node)
 
@@ -94,7 +96,7 @@ def _admit_together(runtime: Runtime, lease: Lease, snapshot: Snapshot, claims: 
     return admitted
 
 
-def _admit(runtime: Runtime, snapshot: Snapshot, claim: Claim, node: Node) -> Node | None:
+def _admit(runtime: Runtime, snapshot: Snapshot, claim: NodeClaim, node: Node) -> Node | None:
     """In one write, so that no pod can land on a node that lacks its labels or taints."""
     if labels.REGISTERED in node.labels and not node.has_taint(UNREGISTERED):
         return node
@@ -109,7 +111,7 @@ def _admit(runtime: Runtime, snapshot: Snapshot, claim: Claim, node: Node) -> No
     )
 
 
-def _open(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: Claim, node: Node) -> Node | None:
+def _open(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeClaim, node: Node) -> Node | None:
     """Returns the node if the claim is now ready."""
     pods = snapshot.pods_on(node)
     serving_anyway = claim.is_late_to_join(snapshot.now) and any(pod.holds_node(snapshot.now) for pod in pods)
@@ -119,10 +121,10 @@ def _open(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: Claim, node
     now, price = runtime.clock.now(), claim.offering.price if claim.offering else 0
     ready = replace(
         claim,
-        phase=ClaimPhase.READY,
+        phase=NodeClaimPhase.READY,
         node=node.name,
         ready_at=now,
-        charge=claim.charge | charge_of(node.capacity, price),
+        limit_usage=claim.limit_usage | limit_usage_of(node.capacity, price),
     )
     lease.commit([replace(ready, labels={}, annotations={}, taints=(), startup_taints=(), allocatable={})])
     runtime.telemetry.info("Node ready", node=node.name, pool=claim.pool, seconds=round(now - claim.created_at, 2))
@@ -132,12 +134,12 @@ def _open(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: Claim, node
 
 
 def _end_probation(lease: Lease, snapshot: Snapshot, joined: set[str | None]) -> None:
-    keys = {blueprint.joining_id for name, blueprint in snapshot.blueprints.items() if name in joined}
-    if over := [each for each in snapshot.state.unavailable if keys.intersection(each.keys)]:
+    keys = {node_template.join_failure_key for name, node_template in snapshot.node_templates.items() if name in joined}
+    if over := [each for each in snapshot.state.backoffs if keys.intersection(each.keys)]:
         lease.commit(delete=over[:MAX_WRITES])
 
 
-def _partition_label(runtime: Runtime, claim: Claim) -> dict[str, str]:
+def _partition_label(runtime: Runtime, claim: NodeClaim) -> dict[str, str]:
     """Where no pod asked for a partition, EC2 has picked one."""
     if labels.PLACEMENT_GROUP not in claim.labels or labels.PLACEMENT_PARTITION in claim.labels:
         return {}
@@ -145,7 +147,7 @@ def _partition_label(runtime: Runtime, claim: Claim) -> dict[str, str]:
     return {labels.PLACEMENT_PARTITION: str(instance.partition)} if instance and instance.partition else {}
 
 
-def _taints_to_add(snapshot: Snapshot, claim: Claim, node: Node) -> tuple[Taint, ...]:
+def _taints_to_add(snapshot: Snapshot, claim: NodeClaim, node: Node) -> tuple[Taint, ...]:
     if node.labels.get(labels.DO_NOT_SYNC_TAINTS) == "true":
         return ()
     # Other families register with their startup taints. One added again after its owner lifted it would stay for good.
@@ -154,13 +156,13 @@ def _taints_to_add(snapshot: Snapshot, claim: Claim, node: Node) -> tuple[Taint,
     return (*claim.taints, *(claim.startup_taints if is_new_and_custom else ()))
 
 
-def _lapse_shapes(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: Claim) -> None:
+def _lapse_shapes(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeClaim) -> None:
     """Stored, because pods that came and then left must not be waited for again."""
     node = snapshot.node_of(claim)
     if not claim.shapes or outstanding_shapes(snapshot, claim):
         return
     # Another node like it would be no better, unless the next is already planned on what this one has taught.
-    unmet = {pod.shape for pod in snapshot.demand}
+    unmet = {pod.shape for pod in snapshot.pods_to_schedule}
     unmet -= {
         shape for other in snapshot.state.claims if other is not claim for shape, _ in snapshot.held_shapes(other)
     }
@@ -169,14 +171,12 @@ def _lapse_shapes(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: Cla
         if shape in unmet:
             reason = f"the last node bought for such a pod, {claim.node}, {fault}; another is tried after half an hour"
             until = snapshot.now + _MISFIT_SECONDS
-            bars.append(
-                Unavailable(id=uuid.uuid4().hex, keys=(shape_id(claim.pool, shape),), reason=reason, until=until)
-            )
+            bars.append(BackOff(id=uuid.uuid4().hex, keys=(shape_key(claim.pool, shape),), reason=reason, until=until))
             runtime.telemetry.warning("Node did not suit its pods", node=claim.node, fault=fault)
     lease.commit([replace(claim, shapes=()), *bars[: MAX_WRITES - 1]])
 
 
-def _learn_memory(lease: Lease, claim: Claim, node: Node, seen: dict[str, SeenMemory]) -> None:
+def _learn_memory(lease: Lease, claim: NodeClaim, node: Node, seen: dict[str, SeenMemory]) -> None:
     """Keeps the least that any node of this type and image has had, so a launch too small is not repeated."""
     if claim.offering is None or not (capacity := node.capacity.get(MEMORY)):
         return
@@ -187,7 +187,7 @@ def _learn_memory(lease: Lease, claim: Claim, node: Node, seen: dict[str, SeenMe
         seen[key] = lease.commit([replace(seen[key], capacity=capacity)])[0]
 
 
-def _give_up(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: Claim, node: Node | None) -> None:
+def _give_up(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeClaim, node: Node | None) -> None:
     target = disruptions.target_of(claim, node.name if node else "")
     ending = disruptions.begin(Reason.NEVER_JOINED, target, runtime.clock.now())
     lease.commit([ending, *filter(None, [pool_back_off(snapshot, claim)])])

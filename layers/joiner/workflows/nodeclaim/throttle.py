@@ -1,6 +1,6 @@
 """Backing off while EC2 throttles launches. It is stored, as each new invocation would otherwise start afresh."""
 
-from joiner.model.records.backoffs import THROTTLE_ID, Unavailable
+from joiner.model.records.backoffs import THROTTLE_ID, BackOff
 from joiner.state.lease import Lease
 from joiner.workflows.runtime.runtime import Runtime
 
@@ -9,15 +9,15 @@ _LONGEST_SECONDS = 120
 
 
 def wait_left(runtime: Runtime) -> float:
-    record = runtime.table.get(Unavailable, THROTTLE_ID)
+    record = runtime.table.get(BackOff, THROTTLE_ID)
     return max(record.until - runtime.clock.now(), 0) if record else 0
 
 
 def strike(runtime: Runtime, lease: Lease) -> None:
-    last = runtime.table.get(Unavailable, THROTTLE_ID)
+    last = runtime.table.get(BackOff, THROTTLE_ID)
     strikes = last.strikes + 1 if last else 1
     seconds = min(_FIRST_SECONDS * 2 ** min(strikes - 1, 10), _LONGEST_SECONDS)
-    record = Unavailable(
+    record = BackOff(
         id=THROTTLE_ID,
         revision=last.revision if last else "",
         keys=(THROTTLE_ID,),
@@ -30,5 +30,5 @@ def strike(runtime: Runtime, lease: Lease) -> None:
 
 
 def clear(runtime: Runtime, lease: Lease) -> None:
-    if record := runtime.table.get(Unavailable, THROTTLE_ID):
+    if record := runtime.table.get(BackOff, THROTTLE_ID):
         lease.commit(delete=[record])

@@ -22,8 +22,8 @@ def current(runtime: Runtime) -> Catalog:
     """The stored catalogue. Before the first refresh there is none, and the types alone are fetched."""
     catalog = _stored(runtime)
     if catalog is None:
-        runtime.memo.forget(_MEMO_KEY)
-        catalog = runtime.memo.get("bare catalog", 3600, lambda: Catalog(instance_types.fetch(runtime.aws)))
+        runtime.cache.forget(_MEMO_KEY)
+        catalog = runtime.cache.get("bare catalog", 3600, lambda: Catalog(instance_types.fetch(runtime.aws)))
     runtime.telemetry.gauge(Metric.FORMULA_PRICES, int(catalog.illustrative))
     return catalog
 
@@ -38,7 +38,7 @@ def refresh(runtime: Runtime) -> None:
     }
     stored = catalog = _stored(runtime) or Catalog({})
     for part, fetch in sources.items():
-        if now < catalog.fetched_at.get(part, 0) + _MAX_AGE_SECONDS[part] or ("failed", part) in runtime.memo:
+        if now < catalog.fetched_at.get(part, 0) + _MAX_AGE_SECONDS[part] or ("failed", part) in runtime.cache:
             continue
         try:
             fresh, failure = fetch(), "the answer was empty"
@@ -47,16 +47,16 @@ def refresh(runtime: Runtime) -> None:
         if fresh:
             catalog = replace(catalog, fetched_at=catalog.fetched_at | {part: now}, **{part: fresh})
         else:
-            runtime.memo.get(("failed", part), _RETRY_SECONDS, bool)
+            runtime.cache.get(("failed", part), _RETRY_SECONDS, bool)
             runtime.telemetry.warning("Catalogue refresh failed", part=part, error=failure)
             runtime.telemetry.count(Metric.CATALOG_REFRESH_FAILURES)
     if catalog is not stored and catalog.types:
         bucket.write_catalog(aws, runtime.settings.bucket, catalog)
-        runtime.memo.forget(_MEMO_KEY)
+        runtime.cache.forget(_MEMO_KEY)
         runtime.telemetry.info("Catalogue refreshed", types=len(catalog.types), priced=len(catalog.on_demand))
 
 
 def _stored(runtime: Runtime) -> Catalog | None:
-    return runtime.memo.get_or_last(
+    return runtime.cache.get_or_last(
         _MEMO_KEY, _MEMO_SECONDS, lambda: bucket.read_catalog(runtime.aws, runtime.settings.bucket)
     )

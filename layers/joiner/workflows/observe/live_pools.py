@@ -12,9 +12,9 @@ from joiner.aws import templates
 from joiner.aws.clients import AwsError
 from joiner.kube import karpenter
 from joiner.kube.karpenter import Kind, Object
-from joiner.model.config.live_pools import IN_FILES, ROLE_NOT_ALLOWED, Content, Entry, Fault, Live
+from joiner.model.config.live_pools import IN_FILES, ROLE_NOT_ALLOWED, Content, Fault, LiveObject, LivePools
 from joiner.model.config.node_class import NodeClass
-from joiner.model.config.node_pool import Pool
+from joiner.model.config.node_pool import NodePool
 from joiner.model.ec2.catalog import InstanceType
 from joiner.state import bucket
 from joiner.workflows.runtime.runtime import Runtime
@@ -22,10 +22,10 @@ from joiner.workflows.runtime.runtime import Runtime
 _MEMO_KEY = "live pools"
 
 
-def follow(runtime: Runtime, types: Mapping[str, InstanceType]) -> Live:
+def follow(runtime: Runtime, types: Mapping[str, InstanceType]) -> LivePools:
     """Call it under the lease. A list that fails raises, and so is never taken for "no pools"."""
     if not runtime.config.cluster.live_pools:
-        return Live()
+        return LivePools()
     # Pools first: a class that is applied before its pool is then never missing.
     found_pools = karpenter.listed(runtime.transport, karpenter.NODE_POOLS)
     found_classes = karpenter.listed(runtime.transport, karpenter.NODE_CLASSES)
@@ -37,18 +37,18 @@ def follow(runtime: Runtime, types: Mapping[str, InstanceType]) -> Live:
     )
     for name in {each.good.node_class for each in pools.values() if each.good} & before.classes.keys():
         classes.setdefault(name, before.classes[name])  # a deleted class serves for as long as a pool has it
-    if (live := Live(pools, classes, is_served=found_pools is not None)) != before:
+    if (live := LivePools(pools, classes, is_served=found_pools is not None)) != before:
         try:
             bucket.write_live(runtime.aws, runtime.settings.bucket, live)
         except AwsError as error:
             runtime.telemetry.warning("Live pools not saved", error=str(error))
     for each in (each for each in classes.values() if each.good and each.user_data):
-        runtime.memo.get(_user_data_key(each.good), math.inf, partial(str, each.user_data))
+        runtime.cache.get(_user_data_key(each.good), math.inf, partial(str, each.user_data))
     return live
 
 
-def stored(runtime: Runtime) -> Live:
-    return runtime.memo.get_or_last(_MEMO_KEY, 0, partial(bucket.read_live, runtime.aws, runtime.settings.bucket))
+def stored(runtime: Runtime) -> LivePools:
+    return runtime.cache.get_or_last(_MEMO_KEY, 0, partial(bucket.read_live, runtime.aws, runtime.settings.bucket))
 
 
 def user_data(runtime: Runtime, node_class: NodeClass) -> str:
@@ -59,7 +59,7 @@ def user_data(runtime: Runtime, node_class: NodeClass) -> str:
     def lost() -> str:
         raise bucket.ConfigError(f"the user data of EC2NodeClass {node_class.name} has not been read in this pass")
 
-    return runtime.memo.get(_user_data_key(node_class), math.inf, lost)
+    return runtime.cache.get(_user_data_key(node_class), math.inf, lost)
 
 
 def _user_data_key(node_class: NodeClass | None) -> tuple[str, str]:
@@ -70,15 +70,15 @@ def _updated(
     runtime: Runtime,
     kind: Kind,
     found: list[Object] | None,
-    before: dict[str, Entry[Content]],
-    judge: Callable[[Object, Entry[Content]], Entry[Content]],
-) -> dict[str, Entry[Content]]:
+    before: dict[str, LiveObject[Content]],
+    judge: Callable[[Object, LiveObject[Content]], LiveObject[Content]],
+) -> dict[str, LiveObject[Content]]:
     definition = cache(partial(karpenter.definition, runtime.transport, kind))
-    after: dict[str, Entry[Content]] = {}
+    after: dict[str, LiveObject[Content]] = {}
     for item in (item for item in found or () if not karpenter.is_deleting(item)):
         metadata, source = item["metadata"], _as_written(item)
         digest = hashlib.sha256(msgspec.json.encode([source, runtime.settings.config_key], order="sorted")).hexdigest()
-        old: Entry[Content] = before.get(metadata["name"]) or Entry("", 0, "", "")
+        old: LiveObject[Content] = before.get(metadata["name"]) or LiveObject("", 0, "", "")
         entry = replace(old, uid=metadata["uid"], generation=metadata["generation"], digest=digest)
         entry = entry if entry.uid == old.uid else replace(entry, definition=definition())
         if digest != old.digest or old.fault:  # whose cause may lie elsewhere, as with a class that was missing
@@ -99,7 +99,7 @@ def _as_written(item: Object) -> Object:
     return own | {"metadata": {"name": item["metadata"]["name"], "annotations": notes}}
 
 
-def _judge_class(runtime: Runtime, source: Object, entry: Entry[NodeClass]) -> Entry[NodeClass]:
+def _judge_class(runtime: Runtime, source: Object, entry: LiveObject[NodeClass]) -> LiveObject[NodeClass]:
     from joiner.manifests import live  # which loads pydantic, and is needed only after an edit
 
     files = runtime.config
@@ -125,8 +125,8 @@ def _judge_pool(
     classes: Mapping[str, NodeClass],
     types: Mapping[str, InstanceType],
     source: Object,
-    entry: Entry[Pool],
-) -> Entry[Pool]:
+    entry: LiveObject[NodePool],
+) -> LiveObject[NodePool]:
     from joiner.manifests import live
 
     if any(pool.name == source["metadata"]["name"] for pool in runtime.config.pools):
@@ -138,6 +138,6 @@ def _judge_pool(
     return replace(entry, good=pool, warnings=warnings)
 
 
-def _overridden(entry: Entry[Content]) -> Entry[Content]:
+def _overridden(entry: LiveObject[Content]) -> LiveObject[Content]:
     fault = Fault(IN_FILES, "Joiner's own files have one of this name, which is used instead; keep one of the two")
     return replace(entry, good=None, user_data="", fault=fault)

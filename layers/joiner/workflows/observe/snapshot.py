@@ -12,7 +12,7 @@ from joiner.aws.clients import AwsError
 from joiner.kube.api import KubeApi
 from joiner.kube.transport import KubeError
 from joiner.model.config.cluster import Cluster, Mode
-from joiner.model.config.headroom import Template
+from joiner.model.config.headroom import PodTemplate
 from joiner.model.config.node_class import NodeClass, ResolvedClass
 from joiner.model.records.pauses import DRAIN_ALL
 from joiner.model.snapshot import Snapshot
@@ -29,7 +29,7 @@ def observe(runtime: Runtime, lease: Lease, for_removals: bool = False) -> Snaps
     offers = catalog.current(runtime)
     config = (live := live_pools.follow(runtime, offers.types)).over(runtime.config)
     used = {pool.node_class: config.classes[pool.node_class] for pool in config.pools}
-    resolved = runtime.memo.get_or_last(_key(used), _RESOLVED_SECONDS, partial(_resolve, runtime, lease, used))
+    resolved = runtime.cache.get_or_last(_key(used), _RESOLVED_SECONDS, partial(_resolve, runtime, lease, used))
     plane = runtime.control_plane
 
     # Pods come last, and in one list. A pod that binds meanwhile is then seen once, on a node that is known.
@@ -40,9 +40,9 @@ def observe(runtime: Runtime, lease: Lease, for_removals: bool = False) -> Snaps
         runtime.telemetry.warning("Unreadable items block every termination", items=state.unreadable[:10])
         runtime.telemetry.gauge(Metric.UNREADABLE_ITEMS, len(state.unreadable))
     known, held = {pool.name for pool in config.pools}, {claim.pool for claim in state.claims}
-    left_alone = {pool for pool in known | held if config.cluster.mode_of(pool) is Mode.SHADOW}
-    left_alone |= {pool for pool in held - known if live.may_have(pool)}
-    is_draining_all = DRAIN_ALL in state.brake.pauses
+    unmanaged_pools = {pool for pool in known | held if config.cluster.mode_of(pool) is Mode.SHADOW}
+    unmanaged_pools |= {pool for pool in held - known if live.may_have(pool)}
+    is_draining_all = DRAIN_ALL in state.pauses.scopes
     snapshot = Snapshot(
         now=now,
         cluster=replace(config.cluster, region=runtime.aws.region, version=plane.version, ipv6=plane.ipv6),
@@ -54,11 +54,13 @@ def observe(runtime: Runtime, lease: Lease, for_removals: bool = False) -> Snaps
         nodes=tuple(nodes),
         pods=tuple(pods),
         daemon_sets=tuple(daemon_sets),
-        left_alone=() if is_draining_all else tuple(sorted(left_alone)),
+        unmanaged_pools=() if is_draining_all else tuple(sorted(unmanaged_pools)),
         templates=dict(_templates(runtime, config.cluster)),
         shifted_zones=_shifted_zones(runtime) if config.cluster.follows_zonal_shift else (),
     )
-    if not (to_place := snapshot.pods if for_removals and (state.claims or left_alone) else snapshot.demand):
+    if not (
+        to_place := snapshot.pods if for_removals and (state.claims or unmanaged_pools) else snapshot.pods_to_schedule
+    ):
         return snapshot
     return replace(
         snapshot,
@@ -73,10 +75,10 @@ def with_fresh_state(runtime: Runtime, snapshot: Snapshot) -> Snapshot:
 
 
 def forget_resolved(runtime: Runtime, snapshot: Snapshot) -> None:
-    runtime.memo.forget(_key({name: snapshot.classes[name] for name in snapshot.resolved}))
+    runtime.cache.forget(_key({name: snapshot.classes[name] for name in snapshot.resolved}))
 
 
-def _templates(runtime: Runtime, cluster: Cluster) -> Iterator[tuple[str, Template]]:
+def _templates(runtime: Runtime, cluster: Cluster) -> Iterator[tuple[str, PodTemplate]]:
     for key, each in {each.source_key: each for each in cluster.buffers if each.template is None}.items():
         try:
             yield key, runtime.kube.template(each.namespace, *each.source)
@@ -84,7 +86,7 @@ def _templates(runtime: Runtime, cluster: Cluster) -> Iterator[tuple[str, Templa
             if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN):
                 raise
             say = partial(runtime.telemetry.warning, "Buffer has no template", buffer=each.name, error=str(error))
-            runtime.memo.get(key, 3600, say)
+            runtime.cache.get(key, 3600, say)
 
 
 def _shifted_zones(runtime: Runtime) -> tuple[str, ...]:
@@ -93,12 +95,12 @@ def _shifted_zones(runtime: Runtime) -> tuple[str, ...]:
     def read() -> tuple[str, ...]:
         try:
             arn = runtime.control_plane.arn
-            return runtime.memo.get_or_last("last shifts", 0, partial(zonal_shift.shifted_zones, runtime.aws, arn))
+            return runtime.cache.get_or_last("last shifts", 0, partial(zonal_shift.shifted_zones, runtime.aws, arn))
         except AwsError as error:
             runtime.telemetry.warning("Zonal shifts not read", error=str(error))
             return ()
 
-    return runtime.memo.get("shifts", _SHIFT_SECONDS, read)
+    return runtime.cache.get("shifts", _SHIFT_SECONDS, read)
 
 
 def _key(classes: dict[str, NodeClass]) -> tuple[str, bytes]:
@@ -109,7 +111,7 @@ def _key(classes: dict[str, NodeClass]) -> tuple[str, bytes]:
 def _resolve(runtime: Runtime, lease: Lease, classes: dict[str, NodeClass]) -> dict[str, ResolvedClass]:
     """The cluster's version is read afresh too, or an older image could pass for the newest reading."""
     now, age, resolved = runtime.clock.now(), runtime.config.cluster.rollout.min_image_age, {}
-    runtime.memo.forget(CONTROL_PLANE)
+    runtime.cache.forget(CONTROL_PLANE)
     for name in sorted(classes):
         lease.renew_if_due()
         resolved[name] = selectors.resolve(runtime.aws, classes[name], runtime.control_plane, now, age)

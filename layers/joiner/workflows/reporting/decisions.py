@@ -27,7 +27,7 @@ def publish(runtime: Runtime, function: str, snapshot: Snapshot, plan: Plan, is_
     decision = Decision(function, outcome, snapshot, any(each.reason is Reason.UNDERUTILIZED for each in plan.remove))
     try:
         if is_shadow:  # which comes to the same decision on every pass
-            runtime.memo.get(outcome, _SHADOW_REPEAT_SECONDS, partial(_save, runtime, decision))
+            runtime.cache.get(outcome, _SHADOW_REPEAT_SECONDS, partial(_save, runtime, decision))
         else:
             _save(runtime, decision)
     except AwsError as error:

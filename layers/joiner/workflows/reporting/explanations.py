@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from joiner.aws.clients import AwsError
 from joiner.model.config.cluster import Mode
-from joiner.model.explanations import PodVerdict, PodVerdicts, Verdict, Verdicts
-from joiner.model.plan import Hold, Plan
+from joiner.model.explanations import Explanation, Explanations, PodExplanation, PodExplanations
+from joiner.model.plan import BlockCode, Plan
 from joiner.model.snapshot import Snapshot
 from joiner.planning.disruption.candidates import Candidate
 from joiner.planning.disruption.causes import expires_at
-from joiner.planning.policy_status import standings
+from joiner.planning.policy_status import policy_statuses
 from joiner.state import bucket
 from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.runtime.telemetry import Metric
@@ -24,7 +24,7 @@ _LONG_OVERDUE_SECONDS = 24 * 3600
 def publish(runtime: Runtime, snapshot: Snapshot, plan: Plan, shadow: tuple[Snapshot, Plan] | None) -> None:
     found = {each.instance_id: each for each in _verdicts(snapshot, plan)}
     if shadow:
-        supposed = (each for each in _verdicts(*shadow) if each.pool not in shadow[0].left_alone)
+        supposed = (each for each in _verdicts(*shadow) if each.pool not in shadow[0].unmanaged_pools)
         found |= {each.instance_id: replace(each, is_shadow=True) for each in supposed}
     nodes = ((claim, snapshot.node_of(claim)) for claim in snapshot.state.claims)
     expiries = {node.name: expires_at(Candidate(snapshot, claim, node)) for claim, node in nodes if node}
@@ -32,52 +32,52 @@ def publish(runtime: Runtime, snapshot: Snapshot, plan: Plan, shadow: tuple[Snap
     runtime.telemetry.gauge(Metric.EXPIRY_OVERDUE, len(overdue))
     if overdue:
         say = partial(runtime.telemetry.warning, "Nodes long past their expiry", nodes=overdue[:20])
-        runtime.memo.get(("overdue", *overdue), 3600, say)
-    verdicts = Verdicts(snapshot.now, tuple(found.values()), policies=standings(snapshot, plan))
+        runtime.cache.get(("overdue", *overdue), 3600, say)
+    verdicts = Explanations(snapshot.now, tuple(found.values()), policies=policy_statuses(snapshot, plan))
     try:
-        bucket.write_verdicts(runtime.aws, runtime.settings.bucket, verdicts)
+        bucket.write_explanations(runtime.aws, runtime.settings.bucket, verdicts)
     except AwsError as error:
         runtime.telemetry.warning("Verdicts not saved", error=str(error))
 
 
-def _verdicts(snapshot: Snapshot, plan: Plan) -> Iterator[Verdict]:
-    outcomes = {each.node: (False, each.code.value, each.reason) for each in plan.keep}
+def _verdicts(snapshot: Snapshot, plan: Plan) -> Iterator[Explanation]:
+    outcomes = {each.node: (False, each.code.value, each.reason) for each in plan.blocked}
     outcomes |= {each.node: (True, each.reason.value, each.detail) for each in plan.remove}
     for claim in snapshot.state.claims:
         if (node := snapshot.node_of(claim)) and node.name in outcomes:
-            yield Verdict(node.name, claim.instance_id, claim.pool, claim.offering, *outcomes[node.name])
+            yield Explanation(node.name, claim.instance_id, claim.pool, claim.offering, *outcomes[node.name])
 
 
 def publish_pods(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> None:
     """An idle cluster costs few writes."""
     ready = {claim.node for claim in snapshot.state.claims} | {node.name for node in snapshot.nodes if node.ready}
-    found = [PodVerdict(each.pod.key, each.code, each.reason, each.pools) for each in plan.unschedulable]
+    found = [PodExplanation(each.pod.key, each.code, each.reason, each.pools) for each in plan.unschedulable]
     for node in plan.launch:
         why = (
             f"a node of pool {node.pool} {'is being' if snapshot.buys_from(node.pool) else 'would be'} launched for it"
         )
         if snapshot.cluster.mode_of(node.pool) is Mode.HAND_BACK:
             why = f"pool {node.pool} is handed back, so its node is for the other autoscaler to launch"
-        found += [PodVerdict(pod.key, "Launching", why) for pod in node.pods]
+        found += [PodExplanation(pod.key, "Launching", why) for pod in node.pods]
     for each in plan.place:
         code, why = ("Fits", f"it fits {each.node}") if each.node in ready else ("Launching", "its node is on the way")
-        found += [PodVerdict(pod.key, code, why) for pod in each.pods]
-    pending = {pod.key for pod in snapshot.demand if pod.needs_node and not pod.is_placeholder}
+        found += [PodExplanation(pod.key, code, why) for pod in each.pods]
+    pending = {pod.key for pod in snapshot.pods_to_schedule if pod.needs_node and not pod.is_placeholder}
     pods = tuple(each for each in found if each.pod in pending)
-    if pods or _NONE_PENDING not in runtime.memo:
+    if pods or _NONE_PENDING not in runtime.cache:
         try:
-            bucket.write_pod_verdicts(runtime.aws, runtime.settings.bucket, PodVerdicts(snapshot.now, pods))
+            bucket.write_pod_explanations(runtime.aws, runtime.settings.bucket, PodExplanations(snapshot.now, pods))
         except AwsError as error:
             runtime.telemetry.warning("Verdicts not saved", error=str(error))
             return
         if pods:
-            runtime.memo.forget(_NONE_PENDING)
+            runtime.cache.forget(_NONE_PENDING)
         else:
-            runtime.memo.get(_NONE_PENDING, 300, bool)  # not for long, as another container may have written since
+            runtime.cache.get(_NONE_PENDING, 300, bool)  # not for long, as another container may have written since
 
 
 def with_reasons_of(searched: Plan, confirmed: Plan) -> Plan:
     """A confirming pass tries only the shortlist. The search knows why the rest stay."""
-    known = {each.node: each for each in searched.keep}
-    keep = (known.get(each.node, each) if each.code is Hold.NOT_TRIED else each for each in confirmed.keep)
-    return replace(confirmed, keep=tuple(keep))
+    known = {each.node: each for each in searched.blocked}
+    keep = (known.get(each.node, each) if each.code is BlockCode.NOT_TRIED else each for each in confirmed.blocked)
+    return replace(confirmed, blocked=tuple(keep))

@@ -5,7 +5,7 @@ from collections import Counter
 
 from joiner.model.ec2.catalog import ON_DEMAND, SPOT
 from joiner.model.k8s.quantities import Resources
-from joiner.model.records.node_claims import Claim
+from joiner.model.records.node_claims import NodeClaim
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.planning.disruption.budgets import Budgets
@@ -18,15 +18,15 @@ def report(runtime: Runtime, snapshot: Snapshot) -> None:
     gauge, budgets = runtime.telemetry.gauge, Budgets(snapshot)
     claims = [claim for claim in snapshot.state.claims if claim.offering]
 
-    def size(own: list[Claim], limits: Resources, **dimension: str) -> None:
+    def size(own: list[NodeClaim], limits: Resources, **dimension: str) -> None:
         gauge(Metric.NODES, len(own), **dimension)
         gauge(Metric.HOURLY_COST, sum(claim.offering.price for claim in own if claim.offering), **dimension)
         if limits:
-            used = sum((Counter(claim.charge) for claim in own), Counter[str]())
+            used = sum((Counter(claim.limit_usage) for claim in own), Counter[str]())
             gauge(Metric.LIMIT_USE, max(100 * used[name] / max(most, 1) for name, most in limits.items()), **dimension)
 
     size(claims, snapshot.cluster.limits)
-    for pool in snapshot.blueprints:
+    for pool in snapshot.node_templates:
         size([claim for claim in claims if claim.pool == pool], pool_limits(snapshot, pool), Pool=pool)
         left = min(budgets.left(pool, reason) for reason in (Reason.EMPTY, Reason.UNDERUTILIZED, Reason.DRIFTED))
         if left < math.inf:

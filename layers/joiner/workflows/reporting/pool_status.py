@@ -10,9 +10,9 @@ from joiner.kube.karpenter import Kind, Object
 from joiner.kube.transport import KubeError
 from joiner.model.clock import rfc3339
 from joiner.model.config.cluster import Mode
-from joiner.model.config.live_pools import NO_CLASS, Entry, Fault
+from joiner.model.config.live_pools import NO_CLASS, Fault, LiveObject
 from joiner.model.config.node_class import NodeClass
-from joiner.model.config.node_pool import Pool
+from joiner.model.config.node_pool import NodePool
 from joiner.model.k8s.quantities import CPU, EPHEMERAL_STORAGE, MEMORY, NODES, PODS
 from joiner.model.snapshot import Snapshot
 from joiner.workflows.observe import live_pools
@@ -52,20 +52,20 @@ def _judged(runtime: Runtime, kind: Kind, entries: dict[str, Any]) -> Iterator[t
             yield item, entry
 
 
-def _of_pool(snapshot: Snapshot, name: str, entry: Entry[Pool]) -> tuple[_Conditions, Object]:
+def _of_pool(snapshot: Snapshot, name: str, entry: LiveObject[NodePool]) -> tuple[_Conditions, Object]:
     claims = [claim for claim in snapshot.state.claims if claim.pool == name]
-    used = sum((Counter(claim.charge) for claim in claims), Counter[str]())
+    used = sum((Counter(claim.limit_usage) for claim in claims), Counter[str]())
     resources = {each: str(used[each]) for each in (MEMORY, PODS, EPHEMERAL_STORAGE, NODES)}
     resources[CPU] = f"{used[CPU]}m" if used[CPU] % 1000 else str(used[CPU] // 1000)
     lacks_class = entry.fault is not None and entry.fault.reason == NO_CLASS
     class_fault = entry.fault if lacks_class else None
-    if not class_fault and (blueprint := snapshot.blueprints.get(name)) and blueprint.resolved.problem:
-        class_fault = Fault("NodeClassNotReady", blueprint.resolved.problem)
+    if not class_fault and (node_template := snapshot.node_templates.get(name)) and node_template.resolved.problem:
+        class_fault = Fault("NodeClassNotReady", node_template.resolved.problem)
     conditions = {"ValidationSucceeded": None if lacks_class else entry.fault, "NodeClassReady": class_fault}
     return conditions, {"nodes": len(claims), "resources": resources}
 
 
-def _of_class(snapshot: Snapshot, name: str, entry: Entry[NodeClass]) -> tuple[_Conditions, Object]:
+def _of_class(snapshot: Snapshot, name: str, entry: LiveObject[NodeClass]) -> tuple[_Conditions, Object]:
     """A class's selectors are resolved only once a pool uses it."""
     if (resolved := snapshot.resolved.get(name)) is None or entry.good is None:
         return {"ValidationSucceeded": entry.fault}, {}

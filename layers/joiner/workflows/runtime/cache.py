@@ -9,7 +9,7 @@ from joiner.model.clock import Clock
 Value = TypeVar("Value")
 
 
-class Memo:
+class TtlCache:
     """What a warm function remembers for a while. Losing it costs calls, never correctness."""
 
     def __init__(self, clock: Clock) -> None:

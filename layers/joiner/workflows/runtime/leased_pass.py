@@ -16,21 +16,21 @@ WAKE_UPS = {PROVISION: events.PROVISION_REQUESTED, CONSOLIDATE: events.CONSOLIDA
 Result = TypeVar("Result")
 
 
-def take_turn(
+def run_under_lease(
     runtime: Runtime, workflow: str, one_pass: Callable[[Runtime, Lease], Result], repeats: int = 2
 ) -> Result | None:
     """The last pass's result, or None where another writer has the lease or every write is paused."""
-    lease = Lease.take_or_mark(runtime.table, runtime.clock, workflow)
+    lease = Lease.take_or_flag_rerun(runtime.table, runtime.clock, workflow)
     if lease is None:
         runtime.telemetry.info("Lease held; left a mark")
         return None
     try:
         # Read under the lease, which `joiner pause` revokes after it has written: no pass can miss both.
-        if runtime.table.brake().stops_every_write(runtime.clock.now()):
+        if runtime.table.pauses().stops_every_write(runtime.clock.now()):
             return None
         result = one_pass(runtime, lease)
         for _ in range(repeats):
-            if not lease.take_mark(workflow):
+            if not lease.take_rerun_flag(workflow):
                 break
             result = one_pass(runtime, lease)
     except FencedError:

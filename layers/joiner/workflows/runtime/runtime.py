@@ -14,7 +14,7 @@ from joiner.model.clock import Clock
 from joiner.model.config.cluster import Config, ControlPlane
 from joiner.state import bucket
 from joiner.state.table import Table
-from joiner.workflows.runtime.cache import Memo
+from joiner.workflows.runtime.cache import TtlCache
 from joiner.workflows.runtime.telemetry import Telemetry
 
 SETTINGS_PATH = "/joiner/settings"  # in Parameter Store, with one parameter per cluster, for the command line
@@ -45,10 +45,10 @@ class Runtime:
     clock: Clock
     aws: Aws
     transport: Transport
-    memo: Memo
+    cache: TtlCache
     telemetry: Telemetry
     ends_at: float  # when Lambda will stop this invocation
-    stand_in: Table | None = None  # for the table
+    table_override: Table | None = None  # for the table
 
     @property
     def kube(self) -> KubeApi:
@@ -56,19 +56,19 @@ class Runtime:
 
     @property
     def table(self) -> Table:
-        return self.stand_in or Table(self.aws, self.settings.table, self.clock)
+        return self.table_override or Table(self.aws, self.settings.table, self.clock)
 
     @property
     def config(self) -> Config:
         """Its key is its content hash, so it never goes stale."""
         where = (self.settings.config_bucket, self.settings.config_key)
-        return self.memo.get(where, math.inf, lambda: bucket.read_config(self.aws, *where))
+        return self.cache.get(where, math.inf, lambda: bucket.read_config(self.aws, *where))
 
     @property
     def control_plane(self) -> ControlPlane:
-        return _control_plane(self.settings, self.aws, self.memo)
+        return _control_plane(self.settings, self.aws, self.cache)
 
-    def alarm(self, seconds: float) -> Callable[[], bool]:
+    def deadline_in(self, seconds: float) -> Callable[[], bool]:
         """Says whether that long has passed."""
         due = self.clock.now() + seconds
         return lambda: self.clock.now() >= due
@@ -77,9 +77,9 @@ class Runtime:
         bus.publish(self.aws, self.settings.bus, details)
 
 
-def eks_transport(settings: Settings, aws: Aws, memo: Memo) -> Transport:
-    return HttpTransport(lambda: _control_plane(settings, aws, memo), lambda: eks.token(aws, settings.cluster))
+def eks_transport(settings: Settings, aws: Aws, cache: TtlCache) -> Transport:
+    return HttpTransport(lambda: _control_plane(settings, aws, cache), lambda: eks.token(aws, settings.cluster))
 
 
-def _control_plane(settings: Settings, aws: Aws, memo: Memo) -> ControlPlane:
-    return memo.get_or_last(CONTROL_PLANE, _CONTROL_PLANE_SECONDS, lambda: eks.describe(aws, settings.cluster))
+def _control_plane(settings: Settings, aws: Aws, cache: TtlCache) -> ControlPlane:
+    return cache.get_or_last(CONTROL_PLANE, _CONTROL_PLANE_SECONDS, lambda: eks.describe(aws, settings.cluster))

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from joiner.model.clock import rfc3339
-from joiner.model.plan import Hold, Removal
-from joiner.model.records.node_claims import ClaimPhase
+from joiner.model.plan import BlockCode, Removal
+from joiner.model.records.node_claims import NodeClaimPhase
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.planning.disruption.blockers import Why
@@ -22,7 +22,7 @@ class Canaries:
         self._drifted: set[Candidate] = set()
         by_pool, soak = defaultdict(list), snapshot.cluster.rollout.canary_seconds
         for each in (each for each, cause in causes.items() if cause.reason is Reason.DRIFTED and soak is not None):
-            if each.pool and (each.residents or each.pool.replicas):  # any other just goes, and nothing replaces it
+            if each.pool and (each.workload_pods or each.pool.replicas):  # any other just goes, and nothing replaces it
                 by_pool[each.claim.pool].append(each)
         for pool, drifted in by_pool.items():
             self._drifted.update(drifted)
@@ -30,7 +30,7 @@ class Canaries:
 
     def hold(self, each: Candidate) -> Why | None:
         wait = self._waits.get(each.claim.pool) if each in self._drifted else None
-        return (Hold.CANARY, wait) if wait else None
+        return (BlockCode.CANARY, wait) if wait else None
 
     def thinned(self, queue: list[Candidate]) -> list[Candidate]:
         """Only the first drifted node of each pool that has no canary yet."""
@@ -46,11 +46,11 @@ class Canaries:
         current = [
             each
             for each in sorted(nodes, key=lambda each: (each.claim.created_at, each.claim.id))
-            if each.claim.phase is ClaimPhase.READY
+            if each.claim.phase is NodeClaimPhase.READY
             and each.claim.created_at > newest
             and each.claim.instance_id not in snapshot.leaving
             and (_serves(each) or not needs_pods)
-            and not any(drifts(each, snapshot.blueprints[pool]))
+            and not any(drifts(each, snapshot.node_templates[pool]))
         ]
         # The first is the canary. A later one counts too where it fails a workload that the old nodes serve.
         served = {pod.workload for each in drifted for pod in snapshot.pods_on(each.node) if not pod.unready}
@@ -59,15 +59,19 @@ class Canaries:
         faults = {each: why for each, why in found if why}
         if current and not faults:
             return
-        self.on_trial |= {each: (Hold.CANARY, f"it is its pool's canary, and {why}") for each, why in faults.items()}
+        self.on_trial |= {
+            each: (BlockCode.CANARY, f"it is its pool's canary, and {why}") for each, why in faults.items()
+        }
         own = (claim for claim in snapshot.state.claims if claim.pool == pool)
-        is_coming = any(claim.phase is not ClaimPhase.READY or claim.instance_id in snapshot.leaving for claim in own)
+        is_coming = any(
+            claim.phase is not NodeClaimPhase.READY or claim.instance_id in snapshot.leaving for claim in own
+        )
         waits = (f"it waits for the canary {each.node.name}: {why}" for each, why in faults.items())
         self._waits[pool] = next(waits, "it waits for a canary, which is on its way" if is_coming else "")
 
     def _fault(self, each: Candidate, soak: float) -> str:
         """Empty once it has passed."""
-        if not each.node.ready or each.node.ailment:
+        if not each.node.ready or each.node.failing_condition:
             return "its Node is not healthy"
         until = (each.claim.ready_at or 0) + soak
         trial = f"its trial lasts until {rfc3339(math.ceil(until))}" if self._snapshot.now < until else ""
@@ -81,4 +85,4 @@ class Canaries:
 
 
 def _serves(each: Candidate) -> bool:
-    return not all(pod.is_placeholder for pod in each.residents)
+    return not all(pod.is_placeholder for pod in each.workload_pods)

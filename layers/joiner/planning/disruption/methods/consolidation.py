@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from joiner.model.plan import Hold, Plan
+from joiner.model.plan import BlockCode, Plan
 from joiner.model.records.reasons import Reason
-from joiner.model.scenario import Scene
+from joiner.model.scenario import Scenario
 from joiner.planning.disruption import consolidate_after, rescheduling
 from joiner.planning.disruption.blockers import Why
 from joiner.planning.disruption.budgets import Budgets
 from joiner.planning.disruption.candidates import Candidate
 from joiner.planning.disruption.methods import spot_share
 from joiner.planning.disruption.methods.ranking import promises
-from joiner.planning.disruption.methods.savings import Bargain, bargain
-from joiner.planning.disruption.what_if import Trials
+from joiner.planning.disruption.methods.savings import ConsolidationOption, evaluate
+from joiner.planning.disruption.what_if import WhatIf
 
 ROTATION_SECONDS = 300
 _LARGEST_GROUP = 64
@@ -30,12 +30,12 @@ class Search:
     The group is always planned as a whole, as its pods will be scheduled together.
     """
 
-    def __init__(self, trials: Trials, budgets: Budgets, unsettled: set[str]) -> None:
+    def __init__(self, what_if: WhatIf, budgets: Budgets, unsettled: set[str]) -> None:
         """`unsettled` are the nodes that may go themselves once their consolidateAfter is up."""
-        self._trials, self._budgets, self._unsettled = trials, budgets, unsettled
+        self._what_if, self._budgets, self._unsettled = what_if, budgets, unsettled
         self._homeless: set[Candidate] = set()
         self._work_left, self._promise = _WORK, dict[Candidate, float]()
-        self.best: Bargain | None = None
+        self.best: ConsolidationOption | None = None
         self.why: dict[Candidate, Why] = {}
 
     def confirm(self, group: list[Candidate]) -> None:
@@ -43,7 +43,7 @@ class Search:
             self._try(admitted)
 
     def explore(self, candidates: list[Candidate]) -> None:
-        self._promise = promises(candidates, self._trials.shop)
+        self._promise = promises(candidates, self._what_if.options_cache)
         queue = self._in_order(candidates)
         size = len(self._next(queue, _LARGEST_GROUP))
         while size > 1:
@@ -56,7 +56,7 @@ class Search:
         self._prune()
         for each in (each for each in queue if each not in self._group and each not in self.why):
             if not self._budgets.admitted([each], Reason.UNDERUTILIZED, beside=self._group):
-                self.why[each] = Hold.BUDGET, self._budgets.shortfall(each.claim.pool, Reason.UNDERUTILIZED)
+                self.why[each] = BlockCode.BUDGET, self._budgets.shortfall(each.claim.pool, Reason.UNDERUTILIZED)
 
     @property
     def _group(self) -> list[Candidate]:
@@ -66,7 +66,7 @@ class Search:
         """The most waste for the least disruption first. In every other period, those out of reach take turns."""
         ranked = sorted(candidates, key=self._promise.__getitem__, reverse=True)
         head, tail = ranked[: _SINGLES // 2], ranked[_SINGLES // 2 :]
-        period, is_odd = divmod(int(self._trials.snapshot.now // ROTATION_SECONDS), 2)
+        period, is_odd = divmod(int(self._what_if.snapshot.now // ROTATION_SECONDS), 2)
         turn = period * len(head) % len(tail) if is_odd and tail[len(head) :] else 0
         return head + tail[turn:] + tail[:turn]
 
@@ -97,44 +97,50 @@ class Search:
 
     def _try(self, group: list[Candidate]) -> Why | None:
         """Keeps the group if it beats the best so far, and otherwise says why not."""
-        if self._work_left < 0 or self._trials.patience.is_over():
-            return Hold.NOT_TRIED, "the search has not reached it yet"
-        scene, plan = self._trials.without(group)
-        self._charge(scene, plan)
+        if self._work_left < 0 or self._what_if.deadline.is_over():
+            return BlockCode.NOT_TRIED, "the search has not reached it yet"
+        scenario, plan = self._what_if.without(group)
+        self._charge(scenario, plan)
         if plan.unschedulable:
             stuck, nodes = plan.unschedulable[0], {each.pod.node for each in plan.unschedulable}
             self._homeless.update(each for each in group if each.node.name in nodes)
-            return Hold.NO_ROOM, f"{stuck.pod.key} has nowhere to go: {stuck.reason}"
-        found = bargain(group, scene, plan, beside=self.best)
-        if not isinstance(found, Bargain):
+            return BlockCode.NO_ROOM, f"{stuck.pod.key} has nowhere to go: {stuck.reason}"
+        found = evaluate(group, scenario, plan, beside=self.best)
+        if not isinstance(found, ConsolidationOption):
             return found
-        if pool := spot_share.worsened_pool(self._trials.scene, scene, found.plan):
-            return Hold.SPOT_SHARE, f"without it, pool {pool} would have more spot than its share or floor allows"
+        if pool := spot_share.worsened_pool(self._what_if.scenario, scenario, found.plan):
+            return BlockCode.SPOT_SHARE, f"without it, pool {pool} would have more spot than its share or floor allows"
         early = next((each.node for each in plan.place if each.node in self._unsettled), None)
         if early and not all(map(_has_waited_twice, group)):
-            return Hold.CONSOLIDATE_AFTER, f"its pods would go to {early}, and might soon have to move again"
+            return BlockCode.CONSOLIDATE_AFTER, f"its pods would go to {early}, and might soon have to move again"
         return self._rehearse(found, plan)
 
-    def _rehearse(self, found: Bargain, plan: Plan) -> Why | None:
+    def _rehearse(self, found: ConsolidationOption, plan: Plan) -> Why | None:
         """Pods that the scheduler would strand get nodes of their own, if the move still pays."""
-        group, scene = found.group, found.scene
+        group, scenario = found.group, found.scenario
         for top_ups in range(_TOP_UPS + 1):
-            self._charge(scene, Plan())
-            if not (pods := rescheduling.stranded(scene, found.plan, self._trials.hosts_of(group))):
+            self._charge(scenario, Plan())
+            if not (pods := rescheduling.left_pending(scenario, found.plan, self._what_if.hosts_of(group))):
                 self.best = found
                 return None
-            larger = self._trials.topped_up(scene, plan, pods) if top_ups < _TOP_UPS else None
-            if not (larger and isinstance(dearer := bargain(group, scene, larger, beside=self.best), Bargain)):
+            larger = self._what_if.topped_up(scenario, plan, pods) if top_ups < _TOP_UPS else None
+            if not (
+                larger
+                and isinstance(dearer := evaluate(group, scenario, larger, beside=self.best), ConsolidationOption)
+            ):
                 break
-            if spot_share.worsened_pool(self._trials.scene, scene, dearer.plan):
+            if spot_share.worsened_pool(self._what_if.scenario, scenario, dearer.plan):
                 break
             found, plan = dearer, larger
-        return Hold.WOULD_STRAND, f"its pods fit elsewhere, but the scheduler would leave no room for {pods[0].key}"
+        return (
+            BlockCode.WOULD_STRAND,
+            f"its pods fit elsewhere, but the scheduler would leave no room for {pods[0].key}",
+        )
 
-    def _charge(self, scene: Scene, plan: Plan) -> None:
+    def _charge(self, scenario: Scenario, plan: Plan) -> None:
         """In units of looking at one pod that stays."""
         bought = sum(len(node.pods) for node in plan.launch)
-        self._work_left -= len(scene.snapshot.pods) + _MOVING * len(scene.demand) + _PACKING * bought
+        self._work_left -= len(scenario.snapshot.pods) + _MOVING * len(scenario.pods_to_schedule) + _PACKING * bought
 
 
 def _has_waited_twice(each: Candidate) -> bool:

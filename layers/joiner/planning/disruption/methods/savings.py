@@ -8,15 +8,15 @@ from msgspec.structs import replace
 from joiner.model.config.pricing import coverage
 from joiner.model.ec2.catalog import SPOT
 from joiner.model.k8s import labels
-from joiner.model.plan import Hold, NewNode, Plan, Removal
+from joiner.model.plan import BlockCode, NewNode, Plan, Removal
 from joiner.model.records.reasons import Reason
-from joiner.model.scenario import Scene
+from joiner.model.scenario import Scenario
 from joiner.model.snapshot import Snapshot
 from joiner.planning.disruption.blockers import Why
 from joiner.planning.disruption.candidates import Candidate
 from joiner.planning.scheduling.new_nodes import MIN_SPOT_OFFERINGS
 from joiner.planning.scheduling.offerings import node_cost
-from joiner.planning.simulation.node_labels import Forms
+from joiner.planning.simulation.node_labels import PossibleLabels
 
 _MARGIN = 0.02  # of what is bought, so that a small change in spot prices moves nothing
 _BALANCED_SCORE = 0.5
@@ -24,9 +24,9 @@ _TRIFLE = 1e-9
 
 
 @dataclass(frozen=True)
-class Bargain:
+class ConsolidationOption:
     group: list[Candidate]
-    scene: Scene
+    scenario: Scenario
     plan: Plan
     saving: float  # dollars an hour
     required: float  # the least that would pay for the evictions
@@ -43,16 +43,21 @@ class Bargain:
         return tuple(Removal(each.node.name, each.claim.id, Reason.UNDERUTILIZED, detail) for each in self.group)
 
 
-def bargain(group: list[Candidate], scene: Scene, plan: Plan, beside: Bargain | None) -> Bargain | Why:
+def evaluate(
+    group: list[Candidate], scenario: Scenario, plan: Plan, beside: ConsolidationOption | None
+) -> ConsolidationOption | Why:
     """It has to gain more than the best so far, so that each node pays for its own evictions."""
-    snapshot = scene.snapshot
-    bought, saving = _bought(snapshot, plan), saving_of(group, scene, plan)
-    required = sum(each.thresholds.saving_per_pod * len(each.residents) for each in group) + _MARGIN * bought
+    snapshot = scenario.snapshot
+    bought, saving = _bought(snapshot, plan), saving_of(group, scenario, plan)
+    required = sum(each.thresholds.saving_per_pod * len(each.workload_pods) for each in group) + _MARGIN * bought
     more, harder = saving - (beside.saving if beside else 0), required - (beside.required if beside else 0)
     if more <= harder + _TRIFLE:
         if more <= _TRIFLE:
-            return Hold.NO_SAVING, "nothing cheaper holds its pods"
-        return Hold.NO_SAVING, f"moving its pods would save ${more:.4f}/h, and the minimum for them is ${harder:.4f}/h"
+            return BlockCode.NO_SAVING, "nothing cheaper holds its pods"
+        return (
+            BlockCode.NO_SAVING,
+            f"moving its pods would save ${more:.4f}/h, and the minimum for them is ${harder:.4f}/h",
+        )
     if why := _unbalanced(snapshot, group, saving):
         return why
     leeway = 1 + (saving - required) / (bought * (1 + _MARGIN) or 1)
@@ -60,14 +65,14 @@ def bargain(group: list[Candidate], scene: Scene, plan: Plan, beside: Bargain | 
     for before, after in zip(plan.launch, launch, strict=True):
         if why := _too_narrow(snapshot, before, after, from_spot=any(each.is_spot for each in group)):
             return why
-    return Bargain(group, scene, replace(plan, launch=launch), saving, required)
+    return ConsolidationOption(group, scenario, replace(plan, launch=launch), saving, required)
 
 
-def saving_of(group: list[Candidate], scene: Scene, plan: Plan) -> float:
+def saving_of(group: list[Candidate], scenario: Scenario, plan: Plan) -> float:
     """A commitment that the group frees is a loss, unless other nodes then take it up."""
-    snapshot, own = scene.snapshot, (each.claim.offering for each in group if each.claim.offering)
-    before = coverage(snapshot.commitments, chain(scene.offerings(), own), snapshot.catalog)
-    return sum(each.cost for each in group) - (before.discount - scene.coverage.discount) - _bought(snapshot, plan)
+    snapshot, own = scenario.snapshot, (each.claim.offering for each in group if each.claim.offering)
+    before = coverage(snapshot.commitments, chain(scenario.offerings(), own), snapshot.catalog)
+    return sum(each.cost for each in group) - (before.discount - scenario.coverage.discount) - _bought(snapshot, plan)
 
 
 def _bought(snapshot: Snapshot, plan: Plan) -> float:
@@ -75,7 +80,7 @@ def _bought(snapshot: Snapshot, plan: Plan) -> float:
 
 
 def _cost(snapshot: Snapshot, node: NewNode, price: float) -> float:
-    return price + node_cost(snapshot.blueprints[node.pool])
+    return price + node_cost(snapshot.node_templates[node.pool])
 
 
 def _within(snapshot: Snapshot, node: NewNode, leeway: float) -> NewNode:
@@ -84,16 +89,16 @@ def _within(snapshot: Snapshot, node: NewNode, leeway: float) -> NewNode:
 
 
 def _too_narrow(snapshot: Snapshot, before: NewNode, after: NewNode, from_spot: bool) -> Why | None:
-    forms, planned, types = Forms(snapshot), before.offerings[0], snapshot.catalog.types
-    for key, least in snapshot.blueprints[after.pool].pool.min_values.items() if not planned.reservation else ():
+    forms, planned, types = PossibleLabels(snapshot), before.offerings[0], snapshot.catalog.types
+    for key, least in snapshot.node_templates[after.pool].pool.min_values.items() if not planned.reservation else ():
         is_a_choice = key in labels.DERIVED and key != labels.CAPACITY_TYPE
         if is_a_choice and len({forms.of(after, each).get(key) for each in after.offerings}) < least:
-            return Hold.NO_SAVING, f"the cheaper types span fewer than minValues of {key}"
+            return BlockCode.NO_SAVING, f"the cheaper types span fewer than minValues of {key}"
     if from_spot and planned.capacity_type == SPOT:
         # The cheapest spot pool is often the next to be reclaimed. A narrow pool owes only the choice that it has.
         peers = sum(types[each.instance_type].vcpu <= types[planned.instance_type].vcpu for each in before.offerings)
         if len(after.offerings) < (least := min(peers, MIN_SPOT_OFFERINGS)):
-            return Hold.FEW_SPOT_TYPES, (
+            return BlockCode.FEW_SPOT_TYPES, (
                 f"a spot replacement would be cheap enough in only {len(after.offerings)} of the {least} pairs "
                 "of type and zone that EC2 should have to choose from"
             )
@@ -109,5 +114,5 @@ def _unbalanced(snapshot: Snapshot, group: list[Candidate], saving: float) -> Wh
         saved = saving * sum(each.cost for each in part) / sum(each.cost for each in group)
         disrupted = sum(each.disruption_cost for each in part) / sum(each.disruption_cost for each in whole)
         if (score := saved / sum(each.cost for each in whole) / disrupted) < _BALANCED_SCORE:
-            return Hold.NO_SAVING, f"the move scores {score:.2f}, and the Balanced policy needs {_BALANCED_SCORE}"
+            return BlockCode.NO_SAVING, f"the move scores {score:.2f}, and the Balanced policy needs {_BALANCED_SCORE}"
     return None
