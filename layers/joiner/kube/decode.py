@@ -7,7 +7,7 @@ from datetime import datetime
 from joiner.kube import shapes, wire
 from joiner.model.config.headroom import PodTemplate
 from joiner.model.k8s import labels
-from joiner.model.k8s.nodes import Node
+from joiner.model.k8s.nodes import REPAIR_POLICIES, Node
 from joiner.model.k8s.pods import DaemonSet, Pod, PodDisruptionBudget
 from joiner.model.k8s.quantities import ATTACH_PREFIX, Resources, parse_duration
 from joiner.model.k8s.requirements import ANYWHERE, INTEGER, Requirement
@@ -19,10 +19,6 @@ _DAEMON_TOLERATIONS = tuple(
     Toleration(f"node.kubernetes.io/{condition}", "Exists")
     for condition in ("not-ready", "unreachable", "disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
 )
-
-
-# Conditions that EKS's node monitoring agent reports. The first is tolerated for the shortest time.
-_MONITORED = ("AcceleratedHardwareReady", "StorageReady", "NetworkingReady", "KernelReady", "ContainerRuntimeReady")
 
 
 def pods(sources: Iterable[wire.Pod]) -> list[Pod]:
@@ -146,7 +142,7 @@ def node(source: wire.Node) -> Node:
         fingerprint=notes.fingerprint,
         ignored_drift=tuple(notes.adopted_with.split()),
         has_finalizer=labels.FINALIZER in metadata.finalizers,
-        failing_condition=_ailment(status),
+        failing_condition=_failing_condition(status),
     )
 
 
@@ -188,11 +184,14 @@ def _attach_limits(source: wire.CsiNode) -> Resources:
     return {resource: count for resource, count in counts.items() if count is not None}
 
 
-def _ailment(status: wire.NodeStatus) -> str:
-    verdicts = {each.type: each.status for each in status.conditions}
-    failing = [name for name in _MONITORED if verdicts.get(name) == "False"]
-    failing += ["Ready"] if verdicts.get("Ready", "True") != "True" else []
-    return f"{failing[0]} is {verdicts[failing[0]]}" if failing else ""
+def _failing_condition(status: wire.NodeStatus) -> str:
+    """Returns the first condition that calls for repair, such as "Ready is Unknown", or "" for a healthy node."""
+    statuses = {condition.type: condition.status for condition in status.conditions}
+    for policy in REPAIR_POLICIES:
+        if statuses.get(policy.condition_type) == policy.status:
+            return policy.condition
+    ready = statuses.get("Ready", "True")
+    return "" if ready == "True" else f"Ready is {ready}"
 
 
 def _pod_protection(notes: wire.Annotations) -> tuple[str, float | None]:

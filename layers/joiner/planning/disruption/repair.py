@@ -15,8 +15,6 @@ from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 
-_TOLERATED_SECONDS = 1800
-_ACCELERATOR_SECONDS = 600
 _IMPAIRED_SECONDS = 120
 _GRACE_SECONDS = 300  # for a node whose kubelet can still stop its pods
 _HALT_SHARE = 0.2
@@ -54,8 +52,7 @@ class Repairs:
         snapshot = self._snapshot
         if why := self._veto(claim, node):
             return why
-        patience = _ACCELERATOR_SECONDS if node.failing_condition.startswith("Accelerated") else _TOLERATED_SECONDS
-        due = (snapshot.now if claim.unhealthy_since is None else claim.unhealthy_since) + patience
+        due = (snapshot.now if claim.unhealthy_since is None else claim.unhealthy_since) + node.toleration_seconds
         return f"it is replaced at {rfc3339(due)} unless it recovers" if snapshot.now < due else None
 
     def _veto(self, claim: NodeClaim, node: Node) -> str | None:
