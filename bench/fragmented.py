@@ -23,6 +23,7 @@ from joiner.model.snapshot import Snapshot
 from joiner.planning import planner
 from joiner.planning.disruption.methods.consolidation import ROTATION_SECONDS
 from joiner.planning.packing.problem import Ints
+from joiner.planning.simulation.scoring import default_score
 
 NODES = 500
 _TYPES = [f"{family}7i.{size}xlarge" for family in "cmr" for size in (2, 4, 8)]
@@ -81,7 +82,7 @@ class Fleet:
         free = whole - self.as_arrays()[1] @ self.workload.size
         for pod in pods:
             idle = (after := free - self._size[pod])[:, :2] / whole[:, :2]
-            score = np.where((after >= 0).all(1), idle.mean(1) - np.abs(idle[:, 0] - idle[:, 1]) / 2, -np.inf)
+            score = np.where((after >= 0).all(1), default_score(idle.T), -np.inf)
             if score[best := score.argmax()] == -np.inf:
                 stranded.append(pod)
             else:

@@ -40,7 +40,7 @@ def snapshot_of(config: Config, found: Objects, catalog: Catalog, zones: Sequenc
         storage=found.storage,
         namespaces=found.namespaces,
         pod_budgets=found.pod_budgets,
-        templates=found.templates,
+        pod_templates=found.templates,
     )
 
 

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from enum import Enum, auto
 from functools import cached_property
+from typing import NamedTuple
 
-from joiner.model.clock import rfc3339
 from joiner.model.ec2.catalog import Offering
+from joiner.model.ec2.create_fleet import VCPU_QUOTA_ERRORS
 from joiner.model.k8s import labels
 from joiner.model.node_template import NodeTemplate
 from joiner.model.records import backoffs
@@ -17,18 +19,31 @@ _COUNT_LAG_SECONDS = 10
 ON_PROBATION = "its last nodes never joined, so it launches one at a time until one does"
 
 
+class Cause(Enum):
+    """The kinds of unavailability that call for different advice to the user."""
+
+    ZONE_BEING_LEFT = auto()
+    VCPU_QUOTA = auto()
+    SHORTAGE = auto()
+
+
+class Unavailable(NamedTuple):
+    """Why one offering cannot be launched now."""
+
+    cause: Cause
+    message: str
+
+
 class OfferingAvailability:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot, self._active_backoffs = snapshot, snapshot.active_backoffs
-        self._quotas: dict[str, int] = {}
-        for stem, _, vcpu in (key.rpartition("/") for key in self._active_backoffs if key.startswith("quota/")):
-            self._quotas[f"{stem}/"] = min(int(vcpu), self._quotas.get(f"{stem}/", int(vcpu)))
+        self._refused_vcpus = backoffs.refused_vcpus(self._active_backoffs)
 
     def pool_refusal(self, node_template: NodeTemplate) -> str | None:
         """Why the pool launches nothing at all."""
         name = node_template.pool.name
-        if sleep := self._snapshot.asleep.get(name):
-            return f"it sleeps until {rfc3339(sleep.window.next_change(self._snapshot.now))}"
+        if blocker := self._snapshot.pool_statuses[name].launch_blocker:
+            return blocker.message
         if reason := self._active_backoffs.get(backoffs.pool_key(name)) or self._active_backoffs.get(
             node_template.join_failure_key
         ):
@@ -44,13 +59,14 @@ class OfferingAvailability:
             node_template.join_failure_key in each.keys and self._snapshot.now < each.forgotten_at for each in records
         )
 
-    def refusal(self, node_template: NodeTemplate, offering: Offering) -> str | None:
+    def refusal(self, node_template: NodeTemplate, offering: Offering) -> Unavailable | None:
+        """Why the pool cannot launch this offering now, or None if it can."""
         if offering.zone in self._snapshot.zones_to_leave:
-            return self._snapshot.zones_to_leave[offering.zone]
+            return Unavailable(Cause.ZONE_BEING_LEFT, self._snapshot.zones_to_leave[offering.zone])
         if offering.zone in node_template.full_zones:
-            return f"no subnet in {offering.zone} has a free address"
+            return Unavailable(Cause.SHORTAGE, f"no subnet in {offering.zone} has a free address")
         if offering.reservation and self.free_slots.get(offering.reservation, 0) < 1:
-            return f"the reservation {offering.reservation} has no free slot"
+            return Unavailable(Cause.SHORTAGE, f"the reservation {offering.reservation} has no free slot")
         if not self._active_backoffs:
             return None
         where = (offering.instance_type, offering.zone, offering.capacity_type)
@@ -59,10 +75,16 @@ class OfferingAvailability:
             backoffs.capacity_type_key(offering.capacity_type),
             backoffs.capacity_type_key(offering.capacity_type, node_template.pool.name),
         ]
-        stem = backoffs.quota_key(offering.instance_type, offering.capacity_type) if self._quotas else ""
-        if stem in self._quotas and self._snapshot.catalog.types[offering.instance_type].vcpu >= self._quotas[stem]:
-            keys.append(f"{stem}{self._quotas[stem]}")
-        return next((self._active_backoffs[key] for key in keys if key in self._active_backoffs), None)
+        if self._refused_vcpus:
+            quota = backoffs.VcpuQuota.of(offering.instance_type, offering.capacity_type)
+            refused = self._refused_vcpus.get(quota)
+            if refused is not None and self._snapshot.catalog.types[offering.instance_type].vcpu >= refused:
+                keys.append(quota.key(refused))
+        for key in keys:
+            if key in self._active_backoffs:
+                reason = self._active_backoffs[key]  # after a shortage, this is EC2's error code
+                return Unavailable(Cause.VCPU_QUOTA if reason in VCPU_QUOTA_ERRORS else Cause.SHORTAGE, reason)
+        return None
 
     @cached_property
     def free_slots(self) -> Mapping[str, int]:

@@ -34,7 +34,7 @@ class NodeTemplate:
     seen_memory: dict[str, int]
     # Attach limits that real nodes report: by instance type, and under "" those that hold whatever the type.
     seen_limits: dict[str, Resources] = field(default_factory=dict)
-    active_backoffs: Mapping[str, str] = field(default_factory=dict)
+    active_backoffs: Mapping[backoffs.BackOffKey, str] = field(default_factory=dict)
 
     @property
     def requirements(self) -> Term:
@@ -48,7 +48,7 @@ class NodeTemplate:
         return fingerprints.fingerprint(self.pool, self.node_class)
 
     @cached_property
-    def join_failure_key(self) -> str:
+    def join_failure_key(self) -> backoffs.BackOffKey:
         images = [image.id for image in self.resolved.images]
         return backoffs.join_failure_key(self.pool.name, [self.fingerprint, images, self.resolved.security_groups])
 

@@ -1,6 +1,7 @@
 """What Joiner has decided to do, and why."""
 
 from enum import StrEnum
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -64,17 +65,45 @@ class BlockCode(StrEnum):
     MAKING_ROOM = "MakingRoom"
 
 
+class UnschedulableReason(NamedTuple):
+    """Why a pool launches no node for a pod: a code for scripts, and a message for people."""
+
+    code: UnschedulableCode
+    message: str
+
+
+class Blocker(NamedTuple):
+    """What keeps a node from being disrupted: a code for scripts, and a message for people."""
+
+    code: BlockCode
+    message: str
+
+
 class NewNode(Struct, frozen=True):
     pool: str
     chosen_labels: dict[str, str]
     offerings: tuple[Offering, ...]  # the planned one first; EC2 may pick any
     pods: tuple[Pod, ...]  # none where it only makes up a static pool's number
 
+    @property
+    def real_pods(self) -> list[Pod]:
+        """Its pods that exist in the cluster, without the placeholders that stand for headroom."""
+        return [pod for pod in self.pods if not pod.is_placeholder]
+
 
 class Placement(Struct, frozen=True):
     node: str  # or the id of a claim whose node has not registered
     pods: tuple[Pod, ...]
     held: int = 0  # how many of them, from the first, the node was bought for
+
+    @property
+    def real_pods(self) -> list[Pod]:
+        """Its pods that exist in the cluster, without the placeholders that stand for headroom."""
+        return [pod for pod in self.pods if not pod.is_placeholder]
+
+    @property
+    def placeholders(self) -> list[Pod]:
+        return [pod for pod in self.pods if pod.is_placeholder]
 
 
 class Removal(Struct, frozen=True):
@@ -101,7 +130,8 @@ class UnschedulablePod(Struct, frozen=True):
 
     @property
     def is_alertable(self) -> bool:
-        return not (self.pod.is_placeholder or self.code is UnschedulableCode.ASLEEP)
+        """Whether the pod counts towards the alarms. A pod of a sleeping pool is meant to wait."""
+        return self.code is not UnschedulableCode.ASLEEP
 
 
 class Plan(Struct, frozen=True):
@@ -116,6 +146,22 @@ class Plan(Struct, frozen=True):
     order: tuple[Pod, ...] = ()  # in which the scheduler can bind the pods; empty where any order will do
     warnings: tuple[str, ...] = ()
     cut_short: bool = False  # whether time ran out, so that the same input might give a cheaper plan
+
+    @property
+    def unschedulable_pods(self) -> list[UnschedulablePod]:
+        """The real pods that get no node."""
+        return [entry for entry in self.unschedulable if not entry.pod.is_placeholder]
+
+    @property
+    def unschedulable_placeholders(self) -> list[UnschedulablePod]:
+        """The headroom that gets no node."""
+        return [entry for entry in self.unschedulable if entry.pod.is_placeholder]
+
+    @property
+    def placeholders(self) -> list[Pod]:
+        """The headroom that gets a node, new or existing."""
+        planned = [node.pods for node in self.launch] + [placement.pods for placement in self.place]
+        return [pod for pods in planned for pod in pods if pod.is_placeholder]
 
     @property
     def remove(self) -> tuple[Removal, ...]:

@@ -6,11 +6,10 @@ from functools import cached_property
 from msgspec import Struct, field
 
 from joiner.model.config import headroom
-from joiner.model.config.cluster import Cluster, Mode
+from joiner.model.config.cluster import Cluster
 from joiner.model.config.headroom import PodTemplate
 from joiner.model.config.node_class import NodeClass, ResolvedClass
 from joiner.model.config.node_pool import NodePool
-from joiner.model.config.policies import Sleep
 from joiner.model.config.pricing import Commitment
 from joiner.model.ec2.catalog import Catalog
 from joiner.model.k8s import labels
@@ -19,9 +18,10 @@ from joiner.model.k8s.pods import DaemonSet, Pod, PodDisruptionBudget, PodShape
 from joiner.model.k8s.quantities import ATTACH_PREFIX, Resources
 from joiner.model.k8s.storage import EBS_DRIVER, Storage
 from joiner.model.node_template import NodeTemplate
+from joiner.model.pool_status import PoolStatuses
+from joiner.model.records.backoffs import BackOffKey
 from joiner.model.records.disruptions import Disruption, Phase
 from joiner.model.records.node_claims import KEEP_SHAPES_SECONDS, NodeClaim
-from joiner.model.records.reasons import Reason
 from joiner.model.records.state import State
 
 _ATTACH_SLACK = 4  # what disks and interfaces can explain of an EBS limit below the estimate
@@ -43,7 +43,7 @@ class Snapshot(Struct, frozen=True, dict=True):
     pod_budgets: tuple[PodDisruptionBudget, ...] = ()
     # The pools in shadow mode, and live ones with no good version. Their nodes stay, and they get no more.
     unmanaged_pools: tuple[str, ...] = field(default=(), name="left_alone")
-    templates: dict[str, PodTemplate] = {}  # that buffers refer to
+    pod_templates: dict[str, PodTemplate] = field(default={}, name="templates")  # that buffers refer to
     shifted_zones: tuple[str, ...] = ()  # by id
     format: int = 1
 
@@ -81,15 +81,10 @@ class Snapshot(Struct, frozen=True, dict=True):
         return {target.instance_id: each for each in under_way for target in each.targets}
 
     @cached_property
-    def asleep(self) -> dict[str, Sleep]:
-        """By pool. A pause wakes it, as a pause promises that launches go on."""
-        sleeps = [each for each in self.cluster.sleeps if each.window.is_open(self.now)]
-        return {
-            pool: sleep
-            for sleep in sorted(sleeps, key=lambda each: each.window.next_change(self.now))
-            for pool in self.node_templates
-            if sleep.covers(pool) and self.buys_from(pool) and not self.state.pauses.holding(pool, self.now)
-        }
+    def pool_statuses(self) -> PoolStatuses:
+        """What each pool may do and must do now, by pool name."""
+        pools = {pool.name: pool for pool in self.pools}
+        return PoolStatuses(self.cluster, pools, self.unmanaged_pools, self.state.pauses, self.now)
 
     @cached_property
     def zones_to_leave(self) -> dict[str, str]:
@@ -108,8 +103,8 @@ class Snapshot(Struct, frozen=True, dict=True):
     def placeholders(self) -> list[Pod]:
         """Those that a plan has not bound to a node yet."""
         taints, wanted = {pool.name: pool.taints for pool in self.pools}, list[Pod]()
-        for each in (each for each in self.cluster.buffers if each.pool not in self.asleep):
-            if template := each.template_in(self.templates):
+        for each in (each for each in self.cluster.buffers if self.pool_statuses[each.pool].accepts_pods):
+            if template := each.template_in(self.pod_templates):
                 if each.pool:  # whose taints can change with a live pool
                     template = PodTemplate(
                         headroom.shape_in(each.pool, template.shape.requests, taints.get(each.pool, ()))
@@ -121,12 +116,17 @@ class Snapshot(Struct, frozen=True, dict=True):
     @property
     def is_interrupted(self) -> bool:
         """Whether some node is going whatever becomes of its pods."""
-        return any(each.reason.forced and each.reason is not Reason.NEVER_JOINED for each in self.leaving.values())
+        return any(each.reason.rules.forced for each in self.leaving.values())
 
     @cached_property
-    def active_backoffs(self) -> dict[str, str]:
+    def active_backoffs(self) -> dict[BackOffKey, str]:
         """The reason for each key that is unavailable now."""
         return {key: each.reason for each in self.state.backoffs if each.until > self.now for key in each.keys}
+
+    @cached_property
+    def pending_pods(self) -> list[Pod]:
+        """The real pods that kube-scheduler has found no node for."""
+        return [pod for pod in self.pods if pod.needs_node]
 
     @cached_property
     def pods_to_schedule(self) -> list[Pod]:
@@ -184,15 +184,9 @@ class Snapshot(Struct, frozen=True, dict=True):
             known[alike] = [each for each in self._budgets_by_namespace.get(pod.namespace, ()) if each.covers(pod)]
         return known[alike]
 
-    def buys_from(self, pool: str) -> bool:
-        return pool not in self.unmanaged_pools and self.cluster.mode_of(pool) is not Mode.HAND_BACK
-
     def waiting_since(self, pod: Pod) -> float:
         """The hours of a sleep are no wait."""
         return max([pod.created_at or self.now, *(each.window.closed_at(self.now) for each in self.cluster.sleeps)])
-
-    def grace_of(self, pool: str) -> float | None:
-        return self.node_templates[pool].pool.termination_grace_period if pool in self.node_templates else None
 
     def node_of(self, claim: NodeClaim) -> Node | None:
         return self._nodes_by_instance.get(claim.instance_id)

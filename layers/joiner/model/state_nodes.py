@@ -65,7 +65,11 @@ def surging_node_of(snapshot: Snapshot, leaving: StateNode) -> StateNode | None:
     namespaces = snapshot.cluster.surge.namespaces
     staying = [
         pod
-        for pod in (leaving.pods if namespaces and leaving.labels.get(labels.NODE_POOL) not in snapshot.asleep else ())
+        for pod in (
+            leaving.pods
+            if namespaces and snapshot.pool_statuses[leaving.labels.get(labels.NODE_POOL, "")].accepts_pods
+            else ()
+        )
         if pod.surges_in(namespaces) and any(t.key != labels.HOSTNAME and not t.weight for t in pod.shape.anti_affinity)
     ]
     closed = dataclasses.replace(leaving, held=Counter(), is_ready=False, is_open=False)

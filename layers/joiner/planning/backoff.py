@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from joiner.model.clock import rfc3339
 from joiner.model.k8s.quantities import CPU, MEMORY
 from joiner.model.plan import NewNode
-from joiner.model.records.backoffs import BackOff, workload_key
+from joiner.model.records.backoffs import BackOff, BackOffKey, doubled_seconds, workload_key
 from joiner.model.records.state import State
 from joiner.model.snapshot import Snapshot
 from joiner.model.state_nodes import total_requests
@@ -16,12 +16,12 @@ _LINGER_SECONDS = (600, 2 * 3600)
 _BACK_OFF_SECONDS = 600
 
 
-def back_off(state: State, keys: Iterable[str], why: str, now: float, longest: float = 24 * 3600) -> BackOff:
+def back_off(state: State, keys: Iterable[BackOffKey], why: str, now: float, longest: float = 24 * 3600) -> BackOff:
     """Twice as long as the last one for any of these keys. Failures that overlap are one strike."""
     own = set(keys)
     earlier = (each for each in state.backoffs if each.forgotten_at > now and own.intersection(each.keys))
     strikes = max([1, *(each.strikes + (each.until <= now) for each in earlier)])
-    until = now + min(_BACK_OFF_SECONDS * 2 ** min(strikes - 1, 20), longest)
+    until = now + doubled_seconds(_BACK_OFF_SECONDS, strikes, longest)
     return BackOff(
         id=f"{min(own)}/{now:.3f}",
         keys=tuple(sorted(own)),
@@ -54,7 +54,7 @@ def undone_consolidations(snapshot: Snapshot, bought: Sequence[NewNode]) -> Iter
         for each in snapshot.state.removed_nodes
         if each.workloads and snapshot.now < each.left_at + _TOP_UP_SECONDS
     }
-    undone: set[str] = set()
+    undone: set[BackOffKey] = set()
     for workloads, saving in recent:
         again = (node for node in bought if any(pod.workload in workloads and not pod.node for pod in node.pods))
         if sum(node.offerings[0].cost for node in again) >= saving * 0.9:

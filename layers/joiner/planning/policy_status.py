@@ -70,13 +70,13 @@ def _prices(scenario: Scenario) -> Iterator[PolicyStatus]:
 
 
 def _headroom(snapshot: Snapshot, plan: Plan) -> Iterator[PolicyStatus]:
-    stuck = [each for each in plan.unschedulable if each.pod.is_placeholder]
+    stuck = plan.unschedulable_placeholders
     for each in snapshot.cluster.buffers:
-        if (template := each.template_in(snapshot.templates)) is None:
+        if (template := each.template_in(snapshot.pod_templates)) is None:
             state = f"keeps no room, as there is no {' '.join(each.source)} in namespace {each.namespace} to read"
         elif each.window and not each.window.is_open(snapshot.now):
             state = f"keeps no room until {rfc3339(each.window.next_change(snapshot.now))}"
-        elif each.pool in snapshot.asleep:
+        elif not snapshot.pool_statuses[each.pool].accepts_pods:
             state = "keeps no room while its pool sleeps"
         else:
             short = [own for own in stuck if (own.pod.namespace, own.pod.owner_name) == (each.namespace, each.name)]

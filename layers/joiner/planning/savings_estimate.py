@@ -9,7 +9,7 @@ from joiner.model.records.reasons import Reason
 from joiner.model.scenario import Scenario, scenario_of
 from joiner.model.snapshot import Snapshot
 from joiner.planning.disruption.blockers import Blockers, Why
-from joiner.planning.disruption.candidates import Candidate
+from joiner.planning.disruption.candidates import Candidate, candidates_of
 from joiner.planning.disruption.methods.savings import evaluate
 from joiner.planning.disruption.what_if import WhatIf
 from joiner.planning.scheduling.pool_options import OptionsCache
@@ -26,7 +26,7 @@ class Repacking:
 
 
 def repack(snapshot: Snapshot) -> Repacking:
-    nodes = [Candidate(snapshot, claim, node) for claim in snapshot.state.claims if (node := snapshot.node_of(claim))]
+    nodes = candidates_of(snapshot)
     blockers, options_cache, scenario = Blockers(snapshot), OptionsCache(snapshot), scenario_of(snapshot)
     # Nodes that have no price, such as Fargate's, keep their pods and get no more.
     unpriced = {node.name for node in snapshot.nodes} - {each.node.name for each in nodes}

@@ -15,7 +15,7 @@ from joiner.kube.transport import KubeError
 from joiner.model import events
 from joiner.model.ec2.instances import Instance
 from joiner.model.records import backoffs, disruptions
-from joiner.model.records.backoffs import BackOff
+from joiner.model.records.backoffs import BackOff, BackOffKey
 from joiner.model.records.disruptions import SETTLE_SECONDS, Disruption, Phase, Target
 from joiner.model.records.reasons import Reason
 from joiner.state.memory_table import MemoryTable
@@ -127,7 +127,7 @@ class Interruption:
         return disruptions.begin(self._reason, target, self._runtime.clock.now(), self._deadline)
 
     def _bars(self) -> list[BackOff]:
-        if self._reason is Reason.INSTANCE_STOPPED:
+        if not self._reason.rules.backs_off_offering:
             return []
         return [
             _bar(self._runtime, self._instance, _supply_id(self._instance), self._reason, backoffs.SHORTAGE_SECONDS)
@@ -139,7 +139,7 @@ def _note_scheduled(runtime: Runtime, instance: Instance, event: events.Event) -
     if _is_frozen(runtime, instance):
         return
     (code, due_at), is_over = events.scheduled_change(event), events.is_over(event, instance.id)
-    if begun := [each for each in runtime.table.disruptions_of(instance.id) if each.reason is Reason.SCHEDULED_EVENT]:
+    if begun := [each for each in runtime.table.disruptions_of(instance.id) if each.reason.rules.scheduled_by_ec2]:
         drain.follow_schedule(runtime, begun[0], due_at, is_over)
         _wake(runtime, events.CONSOLIDATE_REQUESTED, instance)
     elif not is_over:
@@ -175,13 +175,13 @@ def _node_name(runtime: Runtime, instance: Instance) -> str:
     return next((node.name for node in runtime.kube.nodes() if node.instance_id == instance.id), "")
 
 
-def _supply_id(instance: Instance) -> str:
+def _supply_id(instance: Instance) -> BackOffKey:
     if instance.reservation:
         return backoffs.reservation_key(instance.reservation)
     return backoffs.offering_key(instance.instance_type, instance.zone, instance.capacity_type)
 
 
-def _bar(runtime: Runtime, instance: Instance, key: str, reason: Reason, seconds: float) -> BackOff:
+def _bar(runtime: Runtime, instance: Instance, key: BackOffKey, reason: Reason, seconds: float) -> BackOff:
     now = runtime.clock.now()
     return BackOff(id=f"{instance.id}/{key}/{now:.0f}", keys=(key,), reason=reason, until=now + seconds)
 

@@ -9,7 +9,6 @@ from joiner.model import events
 from joiner.model.ec2.catalog import RESERVED
 from joiner.model.plan import Plan
 from joiner.model.records.disruptions import Disruption
-from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.planning import backoff, planner
 from joiner.planning.nodeclaim.initialization import OPENING_SECONDS, shapes_being_bound
@@ -62,7 +61,7 @@ def run(runtime: Runtime) -> None:
     if outcome is None:
         return
     plan = shadow.with_launches(runtime, outcome.snapshot, outcome.plan)
-    runtime.telemetry.gauge(Metric.UNSCHEDULABLE_PODS, sum(each.is_alertable for each in plan.unschedulable))
+    runtime.telemetry.gauge(Metric.UNSCHEDULABLE_PODS, sum(each.is_alertable for each in plan.unschedulable_pods))
     explanations.publish_pods(runtime, outcome.snapshot, plan)
     if runtime.settings.shadow:
         return
@@ -71,7 +70,7 @@ def run(runtime: Runtime) -> None:
     now_ready = (runtime.table.get(Disruption, each.id) for each in under_way if each.awaits_room)
     if any(each and not each.awaits_room for each in now_ready):
         runtime.publish({events.CONSOLIDATE_REQUESTED: {}})
-    drain.advance(runtime, [each for each in under_way if each.reason is Reason.NEVER_JOINED])
+    drain.advance(runtime, [each for each in under_way if each.reason.rules.failed_launch])
 
 
 def _turns(runtime: Runtime, this: _Run) -> _Outcome | None:
@@ -115,9 +114,9 @@ def _one_pass(runtime: Runtime, lease: Lease, this: _Run) -> _Outcome:
         snapshot, until = registration.advance_claims(runtime, lease, snapshot)
         snapshot, this.holds_until = with_fresh_state(runtime, snapshot), until or this.holds_until
         outcome = _launch(runtime, lease, snapshot, this)
-    runtime.telemetry.gauge(Metric.PENDING_PODS, sum(pod.needs_node for pod in snapshot.pods))
-    asleep = {each.pod.key for each in outcome.plan.unschedulable if not each.is_alertable}
-    waiting = (pod for pod in snapshot.pods if pod.needs_node and not (asleep and pod.key in asleep))
+    runtime.telemetry.gauge(Metric.PENDING_PODS, len(snapshot.pending_pods))
+    excused = {entry.pod.key for entry in outcome.plan.unschedulable_pods if not entry.is_alertable}
+    waiting = (pod for pod in snapshot.pending_pods if pod.key not in excused)
     waits = (snapshot.now - snapshot.waiting_since(pod) for pod in waiting)
     runtime.telemetry.gauge(Metric.LONGEST_WAIT, max([0, *waits]))
     return outcome

@@ -16,13 +16,13 @@ _PLANNING_SECONDS = 30
 
 def with_launches(runtime: Runtime, snapshot: Snapshot, acted: Plan) -> Plan:
     """Adds what the other autoscaler's pools would get for the pods that Joiner's own cannot take."""
-    theirs = [pool for pool in snapshot.node_templates if not snapshot.buys_from(pool)]
+    theirs = [pool for pool in snapshot.node_templates if not snapshot.pool_statuses[pool].is_managed]
     if not (theirs and acted.unschedulable):
         return acted
     served = {pod.key for node in acted.launch for pod in node.pods}
     view = as_if_active(replace(snapshot, pods=tuple(pod for pod in snapshot.pods if pod.key not in served)), theirs)
     plan = planner.plan_launches(view, is_expired=runtime.deadline_in(_PLANNING_SECONDS))
-    if any(node.pool in snapshot.unmanaged_pools for node in plan.launch):
+    if any(snapshot.pool_statuses[node.pool].is_observed_only for node in plan.launch):
         pods, cost = sum(len(node.pods) for node in plan.launch), round(plan.hourly_cost, 6)
         runtime.telemetry.info("Planned", nodes=len(plan.launch), pods=pods, hourly_cost=cost, shadow=True)
         decisions.publish(runtime, PROVISION, view, plan, is_shadow=True)
@@ -32,7 +32,7 @@ def with_launches(runtime: Runtime, snapshot: Snapshot, acted: Plan) -> Plan:
 
 
 def removals(runtime: Runtime, snapshot: Snapshot) -> tuple[Snapshot, Plan] | None:
-    if not (pools := snapshot.node_templates.keys() & snapshot.unmanaged_pools):
+    if not (pools := {pool for pool in snapshot.node_templates if snapshot.pool_statuses[pool].is_observed_only}):
         return None
     view = as_if_active(snapshot, pools)
     if consolidation_search.is_worthwhile(plan := planner.plan(view, shortlist=())):

@@ -16,7 +16,6 @@ from joiner.model.k8s import labels
 from joiner.model.k8s.nodes import Node
 from joiner.model.snapshot import Snapshot
 from joiner.planning.disruption.candidates import Candidate
-from joiner.planning.disruption.causes import expires_at
 from joiner.planning.disruption.drift import drifts
 from joiner.planning.nodeclaim import transitions
 from joiner.state import bucket
@@ -94,7 +93,7 @@ def compare_with_pools(joiner: Deployed, survey: Survey, config: Config, found: 
             if each.node:
                 candidate = Candidate(snapshot, claim, each.node)
                 each.differences = dict(drifts(candidate, node_template))
-                each.has_expired = (moment := expires_at(candidate)) is not None and moment <= now
+                each.has_expired = (moment := candidate.expires_at) is not None and moment <= now
     problems = [f"EC2NodeClass {name}: {own.problem}" for name, own in sorted(resolved.items()) if own.problem]
     return problems + ([] if catalog.types else ["Joiner has finished no pass yet; try again in a minute"])
 

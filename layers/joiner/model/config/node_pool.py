@@ -2,6 +2,7 @@
 
 from msgspec import Struct, field
 
+from joiner.model.k8s.labels import CAPACITY_TYPE, DERIVED
 from joiner.model.k8s.quantities import Resources
 from joiner.model.k8s.requirements import Term
 from joiner.model.k8s.taints import Taint
@@ -39,3 +40,11 @@ class NodePool(Struct, frozen=True, omit_defaults=True):
     termination_grace_period: float | None = None
     budgets: tuple[Budget, ...] = DEFAULT_BUDGETS
     replicas: int | None = None  # of a static pool
+
+    @property
+    def min_values_per_launch(self) -> dict[str, int]:
+        """How many values of each minValues label one CreateFleet call has to offer.
+
+        A launch has one capacity type and one value of each custom label, so only one value of those is required.
+        """
+        return {key: least if key in DERIVED and key != CAPACITY_TYPE else 1 for key, least in self.min_values.items()}

@@ -5,6 +5,9 @@ from msgspec import Struct
 THROTTLED = ("RequestLimitExceeded", "Throttling", "ThrottlingException")
 
 
+VCPU_QUOTA_ERRORS = ("VcpuLimitExceeded", "MaxSpotInstanceCountExceeded")
+
+
 class Override(Struct, frozen=True):
     template: str
     instance_type: str

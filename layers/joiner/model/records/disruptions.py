@@ -60,23 +60,28 @@ class Disruption(Record, frozen=True, kw_only=True):
     pending_since: float | None = field(default=None, name="stranded_at")
 
     @property
+    def target(self) -> Target:
+        """The node that leaves. Each node has a record of its own, but the stored format holds a list."""
+        return self.targets[0]
+
+    @property
     def is_under_way(self) -> bool:
         return self.phase in (Phase.REPLACING, Phase.DRAINING)
 
     @property
     def replaces_first(self) -> bool:
-        return not (self.reason.forced or self.reason.needs_empty or self.forceful)
+        return not (self.reason.rules.forced or self.reason.rules.needs_empty or self.forceful)
 
     @property
     def bounded_by_grace_period(self) -> bool:
         """Whether a protected pod only delays it, until the pool's terminationGracePeriod is up."""
-        return self.grace_seconds is not None and self.reason.bounded_by_grace_period
+        return self.grace_seconds is not None and self.reason.rules.bounded_by_grace_period
 
     @property
     def has_forced_deadline(self) -> bool:
         """Any other deadline only raises a metric."""
         is_bounded = self.grace_seconds is not None or self.due_at is not None
-        return self.reason.forced or (is_bounded and self.phase is not Phase.REPLACING)
+        return self.reason.rules.forced or (is_bounded and self.phase is not Phase.REPLACING)
 
     def is_past_forced_deadline(self, now: float) -> bool:
         return self.has_forced_deadline and now >= self.deadline
@@ -106,7 +111,7 @@ class RemovedNode(Record, frozen=True, kw_only=True):
 def begin(reason: Reason, target: Target, now: float, deadline: float | None = None) -> Disruption:
     """The id follows from the reason and the instance, so a repeated notice cannot start a second one."""
     if deadline is None:
-        deadline = now if reason.forced else now + REPLACE_SECONDS
+        deadline = now if reason.rules.forced else now + REPLACE_SECONDS
     return Disruption(
         id=f"{target.instance_id}/{reason}",
         reason=reason,
@@ -126,7 +131,7 @@ def scheduled(target: Target, event: str, due_at: float | None, now: float) -> D
 
 def rescheduled(record: Disruption, due_at: float | None, now: float) -> Disruption:
     """As it is, unless its event has been moved."""
-    moved = scheduled(record.targets[0], "", due_at, now).due_at
+    moved = scheduled(record.target, "", due_at, now).due_at
     if moved is None or (moved != due_at and record.due_at and record.due_at <= moved) or not record.is_under_way:
         return record
     return replace(record, due_at=moved, deadline=moved if record.phase is Phase.DRAINING else record.deadline)

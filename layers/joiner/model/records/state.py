@@ -4,7 +4,7 @@ from msgspec import Struct, field
 
 from joiner.model.records.backoffs import BackOff
 from joiner.model.records.base import ClaimsRebuiltMarker
-from joiner.model.records.disruptions import Disruption, RemovedNode
+from joiner.model.records.disruptions import Disruption, Phase, RemovedNode
 from joiner.model.records.node_claims import Launch, NodeClaim, SeenMemory, TemplateUse
 from joiner.model.records.pauses import PAUSES_ID, Pauses
 
@@ -22,6 +22,15 @@ class State(Struct, frozen=True):
     pause_records: tuple[Pauses, ...] = field(default=(), name="brakes")  # one at most
     rebuilt_markers: tuple[ClaimsRebuiltMarker, ...] = field(default=(), name="censuses")  # likewise
     unreadable: tuple[str, ...] = ()  # keys of items in a format that this version does not know
+
+    @property
+    def doomed_instance_ids(self) -> set[str]:
+        """The instances that will end whatever happens next, and so need no further disruption."""
+        return {
+            disruption.target.instance_id
+            for disruption in self.disruptions
+            if disruption.reason.rules.forced or disruption.phase is Phase.TERMINATING
+        }
 
     @property
     def pauses(self) -> Pauses:

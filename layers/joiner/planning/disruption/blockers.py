@@ -5,14 +5,12 @@ import re
 from functools import cached_property
 
 from joiner.model.clock import rfc3339
-from joiner.model.config.cluster import Mode
 from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod
 from joiner.model.k8s.taints import DISRUPTED
 from joiner.model.plan import BlockCode, Removal
-from joiner.model.records.backoffs import daemon_set_room_key, hand_back_key, node_key, workload_key
+from joiner.model.records.backoffs import BackOffKey, daemon_set_room_key, hand_back_key, node_key, workload_key
 from joiner.model.records.node_claims import NodeClaimPhase
-from joiner.model.records.pauses import DRAIN_ALL
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.model.state_nodes import outstanding_shapes
@@ -48,14 +46,7 @@ class Blockers:
                 BlockCode.UNREADABLE_STATE,
                 f"this version cannot read the stored item {snapshot.state.unreadable[0]}",
             )
-        if (pool := each.claim.pool) in snapshot.unmanaged_pools:
-            if snapshot.cluster.mode_of(pool) is Mode.SHADOW:
-                return BlockCode.SHADOW, f"pool {pool} is in shadow mode"
-            return BlockCode.UNKNOWN_POOL, f"no valid NodePool {pool} can be read from the cluster"
-        if not snapshot.pools and DRAIN_ALL not in snapshot.state.pauses.scopes:
-            return BlockCode.UNKNOWN_POOL, "the configuration has no pool at all, which is taken for a mistake"
-        pause = snapshot.state.pauses.holding(each.claim.pool, self._now)
-        return (BlockCode.PAUSED, pause) if pause else None
+        return each.pool_status.disruption_blocker
 
     def emptiness(self, each: Candidate) -> Why | None:
         return (
@@ -69,16 +60,18 @@ class Blockers:
     def replacement(self, each: Candidate, cause: Removal) -> Why | None:
         if cause.forceful:
             return self._expected(each)
-        if cause.reason is Reason.ASLEEP:
-            return self._expected(each) or self._protected(each) or self._pods(each, cause.reason)
+        rules = cause.reason.rules
         # A terminationGracePeriod is the pool's word that a pod may delay its node's replacement, but not prevent it.
-        is_bounded = self._snapshot.grace_of(each.claim.pool) is not None and cause.reason.bounded_by_grace_period
+        is_bounded = (
+            self._snapshot.pool_statuses[each.claim.pool].termination_grace_period is not None
+            and cause.reason.rules.bounded_by_grace_period
+        )
         return (
             self._expected(each)
             or self._protected(each)
             or (None if is_bounded else self._pods(each, cause.reason))
-            or self._backed_off(node_key(each.claim.instance_id))
-            or (self._handing_back(each) if cause.reason is Reason.HANDED_BACK else None)
+            or (self._backed_off(node_key(each.claim.instance_id)) if rules.respects_backoff else None)
+            or (self._handing_back(each) if rules.needs_other_autoscaler else None)
         )
 
     def change_of_market(self, each: Candidate) -> Why | None:
@@ -95,7 +88,7 @@ class Blockers:
     def may_evict(self, pod: Pod) -> bool:
         """By itself, from a node that stays."""
         is_kept = pod.is_placeholder or pod.is_critical or pod.is_protected(self._now) or pod.deleted_by is not None
-        return not (is_kept or self._pod(pod, Reason.UNDERUTILIZED))
+        return not (is_kept or self._pod(pod, Reason.MAKING_ROOM))
 
     def consolidation(self, each: Candidate) -> Why | None:
         if each.node.failing_condition or not each.node.ready:
@@ -155,12 +148,12 @@ class Blockers:
         if pod.is_irreplaceable:
             advice = f'annotate it {labels.SAFE_TO_EVICT}: "true" if it may be lost'
             return BlockCode.NO_CONTROLLER, f"{pod.key} has no controller to make another; {advice}"
-        if reason is Reason.ASLEEP or pod.is_placeholder:  # with no successor to come, no budget would ever allow it
+        if pod.is_placeholder or not reason.rules.respects_pdbs:
             return None
         budgets = self._snapshot.budgets_over(pod)
         if pod.shape.tolerates([DISRUPTED]):
             # Its successor may land on the node and end with it, which no budget could prevent.
-            if not pod.is_daemon_or_static and (budgets or reason is Reason.UNDERUTILIZED):
+            if not pod.is_daemon_or_static and (budgets or reason.rules.blocked_by_tolerating_pods):
                 return (
                     BlockCode.TOLERATES_TAINT,
                     f"{pod.key} tolerates {DISRUPTED}, so it could be scheduled straight back",
@@ -194,7 +187,7 @@ class Blockers:
             )
         return None
 
-    def _backed_off(self, *keys: str) -> Why | None:
+    def _backed_off(self, *keys: BackOffKey) -> Why | None:
         reason = next(filter(None, map(self._snapshot.active_backoffs.get, keys)), None)
         return (BlockCode.BACK_OFF, reason) if reason else None
 
@@ -209,7 +202,7 @@ class Blockers:
     @cached_property
     def _has_successor(self) -> bool:
         snapshot = self._snapshot
-        going = {c.node for c in snapshot.state.claims if snapshot.cluster.mode_of(c.pool) is Mode.HAND_BACK}
+        going = {c.node for c in snapshot.state.claims if snapshot.pool_statuses[c.pool].is_handed_back}
         serving = (pod for pod in snapshot.pods if pod.node and not (pod.unready or pod.finished or pod.deleted_by))
         names = ((p.owner_name, p.labels.get("app.kubernetes.io/name", "")) for p in serving if p.node not in going)
         return any(_AUTOSCALERS.search(" ".join(each)) for each in names)

@@ -62,9 +62,7 @@ class Budgets:
         return f"the budgets of pool {pool} allow no disruption now"
 
     def _applies(self, budget: Budget, reason: Reason) -> bool:
-        # A budget cannot name the other reasons. They replace a node as drift does, so drift's budgets cover them.
-        named = reason if reason in (Reason.EMPTY, Reason.UNDERUTILIZED) else Reason.DRIFTED
-        if budget.reasons and named not in budget.reasons:
+        if budget.reasons and reason.rules.budget not in budget.reasons:
             return False
         return is_open(budget, self._snapshot.now, self._snapshot.cluster.time_zone)
 

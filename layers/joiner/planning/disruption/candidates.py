@@ -12,7 +12,10 @@ from joiner.model.k8s import labels
 from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.pods import Pod
 from joiner.model.k8s.quantities import CPU, MEMORY, Resources
+from joiner.model.plan import Removal
+from joiner.model.pool_status import PoolStatus
 from joiner.model.records.node_claims import NodeClaim
+from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.model.state_nodes import total_requests
 from joiner.planning.scheduling.offerings import node_cost
@@ -30,12 +33,27 @@ class Candidate:
         return node_template.pool if node_template else None
 
     @property
+    def pool_status(self) -> PoolStatus:
+        return self.snapshot.pool_statuses[self.claim.pool]
+
+    @property
+    def expires_at(self) -> float | None:
+        """When the node reaches its pool's expireAfter. None without one, or for a Node from a file that has no age."""
+        lifetime = self.pool.expire_after if self.pool else None
+        if lifetime is None or not self.claim.created_at:
+            return None
+        return self.claim.created_at + lifetime
+
+    def removal(self, reason: Reason, detail: str = "", forceful: bool = False) -> Removal:
+        return Removal(self.node.name, self.claim.id, reason, detail, forceful)
+
+    @property
     def thresholds(self) -> Thresholds:
         return self.snapshot.cluster.thresholds.get(self.claim.pool) or Thresholds()
 
     @property
     def is_static(self) -> bool:
-        return self.pool is not None and self.pool.replicas is not None
+        return self.pool_status.is_static
 
     @property
     def is_spot(self) -> bool:
@@ -45,6 +63,11 @@ class Candidate:
     def workload_pods(self) -> list[Pod]:
         """The pods that keep it from being empty."""
         return [pod for pod in self.snapshot.pods_on(self.node) if pod.holds_node(self.snapshot.now)]
+
+    @property
+    def real_pods(self) -> list[Pod]:
+        """Its workload pods, without the placeholders that stand for headroom."""
+        return [pod for pod in self.workload_pods if not pod.is_placeholder]
 
     @cached_property
     def reschedulable_pods(self) -> list[Pod]:
@@ -87,3 +110,8 @@ class Candidate:
         room = {name: amount for name, amount in self.node.allocatable.items() if amount}
         names = [name for name in room if name.endswith("/gpu")] or room.keys() & {CPU, MEMORY}
         return max((load.get(name, 0) / room[name] for name in names), default=0)
+
+
+def candidates_of(snapshot: Snapshot) -> list[Candidate]:
+    """Returns a candidate for each NodeClaim whose Node has registered."""
+    return [Candidate(snapshot, claim, node) for claim in snapshot.state.claims if (node := snapshot.node_of(claim))]

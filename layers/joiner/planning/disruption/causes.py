@@ -1,37 +1,65 @@
-"""Why a node is to be replaced at any price: its pool or zone is going, or it is expired, at risk or drifted."""
+"""The detectors that find a node due for replacement, whatever the replacement costs."""
+
+from collections.abc import Callable
 
 from joiner.model.clock import rfc3339
-from joiner.model.config.cluster import Mode
 from joiner.model.k8s import labels
 from joiner.model.plan import Removal
 from joiner.model.records import backoffs
 from joiner.model.records.reasons import Reason
+from joiner.planning.disruption import drift
 from joiner.planning.disruption.candidates import Candidate
-from joiner.planning.disruption.drift import drifts
+
+
+def _pool_must_drain(candidate: Candidate) -> Removal | None:
+    """Detects a node whose pool has been removed, is being handed back, or is asleep."""
+    drain = candidate.pool_status.must_drain
+    return candidate.removal(drain.reason, drain.detail) if drain else None
+
+
+def _zone_is_being_left(candidate: Candidate) -> Removal | None:
+    zone = candidate.node.labels.get(labels.ZONE, "")
+    detail = candidate.snapshot.zones_to_leave.get(zone)
+    return candidate.removal(Reason.LEAVING_ZONE, detail) if detail else None
+
+
+def _expired(candidate: Candidate) -> Removal | None:
+    snapshot = candidate.snapshot
+    expires_at = candidate.expires_at
+    if expires_at is None or snapshot.now < expires_at:
+        return None
+    detail = f"it expired at {rfc3339(expires_at)}"
+    return candidate.removal(Reason.EXPIRED, detail, forceful=snapshot.cluster.forceful_expiry)
+
+
+def _rebalance_recommended(candidate: Candidate) -> Removal | None:
+    if backoffs.rebalance_key(candidate.claim.instance_id) not in candidate.snapshot.active_backoffs:
+        return None
+    return candidate.removal(Reason.REBALANCE, "EC2 expects to reclaim it soon")
+
+
+def _drifted(candidate: Candidate) -> Removal | None:
+    """Detects drift, but for the differences that an adopted node already had when it was adopted."""
+    node_template = candidate.snapshot.node_templates[candidate.claim.pool]
+    for key, description in drift.drifts(candidate, node_template):
+        if key not in candidate.node.ignored_drift:
+            return candidate.removal(Reason.DRIFTED, f"it has drifted: {description}")
+    return None
+
+
+# In order: the first that finds something gives the node's reason. After the first, the node's pool exists.
+DETECTORS: tuple[Callable[[Candidate], Removal | None], ...] = (
+    _pool_must_drain,
+    _zone_is_being_left,
+    _expired,
+    _rebalance_recommended,
+    _drifted,
+)
 
 
 def cause_of(candidate: Candidate) -> Removal | None:
-    snapshot, claim, name = candidate.snapshot, candidate.claim, candidate.node.name
-    if claim.pool not in snapshot.node_templates:
-        detail = f"its pool {claim.pool} has been removed" if snapshot.pools else "Joiner is being uninstalled"
-        return Removal(name, claim.id, Reason.POOL_REMOVED, detail)
-    if snapshot.cluster.mode_of(claim.pool) is Mode.HAND_BACK:
-        return Removal(name, claim.id, Reason.HANDED_BACK, f"pool {claim.pool} is being handed back")
-    if claim.pool in snapshot.asleep:
-        return Removal(name, claim.id, Reason.ASLEEP, f"pool {claim.pool} is asleep")
-    if why := snapshot.zones_to_leave.get(candidate.node.labels.get(labels.ZONE, "")):
-        return Removal(name, claim.id, Reason.LEAVING_ZONE, why)
-    if (moment := expires_at(candidate)) is not None and snapshot.now >= moment:
-        detail = f"it expired at {rfc3339(moment)}"
-        return Removal(name, claim.id, Reason.EXPIRED, detail, snapshot.cluster.forceful_expiry)
-    if backoffs.rebalance_key(claim.instance_id) in snapshot.active_backoffs:
-        return Removal(name, claim.id, Reason.REBALANCE, "EC2 expects to reclaim it soon")
-    found = drifts(candidate, snapshot.node_templates[claim.pool])
-    drift = next((words for key, words in found if key not in candidate.node.ignored_drift), None)
-    return Removal(name, claim.id, Reason.DRIFTED, f"it has drifted: {drift}") if drift else None
-
-
-def expires_at(candidate: Candidate) -> float | None:
-    """A Node in a file may have no age."""
-    lifetime = candidate.pool.expire_after if candidate.pool else None
-    return candidate.claim.created_at + lifetime if lifetime is not None and candidate.claim.created_at else None
+    """Returns the removal that the node is due for, or None if it may stay for as long as it is worth its price."""
+    for detect in DETECTORS:
+        if removal := detect(candidate):
+            return removal
+    return None

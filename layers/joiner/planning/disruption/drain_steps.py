@@ -12,11 +12,8 @@ from joiner.model.k8s.pods import Pod
 from joiner.model.k8s.quantities import CPU, MEMORY
 from joiner.model.k8s.taints import DISRUPTED
 from joiner.model.records.disruptions import SETTLE_SECONDS, VOLUNTARY_SECONDS, Disruption, Phase
-from joiner.model.records.reasons import Reason
 
 _FORCE_MARGIN_SECONDS = 5  # a forced delete goes out this early, as steps are seconds apart
-_STRANDED_SECONDS = 15  # longer than the scheduler's back-off
-_HAND_BACK_SECONDS = 600  # in which another autoscaler has a node ready, if it is going to
 
 
 class Action(Enum):
@@ -72,9 +69,9 @@ def next_step(disruption: Disruption, seen: ObservedNode, now: float) -> Step:
 
 def veto(disruption: Disruption, seen: ObservedNode, now: float) -> str | None:
     """What has changed since the plan, and calls the removal off."""
-    if disruption.reason.needs_empty and (pod := next((pod for pod in seen.pods if pod.holds_node(now)), None)):
+    if disruption.reason.rules.needs_empty and (pod := next((pod for pod in seen.pods if pod.holds_node(now)), None)):
         return f"{pod.key} arrived"
-    if not disruption.reason.cancellable:
+    if not disruption.reason.rules.cancellable:
         return None
     if seen.pause or disruption.forceful:
         return seen.pause
@@ -103,7 +100,7 @@ def delete_by(disruption: Disruption, pod: Pod) -> float:
 
 def _draining(disruption: Disruption, seen: ObservedNode, now: float) -> Disruption:
     record = replace(disruption, phase=Phase.DRAINING, draining_at=now)
-    if disruption.reason.forced:
+    if disruption.reason.rules.forced:
         return record
     tolerating_pod_uids = tuple(
         pod.uid for pod in seen.pods if pod.holds_node(now) and pod.shape.tolerates([DISRUPTED])
@@ -124,7 +121,7 @@ def _drain(disruption: Disruption, seen: ObservedNode, began_at: float, now: flo
     delete = [pod for pod in running if now >= delete_by(disruption, pod)]
     # Load balancers need a moment to drop the node, and a protected pod that was being bound needs one to show.
     is_settled = now >= began_at + SETTLE_SECONDS
-    if not (is_settled or disruption.reason.forced):
+    if not (is_settled or disruption.reason.rules.forced):
         return Step(Action.WAIT, until=began_at + SETTLE_SECONDS)
     if not delete and (pause := _await_successors(disruption, seen, holding, now)):
         return pause
@@ -154,12 +151,8 @@ def _drain(disruption: Disruption, seen: ObservedNode, began_at: float, now: flo
 def _awaits_successor(disruption: Disruption, pod: Pod, seen: ObservedNode, now: float) -> bool:
     """When the wait is up, a removal that Joiner chose is called off, and any other evicts the pod."""
     reason = disruption.reason
-    may_stay = (
-        reason.cancellable
-        and not disruption.forceful
-        and (reason is Reason.HANDED_BACK or not reason.ignores_unschedulable)
-    )
-    is_possible = reason is not Reason.ASLEEP and pod.surges_in(seen.surge.namespaces)
+    may_stay = reason.rules.cancellable and not disruption.forceful and not reason.rules.evicts_if_surge_fails
+    is_possible = reason.rules.surges and pod.surges_in(seen.surge.namespaces)
     return is_possible and pod.uid not in seen.succeeded and (may_stay or not _is_overdue(pod, seen, now))
 
 
@@ -189,8 +182,7 @@ def _await_successors(disruption: Disruption, seen: ObservedNode, holding: list[
     if seen.pending and not any(pod.deleted_by for pod in holding):
         if disruption.pending_since is None:
             return Step(Action.NOTE, record=replace(disruption, pending_since=now))
-        patience = _HAND_BACK_SECONDS if disruption.reason is Reason.HANDED_BACK else _STRANDED_SECONDS
-        if now >= disruption.pending_since + patience:
+        if now >= disruption.pending_since + disruption.reason.rules.pending_timeout_seconds:
             return Step(Action.ABANDON, reason=f"the scheduler found no room for {seen.pending[0].key}", backs_off=True)
     elif disruption.pending_since is not None:
         return Step(Action.NOTE, record=replace(disruption, pending_since=None))
@@ -209,7 +201,7 @@ def _daemons(seen: ObservedNode, now: float) -> list[Pod]:
 
 
 def _is_spared(disruption: Disruption, pod: Pod, now: float) -> bool:
-    is_by_choice = disruption.reason.cancellable and not disruption.forceful
+    is_by_choice = disruption.reason.rules.cancellable and not disruption.forceful
     return pod.is_protected(now) or (is_by_choice and pod.is_irreplaceable)
 
 

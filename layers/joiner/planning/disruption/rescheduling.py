@@ -19,6 +19,7 @@ from joiner.planning.scheduling import pod_groups
 from joiner.planning.scheduling.existing_nodes import ExistingNodes
 from joiner.planning.scheduling.pod_matrix import PodMatrix, as_matrix
 from joiner.planning.simulation.node_labels import PossibleLabels, SimulatedNode
+from joiner.planning.simulation.scoring import default_score
 from joiner.planning.simulation.topology_filter import Bindings, have_rules
 
 
@@ -87,9 +88,10 @@ class _Scheduler:
         def bind(pod: Pod) -> bool:
             size = self._size[pod_group := self._want_of[pod.key]]
             after = free - size[:, None]
-            # The two scores add up to the lesser of the two shares left.
             score = np.where(
-                self._accepting[pod_group] & (after[size > 0] >= 0).all(0), (after[:2] / self._whole).min(0), -np.inf
+                self._accepting[pod_group] & (after[size > 0] >= 0).all(0),
+                default_score(after[:2] / self._whole),
+                -np.inf,
             )
             while len(score) and score[state_node := score.argmax()] > -np.inf:
                 if bindings is None or not (rule := next(bindings.broken_rules(pod, sites[state_node]), None)):

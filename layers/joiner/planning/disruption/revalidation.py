@@ -10,7 +10,6 @@ from joiner.model.k8s.pods import Pod
 from joiner.model.plan import Plan
 from joiner.model.records.disruptions import EVENT_LEAD_SECONDS, REPLACE_SECONDS, Disruption, Phase
 from joiner.model.records.node_claims import NodeClaimPhase
-from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.planning.disruption.budgets import Budgets
 
@@ -29,7 +28,7 @@ def revalidate(snapshot: Snapshot, plan: Plan) -> Iterator[Disruption | Cancella
     reviewer = _Reviewer(snapshot, plan) if under_way else None
     for disruption in under_way:
         assert reviewer is not None
-        if disruption.reason.cancellable and (call_off := reviewer.call_off(disruption)):
+        if disruption.reason.rules.cancellable and (call_off := reviewer.call_off(disruption)):
             yield call_off
         elif (updated := reviewer.updated(disruption)) != disruption:
             yield updated
@@ -55,22 +54,24 @@ class _Reviewer:
 
     def call_off(self, disruption: Disruption) -> Cancellation | None:
         snapshot, sources = self._snapshot, [*(target.node for target in disruption.targets), *disruption.workloads]
-        is_exact, is_for_sleep = disruption.reason.needs_exact_replacement, disruption.reason is Reason.ASLEEP
-        if is_for_sleep and disruption.targets[0].pool not in snapshot.asleep:
+        rules = disruption.reason.rules
+        is_exact = rules.needs_exact_replacement
+        drain = snapshot.pool_statuses[disruption.target.pool].must_drain
+        if rules.follows_pool_status and not (drain and drain.reason is disruption.reason):
             return Cancellation(disruption, "its pool has woken", backs_off=False)
         if disruption.phase is Phase.REPLACING:
-            if not (is_for_sleep or all(self._budgets.size(t.pool, disruption.reason) for t in disruption.targets)):
+            if rules.respects_budgets and not self._budgets.size(disruption.target.pool, disruption.reason):
                 return Cancellation(disruption, "its budget has closed", backs_off=False)
             if disruption.awaits_room and snapshot.now >= disruption.deadline:
                 return Cancellation(disruption, "its replacement was not ready in time")
         for claim in map(self._claims.get, disruption.replacements):
             leaving = snapshot.leaving.get(claim.instance_id) if claim else None
-            if leaving and leaving.reason is Reason.NEVER_JOINED:
+            if leaving and leaving.reason.rules.failed_launch:
                 return Cancellation(disruption, "its replacement never joined")
             if is_exact and disruption.phase is Phase.REPLACING and (claim is None or leaving):
                 return Cancellation(disruption, "EC2 did not provide the replacement that was planned")
         for source in sources:
-            if source in self._stuck and not disruption.reason.ignores_unschedulable:
+            if source in self._stuck and not disruption.reason.rules.ignores_unschedulable:
                 return Cancellation(disruption, f"{self._stuck[source].pod.key} had nowhere to go")
             if source in self._unbought and is_exact:
                 return Cancellation(disruption, f"{self._unbought[source].key} would have needed a further node")
@@ -83,11 +84,11 @@ class _Reviewer:
         is_short = any(name in self._unbought for name in names) or any(
             self._claims[claim].phase is not NodeClaimPhase.READY for claim in replacements if claim in self._claims
         )
-        if not disruption.reason.cancellable:
+        if not disruption.reason.rules.cancellable:
             # It cannot be called off, so it waits only for a while, and only for the sake of pods that are running.
             is_serving = any(name in self._nodes and self._nodes[name].ready for name in names)
             until = disruption.started_at + REPLACE_SECONDS
-            if disruption.reason is Reason.SCHEDULED_EVENT:  # until which the node is as good as any
+            if disruption.reason.rules.scheduled_by_ec2:  # until which the node is as good as any
                 until = (disruption.due_at or disruption.started_at + _UNDATED_EVENT_SECONDS) - EVENT_LEAD_SECONDS
                 is_short = is_short or any(name in self._stuck for name in names)
             is_short = is_short and is_serving and snapshot.now < until

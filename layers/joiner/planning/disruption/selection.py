@@ -1,5 +1,6 @@
 """Which nodes leave, and why each of the others stays. Empty ones go first, then those to replace, then savings."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator
 
 from joiner.model.k8s import labels
@@ -10,7 +11,7 @@ from joiner.model.scenario import Scenario
 from joiner.planning.disruption import rescheduling
 from joiner.planning.disruption.blockers import Blockers, Why
 from joiner.planning.disruption.budgets import Budgets
-from joiner.planning.disruption.candidates import Candidate
+from joiner.planning.disruption.candidates import Candidate, candidates_of
 from joiner.planning.disruption.causes import cause_of
 from joiner.planning.disruption.methods import spot_share
 from joiner.planning.disruption.methods.canaries import Canaries
@@ -41,7 +42,7 @@ def select(what_if: WhatIf, shortlist: Collection[str] | None) -> tuple[list[Com
 
 
 def _for_headroom(each: Candidate, why: Why) -> Why:
-    if why[0] in _IN_USE and each.workload_pods and all(pod.is_placeholder for pod in each.workload_pods):
+    if why[0] in _IN_USE and each.workload_pods and not each.real_pods:
         return BlockCode.HEADROOM, f"it runs no pod, and keeps room for {each.workload_pods[0].owner_name}"
     return why
 
@@ -51,9 +52,7 @@ class _Choice:
         snapshot = what_if.snapshot
         self._what_if, self._blockers, self._budgets = what_if, Blockers(snapshot), Budgets(snapshot)
         self._blockers.nominated.update(each.node for each in what_if.done.place)
-        found = [
-            Candidate(snapshot, claim, node) for claim in snapshot.state.claims if (node := snapshot.node_of(claim))
-        ]
+        found = candidates_of(snapshot)
         self.staying = dict.fromkeys(sorted(found, key=lambda each: (-each.cost, each.claim.id)))
         self.why: dict[Candidate, Why] = {each: why for each in found if (why := self._blockers.any_removal(each))}
         self._out_of_reach = set(self.why)
@@ -84,10 +83,13 @@ class _Choice:
     def _surplus(self) -> dict[Candidate, Removal]:
         """Of each static pool: the nodes that are free to go, then those due to go anyway, then the least used."""
         snapshot, found = self._what_if.snapshot, dict[Candidate, Removal]()
-        for pool in (each for each in snapshot.pools if each.replicas is not None and each.name not in snapshot.asleep):
+        for pool in snapshot.pools:
+            status = snapshot.pool_statuses[pool.name]
+            if status.target_nodes is None or not status.accepts_pods:
+                continue
             own = (c for c in snapshot.state.claims if c.pool == pool.name and c.instance_id not in snapshot.leaving)
-            over = sum(claim.phase is NodeClaimPhase.READY for claim in own) - (pool.replicas or 0)
-            detail = f"pool {pool.name} has more than its {pool.replicas} node(s)"
+            over = sum(claim.phase is NodeClaimPhase.READY for claim in own) - status.target_nodes
+            detail = f"pool {pool.name} has more than its {status.target_nodes} node(s)"
             removals = {
                 each: Removal(each.node.name, each.claim.id, Reason.SCALED_IN, detail)
                 for each in self._open()
@@ -101,7 +103,7 @@ class _Choice:
     def _remove_empty(self, spared: Collection[str]) -> list[Candidate]:
         group = []
         for each in (each for each in self._open() if each.pool and not each.workload_pods):
-            if each in self.causes and (each.is_static or self.causes[each].reason is Reason.ASLEEP):
+            if each in self.causes and (each.is_static or not self.causes[each].reason.rules.respects_budgets):
                 continue
             if each.node.name in spared:
                 self.why[each] = BlockCode.NOMINATED, "pods are expected on it"
@@ -148,14 +150,14 @@ class _Choice:
                 BlockCode.NOT_TRIED,
                 "other nodes were tried first",
             )
-            is_second = self._canaries.is_unproved(each) and any(r.reason is Reason.DRIFTED for r in self._removals())
+            is_second = self._canaries.is_unproved(each) and any(r.reason.rules.needs_canary for r in self._removals())
             self._keep_despite_cause(
                 each, (BlockCode.CANARY, "one node goes first, for a canary") if is_second else why
             )
 
     def _tied_to_their_zone(self, group: list[Candidate], scenario: Scenario, plan: Plan) -> dict[str, str]:
         """The scheduler counts a zone until its last Node has gone, so a hard spread can refuse every other."""
-        leaving = {each.node.name for each in group if self.causes[each].reason is Reason.LEAVING_ZONE}
+        leaving = {each.node.name for each in group if self.causes[each].reason.rules.empties_zone}
         spread = [
             pod
             for pod in scenario.pods_to_schedule
@@ -220,12 +222,18 @@ class _Choice:
         return scenario, plan
 
     def _within_budgets(self, queue: list[Candidate]) -> list[Candidate]:
-        is_exempt = {each: self.causes[each].forceful or self.causes[each].reason is Reason.ASLEEP for each in queue}
-        exempt, others = [each for each in queue if is_exempt[each]], [each for each in queue if not is_exempt[each]]
-        return exempt + self._budgets.admitted(others, Reason.DRIFTED, beside=exempt)
+        """Returns the nodes that no budget limits, and then the first of the others that their pools' budgets allow."""
+        group = [c for c in queue if self.causes[c].forceful or not self.causes[c].reason.rules.respects_budgets]
+        exempt, chosen = set(group), Counter(candidate.claim.pool for candidate in group)
+        for candidate in queue:
+            pool = candidate.claim.pool
+            if candidate not in exempt and chosen[pool] < self._budgets.left(pool, self.causes[candidate].reason):
+                chosen[pool] += 1
+                group.append(candidate)
+        return group
 
     def _goes_anyway(self, each: Candidate) -> bool:
-        return self.causes[each].forceful or self.causes[each].reason.ignores_unschedulable
+        return self.causes[each].forceful or self.causes[each].reason.rules.ignores_unschedulable
 
     def _keep_despite_cause(self, each: Candidate, why: Why) -> None:
         self.why[each] = why[0], f"{self.causes[each].detail}, but {why[1]}"

@@ -82,7 +82,7 @@ class WhatIf:
         state_nodes = list(scenario.state_nodes)
         for index, state_node in enumerate(state_nodes):
             is_going = state_node.labels.get(labels.ZONE) in snapshot.zones_to_leave
-            is_going = is_going or state_node.labels.get(labels.NODE_POOL) in snapshot.asleep
+            is_going = is_going or not snapshot.pool_statuses[state_node.labels.get(labels.NODE_POOL, "")].accepts_pods
             if state_node.held or state_node.is_open != (state_node.is_ready and not is_going):
                 state_nodes[index] = dataclasses.replace(
                     state_node, held=Counter(), is_open=state_node.is_ready and not is_going

@@ -70,7 +70,7 @@ def shapes_being_bound(snapshot: Snapshot, plan: Plan) -> set[PodShape]:
 
     The scheduler is then part way through them, and its packing is not ours, so what is left over is not yet known.
     """
-    receiving = {each.node for each in plan.place if not all(pod.is_placeholder for pod in each.pods)}
+    receiving = {each.node for each in plan.place if each.real_pods}
     opening = [c for c in snapshot.state.claims if c.ready_at and snapshot.now < c.ready_at + OPENING_SECONDS]
     if not any(claim.node in receiving for claim in opening):
         return set()

@@ -7,6 +7,7 @@ to its cost. A fleet that is a little dearer, or just shaped differently, often 
 import numpy as np
 
 from joiner.planning.packing.problem import Floats, Ints, Problem
+from joiner.planning.simulation.scoring import default_score
 
 MOST_PODS = 500
 MOST_NODES = 16
@@ -84,8 +85,7 @@ def _scheduled(problem: Problem, whole: Ints, fleets: Ints, orders: Ints) -> Int
     for shape, bonus in zip(queues.T, luck, strict=True):
         after = free - problem.size[shape].T[:, :, None]
         fits = (after >= 0).all(0) & is_open[runs, :, shape]
-        # The two scores add up to the lesser of the two shares left.
-        node = np.where(fits, (after[:2] * per_unit).min(0) + np.tile(bonus, (len(fleets), 1)), -1).argmax(1)
+        node = np.where(fits, default_score(after[:2] * per_unit) + np.tile(bonus, (len(fleets), 1)), -1).argmax(1)
         run = np.flatnonzero(fits[runs, node])
         node, own = node[run], shape[run]
         free[:, run, node] = after[:, run, node]

@@ -62,10 +62,10 @@ def merge_plans(scenario: Scenario, first: Plan, second: Plan) -> Plan | None:
     return None if check_topology(scenario, whole).refused else whole
 
 
-def with_headroom_bound(scenario: Scenario, plan: Plan, relaxed_preferences: Collection[str]) -> tuple[Scenario, Plan]:
+def with_headroom_bound(scenario: Scenario, plan: Plan, released_nodes: Collection[str]) -> tuple[Scenario, Plan]:
     """As if the placeholders ran where the plan has put them. They then keep a node, or move, as any pod does.
 
-    Those on the nodes in `relaxed_preferences` are left out.
+    Those on the nodes in `released_nodes` are left out.
     """
     snapshot = scenario.snapshot
     if not snapshot.placeholders:
@@ -73,7 +73,7 @@ def with_headroom_bound(scenario: Scenario, plan: Plan, relaxed_preferences: Col
     nodes, bound, place = {node.name for node in snapshot.nodes}, list[Pod](), []
     for each in plan.place:
         if each.node in nodes:
-            own = (pod for pod in each.pods if pod.is_placeholder and each.node not in relaxed_preferences)
+            own = (pod for pod in each.pods if pod.is_placeholder and each.node not in released_nodes)
             bound += (replace(pod, node=each.node, unschedulable=False) for pod in own)
             held = sum(not pod.is_placeholder for pod in each.pods[: each.held])
             each = Placement(each.node, tuple(pod for pod in each.pods if not pod.is_placeholder), held)

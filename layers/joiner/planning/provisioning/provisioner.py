@@ -29,10 +29,8 @@ def provision(scenario: Scenario, options_cache: OptionsCache) -> Plan:
 def headroom_in_the_way(scenario: Scenario, options_cache: OptionsCache, plan: Plan) -> set[str]:
     """The nodes that only headroom keeps, if a pod that waits at a limit could have a node without them."""
     snapshot = scenario.snapshot
-    waiting = [
-        s.pod for s in plan.unschedulable if s.code is UnschedulableCode.LIMIT_REACHED and not s.pod.is_placeholder
-    ]
-    kept = {each.node for each in plan.place if waiting and all(pod.is_placeholder for pod in each.pods)}
+    waiting = [s.pod for s in plan.unschedulable_pods if s.code is UnschedulableCode.LIMIT_REACHED]
+    kept = {each.node for each in plan.place if waiting and not each.real_pods}
     idle = {
         claim.id: node.name
         for claim in (snapshot.state.claims if kept else ())
@@ -55,7 +53,7 @@ def _by_priority(scenario: Scenario, options_cache: OptionsCache) -> Plan:
     if not starved:
         return plan
     served = [pod.priority for node in plan.launch for pod in node.pods]
-    served += [pod.priority for each in plan.place for pod in each.pods if pod.is_placeholder]
+    served += [pod.priority for each in plan.place for pod in each.placeholders]
     for level in [each for each in starved if served and each > min(served)][:_PRIORITY_ROUNDS]:
         first = _by_priority(
             _asking(scenario, [pod for pod in scenario.pods_to_schedule if pod.priority >= level]), options_cache
@@ -102,13 +100,16 @@ def _spot_caps(scenario: Scenario, plan: Plan) -> dict[str, int]:
 def _with_static_nodes(scenario: Scenario, options_cache: OptionsCache, plan: Plan) -> Plan:
     """Makes up each static pool's number, with nodes that are planned for one stand-in each."""
     snapshot, stand_ins = scenario.snapshot, list[Pod]()
-    for pool in (each for each in snapshot.pools if each.replicas and snapshot.buys_from(each.name)):
+    for pool in snapshot.pools:
+        status = snapshot.pool_statuses[pool.name]
+        if not (status.target_nodes and status.may_launch):
+            continue
         lacking = (
-            (pool.replicas or 0) - len(scenario.nodes_in(pool.name)) - sum(n.pool == pool.name for n in plan.launch)
+            status.target_nodes - len(scenario.nodes_in(pool.name)) - sum(n.pool == pool.name for n in plan.launch)
         )
         template = headroom.PodTemplate(headroom.shape_in(pool.name, _A_NODE_EACH, pool.taints))
         stand_ins += headroom.placeholders("", pool.name, template, min(lacking, headroom.MAX_PLACEHOLDERS))
-    if not (stand_ins := [pod for pod in stand_ins if pod.owner_name not in snapshot.asleep]):
+    if not stand_ins:
         return plan
     extra = _within_spot_shares(new_nodes_only(apply_plan(scenario, plan, stand_ins)), options_cache)
     nodes = tuple(replace(node, pods=()) for node in extra.launch)

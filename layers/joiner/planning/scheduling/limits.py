@@ -9,24 +9,20 @@ from joiner.model.availability import OfferingAvailability
 from joiner.model.config.pricing import UNBOUNDED
 from joiner.model.k8s.quantities import COMMITMENT_PREFIX, NODES, SPOT_CPU, Resources
 from joiner.model.scenario import Scenario
-from joiner.model.snapshot import Snapshot
 from joiner.planning.packing.problem import Ints, Mask
 from joiner.planning.scheduling.spot_split import split_of
-
-
-def pool_limits(snapshot: Snapshot, pool: str) -> Resources:
-    """The NodePool's own limits, and those that Cluster sets for it."""
-    own, extra = snapshot.node_templates[pool].pool.limits, snapshot.cluster.pool_limits.get(pool, {})
-    return own | {name: min(amount, own.get(name, amount)) for name, amount in extra.items()}
 
 
 class RemainingLimits:
     def __init__(self, scenario: Scenario) -> None:
         snapshot = scenario.snapshot
         self._cluster = dict(snapshot.cluster.limits)
-        self._pools = {pool: pool_limits(snapshot, pool) for pool in snapshot.node_templates}
-        for own in (each for each in snapshot.pools if each.replicas is not None):
-            self._pools[own.name][NODES] = min(own.replicas or 0, self._pools[own.name].get(NODES, UNBOUNDED))
+        self._pools: dict[str, Resources] = {}
+        for pool in snapshot.node_templates:
+            status = snapshot.pool_statuses[pool]
+            limits = self._pools[pool] = dict(status.limits)
+            if status.target_nodes is not None:
+                limits[NODES] = min(status.target_nodes, limits.get(NODES, UNBOUNDED))
         for pool, charge, _ in scenario.usage_by_claim.values():
             self._spend(pool, charge)
         self._cluster |= {COMMITMENT_PREFIX + name: left for name, left in scenario.coverage.left.items()}

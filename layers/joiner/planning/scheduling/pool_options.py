@@ -30,6 +30,7 @@ class PoolOptions:
         self.snapshot, self.offerings, self.chosen = snapshot, offerings, chosen
         self.node_template, self.pool = offerings.node_template, offerings.node_template.pool
         self.labels = offerings.labelled(self.node_template.shared_labels() | chosen | ONCE_READY | _UNNAMED)
+        self.pool_status = snapshot.pool_statuses[self.pool.name]
         self._soft_taints = [taint for taint in self.pool.taints if taint.effect == "PreferNoSchedule"]
         self._room: dict[str, Ints] = {}
         self._suitable: dict[Hashable, Mask] = {}
@@ -114,9 +115,7 @@ class PoolOptions:
         is_spot = self.offerings.is_spot
         for same_kind in sorted((rows & is_spot, rows & ~is_spot), key=lambda mask: mask.argmax()):
             found, needed = np.flatnonzero(same_kind), set[int]()
-            for key, least in self.pool.min_values.items():
-                # A launch is of one capacity type and has one value of an open label, so there is no choice to keep.
-                wanted = least if key in labels.DERIVED and key != labels.CAPACITY_TYPE else 1
+            for key, wanted in self.pool.min_values_per_launch.items():
                 firsts = np.sort(np.unique(self.labels.column(key)[1][found], return_index=True)[1])[:wanted]
                 if len(firsts) < wanted:
                     break
@@ -129,7 +128,7 @@ class PoolOptions:
     def _on_sale(self) -> Mask:
         """Nothing consolidates a static pool, so pending pods must not make its nodes any larger."""
         available, price = self.offerings.available, self.offerings.list_price
-        if self.pool.replicas is None:
+        if not self.pool_status.is_static:
             return available
         plain = available & self._in_pool & self.room(BASIC_RESOURCES).all(1) & ~self.offerings.is_reserved
         own = [c.offering for c in self.snapshot.state.claims if c.pool == self.pool.name and c.offering]
@@ -204,7 +203,9 @@ class OptionsCache:
 
     def ranked_options(self, shapes: list[PodShape], domains: set[str]) -> RankedPoolOptions:
         node_templates = [
-            own for name, own in self._snapshot.node_templates.items() if shapes and self._snapshot.buys_from(name)
+            own
+            for name, own in self._snapshot.node_templates.items()
+            if shapes and self._snapshot.pool_statuses[name].is_managed
         ]
         return RankedPoolOptions(
             [

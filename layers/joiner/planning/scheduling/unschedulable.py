@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from joiner.model.availability import ON_PROBATION
+from joiner.model.availability import ON_PROBATION, Cause
 from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod
 from joiner.model.k8s.quantities import CPU, EPHEMERAL_STORAGE, HOST_PORT_PREFIX, MEMORY, NODES, PODS, describe
@@ -15,7 +15,7 @@ from joiner.model.k8s.topology import PodTerm, Spread
 from joiner.model.plan import UnschedulableCode, UnschedulablePod
 from joiner.model.snapshot import Snapshot
 from joiner.planning.packing.problem import Mask
-from joiner.planning.scheduling.limits import RemainingLimits, pool_limits
+from joiner.planning.scheduling.limits import RemainingLimits
 from joiner.planning.scheduling.pod_groups import PodGroup, PodsByGroup
 from joiner.planning.scheduling.pool_options import PoolOptions, RankedPoolOptions
 
@@ -150,16 +150,17 @@ def _hindrance(
 ) -> Finding:
     """Where it could, but cannot now."""
     availability = options.offerings.availability
-    if options.pool.name in options.snapshot.asleep:
-        return UnschedulableCode.ASLEEP, availability.pool_refusal(options.node_template) or ""
+    status = options.pool_status
+    if status.launch_blocker:
+        return status.launch_blocker
     if refusal := options.refusal(pod_group.shape):
         return UnschedulableCode.NODE_NOT_USED, refusal
-    if options.pool.replicas is not None and remaining_limits.nodes_left(options.pool.name) < 1:
-        most = pool_limits(options.snapshot, options.pool.name).get(NODES, options.pool.replicas)
+    if status.target_nodes is not None and remaining_limits.nodes_left(options.pool.name) < 1:
+        most = status.limits.get(NODES, status.target_nodes)
         size = (
             f"its limit is {most} node(s)"
-            if most < options.pool.replicas
-            else f"it has its {options.pool.replicas} node(s)"
+            if most < status.target_nodes
+            else f"it has its {status.target_nodes} node(s)"
         )
         return UnschedulableCode.LIMIT_REACHED, f"it is static, and {size}"
     if not (usable := options.usable(pod_group.without_topology)).any():
@@ -243,10 +244,11 @@ def _shortage(options: PoolOptions, pod_group: PodGroup) -> str:
     causes = Counter(
         options.offerings.availability.refusal(options.node_template, options.offerings.listed[row]) for row in rows
     )
-    if causes and all(cause in options.snapshot.zones_to_leave.values() for cause in causes):
-        return "; ".join(map(str, causes))
-    named = ", ".join(cause for cause, _ in causes.most_common(3) if cause)
-    if any(code in named for code in ("VcpuLimit", "MaxSpotInstanceCount")):
+    if causes and all(unavailable and unavailable.cause is Cause.ZONE_BEING_LEFT for unavailable in causes):
+        return "; ".join(unavailable.message for unavailable in causes if unavailable)
+    commonest = [unavailable for unavailable, _ in causes.most_common(3) if unavailable]
+    named = ", ".join(unavailable.message for unavailable in commonest if unavailable.message)
+    if any(unavailable.cause is Cause.VCPU_QUOTA for unavailable in commonest):
         return f"the account's vCPU quota is used up ({named}); raise it in Service Quotas"
     return f"no type that fits can be had{f' ({named})' if named else ''}; EC2 will be asked again"
 

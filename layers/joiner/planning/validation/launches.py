@@ -69,13 +69,12 @@ class _Checker:
 
     def _new_node(self, node: NewNode, largest: Resources) -> Iterator[str]:
         node_template = self._snapshot.node_templates.get(node.pool)
-        if node_template is None or not (node.pods or node_template.pool.replicas) or not node.offerings:
+        status = self._snapshot.pool_statuses[node.pool]
+        if node_template is None or not (node.pods or status.target_nodes) or not node.offerings:
             yield f"a node of pool {node.pool} has no such pool, no pods or no offerings"
             return
-        if not self._snapshot.buys_from(node.pool):
-            yield f"pool {node.pool} is another autoscaler's"
-        if node.pool in self._snapshot.asleep:
-            yield f"pool {node.pool} is asleep"
+        if status.launch_blocker:
+            yield f"pool {node.pool} may not launch: {status.launch_blocker.message}"
         pool, load = node_template.pool, total_requests(node.pods, self._snapshot.storage)
         if any(shape.unsupported or not shape.tolerates(pool.taints) for shape in {pod.shape for pod in node.pods}):
             yield f"a node of pool {node.pool} has a pod that cannot run in that pool"
@@ -144,8 +143,11 @@ class _Checker:
     def _limits(self, new: list[tuple[str, Resources]]) -> Iterator[str]:
         snapshot, old = self._snapshot, [each[:2] for each in self._scenario.usage_by_claim.values()]
         scopes: list[tuple[str | None, Resources]] = [(None, snapshot.cluster.limits)]
-        scopes += [*snapshot.cluster.pool_limits.items(), *((pool.name, pool.limits) for pool in snapshot.pools)]
-        scopes += [(pool.name, {NODES: pool.replicas}) for pool in snapshot.pools if pool.replicas is not None]
+        for pool in snapshot.node_templates:
+            status = snapshot.pool_statuses[pool]
+            scopes.append((pool, status.limits))
+            if status.target_nodes is not None:
+                scopes.append((pool, {NODES: status.target_nodes}))
         for scope, limits in scopes:
             if any(scope in (None, pool) for pool, _ in new):
                 for name, limit in limits.items():

@@ -11,7 +11,6 @@ from joiner.model.records import disruptions
 from joiner.model.records.base import Record
 from joiner.model.records.disruptions import Disruption, RemovedNode
 from joiner.model.records.node_claims import NodeClaim
-from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.planning.disruption.revalidation import Cancellation, revalidate
 from joiner.state.lease import Lease
@@ -79,16 +78,22 @@ def _update(runtime: Runtime, lease: Lease, change: Disruption) -> None:
 def _disruption(
     snapshot: Snapshot, claim: NodeClaim, removal: Removal, needed: tuple[str, ...], now: float
 ) -> Disruption:
-    pods = (removal.evicts or snapshot.pods_on(snapshot.node_of(claim))) if removal.reason.follows_pods else []
-    is_for_sleep = removal.reason is Reason.ASLEEP
+    pods = (
+        (removal.evicts or snapshot.pods_on(snapshot.node_of(claim)))
+        if removal.reason.rules.watches_evicted_pods
+        else []
+    )
+    rules = removal.reason.rules
+    status = snapshot.pool_statuses[claim.pool]
+    drain = None if rules.respects_pdbs else status.must_drain
     return replace(
         disruptions.begin(removal.reason, disruptions.target_of(claim, removal.node), now),
         detail=removal.detail,
         replacements=needed,
         awaits_room=bool(needed) and not removal.forceful,
         forceful=removal.forceful,
-        grace_seconds=None if removal.evicts or is_for_sleep else snapshot.grace_of(claim.pool),
-        pdb_timeout_seconds=snapshot.asleep[claim.pool].drain_seconds if is_for_sleep else None,
+        grace_seconds=status.termination_grace_period if rules.uses_grace_period and not removal.evicts else None,
+        pdb_timeout_seconds=drain.pdb_timeout_seconds if drain else None,
         evicts=tuple(pod.uid for pod in removal.evicts),
         workloads=tuple(sorted({pod.workload for pod in pods if pod.returns_after_eviction})),
     )
@@ -96,12 +101,11 @@ def _disruption(
 
 def _departure(snapshot: Snapshot, claim: NodeClaim, disruption: Disruption, command: Command) -> list[RemovedNode]:
     if not (
-        command.saving or (disruption.reason is Reason.EMPTY and snapshot.node_templates[claim.pool].pool.is_adaptive)
+        command.saving or (disruption.reason.rules.needs_empty and snapshot.node_templates[claim.pool].pool.is_adaptive)
     ):
         return []
     now = disruption.started_at
-    homes = (*(node.pods for node in command.plan.launch), *(each.pods for each in command.plan.place))
-    headroom = {pod.workload for pods in homes for pod in pods if pod.is_placeholder}
+    headroom = {pod.workload for pod in command.plan.placeholders}
     return [
         RemovedNode(
             id=f"{claim.instance_id}/{now:.3f}",

@@ -16,7 +16,6 @@ from joiner.model.k8s.taints import DISRUPTED
 from joiner.model.records.backoffs import daemon_set_room_key, hand_back_key, node_key, workload_key
 from joiner.model.records.base import Record
 from joiner.model.records.disruptions import SETTLE_SECONDS, Disruption, Phase, rescheduled
-from joiner.model.records.reasons import Reason
 from joiner.planning import backoff
 from joiner.planning.disruption.drain_steps import Action, ObservedNode, Step, delete_by, eviction_order, next_step
 from joiner.state.table import StaleError
@@ -60,7 +59,9 @@ def cancel(runtime: Runtime, disruption: Disruption, why: str, backs_off: bool =
     records: list[Record] = [replace(disruption, phase=Phase.ABANDONED)]
     if backs_off:
         keys = [*(node_key(each.instance_id) for each in disruption.targets), *map(workload_key, disruption.workloads)]
-        keys += [hand_back_key(each.pool) for each in disruption.targets if disruption.reason is Reason.HANDED_BACK]
+        keys += [
+            hand_back_key(each.pool) for each in disruption.targets if disruption.reason.rules.needs_other_autoscaler
+        ]
         keys += [daemon_set_room_key(each.instance_id) for each in disruption.targets if disruption.evicts]
         reason = f"an earlier removal was called off, as {why}"
         records.append(backoff.back_off(runtime.table.read(), keys, reason, runtime.clock.now()))
@@ -232,9 +233,9 @@ class DrainPass:
             self.has_moved = True
         except KubeError as error:
             runtime.telemetry.warning("Pod not detached", pod=pod.key, error=str(error))
-            if disruption.reason.forced:
+            if disruption.reason.rules.forced:
                 self._evictions.append(pod)
-            elif error.status == HTTPStatus.FORBIDDEN and disruption.reason.cancellable:
+            elif error.status == HTTPStatus.FORBIDDEN and disruption.reason.rules.cancellable:
                 why = f"Joiner may not start a successor for {pod.key}; run joiner doctor"
                 cancel(runtime, disruption, why, backs_off=True)
 

@@ -6,8 +6,6 @@ from functools import partial
 from joiner.aws import statuses
 from joiner.aws.clients import AwsError
 from joiner.model.ec2.instances import InstanceStatus
-from joiner.model.records.disruptions import Phase
-from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.planning.disruption.repair import Repairs
 from joiner.state.lease import Lease
@@ -23,8 +21,8 @@ def start_repairs(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
     if not snapshot.state.claims:
         return
     troubled = runtime.cache.get("statuses", _POLL_SECONDS, partial(_statuses, runtime))
-    for each in (each for each in snapshot.state.disruptions if each.reason is Reason.SCHEDULED_EVENT):
-        if status := troubled.get(each.targets[0].instance_id):
+    for each in (each for each in snapshot.state.disruptions if each.reason.rules.scheduled_by_ec2):
+        if status := troubled.get(each.target.instance_id):
             drain.follow_schedule(runtime, each, status.due_at, status.is_over)
     repairs = Repairs(snapshot, troubled)
     halts = {why for claim, _ in repairs.unhealthy if (why := repairs.halt(claim.pool))}
@@ -33,12 +31,7 @@ def start_repairs(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
     for why in halts:
         runtime.telemetry.warning("Repair halted", why=why)
     begun = {each.id for each in snapshot.state.disruptions}
-    doomed = {
-        target.instance_id
-        for each in snapshot.state.disruptions
-        if each.reason.forced or each.phase is Phase.TERMINATING
-        for target in each.targets
-    }
+    doomed = snapshot.state.doomed_instance_ids
     for disruption in repairs.due():
         (target,) = disruption.targets
         if disruption.id not in begun and target.instance_id not in doomed:

@@ -23,7 +23,7 @@ def with_successors(runtime: Runtime, disruption: Disruption, seen: ObservedNode
         detached = (pod for pod in seen.pods if pod.detached_at is not None and pod.surges_in(surge.namespaces))
         succeeded = frozenset(pod.uid for pod in detached if kube_surge.has_successor(runtime.transport, pod))
     except (AwsError, ConfigError, KubeError):
-        if not disruption.reason.forced:
+        if not disruption.reason.rules.forced:
             raise
         return seen
     return replace(seen, surge=surge, succeeded=succeeded)

@@ -15,7 +15,7 @@ from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.taints import DISRUPTED
 from joiner.model.records import disruptions
 from joiner.model.records.base import CLAIMS_REBUILT_ID, ClaimsRebuiltMarker, Record
-from joiner.model.records.disruptions import Phase, Target
+from joiner.model.records.disruptions import Target
 from joiner.model.records.node_claims import LAUNCH_SECONDS, NodeClaim, NodeClaimPhase
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
@@ -31,12 +31,7 @@ _RECHECK_SECONDS = 50
 
 def collect(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
     owned = rebuild_claims(runtime, lease, snapshot)
-    doomed = {
-        target.instance_id
-        for each in snapshot.state.disruptions
-        if each.phase is Phase.TERMINATING or each.reason.forced
-        for target in each.targets
-    }
+    doomed = snapshot.state.doomed_instance_ids
     for claim in snapshot.state.claims:
         if claim.instance_id and claim.instance_id not in doomed:
             lease.renew_if_due()
@@ -115,7 +110,15 @@ def _is_deleted(runtime: Runtime, claim: NodeClaim, node: Node | None) -> bool:
 def _drain_deleted(lease: Lease, snapshot: Snapshot, target: Target) -> None:
     deleted = disruptions.begin(Reason.NODE_DELETED, target, snapshot.now)
     if all(each.id != deleted.id for each in snapshot.state.disruptions):
-        lease.commit([replace(deleted, awaits_room=True, grace_seconds=snapshot.grace_of(target.pool))])
+        lease.commit(
+            [
+                replace(
+                    deleted,
+                    awaits_room=True,
+                    grace_seconds=snapshot.pool_statuses[target.pool].termination_grace_period,
+                )
+            ]
+        )
 
 
 def _follow_instance(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeClaim, instance: Instance) -> None:

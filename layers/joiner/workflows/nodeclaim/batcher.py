@@ -58,6 +58,6 @@ class Batcher:
         """A pod that the scheduler has yet to try counts if others like it need a node."""
         unbound = self._runtime.kube.recent_unbound_pods()
         found = {pod.uid for pod in unbound if pod.needs_node or pod.shape in self._shapes}
-        found |= {each.id for each in self._runtime.table.find(Disruption) if each.reason.forced}
+        found |= {each.id for each in self._runtime.table.find(Disruption) if each.reason.rules.forced}
         is_new, self._seen = not found <= self._seen, self._seen | found
         return is_new

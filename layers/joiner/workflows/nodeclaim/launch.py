@@ -170,7 +170,7 @@ def _unanswered(runtime: Runtime, lease: Lease, error: AwsError) -> None:
         throttle.strike(runtime, lease)
 
 
-def _stored(runtime: Runtime, bar: launch_errors.Bar) -> BackOff:
+def _stored(runtime: Runtime, bar: launch_errors.NewBackOff) -> BackOff:
     keys, reason, seconds = bar
     return BackOff(id=uuid.uuid4().hex, keys=keys, reason=reason, until=runtime.clock.now() + seconds)
 

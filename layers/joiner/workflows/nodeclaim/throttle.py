@@ -1,6 +1,6 @@
 """Backing off while EC2 throttles launches. It is stored, as each new invocation would otherwise start afresh."""
 
-from joiner.model.records.backoffs import THROTTLE_ID, BackOff
+from joiner.model.records.backoffs import THROTTLE_ID, BackOff, doubled_seconds
 from joiner.state.lease import Lease
 from joiner.workflows.runtime.runtime import Runtime
 
@@ -16,7 +16,7 @@ def wait_left(runtime: Runtime) -> float:
 def strike(runtime: Runtime, lease: Lease) -> None:
     last = runtime.table.get(BackOff, THROTTLE_ID)
     strikes = last.strikes + 1 if last else 1
-    seconds = min(_FIRST_SECONDS * 2 ** min(strikes - 1, 10), _LONGEST_SECONDS)
+    seconds = doubled_seconds(_FIRST_SECONDS, strikes, _LONGEST_SECONDS)
     record = BackOff(
         id=THROTTLE_ID,
         revision=last.revision if last else "",

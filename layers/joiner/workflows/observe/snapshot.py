@@ -55,7 +55,7 @@ def observe(runtime: Runtime, lease: Lease, for_removals: bool = False) -> Snaps
         pods=tuple(pods),
         daemon_sets=tuple(daemon_sets),
         unmanaged_pools=() if is_draining_all else tuple(sorted(unmanaged_pools)),
-        templates=dict(_templates(runtime, config.cluster)),
+        pod_templates=dict(_templates(runtime, config.cluster)),
         shifted_zones=_shifted_zones(runtime) if config.cluster.follows_zonal_shift else (),
     )
     if not (

@@ -9,7 +9,6 @@ from joiner.aws.clients import AwsError
 from joiner.model import events
 from joiner.model.decisions import Decision
 from joiner.model.plan import Plan
-from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.planning import outcomes
 from joiner.state import bucket
@@ -24,7 +23,7 @@ def publish(runtime: Runtime, function: str, snapshot: Snapshot, plan: Plan, is_
     outcome = outcomes.outcome_of(function, snapshot, plan)
     if not (outcome.launch or outcome.remove):
         return
-    decision = Decision(function, outcome, snapshot, any(each.reason is Reason.UNDERUTILIZED for each in plan.remove))
+    decision = Decision(function, outcome, snapshot, any(command.saving is not None for command in plan.commands))
     try:
         if is_shadow:  # which comes to the same decision on every pass
             runtime.cache.get(outcome, _SHADOW_REPEAT_SECONDS, partial(_save, runtime, decision))

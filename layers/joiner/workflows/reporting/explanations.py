@@ -6,12 +6,10 @@ from functools import partial
 from msgspec.structs import replace
 
 from joiner.aws.clients import AwsError
-from joiner.model.config.cluster import Mode
 from joiner.model.explanations import Explanation, Explanations, PodExplanation, PodExplanations
 from joiner.model.plan import BlockCode, Plan
 from joiner.model.snapshot import Snapshot
-from joiner.planning.disruption.candidates import Candidate
-from joiner.planning.disruption.causes import expires_at
+from joiner.planning.disruption.candidates import candidates_of
 from joiner.planning.policy_status import policy_statuses
 from joiner.state import bucket
 from joiner.workflows.runtime.runtime import Runtime
@@ -24,10 +22,9 @@ _LONG_OVERDUE_SECONDS = 24 * 3600
 def publish(runtime: Runtime, snapshot: Snapshot, plan: Plan, shadow: tuple[Snapshot, Plan] | None) -> None:
     found = {each.instance_id: each for each in _verdicts(snapshot, plan)}
     if shadow:
-        supposed = (each for each in _verdicts(*shadow) if each.pool not in shadow[0].unmanaged_pools)
+        supposed = (each for each in _verdicts(*shadow) if not shadow[0].pool_statuses[each.pool].is_observed_only)
         found |= {each.instance_id: replace(each, is_shadow=True) for each in supposed}
-    nodes = ((claim, snapshot.node_of(claim)) for claim in snapshot.state.claims)
-    expiries = {node.name: expires_at(Candidate(snapshot, claim, node)) for claim, node in nodes if node}
+    expiries = {candidate.node.name: candidate.expires_at for candidate in candidates_of(snapshot)}
     overdue = [name for name, expiry in expiries.items() if expiry and snapshot.now > expiry + _LONG_OVERDUE_SECONDS]
     runtime.telemetry.gauge(Metric.EXPIRY_OVERDUE, len(overdue))
     if overdue:
@@ -53,16 +50,15 @@ def publish_pods(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> None:
     ready = {claim.node for claim in snapshot.state.claims} | {node.name for node in snapshot.nodes if node.ready}
     found = [PodExplanation(each.pod.key, each.code, each.reason, each.pools) for each in plan.unschedulable]
     for node in plan.launch:
-        why = (
-            f"a node of pool {node.pool} {'is being' if snapshot.buys_from(node.pool) else 'would be'} launched for it"
-        )
-        if snapshot.cluster.mode_of(node.pool) is Mode.HAND_BACK:
+        status = snapshot.pool_statuses[node.pool]
+        why = f"a node of pool {node.pool} {'is being' if status.is_managed else 'would be'} launched for it"
+        if status.is_handed_back:
             why = f"pool {node.pool} is handed back, so its node is for the other autoscaler to launch"
         found += [PodExplanation(pod.key, "Launching", why) for pod in node.pods]
     for each in plan.place:
         code, why = ("Fits", f"it fits {each.node}") if each.node in ready else ("Launching", "its node is on the way")
         found += [PodExplanation(pod.key, code, why) for pod in each.pods]
-    pending = {pod.key for pod in snapshot.pods_to_schedule if pod.needs_node and not pod.is_placeholder}
+    pending = {pod.key for pod in snapshot.pending_pods}
     pods = tuple(each for each in found if each.pod in pending)
     if pods or _NONE_PENDING not in runtime.cache:
         try:

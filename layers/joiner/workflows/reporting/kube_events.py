@@ -19,7 +19,7 @@ _DISAGREEMENT_SECONDS = 180
 def reasons(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> None:
     for warning in plan.warnings:
         runtime.cache.get(warning, _REPEAT_SECONDS, partial(runtime.telemetry.warning, warning))
-    messages = [(each.pod, _explanation(each)) for each in plan.unschedulable if not each.pod.is_placeholder]
+    messages = [(each.pod, _explanation(each)) for each in plan.unschedulable_pods]
     messages += _disagreements(runtime, snapshot, plan)
     _say(runtime, "FailedScheduling", messages, _EVENTS_PER_PASS)
 
@@ -29,7 +29,7 @@ def nominations(runtime: Runtime, plan: Plan) -> None:
     messages = [
         (pods[0], f"Joiner is launching a node of pool {node.pool} for this pod and {len(pods) - 1} other(s)")
         for node in plan.launch
-        if (pods := [pod for pod in node.pods if not pod.is_placeholder])
+        if (pods := node.real_pods)
     ]
     _say(runtime, "Nominated", messages, _EVENTS_PER_PASS // 5, warning=False)
 
@@ -64,7 +64,7 @@ def _disagreements(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> Iterator
     joining = {claim.instance_id for claim in snapshot.state.claims if claim.phase is not NodeClaimPhase.READY}
     ready = {node.name for node in snapshot.nodes if node.ready and node.instance_id not in joining}
     for placement in (each for each in plan.place if each.node in ready):
-        for pod in (pod for pod in placement.pods if pod.needs_node and not pod.is_placeholder):
+        for pod in (pod for pod in placement.real_pods if pod.needs_node):
             since = runtime.cache.get((pod.uid, placement.node), 24 * 3600, lambda: snapshot.now)
             if snapshot.now >= since + _DISAGREEMENT_SECONDS:
                 yield (

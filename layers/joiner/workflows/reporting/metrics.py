@@ -9,7 +9,6 @@ from joiner.model.records.node_claims import NodeClaim
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.planning.disruption.budgets import Budgets
-from joiner.planning.scheduling.limits import pool_limits
 from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.runtime.telemetry import Metric
 
@@ -27,7 +26,7 @@ def report(runtime: Runtime, snapshot: Snapshot) -> None:
 
     size(claims, snapshot.cluster.limits)
     for pool in snapshot.node_templates:
-        size([claim for claim in claims if claim.pool == pool], pool_limits(snapshot, pool), Pool=pool)
+        size([claim for claim in claims if claim.pool == pool], snapshot.pool_statuses[pool].limits, Pool=pool)
         left = min(budgets.left(pool, reason) for reason in (Reason.EMPTY, Reason.UNDERUTILIZED, Reason.DRIFTED))
         if left < math.inf:
             gauge(Metric.BUDGET_LEFT, left, Pool=pool)

@@ -30,11 +30,11 @@ def write(runtime: Runtime, snapshot: Snapshot) -> None:
         live = live_pools.stored(runtime)
         theirs = set[str]()
         for item, entry in _judged(runtime, karpenter.NODE_POOLS, live.pools):
-            if snapshot.cluster.mode_of(name := item["metadata"]["name"]) is Mode.ACTIVE:
+            if snapshot.pool_statuses[name := item["metadata"]["name"]].mode is Mode.ACTIVE:
                 _patch(runtime, karpenter.NODE_POOLS, item, entry, *_of_pool(snapshot, name, entry))
             else:
                 theirs.add(str(karpenter.at(item, "spec", "template", "spec", "nodeClassRef", "name")))
-        own = {pool.node_class for pool in snapshot.pools if snapshot.buys_from(pool.name)}
+        own = {pool.node_class for pool in snapshot.pools if snapshot.pool_statuses[pool.name].is_managed}
         for item, found in _judged(runtime, karpenter.NODE_CLASSES, live.classes):
             if (name := item["metadata"]["name"]) not in theirs and (
                 name in own or snapshot.cluster.mode is Mode.ACTIVE

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping
 from joiner.model.clock import rfc3339
 from joiner.model.plan import BlockCode, Removal
 from joiner.model.records.node_claims import NodeClaimPhase
-from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.planning.disruption.blockers import Why
 from joiner.planning.disruption.candidates import Candidate
@@ -21,8 +20,10 @@ class Canaries:
         self._waits: dict[str, str] = {}  # by pool: what its drifted nodes wait for, or "" if one of them may go
         self._drifted: set[Candidate] = set()
         by_pool, soak = defaultdict(list), snapshot.cluster.rollout.canary_seconds
-        for each in (each for each, cause in causes.items() if cause.reason is Reason.DRIFTED and soak is not None):
-            if each.pool and (each.workload_pods or each.pool.replicas):  # any other just goes, and nothing replaces it
+        for each in (each for each, cause in causes.items() if cause.reason.rules.needs_canary and soak is not None):
+            if each.pool and (
+                each.workload_pods or each.pool_status.target_nodes
+            ):  # any other just goes, and nothing replaces it
                 by_pool[each.claim.pool].append(each)
         for pool, drifted in by_pool.items():
             self._drifted.update(drifted)
@@ -85,4 +86,4 @@ class Canaries:
 
 
 def _serves(each: Candidate) -> bool:
-    return not all(pod.is_placeholder for pod in each.workload_pods)
+    return bool(each.real_pods)

@@ -7,13 +7,12 @@ from msgspec.structs import replace
 
 from joiner.model.config.pricing import coverage
 from joiner.model.ec2.catalog import SPOT
-from joiner.model.k8s import labels
 from joiner.model.plan import BlockCode, NewNode, Plan, Removal
 from joiner.model.records.reasons import Reason
 from joiner.model.scenario import Scenario
 from joiner.model.snapshot import Snapshot
 from joiner.planning.disruption.blockers import Why
-from joiner.planning.disruption.candidates import Candidate
+from joiner.planning.disruption.candidates import Candidate, candidates_of
 from joiner.planning.scheduling.new_nodes import MIN_SPOT_OFFERINGS
 from joiner.planning.scheduling.offerings import node_cost
 from joiner.planning.simulation.node_labels import PossibleLabels
@@ -90,9 +89,10 @@ def _within(snapshot: Snapshot, node: NewNode, leeway: float) -> NewNode:
 
 def _too_narrow(snapshot: Snapshot, before: NewNode, after: NewNode, from_spot: bool) -> Why | None:
     forms, planned, types = PossibleLabels(snapshot), before.offerings[0], snapshot.catalog.types
-    for key, least in snapshot.node_templates[after.pool].pool.min_values.items() if not planned.reservation else ():
-        is_a_choice = key in labels.DERIVED and key != labels.CAPACITY_TYPE
-        if is_a_choice and len({forms.of(after, each).get(key) for each in after.offerings}) < least:
+    for key, least in (
+        snapshot.node_templates[after.pool].pool.min_values_per_launch.items() if not planned.reservation else ()
+    ):
+        if len({forms.of(after, each).get(key) for each in after.offerings}) < least:
             return BlockCode.NO_SAVING, f"the cheaper types span fewer than minValues of {key}"
     if from_spot and planned.capacity_type == SPOT:
         # The cheapest spot pool is often the next to be reclaimed. A narrow pool owes only the choice that it has.
@@ -108,8 +108,7 @@ def _too_narrow(snapshot: Snapshot, before: NewNode, after: NewNode, from_spot: 
 def _unbalanced(snapshot: Snapshot, group: list[Candidate], saving: float) -> Why | None:
     """Karpenter's Balanced policy: the share of a pool's cost that is saved, over the share that is disrupted."""
     for pool in {each.claim.pool for each in group if each.pool and each.pool.consolidation_policy == "Balanced"}:
-        nodes = ((claim, snapshot.node_of(claim)) for claim in snapshot.state.claims if claim.pool == pool)
-        whole = [Candidate(snapshot, claim, node) for claim, node in nodes if node]
+        whole = [each for each in candidates_of(snapshot) if each.claim.pool == pool]
         part = [each for each in group if each.claim.pool == pool]
         saved = saving * sum(each.cost for each in part) / sum(each.cost for each in group)
         disrupted = sum(each.disruption_cost for each in part) / sum(each.disruption_cost for each in whole)
