@@ -1,9 +1,9 @@
-"""Sorting parsed documents by what they are."""
+"""Groups parsed documents by kind, and checks their apiVersion, kind and name."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from joiner.manifests import objects
 from joiner.manifests.findings import Findings, Place, closest, quoted
@@ -11,139 +11,188 @@ from joiner.manifests.tree import Map, Seq
 
 POOL_GROUP = "karpenter.sh"
 CLASS_GROUP = "karpenter.k8s.aws"
-AUTO_MODE = (
-    "this is for EKS Auto Mode, whose nodes only AWS can launch; write an EC2NodeClass, refer to it with "
+# The rest of a sentence whose subject is a NodeClass of EKS Auto Mode, or a pool that refers to such a NodeClass.
+IS_FOR_AUTO_MODE = (
+    "is for EKS Auto Mode, whose nodes only AWS can launch; write an EC2NodeClass, refer to it with "
     "group karpenter.k8s.aws and kind EC2NodeClass, "
     "and rename eks.amazonaws.com/instance-* to karpenter.k8s.aws/instance-*"
 )
 
-_VERSIONS = {
-    "NodePool": (POOL_GROUP, ("v1", "v1beta1")),
-    "Provisioner": (POOL_GROUP, ("v1alpha5",)),
-    "EC2NodeClass": (CLASS_GROUP, ("v1", "v1beta1")),
-    "AWSNodeTemplate": (CLASS_GROUP, ("v1alpha1",)),
-    "Cluster": ("joiner.dev", ("v1",)),
-    "NodeOverlay": (POOL_GROUP, ("v1alpha1",)),
-    "CapacityBuffer": ("autoscaling.x-k8s.io", ("v1beta1", "v1alpha1")),
+
+class _Api(NamedTuple):
+    group: str
+    versions: tuple[str, ...]
+
+
+# The kinds that configure Joiner, with the API group and the versions that are read.
+_CONFIG_KINDS = {
+    "NodePool": _Api(POOL_GROUP, ("v1", "v1beta1")),
+    "Provisioner": _Api(POOL_GROUP, ("v1alpha5",)),
+    "EC2NodeClass": _Api(CLASS_GROUP, ("v1", "v1beta1")),
+    "AWSNodeTemplate": _Api(CLASS_GROUP, ("v1alpha1",)),
+    "Cluster": _Api("joiner.dev", ("v1",)),
+    "NodeOverlay": _Api(POOL_GROUP, ("v1alpha1",)),
+    "CapacityBuffer": _Api("autoscaling.x-k8s.io", ("v1beta1", "v1alpha1")),
 }
-_OWN_GROUPS = (POOL_GROUP, CLASS_GROUP, "joiner.dev")
-_CORE_GROUPS = ("", "apps", "batch", "policy", "storage.k8s.io", "node.k8s.io", "scheduling.k8s.io")
+_CONFIG_GROUPS = (POOL_GROUP, CLASS_GROUP, "joiner.dev")
+_BUILT_IN_GROUPS = ("", "apps", "batch", "policy", "storage.k8s.io", "node.k8s.io", "scheduling.k8s.io")
 
 
 @dataclass
 class Documents:
-    pools: list[Map] = field(default_factory=list)
-    classes: list[Map] = field(default_factory=list)
+    """The input's documents by kind, each list in input order."""
+
+    pools: list[Map] = field(default_factory=list)  # NodePools and Provisioners
+    classes: list[Map] = field(default_factory=list)  # EC2NodeClasses and AWSNodeTemplates
     clusters: list[Map] = field(default_factory=list)
     overlays: list[Map] = field(default_factory=list)
     buffers: list[Map] = field(default_factory=list)
-    objects: list[Map] = field(default_factory=list)  # of the kinds that planning reads
-    others: list[Map] = field(default_factory=list)
+    objects: list[Map] = field(default_factory=list)  # pods, nodes and the other kinds that planning reads
+    others: list[Map] = field(default_factory=list)  # not read, but passed through by `joiner convert`
 
 
 def version_of(document: Map) -> str:
+    """Returns the document's apiVersion without its group, such as "v1beta1"."""
     return document.text("apiVersion").rpartition("/")[2]
 
 
 def name_of(document: Map) -> str:
+    """Returns the document's metadata.name, or the empty string."""
     return document.at("metadata").text("name")
 
 
-def sort(parsed: Iterable[tuple[Place, Any]], findings: Findings) -> Documents:
-    result, seen = Documents(), dict[tuple[str, ...], Map]()
-    for document in (each for place, value in parsed for each in _flatten(place, value, findings)):
-        if (bucket := _bucket(result, document, findings)) is None:
-            continue
-        is_namespaced = bucket is result.objects or bucket is result.buffers
-        namespace = (document.at("metadata").text("namespace") or "default") if is_namespaced else ""
-        role = "pool" if bucket is result.pools else "class" if bucket is result.classes else document["kind"]
-        first = seen.setdefault((role, namespace, name_of(document)), document)
-        if first is document or bucket is result.others or not name_of(document):
-            bucket.append(document)
-        elif first == document:
-            findings.warning(document.at("metadata").where("name"), f"repeats {first.place}; remove one")
-        else:
-            fix = "merge the two" if bucket is result.clusters else "rename or remove one"
-            findings.error(document.at("metadata").where("name"), f"this name is taken at {first.place}; {fix}")
-    _note_others(result.others, findings)
-    return result
+def group_by_kind(parsed: Iterable[tuple[Place, Any]], findings: Findings) -> Documents:
+    """Groups the parsed documents. A document with a wrong header or a repeated name is reported and left out."""
+    documents = Documents()
+    first_by_identity: dict[tuple[str, str, str], Map] = {}
+    for place, value in parsed:
+        for document in _flatten_lists(place, value, findings):
+            destination = _destination(documents, document, findings)
+            if destination is None:
+                continue
+            first = first_by_identity.setdefault(_identity(documents, destination, document), document)
+            name_place = document.at("metadata").place_of("name")
+            if first is document or destination is documents.others or not name_of(document):
+                destination.append(document)
+            elif first == document:
+                findings.warning(name_place, f"repeats {first.place}; remove one")
+            else:
+                fix = "merge the two" if destination is documents.clusters else "rename or remove one"
+                findings.error(name_place, f"this name is taken at {first.place}; {fix}")
+    _note_skipped(documents.others, findings)
+    return documents
 
 
-def _flatten(place: Place, value: Any, findings: Findings) -> Iterator[Map]:
+def _identity(documents: Documents, destination: list[Map], document: Map) -> tuple[str, str, str]:
+    """Returns the (kind, namespace, name) that must be unique. A legacy kind shares names with its successor."""
+    kind = document["kind"]
+    namespace = ""
+    if destination is documents.pools:
+        kind = "pool"
+    elif destination is documents.classes:
+        kind = "class"
+    elif destination is documents.objects or destination is documents.buffers:
+        namespace = document.at("metadata").text("namespace") or "default"
+    return kind, namespace, name_of(document)
+
+
+def _flatten_lists(place: Place, value: Any, findings: Findings) -> Iterator[Map]:
+    """Yields the objects in a document: the document itself, or the items of a List, a PodList or a YAML list."""
     if isinstance(value, Map) and value.text("kind").endswith("List") and "items" in value:
-        for item in value.seq("items").maps():
-            if kind := value.text("kind").removesuffix(
-                "List"
-            ):  # the API server leaves these out of a typed list's items
-                item.default("kind", kind)
-                item.default("apiVersion", value.text("apiVersion"))
-        place, value = value.where("items"), value["items"] or value.seq("items")
+        if item_kind := value.text("kind").removesuffix("List"):
+            # The API server leaves kind and apiVersion out of the items of a typed list.
+            for item in value.seq("items").maps():
+                item.put_default("kind", item_kind)
+                item.put_default("apiVersion", value.text("apiVersion"))
+        place = value.place_of("items")
+        value = value["items"] or value.seq("items")
     if isinstance(value, Seq):
         for index, item in enumerate(value):
-            yield from _flatten(value.where(index), item, findings)
+            yield from _flatten_lists(value.place_of(index), item, findings)
     elif isinstance(value, Map):
         yield value
     else:
         findings.error(place, "this is not a Kubernetes object; write a mapping with apiVersion, kind and metadata")
 
 
-def _bucket(result: Documents, document: Map, findings: Findings) -> list[Map] | None:
-    if missing := [key for key in ("apiVersion", "kind") if not (isinstance(document.get(key), str) and document[key])]:
-        for key in missing:
-            near = closest(key, document.keys() - {key})
-            findings.error(
-                document.where(near or key), f"unknown field; did you mean {key}?" if near else "is required; add it"
-            )
+def _destination(documents: Documents, document: Map, findings: Findings) -> list[Map] | None:
+    """Returns the list of `documents` that the document belongs in, or None after reporting an error."""
+    if not _check_header(document, findings):
         return None
-    group, kind = document["apiVersion"].rpartition("/")[0], document["kind"]
+    group = document["apiVersion"].rpartition("/")[0]
+    kind = document["kind"]
     if (group, kind) == ("eks.amazonaws.com", "NodeClass"):
-        findings.error(document.where("kind"), AUTO_MODE)
+        findings.error(document.place_of("kind"), f"this {IS_FOR_AUTO_MODE}")
         return None
-    is_ours = group in _OWN_GROUPS or "karpenter" in group or closest(group, _OWN_GROUPS, 0.85)
-    if is_ours or kind == "CapacityBuffer" or (group in _CORE_GROUPS and kind in _VERSIONS):
-        return _own_bucket(result, document, findings)
-    if group in _CORE_GROUPS and (known := closest(kind, objects.KINDS, 0.85)):
-        return result.objects if _is_spelt(document, known, findings) else None
-    return result.others
+    if _is_meant_as_config(group, kind):
+        return _config_destination(documents, document, findings)
+    object_kind = closest(kind, objects.KINDS, cutoff=0.85) if group in _BUILT_IN_GROUPS else None
+    if object_kind is None:
+        return documents.others
+    return documents.objects if _check_kind_spelling(document, object_kind, findings) else None
 
 
-def _own_bucket(result: Documents, document: Map, findings: Findings) -> list[Map] | None:
+def _check_header(document: Map, findings: Findings) -> bool:
+    """Reports a missing or misspelt apiVersion or kind field. Returns whether the document has both."""
+    has_both = True
+    for key in ("apiVersion", "kind"):
+        if isinstance(document.get(key), str) and document[key]:
+            continue
+        has_both = False
+        if misspelt := closest(key, document.keys() - {key}):
+            findings.error(document.place_of(misspelt), f"unknown field; did you mean {key}?")
+        else:
+            findings.error(document.place_of(key), "is required; add it")
+    return has_both
+
+
+def _is_meant_as_config(group: str, kind: str) -> bool:
+    """Whether the author meant one of _CONFIG_KINDS, even if the API group is misspelt or left out."""
+    if group in _CONFIG_GROUPS or "karpenter" in group or closest(group, _CONFIG_GROUPS, cutoff=0.85):
+        return True
+    return kind == "CapacityBuffer" or (group in _BUILT_IN_GROUPS and kind in _CONFIG_KINDS)
+
+
+def _config_destination(documents: Documents, document: Map, findings: Findings) -> list[Map] | None:
+    """Like `_destination`, for a document that is meant as configuration. Corrects a wrong API group."""
     if document["kind"] in ("NodeClaim", "Machine"):
-        return result.others
-    kind = closest(document["kind"], _VERSIONS, 0.6)
+        return documents.others
+    kind = closest(document["kind"], _CONFIG_KINDS, cutoff=0.6)
     if kind is None:
-        findings.error(
-            document.where("kind"), f"{quoted(document['kind'])} is unknown; use one of {', '.join(_VERSIONS)}"
-        )
-    if kind is None or not _is_spelt(document, kind, findings):
+        message = f"{quoted(document['kind'])} is unknown; use one of {', '.join(_CONFIG_KINDS)}"
+        findings.error(document.place_of("kind"), message)
         return None
-    group, versions = _VERSIONS[kind]
+    if not _check_kind_spelling(document, kind, findings):
+        return None
+    group, versions = _CONFIG_KINDS[kind]
     version = version_of(document)
+    place = document.place_of("apiVersion")
     if version not in versions:
-        choices = " or ".join(f"{group}/{each}" for each in versions)
-        findings.error(document.where("apiVersion"), f"{kind} has no version {quoted(version)}; use {choices}")
+        choices = " or ".join(f"{group}/{supported}" for supported in versions)
+        findings.error(place, f"{kind} has no version {quoted(version)}; use {choices}")
         return None
     if document["apiVersion"] != f"{group}/{version}":
-        findings.warning(document.where("apiVersion"), f"{kind} belongs to the group {group}; write {group}/{version}")
+        findings.warning(place, f"{kind} belongs to the group {group}; write {group}/{version}")
         document["apiVersion"] = f"{group}/{version}"
-    by_kind = {"Cluster": result.clusters, "NodeOverlay": result.overlays, "CapacityBuffer": result.buffers}
-    return by_kind.get(kind, result.pools if group == POOL_GROUP else result.classes)
+    by_kind = {"Cluster": documents.clusters, "NodeOverlay": documents.overlays, "CapacityBuffer": documents.buffers}
+    return by_kind.get(kind, documents.pools if group == POOL_GROUP else documents.classes)
 
 
-def _is_spelt(document: Map, kind: str, findings: Findings) -> bool:
+def _check_kind_spelling(document: Map, kind: str, findings: Findings) -> bool:
+    """Returns whether the document's kind is `kind`, ignoring case. Wrong case is corrected, with a warning."""
     written = document["kind"]
     if written.lower() != kind.lower():
-        findings.error(document.where("kind"), f"{quoted(written)} is unknown; did you mean {kind}?")
+        findings.error(document.place_of("kind"), f"{quoted(written)} is unknown; did you mean {kind}?")
         return False
     if written != kind:
-        findings.warning(document.where("kind"), f"{written} is read as {kind}; write it that way")
+        findings.warning(document.place_of("kind"), f"{written} is read as {kind}; write it that way")
         document["kind"] = kind
     return True
 
 
-def _note_others(skipped: list[Map], findings: Findings) -> None:
+def _note_skipped(skipped: list[Map], findings: Findings) -> None:
+    """Adds one note that counts the skipped documents by kind."""
     if skipped:
-        kinds = ", ".join(
-            f"{count} {kind}" for kind, count in sorted(Counter(each["kind"] for each in skipped).items())
-        )
-        findings.note(skipped[0].place, f"skipped, as Joiner does not read them: {kinds}")
+        counts = Counter(document["kind"] for document in skipped)
+        summary = ", ".join(f"{count} {kind}" for kind, count in sorted(counts.items()))
+        findings.note(skipped[0].place, f"skipped, as Joiner does not read them: {summary}")

@@ -1,7 +1,8 @@
-"""Pools that are well-formed, but will not do what their author meant."""
+"""Finds pools and node classes that are well-formed, but will not do what their author meant."""
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from joiner.manifests.findings import Findings, Place, did_you_mean
 from joiner.manifests.tree import Map
@@ -13,14 +14,24 @@ from joiner.model.k8s import labels
 from joiner.model.k8s.requirements import COMPARISONS, Requirement, satisfied
 from joiner.model.node_template import NodeTemplate
 
+_TypeLabels = dict[str, str]  # the labels of one instance type
+
 _FAMILY = labels.INSTANCE + "family"
-_NAMED = (labels.INSTANCE_TYPE, _FAMILY, labels.INSTANCE + "category", labels.INSTANCE + "size")
-_TYPE_KEYS = {key for key in labels.DERIVED if key.startswith(labels.INSTANCE)} | {
+_TYPE_OR_FAMILY = (labels.INSTANCE_TYPE, _FAMILY)
+# The labels whose values are names, and so can be misspelt.
+_NAME_LABELS = (*_TYPE_OR_FAMILY, labels.INSTANCE + "category", labels.INSTANCE + "size")
+# The labels whose values depend only on the instance type.
+_INSTANCE_TYPE_LABELS = {key for key in labels.DERIVED if key.startswith(labels.INSTANCE)} | {
     labels.ARCH,
     labels.INSTANCE_TYPE,
     labels.NITRO_SANDBOX,
 }
-_FUTURE_FAMILY = re.compile(r"[a-z]{1,4}[0-9]{1,2}[a-z-]*")
+_PLAUSIBLE_FAMILY = re.compile(r"[a-z]{1,4}[0-9]{1,2}[a-z-]*")  # such as m9g or c8i-flex
+
+
+class _Contradiction(NamedTuple):
+    requirement: Requirement  # where the error is reported
+    message: str
 
 
 def check_pool(
@@ -28,148 +39,213 @@ def check_pool(
     node_template: NodeTemplate,
     types: Mapping[str, InstanceType],
     findings: Findings,
-    is_bundled: bool = True,
+    types_are_bundled: bool = True,
 ) -> None:
-    """`is_bundled` says that `types` may lack the newest, as they are not the region's own."""
+    """Checks that the pool can launch some instance type in the cluster's region, and that its budgets have no gap.
+
+    `types_are_bundled` says that `types` is the list that ships with Joiner and not the region's own, so it may lack
+    the newest families.
+    """
     spec = document.at("spec")
-    _check_types(spec.at("template", "spec"), node_template, types, findings, is_bundled)
+    _check_instance_types(spec.at("template", "spec"), node_template, types, findings, types_are_bundled)
     _check_budgets(spec.at("disruption"), node_template.pool, findings)
     _check_zones(spec.at("template", "spec"), node_template, findings)
 
 
 def check_class(document: Map, node_class: NodeClass, findings: Findings) -> None:
-    devices, usual = node_class.block_devices, allocatable.pod_device(node_class)
-    if devices and not any(device.root or device.name == usual for device in devices):
+    """Warns if the class has blockDeviceMappings, but none for the device that holds the pods' storage."""
+    devices = node_class.block_devices
+    pod_device = allocatable.pod_device(node_class)
+    if devices and not any(device.root or device.name == pod_device for device in devices):
         message = (
-            f"{node_class.family} keeps pods on {usual}, which stays at the image's size; "
+            f"{node_class.family} keeps pods on {pod_device}, which stays at the image's size; "
             "add that device, or mark the pods' own with rootVolume"
         )
-        findings.warning(document.at("spec").where("blockDeviceMappings"), message)
+        findings.warning(document.at("spec").place_of("blockDeviceMappings"), message)
 
 
-def _check_types(
-    template: Map, node_template: NodeTemplate, types: Mapping[str, InstanceType], findings: Findings, is_bundled: bool
+def _check_instance_types(
+    template_spec: Map,
+    node_template: NodeTemplate,
+    types: Mapping[str, InstanceType],
+    findings: Findings,
+    types_are_bundled: bool,
 ) -> None:
-    written = template.seq("requirements")
-    places = {each: written.where(index) for index, each in enumerate(node_template.pool.requirements)}
-    if contradiction := _contradiction(node_template):
-        findings.error(
-            places.get(contradiction[0], written.place), f"no instance type satisfies this pool: {contradiction[1]}"
-        )
+    """Reports a pool that matches no instance type, or else the listed names that can never match."""
+    written = template_spec.seq("requirements")
+    index_of = {requirement: index for index, requirement in enumerate(node_template.pool.requirements)}
+
+    def place_of(requirement: Requirement) -> Place:
+        # A requirement that comes from a template label has no item in the list.
+        return written.place_of(index_of[requirement]) if requirement in index_of else written.place
+
+    if contradiction := _find_contradiction(node_template):
+        message = f"no instance type satisfies this pool: {contradiction.message}"
+        findings.error(place_of(contradiction.requirement), message)
         return
-    own = [each for each in node_template.requirements if labels.SYNONYMS.get(each.key, each.key) in _TYPE_KEYS]
-    catalog = [kind.labels() for kind in types.values()]
-    matching = [each for each in catalog if satisfied(own, each)]
-    unknown = {each: _unknown_values(each, catalog) for each in own if each.key in _NAMED and each.operator == "In"}
-    families = {each[_FAMILY] for each in catalog}
-    # A family that the catalogue has never heard of may simply be newer than it is.
-    may_be_new = is_bundled and any(
-        (family := value.partition(".")[0]) not in families and _FUTURE_FAMILY.fullmatch(family)
-        for requirement, values in unknown.items()
-        for value in values
-        if requirement.key in (labels.INSTANCE_TYPE, _FAMILY)
-    )
+    requirements = [
+        requirement
+        for requirement in node_template.requirements
+        if labels.SYNONYMS.get(requirement.key, requirement.key) in _INSTANCE_TYPE_LABELS
+    ]
+    catalog = [instance_type.labels() for instance_type in types.values()]
+    matching = [type_labels for type_labels in catalog if satisfied(requirements, type_labels)]
     if not matching:
-        culprits = _conflict(own, catalog)
-        advice = (
-            "; the bundled list lacks that family, so check its name" if may_be_new else "; loosen the requirements"
-        )
-        hints = (
-            did_you_mean(value, _values(each.key, catalog)) for each in culprits for value in unknown.get(each, ())
-        )
-        message = f"no instance type satisfies {' and '.join(map(str, culprits))}" + (
-            next(filter(None, hints), "") or advice
-        )
-        (findings.warning if may_be_new else findings.error)(places.get(culprits[-1], written.place), message)
-    elif not any(node_template.can_boot(types[each[labels.INSTANCE_TYPE]]) for each in matching):
+        conflicting = _minimal_conflict(requirements, catalog)
+        if types_are_bundled and _may_name_new_family(requirements, catalog):
+            report = findings.warning
+            advice = "; the bundled list lacks that family, so check its name"
+        else:
+            report = findings.error
+            advice = "; loosen the requirements"
+        fix = _spelling_hint(conflicting, catalog) or advice
+        report(place_of(conflicting[-1]), f"no instance type satisfies {_describe(conflicting)}{fix}")
+    elif not any(node_template.can_boot(types[type_labels[labels.INSTANCE_TYPE]]) for type_labels in matching):
         message = f"no instance type satisfies both this and EC2NodeClass {node_template.node_class.name}; loosen one"
         findings.error(written.place, message)
     else:
-        for requirement in unknown:
-            _check_values(requirement, own, catalog, places.get(requirement, written.place), findings)
+        for requirement in filter(_lists_names, requirements):
+            _check_listed_names(requirement, requirements, catalog, place_of(requirement), findings)
 
 
-def _contradiction(node_template: NodeTemplate) -> tuple[Requirement, str] | None:
-    """Among the requirements that do not depend on the instance type."""
-    requirements, shared = node_template.requirements, node_template.shared_labels()
-    markets = (SPOT, ON_DEMAND, *([RESERVED] if node_template.node_class.reservations else []))
-    for each in requirements:
-        about = [other for other in requirements if other.key == each.key]
-        if each.key in shared and not each.allows(shared[each.key]):
-            return each, f"its nodes have {each.key}={shared[each.key]}, which {each} excludes; change one of them"
-        if each.key == labels.CAPACITY_TYPE and not any(satisfied(about, {each.key: v}) for v in markets):
-            return (
-                each,
+def _describe(requirements: Iterable[Requirement]) -> str:
+    return " and ".join(map(str, requirements))
+
+
+def _find_contradiction(node_template: NodeTemplate) -> _Contradiction | None:
+    """Returns the first requirement that no node of the pool can satisfy, whatever its instance type."""
+    shared_labels = node_template.shared_labels()
+    capacity_types = [SPOT, ON_DEMAND]
+    if node_template.node_class.reservations:
+        capacity_types.append(RESERVED)
+    for requirement in node_template.requirements:
+        key = requirement.key
+        on_same_key = [other for other in node_template.requirements if other.key == key]
+        if key in shared_labels and not requirement.allows(shared_labels[key]):
+            message = f"its nodes have {key}={shared_labels[key]}, which {requirement} excludes; change one of them"
+            return _Contradiction(requirement, message)
+        if key == labels.CAPACITY_TYPE and not any(satisfied(on_same_key, {key: value}) for value in capacity_types):
+            message = (
                 "it allows neither spot nor on-demand, and its node class selects no reservation; "
-                "allow one of them, or add capacityReservationSelectorTerms",
+                "allow one of them, or add capacityReservationSelectorTerms"
             )
-        bounds = [
-            int(other.values[0]) + step for other in about if other.operator in COMPARISONS for step in range(-1, 102)
-        ]
-        candidates = [None, "any", *(value for other in about for value in other.values), *map(str, bounds)]
-        if not any(all(other.allows(value) for other in about) for value in candidates):
-            return each, f"no value satisfies {' and '.join(map(str, about))}; change one of them"
+            return _Contradiction(requirement, message)
+        if not _is_satisfiable(on_same_key):
+            return _Contradiction(requirement, f"no value satisfies {_describe(on_same_key)}; change one of them")
     return None
 
 
-def _conflict(requirements: list[Requirement], catalog: list[dict[str, str]]) -> list[Requirement]:
-    """As few of the requirements as still exclude every type."""
+def _is_satisfiable(requirements: list[Requirement]) -> bool:
+    """Whether some value of one label, or the label's absence, satisfies all the requirements on that label."""
+    candidates: list[str | None] = [None, "any"]  # no label, and a value that is not listed
+    for requirement in requirements:
+        candidates += requirement.values
+        if requirement.operator in COMPARISONS:
+            # Try a run of numbers around the bound, as a NotIn may exclude the nearest.
+            bound = int(requirement.values[0])
+            candidates += [str(bound + offset) for offset in range(-1, 102)]
+    return any(all(requirement.allows(value) for requirement in requirements) for value in candidates)
+
+
+def _minimal_conflict(requirements: list[Requirement], catalog: list[_TypeLabels]) -> list[Requirement]:
+    """Returns requirements that together exclude every type in `catalog`, and of which none can be left out."""
     needed = list(requirements)
-    for each in requirements:
-        rest = [other for other in needed if other is not each]
-        if not any(satisfied(rest, own) for own in catalog):
-            needed = rest
+    for requirement in requirements:
+        others = [other for other in needed if other is not requirement]
+        if not any(satisfied(others, type_labels) for type_labels in catalog):
+            needed = others
     return needed or requirements
 
 
-def _values(key: str, catalog: Iterable[dict[str, str]]) -> set[str]:
-    return {each[key] for each in catalog if key in each}
+def _lists_names(requirement: Requirement) -> bool:
+    """Whether the requirement is an In that lists instance types, families, categories or sizes."""
+    return requirement.key in _NAME_LABELS and requirement.operator == "In"
 
 
-def _unknown_values(requirement: Requirement, catalog: list[dict[str, str]]) -> list[str]:
-    known = _values(requirement.key, catalog)
-    return [value for value in requirement.values if value not in known]
+def _label_values(key: str, catalog: list[_TypeLabels]) -> set[str]:
+    return {type_labels[key] for type_labels in catalog if key in type_labels}
 
 
-def _check_values(
-    requirement: Requirement, own: list[Requirement], catalog: list[dict[str, str]], place: Place, findings: Findings
+def _unknown_names(requirement: Requirement, catalog: list[_TypeLabels]) -> list[str]:
+    """Returns the names that the requirement lists and no type in `catalog` has."""
+    if not _lists_names(requirement):
+        return []
+    names_in_catalog = _label_values(requirement.key, catalog)
+    return [name for name in requirement.values if name not in names_in_catalog]
+
+
+def _may_name_new_family(requirements: list[Requirement], catalog: list[_TypeLabels]) -> bool:
+    """Whether the requirements name a plausible family that `catalog` lacks, perhaps because the family is newer."""
+    families_in_catalog = _label_values(_FAMILY, catalog)
+    for requirement in requirements:
+        if requirement.key not in _TYPE_OR_FAMILY:
+            continue
+        for name in _unknown_names(requirement, catalog):
+            family = name.partition(".")[0]
+            if family not in families_in_catalog and _PLAUSIBLE_FAMILY.fullmatch(family):
+                return True
+    return False
+
+
+def _spelling_hint(requirements: list[Requirement], catalog: list[_TypeLabels]) -> str:
+    """Returns "; did you mean X?" for the first listed name that looks misspelt, or the empty string."""
+    for requirement in requirements:
+        for name in _unknown_names(requirement, catalog):
+            if hint := did_you_mean(name, _label_values(requirement.key, catalog)):
+                return hint
+    return ""
+
+
+def _check_listed_names(
+    requirement: Requirement,
+    all_requirements: list[Requirement],
+    catalog: list[_TypeLabels],
+    place: Place,
+    findings: Findings,
 ) -> None:
-    for value in requirement.values:
-        having = [each for each in catalog if each.get(requirement.key) == value]
-        if not having:
-            fix = (
-                did_you_mean(value, _values(requirement.key, catalog))
-                or "; check it, unless it is newer than the catalogue"
-            )
-            findings.warning(place, f"no known instance type has {value}{fix}")
-        elif requirement.key in (labels.INSTANCE_TYPE, _FAMILY) and not any(satisfied(own, each) for each in having):
-            findings.warning(
-                place,
-                f"{value} can never match {' and '.join(map(str, _conflict(own, having)))}; remove it, or loosen that",
-            )
+    """Warns of each listed name that is unknown, and each listed type or family that other requirements exclude."""
+    for name in requirement.values:
+        named_types = [type_labels for type_labels in catalog if type_labels.get(requirement.key) == name]
+        if not named_types:
+            hint = did_you_mean(name, _label_values(requirement.key, catalog))
+            fix = hint or "; check it, unless it is newer than the catalogue"
+            findings.warning(place, f"no known instance type has {name}{fix}")
+        elif requirement.key in _TYPE_OR_FAMILY:
+            can_match = any(satisfied(all_requirements, type_labels) for type_labels in named_types)
+            if not can_match:
+                conflicting = _minimal_conflict(all_requirements, named_types)
+                findings.warning(place, f"{name} can never match {_describe(conflicting)}; remove it, or loosen that")
 
 
-def _check_zones(template: Map, node_template: NodeTemplate, findings: Findings) -> None:
+def _check_zones(template_spec: Map, node_template: NodeTemplate, findings: Findings) -> None:
+    """Reports a list of zones of which none is in the Cluster's region."""
     region = node_template.cluster.region
-    for index, each in enumerate(node_template.pool.requirements):
-        is_zone_list = (labels.SYNONYMS.get(each.key, each.key), each.operator) == (labels.ZONE, "In")
-        if region and is_zone_list and not any(zone.startswith(region) for zone in each.values):
+    if not region:
+        return
+    for index, requirement in enumerate(node_template.pool.requirements):
+        is_about_zones = labels.SYNONYMS.get(requirement.key, requirement.key) == labels.ZONE
+        lists_zones = is_about_zones and requirement.operator == "In"
+        if lists_zones and not any(zone.startswith(region) for zone in requirement.values):
             findings.error(
-                template.seq("requirements").where(index),
+                template_spec.seq("requirements").place_of(index),
                 f"none of these zones is in the Cluster's region, {region}; change one of the two",
             )
 
 
 def _check_budgets(disruption: Map, pool: NodePool, findings: Findings) -> None:
+    """Warns of a scheduled budget for a reason that has no limit outside the budget's window."""
+    always_active = [budget for budget in pool.budgets if budget.schedule is None]
     for index, budget in enumerate(pool.budgets):
-        always = [other for other in pool.budgets if other.schedule is None]
-        reasons = budget.reasons or ("Empty", "Underutilized", "Drifted")
-        unlimited = [
-            reason for reason in reasons if not any(not each.reasons or reason in each.reasons for each in always)
+        if not budget.schedule:
+            continue
+        unlimited_reasons = [
+            reason
+            for reason in budget.reasons or ("Empty", "Underutilized", "Drifted")
+            if not any(not other.reasons or reason in other.reasons for other in always_active)
         ]
-        if budget.schedule and unlimited:
+        if unlimited_reasons:
             findings.warning(
-                disruption.seq("budgets").where(index),
-                f"outside its window this budget limits nothing, and no other covers {', '.join(unlimited)}; "
+                disruption.seq("budgets").place_of(index),
+                f"outside its window this budget limits nothing, and no other covers {', '.join(unlimited_reasons)}; "
                 'add one without a schedule, such as {nodes: "10%"}',
             )

@@ -1,74 +1,91 @@
-"""Reading one NodePool or EC2NodeClass of the cluster's, by the rules for files."""
+"""Reads one NodePool or EC2NodeClass that came from the API server, by the same rules as a file."""
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from joiner.manifests import documents, lints, lowering, reader, rules, yaml_reader
-from joiner.manifests.dialects import linking
+from joiner.manifests import documents, lints, reader, user_data, yaml_reader
+from joiner.manifests.conversion import pools_and_classes
 from joiner.manifests.findings import Findings, Severity
-from joiner.manifests.schema import node_pool
-from joiner.manifests.user_data import check_size
-from joiner.manifests.validation import validate
 from joiner.model.config.cluster import Cluster
 from joiner.model.config.live_pools import INVALID, NO_CLASS, Fault
 from joiner.model.config.node_class import NodeClass
 from joiner.model.config.node_pool import NodePool
-from joiner.model.config.offline_node_class import resolve_offline
 from joiner.model.ec2.catalog import InstanceType
-from joiner.model.node_template import NodeTemplate
 
 
 class RefusedError(Exception):
+    """The object cannot be used. `fault` holds the reason and message to report."""
+
     def __init__(self, reason: str, message: str) -> None:
         self.fault = Fault(reason, message)
 
 
-def read_class(source: dict[str, Any], cluster: Cluster) -> tuple[NodeClass, str, str]:
-    """The class, its user data, and any warnings."""
+class AcceptedClass(NamedTuple):
+    node_class: NodeClass
+    user_data: str
+    warnings: str  # joined into one message; empty if there are none
+
+
+class AcceptedPool(NamedTuple):
+    pool: NodePool
+    warnings: str  # joined into one message; empty if there are none
+
+
+def read_class(source: dict[str, Any], cluster: Cluster) -> AcceptedClass:
+    """Reads an EC2NodeClass, or raises RefusedError."""
     findings = Findings()
-    converted = _converted(source, cluster, findings)
-    classes, user_data = reader.read_classes(converted.classes, findings)
-    for name, each in classes.items():
-        node_template = NodeTemplate(cluster, NodePool(name, name), each, resolve_offline(each, ()), {})
-        check_size(node_template, user_data.get(name, ""), converted.classes[0].at("spec").where("userData"), findings)
-    warnings = _warnings(findings, is_read=bool(classes))
-    return next(iter(classes.values())), "".join(user_data.values()), warnings
+    converted = _convert(source, cluster, findings)
+    classes, user_data_by_class = reader.read_classes(converted.classes, findings)
+    if not classes:
+        raise _invalid(findings)
+    (node_class,) = classes.values()
+    name = node_class.name
+    class_user_data = user_data_by_class.get(name, "")
+    # The class is read without its pools, so its user data is rendered for an empty pool.
+    node_template = reader.offline_node_template(cluster, NodePool(name, name), node_class)
+    place = converted.classes[0].at("spec").place_of("userData")
+    user_data.check_rendering(node_template, class_user_data, place, findings)
+    if findings.count(Severity.ERROR):
+        raise _invalid(findings)
+    return AcceptedClass(node_class, class_user_data, _summary(findings, Severity.WARNING))
 
 
 def read_pool(
     source: dict[str, Any], cluster: Cluster, classes: Mapping[str, NodeClass], types: Mapping[str, InstanceType]
-) -> tuple[NodePool, str]:
-    """The pool, and any warnings."""
-    findings, pool = Findings(), None
-    converted = _converted(source, cluster, findings)
-    for block in converted.stray_kubelets.values():
-        findings.error(block.place, "belongs in the EC2NodeClass; move it")
+) -> AcceptedPool:
+    """Reads a NodePool, or raises RefusedError. The pool's node class must be among `classes`."""
+    findings = Findings()
+    converted = _convert(source, cluster, findings)
+    for kubelet_block in converted.kubelets_without_class.values():
+        findings.error(kubelet_block.place, "belongs in the EC2NodeClass; move it")
+    pool = None
     for document in converted.pools:
-        written = validate(node_pool.NodePool, document, findings)
-        rules.check_pool(document, findings)
-        if (pool := lowering.pool(written) if written else None) and (used := classes.get(pool.node_class)):
-            node_template = NodeTemplate(cluster, pool, used, resolve_offline(used, ()), {})
-            lints.check_pool(document, node_template, types, findings, is_bundled=False)
-    warnings = _warnings(findings, is_read=pool is not None)
-    assert pool is not None
+        pool = reader.read_pool(document, findings)
+        if pool is not None and pool.node_class in classes:
+            node_template = reader.offline_node_template(cluster, pool, classes[pool.node_class])
+            lints.check_pool(document, node_template, types, findings, types_are_bundled=False)
+    if pool is None or findings.count(Severity.ERROR):
+        raise _invalid(findings)
     if pool.node_class not in classes:
         raise RefusedError(NO_CLASS, f"there is no valid EC2NodeClass {pool.node_class}")
-    return pool, warnings
+    return AcceptedPool(pool, _summary(findings, Severity.WARNING))
 
 
-def _converted(source: dict[str, Any], cluster: Cluster, findings: Findings) -> linking.V1:
-    found = documents.sort(yaml_reader.parse("", json.dumps(source, ensure_ascii=False), findings), findings)
-    return linking.to_v1(found, cluster.version, findings)
+def _convert(source: dict[str, Any], cluster: Cluster, findings: Findings) -> pools_and_classes.V1Documents:
+    """Parses the object as if it were a JSON file, and converts it to v1."""
+    parsed = yaml_reader.parse("", json.dumps(source, ensure_ascii=False), findings)
+    return pools_and_classes.to_v1(documents.group_by_kind(parsed, findings), cluster.version, findings)
 
 
-def _warnings(findings: Findings, is_read: bool) -> str:
-    """Raises where there is an error."""
+def _invalid(findings: Findings) -> RefusedError:
+    return RefusedError(INVALID, _summary(findings, Severity.ERROR) or "it cannot be read")
 
-    def said(severity: Severity) -> str:
-        own = (each for each in findings if each.severity is severity)
-        return ". ".join(": ".join(filter(None, (each.place.field, each.message))) for each in own)
 
-    if said(Severity.ERROR) or not is_read:
-        raise RefusedError(INVALID, said(Severity.ERROR) or "it cannot be read")
-    return said(Severity.WARNING)
+def _summary(findings: Findings, severity: Severity) -> str:
+    """Joins the findings of one severity into one message. It names fields, as the object has no file or lines."""
+    return ". ".join(
+        ": ".join(filter(None, (finding.place.field, finding.message)))
+        for finding in findings
+        if finding.severity is severity
+    )

@@ -1,15 +1,15 @@
-"""The Cluster's policies, NodeOverlays and CapacityBuffers into the model, and checks of what they name."""
+"""Reads the Cluster's policies, NodeOverlays and CapacityBuffers into the model, and checks what the policies name."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from joiner.manifests import rules
-from joiner.manifests.dialects.common import strip_export
+from joiner.manifests import cross_field_checks
+from joiner.manifests.conversion.fields import strip_server_fields
 from joiner.manifests.findings import Findings, did_you_mean
 from joiner.manifests.schema import policies as schema
 from joiner.manifests.schema.cluster import ClusterSpec
-from joiner.manifests.schema.node_pool import cron_fields
+from joiner.manifests.schema.node_pool import cron_expression
 from joiner.manifests.tree import Map
 from joiner.manifests.validation import validate
 from joiner.model.config.cluster import Cluster
@@ -22,129 +22,202 @@ from joiner.model.k8s import labels
 from joiner.model.k8s.quantities import CPU, HOURLY_COST, MICRODOLLARS, NODES, Resources, parse_amount, parse_duration
 from joiner.model.k8s.requirements import Requirement
 
-_HEADROOM_NAMESPACE = "joiner"
+_HEADROOM_NAMESPACE = "joiner"  # of the placeholder pods for a pool's headroom
+_MILLICORES_PER_CPU = 1000
 
 
 def with_policies(cluster: Cluster, spec: ClusterSpec) -> Cluster:
-    rollout = spec.rollout
+    """Returns `cluster` with the policies in its spec, which docs/policies.md describes."""
+    # Commitments are applied in this order: zonal ones first, then the largest discount first.
+    commitments = sorted(
+        _commitments(spec.commitments), key=lambda commitment: (not commitment.zone, -commitment.discount)
+    )
     return replace(
         cluster,
-        sleeps=tuple(
-            Sleep(window, tuple(each.pools), parse_duration(each.drain_timeout))
-            for each in spec.sleep
-            if (window := _window(each, spec))
-        ),
+        sleeps=tuple(_sleeps(spec)),
         spot_shares={
-            name: SpotShare(each.spot_percent, each.on_demand_floor * 1000)
-            for name, each in spec.pools.items()
-            if each.spot_percent is not None or each.on_demand_floor
+            pool_name: SpotShare(settings.spot_percent, settings.on_demand_floor * _MILLICORES_PER_CPU)
+            for pool_name, settings in spec.pools.items()
+            if settings.spot_percent is not None or settings.on_demand_floor
         },
-        commitments=tuple(sorted(_commitments(spec.commitments), key=lambda each: (not each.zone, -each.discount))),
-        buffers=tuple(_headroom(spec)),
+        commitments=tuple(commitments),
+        buffers=tuple(_headroom_buffers(spec)),
         surge=Surge(tuple(sorted(set(spec.surge.namespaces))), parse_duration(spec.surge.timeout)),
         rollout=Rollout(
-            parse_duration(rollout.min_image_age),
-            None if rollout.canary is None else parse_duration(rollout.canary),
-            rollout.make_room_for_daemon_sets,
+            parse_duration(spec.rollout.min_image_age),
+            None if spec.rollout.canary is None else parse_duration(spec.rollout.canary),
+            spec.rollout.make_room_for_daemon_sets,
         ),
         zones_to_leave=tuple(spec.zones.leave),
         follows_zonal_shift=spec.zones.follow_zonal_shift,
     )
 
 
-def check(
-    spec: Map, cluster: Cluster, pools: Sequence[NodePool], types: Mapping[str, InstanceType], findings: Findings
-) -> None:
-    """A name that matches nothing would silently do nothing."""
-    names = [pool.name for pool in pools]
-    for listed in (each.seq("pools") for each in spec.seq("sleep").maps() if not cluster.live_pools):
-        for index, name in ((index, name) for index, name in enumerate(listed) if name not in names):
-            findings.error(listed.where(index), f"there is no such pool{did_you_mean(str(name), names) or '; add it'}")
-    known = {"instanceType": set(types), "family": {name.partition(".")[0] for name in types}}
-    for each, key in ((each, key) for each in spec.seq("commitments").maps() for key in known):
-        if (name := each.text(key)) and name not in known[key]:
-            fix = did_you_mean(name, known[key]) or "; check its name"
-            findings.warning(each.where(key), f"the catalogue has no {name}{fix}")
-    for index, zone in enumerate(cluster.zones_to_leave):
-        if cluster.region and "-az" not in zone and not zone.startswith(cluster.region):
-            findings.error(spec.at("zones").seq("leave").where(index), f"{zone} is not in {cluster.region}")
-    for pool in pools:
-        settings = spec.at("pools", pool.name)
-        for each in settings.seq("headroom").maps():
-            rules.check_limits(each.at("requests"), findings)
-        about = [each for each in pool.requirements if each.key == labels.CAPACITY_TYPE]
-        lacking = [market for market in (SPOT, ON_DEMAND) if not all(each.allows(market) for each in about)]
-        if pool.name in cluster.spot_shares and lacking:
-            where = settings.where("spotPercent" if "spotPercent" in settings else "onDemandFloor")
-            findings.warning(where, f"has no effect, as the pool does not allow {lacking[0]}; allow both")
-
-
-def overlays(documents: Sequence[Map], findings: Findings) -> tuple[Overlay, ...]:
-    """The heaviest first, and at equal weights the last by name, as in Karpenter."""
-    found = []
-    for document in documents:
-        strip_export(document, findings)
-        if source := validate(schema.NodeOverlay, document, findings):
-            found.append((source.spec.weight, source.metadata.name, _overlay(source.metadata.name, source.spec)))
-    return tuple(each[2] for each in sorted(found, key=lambda each: each[:2], reverse=True))
-
-
-def buffers(
-    documents: Sequence[Map], templates: Mapping[str, PodTemplate], findings: Findings
-) -> Iterator[CapacityBuffer]:
-    """A PodTemplate among the manifests need not be in the cluster."""
-    for document in documents:
-        namespace = document.at("metadata").text("namespace")
-        document.at("metadata").pop("namespace", None)
-        strip_export(document, findings)
-        source = validate(schema.CapacityBuffer, document, findings)
-        rules.check_limits(document.at("spec", "limits"), findings)
-        if namespace:
-            document.at("metadata").put("namespace", namespace)
-        if source and (reference := source.spec.scalable_ref or source.spec.pod_template_ref):
-            spec, kind = source.spec, getattr(reference, "kind", "PodTemplate")
-            own = CapacityBuffer(namespace or "default", source.metadata.name, spec.replicas, spec.percentage)
-            own = replace(own, limits=_amounts(spec.limits), source=(kind, reference.name))
-            yield replace(own, template=templates.get(own.source_key)) if spec.pod_template_ref else own
-
-
-def _overlay(name: str, spec: schema.NodeOverlaySpec) -> Overlay:
-    wanted = (Requirement(labels.SYNONYMS.get(r.key, r.key), r.operator, tuple(r.values)) for r in spec.requirements)
-    overlay, change = Overlay(name, tuple(wanted), capacity=_amounts(spec.capacity)), spec.price_adjustment
-    if spec.price is not None:
-        return replace(overlay, factor=0, surcharge=float(spec.price))
-    if change and change.endswith("%"):
-        return replace(overlay, factor=1 + float(change[:-1]) / 100)
-    return replace(overlay, factor=1, surcharge=float(change)) if change else overlay
-
-
-def _window(source: schema.Scheduled, spec: ClusterSpec) -> Window | None:
-    if source.opens is None or source.until is None:
+def _window(scheduled: schema.Scheduled, spec: ClusterSpec) -> Window | None:
+    """Returns a policy's window, by default in the Cluster's time zone, or None if the policy has no schedule."""
+    if scheduled.opens is None or scheduled.until is None:
         return None
-    return Window(cron_fields(source.opens), cron_fields(source.until), source.time_zone or spec.time_zone)
+    time_zone = scheduled.time_zone or spec.time_zone
+    return Window(cron_expression(scheduled.opens), cron_expression(scheduled.until), time_zone)
 
 
-def _headroom(spec: ClusterSpec) -> Iterator[CapacityBuffer]:
-    for pool, settings in spec.pools.items():
-        for number, each in enumerate(settings.headroom, 1):
-            template = PodTemplate(shape_in(pool, _amounts(each.requests)))
-            name = f"{pool}:{number}" if len(settings.headroom) > 1 else pool
+def _sleeps(spec: ClusterSpec) -> Iterator[Sleep]:
+    for sleep in spec.sleep:
+        if window := _window(sleep, spec):
+            yield Sleep(window, tuple(sleep.pools), parse_duration(sleep.drain_timeout))
+
+
+def _headroom_buffers(spec: ClusterSpec) -> Iterator[CapacityBuffer]:
+    """Yields a buffer for each headroom entry. It is named after the pool, and numbered if the pool has several."""
+    for pool_name, settings in spec.pools.items():
+        for number, headroom in enumerate(settings.headroom, 1):
             yield CapacityBuffer(
-                _HEADROOM_NAMESPACE, name, each.replicas, None, {}, _window(each, spec), pool, template
+                namespace=_HEADROOM_NAMESPACE,
+                name=f"{pool_name}:{number}" if len(settings.headroom) > 1 else pool_name,
+                replicas=headroom.replicas,
+                window=_window(headroom, spec),
+                pool=pool_name,
+                template=PodTemplate(shape_in(pool_name, _parse_resources(headroom.requests))),
             )
 
 
-def _commitments(sources: Sequence[schema.Commitment]) -> Iterator[Commitment]:
-    names = [each.instance_type or each.family for each in sources]
-    for index, (covered, each) in enumerate(zip(names, sources, strict=True)):
-        amounts = {NODES: each.count, CPU: (each.cpu or 0) * 1000, HOURLY_COST: (each.hourly_cost or 0) * MICRODOLLARS}
-        unit, amount = next(((unit, amount) for unit, amount in amounts.items() if amount), (NODES, UNBOUNDED))
-        name = f"{covered}:{names[: index + 1].count(covered)}" if names.count(covered) > 1 else covered
-        expiry = None if each.expires is None else schema.moment(each.expires)
-        yield Commitment(
-            name, covered, (each.discount_percent or 100) / 100, unit, max(round(amount), 1), each.zone, expiry
+def _commitments(entries: Sequence[schema.Commitment]) -> Iterator[Commitment]:
+    """Yields the commitments. Each is named after the type or family that it covers, and numbered if several do."""
+    all_covered = [entry.instance_type or entry.family for entry in entries]
+    for index, entry in enumerate(entries):
+        covered = all_covered[index]
+        number = all_covered[: index + 1].count(covered)
+        name = f"{covered}:{number}" if all_covered.count(covered) > 1 else covered
+        discount = (entry.discount_percent or 100) / 100  # by default the instances are paid for, and so cost nothing
+        unit, amount = _committed_amount(entry)
+        expires_at = None if entry.expires is None else schema.parse_timestamp(entry.expires)
+        yield Commitment(name, covered, discount, unit, amount, entry.zone, expires_at)
+
+
+def _committed_amount(entry: schema.Commitment) -> tuple[str, int]:
+    """Returns a commitment's unit and amount. A discount that gives no amount covers any number of nodes."""
+    if entry.count:
+        return NODES, entry.count
+    if entry.cpu:
+        return CPU, entry.cpu * _MILLICORES_PER_CPU
+    if entry.hourly_cost:
+        return HOURLY_COST, max(round(entry.hourly_cost * MICRODOLLARS), 1)
+    return NODES, UNBOUNDED
+
+
+def check_references(
+    spec: Map, cluster: Cluster, pools: Sequence[NodePool], types: Mapping[str, InstanceType], findings: Findings
+) -> None:
+    """Checks the pools, instance types, zones and resources that the Cluster's `spec` names.
+
+    A policy whose name matches nothing would otherwise silently do nothing.
+    """
+    if not cluster.live_pools:  # a live pool need not be in the files
+        _check_sleep_pools(spec, [pool.name for pool in pools], findings)
+    _check_committed_types(spec, types, findings)
+    for index, zone in enumerate(cluster.zones_to_leave):
+        is_zone_id = "-az" in zone  # such as use1-az1, which does not start with its region
+        if cluster.region and not is_zone_id and not zone.startswith(cluster.region):
+            findings.error(spec.at("zones").seq("leave").place_of(index), f"{zone} is not in {cluster.region}")
+    for pool in pools:
+        settings = spec.at("pools", pool.name)
+        for headroom in settings.seq("headroom").maps():
+            cross_field_checks.check_limits(headroom.at("requests"), findings)
+        if pool.name in cluster.spot_shares:
+            _check_spot_share(settings, pool, findings)
+
+
+def _check_sleep_pools(spec: Map, pool_names: Sequence[str], findings: Findings) -> None:
+    for sleep in spec.seq("sleep").maps():
+        listed_names = sleep.seq("pools")
+        for index, name in enumerate(listed_names):
+            if name not in pool_names:
+                fix = did_you_mean(str(name), pool_names) or "; add it"
+                findings.error(listed_names.place_of(index), f"there is no such pool{fix}")
+
+
+def _check_committed_types(spec: Map, types: Mapping[str, InstanceType], findings: Findings) -> None:
+    names_by_field = {"instanceType": set(types), "family": {name.partition(".")[0] for name in types}}
+    for commitment in spec.seq("commitments").maps():
+        for field, names_in_catalog in names_by_field.items():
+            name = commitment.text(field)
+            if name and name not in names_in_catalog:
+                fix = did_you_mean(name, names_in_catalog) or "; check its name"
+                findings.warning(commitment.place_of(field), f"the catalogue has no {name}{fix}")
+
+
+def _check_spot_share(settings: Map, pool: NodePool, findings: Findings) -> None:
+    """Warns of a spot share for a pool that does not allow both spot and on-demand."""
+    requirements = [requirement for requirement in pool.requirements if requirement.key == labels.CAPACITY_TYPE]
+    for capacity_type in (SPOT, ON_DEMAND):
+        if not all(requirement.allows(capacity_type) for requirement in requirements):
+            place = settings.place_of("spotPercent" if "spotPercent" in settings else "onDemandFloor")
+            findings.warning(place, f"has no effect, as the pool does not allow {capacity_type}; allow both")
+            return
+
+
+def read_overlays(documents: Sequence[Map], findings: Findings) -> tuple[Overlay, ...]:
+    """Returns the NodeOverlays in Karpenter's order of precedence: highest weight first, then last name first."""
+    manifests = []
+    for document in documents:
+        strip_server_fields(document, findings)
+        if manifest := validate(schema.NodeOverlay, document, findings):
+            manifests.append(manifest)
+    manifests.sort(key=lambda manifest: (manifest.spec.weight, manifest.metadata.name), reverse=True)
+    return tuple(map(_overlay, manifests))
+
+
+def _overlay(manifest: schema.NodeOverlay) -> Overlay:
+    """Returns the model's overlay, which expresses every price change as `price * factor + surcharge`."""
+    spec = manifest.spec
+    requirements = tuple(
+        Requirement(labels.SYNONYMS.get(written.key, written.key), written.operator, tuple(written.values))
+        for written in spec.requirements
+    )
+    overlay = Overlay(manifest.metadata.name, requirements, capacity=_parse_resources(spec.capacity))
+    if spec.price is not None:
+        return replace(overlay, factor=0, surcharge=float(spec.price))
+    adjustment = spec.price_adjustment
+    if not adjustment:
+        return overlay
+    if adjustment.endswith("%"):
+        return replace(overlay, factor=1 + float(adjustment[:-1]) / 100)
+    return replace(overlay, factor=1, surcharge=float(adjustment))
+
+
+def read_buffers(
+    documents: Sequence[Map], templates: Mapping[str, PodTemplate], findings: Findings
+) -> Iterator[CapacityBuffer]:
+    """Yields the CapacityBuffers.
+
+    A buffer whose PodTemplate is among `templates` carries that template, so the cluster need not have it.
+    """
+    for document in documents:
+        # Only this kind is namespaced, so its namespace is set aside while the shared steps run.
+        metadata = document.at("metadata")
+        namespace = metadata.text("namespace")
+        metadata.pop("namespace", None)
+        strip_server_fields(document, findings)
+        manifest = validate(schema.CapacityBuffer, document, findings)
+        cross_field_checks.check_limits(document.at("spec", "limits"), findings)
+        if namespace:
+            metadata.put("namespace", namespace)
+        if manifest is None:
+            continue
+        spec = manifest.spec
+        buffer = CapacityBuffer(
+            namespace or "default",
+            manifest.metadata.name,
+            spec.replicas,
+            spec.percentage,
+            _parse_resources(spec.limits),
         )
+        if spec.scalable_ref:
+            yield replace(buffer, source=(spec.scalable_ref.kind, spec.scalable_ref.name))
+        elif spec.pod_template_ref:
+            buffer = replace(buffer, source=("PodTemplate", spec.pod_template_ref.name))
+            yield replace(buffer, template=templates.get(buffer.source_key))
 
 
-def _amounts(source: Mapping[str, str]) -> Resources:
-    return {name: parse_amount(name, value) for name, value in source.items()}
+def _parse_resources(quantities: Mapping[str, str]) -> Resources:
+    return {name: parse_amount(name, quantity) for name, quantity in quantities.items()}

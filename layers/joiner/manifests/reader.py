@@ -1,4 +1,15 @@
-"""From paths to a validated configuration. Every fault is collected before any is reported."""
+"""Reads manifests into a validated configuration. `read` is this package's entry point.
+
+A pool or node class goes through these modules in turn. Each step adds to the findings and carries on, so that one
+run reports every error.
+
+1. `sources` and `yaml_reader` turn paths into trees that remember their lines.
+2. `documents` groups the trees by kind.
+3. `conversion` rewrites Karpenter's older API versions as v1.
+4. `validation` checks each tree against its `schema`, and `cross_field_checks` compares its fields.
+5. `to_model` builds the model's NodePool or NodeClass.
+6. `lints` and `user_data` check that the result can launch and boot a node.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,24 +18,28 @@ from typing import Any, BinaryIO
 from msgspec.structs import replace
 
 from joiner.manifests import (
+    cross_field_checks,
     documents,
     lints,
-    lowering,
     objects,
-    placeholders,
     policies,
-    rules,
     sources,
+    to_model,
     tree,
+    unexpanded,
+    user_data,
     yaml_reader,
 )
-from joiner.manifests.dialects import linking
-from joiner.manifests.dialects.common import strip_export
+from joiner.manifests.conversion import pools_and_classes
+from joiner.manifests.conversion.fields import strip_server_fields
+from joiner.manifests.conversion.pools_and_classes import V1Documents
+from joiner.manifests.documents import Documents, name_of
 from joiner.manifests.findings import Findings, InvalidInputError, Place, Severity, closest, did_you_mean
 from joiner.manifests.schema import cluster as cluster_schema
-from joiner.manifests.schema import kubelet, node_class, node_pool
+from joiner.manifests.schema import kubelet as kubelet_schema
+from joiner.manifests.schema import node_class as class_schema
+from joiner.manifests.schema import node_pool as pool_schema
 from joiner.manifests.tree import Map
-from joiner.manifests.user_data import absorb, check_size
 from joiner.manifests.validation import validate
 from joiner.model.config.cluster import Cluster, Config
 from joiner.model.config.node_class import AL2023, NodeClass, Selector
@@ -38,10 +53,12 @@ _DISCOVERY_TAG = "karpenter.sh/discovery"
 
 @dataclass(frozen=True)
 class Manifests:
+    """Everything that was read from valid input."""
+
     config: Config
     objects: objects.Objects
-    as_v1: list[dict[str, Any]]  # every document, with Karpenter's converted
-    findings: Findings
+    as_v1: list[dict[str, Any]]  # every document, with Karpenter's kinds converted to v1
+    findings: Findings  # warnings and notes
 
 
 def read(
@@ -51,115 +68,177 @@ def read(
     cluster_name: str = "example",
     stdin_name: str = sources.STDIN,
 ) -> Manifests:
-    """Raises InvalidInputError. `cluster_name` serves where there is no Cluster document."""
+    """Reads the manifests at `paths`, or raises InvalidInputError with every finding.
+
+    Pools are checked against the instance `types`. `cluster_name` is used if there is no Cluster document.
+    """
     findings = Findings()
     texts = sources.read_paths(paths, stdin, findings, stdin_name)
-    found = documents.sort((each for name, text in texts for each in yaml_reader.parse(name, text, findings)), findings)
-    cluster = _cluster(found, findings) or Cluster(cluster_name)
-    converted = linking.to_v1(found, cluster.version, findings)
-    classes, user_data = read_classes(converted.classes, findings)
-    pools = []
-    for document in converted.pools:
-        source = validate(node_pool.NodePool, document, findings)
-        rules.check_pool(document, findings)
-        if source and (pool := _with_class(lowering.pool(source), document, converted, cluster, classes, findings)):
-            used = classes[pool.node_class]
-            node_template = NodeTemplate(cluster, pool, used, resolve_offline(used, ()), {})
-            lints.check_pool(document, node_template, types, findings)
-            owner = next((each for each in converted.classes if documents.name_of(each) == used.name), None)
-            place = owner.at("spec").where("userData") if owner else document.place
-            check_size(node_template, user_data.get(used.name, ""), place, findings)
-            pools.append(pool)
-    if not (found.pools or found.classes or cluster.live_pools or findings.count(Severity.ERROR)):
-        findings.warning(
-            Place(", ".join(stdin_name if path == "-" else path for path in paths)),
-            "there is no NodePool or node class in the input",
-        )
-    read_objects = objects.read(found.objects, findings)
-    if found.clusters and not findings.count(Severity.ERROR):
-        policies.check(found.clusters[0].at("spec"), cluster, pools, types, findings)
-    buffers = (*cluster.buffers, *policies.buffers(found.buffers, read_objects.templates, findings))
-    cluster = replace(cluster, overlays=policies.overlays(found.overlays, findings), buffers=buffers)
+    parsed = (document for name, text in texts for document in yaml_reader.parse(name, text, findings))
+    by_kind = documents.group_by_kind(parsed, findings)
+
+    cluster = _read_cluster(by_kind, findings) or Cluster(cluster_name)
+    converted = pools_and_classes.to_v1(by_kind, cluster.version, findings)
+    classes, user_data_by_class = read_classes(converted.classes, findings)
+    pools = _read_pools(converted, cluster, classes, user_data_by_class, types, findings)
+    has_configuration = by_kind.pools or by_kind.classes or cluster.live_pools
+    if not has_configuration and not findings.count(Severity.ERROR):
+        whole_input = Place(", ".join(stdin_name if path == "-" else path for path in paths))
+        findings.warning(whole_input, "there is no NodePool or node class in the input")
+
+    kube_objects = objects.read(by_kind.objects, findings)
+    # After an error a pool may be missing from `pools`, and the policies that name that pool would be blamed.
+    if by_kind.clusters and not findings.count(Severity.ERROR):
+        policies.check_references(by_kind.clusters[0].at("spec"), cluster, pools, types, findings)
+    buffers = (*cluster.buffers, *policies.read_buffers(by_kind.buffers, kube_objects.templates, findings))
+    cluster = replace(cluster, overlays=policies.read_overlays(by_kind.overlays, findings), buffers=buffers)
     if findings.count(Severity.ERROR):
         raise InvalidInputError(findings)
-    linking.keep_stray_kubelets(converted)
-    everything = [*found.clusters, *converted.classes, *converted.pools, *found.overlays, *found.buffers]
-    everything += [*found.objects, *found.others]
-    config = Config(cluster, tuple(pools), classes, user_data)
-    return Manifests(config, read_objects, [tree.plain(each) for each in everything], findings)
+
+    config = Config(cluster, tuple(pools), classes, user_data_by_class)
+    return Manifests(config, kube_objects, _printable_documents(by_kind, converted), findings)
 
 
-def _cluster(found: documents.Documents, findings: Findings) -> Cluster | None:
-    if not found.clusters:
+def read_classes(class_documents: list[Map], findings: Findings) -> tuple[dict[str, NodeClass], dict[str, str]]:
+    """Returns the node classes in v1 documents, and their user data, both by class name. Unreadable ones are absent."""
+    classes = {}
+    user_data_by_class = {}
+    for document in class_documents:
+        manifest = validate(class_schema.EC2NodeClass, document, findings)
+        cross_field_checks.check_class(document, findings)
+        if manifest is None:
+            continue
+        spec = manifest.spec
+        if not (spec.ami_family or spec.ami_selector_terms[0].alias):
+            continue  # the AMI family is unknown, which has been reported
+        place = document.at("spec").place_of("userData")
+        node_class = user_data.apply_to_class(to_model.node_class(manifest), spec.user_data, place, findings)
+        lints.check_class(document, node_class, findings)
+        classes[node_class.name] = node_class
+        if spec.user_data:
+            user_data_by_class[node_class.name] = spec.user_data
+    return classes, user_data_by_class
+
+
+def read_pool(document: Map, findings: Findings) -> NodePool | None:
+    """Returns the pool in a v1 document, or None if it cannot be read. The pool's node class is not looked up."""
+    manifest = validate(pool_schema.NodePool, document, findings)
+    cross_field_checks.check_pool(document, findings)
+    return to_model.node_pool(manifest) if manifest else None
+
+
+def offline_node_template(cluster: Cluster, pool: NodePool, node_class: NodeClass) -> NodeTemplate:
+    """Returns a node template for checks that call no AWS API, in which every selector is assumed to match."""
+    return NodeTemplate(cluster, pool, node_class, resolve_offline(node_class, ()), {})
+
+
+def _read_cluster(by_kind: Documents, findings: Findings) -> Cluster | None:
+    """Returns the Cluster with its policies, or None if there is no Cluster document or it cannot be read."""
+    if not by_kind.clusters:
         return None
-    document, *extra = found.clusters
-    for other in extra:
-        findings.error(
-            other.where("kind"), f"there is already a Cluster at {document.place}; give each cluster its own folder"
-        )
-    strip_export(document, findings)
-    placeholders.report(document, findings)
-    source = validate(cluster_schema.Cluster, document, findings)
-    rules.check_limits(document.at("spec", "limits"), findings)
-    settings, names = document.at("spec", "pools"), [documents.name_of(pool) for pool in found.pools]
-    for name in settings:
-        rules.check_limits(settings.at(name, "limits"), findings)
-        if name not in names and not (source and source.spec.live_pools.enabled):
-            # A misspelt name would leave the real pool active, beside the autoscaler that has it.
-            (findings.error if "mode" in settings.at(name) else findings.warning)(
-                settings.where(name), f"there is no such pool{did_you_mean(name, names) or '; add it, or remove this'}"
-            )
-    return policies.with_policies(lowering.cluster(source), source.spec) if source else None
+    document, *extras = by_kind.clusters
+    for extra in extras:
+        message = f"there is already a Cluster at {document.place}; give each cluster its own folder"
+        findings.error(extra.place_of("kind"), message)
+    strip_server_fields(document, findings)
+    unexpanded.report(document, findings)
+    manifest = validate(cluster_schema.Cluster, document, findings)
+    cross_field_checks.check_limits(document.at("spec", "limits"), findings)
+
+    pool_settings = document.at("spec", "pools")
+    pool_names = [name_of(pool) for pool in by_kind.pools]
+    has_live_pools = manifest is not None and manifest.spec.live_pools.enabled
+    for name in pool_settings:
+        cross_field_checks.check_limits(pool_settings.at(name, "limits"), findings)
+        if name not in pool_names and not has_live_pools:
+            # A mode under a misspelt name would leave the real pool active, beside the autoscaler that manages it.
+            report = findings.error if "mode" in pool_settings.at(name) else findings.warning
+            fix = did_you_mean(name, pool_names) or "; add it, or remove this"
+            report(pool_settings.place_of(name), f"there is no such pool{fix}")
+    return policies.with_policies(to_model.cluster(manifest), manifest.spec) if manifest else None
 
 
-def read_classes(converted: list[Map], findings: Findings) -> tuple[dict[str, NodeClass], dict[str, str]]:
-    classes, user_data = {}, {}
-    for document in converted:
-        source = validate(node_class.EC2NodeClass, document, findings)
-        rules.check_class(document, findings)
-        if source and (source.spec.ami_family or source.spec.ami_selector_terms[0].alias):
-            name, place = source.metadata.name, document.at("spec").where("userData")
-            classes[name] = absorb(lowering.ec2_node_class(source), source.spec.user_data, place, findings)
-            lints.check_class(document, classes[name], findings)
-            if source.spec.user_data:
-                user_data[name] = source.spec.user_data
-    return classes, user_data
+def _read_pools(
+    converted: V1Documents,
+    cluster: Cluster,
+    classes: dict[str, NodeClass],
+    user_data_by_class: Mapping[str, str],
+    types: Mapping[str, InstanceType],
+    findings: Findings,
+) -> list[NodePool]:
+    """Returns the readable pools, each checked together with its node class. May add default classes to `classes`."""
+    pools = []
+    for document in converted.pools:
+        pool = read_pool(document, findings)
+        if pool is not None:
+            pool = _resolve_class(pool, document, converted, cluster, classes, findings)
+        if pool is None:
+            continue
+        node_class = classes[pool.node_class]
+        node_template = offline_node_template(cluster, pool, node_class)
+        lints.check_pool(document, node_template, types, findings)
+        class_document = next((written for written in converted.classes if name_of(written) == node_class.name), None)
+        place = class_document.at("spec").place_of("userData") if class_document else document.place
+        user_data.check_rendering(node_template, user_data_by_class.get(node_class.name, ""), place, findings)
+        pools.append(pool)
+    return pools
 
 
-def _with_class(
+def _resolve_class(
     pool: NodePool,
     document: Map,
-    converted: linking.V1,
+    converted: V1Documents,
     cluster: Cluster,
     classes: dict[str, NodeClass],
     findings: Findings,
 ) -> NodePool | None:
-    """Adds a default class where the pool's is absent. None where its class was refused."""
-    written = [documents.name_of(each) for each in converted.classes]
-    if pool.node_class in written:
-        return pool if pool.node_class in classes else None
-    place = document.at("spec", "template", "spec", "nodeClassRef").where("name")
-    unused = set(written) - set(map(linking.class_name, converted.pools))
-    if meant := closest(pool.node_class, unused, 0.8):
-        findings.error(place, f"there is no node class {pool.node_class}; did you mean {meant}, which no pool uses?")
+    """Returns the pool once `classes` has its node class, or None if that class is unreadable or looks misspelt.
+
+    If the input has no class of that name, a default class is added to `classes`, with a warning.
+    """
+    class_name = pool.node_class
+    written_names = [name_of(written) for written in converted.classes]
+    if class_name in written_names:
+        return pool if class_name in classes else None
+    place = document.at("spec", "template", "spec", "nodeClassRef").place_of("name")
+    unused_names = set(written_names) - set(map(pools_and_classes.class_name_of, converted.pools))
+    if meant := closest(class_name, unused_names, cutoff=0.8):
+        findings.error(place, f"there is no node class {class_name}; did you mean {meant}, which no pool uses?")
         return None
+    fix = did_you_mean(class_name, written_names) or "; add the class"
     findings.warning(
         place,
-        f"there is no node class {pool.node_class}, so AL2023's defaults are used, "
-        "with the subnets and security groups "
-        f"tagged {_DISCOVERY_TAG} for this cluster{did_you_mean(pool.node_class, written) or '; add the class'}",
+        f"there is no node class {class_name}, so AL2023's defaults are used, "
+        f"with the subnets and security groups tagged {_DISCOVERY_TAG} for this cluster{fix}",
     )
-    discovery = (Selector(tags={_DISCOVERY_TAG: cluster.name}),)
-    default = NodeClass(
-        pool.node_class,
-        subnets=discovery,
-        security_groups=discovery,
-        metadata_options=lowering.for_ec2(node_class.MetadataOptions()),
-    )
-    if block := converted.stray_kubelets.get(pool.name):
-        settings = validate(kubelet.Kubelet, block, findings)
-        rules.check_kubelet(block, AL2023.lower(), findings)
-        default = replace(default, kubelet=lowering.kubelet(settings or kubelet.Kubelet()))
-        pool = replace(pool, node_class=f"{pool.node_class}/{pool.name}")  # no written class can have this name
-    classes[pool.node_class] = default
+    default_class = _default_class(class_name, cluster)
+    if kubelet_block := converted.kubelets_without_class.get(pool.name):
+        # The pool has its own kubelet settings, so it cannot share the default class with other pools.
+        settings = validate(kubelet_schema.Kubelet, kubelet_block, findings)
+        cross_field_checks.check_kubelet(kubelet_block, AL2023.lower(), findings)
+        default_class = replace(default_class, kubelet=to_model.kubelet(settings or kubelet_schema.Kubelet()))
+        pool = replace(pool, node_class=f"{class_name}/{pool.name}")  # no written class can have this name
+    classes[pool.node_class] = default_class
     return pool
+
+
+def _default_class(name: str, cluster: Cluster) -> NodeClass:
+    """Returns an AL2023 class that finds its subnets and security groups by Karpenter's discovery tag."""
+    discovery = (Selector(tags={_DISCOVERY_TAG: cluster.name}),)
+    metadata_options = to_model.ec2_parameters(class_schema.MetadataOptions())
+    return NodeClass(name, subnets=discovery, security_groups=discovery, metadata_options=metadata_options)
+
+
+def _printable_documents(by_kind: Documents, converted: V1Documents) -> list[dict[str, Any]]:
+    """Returns every document as `joiner convert` prints it."""
+    pools_and_classes.annotate_kubelets_without_class(converted)
+    in_order = [
+        *by_kind.clusters,
+        *converted.classes,
+        *converted.pools,
+        *by_kind.overlays,
+        *by_kind.buffers,
+        *by_kind.objects,
+        *by_kind.others,
+    ]
+    return [tree.plain(document) for document in in_order]

@@ -1,4 +1,4 @@
-"""Paths into text: files, folders and standard input."""
+"""Reads the text of the files, folders and standard input that a command is given."""
 
 import codecs
 from collections.abc import Iterator, Sequence
@@ -8,57 +8,62 @@ from typing import BinaryIO
 from joiner.manifests.findings import Findings, Place
 
 MAX_FILE_MIB = 32
-STDIN = "<stdin>"
-_SUFFIXES = (".yaml", ".yml", ".json")
+STDIN = "<stdin>"  # what findings call standard input
+_MAX_FILE_BYTES = MAX_FILE_MIB * 2**20
+_MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
 
 
 def read_paths(
     paths: Sequence[str], stdin: BinaryIO | None, findings: Findings, stdin_name: str = STDIN
 ) -> Iterator[tuple[str, str]]:
-    """Each file's name and text. A file named twice is read once."""
-    seen: set[Path] = set()
-    for given in dict.fromkeys(paths):
-        if given == "-" and stdin is not None:
-            yield from _read(stdin_name, stdin, findings)
+    """Yields each file's name and text. The path "-" stands for `stdin`, and a file named twice is read once."""
+    already_read: set[Path] = set()
+    for path in dict.fromkeys(paths):
+        if path == "-" and stdin is not None:
+            yield from _read_stream(stdin_name, stdin, findings)
             continue
         try:
-            for file in _files(Path(given), findings):
-                if (real := file.resolve()) not in seen:
-                    seen.add(real)
+            for file in _files_at(Path(path), findings):
+                resolved = file.resolve()
+                if resolved not in already_read:
+                    already_read.add(resolved)
                     with file.open("rb") as stream:
-                        yield from _read(str(file), stream, findings)
+                        yield from _read_stream(str(file), stream, findings)
         except OSError as error:
-            findings.error(Place(str(error.filename or given)), f"cannot be read: {error.strerror}; check the path")
+            findings.error(Place(str(error.filename or path)), f"cannot be read: {error.strerror}; check the path")
 
 
-def decode_text(name: str, data: bytes, findings: Findings) -> str | None:
-    """UTF-8, or the UTF-16 that Windows PowerShell's `>` writes."""
+def _files_at(path: Path, findings: Findings) -> list[Path]:
+    """Returns the file itself, or a folder's YAML and JSON files at any depth, except hidden ones."""
+    if not path.is_dir():
+        return [path]
+    files = []
+    for file in sorted(path.rglob("*")):
+        is_hidden = any(part.startswith(".") for part in file.relative_to(path).parts)
+        if file.suffix.lower() in _MANIFEST_SUFFIXES and not file.is_dir() and not is_hidden:
+            files.append(file)
+    if not files:
+        findings.error(Place(str(path)), "this folder holds no .yaml, .yml or .json file")
+    return files
+
+
+def _read_stream(name: str, stream: BinaryIO, findings: Findings) -> Iterator[tuple[str, str]]:
+    """Yields the stream's name and text, or nothing if the stream is too large or is not text."""
+    data = stream.read(_MAX_FILE_BYTES + 1)
+    if len(data) > _MAX_FILE_BYTES:
+        findings.error(Place(name), f"larger than the limit of {MAX_FILE_MIB} MiB; split it into several files")
+        return
+    text = _decode(name, data, findings)
+    if text is not None:
+        yield name, text
+
+
+def _decode(name: str, data: bytes, findings: Findings) -> str | None:
+    """Decodes UTF-8, or the UTF-16 that Windows PowerShell's `>` writes, into text with Unix line endings."""
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
         return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
-        findings.error(Place(name, data.count(b"\n", 0, error.start) + 1), "this is not UTF-8 text; save it as UTF-8")
+        line = data.count(b"\n", 0, error.start) + 1
+        findings.error(Place(name, line), "this is not UTF-8 text; save it as UTF-8")
         return None
-
-
-def _files(path: Path, findings: Findings) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    found = [
-        file
-        for file in sorted(path.rglob("*"))
-        if file.suffix.lower() in _SUFFIXES
-        and not file.is_dir()
-        and not any(part.startswith(".") for part in file.relative_to(path).parts)
-    ]
-    if not found:
-        findings.error(Place(str(path)), "this folder holds no .yaml, .yml or .json file")
-    return found
-
-
-def _read(name: str, stream: BinaryIO, findings: Findings) -> Iterator[tuple[str, str]]:
-    data = stream.read(MAX_FILE_MIB * 2**20 + 1)
-    if len(data) > MAX_FILE_MIB * 2**20:
-        findings.error(Place(name), f"larger than the limit of {MAX_FILE_MIB} MiB; split it into several files")
-    elif (text := decode_text(name, data, findings)) is not None:
-        yield name, text

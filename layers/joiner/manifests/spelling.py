@@ -1,6 +1,7 @@
-"""Catches a misspelt field in a Kubernetes object, where ignoring it would give a wrong plan.
+"""Catches a misspelt field in a Kubernetes object, as ignoring the field would give a wrong plan.
 
-Joiner reads a part of each object, so it cannot know every field. It refuses only a near miss of one that it reads.
+Joiner reads only part of each object, so it does not know every valid field. An unknown field is an error only if its
+name is close to that of a field that Joiner reads, or if it is directly under a container's `resources`.
 """
 
 from functools import cache
@@ -12,32 +13,33 @@ from joiner.kube import wire
 from joiner.manifests.findings import Findings, closest
 from joiner.manifests.tree import Map, Seq
 
-_UNCHECKED = ("status", "annotations")
+_UNCHECKED_FIELDS = ("status", "annotations")
 _type_info = cache(inspect.type_info)
 
 
 def check_spelling(document: Map, schema: Any, findings: Findings) -> None:
-    _check(document, _type_info(schema), findings)
+    """Reports the misspelt fields at any depth of `document`. `schema` is the document's struct in `kube.wire`."""
+    _check_value(document, _type_info(schema), findings)
 
 
-def _check(value: object, expected: inspect.Type, findings: Findings) -> None:
+def _check_value(value: object, expected: inspect.Type, findings: Findings) -> None:
     if isinstance(expected, inspect.UnionType):
-        for each in expected.types:
-            _check(value, each, findings)
+        for alternative in expected.types:
+            _check_value(value, alternative, findings)
     elif isinstance(expected, inspect.VarTupleType) and isinstance(value, Seq):
         for item in value:
-            _check(item, expected.item_type, findings)
+            _check_value(item, expected.item_type, findings)
     elif isinstance(expected, inspect.StructType) and isinstance(value, Map):
-        fields = {field.encode_name: field.type for field in expected.fields}
-        for key in value.keys() - _UNCHECKED:
-            if key in fields:
-                _check(value[key], fields[key], findings)
-            elif meant := _meant(key, frozenset(fields)):
-                findings.error(value.where(key), f"unknown field; did you mean {meant}?")
+        field_types = {field.encode_name: field.type for field in expected.fields}
+        for key in value.keys() - _UNCHECKED_FIELDS:
+            if key in field_types:
+                _check_value(value[key], field_types[key], findings)
+            elif meant := _intended_field(key, frozenset(field_types)):
+                findings.error(value.place_of(key), f"unknown field; did you mean {meant}?")
             elif expected.cls is wire.Resources and key != "claims":
-                findings.error(value.where(key), "unknown field; put it under requests or limits")
+                findings.error(value.place_of(key), "unknown field; put it under requests or limits")
 
 
-@cache
-def _meant(key: str, fields: frozenset[str]) -> str | None:
-    return closest(key, fields, 0.85)
+@cache  # every pod of a cluster dump has the same unread fields, and comparing names is slow
+def _intended_field(key: str, fields: frozenset[str]) -> str | None:
+    return closest(key, fields, cutoff=0.85)

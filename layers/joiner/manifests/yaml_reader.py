@@ -1,4 +1,7 @@
-"""YAML and JSON text into trees, read as kubectl reads it, within fixed limits."""
+"""Parses YAML and JSON text into trees (see `tree`), as kubectl reads it, with limits on depth and alias expansion.
+
+The trees are built from PyYAML's events, as its loaders keep no line numbers and hide duplicate keys.
+"""
 
 import re
 from collections.abc import Iterator
@@ -6,17 +9,19 @@ from typing import Any
 
 import yaml
 
-from joiner.manifests import placeholders, tree
+from joiner.manifests import tree
 from joiner.manifests.findings import Findings, Place
 from joiner.manifests.tree import Map, Seq
+from joiner.manifests.yaml_errors import MAX_DEPTH, TOO_DEEP, LimitError, ParseError, diagnose
 
-MAX_DEPTH = 64
-MAX_ALIAS_VALUES = 100_000  # per file
-NO_BREAK_SPACES = "this line is indented with no-break spaces, as copied from a web page; indent with spaces"
+MAX_ALIAS_VALUES = 100_000  # per file; a few nested aliases could otherwise expand to billions of values
+_CHARACTERS_PER_VALUE = 100  # so that long text counts as many values towards MAX_ALIAS_VALUES
 
-_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # libyaml is much faster, where it is installed
 _DOCUMENT_START = re.compile(r"^(?=\ufeff?---(?:\s|$))", re.MULTILINE)
+_BOM_OR_DIRECTIVE = re.compile(r"\A\ufeff|(?m:^%YAML .*)")
+
+# The unquoted scalars that kubectl does not read as text. It follows YAML 1.1, where `y` and `off` are booleans.
 _NULLS = {"", "~", "null", "Null", "NULL"}
 _BOOLEANS = {
     spelling: value
@@ -27,165 +32,169 @@ _BOOLEANS = {
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9_]{0,30}|(?P<octal>0[0-7]{1,30})|0x[0-9a-fA-F]{1,30})")
 _FLOAT = re.compile(r"[-+]?(?:[0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})(?:[eE][-+]?[0-9]{1,2})?")
 
-
-class _RefusedError(Exception):
-    def __init__(self, line: int, message: str) -> None:
-        self.line, self.message = line, message
+# A value, and its spelling if it is an unquoted number or boolean. A plain tuple, as one is made for every scalar.
+_ValueAndSpelling = tuple[Any, str | None]
 
 
 def parse(name: str, text: str, findings: Findings) -> Iterator[tuple[Place, Any]]:
-    """Each document that is not empty. They are parsed one by one, so a fault in one hides none in the next."""
-    builder, first_line = _Builder(name, findings), 1
-    for chunk in _DOCUMENT_START.split(text):
+    """Yields the place and value of each document in a file, except empty documents.
+
+    The text is split at `---` and the parts are parsed separately, so that a syntax error in one document does not
+    hide the errors in the next.
+    """
+    builder = _TreeBuilder(name, findings)
+    first_line = 1
+    for part in _DOCUMENT_START.split(text):
         try:
-            yield from builder.documents(re.sub(r"\A\ufeff|(?m:^%YAML .*)", "", chunk), first_line)
-        except (yaml.YAMLError, _RefusedError) as error:
-            line, message = _explain(error, chunk, first_line)
+            yield from builder.documents(_BOM_OR_DIRECTIVE.sub("", part), first_line)
+        except (yaml.YAMLError, ParseError) as error:
+            line, message = diagnose(error, part, first_line)
             findings.error(Place(name, line), message)
-        first_line += chunk.count("\n")
+        first_line += part.count("\n")
 
 
-class _Builder:
-    def __init__(self, name: str, findings: Findings) -> None:
-        self._name, self._findings = name, findings
-        self._alias_values = 0
+def is_text_without_quotes(text: str) -> bool:
+    """Whether `text`, written without quotes, is read as text and not as a number, boolean or null."""
+    value, _ = _unquoted_scalar(text)
+    return isinstance(value, str)
+
+
+class _TreeBuilder:
+    """Builds the trees of one file's documents."""
+
+    def __init__(self, file_name: str, findings: Findings) -> None:
+        self._file_name = file_name
+        self._findings = findings
+        self._alias_values = 0  # how many values the file's aliases have expanded to so far
 
     def documents(self, text: str, first_line: int) -> Iterator[tuple[Place, Any]]:
-        self._events, self._first_line = yaml.parse(text, _LOADER), first_line
-        self._anchors: dict[str, tuple[Any, str | None]] = {}
+        """Yields the non-empty documents in the part of the file that starts on `first_line`."""
+        self._events = yaml.parse(text, _LOADER)
+        self._first_line = first_line
+        self._anchors: dict[str, _ValueAndSpelling] = {}
         for event in self._events:
             if isinstance(event, yaml.NodeEvent):
-                place = Place(self._name, self._line(event))
-                if (value := self._node(event, place, "", 0)[0]) is not None:
+                place = Place(self._file_name, self._line_of(event))
+                value, _ = self._node(event, place, key="", depth=0)
+                if value is not None:
                     yield place, value
 
-    def _line(self, event: Any) -> int:
+    def _line_of(self, event: Any) -> int:
         return int(event.start_mark.line) + self._first_line
 
-    def _node(self, event: Any, parent: Place, key: tree.Key, depth: int, line: int = 0) -> tuple[Any, str | None]:
-        """The value, and its spelling if it is an unquoted number or boolean."""
+    def _node(self, event: Any, parent: Place, key: tree.Key, depth: int, line: int = 0) -> _ValueAndSpelling:
+        """Builds the value that starts at `event`, and consumes the events of everything inside the value."""
         if isinstance(event, yaml.ScalarEvent):
-            result = _scalar(event)
+            node = _scalar(event)
         else:
             place = parent.inside(key, line) if depth else parent
             if isinstance(event, yaml.AliasEvent):
                 return self._alias(event, place, depth)
             if depth >= MAX_DEPTH:
-                raise _RefusedError(self._line(event), _TOO_DEEP)
+                raise LimitError(self._line_of(event), TOO_DEEP)
             build = self._mapping if isinstance(event, yaml.MappingStartEvent) else self._sequence
-            result = build(place, depth + 1), None
+            node = build(place, depth + 1), None
         if event.anchor:
-            self._anchors[event.anchor] = result
-        return result
+            self._anchors[event.anchor] = node
+        return node
 
-    def _alias(self, event: Any, place: Place, depth: int) -> tuple[Any, str | None]:
+    def _alias(self, event: Any, place: Place, depth: int) -> _ValueAndSpelling:
+        """Returns a copy of the anchored value. Conversion edits trees in place, so no value may be shared."""
+        line = self._line_of(event)
         if event.anchor not in self._anchors:
             message = f"*{event.anchor} has no finished anchor before it in this document; quote it if it is text"
-            raise _RefusedError(self._line(event), message)
-        value, text = self._anchors[event.anchor]
-        level, values = [value], 0
+            raise ParseError(line, message)
+        value, spelling = self._anchors[event.anchor]
+        # Measure the value one level at a time, before paying for the copy.
+        level = [value]
         while level and depth <= MAX_DEPTH:
-            values += sum(1 + len(each) // 100 if isinstance(each, str) else 1 for each in level)
-            level = [item for each in level if isinstance(each, Map | Seq) for _, item in tree.entries(each)]
+            self._alias_values += sum(map(_size_in_values, level))
+            level = [child for node in level if isinstance(node, Map | Seq) for _, child in tree.entries(node)]
             depth += 1
-        self._alias_values += values
         if level:
-            raise _RefusedError(self._line(event), _TOO_DEEP)
+            raise LimitError(line, TOO_DEEP)
         if self._alias_values > MAX_ALIAS_VALUES:
-            raise _RefusedError(self._line(event), f"aliases expand past the limit of {MAX_ALIAS_VALUES:,} values")
-        return tree.copy(value, place), text
+            raise LimitError(line, f"aliases expand past the limit of {MAX_ALIAS_VALUES:,} values")
+        return tree.copy(value, place), spelling
 
     def _sequence(self, place: Place, depth: int) -> Seq:
         sequence = Seq(place)
         while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
             index = len(sequence)
-            sequence.lines[index] = line = self._line(event)
-            value, text = self._node(event, place, index, depth, line)
+            line = self._line_of(event)
+            value, spelling = self._node(event, place, index, depth, line)
             sequence.append(value)
-            if text is not None:
-                sequence.texts[index] = text
+            sequence.lines[index] = line
+            if spelling is not None:
+                sequence.spellings[index] = spelling
         return sequence
 
     def _mapping(self, place: Place, depth: int) -> Map:
-        mapping, merged = Map(place), []
+        mapping = Map(place)
+        merges: list[tuple[int, object]] = []  # the line and value of each `<<` merge
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
-            line = self._line(event)
+            line = self._line_of(event)
             if not isinstance(event, yaml.ScalarEvent):
-                raise _RefusedError(line, "a key must be plain text; quote the value if it starts with {")
+                raise ParseError(line, "a key must be plain text; quote the value if it starts with {")
             key = event.value
-            value, text = self._node(next(self._events), place, key, depth, line)
+            value, spelling = self._node(next(self._events), place, key, depth, line)
             if key == "<<" and not event.style:
-                merged += [(line, each) for each in (value if isinstance(value, Seq) else [value])]
+                sources = value if isinstance(value, Seq) else [value]
+                merges += [(line, source) for source in sources]
             elif key in mapping:
-                self._duplicate(mapping, key, value, line)
+                self._report_duplicate_key(mapping, key, value, line)
             else:
-                mapping[key], mapping.lines[key] = value, line
-                if text is not None:
-                    mapping.texts[key] = text
-        for line, source in merged:
-            if not isinstance(source, Map):
-                raise _RefusedError(line, "<< merges only mappings")
-            for key in [key for key in source if key not in mapping]:
-                source.move(key, mapping)
-                mapping.origins[key] = place.inside(key, source.lines.get(key, line))
+                mapping[key] = value
+                mapping.lines[key] = line
+                if spelling is not None:
+                    mapping.spellings[key] = spelling
+        # Merges come last, as the mapping's own keys win wherever they are written.
+        for line, source in merges:
+            _merge(source, mapping, line)
         return mapping
 
-    def _duplicate(self, mapping: Map, key: str, value: object, line: int) -> None:
-        place, first = mapping.place.inside(key, line), mapping.lines[key]
+    def _report_duplicate_key(self, mapping: Map, key: str, value: object, line: int) -> None:
+        place = mapping.place.inside(key, line)
+        earlier_line = mapping.lines[key]
+        is_top_level = not mapping.place.field
         if value == mapping[key]:
-            self._findings.warning(place, f"duplicate key, with the same value as on line {first}; remove one")
-        elif key in ("apiVersion", "kind") and not mapping.place.field:
-            raise _RefusedError(line, f"duplicate key {key}, first on line {first}; put a --- line between documents")
+            self._findings.warning(place, f"duplicate key, with the same value as on line {earlier_line}; remove one")
+        elif key in ("apiVersion", "kind") and is_top_level:
+            message = f"duplicate key {key}, first on line {earlier_line}; put a --- line between documents"
+            raise ParseError(line, message)
         else:
-            self._findings.error(place, f"duplicate key, first on line {first}; keep one, or merge the two")
+            self._findings.error(place, f"duplicate key, first on line {earlier_line}; keep one, or merge the two")
 
 
-def is_plain_text(text: str) -> bool:
-    """Whether it is still text without quotes."""
-    return isinstance(_unquoted(text)[0], str)
+def _merge(source: object, mapping: Map, line: int) -> None:
+    """Applies the `<<: source` on `line`, by moving to `mapping` the keys that it lacks."""
+    if not isinstance(source, Map):
+        raise ParseError(line, "<< merges only mappings")
+    for key in list(source):
+        if key not in mapping:
+            source.move(key, mapping)
+            mapping.origins[key] = mapping.place.inside(key, source.lines.get(key, line))
 
 
-def _scalar(event: Any) -> tuple[Any, str | None]:
+def _size_in_values(value: object) -> int:
+    """Returns what a value, without its children, counts towards MAX_ALIAS_VALUES."""
+    return 1 + len(value) // _CHARACTERS_PER_VALUE if isinstance(value, str) else 1
+
+
+def _scalar(event: Any) -> _ValueAndSpelling:
+    """Reads a scalar. One that is quoted, written as a block or tagged as a string is always text."""
     is_text = event.style or event.tag in ("!", "tag:yaml.org,2002:str")
-    return (event.value, None) if is_text else _unquoted(event.value)
+    return (event.value, None) if is_text else _unquoted_scalar(event.value)
 
 
-def _unquoted(text: str) -> tuple[Any, str | None]:
+def _unquoted_scalar(text: str) -> _ValueAndSpelling:
     if text in _NULLS:
         return None, None
     if text in _BOOLEANS:
         return _BOOLEANS[text], text
     if match := _INTEGER.fullmatch(text):
-        return int(text.replace("_", ""), 8 if match["octal"] else 0), text
-    return (float(text), text) if _FLOAT.fullmatch(text) else (text, None)
-
-
-def _explain(error: Exception, chunk: str, first_line: int) -> tuple[int, str]:
-    lines = chunk.split("\n")
-    if isinstance(error, _RefusedError):
-        line, message = error.line, error.message
-    elif isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-        line = first_line + min(error.problem_mark.line, len(lines) - 1 - (not lines[-1]))
-        start = error.context_mark.line + first_line if error.context_mark else line
-        context = f" {error.context} from line {start}" if start != line else ""
-        message = f"not valid YAML: {error.problem}{context}; check the indentation, quotes and brackets here"
-    else:
-        bad = re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]", chunk)
-        return first_line + chunk.count("\n", 0, bad.start() if bad else 0), "holds a control character; remove it"
-    if "limit of" in message or "nesting depth" in message:  # the second is libyaml's own limit
-        return line, message if "limit of" in message else _TOO_DEEP
-    for number, text in enumerate(lines[: line - first_line + 1], first_line):
-        if not text.lstrip().startswith("#") and (action := placeholders.HELM.search(text)):
-            return number, placeholders.explain(action[0])
-        if re.match(r" *\u00a0", text):
-            return number, NO_BREAK_SPACES
-        if re.search(r"[:-]\u00a0", text):
-            return number, "a no-break space follows the : or - here, as copied from a web page; type a plain space"
-        if text.startswith("```"):
-            return number, "this is a Markdown code fence; remove both ``` lines"
-    text = lines[line - first_line]
-    if variable := placeholders.VARIABLE.search(text):
-        return line, placeholders.explain(variable[0])
-    if re.match(r" *\t", text):
-        return line, "this line is indented with a tab, which YAML forbids; indent with spaces"
-    return line, message
+        base = 8 if match["octal"] else 0  # with 0, int() tells decimal from hexadecimal by the prefix
+        return int(text.replace("_", ""), base), text
+    if _FLOAT.fullmatch(text):
+        return float(text), text
+    return text, None

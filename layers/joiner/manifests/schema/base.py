@@ -1,4 +1,7 @@
-"""The scalar types and the object header that every schema shares."""
+"""The scalar types and the object header that every schema shares.
+
+The schemas mirror the manifests field for field. A validator raises ValueError with the message that the user sees.
+"""
 
 import re
 from collections.abc import Callable
@@ -11,28 +14,32 @@ from joiner.manifests.findings import quoted
 from joiner.model.k8s.quantities import parse_duration, parse_thousandths
 
 REGION = r"[a-z]{2,4}(?:-[a-z]+)+-[0-9]+"
+# Kubernetes' syntax for a label's name or value, and for a DNS subdomain.
 _SEGMENT = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _SUBDOMAIN = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?(?:\.[a-z0-9](?:[-a-z0-9]*[a-z0-9])?)*"
 _SEGMENT_RULE = "up to 63 letters, digits, '-', '_' and '.', starting and ending with a letter or digit"
 
 
 class Schema(BaseModel):
+    """The base of every schema: fields are camelCase in YAML, and an unknown field is an error."""
+
     model_config = ConfigDict(extra="forbid", alias_generator=to_camel, frozen=True)
 
 
-def matching(pattern: str, what: str) -> AfterValidator:
+def matching(pattern: str, description: str) -> AfterValidator:
+    """Returns a validator that the whole text matches `pattern`. Its error reads "<text> is not <description>"."""
     compiled = re.compile(pattern)
 
     def check(value: str) -> str:
         if not compiled.fullmatch(value):
-            raise ValueError(f"{quoted(value)} is not {what}")
+            raise ValueError(f"{quoted(value)} is not {description}")
         return value
 
     return AfterValidator(check)
 
 
 def parsed_by(parse: Callable[[str], object]) -> AfterValidator:
-    """Keeps the text, once `parse` has accepted it."""
+    """Returns a validator that accepts the text if `parse` raises no ValueError. The field keeps the text."""
 
     def check(value: str) -> str:
         parse(value)
@@ -42,15 +49,18 @@ def parsed_by(parse: Callable[[str], object]) -> AfterValidator:
 
 
 def _number_as_text(value: object) -> object:
-    return str(value) if isinstance(value, int | float) and not isinstance(value, bool) else value
+    """Turns a number into text, as a quantity may be written without quotes: `cpu: 2`."""
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    return str(value) if is_number else value
 
 
 def seconds_or_never(text: str) -> float | None:
+    """Returns a duration in seconds, or None for "Never"."""
     return None if text == "Never" else parse_duration(text)
 
 
 Text = StrictStr
-Natural = Annotated[StrictInt, Field(ge=0, le=2**31 - 1)]
+NonNegativeInt = Annotated[StrictInt, Field(ge=0, le=2**31 - 1)]  # an int32, as in Kubernetes
 Name = Annotated[
     Text, matching(rf"(?=.{{1,63}}$){_SUBDOMAIN}", "a name: use up to 63 lower-case letters, digits, '-' and '.'")
 ]
@@ -67,12 +77,16 @@ DurationOrNever = Annotated[Text, parsed_by(seconds_or_never)]
 
 
 class Metadata(Schema):
+    """An object's metadata, once the fields that the API server adds have been stripped."""
+
     name: Name
     labels: dict[Text, Any] = {}
     annotations: dict[Text, Any] = {}
 
 
 class Document(Schema):
+    """The header of a top-level object."""
+
     api_version: Text
     kind: Text
     metadata: Metadata

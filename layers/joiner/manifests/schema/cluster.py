@@ -1,4 +1,4 @@
-"""joiner.dev/v1 Cluster."""
+"""The schema of the joiner.dev/v1 Cluster, which holds Joiner's own settings. docs/manifests.md lists the fields."""
 
 from ipaddress import IPv4Network
 from typing import Annotated, Literal, Self
@@ -24,14 +24,18 @@ from joiner.model.config.cluster import JOIN_WAIT_SECONDS
 from joiner.model.config.deployment import PRICING_REGIONS
 from joiner.model.k8s.quantities import parse_duration
 
+_GATEWAY_ENDPOINTS = {"s3", "dynamodb"}  # every other VPC endpoint is an interface endpoint
 
-def _short_wait(text: str) -> str:
+
+def _check_join_wait(text: str) -> str:
     if parse_duration(text) > 60:
         raise ValueError(f"{quoted(text)} would keep pods from ready nodes for too long; write at most 60s")
     return text
 
 
 class ClusterMetadata(Metadata):
+    """The Cluster's metadata. Its name is the EKS cluster's, which allows more than a Kubernetes name does."""
+
     name: Annotated[
         Text, matching(r"[0-9A-Za-z][A-Za-z0-9_-]{0,99}", "an EKS cluster's name: use letters, digits, '-' and '_'")
     ]
@@ -41,34 +45,46 @@ ModeName = Literal["active", "shadow", "handBack"]
 
 
 class PoolSettings(Schema):
+    """An entry of spec.pools: the settings of one pool that Karpenter's NodePool has no field for."""
+
     mode: ModeName | None = None
     limits: dict[LabelKey, Quantity] = {}
     spot_percent: Annotated[StrictInt, Field(ge=0, le=100)] | None = None
-    min_saving_per_pod: Annotated[float, Field(strict=True, ge=0, le=1000)] | None = None
-    on_demand_floor: Annotated[StrictInt, Field(ge=0, le=10**8)] = 0
+    min_saving_per_pod: Annotated[float, Field(strict=True, ge=0, le=1000)] | None = None  # dollars an hour
+    on_demand_floor: Annotated[StrictInt, Field(ge=0, le=10**8)] = 0  # vCPUs
     headroom: list[policies.Headroom] = []
     replace_on_rebalance: StrictBool = False
-    utilization_threshold: Annotated[StrictInt, Field(ge=1, le=100)] | None = None
+    utilization_threshold: Annotated[StrictInt, Field(ge=1, le=100)] | None = None  # percent
 
 
-def _id(prefix: str) -> AfterValidator:
+def _resource_id(prefix: str) -> AfterValidator:
+    """Returns a validator for an EC2 resource id, such as vpc-0123456789abcdef0."""
     return matching(rf"{prefix}-[0-9a-f]{{8,17}}", f"an id such as {prefix}-0123456789abcdef0")
 
 
-def _arn(service: str, kind: str) -> AfterValidator:
-    example = f"arn:aws:{service}:{'' if service == 'iam' else 'REGION'}:ACCOUNT:{kind}NAME"
+def _arn(service: str, resource_prefix: str) -> AfterValidator:
+    """Returns a validator for an ARN of `service` whose resource starts with `resource_prefix`, such as "role/"."""
+    region = "" if service == "iam" else "REGION"
+    example = f"arn:aws:{service}:{region}:ACCOUNT:{resource_prefix}NAME"
     return matching(
-        rf"arn:aws[a-z-]*:{service}:[a-z0-9-]*:(?:[0-9]{{12}}|aws):{kind}[\w+=,.@/-]+", f"an ARN such as {example}"
+        rf"arn:aws[a-z-]*:{service}:[a-z0-9-]*:(?:[0-9]{{12}}|aws):{resource_prefix}[\w+=,.@/-]+",
+        f"an ARN such as {example}",
     )
 
 
+def _region_of(arn: str) -> str:
+    return arn.split(":")[3]  # arn:partition:service:region:account:resource
+
+
 IamName = Annotated[Text, matching(r"[\w+=,.@-]{1,128}", "a name in IAM; leave out the ARN and the path")]
-SecurityGroupId = Annotated[Text, _id("sg")]
+SecurityGroupId = Annotated[Text, _resource_id("sg")]
 
 
 class Network(Schema):
-    vpc: Annotated[Text, _id("vpc")]
-    subnets: Annotated[list[Annotated[Text, _id("subnet")]], Field(min_length=1, max_length=16)]
+    """spec.network: the VPC to run Joiner's functions in, and the VPC endpoints to create there."""
+
+    vpc: Annotated[Text, _resource_id("vpc")]
+    subnets: Annotated[list[Annotated[Text, _resource_id("subnet")]], Field(min_length=1, max_length=16)]
     cluster_security_group: SecurityGroupId = ""
     security_groups: Annotated[list[SecurityGroupId], Field(max_length=5)] = []
     endpoints: list[
@@ -86,23 +102,25 @@ class Network(Schema):
             "arc-zonal-shift",
         ]
     ] = []
-    route_tables: list[Annotated[Text, _id("rtb")]] = []
+    route_tables: list[Annotated[Text, _resource_id("rtb")]] = []
     cidrs: list[Annotated[Text, parsed_by(IPv4Network)]] = []
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _check_connectivity(self) -> Self:
         if not (self.cluster_security_group or self.security_groups):
             raise ValueError(
                 "set clusterSecurityGroup, to be opened to the functions; or securityGroups that it admits"
             )
-        if {"s3", "dynamodb"} & set(self.endpoints) and not self.route_tables:
+        if set(self.endpoints) & _GATEWAY_ENDPOINTS and not self.route_tables:
             raise ValueError("the s3 and dynamodb endpoints are routes; list the subnets' routeTables")
-        if set(self.endpoints) - {"s3", "dynamodb"} and not self.cidrs:
+        if set(self.endpoints) - _GATEWAY_ENDPOINTS and not self.cidrs:
             raise ValueError("an interface endpoint serves the whole VPC; list the VPC's cidrs")
         return self
 
 
 class Existing(Schema):
+    """spec.existing: IAM, EKS and KMS resources that already exist, for the stack to use."""
+
     function_roles: dict[
         Literal["provision", "interrupt", "consolidate", "watch", "audit", "setup"],
         Annotated[Text, _arn("iam", "role/")],
@@ -114,13 +132,15 @@ class Existing(Schema):
     ebs_keys: list[Annotated[Text, _arn("kms", "key/")]] = []
 
     @model_validator(mode="after")
-    def _roles_differ(self) -> Self:
+    def _check_roles_differ(self) -> Self:
         if len(set(self.function_roles.values())) < len(self.function_roles):
             raise ValueError("two functions share a role, and a role has one access entry; give each its own")
         return self
 
 
 class LivePools(Schema):
+    """spec.livePools: whether pools and classes are also read from the cluster, and what those classes may use."""
+
     enabled: StrictBool
     node_roles: list[IamName] = []
     ssm_parameters: list[Annotated[Text, matching(r"/[\w./*-]{1,1000}", "a parameter's path, as in /team/ami/*")]] = []
@@ -140,8 +160,8 @@ class ClusterSpec(Schema):
     time_zone: policies.TimeZone = "UTC"
     expiry: Literal["graceful", "forceful"] = "graceful"
     repair: StrictBool = True
-    node_fee: Annotated[float, Field(strict=True, ge=0, le=1000)] = 0
-    join_wait: Annotated[Duration, AfterValidator(_short_wait)] = f"{JOIN_WAIT_SECONDS}s"
+    node_fee: Annotated[float, Field(strict=True, ge=0, le=1000)] = 0  # dollars an hour for each node
+    join_wait: Annotated[Duration, AfterValidator(_check_join_wait)] = f"{JOIN_WAIT_SECONDS}s"
     sleep: list[policies.Sleep] = []
     commitments: list[policies.Commitment] = []
     surge: policies.Surge = policies.Surge(namespaces=[])
@@ -151,14 +171,18 @@ class ClusterSpec(Schema):
     existing: Existing = Existing()
     rbac: Literal["stack", "manual"] = "stack"
     alarm_topic: Annotated[Text, _arn("sns", "")] = ""
+    # The periods that CloudWatch Logs accepts.
     log_retention_days: Literal[1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 3653] = 30
 
     @model_validator(mode="after")
-    def _is_in_its_region(self) -> Self:
-        for arn in filter(None, (self.alarm_topic, *self.existing.ebs_keys)) if self.region else ():
-            if arn.split(":")[3] != self.region:
+    def _check_region(self) -> Self:
+        if self.region is None:
+            return self
+        for arn in (self.alarm_topic, *self.existing.ebs_keys):
+            if arn and _region_of(arn) != self.region:
                 raise ValueError(f"{arn} is not in {self.region}, where it has to be used; name one that is")
-        if self.network and "pricing.api" in self.network.endpoints and self.region not in (None, *PRICING_REGIONS):
+        wants_pricing_endpoint = self.network is not None and "pricing.api" in self.network.endpoints
+        if wants_pricing_endpoint and self.region not in PRICING_REGIONS:
             raise ValueError(f"{self.region} has no pricing.api; take it out of network.endpoints")
         return self
 

@@ -1,4 +1,4 @@
-"""The kubelet block of an EC2NodeClass."""
+"""The schema of an EC2NodeClass's kubelet block."""
 
 import ipaddress
 import re
@@ -7,12 +7,12 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field, StrictBool, StrictInt
 
 from joiner.manifests.findings import quoted
-from joiner.manifests.schema.base import Duration, Natural, Quantity, Schema, Text, parsed_by
+from joiner.manifests.schema.base import Duration, NonNegativeInt, Quantity, Schema, Text, parsed_by
 from joiner.model.k8s.quantities import parse_thousandths
 
-# Further KubeletConfiguration fields, which AL2023 passes on. Those that would change allocatable behind the
-# planner's back, or undo registration, are not here.
-PASSED_THROUGH = frozenset(
+# The other KubeletConfiguration fields that the block may have, which go to an AL2023 node unchecked. Fields that
+# would change allocatable without the planner knowing, or interfere with registration, are left out.
+PASSED_THROUGH_FIELDS = frozenset(
     """
     address allowedUnsafeSysctls authentication authorization cgroupDriver cgroupRoot cgroupsPerQOS clusterDomain
     configMapAndSecretChangeDetectionStrategy containerLogMaxFiles containerLogMaxSize containerLogMaxWorkers
@@ -37,14 +37,15 @@ PASSED_THROUGH = frozenset(
 )
 
 
-def _threshold(text: str) -> None:
+def _check_eviction_threshold(text: str) -> None:
+    """Raises ValueError unless the text is a quantity or a percentage."""
     if not text.endswith("%"):
         parse_thousandths(text)
     elif not re.fullmatch(r"100(?:\.0+)?%|[0-9]{1,2}(?:\.[0-9]{1,6})?%", text):
         raise ValueError(f"{quoted(text)} is not a percentage from 0% to 100%")
 
 
-Signal = Literal[
+EvictionSignal = Literal[
     "memory.available",
     "nodefs.available",
     "nodefs.inodesFree",
@@ -52,27 +53,30 @@ Signal = Literal[
     "imagefs.inodesFree",
     "pid.available",
 ]
-Reserved = dict[Literal["cpu", "memory", "ephemeral-storage", "pid"], Quantity]
-Thresholds = dict[Signal, Annotated[Text, parsed_by(_threshold)]]
+ReservedResources = dict[Literal["cpu", "memory", "ephemeral-storage", "pid"], Quantity]
+EvictionThresholds = dict[EvictionSignal, Annotated[Text, parsed_by(_check_eviction_threshold)]]
 Percent = Annotated[StrictInt, Field(ge=0, le=100)]
 
 
 class Kubelet(Schema):
-    model_config = ConfigDict(extra="allow")  # `rules` checks the other fields against PASSED_THROUGH
+    """The kubelet settings that Joiner validates. The block may also have any of PASSED_THROUGH_FIELDS."""
+
+    model_config = ConfigDict(extra="allow")  # `cross_field_checks` checks the names of the extra fields
 
     cluster_dns: list[Annotated[Text, parsed_by(ipaddress.ip_address)]] = Field(default=[], alias="clusterDNS")
-    max_pods: Natural | None = None
-    pods_per_core: Natural | None = None
-    system_reserved: Reserved = {}
-    kube_reserved: Reserved = {}
-    eviction_hard: Thresholds = {}
-    eviction_soft: Thresholds = {}
-    eviction_soft_grace_period: dict[Signal, Duration] = {}
-    eviction_max_pod_grace_period: Natural | None = None
+    max_pods: NonNegativeInt | None = None
+    pods_per_core: NonNegativeInt | None = None
+    system_reserved: ReservedResources = {}
+    kube_reserved: ReservedResources = {}
+    eviction_hard: EvictionThresholds = {}
+    eviction_soft: EvictionThresholds = {}
+    eviction_soft_grace_period: dict[EvictionSignal, Duration] = {}
+    eviction_max_pod_grace_period: NonNegativeInt | None = None
     image_gc_high: Percent | None = Field(default=None, alias="imageGCHighThresholdPercent")
     image_gc_low: Percent | None = Field(default=None, alias="imageGCLowThresholdPercent")
     cpu_cfs_quota: StrictBool | None = Field(default=None, alias="cpuCFSQuota")
 
 
-CHECKED = frozenset(field.alias or name for name, field in Kubelet.model_fields.items())
-FIELDS = CHECKED | PASSED_THROUGH | {"registerWithTaints", "reservedSystemCPUs"}
+VALIDATED_FIELDS = frozenset(field.alias or name for name, field in Kubelet.model_fields.items())
+# The fields that a misspelling in the kubelet config of a NodeConfig, in user data, is compared with.
+NODE_CONFIG_KUBELET_FIELDS = VALIDATED_FIELDS | PASSED_THROUGH_FIELDS | {"registerWithTaints", "reservedSystemCPUs"}

@@ -1,10 +1,10 @@
-"""karpenter.k8s.aws/v1 EC2NodeClass."""
+"""The schema of the karpenter.k8s.aws/v1 EC2NodeClass."""
 
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, StrictBool, StrictInt, model_validator
 
-from joiner.manifests.schema.base import Document, Natural, Schema, Text, matching
+from joiner.manifests.schema.base import Document, NonNegativeInt, Schema, Text, matching
 from joiner.manifests.schema.kubelet import Kubelet
 
 FAMILIES = ("AL2", "AL2023", "Bottlerocket", "Windows2019", "Windows2022", "Windows2025", "Custom")
@@ -18,52 +18,61 @@ _ALIAS = (
 _ALIAS_RULE = "an alias such as al2023@latest, al2023@v20250915, bottlerocket@v1.47.0 or windows2022@latest"
 
 
-def _id(prefix: str) -> object:
+def _resource_id(prefix: str) -> object:
+    """Returns a validator for an EC2 resource id, such as subnet-0123456789abcdef0."""
     return matching(rf"{prefix}-[0-9a-z]+", f"an id of the form {prefix}-0123456789abcdef0")
 
 
-Word = Annotated[Text, Field(min_length=1)]
-SelectorTags = Annotated[dict[Word, Word], Field(max_length=20)]
+NonEmptyText = Annotated[Text, Field(min_length=1)]
+SelectorTags = Annotated[dict[NonEmptyText, NonEmptyText], Field(max_length=20)]
 IamName = Annotated[
     Text, matching(r"[A-Za-z0-9_+=,.@-]{1,128}", "an IAM name: give the name alone, not an ARN or a path")
 ]
-Size = Annotated[Text, matching(r"[1-9][0-9]{0,5}(?:Gi|G|Ti|T)", "a volume size in Gi, G, Ti or T, such as 100Gi")]
+VolumeSize = Annotated[
+    Text, matching(r"[1-9][0-9]{0,5}(?:Gi|G|Ti|T)", "a volume size in Gi, G, Ti or T, such as 100Gi")
+]
 
 
 class Term(Schema):
-    def check_fields(self, alone: tuple[str, ...]) -> Self:
-        given = [name for name, value in self.model_dump(by_alias=True).items() if value]
-        if not set(given) - {"owner"}:
+    """A selector term. A resource must match all the fields of a term, and any one term of a list."""
+
+    def check_fields(self, exclusive: tuple[str, ...]) -> Self:
+        """Raises ValueError if the term selects nothing, or combines one of the `exclusive` fields with another."""
+        set_fields = {name for name, value in self.model_dump(by_alias=True).items() if value}
+        if set_fields <= {"owner"}:  # an owner only narrows what the other fields select
             fields = [field.alias for field in type(self).model_fields.values() if field.alias != "owner"]
             raise ValueError(f"this term selects nothing; set {' or '.join(map(str, fields))}")
-        if len(given) > 1 and (single := next((name for name in alone if name in given), None)):
-            raise ValueError(f"{single} must stand alone in its term; start a new list item for the other fields")
+        for name in exclusive:
+            if name in set_fields and len(set_fields) > 1:
+                raise ValueError(f"{name} must stand alone in its term; start a new list item for the other fields")
         return self
 
 
 class SubnetTerm(Term):
     tags: SelectorTags = {}
-    id: Annotated[Text, _id("subnet")] = ""
+    id: Annotated[Text, _resource_id("subnet")] = ""
 
     @model_validator(mode="after")
-    def _is_complete(self) -> Self:
-        return self.check_fields(alone=("id",))
+    def _check_term(self) -> Self:
+        return self.check_fields(exclusive=("id",))
 
 
 class SecurityGroupTerm(Term):
     tags: SelectorTags = {}
-    id: Annotated[Text, _id("sg")] = ""
+    id: Annotated[Text, _resource_id("sg")] = ""
     name: Text = ""
 
     @model_validator(mode="after")
-    def _is_complete(self) -> Self:
-        return self.check_fields(alone=("id", "name"))
+    def _check_term(self) -> Self:
+        return self.check_fields(exclusive=("id", "name"))
 
 
 class ImageTerm(Term):
+    """An item of amiSelectorTerms."""
+
     alias: Annotated[Text, matching(_ALIAS, _ALIAS_RULE)] = ""
     tags: SelectorTags = {}
-    id: Annotated[Text, _id("ami")] = ""
+    id: Annotated[Text, _resource_id("ami")] = ""
     name: Text = ""
     owner: Annotated[
         Text,
@@ -75,32 +84,36 @@ class ImageTerm(Term):
     ssm_parameter: Annotated[Text, matching(r"[A-Za-z0-9_.:/-]{1,1011}", "the name or ARN of an SSM parameter")] = ""
 
     @model_validator(mode="after")
-    def _is_complete(self) -> Self:
-        return self.check_fields(alone=("alias", "id", "ssmParameter"))
+    def _check_term(self) -> Self:
+        return self.check_fields(exclusive=("alias", "id", "ssmParameter"))
 
 
 class PlacementGroupTerm(Term):
-    id: Annotated[Text, _id("pg")] = ""
+    id: Annotated[Text, _resource_id("pg")] = ""
     name: Text = ""
 
     @model_validator(mode="after")
-    def _is_complete(self) -> Self:
-        return self.check_fields(alone=("id",))
+    def _check_term(self) -> Self:
+        return self.check_fields(exclusive=("id",))
 
 
 class ReservationTerm(Schema):
-    id: Annotated[Text, _id("cr")] = ""
+    """An item of capacityReservationSelectorTerms. An empty term gets only a warning, so this is not a `Term`."""
+
+    id: Annotated[Text, _resource_id("cr")] = ""
     tags: SelectorTags = {}
     owner_id: Text = Field(default="", alias="ownerID")
     instance_match_criteria: Literal["open", "targeted"] | None = None
 
 
 class Ebs(Schema):
-    volume_size: Size | None = None
+    """The EBS volume of a block device mapping."""
+
+    volume_size: VolumeSize | None = None
     volume_type: Literal["standard", "gp2", "gp3", "io1", "io2", "sc1", "st1"] | None = None
-    snapshot_id: Annotated[Text, _id("snap")] | None = Field(default=None, alias="snapshotID")
-    iops: Natural | None = None
-    throughput: Natural | None = None
+    snapshot_id: Annotated[Text, _resource_id("snap")] | None = Field(default=None, alias="snapshotID")
+    iops: NonNegativeInt | None = None
+    throughput: NonNegativeInt | None = None
     encrypted: StrictBool | None = None
     kms_key_id: Annotated[Text, matching(r"[A-Za-z0-9_:/-]+", "a KMS key's id, alias or ARN")] | None = Field(
         default=None, alias="kmsKeyID"
@@ -109,7 +122,7 @@ class Ebs(Schema):
     volume_initialization_rate: Annotated[StrictInt, Field(ge=100, le=300)] | None = None
 
     @model_validator(mode="after")
-    def _is_one_that_ec2_takes(self) -> Self:
+    def _check_ec2_accepts_volume(self) -> Self:
         if not (self.volume_size or self.snapshot_id):
             raise ValueError("a volume needs volumeSize or snapshotID; add one")
         if self.throughput and self.volume_type not in (None, "gp3"):
@@ -130,6 +143,8 @@ class BlockDeviceMapping(Schema):
 
 
 class MetadataOptions(Schema):
+    """The settings of the instance metadata service, with the defaults of Karpenter v1."""
+
     http_endpoint: Literal["enabled", "disabled"] = "enabled"
     http_protocol_ipv6: Literal["enabled", "disabled"] = Field(default="disabled", alias="httpProtocolIPv6")
     http_put_response_hop_limit: Annotated[StrictInt, Field(ge=1, le=64)] = 1
@@ -137,12 +152,14 @@ class MetadataOptions(Schema):
 
 
 class NetworkInterface(Schema):
-    network_card_index: Natural
-    device_index: Natural
+    network_card_index: NonNegativeInt
+    device_index: NonNegativeInt
     interface_type: Literal["interface", "efa-only"]
 
 
 class ConnectionTracking(Schema):
+    """The idle timeouts of the network interfaces' tracked connections, in seconds."""
+
     tcp_established_timeout: Annotated[StrictInt, Field(ge=60, le=432_000)] | None = None
     udp_stream_timeout: Annotated[StrictInt, Field(ge=60, le=180)] | None = None
     udp_timeout: Annotated[StrictInt, Field(ge=30, le=60)] | None = None
@@ -164,20 +181,21 @@ class NodeClassSpec(Schema):
     kubelet: Kubelet = Kubelet()
     user_data: Text = ""
     tags: Annotated[
-        dict[Annotated[Word, Field(max_length=128)], Annotated[Text, Field(max_length=256)]], Field(max_length=MAX_TAGS)
+        dict[Annotated[NonEmptyText, Field(max_length=128)], Annotated[Text, Field(max_length=256)]],
+        Field(max_length=MAX_TAGS),
     ] = {}
     block_device_mappings: Annotated[list[BlockDeviceMapping], Field(max_length=50)] = []
     instance_store_policy: Literal["RAID0"] | None = None
     metadata_options: MetadataOptions = MetadataOptions()
     detailed_monitoring: StrictBool = False
     associate_public_ip_address: StrictBool | None = Field(default=None, alias="associatePublicIPAddress")
-    ip_prefix_count: Natural | None = None
+    ip_prefix_count: NonNegativeInt | None = None
     network_interfaces: Annotated[list[NetworkInterface], Field(max_length=150)] = []
     connection_tracking: ConnectionTracking = ConnectionTracking()
     cpu_options: CpuOptions = CpuOptions()
     placement_group_selector: PlacementGroupTerm | None = None
     capacity_reservation_selector_terms: Annotated[list[ReservationTerm], Field(max_length=30)] = []
-    context: Text = ""
+    context: Text = ""  # passed to CreateFleet as its Context
 
 
 class EC2NodeClass(Document):
