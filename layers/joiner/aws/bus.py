@@ -1,4 +1,4 @@
-"""Publishing on the cluster's event bus."""
+"""Publishing events on the cluster's EventBridge bus."""
 
 import json
 from collections.abc import Mapping
@@ -10,19 +10,22 @@ _ATTEMPTS = 3
 
 
 def publish(aws: Aws, bus: str, details: Mapping[str, Json]) -> None:
-    """One event for each detail-type in `details`. Entries fail one by one inside a successful call."""
+    """Publishes one event for each item of `details`, which maps a detail-type to its detail.
+
+    A successful PutEvents call can still fail single entries. Those entries are sent again, and AwsError is raised if
+    any fails on the last attempt.
+    """
     entries = [
-        {"EventBusName": bus, "Source": SOURCE, "DetailType": kind, "Detail": json.dumps(detail)}
-        for kind, detail in details.items()
+        {"EventBusName": bus, "Source": SOURCE, "DetailType": detail_type, "Detail": json.dumps(detail)}
+        for detail_type, detail in details.items()
     ]
-    failures: list[tuple[Json, Json]] = []
+    failures: list[Json] = []
     for _ in range(_ATTEMPTS):
         if not entries:
             return
         results = aws.call("events", "put_events", Entries=entries)["Entries"]
-        failures = [(entry, result) for entry, result in zip(entries, results, strict=True) if result.get("ErrorCode")]
-        entries = [entry for entry, _ in failures]
+        failures = [result for result in results if result.get("ErrorCode")]
+        entries = [entry for entry, result in zip(entries, results, strict=True) if result.get("ErrorCode")]
     if failures:
-        raise AwsError(
-            "events", "put_events", failures[0][1]["ErrorCode"], failures[0][1].get("ErrorMessage", ""), refused=False
-        )
+        first = failures[0]
+        raise AwsError("events", "put_events", first["ErrorCode"], first.get("ErrorMessage", ""), refused=False)

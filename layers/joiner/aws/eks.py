@@ -1,4 +1,4 @@
-"""Finding an EKS cluster's API server, and signing in to it."""
+"""Finding an EKS cluster's API server, and making tokens to authenticate to that server."""
 
 import base64
 
@@ -12,6 +12,7 @@ TOKEN_PREFIX = "k8s-aws-v1."
 
 
 def describe(aws: Aws, name: str) -> ControlPlane:
+    """Returns the endpoint, certificate authority, network and version of the named cluster."""
     cluster = aws.call("eks", "describe_cluster", name=name)["cluster"]
     network = cluster["kubernetesNetworkConfig"]
     return ControlPlane(
@@ -26,7 +27,11 @@ def describe(aws: Aws, name: str) -> ControlPlane:
 
 
 def token(aws: Aws, name: str) -> str:
-    """A presigned GetCallerIdentity URL, which the cluster calls to learn who we are. Signing needs no network."""
+    """Returns a bearer token for the named cluster's API server.
+
+    The token is a presigned GetCallerIdentity URL, which the cluster calls to learn the caller's IAM identity. Signing
+    needs no network call.
+    """
     url = f"{aws.client('sts').meta.endpoint_url}/?Action=GetCallerIdentity&Version=2011-06-15"
     request = AWSRequest("GET", url, headers={"x-k8s-aws-id": name})
     credentials = aws.session.get_credentials().get_frozen_credentials()

@@ -1,4 +1,4 @@
-"""CreateFleet: building a request, and reading its answer."""
+"""EC2's CreateFleet: building a request, sending the request and reading the response."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -9,89 +9,125 @@ from joiner.model.config.node_class import CAPACITY_BLOCK, Reservation
 from joiner.model.ec2.catalog import ON_DEMAND, SPOT
 from joiner.model.ec2.create_fleet import FleetError, FleetResponse, LaunchedInstance, Override
 
+# EC2's name for an interruptible reservation, both as a fleet's reservation type and as a template's market type.
 INTERRUPTIBLE = "interruptible-capacity-reservation"
 
 
 def request(
     token: str,
     overrides: Sequence[Override],
-    market: str | Reservation,
+    capacity: str | Reservation,
     count: int,
-    own_tags: Mapping[str, str],
+    resource_tags: Mapping[str, str],
     context: str,
     is_ranked: bool = False,
 ) -> Json:
-    """`market` is a capacity type, or the reservation that the overrides' templates target.
+    """Returns the parameters of an instant fleet of `count` instances.
 
-    `is_ranked` says that EC2 is to go by their order, as its own prices are not the ones that count.
+    `token` makes the request idempotent, and becomes the instances' launch tag. `capacity` is a capacity type, or the
+    reservation that the overrides' launch templates target. With `is_ranked`, EC2 prefers the overrides in the given
+    order, which is for when Joiner's effective prices differ from EC2's prices.
     """
-    by_template = defaultdict(list)
-    for rank, each in enumerate(overrides):
-        place: Json = {"SubnetId": each.subnet, "AvailabilityZone": each.zone}
-        place |= {"Priority": float(rank)} if is_ranked else {}
-        by_template[each.template].append({"InstanceType": each.instance_type, "ImageId": each.image, **place})
-    capacity_type, strategy = _purchase(market, is_ranked)
-    return {
+    overrides_by_template = defaultdict(list)
+    for rank, override in enumerate(overrides):
+        entry: Json = {
+            "InstanceType": override.instance_type,
+            "ImageId": override.image,
+            "SubnetId": override.subnet,
+            "AvailabilityZone": override.zone,
+        }
+        if is_ranked:
+            entry["Priority"] = float(rank)
+        overrides_by_template[override.template].append(entry)
+    capacity_type, options = _capacity_type_and_options(capacity, is_ranked)
+    parameters = {
         "Type": "instant",
         "ClientToken": token,
         "LaunchTemplateConfigs": [
-            {"LaunchTemplateSpecification": {"LaunchTemplateName": name, "Version": "1"}, "Overrides": options}
-            for name, options in by_template.items()
+            # Joiner never edits a launch template, so version 1 is the only version.
+            {"LaunchTemplateSpecification": {"LaunchTemplateName": name, "Version": "1"}, "Overrides": entries}
+            for name, entries in overrides_by_template.items()
         ],
         "TargetCapacitySpecification": {"TotalTargetCapacity": count, "DefaultTargetCapacityType": capacity_type},
-        "TagSpecifications": tags.specifications({**own_tags, tags.LAUNCH: token}, "fleet", "instance", "volume"),
-        **strategy,
-        **({"Context": context} if context else {}),
+        "TagSpecifications": tags.specifications({**resource_tags, tags.LAUNCH: token}, "fleet", "instance", "volume"),
+        **options,
     }
+    if context:
+        parameters["Context"] = context
+    return parameters
 
 
 def send(aws: Aws, request: Json) -> FleetResponse:
-    """Raises where EC2 did not answer. Instances may then exist, so the same request must be sent again."""
-    asked = tuple(
-        Override(
-            config["LaunchTemplateSpecification"]["LaunchTemplateName"],
-            *(each[field] for field in ("InstanceType", "AvailabilityZone", "SubnetId", "ImageId")),
-        )
-        for config in request["LaunchTemplateConfigs"]
-        for each in config["Overrides"]
-    )
+    """Calls CreateFleet, and returns the instances that it launched and the errors that it reported.
+
+    A refusal of the whole call is returned as an error for all overrides. AwsError is raised only if EC2 gave no final
+    answer. Instances may then exist, so the same request must be sent again.
+    """
+    requested = _requested_overrides(request)
     try:
         response = aws.call("ec2", "create_fleet", **request)
     except AwsError as error:
         if not error.refused:
             raise
-        return FleetResponse(asked, (), (FleetError(error.code, str(error), asked),))
-    started = [
-        LaunchedInstance(instance_id, _named(asked, entry)[0])
+        return FleetResponse(requested, (), (FleetError(error.code, str(error), requested),))
+    launched = tuple(
+        LaunchedInstance(instance_id, _matching_overrides(requested, entry)[0])
         for entry in response.get("Instances", ())
         for instance_id in entry["InstanceIds"]
-    ]
-    refusals = [
-        FleetError(entry["ErrorCode"], f"{entry['ErrorCode']}: {entry.get('ErrorMessage', '')}", _named(asked, entry))
-        for entry in response.get("Errors", ())
-    ]
-    return FleetResponse(asked, tuple(started), tuple(refusals))
+    )
+    errors = tuple(_fleet_error(requested, entry) for entry in response.get("Errors", ()))
+    return FleetResponse(requested, launched, errors)
 
 
 def capacity_type_of(request: Json) -> str:
+    """Returns the capacity type that a CreateFleet request asks for, in EC2's spelling."""
     return str(request["TargetCapacitySpecification"]["DefaultTargetCapacityType"])
 
 
-def _purchase(market: str | Reservation, is_ranked: bool) -> tuple[str, Json]:
-    if market == SPOT:
+def _capacity_type_and_options(capacity: str | Reservation, is_ranked: bool) -> tuple[str, Json]:
+    """Returns the fleet's DefaultTargetCapacityType, and the request parameters that go with that type."""
+    if capacity == SPOT:
         strategy = "capacity-optimized-prioritized" if is_ranked else "price-capacity-optimized"
         return SPOT, {"SpotOptions": {"AllocationStrategy": strategy}}
-    if isinstance(market, Reservation) and market.kind == CAPACITY_BLOCK:
-        return CAPACITY_BLOCK, {}
-    if isinstance(market, Reservation) and market.interruptible:
-        return "reserved-capacity", {"ReservedCapacityOptions": {"ReservationTypes": [INTERRUPTIBLE]}}
-    return ON_DEMAND, {"OnDemandOptions": {"AllocationStrategy": "prioritized" if is_ranked else "lowest-price"}}
+    if isinstance(capacity, Reservation):
+        if capacity.kind == CAPACITY_BLOCK:
+            return CAPACITY_BLOCK, {}
+        if capacity.interruptible:
+            return "reserved-capacity", {"ReservedCapacityOptions": {"ReservationTypes": [INTERRUPTIBLE]}}
+    # An ordinary reservation is filled by an on-demand fleet whose launch template targets the reservation.
+    strategy = "prioritized" if is_ranked else "lowest-price"
+    return ON_DEMAND, {"OnDemandOptions": {"AllocationStrategy": strategy}}
 
 
-def _named(asked: tuple[Override, ...], entry: Json) -> tuple[Override, ...]:
-    """The overrides that an entry of the answer is about. EC2 may name a zone, a subnet, both or neither."""
-    named = entry.get("LaunchTemplateAndOverrides", {}).get("Overrides", {})
-    instance_type = entry.get("InstanceType") or named.get("InstanceType")
-    subnet, zone = named.get("SubnetId"), named.get("AvailabilityZone")
-    of_type = tuple(each for each in asked if instance_type in (None, each.instance_type)) or asked
-    return tuple(each for each in of_type if (each.subnet == subnet if subnet else each.zone == zone)) or of_type
+def _requested_overrides(request: Json) -> tuple[Override, ...]:
+    return tuple(
+        Override(
+            template=config["LaunchTemplateSpecification"]["LaunchTemplateName"],
+            instance_type=entry["InstanceType"],
+            zone=entry["AvailabilityZone"],
+            subnet=entry["SubnetId"],
+            image=entry["ImageId"],
+        )
+        for config in request["LaunchTemplateConfigs"]
+        for entry in config["Overrides"]
+    )
+
+
+def _fleet_error(requested: tuple[Override, ...], entry: Json) -> FleetError:
+    code = entry["ErrorCode"]
+    return FleetError(code, f"{code}: {entry.get('ErrorMessage', '')}", _matching_overrides(requested, entry))
+
+
+def _matching_overrides(requested: tuple[Override, ...], entry: Json) -> tuple[Override, ...]:
+    """Returns the requested overrides that an entry of the response's Instances or Errors is about.
+
+    EC2 may name a zone, a subnet, both or neither. A detail that is missing, or that matches no override, is ignored.
+    """
+    reported = entry.get("LaunchTemplateAndOverrides", {}).get("Overrides", {})
+    instance_type = entry.get("InstanceType") or reported.get("InstanceType")
+    same_type = tuple(override for override in requested if override.instance_type == instance_type) or requested
+    if subnet := reported.get("SubnetId"):
+        same_place = tuple(override for override in same_type if override.subnet == subnet)
+    else:
+        same_place = tuple(override for override in same_type if override.zone == reported.get("AvailabilityZone"))
+    return same_place or same_type

@@ -1,4 +1,4 @@
-"""Reading and ending EC2 instances."""
+"""Describing and terminating EC2 instances."""
 
 from collections.abc import Sequence
 
@@ -7,25 +7,37 @@ from joiner.aws.clients import Aws, AwsError, Json
 from joiner.model.ec2.catalog import ON_DEMAND, RESERVED, SPOT
 from joiner.model.ec2.instances import Instance
 
-_FILTER_VALUES = 200
+_MAX_FILTER_VALUES = 200  # the most that EC2 takes in one call
 
 
 def find(aws: Aws, cluster: str, instance_id: str) -> Instance | None:
-    """None proves nothing about an instance that was launched moments ago."""
-    return next(iter(find_all(aws, cluster, [instance_id])), None)
+    """Returns the instance with this id, or None if EC2 does not list it.
+
+    EC2 is eventually consistent, so None proves nothing about an instance that was launched moments ago.
+    """
+    instances = find_all(aws, cluster, [instance_id])
+    return instances[0] if instances else None
 
 
 def find_all(aws: Aws, cluster: str, ids: Sequence[str]) -> list[Instance]:
-    parts = (ids[start : start + _FILTER_VALUES] for start in range(0, len(ids), _FILTER_VALUES))
-    return [instance for part in parts for instance in _describe(aws, cluster, "instance-id", *part)]
+    """Returns the instances that EC2 lists for these ids. An instance has `ownership` only if `cluster` owns it."""
+    instances = []
+    for start in range(0, len(ids), _MAX_FILTER_VALUES):
+        instances += _describe(aws, cluster, "instance-id", ids[start : start + _MAX_FILTER_VALUES])
+    return instances
 
 
 def owned(aws: Aws, cluster: str) -> list[Instance]:
-    return [instance for instance in _describe(aws, cluster, f"tag:{tags.CLUSTER}", cluster) if instance.ownership]
+    """Returns the instances, in any state, that have Joiner's ownership tags for the cluster."""
+    tagged = _describe(aws, cluster, f"tag:{tags.CLUSTER}", [cluster])
+    return [instance for instance in tagged if instance.ownership]
 
 
 def terminate(aws: Aws, instance_id: str) -> None:
-    """One at a time, as one unknown id fails a whole call. Only the gate may call this."""
+    """Terminates an instance, if it still exists. Workflows must go through the termination checks instead.
+
+    Each call names a single instance, because one unknown id would fail a whole batch.
+    """
     try:
         aws.call("ec2", "terminate_instances", InstanceIds=[instance_id])
     except AwsError as error:
@@ -33,27 +45,45 @@ def terminate(aws: Aws, instance_id: str) -> None:
             raise
 
 
-def _describe(aws: Aws, cluster: str, field: str, *values: str) -> list[Instance]:
-    filters = [{"Name": field, "Values": list(values)}]
-    reservations = aws.collect("ec2", "describe_instances", "Reservations", Filters=filters, MaxResults=1000)
-    return [_instance(cluster, each) for reservation in reservations for each in reservation["Instances"]]
+def _describe(aws: Aws, cluster: str, filter_name: str, values: Sequence[str]) -> list[Instance]:
+    filters = [{"Name": filter_name, "Values": list(values)}]
+    # These "Reservations" only group the instances by launch request. They are not capacity reservations.
+    groups = aws.collect("ec2", "describe_instances", "Reservations", Filters=filters, MaxResults=1000)
+    return [_instance(cluster, description) for group in groups for description in group["Instances"]]
 
 
-def _instance(cluster: str, source: Json) -> Instance:
-    # An instance can also fall into an open reservation, which makes it no less on-demand.
-    target = source.get("CapacityReservationSpecification", {}).get("CapacityReservationTarget", {})
-    reservation = source.get("CapacityReservationId", "") if target.get("CapacityReservationId") else ""
+def _instance(cluster: str, description: Json) -> Instance:
+    reservation = _targeted_reservation(description)
+    if reservation:
+        capacity_type = RESERVED
+    elif description.get("InstanceLifecycle") == "spot":
+        capacity_type = SPOT
+    else:
+        capacity_type = ON_DEMAND
     return Instance(
-        id=source["InstanceId"],
-        state=source["State"]["Name"],
-        instance_type=source["InstanceType"],
-        zone=source["Placement"]["AvailabilityZone"],
-        capacity_type=RESERVED if reservation else SPOT if source.get("InstanceLifecycle") == "spot" else ON_DEMAND,
-        image=source["ImageId"],
-        launched_at=source["LaunchTime"].timestamp(),
-        ownership=tags.ownership(cluster, source.get("Tags", ())),
-        partition=source["Placement"].get("PartitionNumber"),
-        subnet=source.get("SubnetId", ""),
-        security_groups=tuple(sorted(each["GroupId"] for each in source.get("SecurityGroups", ()))),
+        id=description["InstanceId"],
+        state=description["State"]["Name"],
+        instance_type=description["InstanceType"],
+        zone=description["Placement"]["AvailabilityZone"],
+        capacity_type=capacity_type,
+        image=description["ImageId"],
+        launched_at=description["LaunchTime"].timestamp(),
+        ownership=tags.ownership(cluster, description.get("Tags", ())),
+        partition=description["Placement"].get("PartitionNumber"),
+        subnet=description.get("SubnetId", ""),
+        security_groups=tuple(sorted(group["GroupId"] for group in description.get("SecurityGroups", ()))),
         reservation=reservation,
     )
+
+
+def _targeted_reservation(description: Json) -> str:
+    """Returns the id of the capacity reservation that the instance was launched into and still runs in, or "".
+
+    EC2 can also match an instance to an open reservation that the launch did not target. Such an instance still counts
+    as on-demand.
+    """
+    target = description.get("CapacityReservationSpecification", {}).get("CapacityReservationTarget", {})
+    if not target.get("CapacityReservationId"):
+        return ""
+    reservation_id: str = description.get("CapacityReservationId", "")
+    return reservation_id

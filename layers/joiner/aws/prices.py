@@ -6,13 +6,16 @@ from datetime import UTC, datetime
 
 from joiner.aws.clients import Aws, AwsError
 
-# The Pricing API answers for every region, from a few. Each prefix maps to the nearest.
+# The Pricing API has endpoints in only a few regions, and they serve the other regions' prices too.
+# This maps the prefix of a region's name to the nearest endpoint.
 _PRICING_REGIONS = {"cn": "cn-northwest-1", "ap": "ap-south-1", "eu": "eu-central-1"}
+# The product family and tenancy under which virtual and bare metal instance types are listed.
 _PRODUCTS = (("Compute Instance", "Shared"), ("Compute Instance (bare metal)", "Dedicated"))
 
 
 def on_demand(aws: Aws) -> dict[str, float]:
-    region = _PRICING_REGIONS.get(aws.region.partition("-")[0], "us-east-1")
+    """Returns the hourly on-demand Linux prices in the session's region, by instance type."""
+    pricing_region = _PRICING_REGIONS.get(aws.region.partition("-")[0], "us-east-1")
     prices: dict[str, float] = {}
     for family, tenancy in _PRODUCTS:
         terms = {
@@ -26,13 +29,13 @@ def on_demand(aws: Aws) -> dict[str, float]:
         }
         filters = [{"Type": "TERM_MATCH", "Field": field, "Value": value} for field, value in terms.items()]
         query = {"ServiceCode": "AmazonEC2", "Filters": filters, "MaxResults": 100}
-        for text in aws.collect("pricing", "get_products", "PriceList", region, **query):
-            prices |= _product_price(text)
+        for product_json in aws.collect("pricing", "get_products", "PriceList", pricing_region, **query):
+            prices |= _product_price(product_json)
     return prices
 
 
 def spot(aws: Aws, now: float) -> dict[str, dict[str, float]]:
-    """By type, then zone."""
+    """Returns the current hourly spot prices for Linux, by instance type and then by zone."""
     history = aws.collect(
         "ec2",
         "describe_spot_price_history",
@@ -42,21 +45,25 @@ def spot(aws: Aws, now: float) -> dict[str, dict[str, float]]:
         MaxResults=1000,
     )
     prices: dict[str, dict[str, float]] = defaultdict(dict)
-    for entry in sorted(history, key=lambda entry: entry["Timestamp"]):
-        if (price := float(entry["SpotPrice"])) > 0:
+    for entry in sorted(history, key=lambda entry: entry["Timestamp"]):  # so that the latest price wins
+        price = float(entry["SpotPrice"])
+        if price > 0:
             prices[entry["InstanceType"]][entry["AvailabilityZone"]] = price
     return dict(prices)
 
 
-def _product_price(text: str) -> dict[str, float]:
+def _product_price(product_json: str) -> dict[str, float]:
+    """Returns {instance type: price} for one product of the price list, or {} if the product has no price above 0."""
     try:
-        product = json.loads(text)
+        product = json.loads(product_json)
         amounts = [
             float(amount)
             for term in product["terms"].get("OnDemand", {}).values()
             for dimension in term["priceDimensions"].values()
             for amount in dimension["pricePerUnit"].values()  # USD, or CNY in China
         ]
-        return {product["product"]["attributes"]["instanceType"]: max(amounts)} if any(amounts) else {}
+        if not any(amounts):
+            return {}
+        return {product["product"]["attributes"]["instanceType"]: max(amounts)}
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise AwsError("pricing", "get_products", "UnreadablePrice", repr(error), refused=True) from error

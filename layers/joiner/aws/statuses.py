@@ -1,37 +1,49 @@
-"""EC2's status checks and scheduled events. They cover the whole account, and carry no tags."""
+"""Reading EC2's status checks and scheduled events.
+
+The results cover the whole account and carry no tags, so callers must pick out the cluster's instances.
+"""
 
 from joiner.aws.clients import Aws, Json
 from joiner.model.ec2.instances import InstanceStatus
 
-_EVENTS = ["instance-reboot", "system-reboot", "system-maintenance", "instance-retirement", "instance-stop"]
-_OVER = ("[Completed]", "[Canceled]")  # such an event stays listed, and only its description says so
+_EVENT_CODES = ["instance-reboot", "system-reboot", "system-maintenance", "instance-retirement", "instance-stop"]
+# EC2 requires all the filters of one call to match, so each of these filters needs a separate call.
+_FILTERS = {"instance-status.status": ["impaired"], "system-status.status": ["impaired"], "event.code": _EVENT_CODES}
+# A finished event stays listed, and only the start of its description says that it has finished.
+_FINISHED_PREFIXES = ("[Completed]", "[Canceled]")
 
 
 def troubled(aws: Aws) -> dict[str, InstanceStatus]:
-    """By instance id. Filters are ANDed, so each needs a call, but an id that has gone would fail a call by ids."""
-    wanted = {"instance-status.status": ["impaired"], "system-status.status": ["impaired"], "event.code": _EVENTS}
-    found = (
-        each
-        for name, values in wanted.items()
-        for each in aws.collect(
-            "ec2",
-            "describe_instance_status",
-            "InstanceStatuses",
-            Filters=[{"Name": name, "Values": values}],
-            MaxResults=1000,
-        )
-    )
-    return {each["InstanceId"]: _status(each) for each in found}
+    """Returns the status of every instance that is impaired or has a scheduled event, by instance id.
+
+    Asking for the cluster's instances by id would not do, because one id that no longer exists fails the whole call.
+    """
+    statuses = {}
+    for name, values in _FILTERS.items():
+        filters = [{"Name": name, "Values": values}]
+        reports = aws.collect("ec2", "describe_instance_status", "InstanceStatuses", Filters=filters, MaxResults=1000)
+        for report in reports:
+            statuses[report["InstanceId"]] = _status(report)
+    return statuses
 
 
-def _status(source: Json) -> InstanceStatus:
-    checks = [source.get(name, {}) for name in ("InstanceStatus", "SystemStatus")]
-    details = (detail for check in checks if check.get("Status") == "impaired" for detail in check.get("Details", ()))
-    since = [each["ImpairedSince"].timestamp() for each in details if "ImpairedSince" in each]
-    coming = [
-        (each["NotBefore"].timestamp(), each["Code"])
-        for each in source.get("Events", ())
-        if "NotBefore" in each and not each.get("Description", "").startswith(_OVER)
+def _status(report: Json) -> InstanceStatus:
+    events = report.get("Events") or ()
+    upcoming = [
+        (event["NotBefore"].timestamp(), event["Code"])
+        for event in events
+        if "NotBefore" in event and not event.get("Description", "").startswith(_FINISHED_PREFIXES)
     ]
-    due_at, event = min(coming, default=(None, ""))
-    return InstanceStatus(min(since, default=None), event, due_at, is_over=bool(source.get("Events")) and not coming)
+    due_at, event_code = min(upcoming, default=(None, ""))
+    return InstanceStatus(_impaired_since(report), event_code, due_at, is_over=bool(events) and not upcoming)
+
+
+def _impaired_since(report: Json) -> float | None:
+    """Returns the time since which the instance check or the system check has been failing, or None."""
+    times: list[float] = []
+    for check_name in ("InstanceStatus", "SystemStatus"):
+        check = report.get(check_name, {})
+        if check.get("Status") == "impaired":
+            details = check.get("Details", ())
+            times += [detail["ImpairedSince"].timestamp() for detail in details if "ImpairedSince" in detail]
+    return min(times, default=None)

@@ -1,4 +1,8 @@
-"""Launch templates. Each is named by its content, so it is never edited and any launch that needs it can reuse it."""
+"""Building, creating, listing and deleting EC2 launch templates.
+
+A template's name is a hash of its content. So a template is never edited, and every launch that needs the same content
+reuses the same template.
+"""
 
 import base64
 import hashlib
@@ -10,47 +14,54 @@ from joiner.aws.clients import Aws, AwsError, Json
 from joiner.aws.fleet import INTERRUPTIBLE
 from joiner.model import allocatable
 from joiner.model.config.cluster import Cluster
-from joiner.model.config.node_class import CAPACITY_BLOCK, STACK_ROLE, NodeClass, Reservation
+from joiner.model.config.node_class import CAPACITY_BLOCK, STACK_ROLE, Interface, NodeClass, Reservation
 from joiner.model.ec2.catalog import SPOT, Offering
 from joiner.model.k8s import labels
 from joiner.model.node_template import NodeTemplate
 
 NOT_FOUND = "InvalidLaunchTemplateName.NotFoundException"
 
+_DEFAULT_INTERFACES = (Interface(card=0, device=0, kind="interface"),)
+
 
 def data(
     node_template: NodeTemplate,
-    chosen: Mapping[str, str],
+    chosen_labels: Mapping[str, str],
     user_data: bytes,
     profile: str,
     offering: Offering,
-    efas: int,
+    efa_count: int,
 ) -> Json:
-    """`efas` is the number of EFA interfaces that the node's pods need it to have."""
+    """Returns the LaunchTemplateData for a node. The instance type, image and subnet are left to the fleet's overrides.
+
+    `chosen_labels` are the labels that the plan chose for the node. `efa_count` is the number of EFA interfaces that
+    the node must have for its pods.
+    """
     node_class = node_template.node_class
-    # Tagging a spot request that does not exist would fail an on-demand launch.
-    tagged = (
-        ("network-interface", "spot-instances-request") if offering.capacity_type == SPOT else ("network-interface",)
-    )
+    tagged_resources = ["network-interface"]
+    if offering.capacity_type == SPOT:
+        # Tagging a spot request that does not exist would fail an on-demand launch.
+        tagged_resources.append("spot-instances-request")
     template = {
         "IamInstanceProfile": {"Name": profile},
         "UserData": base64.b64encode(user_data).decode(),
         "BlockDeviceMappings": [
-            {"DeviceName": each.name, "Ebs": each.ebs} for each in allocatable.block_devices(node_class)
+            {"DeviceName": device.name, "Ebs": device.ebs} for device in allocatable.block_devices(node_class)
         ],
         # EC2 refuses to serve tags through the metadata service when a key has a slash in it.
         "MetadataOptions": node_class.metadata_options | {"InstanceMetadataTags": "disabled"},
         "Monitoring": {"Enabled": node_class.detailed_monitoring},
-        "NetworkInterfaces": _interfaces(node_template, efas),
-        "Placement": _placement(node_template, chosen),
+        "NetworkInterfaces": _network_interfaces(node_template, efa_count),
+        "Placement": _placement(node_template, chosen_labels),
         "CpuOptions": node_class.cpu_options,
-        "TagSpecifications": tags.specifications(pool_tags(node_template), *tagged),
-        **_reserved(node_template.reservation(offering)),
+        "TagSpecifications": tags.specifications(pool_tags(node_template), *tagged_resources),
+        **_reservation_options(node_template.reservation(offering)),
     }
     return {field: value for field, value in template.items() if value}
 
 
 def pool_tags(node_template: NodeTemplate) -> dict[str, str]:
+    """Returns the tags for the EC2 resources of the node template's pool."""
     return tags.for_pool(
         node_template.cluster.name,
         node_template.pool.name,
@@ -60,32 +71,47 @@ def pool_tags(node_template: NodeTemplate) -> dict[str, str]:
 
 
 def instance_profile(prefix: str, node_class: NodeClass, cluster: Cluster) -> str:
-    """The class's own, one that the Cluster names for its role, or one that the stack makes."""
+    """Returns the name of the instance profile for the node class's nodes.
+
+    This is the profile that the node class names, or else the existing profile that the Cluster document names for the
+    role, or else a profile that the stack creates with this `prefix`.
+    """
+    if node_class.instance_profile:
+        return node_class.instance_profile
     role = role_of(node_class, cluster)
-    if existing := cluster.deployment.instance_profiles.get(role):
-        return node_class.instance_profile or existing
-    identity = [role, role == STACK_ROLE and node_class.is_windows]
-    return node_class.instance_profile or f"{prefix}-{_digest(identity)[:16]}"
+    if existing_profile := cluster.deployment.instance_profiles.get(role):
+        return existing_profile
+    # The stack creates separate roles for Linux and Windows, and each role needs a profile.
+    is_stack_windows_role = role == STACK_ROLE and node_class.is_windows
+    return f"{prefix}-{_digest([role, is_stack_windows_role])[:16]}"
 
 
 def role_of(node_class: NodeClass, cluster: Cluster) -> str:
-    """STACK_ROLE where the stack is to make it. An existing one is for Linux, as a role has one access entry."""
-    is_named = node_class.role == STACK_ROLE and cluster.deployment.node_role and not node_class.is_windows
-    return cluster.deployment.node_role if is_named else node_class.role
+    """Returns the name of the IAM role for the node class's nodes, or STACK_ROLE if the stack creates the role.
+
+    An existing node role in the Cluster document replaces STACK_ROLE for Linux only, because a role can have only one
+    access entry, and Windows needs an entry of another type.
+    """
+    existing_role = cluster.deployment.node_role
+    if existing_role and node_class.role == STACK_ROLE and not node_class.is_windows:
+        return existing_role
+    return node_class.role
 
 
 def name_of(template: Json) -> str:
+    """Returns the name of the launch template with this LaunchTemplateData."""
     return f"joiner/{_digest(template)[:32]}"
 
 
-def ensure(aws: Aws, name: str, template: Json, own_tags: Mapping[str, str]) -> None:
+def ensure(aws: Aws, name: str, template: Json, template_tags: Mapping[str, str]) -> None:
+    """Creates the launch template, unless a template of this name exists."""
     try:
         aws.call(
             "ec2",
             "create_launch_template",
             LaunchTemplateName=name,
             LaunchTemplateData=template,
-            TagSpecifications=tags.specifications(own_tags, "launch-template"),
+            TagSpecifications=tags.specifications(template_tags, "launch-template"),
         )
     except AwsError as error:
         if error.code != "InvalidLaunchTemplateName.AlreadyExistsException":
@@ -93,13 +119,14 @@ def ensure(aws: Aws, name: str, template: Json, own_tags: Mapping[str, str]) -> 
 
 
 def owned(aws: Aws, cluster: str) -> dict[str, float]:
-    """When each of the cluster's templates was created, by name."""
+    """Returns the creation time of each of the cluster's launch templates, by name."""
     filters = [{"Name": f"tag:{tags.CLUSTER}", "Values": [cluster]}]
-    found = aws.collect("ec2", "describe_launch_templates", "LaunchTemplates", Filters=filters, MaxResults=200)
-    return {each["LaunchTemplateName"]: each["CreateTime"].timestamp() for each in found}
+    templates = aws.collect("ec2", "describe_launch_templates", "LaunchTemplates", Filters=filters, MaxResults=200)
+    return {template["LaunchTemplateName"]: template["CreateTime"].timestamp() for template in templates}
 
 
 def delete(aws: Aws, name: str) -> None:
+    """Deletes the launch template, if it exists."""
     try:
         aws.call("ec2", "delete_launch_template", LaunchTemplateName=name)
     except AwsError as error:
@@ -107,52 +134,74 @@ def delete(aws: Aws, name: str) -> None:
             raise
 
 
-def _interfaces(node_template: NodeTemplate, efas: int) -> list[Json]:
+def _network_interfaces(node_template: NodeTemplate, efa_count: int) -> list[Json]:
     node_class = node_template.node_class
-    layout = [(each.card, each.device, each.kind) for each in node_class.interfaces]
-    layout = layout or [(card, min(card, 1), "efa") for card in range(efas)] or [(0, 0, "interface")]
-    interfaces = []
-    for card, device, kind in layout:
-        interface: Json = {"DeviceIndex": device, "Groups": list(node_template.resolved.security_groups)}
-        if layout != [(0, 0, "interface")]:
-            interface |= {"NetworkCardIndex": card, "InterfaceType": kind}
-        if kind != "efa-only":  # which has no addresses
-            interface |= _addressing(node_class, node_template.cluster.ipv6, primary=(card, device) == (0, 0))
-        interfaces.append(interface)
-    return interfaces
+    layout = _interface_layout(node_class, efa_count)
+    specifications = []
+    for interface in layout:
+        specification: Json = {"DeviceIndex": interface.device, "Groups": list(node_template.resolved.security_groups)}
+        if layout != _DEFAULT_INTERFACES:
+            specification |= {"NetworkCardIndex": interface.card, "InterfaceType": interface.kind}
+        if interface.kind != "efa-only":  # an EFA-only interface has no IP addresses
+            is_primary = interface.card == 0 and interface.device == 0
+            specification |= _address_options(node_class, node_template.cluster.ipv6, is_primary)
+        specifications.append(specification)
+    return specifications
 
 
-def _addressing(node_class: NodeClass, ipv6: bool, primary: bool) -> Json:
-    options = {
-        "AssociatePublicIpAddress": node_class.public_address if primary else None,
-        "Ipv6PrefixCount" if ipv6 else "Ipv4PrefixCount": node_class.prefix_count or None,
-        "Ipv6AddressCount": 1 if ipv6 else None,
-        "PrimaryIpv6": True if ipv6 and primary else None,
-        "ConnectionTrackingSpecification": node_class.connection_tracking or None,
-    }
-    return {field: value for field, value in options.items() if value is not None}
+def _interface_layout(node_class: NodeClass, efa_count: int) -> tuple[Interface, ...]:
+    """Returns the node class's interfaces, or else one EFA on each of `efa_count` cards, or else a plain interface."""
+    if node_class.interfaces:
+        return node_class.interfaces
+    if efa_count:
+        # Device 0 is the primary interface, so the interfaces on further cards are device 1.
+        return tuple(Interface(card=card, device=min(card, 1), kind="efa") for card in range(efa_count))
+    return _DEFAULT_INTERFACES
 
 
-def _placement(node_template: NodeTemplate, chosen: Mapping[str, str]) -> Json:
-    placement: Json = {"Tenancy": "dedicated"} if chosen.get(labels.TENANCY) == "dedicated" else {}
+def _address_options(node_class: NodeClass, ipv6: bool, is_primary: bool) -> Json:
+    """Returns the address and connection tracking settings of a network interface."""
+    options: Json = {}
+    if is_primary and node_class.public_address is not None:
+        options["AssociatePublicIpAddress"] = node_class.public_address
+    if node_class.prefix_count:
+        options["Ipv6PrefixCount" if ipv6 else "Ipv4PrefixCount"] = node_class.prefix_count
+    if ipv6:
+        options["Ipv6AddressCount"] = 1
+        if is_primary:
+            options["PrimaryIpv6"] = True
+    if node_class.connection_tracking:
+        options["ConnectionTrackingSpecification"] = node_class.connection_tracking
+    return options
+
+
+def _placement(node_template: NodeTemplate, chosen_labels: Mapping[str, str]) -> Json:
+    placement: Json = {}
+    if chosen_labels.get(labels.TENANCY) == "dedicated":
+        placement["Tenancy"] = "dedicated"
     if node_template.resolved.placement_group:
         placement["GroupId"] = node_template.resolved.placement_group.id
-    if labels.PLACEMENT_PARTITION in chosen:
-        placement["PartitionNumber"] = int(chosen[labels.PLACEMENT_PARTITION])
+    if labels.PLACEMENT_PARTITION in chosen_labels:
+        placement["PartitionNumber"] = int(chosen_labels[labels.PLACEMENT_PARTITION])
     return placement
 
 
-def _reserved(reservation: Reservation | None) -> Json:
+def _reservation_options(reservation: Reservation | None) -> Json:
+    """Returns the template fields that launch an instance into the capacity reservation, if there is a reservation."""
     if reservation is None:
         return {}
-    market = CAPACITY_BLOCK if reservation.kind == CAPACITY_BLOCK else reservation.interruptible and INTERRUPTIBLE
-    return {
+    options: Json = {
         "CapacityReservationSpecification": {
-            "CapacityReservationPreference": "capacity-reservations-only",  # so that a full one fails
+            # If the reservation is full, the launch must fail rather than fall back to on-demand capacity.
+            "CapacityReservationPreference": "capacity-reservations-only",
             "CapacityReservationTarget": {"CapacityReservationId": reservation.id},
-        },
-        "InstanceMarketOptions": {"MarketType": market} if market else {},
+        }
     }
+    if reservation.kind == CAPACITY_BLOCK:
+        options["InstanceMarketOptions"] = {"MarketType": CAPACITY_BLOCK}
+    elif reservation.interruptible:
+        options["InstanceMarketOptions"] = {"MarketType": INTERRUPTIBLE}
+    return options
 
 
 def _digest(content: object) -> str:
