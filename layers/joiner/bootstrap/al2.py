@@ -1,4 +1,4 @@
-"""AL2: a call to the image's bootstrap script, after the class's own parts."""
+"""User data for Amazon Linux 2."""
 
 import shlex
 
@@ -7,17 +7,21 @@ from joiner.bootstrap.node import NodeSetup
 
 
 def render(setup: NodeSetup) -> str:
-    plane = setup.control_plane
+    """Returns a MIME archive of the node class's userData, followed by a call to the image's bootstrap script."""
+    control_plane = setup.control_plane
     options = {
-        "--apiserver-endpoint": plane.endpoint,
-        "--b64-cluster-ca": plane.certificate_authority,
-        "--dns-cluster-ip": setup.dns_address,  # left to itself, the script guesses
+        "--apiserver-endpoint": control_plane.endpoint,
+        "--b64-cluster-ca": control_plane.certificate_authority,
+        "--dns-cluster-ip": setup.dns_address,  # without this option, the script guesses the address
         "--use-max-pods": "false",
         "--kubelet-extra-args": setup.kubelet_flags(),
     }
-    if plane.ipv6:
-        options |= {"--ip-family": "ipv6", "--service-ipv6-cidr": plane.service_cidr}
+    if control_plane.ipv6:
+        options |= {"--ip-family": "ipv6", "--service-ipv6-cidr": control_plane.service_cidr}
     if setup.instance_store_raid:
         options["--local-disks"] = "raid0"
-    call = shlex.join(["/etc/eks/bootstrap.sh", plane.name, *(word for pair in options.items() for word in pair)])
-    return mime.join([*mime.split(setup.own), mime.Part(mime.SHELL, f"#!/bin/bash -e\n{call}\n")])
+    command = ["/etc/eks/bootstrap.sh", control_plane.name]
+    for option, value in options.items():
+        command += [option, value]
+    script = mime.Part(mime.SHELL, f"#!/bin/bash -e\n{shlex.join(command)}\n")
+    return mime.join([*mime.split(setup.custom_user_data), script])

@@ -1,4 +1,4 @@
-"""What every family's user data has to say."""
+"""The settings that a node's user data must carry, whatever the AMI family."""
 
 import ipaddress
 from dataclasses import dataclass
@@ -11,29 +11,36 @@ _DNS_OFFSET = 10  # CoreDNS has the tenth address of the service range
 
 
 class UserDataError(Exception):
-    """The message never quotes the user's own user data."""
+    """A node class's userData cannot be used. The message never quotes the userData, which may hold secrets."""
 
 
 @dataclass(frozen=True)
 class NodeSetup:
+    """The input to each AMI family's `render`: the cluster to join, and how to configure the kubelet."""
+
     control_plane: ControlPlane
     labels: dict[str, str]
     taints: tuple[Taint, ...]
     kubelet: Kubelet
-    instance_store_raid: bool
-    own: str  # the class's userData
+    instance_store_raid: bool  # whether to put pods' storage on a RAID 0 array of the instance store's disks
+    custom_user_data: str  # the node class's userData
 
     @property
     def dns_address(self) -> str:
+        """The cluster DNS address: the first of the kubelet's clusterDNS, or else CoreDNS's usual address."""
         default = ipaddress.ip_network(self.control_plane.service_cidr, strict=False)[_DNS_OFFSET]
         return self.kubelet.cluster_dns[0] if self.kubelet.cluster_dns else str(default)
 
     @property
     def label_flag(self) -> str:
+        """The kubelet's --node-labels flag."""
         return f"--node-labels={_pairs(self.labels, '=')}"
 
     def kubelet_flags(self) -> str:
-        """For the families that take flags. Validation has left no space or quote in any value."""
+        """Returns the labels, taints and kubelet settings as command-line flags, for AL2 and Windows.
+
+        The values are not quoted, because validation allows no space or quote in them.
+        """
         kubelet = self.kubelet
         values = {
             "register-with-taints": ",".join(map(str, self.taints)),
@@ -49,10 +56,10 @@ class NodeSetup:
             "image-gc-low-threshold": kubelet.image_gc_low,
             "cpu-cfs-quota": None if kubelet.cpu_cfs_quota is None else str(kubelet.cpu_cfs_quota).lower(),
         }
-        return " ".join(
-            [self.label_flag, *(f"--{name}={value}" for name, value in values.items() if value not in (None, ""))]
-        )
+        flags = [f"--{name}={value}" for name, value in values.items() if value not in (None, "")]
+        return " ".join([self.label_flag, *flags])
 
 
-def _pairs(values: dict[str, str], sign: str) -> str:
-    return ",".join(f"{key}{sign}{value}" for key, value in sorted(values.items()))
+def _pairs(values: dict[str, str], operator: str) -> str:
+    """Returns a map in the form that the kubelet's flags take, such as "cpu=80m,memory=1Gi"."""
+    return ",".join(f"{key}{operator}{value}" for key, value in sorted(values.items()))

@@ -1,4 +1,4 @@
-"""A node's user data, built from its blueprint."""
+"""Rendering a node's user data from its node template, in the format of its AMI family."""
 
 import gzip
 from collections.abc import Callable
@@ -11,34 +11,50 @@ from joiner.model.k8s import labels
 from joiner.model.k8s.taints import UNREGISTERED
 from joiner.model.node_template import NodeTemplate
 
-MAX_BYTES = 16 * 1024
+MAX_BYTES = 16 * 1024  # EC2's limit, before base64 encoding
 
+# By AMI family. Every other family is a version of Windows.
 _RENDERERS: dict[str, Callable[[NodeSetup], str]] = {
     AL2023: al2023.render,
     AL2: al2.render,
     BOTTLEROCKET: bottlerocket.render,
-    CUSTOM: lambda setup: setup.own,
+    CUSTOM: lambda setup: setup.custom_user_data,
 }
+_FAMILIES_THAT_READ_GZIP = (AL2023, AL2, BOTTLEROCKET)
+# A kubelet refuses to start if it is given most labels of these domains.
+_RESTRICTED_DOMAINS = ("kubernetes.io", "k8s.io")
 
 
 def render(
-    node_template: NodeTemplate, chosen: dict[str, str], kubelet: Kubelet, control_plane: ControlPlane, own: str
+    node_template: NodeTemplate,
+    chosen_labels: dict[str, str],
+    kubelet: Kubelet,
+    control_plane: ControlPlane,
+    custom_user_data: str,
 ) -> bytes:
-    """Labels that depend on the type that EC2 picks cannot be in here. Provision adds them, then lifts the taint."""
-    pool, node_class = node_template.pool, node_template.node_class
-    shared = node_template.shared_labels() | chosen
+    """Returns the user data that joins a node to the cluster, combined with the node class's `custom_user_data`.
+
+    Labels that depend on the instance type are left out, because EC2 has yet to pick the type. So the node starts with
+    the unregistered taint, and registration adds those labels before it removes the taint.
+
+    Raises UserDataError if the custom user data is malformed, or if the result is too large for EC2.
+    """
+    pool = node_template.pool
+    node_class = node_template.node_class
+    node_labels = node_template.shared_labels() | chosen_labels
     setup = NodeSetup(
         control_plane=control_plane,
-        # A kubelet refuses to start with most labels of these domains.
-        labels={key: value for key, value in shared.items() if not labels.in_domain(key, "kubernetes.io", "k8s.io")},
+        labels={key: value for key, value in node_labels.items() if not labels.in_domain(key, *_RESTRICTED_DOMAINS)},
         taints=(*pool.taints, *pool.startup_taints, UNREGISTERED),
         kubelet=kubelet,
         instance_store_raid=node_class.instance_store_raid,
-        own=own,
+        custom_user_data=custom_user_data,
     )
-    rendered = _RENDERERS.get(node_class.family, windows.render)(setup).encode()
-    if len(rendered) > MAX_BYTES and node_class.family in (AL2023, AL2, BOTTLEROCKET):
-        rendered = gzip.compress(rendered, mtime=0)  # only then, so that it stays readable in the console
+    render_family = _RENDERERS.get(node_class.family, windows.render)
+    rendered = render_family(setup).encode()
+    # User data that fits is not compressed, so that it stays readable in the EC2 console.
+    if len(rendered) > MAX_BYTES and node_class.family in _FAMILIES_THAT_READ_GZIP:
+        rendered = gzip.compress(rendered, mtime=0)  # a timestamp would change the launch template's name
     if len(rendered) > MAX_BYTES:
         raise UserDataError(
             f"with Joiner's own part it comes to {len(rendered):,} bytes, and EC2 takes {MAX_BYTES:,} (16 KB); "

@@ -1,25 +1,32 @@
-"""Windows: a PowerShell block that runs the class's own commands, then the image's bootstrap script."""
+"""User data for Windows."""
 
 import re
 
 from joiner.bootstrap.node import NodeSetup
 
-_SCRIPT = r'"$env:ProgramFiles\Amazon\EKS\Start-EKSBootstrap.ps1"'
+_BOOTSTRAP_SCRIPT = r'"$env:ProgramFiles\Amazon\EKS\Start-EKSBootstrap.ps1"'
 
 
 def render(setup: NodeSetup) -> str:
-    plane = setup.control_plane
+    """Returns a PowerShell block that runs the node class's userData, and then the image's bootstrap script."""
+    control_plane = setup.control_plane
     options = {
-        "EKSClusterName": plane.name,
-        "APIServerEndpoint": plane.endpoint,
-        "Base64ClusterCA": plane.certificate_authority,
+        "EKSClusterName": control_plane.name,
+        "APIServerEndpoint": control_plane.endpoint,
+        "Base64ClusterCA": control_plane.certificate_authority,
         "DNSClusterIP": setup.dns_address,
         "KubeletExtraArgs": setup.kubelet_flags(),
     }
-    call = " ".join(f"-{name} {_literal(value)}" for name, value in options.items())
-    own = re.sub(r"(?i)</?powershell>", "", setup.own).strip()  # a closing tag would end the block before the call
-    return "\n".join(filter(None, ["<powershell>", own, f"& {_SCRIPT} {call}", "</powershell>"]))
+    arguments = " ".join(f"-{name} {_quote(value)}" for name, value in options.items())
+    # The user's tags are removed, because a closing tag would end the block before the bootstrap script runs.
+    custom_commands = re.sub(r"(?i)</?powershell>", "", setup.custom_user_data).strip()
+    lines = ["<powershell>"]
+    if custom_commands:
+        lines.append(custom_commands)
+    lines += [f"& {_BOOTSTRAP_SCRIPT} {arguments}", "</powershell>"]
+    return "\n".join(lines)
 
 
-def _literal(text: str) -> str:
+def _quote(text: str) -> str:
+    """Returns the text as a single-quoted PowerShell string, in which nothing is expanded."""
     return "'" + text.replace("'", "''") + "'"
