@@ -1,7 +1,10 @@
-"""The calls that Joiner makes to Kubernetes. `rbac.yaml` and `grants` allow exactly these."""
+"""The calls that Joiner makes to the Kubernetes API.
+
+`rbac.yaml` and `namespace_rbac` grant the rights for these calls.
+"""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from http import HTTPStatus
 from typing import Any, TypeVar
@@ -21,23 +24,30 @@ from joiner.model.k8s.taints import Taint
 
 PODS = "/api/v1/pods"
 NODES = "/api/v1/nodes"
-UNBOUND = {"fieldSelector": "spec.nodeName="}
+UNBOUND = {"fieldSelector": "spec.nodeName="}  # the query for pods that are not bound to a node
 
 _VOLUME_CLAIMS = "/api/v1/persistentvolumeclaims"
 _PAGE_SIZE = 500
 _CONFLICT_ATTEMPTS = 5
+_MAX_EVENT_MESSAGE_LENGTH = 1024
+_MAX_EVENT_PREFIX_LENGTH = 200  # a name has at most 253 characters, and an Event's name ends with a digest
 
 Item = TypeVar("Item")
 
 
 class KubeApi:
-    """Reads are consistent unless they say otherwise, and complete or an error.
+    """Reads and changes Kubernetes objects, in the model's types.
 
-    `on_page` runs between the pages of a long one.
+    Reads are consistent unless their docstring says otherwise. A list is complete, or KubeError is raised. `on_page` is
+    called between the pages of a long list, so that the caller can renew the lease.
+
+    Methods that take a node's name also take its instance id. A Node is named after its IP address, so the name passes
+    to another instance when the address is reused.
     """
 
     def __init__(self, transport: Transport, on_page: Callable[[], None] = lambda: None) -> None:
-        self._transport, self._on_page = transport, on_page
+        self._transport = transport
+        self._on_page = on_page
 
     def pods(self) -> list[Pod]:
         return decode.pods(self._list(PODS, wire.Pod))
@@ -46,62 +56,87 @@ class KubeApi:
         return decode.pods(self._list(PODS, wire.Pod, UNBOUND))
 
     def recent_unbound_pods(self) -> list[Pod]:
-        """From the API server's cache, which is far quicker and may lag. Nothing that must be right may rest on it."""
+        """Returns the unbound pods from the API server's watch cache.
+
+        This is far quicker than a consistent read, but may lag, so correctness must never depend on the result.
+        """
         path = f"{PODS}?{urlencode(UNBOUND | {'resourceVersion': '0'})}"
         return decode.pods(self._get(path, wire.Page[wire.Pod]).items)
 
-    def pods_labelled(self, namespace: str, key: str, value: str) -> list[Pod]:
+    def pods_with_label(self, namespace: str, key: str, value: str) -> list[Pod]:
         query = {"labelSelector": f"{key}={value}"}
         return decode.pods(self._list(f"/api/v1/namespaces/{namespace}/pods", wire.Pod, query))
 
     def template(self, namespace: str, kind: str, name: str) -> PodTemplate:
+        """Returns the pod template of a PodTemplate object, or of a workload in the apps group."""
         path = f"namespaces/{namespace}/{kind.lower()}s/{name}"
         if kind == "PodTemplate":
             return decode.template(self._get(f"/api/v1/{path}", wire.PodTemplate).as_workload())
         return decode.template(self._get(f"/apis/apps/v1/{path}", wire.Workload))
 
     def pods_bound_for(self, node: str) -> list[Pod]:
-        """Unbound pods whose volume is being provisioned for this node."""
-        waiting = [pod for pod in self.unbound_pods() if pod.volume_claims]
-        claims = self._list(_VOLUME_CLAIMS, wire.VolumeClaim) if waiting else ()
-        pinned = {
-            (c.metadata.namespace, c.metadata.name) for c in claims if c.metadata.annotations.selected_node == node
+        """Returns the unbound pods that are about to bind to the node, where their volume is being provisioned."""
+        pods = [pod for pod in self.unbound_pods() if pod.volume_claims]
+        if not pods:
+            return []
+        claims_for_node = {
+            (volume_claim.metadata.namespace, volume_claim.metadata.name)
+            for volume_claim in self._list(_VOLUME_CLAIMS, wire.VolumeClaim)
+            if volume_claim.metadata.annotations.selected_node == node
         }
-        return [pod for pod in waiting if any((pod.namespace, claim) in pinned for claim in pod.volume_claims)]
+        return [pod for pod in pods if any((pod.namespace, name) in claims_for_node for name in pod.volume_claims)]
 
     def nodes(self) -> list[Node]:
-        return [decode.node(each) for each in self._list(NODES, wire.Node)]
+        return [decode.node(source) for source in self._list(NODES, wire.Node)]
 
     def node(self, name: str, instance_id: str) -> Node | None:
-        source = self._node(name)
-        return node if source and (node := decode.node(source)).instance_id == instance_id else None
+        """Returns the Node, or None if there is no Node of this name for this instance."""
+        source = self._get_node(name)
+        if source is None:
+            return None
+        node = decode.node(source)
+        return node if node.instance_id == instance_id else None
 
     def node_and_pods(self, name: str, instance_id: str) -> tuple[Node | None, list[Pod]]:
-        """Neither, where the name now belongs to another instance, as happens when an address is reused."""
-        source = self._node(name)
+        """Returns the Node, if it exists, and the pods that are bound to its name.
+
+        Returns no Node and no pods if the name is empty, or now belongs to another instance.
+        """
+        if not name:
+            return None, []
+        source = self._get_node(name)
         node = decode.node(source) if source else None
-        if not name or (node and node.instance_id != instance_id):
+        if node and node.instance_id != instance_id:
             return None, []
         pods = self._list(PODS, wire.Pod, {"fieldSelector": f"spec.nodeName={name}"})
-        return node, [decode.pod(each) for each in pods]
+        return node, [decode.pod(pod) for pod in pods]
 
     def daemon_sets(self) -> list[DaemonSet]:
-        return [decode.daemon_set(each) for each in self._list("/apis/apps/v1/daemonsets", wire.Workload)]
+        return [decode.daemon_set(source) for source in self._list("/apis/apps/v1/daemonsets", wire.Workload)]
 
     def pod_budgets(self) -> list[PodDisruptionBudget]:
-        return [decode.pod_budget(each) for each in self._list("/apis/policy/v1/poddisruptionbudgets", wire.PodBudget)]
+        sources = self._list("/apis/policy/v1/poddisruptionbudgets", wire.PodBudget)
+        return [decode.pod_budget(source) for source in sources]
 
     def volumes_to_detach(self, nodes: Collection[str], staying: Sequence[Pod]) -> list[str]:
-        """Those attached to the nodes, except for the pods that stay there to the end."""
-        attachments = self._list("/apis/storage.k8s.io/v1/volumeattachments", wire.VolumeAttachment)
-        attached = {each.spec.source.persistent_volume_name for each in attachments if each.spec.node_name in nodes}
-        used = {key for pod in staying for key in pod.volume_keys}
-        for claim in self._list(_VOLUME_CLAIMS, wire.VolumeClaim) if attached and used else ():
-            if f"{claim.metadata.namespace}/{claim.metadata.name}" in used:
-                attached.discard(claim.spec.volume_name)
-        return sorted(attached - {""})
+        """Returns the names of the PersistentVolumes that are still attached to the nodes.
+
+        Leaves out the volumes of the `staying` pods, which run until their node is terminated.
+        """
+        attached = {
+            attachment.spec.source.persistent_volume_name
+            for attachment in self._list("/apis/storage.k8s.io/v1/volumeattachments", wire.VolumeAttachment)
+            if attachment.spec.node_name in nodes
+        }
+        claims_in_use = {key for pod in staying for key in pod.volume_keys}
+        if attached and claims_in_use:
+            for volume_claim in self._list(_VOLUME_CLAIMS, wire.VolumeClaim):
+                if f"{volume_claim.metadata.namespace}/{volume_claim.metadata.name}" in claims_in_use:
+                    attached.discard(volume_claim.spec.volume_name)
+        return sorted(attached - {""})  # an inline volume's attachment names no PersistentVolume
 
     def storage(self) -> Storage:
+        """Returns the cluster's PersistentVolumeClaims, PersistentVolumes, StorageClasses and CSI attach limits."""
         return decode.storage(
             self._list(_VOLUME_CLAIMS, wire.VolumeClaim),
             self._list("/api/v1/persistentvolumes", wire.PersistentVolume),
@@ -110,17 +145,20 @@ class KubeApi:
         )
 
     def namespaces(self) -> dict[str, dict[str, str]]:
-        return {each.metadata.name: each.metadata.labels for each in self._list("/api/v1/namespaces", wire.Namespace)}
+        """Returns the labels of each namespace, by name."""
+        namespaces = self._list("/api/v1/namespaces", wire.Namespace)
+        return {namespace.metadata.name: namespace.metadata.labels for namespace in namespaces}
 
-    def pages(self, path: str, kind: type[Item], query: Mapping[str, str]) -> Iterator[wire.Page[Item]]:
-        position: dict[str, str] = {}
+    def pages(self, path: str, item_type: type[Item], query: Mapping[str, str]) -> Iterator[wire.Page[Item]]:
+        """Yields the pages of a list. Each page is requested only when the caller reaches it."""
+        continuation: dict[str, str] = {}
         while True:
-            url = f"{path}?{urlencode({**query, 'limit': _PAGE_SIZE, **position})}"
-            page = self._get(url, wire.Page[kind])  # type: ignore[valid-type]
+            url = f"{path}?{urlencode({**query, 'limit': _PAGE_SIZE, **continuation})}"
+            page = self._get(url, wire.Page[item_type])  # type: ignore[valid-type]
             yield page
             if not page.metadata.next_page:
                 return
-            position = {"continue": page.metadata.next_page}
+            continuation = {"continue": page.metadata.next_page}
             self._on_page()
 
     def update_node(
@@ -134,84 +172,102 @@ class KubeApi:
         remove: Sequence[Taint] = (),
         finalizer: bool | None = None,
     ) -> Node | None:
-        """None if the node has gone. A label set to None is removed; `finalizer` adds or removes Joiner's."""
+        """Patches a Node, and returns the result, or None if the Node has gone. Retries after a conflict.
+
+        A label that is set to None is removed. `add` and `remove` are taints. `finalizer` adds Joiner's finalizer if
+        True, and removes that finalizer if False.
+        """
         for attempt in range(1, _CONFLICT_ATTEMPTS + 1):
-            current = self._node(name)
+            current = self._get_node(name)
             if current is None or decode.node(current).instance_id != instance_id:
                 return None
-            kept = [each for each in current.spec.taints if not any(map(decode.taint(each).same_as, remove))]
-            kept += [
-                wire.Taint(t.key, t.effect, t.value) for t in add if not any(t.same_as(decode.taint(k)) for k in kept)
-            ]
-            # Lists are replaced as a whole, so the version guards against losing someone else's entries.
+            # A merge patch replaces a list whole, so the version guards against losing another writer's entries.
             metadata: dict[str, object] = {"resourceVersion": current.metadata.resource_version}
-            others = [each for each in current.metadata.finalizers if each != FINALIZER]
-            if finalizer is False or (finalizer and not current.metadata.deletion_timestamp):
-                metadata["finalizers"] = [*others, FINALIZER] if finalizer else others
+            other_finalizers = [entry for entry in current.metadata.finalizers if entry != FINALIZER]
+            if finalizer is False:
+                metadata["finalizers"] = other_finalizers
+            elif finalizer and not current.metadata.deletion_timestamp:  # no finalizer can be added during deletion
+                metadata["finalizers"] = [*other_finalizers, FINALIZER]
             patch = {
                 "metadata": metadata | {"labels": dict(labels or {}), "annotations": dict(annotations or {})},
-                "spec": {"taints": msgspec.to_builtins(kept)},
+                "spec": {"taints": msgspec.to_builtins(_updated_taints(current.spec.taints, add, remove))},
             }
             try:
                 return decode.node(parse(self._transport.request("PATCH", f"{NODES}/{name}", patch), wire.Node))
             except KubeError as error:
-                if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND) or attempt == _CONFLICT_ATTEMPTS:
+                node_has_changed = error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
+                if not node_has_changed or attempt == _CONFLICT_ATTEMPTS:
                     raise
         return None
 
     def delete_node(self, node: Node) -> None:
+        """Removes Joiner's finalizer and deletes the Node. A newer Node of the same name is not deleted."""
         if node.has_finalizer:
             self.update_node(node.name, node.instance_id, finalizer=False)
-        self._unless_gone("DELETE", f"{NODES}/{node.name}", {"preconditions": {"uid": node.uid}})
+        self._try_request("DELETE", f"{NODES}/{node.name}", {"preconditions": {"uid": node.uid}})
 
     def evict(self, pod: Pod) -> bool:
-        """False if it had already gone. Raises where a PodDisruptionBudget refuses."""
-        # Kubernetes charges the budget before it checks the uid, so evicting a successor of the same name by mistake
-        # would block the budget for two minutes. A dry run checks the uid and charges nothing.
-        for options in [{"dryRun": ["All"]}, {}] if pod.owner_kind == "StatefulSet" else [{}]:
-            eviction = {
-                "apiVersion": "policy/v1",
-                "kind": "Eviction",
-                "metadata": {"name": pod.name, "namespace": pod.namespace},
-                "deleteOptions": {"preconditions": {"uid": pod.uid}, **options},
-            }
-            if not self._unless_gone("POST", f"{pod_path(pod)}/eviction", eviction):
-                return False
-        return True
+        """Evicts the pod, or returns False if the pod has gone. Raises KubeError if a PodDisruptionBudget refuses."""
+        # A StatefulSet's replacement pod has the same name. Kubernetes counts an eviction against the budget before it
+        # checks the uid, so a request that reached the replacement would block the budget for two minutes. A dry run
+        # checks the uid and leaves the budget untouched.
+        if pod.owner_kind == "StatefulSet" and not self._post_eviction(pod, dry_run=True):
+            return False
+        return self._post_eviction(pod, dry_run=False)
 
     def delete_pod(self, pod: Pod, grace_seconds: int) -> None:
+        """Deletes the pod, whatever its PodDisruptionBudget allows. A newer pod of the same name is not deleted."""
         options = {"gracePeriodSeconds": grace_seconds, "preconditions": {"uid": pod.uid}}
-        self._unless_gone("DELETE", pod_path(pod), options)
+        self._try_request("DELETE", pod_path(pod), options)
 
     def apply_rbac(self, document: dict[str, Any]) -> None:
-        """For the setup function, which has rights of its own."""
+        """Creates or updates a ClusterRole or ClusterRoleBinding. Only the setup function has the rights for this."""
         path = f"/apis/{document['apiVersion']}/{document['kind'].lower()}s"
         if not self.create_if_absent(path, document):
             self._transport.request("PATCH", f"{path}/{document['metadata']['name']}", document)
 
     def create_if_absent(self, path: str, document: dict[str, Any]) -> bool:
-        return self._unless_gone("POST", path, document)
+        """Posts the document to the collection at `path`, and returns whether an object was created."""
+        return self._try_request("POST", path, document)
 
     def announce(self, about: Pod | Node, reason: str, message: str, now: float, warning: bool = False) -> None:
-        """Creates a Kubernetes Event. Its name follows from its content, so saying the same thing twice makes one."""
+        """Creates a Kubernetes Event about a pod or a node.
+
+        The Event's name is derived from its content, so repeating a message creates no second Event.
+        """
+        # The model's class names, Pod and Node, are also the Kubernetes kinds.
         subject = {"apiVersion": "v1", "kind": type(about).__name__, "name": about.name, "uid": about.uid}
         if isinstance(about, Pod):
             subject["namespace"] = about.namespace
+        prefix = about.name[:_MAX_EVENT_PREFIX_LENGTH].rstrip(".-")
         digest = hashlib.sha256(f"{about.uid}/{reason}/{message}".encode()).hexdigest()[:16]
         event = {
-            "metadata": {"name": f"{about.name[:200].rstrip('.-')}.{digest}"},
+            "metadata": {"name": f"{prefix}.{digest}"},
             "involvedObject": subject,
             "type": "Warning" if warning else "Normal",
             "reason": reason,
-            "message": message[:1024],
+            "message": message[:_MAX_EVENT_MESSAGE_LENGTH],
             "source": {"component": "joiner"},
             "firstTimestamp": rfc3339(now),
             "lastTimestamp": rfc3339(now),
             "count": 1,
         }
-        self._unless_gone("POST", f"/api/v1/namespaces/{subject.get('namespace', 'default')}/events", event)
+        self._try_request("POST", f"/api/v1/namespaces/{subject.get('namespace', 'default')}/events", event)
 
-    def _node(self, name: str) -> wire.Node | None:
+    def _post_eviction(self, pod: Pod, dry_run: bool) -> bool:
+        """Posts an Eviction, and returns False if the pod has gone."""
+        options: dict[str, object] = {"preconditions": {"uid": pod.uid}}
+        if dry_run:
+            options["dryRun"] = ["All"]
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name, "namespace": pod.namespace},
+            "deleteOptions": options,
+        }
+        return self._try_request("POST", f"{pod_path(pod)}/eviction", eviction)
+
+    def _get_node(self, name: str) -> wire.Node | None:
         if not name:
             return None
         try:
@@ -221,14 +277,18 @@ class KubeApi:
                 return None
             raise
 
-    def _list(self, path: str, kind: type[Item], query: Mapping[str, str] | None = None) -> Iterator[Item]:
-        return (item for page in self.pages(path, kind, query or {}) for item in page.items)
+    def _list(self, path: str, item_type: type[Item], query: Mapping[str, str] | None = None) -> Iterator[Item]:
+        """Iterates over a list lazily, so that each page can be freed once its items are converted."""
+        return (item for page in self.pages(path, item_type, query or {}) for item in page.items)
 
-    def _get(self, path: str, kind: type[Item]) -> Item:
-        return parse(self._transport.request("GET", path), kind)
+    def _get(self, path: str, object_type: type[Item]) -> Item:
+        return parse(self._transport.request("GET", path), object_type)
 
-    def _unless_gone(self, method: str, path: str, body: object) -> bool:
-        """A conflict means that the name belongs to a successor, or that the Event exists."""
+    def _try_request(self, method: str, path: str, body: object) -> bool:
+        """Sends a request, and returns False instead of raising on Not Found or Conflict.
+
+        A conflict means that the name now belongs to an object with another uid, or that the object to create exists.
+        """
         try:
             self._transport.request(method, path, body)
         except KubeError as error:
@@ -238,18 +298,26 @@ class KubeApi:
         return True
 
 
-def parse(body: bytes, kind: type[Item]) -> Item:
+def parse(body: bytes, object_type: type[Item]) -> Item:
+    """Decodes JSON from the API server as `object_type`. Raises KubeError if the JSON does not fit that type."""
     try:
-        item: Item = _decoder(kind).decode(body)  # type: ignore[arg-type]
+        item: Item = _decoder(object_type).decode(body)  # type: ignore[arg-type]
     except msgspec.DecodeError as error:
         raise KubeError(0, f"unreadable answer: {error}") from None
     return item
 
 
-@cache
-def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(kind, dec_hook=wire.decode_quantity)
-
-
 def pod_path(pod: Pod) -> str:
     return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
+
+
+@cache  # building a decoder analyses the whole type
+def _decoder(object_type: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(object_type, dec_hook=wire.decode_quantity)
+
+
+def _updated_taints(current: Iterable[wire.Taint], add: Sequence[Taint], remove: Sequence[Taint]) -> list[wire.Taint]:
+    """Returns a Node's taints without `remove` and with `add`. A taint that stays keeps its value and timeAdded."""
+    kept = [source for source in current if not any(decode.taint(source).same_as(taint) for taint in remove)]
+    missing = [taint for taint in add if not any(taint.same_as(decode.taint(source)) for source in kept)]
+    return kept + [wire.Taint(taint.key, taint.effect, taint.value) for taint in missing]

@@ -1,4 +1,4 @@
-"""Kubernetes objects into the model. API responses and manifest files both come through here."""
+"""Converting Kubernetes objects to the model's types. API responses and manifest files both come through here."""
 
 import re
 from collections.abc import Iterable
@@ -19,75 +19,89 @@ _DAEMON_TOLERATIONS = tuple(
     Toleration(f"node.kubernetes.io/{condition}", "Exists")
     for condition in ("not-ready", "unreachable", "disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
 )
+_REPLICA_SET_NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
 
 
 def pods(sources: Iterable[wire.Pod]) -> list[Pod]:
-    """A list has each workload's pods side by side, so most can share the last one's shape and labels."""
-    found, last = list[Pod](), None
+    """Converts a list of pods.
+
+    The API server lists a workload's replicas side by side, so most pods can reuse the previous pod's shape and labels,
+    which saves time and memory.
+    """
+    converted: list[Pod] = []
+    previous_inputs = None
     for source in sources:
-        inputs = shapes.inputs(source)
-        found.append(pod(source, found[-1] if inputs == last else None))
-        last = inputs
-    return found
+        inputs = shapes.shape_inputs(source)
+        twin = converted[-1] if inputs == previous_inputs else None
+        converted.append(pod(source, twin))
+        previous_inputs = inputs
+    return converted
 
 
 def pod(source: wire.Pod, twin: Pod | None = None) -> Pod:
-    metadata, spec, status = source.metadata, source.spec, source.status
-    owner, notes = controller(metadata), metadata.annotations
-    protected_by, protected_for = _pod_protection(notes)
-    claims = [volume.persistent_volume_claim.claim_name for volume in spec.volumes if volume.persistent_volume_claim]
-    claims += [f"{metadata.name}-{volume.name}" for volume in spec.volumes if volume.ephemeral is not None]
-    conditions = {each.type: each for each in status.conditions}
-    detached_at = _detached_at(metadata) if notes.detached_from else None
-    if detached_at is not None:
-        owner = wire.Owner("ReplicaSet", notes.detached_from)
-    is_of_deployment = notes.surge and owner and owner.kind == "ReplicaSet" and labels.TEMPLATE_HASH in metadata.labels
+    """Converts a pod. `twin` is a pod with equal shape inputs, whose namespace, shape and labels are reused."""
+    metadata = source.metadata
+    annotations = metadata.annotations
+    spec = source.spec
+    status = source.status
+    namespace = twin.namespace if twin else _namespace(metadata)
+    protected_by, protected_for = _pod_protection(annotations)
+    conditions = {condition.type: condition for condition in status.conditions}
+    scheduled = conditions.get("PodScheduled")
+    ready = conditions.get("Ready")
+    # A pod that surge has detached still counts as its ReplicaSet's pod.
+    detached_at = _detached_at(metadata) if annotations.detached_from else None
+    owner = controller(metadata) if detached_at is None else wire.Owner("ReplicaSet", annotations.detached_from)
+    owner_kind = owner.kind if owner else ""
+    is_deployment_pod = owner_kind == "ReplicaSet" and labels.TEMPLATE_HASH in metadata.labels
     return Pod(
-        namespace=twin.namespace if twin else metadata.namespace or "default",
+        namespace=namespace,
         name=metadata.name,
-        shape=twin.shape if twin else shapes.shape(source, metadata.namespace or "default"),
+        shape=twin.shape if twin else shapes.shape(source, namespace),
         labels=twin.labels if twin else metadata.labels,
         uid=metadata.uid,
         node=spec.node_name,
-        owner_kind="Node" if metadata.annotations.mirror else owner.kind if owner else "",
+        owner_kind="Node" if annotations.mirror else owner_kind,  # a mirror pod stands for a static pod
         owner_name=owner.name if owner else "",
         priority=spec.priority,
-        unschedulable="PodScheduled" in conditions and conditions["PodScheduled"].reason == "Unschedulable",
+        unschedulable=scheduled is not None and scheduled.reason == "Unschedulable",
         nominated_node=status.nominated_node_name,
         finished=status.phase in ("Succeeded", "Failed"),
-        unready=status.phase == "Pending" or ("Ready" in conditions and conditions["Ready"].status != "True"),
+        unready=status.phase == "Pending" or (ready is not None and ready.status != "True"),
         protected_by=protected_by,
         protected_for=protected_for,
-        safe_to_evict=notes.safe_to_evict == "true",
-        deletion_cost=int(notes.deletion_cost) if INTEGER.fullmatch(notes.deletion_cost) else 0,
+        safe_to_evict=annotations.safe_to_evict == "true",
+        deletion_cost=int(annotations.deletion_cost) if INTEGER.fullmatch(annotations.deletion_cost) else 0,
         grace_seconds=spec.termination_grace_period_seconds,
-        created_at=_seconds(metadata.creation_timestamp),
-        started_at=_seconds(status.start_time),
-        deleted_by=_seconds(metadata.deletion_timestamp),
-        volume_claims=tuple(claims),
-        asks_to_surge=detached_at is not None or bool(is_of_deployment and notes.surge == "true"),
+        created_at=_timestamp(metadata.creation_timestamp),
+        started_at=_timestamp(status.start_time),
+        deleted_by=_timestamp(metadata.deletion_timestamp),
+        volume_claims=_volume_claim_names(source),
+        asks_to_surge=detached_at is not None or (is_deployment_pod and annotations.surge == "true"),
         detached_at=detached_at,
     )
 
 
 def template(source: wire.Workload) -> PodTemplate:
-    own = source.spec.template
-    return PodTemplate(
-        shapes.shape(own, source.metadata.namespace or "default"), own.metadata.labels, source.spec.replicas
-    )
+    """Returns the shape and labels of a workload's pods, with the workload's replica count."""
+    pod_template = source.spec.template
+    shape = shapes.shape(pod_template, _namespace(source.metadata))
+    return PodTemplate(shape, pod_template.metadata.labels, source.spec.replicas)
 
 
 def daemon_set(source: wire.Workload) -> DaemonSet:
-    namespace, template = source.metadata.namespace or "default", source.spec.template
-    shape = shapes.shape(template, namespace, _DAEMON_TOLERATIONS)
-    has_priority = bool(template.spec.priority_class_name or template.spec.priority > 0)
-    return DaemonSet(namespace, source.metadata.name, shape, template.metadata.labels, has_priority)
+    """Converts a DaemonSet. The shape includes the tolerations that the DaemonSet controller adds."""
+    namespace = _namespace(source.metadata)
+    pod_template = source.spec.template
+    shape = shapes.shape(pod_template, namespace, _DAEMON_TOLERATIONS)
+    has_priority = bool(pod_template.spec.priority_class_name or pod_template.spec.priority > 0)
+    return DaemonSet(namespace, source.metadata.name, shape, pod_template.metadata.labels, has_priority)
 
 
 def pod_budget(source: wire.PodBudget) -> PodDisruptionBudget:
-    """One that its controller has not reached yet allows nothing, as the Eviction API would find."""
+    """Converts a PodDisruptionBudget. A budget that has no status yet allows no eviction, as in the Eviction API."""
     return PodDisruptionBudget(
-        namespace=source.metadata.namespace or "default",
+        namespace=_namespace(source.metadata),
         name=source.metadata.name,
         selector=shapes.label_selector(source.spec.selector) if source.spec.selector else None,
         allowed=source.status.disruptions_allowed or 0,
@@ -101,11 +115,12 @@ def storage(
     classes: Iterable[wire.StorageClass],
     csi_nodes: Iterable[wire.CsiNode],
 ) -> Storage:
+    """Converts the storage objects. PersistentVolumeClaims are keyed by "namespace/name", and the rest by name."""
     return Storage(
-        claims={f"{each.metadata.namespace or 'default'}/{each.metadata.name}": volume_claim(each) for each in claims},
-        volumes={each.metadata.name: _volume(each) for each in volumes},
-        classes={each.metadata.name: _storage_class(each) for each in classes},
-        attach_limits={each.metadata.name: _attach_limits(each) for each in csi_nodes},
+        claims={f"{_namespace(source.metadata)}/{source.metadata.name}": volume_claim(source) for source in claims},
+        volumes={source.metadata.name: _volume(source) for source in volumes},
+        classes={source.metadata.name: _storage_class(source) for source in classes},
+        attach_limits={source.metadata.name: _attach_limits(source) for source in csi_nodes},
     )
 
 
@@ -120,27 +135,28 @@ def volume_claim(source: wire.VolumeClaim) -> VolumeClaim:
 
 
 def node(source: wire.Node) -> Node:
-    metadata, spec, status = source.metadata, source.spec, source.status
-    taints = [taint(each) for each in spec.taints]
+    """Converts a Node. A cordoned node gets the unschedulable taint, even before Kubernetes has added that taint."""
+    metadata = source.metadata
+    spec = source.spec
+    status = source.status
+    taints = list(map(taint, spec.taints))
     if spec.unschedulable and CORDONED not in taints:
         taints.append(CORDONED)
-    notes = metadata.annotations
-    values = (notes.do_not_disrupt, notes.do_not_consolidate, notes.scale_down_disabled)
-    protections = zip(labels.NODE_PROTECTIONS, values, strict=True)
     return Node(
         name=metadata.name,
+        # The provider id of an EC2 instance is aws:///ZONE/INSTANCE_ID.
         instance_id=spec.provider_id.rpartition("/")[2] if spec.provider_id.startswith("aws://") else "",
         uid=metadata.uid,
         labels=metadata.labels,
         taints=tuple(taints),
         capacity=shapes.amounts(status.capacity),
         allocatable=shapes.amounts(status.allocatable),
-        ready=any(c.type == "Ready" and c.status == "True" for c in status.conditions),
+        ready=any(condition.type == "Ready" and condition.status == "True" for condition in status.conditions),
         deleting=metadata.deletion_timestamp is not None,
-        protected_by=next((name for name, value in protections if labels.protects(value)), ""),
-        created_at=_seconds(metadata.creation_timestamp) or 0,
-        fingerprint=notes.fingerprint,
-        ignored_drift=tuple(notes.adopted_with.split()),
+        protected_by=_node_protection(metadata.annotations),
+        created_at=_timestamp(metadata.creation_timestamp) or 0,
+        fingerprint=metadata.annotations.fingerprint,
+        ignored_drift=tuple(metadata.annotations.adopted_with.split()),
         has_finalizer=labels.FINALIZER in metadata.finalizers,
         failing_condition=_failing_condition(status),
     )
@@ -151,24 +167,47 @@ def taint(source: wire.Taint) -> Taint:
 
 
 def controller(metadata: wire.Metadata) -> wire.Owner | None:
-    for owner in (owners := metadata.owner_references):
+    """Returns the owner that is marked as the object's controller, or else the first owner, or None."""
+    owners = metadata.owner_references
+    for owner in owners:
         if owner.controller:
             return owner
     return owners[0] if owners else None
 
 
+def _namespace(metadata: wire.Metadata) -> str:
+    """Returns the object's namespace, which a manifest file may leave out."""
+    return metadata.namespace or "default"
+
+
+def _volume_claim_names(source: wire.Pod) -> tuple[str, ...]:
+    """Returns the names of the pod's PersistentVolumeClaims, including the claims of its ephemeral volumes."""
+    volumes = source.spec.volumes
+    names = [volume.persistent_volume_claim.claim_name for volume in volumes if volume.persistent_volume_claim]
+    names += [f"{source.metadata.name}-{volume.name}" for volume in volumes if volume.ephemeral is not None]
+    return tuple(names)
+
+
 def _volume(source: wire.PersistentVolume) -> Volume:
-    spec, own = source.spec, source.metadata.labels
+    spec = source.spec
     # Volumes made before node affinity existed give their zones in a label, joined by two underscores.
-    zones = [own[key] for key in own if labels.SYNONYMS.get(key, key) == labels.ZONE and "kubernetes.io/" in key]
-    in_zone = tuple(Requirement(labels.ZONE, "In", tuple(value.split("__"))) for value in zones)
-    driver = spec.csi.driver if spec.csi else EBS_DRIVER if spec.aws_elastic_block_store is not None else ""
-    return Volume(driver, shapes.node_terms(in_zone, spec.node_affinity.required))
+    zone_requirements = tuple(
+        Requirement(labels.ZONE, "In", tuple(value.split("__")))
+        for key, value in source.metadata.labels.items()
+        if labels.SYNONYMS.get(key, key) == labels.ZONE and "kubernetes.io/" in key
+    )
+    if spec.csi:
+        driver = spec.csi.driver
+    elif spec.aws_elastic_block_store is not None:
+        driver = EBS_DRIVER  # CSI migration hands in-tree EBS volumes to this driver
+    else:
+        driver = ""
+    return Volume(driver, shapes.node_terms(zone_requirements, spec.node_affinity.required))
 
 
 def _storage_class(source: wire.StorageClass) -> StorageClass:
     terms = tuple(
-        tuple(Requirement(each.key, "In", each.values) for each in term.match_label_expressions)
+        tuple(Requirement(expression.key, "In", expression.values) for expression in term.match_label_expressions)
         for term in source.allowed_topologies
     )
     return StorageClass(
@@ -180,6 +219,7 @@ def _storage_class(source: wire.StorageClass) -> StorageClass:
 
 
 def _attach_limits(source: wire.CsiNode) -> Resources:
+    """Returns how many volumes each CSI driver can attach to the node, as resources. Unlimited drivers are left out."""
     counts = {ATTACH_PREFIX + driver.name: driver.allocatable.count for driver in source.spec.drivers or ()}
     return {resource: count for resource, count in counts.items() if count is not None}
 
@@ -194,31 +234,46 @@ def _failing_condition(status: wire.NodeStatus) -> str:
     return "" if ready == "True" else f"Ready is {ready}"
 
 
-def _pod_protection(notes: wire.Annotations) -> tuple[str, float | None]:
-    """The annotation that protects a pod, and for how long from its start."""
-    if notes.safe_to_evict.lower() == "false":
+def _node_protection(annotations: wire.Annotations) -> str:
+    """Returns the annotation that protects a node from disruption, or "" if the node is unprotected."""
+    values = (annotations.do_not_disrupt, annotations.do_not_consolidate, annotations.scale_down_disabled)
+    for name, value in zip(labels.NODE_PROTECTIONS, values, strict=True):
+        if labels.protects(value):
+            return name
+    return ""
+
+
+def _pod_protection(annotations: wire.Annotations) -> tuple[str, float | None]:
+    """Returns the annotation that protects a pod from disruption, or "", and how long the protection lasts.
+
+    The duration is in seconds from the pod's start. None means that the protection does not expire.
+    """
+    if annotations.safe_to_evict.lower() == "false":
         return f'{labels.SAFE_TO_EVICT}: "false"', None
-    if labels.protects(notes.do_not_evict):
+    if labels.protects(annotations.do_not_evict):
         return labels.DO_NOT_EVICT, None
-    if not labels.protects(notes.do_not_disrupt):
+    if not labels.protects(annotations.do_not_disrupt):
         return "", None
     try:
-        return labels.DO_NOT_DISRUPT, parse_duration(notes.do_not_disrupt)
-    except ValueError:
+        return labels.DO_NOT_DISRUPT, parse_duration(annotations.do_not_disrupt)
+    except ValueError:  # the value is no duration, as with "true"
         return labels.DO_NOT_DISRUPT, None
 
 
 def _detached_at(metadata: wire.Metadata) -> float | None:
-    """Anyone can write these on a pod, so a time that cannot be read counts as long ago."""
-    if labels.DETACHED_HASH not in metadata.labels or not re.fullmatch(
-        r"[a-z0-9][a-z0-9.-]*", metadata.annotations.detached_from
-    ):
+    """Returns when surge detached the pod from its ReplicaSet, or None if the pod is not detached.
+
+    Anyone can write these annotations on a pod. So the ReplicaSet's name must be well formed, and a time that cannot be
+    read counts as long ago.
+    """
+    annotations = metadata.annotations
+    if labels.DETACHED_HASH not in metadata.labels or not _REPLICA_SET_NAME.fullmatch(annotations.detached_from):
         return None
     try:
-        return datetime.fromisoformat(metadata.annotations.detached_at).timestamp()
+        return datetime.fromisoformat(annotations.detached_at).timestamp()
     except (ValueError, OverflowError):
         return 0
 
 
-def _seconds(moment: datetime | None) -> float | None:
+def _timestamp(moment: datetime | None) -> float | None:
     return moment.timestamp() if moment else None

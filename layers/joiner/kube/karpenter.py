@@ -1,4 +1,4 @@
-"""Karpenter's own kinds of object, as plain JSON."""
+"""Reading Karpenter's custom resources and their CustomResourceDefinitions, as plain JSON."""
 
 import importlib.resources
 from http import HTTPStatus
@@ -10,16 +10,19 @@ from joiner.kube.transport import KubeError, Transport
 Object = dict[str, Any]
 
 DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-_AUTO_MODE = "eks.amazonaws.com"
+_AUTO_MODE_GROUP = "eks.amazonaws.com"  # the API group of EKS Auto Mode's node classes
 
 
 class Kind(NamedTuple):
+    """A cluster-scoped custom resource type."""
+
     group: str
     plural: str
     version: str = "v1"
 
     @property
     def path(self) -> str:
+        """The API path that lists objects of this kind."""
         return f"/apis/{self.group}/{self.version}/{self.plural}"
 
 
@@ -29,28 +32,32 @@ NODE_CLASSES = Kind("karpenter.k8s.aws", "ec2nodeclasses")
 
 
 def definitions_yaml() -> str:
+    """Returns the NodePool and EC2NodeClass definitions that Joiner offers to a cluster without Karpenter's."""
     return (importlib.resources.files("joiner.kube") / "crds.yaml").read_text()
 
 
 def listed(transport: Transport, kind: Kind) -> list[Object] | None:
-    """None where the cluster has no such kind. EKS Auto Mode uses the same kinds, and its objects are left out."""
+    """Returns the cluster's objects of this kind, or None if the kind is not installed.
+
+    EKS Auto Mode uses the same kinds, and its objects are left out.
+    """
     try:
         items = [item for page in KubeApi(transport).pages(kind.path, Object, {}) for item in page.items]
     except KubeError as error:
         if error.status == HTTPStatus.NOT_FOUND:
             return None
         raise
-    groups = (("spec", "nodeClassRef", "group"), ("spec", "template", "spec", "nodeClassRef", "group"))
-    return [item for item in items if all(at(item, *path) != _AUTO_MODE for path in groups)]
+    return [item for item in items if not _belongs_to_auto_mode(item)]
 
 
 def definition(transport: Transport, kind: Kind) -> str:
-    """Its uid, or nothing where it has gone or is being deleted."""
-    found = get(transport, f"{DEFINITIONS}/{kind.plural}.{kind.group}")
-    return found["metadata"]["uid"] if found and not is_deleting(found) else ""
+    """Returns the uid of the kind's CustomResourceDefinition, or "" if the CRD is missing or is being deleted."""
+    crd = get(transport, f"{DEFINITIONS}/{kind.plural}.{kind.group}")
+    return crd["metadata"]["uid"] if crd and not is_deleting(crd) else ""
 
 
 def get(transport: Transport, path: str) -> Object | None:
+    """Returns the object at an API path, or None if there is no such object."""
     try:
         return parse(transport.request("GET", path), Object)
     except KubeError as error:
@@ -64,7 +71,17 @@ def is_deleting(item: Object) -> bool:
 
 
 def at(item: Any, *path: str) -> Any:
-    """None where there is nothing. An object with no schema can hold anything anywhere."""
+    """Returns the value under a path of keys, or None if the path leads nowhere.
+
+    Every step is checked, because an object whose definition has no schema can hold any value in any field.
+    """
     for key in path:
         item = item.get(key) if isinstance(item, dict) else None
     return item
+
+
+def _belongs_to_auto_mode(item: Object) -> bool:
+    """Whether the object is a NodeClaim or a NodePool that refers to a node class of EKS Auto Mode."""
+    node_claim_group = at(item, "spec", "nodeClassRef", "group")
+    node_pool_group = at(item, "spec", "template", "spec", "nodeClassRef", "group")
+    return _AUTO_MODE_GROUP in (node_claim_group, node_pool_group)

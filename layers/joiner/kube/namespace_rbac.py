@@ -1,4 +1,4 @@
-"""The rights that Joiner needs in single namespaces, and has only where the Cluster asks for them."""
+"""The Roles and RoleBindings that Joiner gets in single namespaces, for features that the Cluster document enables."""
 
 import json
 from collections import defaultdict
@@ -11,59 +11,75 @@ from joiner.model.config.cluster import Cluster
 
 Document = dict[str, Any]
 
-_GROUP = "rbac.authorization.k8s.io"
-_NAME = "joiner"
-_LABEL = "joiner.dev/grant"
+_API_GROUP = "rbac.authorization.k8s.io"
+_NAME = "joiner"  # of the Role and the RoleBinding in each namespace
+_LABEL = "joiner.dev/grant"  # marks the Roles and RoleBindings, so that they can be found and deleted later
 
 
 def rules_by_namespace(cluster: Cluster) -> dict[str, list[Document]]:
+    """Returns the RBAC rules that Joiner needs in each namespace.
+
+    Surge patches pods and reads their ReplicaSets. A CapacityBuffer whose pod template is not in the manifests reads
+    the one object that holds the template.
+    """
     rules: dict[str, list[Document]] = defaultdict(list)
     for namespace in cluster.surge.namespaces:
         rules[namespace].append({"apiGroups": [""], "resources": ["pods"], "verbs": ["patch"]})
         rules[namespace].append({"apiGroups": ["apps"], "resources": ["replicasets"], "verbs": ["get"]})
-    for namespace, (kind, name) in sorted({(b.namespace, b.source) for b in cluster.buffers if b.template is None}):
-        what = {"apiGroups": ["" if kind == "PodTemplate" else "apps"], "resources": [f"{kind.lower()}s"]}
-        rules[namespace].append(what | {"resourceNames": [name], "verbs": ["get"]})
+    template_sources = {(buffer.namespace, buffer.source) for buffer in cluster.buffers if buffer.template is None}
+    for namespace, (kind, name) in sorted(template_sources):
+        api_group = "" if kind == "PodTemplate" else "apps"
+        rules[namespace].append(
+            {"apiGroups": [api_group], "resources": [f"{kind.lower()}s"], "resourceNames": [name], "verbs": ["get"]}
+        )
     return dict(sorted(rules.items()))
 
 
 def documents(rules: dict[str, list[Document]]) -> Iterator[Document]:
-    for namespace, own in rules.items():
+    """Yields a Role and a RoleBinding for each namespace in `rules`."""
+    for namespace, namespace_rules in rules.items():
         metadata = {"name": _NAME, "namespace": namespace, "labels": {_LABEL: "true"}}
-        header = {"apiVersion": f"{_GROUP}/v1", "kind": "Role", "metadata": metadata}
-        yield header | {"rules": own}
-        yield header | {
+        yield {"apiVersion": f"{_API_GROUP}/v1", "kind": "Role", "metadata": metadata, "rules": namespace_rules}
+        yield {
+            "apiVersion": f"{_API_GROUP}/v1",
             "kind": "RoleBinding",
-            "roleRef": {"apiGroup": _GROUP, "kind": "Role", "name": _NAME},
-            "subjects": [{"apiGroup": _GROUP, "kind": "Group", "name": "joiner"}],
+            "metadata": metadata,
+            "roleRef": {"apiGroup": _API_GROUP, "kind": "Role", "name": _NAME},
+            "subjects": [{"apiGroup": _API_GROUP, "kind": "Group", "name": "joiner"}],
         }
 
 
 def apply(transport: Transport, rules: dict[str, list[Document]]) -> list[str]:
-    """Takes back every other grant. Returns the namespaces that do not exist, and so have none yet."""
-    missing = []
+    """Creates or updates Joiner's Role and RoleBinding in the namespaces of `rules`, and deletes them elsewhere.
+
+    Returns the namespaces that do not exist, in which nothing could be granted yet.
+    """
     for kind in ("RoleBinding", "Role"):
-        for each in (each for each in applied(transport, kind) if each["metadata"]["namespace"] not in rules):
-            transport.request("DELETE", f"{_collection(kind, each['metadata']['namespace'])}/{_NAME}")
+        for existing in applied(transport, kind):
+            namespace = existing["metadata"]["namespace"]
+            if namespace not in rules:
+                transport.request("DELETE", f"{_collection_path(kind, namespace)}/{_NAME}")
+    missing_namespaces = set()
     for document in documents(rules):
-        path = _collection(document["kind"], namespace := document["metadata"]["namespace"])
+        namespace = document["metadata"]["namespace"]
+        path = _collection_path(document["kind"], namespace)
         try:
             transport.request("POST", path, document)
         except KubeError as error:
             if error.status == HTTPStatus.CONFLICT:
                 transport.request("PATCH", f"{path}/{_NAME}", document)
             elif error.status == HTTPStatus.NOT_FOUND:
-                missing.append(namespace)
+                missing_namespaces.add(namespace)
             else:
                 raise
-    return sorted(set(missing))
+    return sorted(missing_namespaces)
 
 
 def applied(transport: Transport, kind: str = "Role") -> Sequence[Document]:
-    return list(
-        json.loads(transport.request("GET", f"/apis/{_GROUP}/v1/{kind.lower()}s?labelSelector={_LABEL}"))["items"]
-    )
+    """Returns Joiner's Roles, or its RoleBindings, from all namespaces of the cluster."""
+    body = transport.request("GET", f"/apis/{_API_GROUP}/v1/{kind.lower()}s?labelSelector={_LABEL}")
+    return list(json.loads(body)["items"])
 
 
-def _collection(kind: str, namespace: str) -> str:
-    return f"/apis/{_GROUP}/v1/namespaces/{namespace}/{kind.lower()}s"
+def _collection_path(kind: str, namespace: str) -> str:
+    return f"/apis/{_API_GROUP}/v1/namespaces/{namespace}/{kind.lower()}s"

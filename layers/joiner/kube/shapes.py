@@ -1,4 +1,4 @@
-"""A pod's spec as a shape: what it asks of a node, computed as the scheduler computes it."""
+"""Turning a pod's spec into a pod shape: what the pod asks of a node, computed as kube-scheduler computes it."""
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
@@ -13,109 +13,145 @@ from joiner.model.k8s.taints import Toleration
 from joiner.model.k8s.topology import PodSelector, PodTerm, Spread
 
 
-def shape(pod: wire.Pod, namespace: str, implied: tuple[Toleration, ...] = ()) -> PodShape:
-    spec, own, affinity = pod.spec, pod.metadata.labels, pod.spec.affinity
-    needs = _requests(spec) | _host_ports(spec) | {PODS: 1}
-    tolerations = {Toleration(each.key, each.operator or "Equal", each.value, each.effect) for each in spec.tolerations}
-    preferred = sorted(affinity.node_affinity.preferred, key=lambda each: -each.weight)
-    return _shared(
+def shape(pod: wire.Pod, namespace: str, implied_tolerations: tuple[Toleration, ...] = ()) -> PodShape:
+    """Returns the shape of a pod or a pod template. `implied_tolerations` are those that its controller will add."""
+    spec = pod.spec
+    pod_labels = pod.metadata.labels
+    node_affinity = spec.affinity.node_affinity
+    requests = _requests(spec) | _host_ports(spec) | {PODS: 1}
+    tolerations = {
+        Toleration(source.key, source.operator or "Equal", source.value, source.effect) for source in spec.tolerations
+    }
+    return _interned(
         PodShape(
-            request_items=tuple(sorted(item for item in needs.items() if item[1])),
-            terms=node_terms(equal_to(spec.node_selector), affinity.node_affinity.required),
-            tolerations=tuple(sorted(tolerations.union(implied))),
-            preferred_terms=tuple(filter(None, (_node_term(each.preference) for each in preferred))),
-            affinity=_pod_terms(affinity.pod_affinity, namespace, own),
-            anti_affinity=_pod_terms(affinity.pod_anti_affinity, namespace, own),
-            spreads=tuple(_spread(each, namespace, own) for each in spec.topology_spread_constraints),
+            request_items=tuple(sorted((resource, amount) for resource, amount in requests.items() if amount)),
+            terms=node_terms(equal_to(spec.node_selector), node_affinity.required),
+            tolerations=tuple(sorted(tolerations.union(implied_tolerations))),
+            preferred_terms=_preferred_node_terms(node_affinity),
+            affinity=_pod_terms(spec.affinity.pod_affinity, namespace, pod_labels),
+            anti_affinity=_pod_terms(spec.affinity.pod_anti_affinity, namespace, pod_labels),
+            spreads=tuple(_spread(source, namespace, pod_labels) for source in spec.topology_spread_constraints),
             unsupported=("resource claims",) if spec.resource_claims else (),
         )
     )
 
 
-def inputs(pod: wire.Pod) -> tuple[object, ...]:
-    """All of a pod that its shape could depend on: what is left without the fields in which replicas differ."""
+def shape_inputs(pod: wire.Pod) -> tuple[object, ...]:
+    """Returns everything that the pod's shape can depend on, so pods with equal results have equal shapes.
+
+    The node name and the volumes are left out, because replicas differ in them and the shape uses neither.
+    """
     return pod.metadata.namespace, pod.metadata.labels, replace(pod.spec, node_name="", volumes=())
 
 
-def node_terms(always: Term, required: wire.NodeSelector | None) -> Terms:
+def node_terms(common: Term, required: wire.NodeSelector | None) -> Terms:
+    """Returns the alternative terms of a required node affinity, each with the `common` requirements added."""
     if required is None:
-        return (always,)
+        return (common,)
     terms = map(_node_term, required.node_selector_terms)
-    return tuple((*always, *term) for term in terms if term)  # an empty term matches no node
+    return tuple((*common, *term) for term in terms if term)  # an empty term matches no node
 
 
 def label_selector(source: wire.LabelSelector) -> Term:
+    """Returns a selector's matchLabels and matchExpressions as one term."""
     return (*equal_to(source.match_labels), *_requirements(source.match_expressions))
 
 
 def amounts(quantities: Mapping[str, wire.Quantity]) -> Resources:
-    return {name: int(from_thousandths(name, quantity)) for name, quantity in quantities.items()}
+    """Returns quantities in the model's units: millicores for CPU, and whole units, rounded up, for the rest."""
+    return {resource: int(from_thousandths(resource, quantity)) for resource, quantity in quantities.items()}
 
 
 @lru_cache(maxsize=4096)
-def _shared(shape: PodShape) -> PodShape:
-    """Replicas share one object, which saves memory and makes comparing them cheap."""
+def _interned(shape: PodShape) -> PodShape:
+    """Returns a shared object equal to `shape`, which saves memory and makes replicas cheap to compare."""
     return shape
 
 
 def _requests(spec: wire.PodSpec) -> Resources:
-    """The peak over the pod's life. A sidecar runs beside every container that starts after it."""
-    running: Resources = {}
+    """Returns the pod's effective requests: the peak of each resource over the pod's life, plus the pod's overhead."""
+    running: Resources = {}  # the sum over the containers that keep running once they have started
     peak: Resources = {}
     for container in spec.init_containers:
-        during = dict(running)
-        add(during, _container_requests(container))
-        if container.restart_policy == "Always":
-            running = during
-        peak |= {name: amount for name, amount in during.items() if amount > peak.get(name, 0)}
+        # An init container runs beside the sidecars that started before it.
+        during_init = dict(running)
+        add(during_init, _container_requests(container))
+        if _is_sidecar(container):
+            running = during_init
+        peak |= {resource: amount for resource, amount in during_init.items() if amount > peak.get(resource, 0)}
     for container in spec.containers:
         add(running, _container_requests(container))
-    total = peak | {name: amount for name, amount in running.items() if amount >= peak.get(name, 0)}
+    total = peak | {resource: amount for resource, amount in running.items() if amount >= peak.get(resource, 0)}
     if spec.resources:
+        # Pod-level requests override the containers'. A pod-level limit counts only if nothing requests the resource.
         total = amounts(spec.resources.limits) | total | amounts(spec.resources.requests)
     add(total, amounts(spec.overhead))
     return total
 
 
 def _container_requests(container: wire.Container) -> Resources:
+    """Returns the container's requests. A missing request defaults to the limit, as in the API server."""
     return amounts(container.resources.limits | container.resources.requests)
 
 
+def _is_sidecar(init_container: wire.Container) -> bool:
+    return init_container.restart_policy == "Always"
+
+
 def _host_ports(spec: wire.PodSpec) -> Resources:
-    ports: Resources = {}
-    for container in (*spec.containers, *(each for each in spec.init_containers if each.restart_policy == "Always")):
+    """Returns the pod's host ports as resource requests, so that conflicting pods do not fit on the same node.
+
+    Listening on every address takes the whole of a port's resource. Listening on one address takes a single unit of
+    that resource, and the whole of a second resource for the port on that address.
+    """
+    requests: Resources = {}
+    for container in (*spec.containers, *filter(_is_sidecar, spec.init_containers)):
         for port in container.ports:
-            if number := port.host_port or (port.container_port if spec.host_network else 0):
-                name = f"{HOST_PORT_PREFIX}{number}/{port.protocol}"
-                if port.host_ip in ("", "0.0.0.0"):
-                    ports[name] = WHOLE_PORT
-                else:
-                    ports |= {name: ports.get(name, 1), f"{name} on {port.host_ip}": WHOLE_PORT}
-    return ports
+            number = port.host_port
+            if not number and spec.host_network:
+                number = port.container_port
+            if not number:
+                continue
+            resource = f"{HOST_PORT_PREFIX}{number}/{port.protocol}"
+            if port.host_ip in ("", "0.0.0.0"):
+                requests[resource] = WHOLE_PORT
+            else:
+                requests.setdefault(resource, 1)
+                requests[f"{resource} on {port.host_ip}"] = WHOLE_PORT
+    return requests
 
 
 def _node_term(source: wire.NodeSelectorTerm) -> Term:
     return _requirements((*source.match_expressions, *source.match_fields))
 
 
-def _pod_terms(source: wire.PodAffinity, namespace: str, own: Mapping[str, str]) -> tuple[PodTerm, ...]:
-    weighted = [(0, term) for term in source.required]
-    weighted += [
-        (each.weight, each.pod_affinity_term) for each in sorted(source.preferred, key=lambda each: each.weight)
-    ]
-    return tuple(PodTerm(term.topology_key, _selector(term, namespace, own), weight) for weight, term in weighted)
+def _preferred_node_terms(source: wire.NodeAffinity) -> Terms:
+    """Returns the preferred node affinity terms that are not empty, heaviest first."""
+    heaviest_first = sorted(source.preferred, key=lambda weighted: -weighted.weight)
+    terms = [_node_term(weighted.preference) for weighted in heaviest_first]
+    return tuple(term for term in terms if term)
 
 
-def _selector(term: wire.PodTerm, namespace: str, own: Mapping[str, str]) -> PodSelector:
-    selected = _pod_labels(term.label_selector, own, term.match_label_keys, term.mismatch_label_keys)
-    if term.namespace_selector is None:
-        return PodSelector(selected, term.namespaces or (namespace,))
-    return PodSelector(selected, term.namespaces, label_selector(term.namespace_selector))
+def _pod_terms(source: wire.PodAffinity, namespace: str, pod_labels: Mapping[str, str]) -> tuple[PodTerm, ...]:
+    """Returns the required terms of a pod affinity or anti-affinity, then the preferred terms, lightest first."""
+    terms = [_pod_term(term, namespace, pod_labels, weight=0) for term in source.required]
+    for weighted in sorted(source.preferred, key=lambda weighted: weighted.weight):
+        terms.append(_pod_term(weighted.pod_affinity_term, namespace, pod_labels, weighted.weight))
+    return tuple(terms)
 
 
-def _spread(source: wire.Spread, namespace: str, own: Mapping[str, str]) -> Spread:
-    # Unlike an affinity term's, a spread's empty selector counts no pod.
-    selected = _pod_labels(source.label_selector, own, source.match_label_keys) or None
+def _pod_term(source: wire.PodTerm, namespace: str, pod_labels: Mapping[str, str], weight: int) -> PodTerm:
+    selected = _selector_term(source.label_selector, pod_labels, source.match_label_keys, source.mismatch_label_keys)
+    if source.namespace_selector is None:
+        selector = PodSelector(selected, source.namespaces or (namespace,))
+    else:
+        selector = PodSelector(selected, source.namespaces, label_selector(source.namespace_selector))
+    return PodTerm(source.topology_key, selector, weight)
+
+
+def _spread(source: wire.Spread, namespace: str, pod_labels: Mapping[str, str]) -> Spread:
+    # An empty selector matches every pod in an affinity term, but counts no pod in a topology spread constraint.
+    selected = _selector_term(source.label_selector, pod_labels, source.match_label_keys) or None
     return Spread(
         key=source.topology_key,
         selector=PodSelector(selected, (namespace,)),
@@ -127,16 +163,22 @@ def _spread(source: wire.Spread, namespace: str, own: Mapping[str, str]) -> Spre
     )
 
 
-def _pod_labels(
-    source: wire.LabelSelector | None, own: Mapping[str, str], same: Iterable[str], other: Iterable[str] = ()
+def _selector_term(
+    source: wire.LabelSelector | None,
+    pod_labels: Mapping[str, str],
+    match_keys: Iterable[str],
+    mismatch_keys: Iterable[str] = (),
 ) -> Term | None:
-    """The API server may have merged the pod's own labels in already, so repeats are dropped."""
+    """Returns a label selector with matchLabelKeys and mismatchLabelKeys merged in, or None if there is no selector.
+
+    The API server may have merged the keys in already, so repeated requirements are dropped.
+    """
     if source is None:
         return None
-    extra = [Requirement(key, "In", (own[key],)) for key in same if key in own]
-    extra += [Requirement(key, "NotIn", (own[key],)) for key in other if key in own]
-    return tuple(sorted({*label_selector(source), *extra}))
+    from_keys = [Requirement(key, "In", (pod_labels[key],)) for key in match_keys if key in pod_labels]
+    from_keys += [Requirement(key, "NotIn", (pod_labels[key],)) for key in mismatch_keys if key in pod_labels]
+    return tuple(sorted({*label_selector(source), *from_keys}))
 
 
 def _requirements(expressions: Iterable[wire.Expression]) -> Term:
-    return tuple(Requirement(each.key, each.operator, each.values) for each in expressions)
+    return tuple(Requirement(expression.key, expression.operator, expression.values) for expression in expressions)

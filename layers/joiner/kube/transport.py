@@ -1,4 +1,4 @@
-"""HTTP to the API server."""
+"""HTTP requests to the Kubernetes API server, with every failure translated to KubeError."""
 
 import base64
 import contextlib
@@ -12,21 +12,25 @@ from kubernetes.client import ApiClient, ApiException, Configuration
 
 from joiner.model.config.cluster import ControlPlane
 
-CONNECTIONS = 32
+CONNECTIONS = 32  # the size of the connection pool, and so the number of threads worth using
 _CONNECT_SECONDS = 3
 _READ_SECONDS = 20
-_WATCH_READ_SECONDS = 120
+_WATCH_READ_SECONDS = 120  # a watch is silent for as long as nothing changes
+_MAX_ERROR_LENGTH = 300
 
 
 class KubeError(Exception):
-    """`status` is 0 where the API server did not answer."""
+    """A failed call to the API server. `status` is the HTTP status, or 0 if there was no readable response."""
 
     def __init__(self, status: int, message: str) -> None:
-        super().__init__(f"Kubernetes API: {message}" + (f" ({status})" if status else ""))
+        suffix = f" ({status})" if status else ""
+        super().__init__(f"Kubernetes API: {message}{suffix}")
         self.status = status
 
 
 class Stream(Protocol):
+    """The lines of a response that stays open, such as a watch."""
+
     def __iter__(self) -> Iterator[bytes]: ...
 
     def close(self) -> None:
@@ -34,75 +38,92 @@ class Stream(Protocol):
 
 
 class Transport(Protocol):
+    """A way to reach an API server. A `path` includes its query string."""
+
     def request(self, method: str, path: str, body: object = None) -> bytes:
-        """A PATCH is a JSON merge patch."""
+        """Sends `body` as JSON, and returns the response's body. A PATCH is sent as a JSON merge patch."""
 
-    def stream(self, path: str) -> Stream: ...
+    def stream(self, path: str) -> Stream:
+        """Sends a GET, and returns the response's lines as they arrive."""
 
 
-class _Http(ABC):
+class _BaseTransport(ABC):
+    """A Transport over the kubernetes library's client. Subclasses supply the client and the credentials."""
+
     def request(self, method: str, path: str, body: object = None) -> bytes:
         with _translated_errors():
             return bytes(self._send(method, path, body, _READ_SECONDS).data)
 
     def stream(self, path: str) -> Stream:
         with _translated_errors():
-            return _Lines(self._send("GET", path, None, _WATCH_READ_SECONDS, encoding="identity"))
+            return _ResponseStream(self._send("GET", path, None, _WATCH_READ_SECONDS, encoding="identity"))
 
     @abstractmethod
     def _connection(self) -> tuple[Any, str | None]:
-        """A client, and the Authorization header."""
+        """Returns an ApiClient, and the value of the Authorization header, if the request needs that header."""
 
-    def _send(self, method: str, path: str, body: object, patience: float, encoding: str = "gzip") -> Any:
+    def _send(self, method: str, path: str, body: object, read_seconds: float, encoding: str = "gzip") -> Any:
+        """Returns the urllib3 response, with its body unread. Raises KubeError unless the status is a success."""
         client, authorization = self._connection()
         headers = {
             "Accept": "application/json",
             "Accept-Encoding": encoding,
             "Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json",
             "User-Agent": "joiner",
-        } | ({"Authorization": authorization} if authorization else {})
-        url, timeouts = client.configuration.host + path, (_CONNECT_SECONDS, patience)
+        }
+        if authorization:
+            headers["Authorization"] = authorization
+        url = client.configuration.host + path
+        timeouts = (_CONNECT_SECONDS, read_seconds)
         response = client.call_api(method, url, headers, body, None, timeouts).response
         if response.status >= 300:
-            raise KubeError(response.status, f"{method} {path.partition('?')[0]}: {_explanation(response.data)}")
+            path_without_query = path.partition("?")[0]
+            raise KubeError(response.status, f"{method} {path_without_query}: {_error_message(response.data)}")
         return response
 
 
-class HttpTransport(_Http):
-    """Asks for the endpoint and a token on every call: tokens expire, and a cluster's CA can be rotated."""
+class HttpTransport(_BaseTransport):
+    """The Transport to an EKS cluster.
+
+    `locate` and `token` are called for every request, because tokens expire and a cluster's CA can be rotated.
+    """
 
     def __init__(self, locate: Callable[[], ControlPlane], token: Callable[[], str]) -> None:
-        self._locate, self._token = locate, token
-        self._clients: dict[tuple[str, str], Any] = {}
+        self._locate = locate
+        self._token = token
+        self._clients: dict[tuple[str, str], Any] = {}  # by endpoint and certificate authority
 
     def _connection(self) -> tuple[Any, str]:
-        target = self._locate()
-        if (key := (target.endpoint, target.certificate_authority)) not in self._clients:
-            configuration = Configuration(host=target.endpoint)
-            configuration.ca_cert_data = base64.b64decode(target.certificate_authority).decode()
-            self._clients[key] = _client(configuration)
+        control_plane = self._locate()
+        key = (control_plane.endpoint, control_plane.certificate_authority)
+        if key not in self._clients:
+            configuration = Configuration(host=control_plane.endpoint)
+            configuration.ca_cert_data = base64.b64decode(control_plane.certificate_authority).decode()
+            self._clients[key] = _new_client(configuration)
         return self._clients[key], f"Bearer {self._token()}"
 
 
-class ConfiguredTransport(_Http):
-    """For what the kubernetes library has read from a kubeconfig."""
+class ConfiguredTransport(_BaseTransport):
+    """The Transport for a Configuration that the kubernetes library has loaded from a kubeconfig."""
 
     def __init__(self, configuration: Any) -> None:
-        self._client = _client(configuration)
+        self._client = _new_client(configuration)
 
     def _connection(self) -> tuple[Any, str | None]:
-        settings = self._client.configuration.auth_settings()  # which renews a token that has expired
+        settings = self._client.configuration.auth_settings()  # this call renews an expired token
         return self._client, settings.get("BearerToken", {}).get("value")
 
 
-def _client(configuration: Any) -> Any:
+def _new_client(configuration: Any) -> Any:
     # A refused eviction carries Retry-After, which urllib3 would otherwise sleep through.
     configuration.retries = urllib3.Retry(total=2, redirect=False, respect_retry_after_header=False)
     configuration.connection_pool_maxsize = CONNECTIONS
     return ApiClient(configuration)
 
 
-class _Lines:
+class _ResponseStream:
+    """A Stream over a urllib3 response."""
+
     def __init__(self, response: Any) -> None:
         self._response = response
 
@@ -114,20 +135,22 @@ class _Lines:
             self._response.close()
 
     def close(self) -> None:
-        with contextlib.suppress(OSError, RuntimeError, ValueError):  # it has ended by itself
+        with contextlib.suppress(OSError, RuntimeError, ValueError):  # the response has already ended
             self._response.shutdown()
 
 
 @contextlib.contextmanager
 def _translated_errors() -> Iterator[None]:
+    """Re-raises network errors as KubeError."""
     try:
         yield
     except (urllib3.exceptions.HTTPError, ApiException, OSError) as error:
         raise KubeError(0, f"no answer: {error}") from error
 
 
-def _explanation(body: bytes) -> str:
+def _error_message(body: bytes) -> str:
+    """Returns the message of the Status object in an error response, or a placeholder if there is no Status."""
     try:
-        return str(json.loads(body)["message"])[:300]
+        return str(json.loads(body)["message"])[:_MAX_ERROR_LENGTH]
     except (ValueError, KeyError, TypeError):
         return "refused"

@@ -1,4 +1,8 @@
-"""The parts of Kubernetes objects that Joiner reads. Everything else, env and args included, is skipped undecoded."""
+"""The parts of Kubernetes objects that Joiner reads, as structs that mirror the API's JSON.
+
+Every other field, including a container's env and args, is skipped without being decoded. `decode` turns these structs
+into the model's types.
+"""
 
 from datetime import datetime
 from functools import lru_cache
@@ -15,33 +19,41 @@ Time = Annotated[datetime, Meta(tz=True)]
 
 
 class Quantity(int):
-    """In thousandths of a unit."""
+    """A resource quantity, such as 500m or 2Gi, in thousandths of a unit."""
 
 
 def decode_quantity(_: type, value: object) -> Quantity:
+    """Returns the Quantity for a JSON string or number. This is msgspec's `dec_hook` for these structs."""
     if isinstance(value, str):
-        return _quantity(value)
+        return _parse_quantity(value)
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise TypeError("Expected a quantity, such as 500m or 2Gi")
-    return _quantity(str(value))
+    return _parse_quantity(str(value))
 
 
-@lru_cache(maxsize=4096)
-def _quantity(text: str) -> Quantity:
+@lru_cache(maxsize=4096)  # a cluster's pods repeat the same few quantities
+def _parse_quantity(text: str) -> Quantity:
     return Quantity(parse_thousandths(text))
 
 
 class Wire(Struct, frozen=True, rename="camel", gc=False):
-    pass
+    """The base of every struct here. As a field's type, it stands for an object whose content Joiner ignores.
+
+    The structs form no reference cycles, so the garbage collector need not track the many that a large list creates.
+    """
 
 
 class Owner(Wire, frozen=True):
+    """An OwnerReference."""
+
     kind: str
     name: str
     controller: bool | None = None
 
 
 class Annotations(Wire, frozen=True):
+    """The annotations that Joiner reads, on any kind of object. A missing annotation reads as an empty string."""
+
     do_not_disrupt: str = field(default="", name=labels.DO_NOT_DISRUPT)
     do_not_evict: str = field(default="", name=labels.DO_NOT_EVICT)
     do_not_consolidate: str = field(default="", name=labels.DO_NOT_CONSOLIDATE)
@@ -59,6 +71,8 @@ class Annotations(Wire, frozen=True):
 
 
 class Metadata(Wire, frozen=True):
+    """An object's ObjectMeta."""
+
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -78,6 +92,8 @@ class Condition(Wire, frozen=True):
 
 
 class Expression(Wire, frozen=True):
+    """A requirement in a label selector or a node selector."""
+
     key: str
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
     values: tuple[str, ...] = ()
@@ -98,6 +114,8 @@ class NodeSelector(Wire, frozen=True):
 
 
 class Preference(Wire, frozen=True):
+    """A PreferredSchedulingTerm of a node affinity."""
+
     weight: Weight
     preference: NodeSelectorTerm
 
@@ -108,6 +126,8 @@ class NodeAffinity(Wire, frozen=True):
 
 
 class PodTerm(Wire, frozen=True):
+    """A PodAffinityTerm."""
+
     topology_key: str
     label_selector: LabelSelector | None = None
     namespaces: tuple[str, ...] = ()
@@ -122,6 +142,8 @@ class WeightedPodTerm(Wire, frozen=True):
 
 
 class PodAffinity(Wire, frozen=True):
+    """A PodAffinity or a PodAntiAffinity."""
+
     required: tuple[PodTerm, ...] = field(default=(), name="requiredDuringSchedulingIgnoredDuringExecution")
     preferred: tuple[WeightedPodTerm, ...] = field(default=(), name="preferredDuringSchedulingIgnoredDuringExecution")
 
@@ -133,6 +155,8 @@ class Affinity(Wire, frozen=True):
 
 
 class Spread(Wire, frozen=True):
+    """A TopologySpreadConstraint."""
+
     topology_key: str
     max_skew: Annotated[int, Meta(ge=1)]
     when_unsatisfiable: Literal["DoNotSchedule", "ScheduleAnyway"] = "DoNotSchedule"
@@ -151,6 +175,8 @@ class Toleration(Wire, frozen=True):
 
 
 class Resources(Wire, frozen=True):
+    """The ResourceRequirements of a container or a pod."""
+
     requests: dict[str, Quantity] = {}
     limits: dict[str, Quantity] = {}
 
@@ -169,6 +195,8 @@ class Container(Wire, frozen=True):
 
 
 class ClaimSource(Wire, frozen=True):
+    """A pod volume's reference to a PersistentVolumeClaim."""
+
     claim_name: str
 
 
@@ -179,15 +207,21 @@ class VolumeClaimSpec(Wire, frozen=True):
 
 
 class VolumeClaim(Wire, frozen=True):
+    """A PersistentVolumeClaim, or a template for PersistentVolumeClaims."""
+
     metadata: Metadata = Metadata()
     spec: VolumeClaimSpec = VolumeClaimSpec()
 
 
 class Ephemeral(Wire, frozen=True):
+    """A generic ephemeral volume, for which Kubernetes creates a PersistentVolumeClaim."""
+
     volume_claim_template: VolumeClaim = VolumeClaim()
 
 
 class Volume(Wire, frozen=True):
+    """An entry in a pod's volumes."""
+
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: Ephemeral | None = None
@@ -221,12 +255,16 @@ class PodStatus(Wire, frozen=True):
 
 
 class Pod(Wire, frozen=True):
+    """A Pod, or a workload's pod template."""
+
     spec: PodSpec
     metadata: Metadata = Metadata()
     status: PodStatus = PodStatus()
 
 
 class Taint(Wire, frozen=True, omit_defaults=True):
+    """A Node's taint. Joiner patches the whole list of taints, so this struct must keep every field."""
+
     key: str
     effect: str
     value: str = ""
@@ -252,6 +290,8 @@ class Node(Wire, frozen=True):
 
 
 class WorkloadSpec(Wire, frozen=True):
+    """The fields that Joiner reads from the specs of all workload kinds. Each kind has only some of the fields."""
+
     template: Pod
     selector: LabelSelector | None = None
     replicas: Count = 1
@@ -278,16 +318,18 @@ class PodTemplate(Wire, frozen=True):
     template: Pod
 
     def as_workload(self) -> Workload:
+        """Returns this template as a workload with no replicas."""
         return Workload(self.metadata, WorkloadSpec(self.template, replicas=0))
 
 
-Share = Count | Annotated[str, Meta(pattern=r"\A\+?[0-9]{1,20}%\Z")]
+# A number of pods, or a percentage such as "25%".
+CountOrPercent = Count | Annotated[str, Meta(pattern=r"\A\+?[0-9]{1,20}%\Z")]
 
 
 class PodBudgetSpec(Wire, frozen=True):
     selector: LabelSelector | None = None
-    min_available: Share | None = None
-    max_unavailable: Share | None = None
+    min_available: CountOrPercent | None = None
+    max_unavailable: CountOrPercent | None = None
     unhealthy_pod_eviction_policy: str = ""
 
 
@@ -296,6 +338,8 @@ class PodBudgetStatus(Wire, frozen=True):
 
 
 class PodBudget(Wire, frozen=True):
+    """A PodDisruptionBudget."""
+
     metadata: Metadata
     spec: PodBudgetSpec = PodBudgetSpec()
     status: PodBudgetStatus = PodBudgetStatus()
@@ -315,6 +359,8 @@ class VolumeAttachment(Wire, frozen=True):
 
 
 class Csi(Wire, frozen=True):
+    """A PersistentVolume's CSI source."""
+
     driver: str
 
 
@@ -324,7 +370,7 @@ class VolumeAffinity(Wire, frozen=True):
 
 class PersistentVolumeSpec(Wire, frozen=True):
     csi: Csi | None = None
-    aws_elastic_block_store: Wire | None = None
+    aws_elastic_block_store: Wire | None = None  # set on a volume of the in-tree EBS plugin
     node_affinity: VolumeAffinity = VolumeAffinity()
 
 
@@ -334,11 +380,15 @@ class PersistentVolume(Wire, frozen=True):
 
 
 class TopologyValues(Wire, frozen=True):
+    """A topology label, and the values that a StorageClass allows for that label."""
+
     key: str
     values: tuple[str, ...]
 
 
 class TopologyTerm(Wire, frozen=True):
+    """An entry in a StorageClass's allowedTopologies."""
+
     match_label_expressions: tuple[TopologyValues, ...] = ()
 
 
@@ -350,10 +400,14 @@ class StorageClass(Wire, frozen=True):
 
 
 class AttachLimit(Wire, frozen=True):
+    """The number of volumes that a CSI driver can attach to a node. None means no limit."""
+
     count: int | None = None
 
 
 class CsiDriver(Wire, frozen=True):
+    """An entry in a CSINode's drivers."""
+
     name: str
     allocatable: AttachLimit = AttachLimit()
 
@@ -368,10 +422,14 @@ class CsiNode(Wire, frozen=True):
 
 
 class Overhead(Wire, frozen=True):
+    """The resources that a RuntimeClass adds to each of its pods."""
+
     pod_fixed: dict[str, Quantity] = {}
 
 
 class Scheduling(Wire, frozen=True):
+    """The node selector and tolerations that a RuntimeClass adds to each of its pods."""
+
     node_selector: dict[str, str] = {}
     tolerations: tuple[Toleration, ...] = ()
 
@@ -393,17 +451,21 @@ class Namespace(Wire, frozen=True):
 
 class ListMetadata(Wire, frozen=True):
     resource_version: str = ""
-    next_page: str = field(default="", name="continue")
+    next_page: str = field(default="", name="continue")  # the token for the next page; empty on the last page
 
 
 Item = TypeVar("Item")
 
 
 class Page(Wire, Generic[Item], frozen=True):
+    """One page of a list response."""
+
     metadata: ListMetadata
     items: list[Item]
 
 
 class Change(Wire, frozen=True):
+    """One event of a watch."""
+
     type: str
-    object: Raw
+    object: Raw  # left undecoded, because an ERROR event carries a Status instead of the watched kind
