@@ -5,7 +5,7 @@ import shutil
 
 from joiner_local import conda
 
-# The CDK library starts Node.js as it is imported.
+# Importing the CDK library starts Node.js, so Node.js must be found or installed before the imports below.
 if "JSII_NODE" not in os.environ and shutil.which("node") is None:
     os.environ["JSII_NODE"] = str(conda.programs("nodejs", ["nodejs=22"]) / "node")
 

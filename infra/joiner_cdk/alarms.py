@@ -1,4 +1,4 @@
-"""CloudWatch alarms for what Joiner cannot put right by itself."""
+"""CloudWatch alarms for the problems that Joiner cannot fix by itself."""
 
 from typing import Any
 
@@ -9,35 +9,45 @@ from joiner.model.config.cluster import Cluster
 from joiner.workflows.runtime.telemetry import Metric
 from joiner_cdk.dashboard import metric
 
-_ON_ANY = {
+# Metrics that raise an alarm as soon as they reach 1, with each alarm's description.
+_PROBLEM_METRICS = {
     Metric.EXPIRY_OVERDUE: "A node is more than a day past its expiry. `joiner explain NODE` says what holds it.",
     Metric.OVERDUE: "A drain or a launch is past its deadline. `joiner status` shows which.",
     Metric.REPAIRS_HALTED: "So many nodes are unhealthy that none is being replaced. Look for a common cause.",
     Metric.NODES_NOT_JOINING: "Instances did not join the cluster in time. Run `joiner doctor`.",
 }
-_STUCK_SECONDS = 900
+_MAX_PENDING_SECONDS = 900
+# For each function, a metric that every finished pass reports, so that missing data means the function has stopped.
 _HEARTBEATS = {"provision": Metric.PENDING_PODS, "consolidate": Metric.NODES}
 
 
 class Alarms(Construct):
+    """The cluster's alarms, listed in `all`. They notify the Cluster document's alarm topic, if it names a topic."""
+
     def __init__(self, scope: Construct, id: str, cluster: Cluster, dead_letters: Any) -> None:
         super().__init__(scope, id)
-        self._cluster, self.all = cluster, list[Any]()
-        arn = cluster.deployment.alarm_topic
+        self._cluster = cluster
+        self.all: list[Any] = []
+        topic_arn = cluster.deployment.alarm_topic
         self._action = (
-            aws_cloudwatch_actions.SnsAction(aws_sns.Topic.from_topic_arn(self, "Topic", arn)) if arn else None
+            aws_cloudwatch_actions.SnsAction(aws_sns.Topic.from_topic_arn(self, "Topic", topic_arn))
+            if topic_arn
+            else None
         )
-        for name, meaning in _ON_ANY.items():
-            self._add(name.value, metric(cluster.name, name, "Maximum"), meaning)
-        if not cluster.shadow:
-            waited = metric(cluster.name, Metric.LONGEST_WAIT, "Maximum")
-            self._add(
-                "StuckPods", waited, "A pod has been pending for 15 minutes. Run `joiner explain POD`.", _STUCK_SECONDS
+        for name, meaning in _PROBLEM_METRICS.items():
+            self._add_alarm(name.value, metric(cluster.name, name, "Maximum"), meaning)
+        if not cluster.shadow:  # in shadow mode, pending pods are not Joiner's to fix
+            longest_wait = metric(cluster.name, Metric.LONGEST_WAIT, "Maximum")
+            self._add_alarm(
+                "StuckPods",
+                longest_wait,
+                "A pod has been pending for 15 minutes. Run `joiner explain POD`.",
+                _MAX_PENDING_SECONDS,
             )
-        waiting = dead_letters.metric_approximate_number_of_messages_visible(period=Duration.minutes(5))
-        self._add("DeadLetters", waiting, "An event was not handled. Read the logs, then purge the queue.")
+        queue_length = dead_letters.metric_approximate_number_of_messages_visible(period=Duration.minutes(5))
+        self._add_alarm("DeadLetters", queue_length, "An event was not handled. Read the logs, then purge the queue.")
         for function, name in _HEARTBEATS.items():
-            self._add(
+            self._add_alarm(
                 f"{function.capitalize()}Silent",
                 metric(cluster.name, name, "SampleCount"),
                 f"The {function} function has finished no pass for ten minutes. Run `joiner doctor`.",
@@ -46,10 +56,13 @@ class Alarms(Construct):
                 treat_missing_data=aws_cloudwatch.TreatMissingData.BREACHING,
             )
 
-    def _add(self, name: str, watched: Any, meaning: str, threshold: int = 1, **options: object) -> None:
-        usual = {"evaluation_periods": 1, "treat_missing_data": aws_cloudwatch.TreatMissingData.NOT_BREACHING}
+    def _add_alarm(self, name: str, alarm_metric: Any, meaning: str, threshold: int = 1, **options: object) -> None:
+        """Creates an alarm that fires when the metric reaches `threshold`, unless `options` say otherwise."""
+        defaults = {"evaluation_periods": 1, "treat_missing_data": aws_cloudwatch.TreatMissingData.NOT_BREACHING}
         description = f"Joiner, for the EKS cluster {self._cluster.name}: {meaning}"
-        alarm = watched.create_alarm(self, name, alarm_description=description, threshold=threshold, **usual | options)
+        alarm = alarm_metric.create_alarm(
+            self, name, alarm_description=description, threshold=threshold, **defaults | options
+        )
         if self._action:
             alarm.add_alarm_action(self._action)
             alarm.add_ok_action(self._action)

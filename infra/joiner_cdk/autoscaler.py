@@ -1,4 +1,4 @@
-"""The construct that wires the others together."""
+"""The public `Joiner` construct, which wires the other constructs together."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ from joiner_cdk import permissions
 from joiner_cdk.alarms import Alarms
 from joiner_cdk.dashboard import Dashboard
 from joiner_cdk.functions import Functions
-from joiner_cdk.identity import NodeIdentity, admit_functions
+from joiner_cdk.identity import NodeIdentity, add_function_access_entries
 from joiner_cdk.network import PrivateNetwork
 from joiner_cdk.routing import Bus, Routing
 from joiner_cdk.storage import Storage
@@ -29,13 +29,14 @@ from joiner_local import bundled_types
 class Joiner(Construct):
     """Joiner for one EKS cluster. `path` is a folder with its Cluster document and Karpenter manifests.
 
-    Raises `InvalidInputError` where `joiner validate` would refuse the folder.
+    Raises `InvalidInputError` if `joiner validate` would refuse the folder.
     """
 
     def __init__(self, scope: Construct, id: str, *, path: str | os.PathLike[str]) -> None:
         super().__init__(scope, id)
         config = read_folder(Path(path))
-        cluster, deployment = config.cluster, config.cluster.deployment
+        cluster = config.cluster
+        deployment = cluster.deployment
         if deployment.permissions_boundary:
             boundary = aws_iam.ManagedPolicy.from_managed_policy_arn(self, "Boundary", deployment.permissions_boundary)
             aws_iam.PermissionsBoundary.of(self).apply(boundary)
@@ -43,42 +44,50 @@ class Joiner(Construct):
         bus = Bus(self, "Bus")
         nodes = NodeIdentity(self, "Nodes", config)
         functions = Functions(self, "Functions", cluster, storage, bus.bus, nodes.profile_prefix)
-        network = [PrivateNetwork(self, "Network", deployment.network, functions.by_name)] if deployment.network else []
+        networks = (
+            [PrivateNetwork(self, "Network", deployment.network, functions.by_name)] if deployment.network else []
+        )
         routing = Routing(self, "Routing", cluster, bus.bus, functions.by_name, functions.dead_letters)
         windows = Windows(self, "Windows", config, bus.bus)
-        Dashboard(self, "Dashboard", config, Alarms(self, "Alarms", cluster, functions.dead_letters).all)
-        admit_functions(functions, cluster)
+        alarms = Alarms(self, "Alarms", cluster, functions.dead_letters)
+        Dashboard(self, "Dashboard", config, alarms.all)
+        add_function_access_entries(functions, cluster)
         permissions.grant(functions, config, storage, bus.bus, nodes.role_arns)
         functions.publish_settings(
             bus_arn=bus.bus.event_bus_arn,
             archive_arn=bus.archive.archive_arn,
             replay_rule_arn=routing.rules["Replay"].rule_arn,
         )
-        rules = namespace_rbac.rules_by_namespace(cluster)
+        rbac_rules = namespace_rbac.rules_by_namespace(cluster)
+        # CloudFormation runs the setup function again whenever one of these properties changes.
         setup = CustomResource(
             self,
             "Setup",
             service_token=functions.by_name["setup"].function_arn,
             properties={
                 "Rbac": hashlib.sha256(rbac_yaml().encode()).hexdigest() if deployment.applies_rbac else "",
-                # Every change of configuration looks again, as uninstalling Karpenter can take them away.
+                # Each configuration change checks the CRDs again, because uninstalling Karpenter can delete them.
                 **({"Crds": storage.config.asset_hash} if cluster.live_pools and not cluster.shadow else {}),
-                # Likewise, as a namespace may not have existed yet.
-                **({"Grants": json.dumps(rules), "Config": storage.config.asset_hash} if rules else {}),
+                # Each change also applies the Roles again, because a namespace may not have existed before.
+                **({"Grants": json.dumps(rbac_rules), "Config": storage.config.asset_hash} if rbac_rules else {}),
             },
         )
-        setup.node.default_child.add_property_override("ServiceTimeout", 900)  # the construct would write it as text
-        # It needs its access entry and its network. Nothing wakes a function before it has run, or while it cleans up.
-        entries = [each for each in functions.node.children if isinstance(each, aws_eks.CfnAccessEntry)]
-        setup.node.add_dependency(*entries, *network)
-        for waker in (*(each for each in routing.node.children if isinstance(each, aws_events.Rule)), windows):
-            (waker.node.default_child or waker).node.add_dependency(setup)
+        # The construct's service_timeout argument would write the number as a string.
+        setup.node.default_child.add_property_override("ServiceTimeout", 900)
+        # Setup needs its access entry and its network to reach the cluster.
+        access_entries = [child for child in functions.node.children if isinstance(child, aws_eks.CfnAccessEntry)]
+        setup.node.add_dependency(*access_entries, *networks)
+        # No rule or schedule may invoke a function before setup has run, or while setup cleans up on deletion.
+        event_rules = [child for child in routing.node.children if isinstance(child, aws_events.Rule)]
+        for trigger in (*event_rules, windows):
+            (trigger.node.default_child or trigger).node.add_dependency(setup)
         CfnOutput(self, "Table", value=storage.table.table_name)
         CfnOutput(self, "EventBus", value=bus.bus.event_bus_name)
 
 
 @cache
 def read_folder(folder: Path) -> Config:
+    """Returns the configuration in a cluster's folder, and prints its warnings. The cache makes them print once."""
     manifests = reader.read([str(folder)], bundled_types.types(), cluster_name=folder.resolve().name)
     for finding in manifests.findings:
         print(finding, file=sys.stderr)

@@ -11,6 +11,7 @@ from joiner.workflows.runtime.telemetry import NAMESPACE, Metric
 
 
 def metric(cluster: str, name: Metric, statistic: str, label: str | None = None, **dimension: str) -> Any:
+    """Returns one of Joiner's metrics for the cluster, in five-minute periods. `dimension` narrows the metric."""
     return aws_cloudwatch.Metric(
         namespace=NAMESPACE,
         metric_name=name.value,
@@ -22,41 +23,48 @@ def metric(cluster: str, name: Metric, statistic: str, label: str | None = None,
 
 
 def _search(cluster: str, name: Metric, dimension: str, statistic: str) -> Any:
-    found = f'{{{NAMESPACE},Cluster,{dimension}}} MetricName="{name}" Cluster="{cluster}"'
-    return aws_cloudwatch.MathExpression(expression=f"SEARCH('{found}', '{statistic}', 300)", label="")
+    """Returns an expression that graphs the metric for every value of `dimension` that CloudWatch has seen."""
+    query = f'{{{NAMESPACE},Cluster,{dimension}}} MetricName="{name}" Cluster="{cluster}"'
+    return aws_cloudwatch.MathExpression(expression=f"SEARCH('{query}', '{statistic}', 300)", label="")
 
 
 class Dashboard(Construct):
+    """A dashboard with the state of the alarms above graphs of the cluster's metrics."""
+
     def __init__(self, scope: Construct, id: str, config: Config, alarms: list[Any]) -> None:
         super().__init__(scope, id)
-        cluster, pools = config.cluster.name, [pool.name for pool in config.pools]
-        markets = [SPOT, ON_DEMAND, *([RESERVED] if any(each.reservations for each in config.classes.values()) else [])]
+        cluster = config.cluster.name
+        pools = [pool.name for pool in config.pools]
+        has_reservations = any(node_class.reservations for node_class in config.classes.values())
+        capacity_types = [SPOT, ON_DEMAND, RESERVED] if has_reservations else [SPOT, ON_DEMAND]
 
-        def whole(statistic: str, *names: Metric) -> list[Any]:
+        def cluster_wide(statistic: str, *names: Metric) -> list[Any]:
             return [metric(cluster, name, statistic) for name in names]
 
-        def split(name: Metric, dimension: str, values: list[str], statistic: str = "Maximum") -> list[Any]:
-            if dimension == "Pool" and config.cluster.live_pools:  # whose names are not known yet
+        def by_dimension(name: Metric, dimension: str, values: list[str], statistic: str = "Maximum") -> list[Any]:
+            if dimension == "Pool" and config.cluster.live_pools:  # live pools' names are unknown at synthesis
                 return [_search(cluster, name, dimension, statistic)]
             return [metric(cluster, name, statistic, value, **{dimension: value}) for value in values]
 
-        def times(name: Metric) -> list[Any]:
+        def percentiles(name: Metric) -> list[Any]:
             return [metric(cluster, name, statistic, statistic) for statistic in ("p50", "p95")]
 
         charts = {
-            "Pending pods": whole("Maximum", Metric.PENDING_PODS, Metric.UNSCHEDULABLE_PODS),
-            "Seconds from pending to launch": times(Metric.TIME_TO_LAUNCH),
-            "Seconds from launch to Ready": times(Metric.TIME_TO_READY),
-            "Nodes by pool": split(Metric.NODES, "Pool", pools),
-            "Nodes by capacity type": split(Metric.NODES, "CapacityType", markets),
-            "Use of the tightest limit, %": whole("Maximum", Metric.LIMIT_USE) + split(Metric.LIMIT_USE, "Pool", pools),
-            "Dollars an hour by pool": split(Metric.HOURLY_COST, "Pool", pools),
-            "Dollars an hour by capacity type": split(Metric.HOURLY_COST, "CapacityType", markets),
+            "Pending pods": cluster_wide("Maximum", Metric.PENDING_PODS, Metric.UNSCHEDULABLE_PODS),
+            "Seconds from pending to launch": percentiles(Metric.TIME_TO_LAUNCH),
+            "Seconds from launch to Ready": percentiles(Metric.TIME_TO_READY),
+            "Nodes by pool": by_dimension(Metric.NODES, "Pool", pools),
+            "Nodes by capacity type": by_dimension(Metric.NODES, "CapacityType", capacity_types),
+            "Use of the tightest limit, %": cluster_wide("Maximum", Metric.LIMIT_USE)
+            + by_dimension(Metric.LIMIT_USE, "Pool", pools),
+            "Dollars an hour by pool": by_dimension(Metric.HOURLY_COST, "Pool", pools),
+            "Dollars an hour by capacity type": by_dimension(Metric.HOURLY_COST, "CapacityType", capacity_types),
             "Disruptions by reason": [_search(cluster, Metric.DISRUPTIONS, "Reason", "Sum")],
-            "Nodes that the budgets would still let go": split(Metric.BUDGET_LEFT, "Pool", pools, "Minimum"),
-            "Interruptions": whole("Sum", Metric.INTERRUPTIONS) + whole("Maximum", Metric.UNHEALTHY_NODES),
-            "Launches": whole("Sum", Metric.NODES_LAUNCHED, Metric.LAUNCH_ERRORS, Metric.NODES_NOT_JOINING),
+            "Nodes that the budgets would still let go": by_dimension(Metric.BUDGET_LEFT, "Pool", pools, "Minimum"),
+            "Interruptions": cluster_wide("Sum", Metric.INTERRUPTIONS)
+            + cluster_wide("Maximum", Metric.UNHEALTHY_NODES),
+            "Launches": cluster_wide("Sum", Metric.NODES_LAUNCHED, Metric.LAUNCH_ERRORS, Metric.NODES_NOT_JOINING),
         }
         graphs = [aws_cloudwatch.GraphWidget(title=title, left=lines, width=8) for title, lines in charts.items()]
-        status = aws_cloudwatch.AlarmStatusWidget(title=f"Joiner: {cluster}", alarms=alarms, width=24, height=2)
-        aws_cloudwatch.Dashboard(self, "Dashboard", widgets=[[status], graphs])
+        alarm_status = aws_cloudwatch.AlarmStatusWidget(title=f"Joiner: {cluster}", alarms=alarms, width=24, height=2)
+        aws_cloudwatch.Dashboard(self, "Dashboard", widgets=[[alarm_status], graphs])

@@ -1,4 +1,4 @@
-"""The Lambdas, their shared layer and their dead-letter queue."""
+"""The Lambda functions, their shared layer and their dead-letter queue."""
 
 from pathlib import Path
 from typing import Any
@@ -16,13 +16,15 @@ from joiner_local import layer
 
 
 class Functions(Construct):
+    """A Lambda function, with a log group and a role, for each entry of FUNCTIONS. `by_name` holds the functions."""
+
     def __init__(
         self, scope: Construct, id: str, cluster: Cluster, storage: Storage, bus: Any, profile_prefix: str
     ) -> None:
         super().__init__(scope, id)
         runtime = getattr(aws_lambda.Runtime, "PYTHON_" + layer.PYTHON.replace(".", "_"))
         arm64 = aws_lambda.Architecture.ARM_64
-        shared = aws_lambda.LayerVersion(
+        shared_layer = aws_lambda.LayerVersion(
             self, "Layer", code=_code(layer.layer()), compatible_runtimes=[runtime], compatible_architectures=[arm64]
         )
         settings = Settings(
@@ -35,8 +37,9 @@ class Functions(Construct):
             profile_prefix=profile_prefix,
             shadow=cluster.shadow,
         )
-        self._settings, deployment = settings, cluster.deployment
-        variables = {name: value for name, value in _as_text(settings).items() if value}
+        self._settings = settings
+        deployment = cluster.deployment
+        environment = {name: value for name, value in _as_strings(settings).items() if value}
         self.dead_letters = aws_sqs.Queue(
             self,
             "DeadLetters",
@@ -56,8 +59,9 @@ class Functions(Construct):
                 self, f"{title}Logs", retention=aws_logs.RetentionDays.ONE_MONTH, removal_policy=RemovalPolicy.DESTROY
             )
             logs.node.default_child.retention_in_days = deployment.log_retention_days
-            if arn := deployment.function_roles.get(name):
-                role = aws_iam.Role.from_role_arn(self, f"{title}ExistingRole", arn)  # which gets a policy attached
+            if role_arn := deployment.function_roles.get(name):
+                # The stack attaches a policy to an existing role too.
+                role = aws_iam.Role.from_role_arn(self, f"{title}ExistingRole", role_arn)
             else:
                 role = aws_iam.Role(self, f"{title}Role", assumed_by=aws_iam.ServicePrincipal("lambda.amazonaws.com"))
             logs.grant_write(role)
@@ -69,30 +73,34 @@ class Functions(Construct):
                 handler=f"joiner_functions.{name}.handler",
                 runtime=runtime,
                 architecture=arm64,
-                layers=[shared],
+                layers=[shared_layer],
                 memory_size=function.memory_mb,
                 timeout=Duration.seconds(function.timeout_seconds),
-                environment=variables,
+                environment=environment,
                 role=role,
                 log_group=logs,
-                # Audit's input holds whole pods, and setup's a signed URL.
+                # Two inputs must stay out of the queue: audit's holds whole pods, and setup's holds a signed URL.
                 dead_letter_queue=None if name in ("audit", "setup") else self.dead_letters,
-                # The next tick is as good as a retry, and a retried watch would only double the next one.
+                # The next tick is as good as a retry, and a retried watch would only overlap the next watch.
                 retry_attempts=0 if function.on_tick else 2,
                 max_event_age=Duration.minutes(1 if function.on_tick else 10),
             )
 
-    def publish_settings(self, **further: str) -> None:
+    def publish_settings(self, **additions: str) -> None:
+        """Stores the functions' settings, with `additions`, in the SSM parameter that the joiner command reads."""
         aws_ssm.StringParameter(
             self,
             "Settings",
             parameter_name=f"{SETTINGS_PATH}/{self._settings.cluster}",
             description="Where the joiner command finds this cluster's table, bucket and bus",
-            string_value=Stack.of(self).to_json_string(_as_text(msgspec.structs.replace(self._settings, **further))),
+            string_value=Stack.of(self).to_json_string(
+                _as_strings(msgspec.structs.replace(self._settings, **additions))
+            ),
         )
 
 
-def _as_text(settings: Settings) -> dict[str, str]:
+def _as_strings(settings: Settings) -> dict[str, str]:
+    """Returns the settings with every value as a string, as environment variables require."""
     return {
         name: value if isinstance(value, str) else str(value).lower()
         for name, value in msgspec.to_builtins(settings).items()
@@ -100,4 +108,4 @@ def _as_text(settings: Settings) -> dict[str, str]:
 
 
 def _code(folder: Path) -> Any:
-    return aws_lambda.Code.from_asset(str(folder), asset_hash=folder.name)  # which is already a hash of its content
+    return aws_lambda.Code.from_asset(str(folder), asset_hash=folder.name)  # the name is already a content hash

@@ -1,4 +1,4 @@
-"""Who the nodes and the functions are, to EC2 and to the cluster."""
+"""The nodes' IAM roles and instance profiles, and the EKS access entries for the nodes and the functions."""
 
 from aws_cdk import Aws, Fn, RemovalPolicy, Stack, aws_eks, aws_iam
 from constructs import Construct
@@ -16,42 +16,57 @@ _NODE_POLICIES = (
     "AmazonEC2ContainerRegistryPullOnly",
     "AmazonSSMManagedInstanceCore",
 )
-KEEP = RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE  # running nodes depend on these, and outlive the stack
+# The removal policy for resources that running nodes depend on, because nodes outlive the stack.
+RETAIN = RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE
 
 
 class NodeIdentity(Construct):
-    """An instance profile for each role that a node class names, and the role that JoinerNodeRole stands for."""
+    """An instance profile for each role that a node class names, and the role that JoinerNodeRole stands for.
+
+    `role_arns` lists the roles that the functions must be allowed to pass to EC2.
+    """
 
     def __init__(self, scope: Construct, id: str, config: Config) -> None:
         super().__init__(scope, id)
         self.role_arns: list[str] = []
-        cluster, classes = config.cluster.name, config.identities
-        # Profiles are global and outlive the stack, so their names hold its unique id.
+        cluster = config.cluster.name
+        # Instance profiles are global and outlive the stack, so their names include the stack's unique id.
         self.profile_prefix = f"joiner-{cluster[:64]}-{Fn.select(2, Fn.split('/', Stack.of(self).stack_id))}"
         existing = config.cluster.deployment
-        held_by = {profile: role for role, profile in existing.instance_profiles.items()}
-        by_profile = {instance_profile(self.profile_prefix, each, config.cluster): each for each in classes}
-        for profile, node_class in by_profile.items():
-            # Only the account knows which role a class's own profile holds, unless the Cluster says.
-            name = held_by.get(profile, "*") if node_class.instance_profile else role_of(node_class, config.cluster)
-            if name == STACK_ROLE:
-                name = self._stack_role(cluster, node_class.is_windows)
+        role_by_profile = {profile: role for role, profile in existing.instance_profiles.items()}
+        class_by_profile = {
+            instance_profile(self.profile_prefix, node_class, config.cluster): node_class
+            for node_class in config.identities
+        }
+        for profile, node_class in class_by_profile.items():
+            # If a node class names a profile, the profile's role is unknown ("*") unless the Cluster document says.
+            role_name = (
+                role_by_profile.get(profile, "*")
+                if node_class.instance_profile
+                else role_of(node_class, config.cluster)
+            )
+            if role_name == STACK_ROLE:
+                role_name = self._create_node_role(cluster, node_class.is_windows)
             else:
-                self.role_arns += [self._role_arn(name), self._role_arn(f"*/{name}")]  # the second, for one with a path
-            if not (node_class.instance_profile or profile in held_by):
-                created = aws_iam.CfnInstanceProfile(
-                    self, f"Profile{profile[-16:]}", instance_profile_name=profile, roles=[name]
+                # The second ARN matches a role that has a path.
+                self.role_arns += [self._role_arn(role_name), self._role_arn(f"*/{role_name}")]
+            if not (node_class.instance_profile or profile in role_by_profile):
+                new_profile = aws_iam.CfnInstanceProfile(
+                    self, f"Profile{profile[-16:]}", instance_profile_name=profile, roles=[role_name]
                 )
-                created.apply_removal_policy(KEEP)
+                new_profile.apply_removal_policy(RETAIN)
         if existing.node_role and existing.node_role not in existing.access_entries:
             arn = self._role_arn(existing.node_role)
             entry = aws_eks.CfnAccessEntry(
                 self, "NodeAccess", cluster_name=cluster, principal_arn=arn, type="EC2_LINUX"
             )
-            entry.apply_removal_policy(KEEP)
+            entry.apply_removal_policy(RETAIN)
 
-    def _stack_role(self, cluster: str, windows: bool) -> str:
-        """A role has one access entry, of one type, so Windows needs a role of its own."""
+    def _create_node_role(self, cluster: str, windows: bool) -> str:
+        """Creates a node role with its access entry, and returns the role's name.
+
+        Windows nodes need a separate role, because a role has only one access entry, and an entry has only one type.
+        """
         system = "Windows" if windows else "Linux"
         policies = [aws_iam.ManagedPolicy.from_aws_managed_policy_name(name) for name in _NODE_POLICIES]
         role = aws_iam.Role(
@@ -63,8 +78,8 @@ class NodeIdentity(Construct):
         for name in _NODE_POLICIES:
             policy = f"arn:<AWS::Partition>:iam::aws:policy/{name}"
             waive(role, f"IAM4[Policy::{policy}]", "EKS documents this policy for nodes, and keeps it up to date.")
-        role.apply_removal_policy(KEEP)
-        entry.apply_removal_policy(KEEP)
+        role.apply_removal_policy(RETAIN)
+        entry.apply_removal_policy(RETAIN)
         self.role_arns.append(role.role_arn)
         return str(role.role_name)
 
@@ -72,17 +87,21 @@ class NodeIdentity(Construct):
         return str(Stack.of(self).format_arn(service="iam", region="", resource="role", resource_name=name))
 
 
-def admit_functions(functions: Functions, cluster: Cluster) -> None:
-    """Setup is a cluster administrator where it applies the ClusterRoles, as nothing less may create them."""
-    deployment, entry = cluster.deployment, aws_eks.CfnAccessEntry
-    administrator = entry.AccessPolicyProperty(
+def add_function_access_entries(functions: Functions, cluster: Cluster) -> None:
+    """Creates an access entry for each function that calls Kubernetes, unless the function's role already has an entry.
+
+    If setup applies the ClusterRoles, setup becomes a cluster administrator, because no lesser policy may create them.
+    """
+    deployment = cluster.deployment
+    administrator = aws_eks.CfnAccessEntry.AccessPolicyProperty(
         policy_arn=f"arn:{Aws.PARTITION}:eks::aws:cluster-access-policy/AmazonEKSClusterAdminPolicy",
-        access_scope=entry.AccessScopeProperty(type="cluster"),
+        access_scope=aws_eks.CfnAccessEntry.AccessScopeProperty(type="cluster"),
     )
     for name, function in FUNCTIONS.items():
-        has_one = deployment.function_roles.get(name, "").rpartition("/")[2] in deployment.access_entries
-        if function.kubernetes_group and not has_one:
-            entry(
+        existing_role_name = deployment.function_roles.get(name, "").rpartition("/")[2]
+        has_access_entry = existing_role_name in deployment.access_entries
+        if function.kubernetes_group and not has_access_entry:
+            aws_eks.CfnAccessEntry(
                 functions,
                 f"{name.capitalize()}Access",
                 cluster_name=cluster.name,

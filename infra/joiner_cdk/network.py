@@ -6,9 +6,9 @@ from aws_cdk import Aws, aws_ec2, aws_iam
 from constructs import Construct
 
 from joiner.model.config.deployment import NODE_ENDPOINTS, Network
-from joiner_cdk.identity import KEEP
+from joiner_cdk.identity import RETAIN
 
-_GATEWAYS = ("s3", "dynamodb")
+_GATEWAY_SERVICES = ("s3", "dynamodb")  # every other service gets an interface endpoint
 _HTTPS = {"ip_protocol": "tcp", "from_port": 443, "to_port": 443}
 _INTERFACE_ACTIONS = (
     "CreateNetworkInterface",
@@ -19,14 +19,17 @@ _INTERFACE_ACTIONS = (
 
 
 class PrivateNetwork(Construct):
+    """Attaches the functions to the given subnets, and creates the security groups and VPC endpoints they need."""
+
     def __init__(self, scope: Construct, id: str, network: Network, functions: dict[str, Any]) -> None:
         super().__init__(scope, id)
-        groups = list(network.security_groups) or [self._own_group(network)]
-        self._endpoints(network)
+        groups = list(network.security_groups) or [self._create_function_group(network)]
+        self._create_endpoints(network)
         actions = [*_INTERFACE_ACTIONS, "AssignPrivateIpAddresses", "UnassignPrivateIpAddresses"]
         for function in functions.values():
             function.node.default_child.vpc_config = {"subnetIds": list(network.subnets), "securityGroupIds": groups}
-            # Lambda makes the interfaces with the function's role. The function's own code may not.
+            # Lambda creates the network interfaces with the function's role. The condition withholds these actions
+            # from the function's code, whose calls carry a source function ARN.
             function.add_to_role_policy(
                 aws_iam.PolicyStatement(
                     actions=[f"ec2:{action}" for action in actions],
@@ -35,7 +38,8 @@ class PrivateNetwork(Construct):
                 )
             )
 
-    def _own_group(self, network: Network) -> str:
+    def _create_function_group(self, network: Network) -> str:
+        """Creates the functions' security group, lets the group reach the API server, and returns the group's id."""
         group = aws_ec2.CfnSecurityGroup(
             self,
             "Functions",
@@ -53,10 +57,11 @@ class PrivateNetwork(Construct):
         )
         return str(group.attr_group_id)
 
-    def _endpoints(self, network: Network) -> None:
-        interface: dict[str, Any] = {}
-        if set(network.endpoints) - set(_GATEWAYS):
-            # Private DNS sends the whole VPC to an endpoint, so it has to admit the whole VPC.
+    def _create_endpoints(self, network: Network) -> None:
+        """Creates the requested VPC endpoints. Endpoints that nodes use are retained when the stack is deleted."""
+        interface_options: dict[str, Any] = {}
+        if set(network.endpoints) - set(_GATEWAY_SERVICES):
+            # Private DNS sends the whole VPC's calls to an interface endpoint, so the group must allow the whole VPC.
             group = aws_ec2.CfnSecurityGroup(
                 self,
                 "Endpoints",
@@ -66,17 +71,21 @@ class PrivateNetwork(Construct):
                     aws_ec2.CfnSecurityGroup.IngressProperty(cidr_ip=cidr, **_HTTPS) for cidr in network.cidrs
                 ],
             )
-            if set(network.endpoints) & set(NODE_ENDPOINTS) - set(_GATEWAYS):
-                group.apply_removal_policy(KEEP)
-            interface = {"subnet_ids": list(network.subnets), "security_group_ids": [group.attr_group_id]}
-            interface |= {"vpc_endpoint_type": "Interface", "private_dns_enabled": True}
+            if set(network.endpoints) & set(NODE_ENDPOINTS) - set(_GATEWAY_SERVICES):
+                group.apply_removal_policy(RETAIN)
+            interface_options = {"subnet_ids": list(network.subnets), "security_group_ids": [group.attr_group_id]}
+            interface_options |= {"vpc_endpoint_type": "Interface", "private_dns_enabled": True}
         for service in network.endpoints:
             endpoint = aws_ec2.CfnVPCEndpoint(
                 self,
                 service.replace(".", "-").title(),
                 vpc_id=network.vpc,
                 service_name=f"com.amazonaws.{Aws.REGION}.{service}",
-                **({"route_table_ids": list(network.route_tables)} if service in _GATEWAYS else interface),
+                **(
+                    {"route_table_ids": list(network.route_tables)}
+                    if service in _GATEWAY_SERVICES
+                    else interface_options
+                ),
             )
             if service in NODE_ENDPOINTS:
-                endpoint.apply_removal_policy(KEEP)
+                endpoint.apply_removal_policy(RETAIN)

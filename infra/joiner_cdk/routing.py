@@ -1,4 +1,4 @@
-"""The cluster's bus and archive, and every way in which a function is woken."""
+"""The cluster's event bus and archive, and the rules and log subscription that invoke the functions."""
 
 from typing import Any
 
@@ -12,31 +12,38 @@ _ARCHIVE_DAYS = 30
 
 
 class Bus(Construct):
+    """The cluster's event bus, with an archive of all its events for replay."""
+
     def __init__(self, scope: Construct, id: str) -> None:
         super().__init__(scope, id)
         self.bus = aws_events.EventBus(self, "Bus")
-        everything = aws_events.EventPattern(account=[Stack.of(self).account])
-        self.archive = self.bus.archive("Archive", event_pattern=everything, retention=Duration.days(_ARCHIVE_DAYS))
+        all_events = aws_events.EventPattern(account=[Stack.of(self).account])
+        self.archive = self.bus.archive("Archive", event_pattern=all_events, retention=Duration.days(_ARCHIVE_DAYS))
 
 
 class Routing(Construct):
+    """The rules that forward AWS's events to the cluster's bus, deliver that bus's events, and tick every minute.
+
+    With the audit trigger, the audit function is also subscribed to the control plane's logs.
+    """
+
     def __init__(
         self, scope: Construct, id: str, cluster: Cluster, bus: Any, functions: dict[str, Any], dead_letters: Any
     ) -> None:
         super().__init__(scope, id)
         self.rules: dict[str, Any] = {}
         for name, pattern in routes.FORWARDED.items():
-            self._rule(name, None, pattern, aws_events_targets.EventBus(bus, dead_letter_queue=dead_letters))
+            self._add_rule(name, None, pattern, aws_events_targets.EventBus(bus, dead_letter_queue=dead_letters))
         for name, (pattern, function) in routes.RULES.items():
-            self._rule(
+            self._add_rule(
                 name,
                 bus,
                 pattern,
                 aws_events_targets.LambdaFunction(functions[function], dead_letter_queue=dead_letters),
             )
-        # Straight from the default bus, so that no tick reaches the archive.
-        ticked = [aws_events_targets.LambdaFunction(functions[name]) for name in routes.ticked(cluster.triggers)]
-        aws_events.Rule(self, "Tick", schedule=aws_events.Schedule.rate(Duration.minutes(1)), targets=ticked)
+        # Ticks go straight from the default bus to the functions, so that no tick reaches the archive.
+        tick_targets = [aws_events_targets.LambdaFunction(functions[name]) for name in routes.ticked(cluster.triggers)]
+        aws_events.Rule(self, "Tick", schedule=aws_events.Schedule.rate(Duration.minutes(1)), targets=tick_targets)
         if "audit" in cluster.triggers:
             aws_logs.SubscriptionFilter(
                 self,
@@ -48,7 +55,8 @@ class Routing(Construct):
                 filter_pattern=aws_logs.FilterPattern.literal(routes.AUDIT_FILTER),
             )
 
-    def _rule(self, name: str, bus: Any, pattern: routes.Pattern, target: Any) -> None:
+    def _add_rule(self, name: str, bus: Any, pattern: routes.Pattern, target: Any) -> None:
+        """Creates a rule on `bus`, or on the account's default bus if `bus` is None."""
         # CDK's EventPattern has no replay-name field, so the real pattern is set on the resource underneath.
         rule = self.rules[name] = aws_events.Rule(
             self, name, event_bus=bus, event_pattern=aws_events.EventPattern(source=["-"]), targets=[target]

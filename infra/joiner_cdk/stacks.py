@@ -1,4 +1,4 @@
-"""One stack for each folder under `clusters/`."""
+"""The CDK app: one stack for each folder under `clusters/`."""
 
 import re
 import sys
@@ -12,25 +12,28 @@ from joiner_local.conda import SetupError
 
 
 def synthesize(clusters: Path) -> None:
-    """Ends the program, with every fault and no traceback, if any folder is invalid."""
+    """Synthesizes a stack named joiner-FOLDER for each folder in `clusters`.
+
+    If any folder is invalid, exits the program with all the errors and no traceback.
+    """
     folders = sorted(folder for folder in clusters.glob("[!.]*") if folder.is_dir())
-    faults = [] if folders else [f"{clusters}: error: no cluster folder here; make one with joiner init"]
+    errors = [] if folders else [f"{clusters}: error: no cluster folder here; make one with joiner init"]
     for folder in folders:
         if not re.fullmatch(r"[A-Za-z0-9-]{1,100}", folder.name):
-            faults.append(f"{folder}: error: this names a stack, so use only letters, digits and '-'")
+            errors.append(f"{folder}: error: this names a stack, so use only letters, digits and '-'")
         try:
             read_folder(folder)
         except InvalidInputError as error:
-            faults.append(str(error))
-    if faults:
-        sys.exit("\n".join(faults))
+            errors.append(str(error))
+    if errors:
+        sys.exit("\n".join(errors))
     app = App()
     try:
         for folder in folders:
             cluster = read_folder(folder).cluster
-            where = Environment(account=cluster.account, region=cluster.region)
+            environment = Environment(account=cluster.account, region=cluster.region)
             stack = Stack(
-                app, f"joiner-{folder.name}", env=where, description=f"Joiner, for the EKS cluster {cluster.name}"
+                app, f"joiner-{folder.name}", env=environment, description=f"Joiner, for the EKS cluster {cluster.name}"
             )
             Joiner(stack, "Joiner", path=folder)
     except SetupError as error:

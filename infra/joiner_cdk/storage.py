@@ -13,19 +13,21 @@ from joiner_cdk.waivers import waive
 
 
 class Storage(Construct):
+    """The DynamoDB table that holds Joiner's state, the S3 bucket, and the configuration as an S3 asset."""
+
     def __init__(self, scope: Construct, id: str, config: Config) -> None:
         super().__init__(scope, id)
-        text = aws_dynamodb.AttributeType.STRING
+        string_type = aws_dynamodb.AttributeType.STRING
         self.table = aws_dynamodb.Table(
             self,
             "Table",
-            partition_key=aws_dynamodb.Attribute(name=table.PARTITION_KEY, type=text),
-            sort_key=aws_dynamodb.Attribute(name=table.SORT_KEY, type=text),
+            partition_key=aws_dynamodb.Attribute(name=table.PARTITION_KEY, type=string_type),
+            sort_key=aws_dynamodb.Attribute(name=table.SORT_KEY, type=string_type),
             billing_mode=aws_dynamodb.BillingMode.PAY_PER_REQUEST,
             point_in_time_recovery_specification=aws_dynamodb.PointInTimeRecoverySpecification(
                 point_in_time_recovery_enabled=True
             ),
-            removal_policy=RemovalPolicy.DESTROY,  # the instances' tags can rebuild it
+            removal_policy=RemovalPolicy.DESTROY,  # the table can be rebuilt from the instances' tags
         )
         self.bucket = aws_s3.Bucket(
             self,
