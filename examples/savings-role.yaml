@@ -1,4 +1,4 @@
-# All that `joiner savings` needs.
+# The rights that `joiner savings` needs. The command only lists objects.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: joiner-savings}

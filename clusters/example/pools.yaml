@@ -22,7 +22,7 @@ kind: EC2NodeClass
 metadata:
   name: default
 spec:
-  role: JoinerNodeRole # the role that the stack creates; or name your own
+  role: JoinerNodeRole # the stack creates this role; you can name a role of your own instead
   amiSelectorTerms:
     - alias: al2023@latest
   subnetSelectorTerms:

@@ -1,4 +1,5 @@
-# Two Reserved Instances, a Savings Plan for one family, and a licence fee as Karpenter's NodeOverlay.
+# Declares two Reserved Instances, and a Savings Plan for the c7i family.
+# The NodeOverlay adds a licence fee of $0.10 an hour to instance types with more than 8 vCPUs.
 apiVersion: joiner.dev/v1
 kind: Cluster
 metadata: {name: example}

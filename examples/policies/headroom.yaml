@@ -1,4 +1,5 @@
-# Room for four more pods in working hours, and for a quarter more of the Deployment web at all times.
+# Keeps room for four more pods during working hours.
+# The CapacityBuffer keeps room for 25% more pods of the Deployment `web` at all times.
 apiVersion: joiner.dev/v1
 kind: Cluster
 metadata: {name: example}

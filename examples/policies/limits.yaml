@@ -1,4 +1,5 @@
-# At a limit, the pods of higher priority are served first.
+# Caps the whole cluster's cost, vCPUs and nodes, and the cost of the pool `default`.
+# At a limit, pods of higher priority get nodes first.
 apiVersion: joiner.dev/v1
 kind: Cluster
 metadata: {name: example}

@@ -1,4 +1,5 @@
-# An image waits three days, and then runs on one node for 15 minutes before the rest take it.
+# A new image is used once it is three days old. It then runs on one canary node for 15 minutes
+# before the other nodes are replaced. The cluster also leaves us-east-1c, and follows zonal shifts.
 apiVersion: joiner.dev/v1
 kind: Cluster
 metadata: {name: example}

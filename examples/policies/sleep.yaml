@@ -1,4 +1,4 @@
-# No nodes from 20:00 to 07:00, or from Friday evening to Monday morning.
+# Removes all nodes from 20:00 to 07:00 on weekdays, and from Friday evening to Monday morning.
 apiVersion: joiner.dev/v1
 kind: Cluster
 metadata: {name: example}

@@ -1,4 +1,4 @@
-# The pool's first 4 vCPUs are on-demand, and at most 70% of all its vCPUs are spot.
+# The first 4 vCPUs of the pool `mixed` are on-demand, and at most 70% of all its vCPUs are spot.
 apiVersion: joiner.dev/v1
 kind: Cluster
 metadata: {name: example}

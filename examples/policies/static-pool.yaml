@@ -1,4 +1,4 @@
-# Three nodes, whatever the demand.
+# A static pool, which has three nodes whatever the demand.
 apiVersion: karpenter.sh/v1
 kind: NodePool
 metadata: {name: fixed}

@@ -1,4 +1,5 @@
-# The pod of the Deployment checkout stays until its successor is Ready on another node.
+# During a drain, the only pod of the Deployment `checkout` keeps running until its replacement is
+# Ready on another node.
 apiVersion: joiner.dev/v1
 kind: Cluster
 metadata: {name: example}
