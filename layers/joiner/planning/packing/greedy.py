@@ -1,4 +1,4 @@
-"""Greedy packing: keep buying the node whose pods are worth most per dollar."""
+"""Greedy packing: keeps adding the node whose pods are worth most for each dollar."""
 
 from collections.abc import Callable
 
@@ -8,36 +8,45 @@ from joiner.planning.packing.knapsack import fill, jitter
 from joiner.planning.packing.lp import ResourcePrices
 from joiner.planning.packing.problem import Floats, Ints, Problem
 
-_SHAPE_WINDOW = 96  # shapes considered per node
-_OFFERING_WINDOW = 12  # offerings considered per node, once the shapes exceed their window
+_SHAPE_WINDOW = 96  # shapes considered for each node
+_OFFERING_WINDOW = 12  # offerings considered for each node, once the shapes exceed their window
+_NOISE = 0.01  # in the shapes' values, from the second pass on
 
 
 def greedy(
     problem: Problem, count: Ints, passes: int, rng: np.random.Generator, is_expired: Callable[[], bool]
 ) -> Ints:
-    """Between passes, shapes that ended up on wasteful nodes gain value, and so are placed earlier.
+    """Returns the cheapest patterns of several passes. Pods are left over only if time runs out during the first.
 
-    Pods are left over only if time runs out during the first.
+    Between passes, shapes that ended up on wasteful nodes gain value, and so are placed earlier.
     """
     pricing = ResourcePrices(problem.allocatable, problem.cost)
-    base = pod_values(problem, pricing.dearest_for(count @ problem.size.astype(float)))
-    bias = (base / base.max()) ** 0.02
-    plans: list[tuple[float, int, Ints]] = []
-    for attempt in range(passes):
-        patterns = _one_pass(problem, pricing, count, bias, 0.01 * (attempt > 0), rng, is_expired)
+    values = pod_values(problem, pricing.dearest_for(count @ problem.size.astype(float)))
+    bias = (values / values.max()) ** 0.02  # slightly favours large pods
+
+    best, best_cost = None, np.inf
+    for number in range(passes):
+        patterns = _one_pass(problem, pricing, count, bias, _NOISE if number else 0.0, rng, is_expired)
         if (patterns.sum(0) < count).any():
-            return min(plans)[2] if plans else patterns
+            return patterns if best is None else best
         cost = problem.cost_of(patterns)
-        plans.append((float(cost.sum()), attempt, patterns))
-        waste = cost / (patterns @ (base * bias))
-        bias = bias * np.where(count > 0, waste @ patterns / np.maximum(count, 1), 1) ** 0.5
-    return min(plans)[2]
+        if best is None or cost.sum() < best_cost:
+            best, best_cost = patterns, cost.sum()
+        node_waste = cost / (patterns @ (values * bias))
+        shape_waste = np.where(count > 0, node_waste @ patterns / np.maximum(count, 1), 1)
+        bias = bias * shape_waste**0.5
+    assert best is not None
+    return best
 
 
 def pod_values(problem: Problem, prices: Floats) -> Floats:
-    """A shape confined to dear offerings is worth more, so it is placed first and others fill in around it."""
+    """Returns what one pod of each shape is worth at these resource prices.
+
+    A shape that only expensive offerings allow is worth more, so it is placed first and other pods fill in around it.
+    """
     markup = problem.cost / np.maximum(problem.allocatable @ prices, problem.cost * 1e-3)
-    values: Floats = problem.size @ prices * np.where(problem.allowed, markup, 1e3).min(1) + 1e-9
+    least_markup = np.where(problem.allowed, markup, 1e3).min(1)
+    values: Floats = problem.size @ prices * least_markup + 1e-9
     return values
 
 
@@ -50,42 +59,53 @@ def _one_pass(
     rng: np.random.Generator,
     is_expired: Callable[[], bool],
 ) -> Ints:
-    left, spent = count.copy(), 0.0
-    nodes: list[Ints] = []
-    ending_cost, ending = np.inf, (0, left)  # the cheapest way seen to finish with one last node
+    """Adds the best node until no pod is left. It ends early where one last node for all the rest is cheaper."""
     size = problem.size.astype(float)
+    left = count.copy()
+    nodes: list[Ints] = []
+    spent = 0.0
+    # The cheapest way seen to finish: keep this many nodes, and add this last one.
+    finish_cost, finish_after, finish_with = np.inf, 0, left
+
     while left.any() and not is_expired():
-        total = left @ size
-        if (total <= problem.allocatable.max(0)).all() and (
-            cost := spent + problem.cost_of(left[None])[0]
-        ) < ending_cost:
-            ending_cost, ending = cost, (len(nodes), left.copy())
-        prices = pricing.dearest_for(total)
+        requested = left @ size
+        if (requested <= problem.allocatable.max(0)).all():
+            cost = spent + problem.cost_of(left[None])[0]
+            if cost < finish_cost:
+                finish_cost, finish_after, finish_with = cost, len(nodes), left.copy()
+
+        prices = pricing.dearest_for(requested)
         node = _best_node(problem, left, prices, pod_values(problem, prices) * bias, noise, rng)
-        repeat = int((left[node > 0] // node[node > 0]).min())
-        repeat -= repeat > 1  # leaves the last copy open to a better ending
-        nodes += [node] * repeat
-        left -= node * repeat
-        spent += problem.cost_of(node[None])[0] * repeat
-    if ending_cost <= spent:
-        nodes = [*nodes[: ending[0]], ending[1]]
+        repeats = int((left[node > 0] // node[node > 0]).min())
+        if repeats > 1:
+            repeats -= 1  # leaves the last copy's pods open to a better finish
+        nodes += [node] * repeats
+        left -= node * repeats
+        spent += problem.cost_of(node[None])[0] * repeats
+
+    if finish_cost <= spent:
+        nodes = [*nodes[:finish_after], finish_with]
     return np.array(nodes, dtype=np.int64).reshape(-1, len(count))
 
 
 def _best_node(
     problem: Problem, left: Ints, prices: Floats, value: Floats, noise: float, rng: np.random.Generator
 ) -> Ints:
-    live = np.flatnonzero(left)
-    if len(live) > _SHAPE_WINDOW:
-        half, live = _SHAPE_WINDOW // 2, live[np.argsort(-value[live], kind="stable")]
-        live = np.r_[live[:half], rng.choice(live[half:], half, replace=False)]
-        offerings = np.flatnonzero(problem.allowed[live].any(0))
-        merit = problem.allocatable[offerings] @ prices / problem.cost[offerings]
-        offerings = offerings[np.argsort(-merit, kind="stable")[:_OFFERING_WINDOW]]
+    """Returns the pattern that is worth most for each dollar. With many shapes, it looks at only some of them."""
+    shapes = np.flatnonzero(left)
+    if len(shapes) > _SHAPE_WINDOW:
+        # Half of the window is the most valuable shapes, and half is drawn at random from the rest.
+        half = _SHAPE_WINDOW // 2
+        by_value = shapes[np.argsort(-value[shapes], kind="stable")]
+        shapes = np.r_[by_value[:half], rng.choice(by_value[half:], half, replace=False)]
+        offerings = np.flatnonzero(problem.allowed[shapes].any(0))
+        worth_per_dollar = problem.allocatable[offerings] @ prices / problem.cost[offerings]
+        offerings = offerings[np.argsort(-worth_per_dollar, kind="stable")[:_OFFERING_WINDOW]]
     else:
-        offerings = np.flatnonzero(problem.allowed[live].any(0))
-    window = problem.with_shapes(live).with_offerings(offerings)
-    patterns = fill(window, left[live], jitter(value[live], len(offerings), noise, rng))
+        offerings = np.flatnonzero(problem.allowed[shapes].any(0))
+
+    window = problem.with_shapes(shapes).with_offerings(offerings)
+    patterns = fill(window, left[shapes], jitter(value[shapes], len(offerings), noise, rng))
     node = np.zeros_like(left)
-    node[live] = patterns[(patterns @ value[live] / np.tile(window.cost, 2)).argmax()]
+    node[shapes] = patterns[(patterns @ value[shapes] / np.tile(window.cost, 2)).argmax()]
     return node

@@ -1,4 +1,4 @@
-"""Filling one node of every offering at once."""
+"""The knapsack heuristic: fills one node of every offering at once with the most valuable pods."""
 
 import numpy as np
 
@@ -8,46 +8,59 @@ _ROUNDING = 1 + 1e-6  # so that a pod that just fits is never overlooked
 
 
 def fill(problem: Problem, count: Ints, worth: Floats, first: Ints | None = None, share: Floats | None = None) -> Ints:
-    """Two valuable patterns per offering, in rows n and n + offerings. `worth` is rows x shapes.
+    """Returns two valuable patterns for each offering, in rows n and n + offerings. `worth` is rows x shapes.
 
-    Each step adds the shape that would be worth most if it alone filled the remaining room, and takes half of what
-    fits. The second half of the rows counts only whole pods. `first` names a shape for each offering to start from,
-    and `share` how much of it to take; that finds pairs of shapes that complement each other.
+    Each step picks the shape that would be worth most if it alone filled the rest of the node, and adds half as many
+    pods as fit. The second half of the rows counts only whole pods when it picks. `first` names a shape for each
+    offering to start from, and `share` how much of it each row takes; that finds shapes that complement each other.
     """
-    used = problem.size.any(0)
-    size, free = problem.size[:, used], np.tile(problem.allocatable[:, used], (2, 1))
-    # Shapes are compared in single precision, which is twice as fast. How many of the chosen one fit is exact.
+    is_requested = problem.size.any(0)
+    size = problem.size[:, is_requested]
+    # Shapes are compared in single precision, which is twice as fast. How many of the chosen shape fit is exact.
     pods_per_unit = np.where(size > 0, _ROUNDING / np.maximum(size, 1), 1e12).T.astype(np.float32)
+
+    # Each of these has a row for each pattern that is still being filled.
+    free = np.tile(problem.allocatable[:, is_requested], (2, 1))
     left = np.tile(problem.allowed.T * problem.capped(count).astype(np.float32), (2, 1))
-    taken, rows, value = np.zeros(left.shape, dtype=np.int64), np.arange(len(free)), worth.astype(np.float32)
-    partial_from = np.repeat(np.array([2, np.inf], dtype=np.float32), len(problem.allocatable))[:, None]
-    while len(rows):
+    value = worth.astype(np.float32)
+    counts_fractions_from = np.repeat(np.array([2, np.inf], dtype=np.float32), len(problem.allocatable))[:, None]
+    open_rows = np.arange(len(free))
+
+    patterns = np.zeros(left.shape, dtype=np.int64)
+    while len(open_rows):
         spare = (free + 0.5).astype(np.float32)
-        fit = spare[:, :1] * pods_per_unit[0]
+        fitting = spare[:, :1] * pods_per_unit[0]  # rows x shapes: how many pods would fit, with fractions
         for resource in range(1, len(pods_per_unit)):
-            np.minimum(fit, spare[:, resource, None] * pods_per_unit[resource], out=fit)
+            np.minimum(fitting, spare[:, resource, None] * pods_per_unit[resource], out=fitting)
+
         if first is not None and share is not None:
-            best, part, first = np.tile(first, 2), share, None
+            chosen, part = np.tile(first, 2), share
+            first = None
         else:
-            score = np.where(fit < partial_from, np.floor(fit), fit)
+            score = np.where(fitting < counts_fractions_from, np.floor(fitting), fitting)
             score *= value
             score *= left > 0
-            best, part = score.argmax(1), np.array(0.5)
-        each, need = np.arange(len(rows)), size[best]
-        was_open = (left[each, best] > 0) & (fit[each, best] >= 1)
-        take = np.ceil(
-            np.minimum(np.where(need > 0, free // np.maximum(need, 1), UNLIMITED).min(1), left[each, best]) * part
-        )
-        left[each, best] = (left[each, best] - take) * (take > 0)
-        taken[rows, best] += (take := take.astype(np.int64))
-        free -= take[:, None] * need
+            chosen, part = score.argmax(1), np.array(0.5)
+
+        row = np.arange(len(open_rows))
+        requests = size[chosen]
+        stays_open = (left[row, chosen] > 0) & (fitting[row, chosen] >= 1)
+        exact_fit = np.where(requests > 0, free // np.maximum(requests, 1), UNLIMITED).min(1)
+        added = np.ceil(np.minimum(exact_fit, left[row, chosen]) * part)
+        left[row, chosen] = (left[row, chosen] - added) * (added > 0)  # a shape that does not fit is ruled out
+        added = added.astype(np.int64)
+        patterns[open_rows, chosen] += added
+        free -= added[:, None] * requests
         if problem.conflicts is not None:
-            left *= ~(problem.conflicts[best] & (take > 0)[:, None])
-        if not was_open.all():
-            rows, free, left, value, partial_from = (a[was_open] for a in (rows, free, left, value, partial_from))
-    return taken
+            left *= ~(problem.conflicts[chosen] & (added > 0)[:, None])
+
+        if not stays_open.all():
+            open_rows, free, left, value, counts_fractions_from = (
+                array[stays_open] for array in (open_rows, free, left, value, counts_fractions_from)
+            )
+    return patterns
 
 
 def jitter(value: Floats, offerings: int, noise: float, rng: np.random.Generator) -> Floats:
-    """`value` as each row of `fill` is to see it. A little noise makes the rows try different shapes."""
+    """Returns each shape's value for each row of `fill`. A little noise makes the rows try different shapes."""
     return value * (1 + noise * rng.standard_normal((2 * offerings, len(value)))) + 1e-12

@@ -1,68 +1,107 @@
-"""Price-aware packing. Searches stop after counted work and are seeded, so equal input gives an equal plan."""
+"""The packer's entry point: packs pods onto the cheapest nodes that it can find, choosing a method by problem size.
+
+The methods are column generation, greedy packing and bulk packing. Each is seeded and stops after counted work, so
+equal input gives an equal result.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
 
+from joiner.planning.deadline import never
 from joiner.planning.packing import bulk
 from joiner.planning.packing.column_generation import whole_nodes
 from joiner.planning.packing.greedy import greedy
 from joiner.planning.packing.lp import ResourcePrices
 from joiner.planning.packing.problem import Ints, Problem
 
-_FEW_SHAPES, _FEW_SHAPES_IN_A_TRIAL = 100, 8
+_FEW_SHAPES = 100
+_FEW_SHAPES_IN_A_WHAT_IF = 8
 _MAX_LP_SHAPES = 300
+_MAX_SHAPES_FOR_EXTRA_PASSES = 1000
 _MAX_GREEDY_NODES = 2000  # of the largest type
 _MAX_NODES_KEPT_APART = 150
-_SMALL_BATCH_PODS = 1000  # up to here rounding the LP can lose to greedy, so both are tried
-_MERGE_WINDOW = 24
+_SMALL_BATCH_PODS = 1000  # up to here, rounding the linear program can lose to greedy, so both are tried
+_MERGE_WINDOW = 24  # how many of the cheapest nodes are considered for merging
 
 
-def pack(problem: Problem, count: Ints, is_expired: Callable[[], bool] = bool, is_trial: bool = False) -> Ints:
-    """Patterns that together hold every pod. Each shape that has pods must be allowed somewhere.
+def pack(problem: Problem, count: Ints, is_expired: Callable[[], bool] = never, is_trial: bool = False) -> Ints:
+    """Returns patterns that together hold `count` pods of each shape. Some offering has to allow each such shape.
 
-    A trial is one of many, and gives up about a percent for a fifth of the time.
+    A what-if is one of many, so `is_trial` gives up about a percent of cost for a fifth of the time.
     """
-    live = np.flatnonzero(count)
-    reduced = problem.with_shapes(live) if len(live) < len(count) else problem
-    reduced, wanted = reduced.with_offerings(reduced.undominated()), count[live]
-    if len(live) > _MAX_LP_SHAPES and _has_too_many_nodes(reduced, wanted):
-        best = bulk.pack(reduced, wanted)
+    present = np.flatnonzero(count)
+    has_every_shape = len(present) == len(count)
+    reduced = problem if has_every_shape else problem.with_shapes(present)
+    reduced = reduced.with_offerings(reduced.undominated())
+    if len(present) > _MAX_LP_SHAPES and _has_too_many_nodes(reduced, count[present]):
+        best = bulk.pack(reduced, count[present])
     else:
-        best = _searched(reduced, wanted, is_expired, is_trial)
-    if len(live) == len(count):
+        best = _search(reduced, count[present], is_expired, is_trial)
+    if has_every_shape:
         return best
     patterns = np.zeros((len(best), len(count)), dtype=best.dtype)
-    patterns[:, live] = best
+    patterns[:, present] = best
     return patterns
 
 
+def lower_bound(problem: Problem, count: Ints) -> float:
+    """Returns a cost that no set of these offerings which holds the pods can go below."""
+    present = np.flatnonzero(count)
+    reduced = problem.with_shapes(present)
+    reduced = reduced.with_offerings(reduced.undominated())
+    requested = count[present] @ reduced.size.astype(float)
+    by_resources = requested @ ResourcePrices(reduced.allocatable, reduced.cost).dearest_for(requested)
+    by_costliest_pod = reduced.cost[reduced.allowed.argmax(1)].max()
+    return float(max(by_resources, by_costliest_pod))
+
+
 def _has_too_many_nodes(problem: Problem, count: Ints) -> bool:
-    """Bulk packing costs some percent more than greedy, and least so where rules set the number of nodes."""
+    """Whether to pack in bulk. That costs some percent more than greedy, and least where rules fix the node count."""
     least = bulk.least_nodes(problem, count)
     return least > _MAX_GREEDY_NODES or bulk.nodes_to_keep_apart(problem, count) >= max(least, _MAX_NODES_KEPT_APART)
 
 
-def _searched(problem: Problem, count: Ints, is_expired: Callable[[], bool], is_trial: bool) -> Ints:
-    rng, shapes = np.random.default_rng(0), len(count)
-    # Further passes pay where they are cheap, and where greedy has all the work.
-    few = _FEW_SHAPES_IN_A_TRIAL if is_trial else _FEW_SHAPES
-    passes = 3 if shapes <= few / 2 or (_MAX_LP_SHAPES < shapes <= 1000 and not is_trial) else 1
-    # The program's solution has about one pattern for each shape, and only whole nodes of them are kept.
-    uses_program = shapes <= few or bulk.least_nodes(problem, count) * 2 > shapes <= _MAX_LP_SHAPES
+def _search(problem: Problem, count: Ints, is_expired: Callable[[], bool], is_trial: bool) -> Ints:
+    """Starts from the linear program's whole nodes, from no node, or from each. Returns the cheapest completion."""
+    rng = np.random.default_rng(0)
+    shapes = len(count)
+    few_shapes = _FEW_SHAPES_IN_A_WHAT_IF if is_trial else _FEW_SHAPES
+
     starts = []
-    if uses_program and len(nodes := whole_nodes(problem, count, rng, is_expired)):
-        starts.append(nodes)
+    if shapes <= few_shapes or _repeats_patterns(problem, count):
+        nodes = whole_nodes(problem, count, rng, is_expired)
+        if len(nodes):
+            starts.append(nodes)
     if not starts or count.sum() <= _SMALL_BATCH_PODS:
         starts.append(np.zeros((0, shapes), dtype=np.int64))
-    plans = [_merged(problem, _finished(problem, count, start, passes, rng, is_expired)) for start in starts]
-    return min(plans, key=lambda plan: (round(float(problem.cost_of(plan).sum()), 9), len(plan)))
+
+    # Further greedy passes pay where they are cheap, and where greedy does all the work.
+    passes_are_cheap = shapes <= few_shapes / 2
+    greedy_does_all = not is_trial and _MAX_LP_SHAPES < shapes <= _MAX_SHAPES_FOR_EXTRA_PASSES
+    passes = 3 if passes_are_cheap or greedy_does_all else 1
+
+    solutions = [
+        _merge_small_nodes(problem, _complete(problem, count, start, passes, rng, is_expired)) for start in starts
+    ]
+    return min(solutions, key=lambda patterns: (round(float(problem.cost_of(patterns).sum()), 9), len(patterns)))
 
 
-def _finished(
+def _repeats_patterns(problem: Problem, count: Ints) -> bool:
+    """Whether the linear program is worth solving for many shapes.
+
+    Its solution has about one pattern for each shape, and only whole nodes are kept. So it needs many nodes.
+    """
+    shapes = len(count)
+    return shapes <= _MAX_LP_SHAPES and shapes < 2 * bulk.least_nodes(problem, count)
+
+
+def _complete(
     problem: Problem, count: Ints, start: Ints, passes: int, rng: np.random.Generator, is_expired: Callable[[], bool]
 ) -> Ints:
-    parts, left = [start], count - start.sum(0)
+    """Returns the patterns of `start`, and more for the pods that those leave over."""
+    parts = [start]
+    left = count - start.sum(0)
     if left.any():
         parts.append(greedy(problem, left, passes, rng, is_expired))
         left -= parts[-1].sum(0)
@@ -71,24 +110,13 @@ def _finished(
     return np.vstack(parts)
 
 
-def lower_bound(problem: Problem, count: Ints) -> float:
-    """No fleet of these offerings that holds the pods costs less."""
-    live = np.flatnonzero(count)
-    reduced = problem.with_shapes(live)
-    reduced = reduced.with_offerings(reduced.undominated())
-    total = count[live] @ reduced.size.astype(float)
-    by_resources = total @ ResourcePrices(reduced.allocatable, reduced.cost).dearest_for(total)
-    by_dearest_pod = reduced.cost[reduced.allowed.argmax(1)].max()
-    return float(max(by_resources, by_dearest_pod))
-
-
-def _merged(problem: Problem, patterns: Ints) -> Ints:
-    """Joins pairs of the smallest nodes while one node for both costs no more."""
-    order = np.argsort(problem.cost_of(patterns), kind="stable")
-    small, rest = patterns[order[:_MERGE_WINDOW]], patterns[order[_MERGE_WINDOW:]]
+def _merge_small_nodes(problem: Problem, patterns: Ints) -> Ints:
+    """Merges pairs of the cheapest nodes, for as long as one node for both costs no more."""
+    by_cost = np.argsort(problem.cost_of(patterns), kind="stable")
+    small, rest = patterns[by_cost[:_MERGE_WINDOW]], patterns[by_cost[_MERGE_WINDOW:]]
     while len(small) > 1:
         cost = problem.cost_of(small)
-        first, second = np.triu_indices(len(small), 1)
+        first, second = np.triu_indices(len(small), 1)  # every pair
         saving = cost[first] + cost[second] - problem.cost_of(small[first] + small[second])
         best = saving.argmax()
         if saving[best] < -1e-9:

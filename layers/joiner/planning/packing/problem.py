@@ -1,4 +1,7 @@
-"""What the packer sees: arrays only. A pattern is one node's pods, as a count per shape."""
+"""The packing problem, as arrays. The packer knows nothing of Kubernetes or EC2.
+
+A pattern is one node's pods, as a count for each pod shape. A solution is an array of patterns: nodes x shapes.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,73 +14,82 @@ Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 UNLIMITED = 2**40
-_BLOCK = 256  # patterns compared with every offering at once; bounds the memory used
+_BLOCK_SIZE = 256  # patterns compared with every offering at once, which bounds the memory used
 
 
 @dataclass(frozen=True)
 class Problem:
-    """Offerings are in order of cost. Every shape needs some of at least one resource."""
+    """Pod shapes, and the offerings that could hold them, cheapest first. Every shape requests some resource."""
 
-    size: Ints  # shapes x resources
-    allocatable: Ints  # offerings x resources
-    cost: Floats  # per offering
-    allowed: Mask  # shapes x offerings; true only where one such pod fits, too
-    most: Ints | None = None  # per shape: how many may share a node
-    conflicts: Mask | None = None  # shapes x shapes, symmetric: which pairs may not share a node
+    size: Ints  # shapes x resources: one pod's requests
+    allocatable: Ints  # offerings x resources, less what DaemonSets take
+    cost: Floats  # for each offering
+    allowed: Mask  # shapes x offerings: whether one such pod may run there, and fits
+    most: Ints | None = None  # for each shape: how many of its pods may share a node
+    conflicts: Mask | None = None  # shapes x shapes, symmetric: the pairs that may not share a node
 
     def with_offerings(self, keep: Ints) -> "Problem":
+        """Returns the problem with only the offerings at these indexes, in this order."""
         return replace(self, allocatable=self.allocatable[keep], cost=self.cost[keep], allowed=self.allowed[:, keep])
 
     def with_shapes(self, keep: Ints) -> "Problem":
+        """Returns the problem with only the shapes at these indexes, in this order."""
         most = None if self.most is None else self.most[keep]
         conflicts = None if self.conflicts is None else self.conflicts[np.ix_(keep, keep)]
         return Problem(self.size[keep], self.allocatable, self.cost, self.allowed[keep], most, conflicts)
 
     def capped(self, count: Ints) -> Ints:
+        """Returns how many of each shape's `count` pods may be on one node."""
         return count if self.most is None else np.minimum(count, self.most)
 
     def holding(self, patterns: Ints) -> Mask:
-        """patterns x offerings: which offerings could take each pattern."""
+        """Returns patterns x offerings: whether each offering could run each pattern."""
         holds = np.ones((len(patterns), len(self.cost)), dtype=bool)
-        for start in range(0, len(patterns), _BLOCK):
-            block = patterns[start : start + _BLOCK]
-            node, shape = np.divmod(np.flatnonzero(block > 0), block.shape[1])  # most of a pattern is zeros
-            nodes, starts = np.unique(node, return_index=True)
-            amount = block[node, shape]
-            bits = np.bitwise_and.reduceat(self._allowed_bits[shape], starts)
-            loads = np.add.reduceat(self.size[shape] * amount[:, None], starts)
-            holds[start + nodes] = np.unpackbits(bits, axis=1, count=len(self.cost)).view(bool) & fits(
-                loads, self.allocatable
-            )
+        for start in range(0, len(patterns), _BLOCK_SIZE):
+            block = patterns[start : start + _BLOCK_SIZE]
+            # Most of a pattern is zeros, so work on a list of its other entries, and reduce that node by node.
+            node, shape = np.divmod(np.flatnonzero(block > 0), block.shape[1])
+            pods = block[node, shape]
+            nodes, first_entries = np.unique(node, return_index=True)
+            allowed_bits = np.bitwise_and.reduceat(self._allowed_bits[shape], first_entries)
+            allows_all = np.unpackbits(allowed_bits, axis=1, count=len(self.cost)).view(bool)
+            requested = np.add.reduceat(self.size[shape] * pods[:, None], first_entries)
+            holds[start + nodes] = allows_all & fits(requested, self.allocatable)
             if self.most is not None:
-                holds[start + node[amount > self.most[shape]]] = False
+                holds[start + node[pods > self.most[shape]]] = False
             if self.conflicts is not None:
                 clashes = self._conflict_bits[shape] & np.packbits(block > 0, axis=1)[node]
                 holds[start + node[clashes.any(1)]] = False
         return holds
 
     def cheapest(self, patterns: Ints) -> Ints:
-        """The cheapest offering that takes each pattern, or -1."""
+        """Returns the index of the cheapest offering that can run each pattern, or -1 if none can."""
         holds = self.holding(patterns)
         return np.where(holds.any(1), holds.argmax(1), -1)
 
     def cost_of(self, patterns: Ints) -> Floats:
-        choice = self.cheapest(patterns)
-        return np.where(choice >= 0, self.cost[choice], np.inf)
+        """Returns the cost of each pattern's cheapest offering, or infinity if it has none."""
+        offering = self.cheapest(patterns)
+        return np.where(offering >= 0, self.cost[offering], np.inf)
 
     def undominated(self) -> Ints:
-        """The offerings that no cheaper one matches both in room and in the shapes it allows."""
-        classes = np.array(list({row.tobytes(): row for row in self._allowed_bits}.values()))
-        allows = np.unpackbits(classes, axis=1, count=len(self.cost)).T
-        # Offerings that allow the same shapes are many, so each set of shapes is compared with the others once.
-        sets, which = np.unique(np.packbits(allows, axis=1), axis=0, return_inverse=True)
-        adds_shapes, which = np.asarray((sets[None] & ~sets[:, None]).any(2)), which.ravel()
-        room = self.allocatable[:, np.ptp(self.allocatable, axis=0) > 0].T.copy()
-        is_left, kept = np.asarray(allows.any(1)), []
+        """Returns the offerings worth considering: no cheaper one has as much of everything and allows their shapes."""
+        distinct_rows = np.array(list({row.tobytes(): row for row in self._allowed_bits}.values()))
+        allows = np.unpackbits(distinct_rows, axis=1, count=len(self.cost)).T  # offerings x distinct shapes
+        # Many offerings allow the same set of shapes, so each set is compared with the others only once.
+        shape_sets, set_of = np.unique(np.packbits(allows, axis=1), axis=0, return_inverse=True)
+        set_of = set_of.ravel()
+        allows_more = np.asarray((shape_sets[None] & ~shape_sets[:, None]).any(2))  # [a, b]: b has a shape that a lacks
+        varies = np.ptp(self.allocatable, axis=0) > 0
+        allocatable = self.allocatable[:, varies].T.copy()  # resources x offerings
+
+        is_undominated = np.asarray(allows.any(1))
+        kept = []
         for offering in range(len(self.cost)):
-            if is_left[offering]:
+            if is_undominated[offering]:
                 kept.append(offering)
-                is_left &= adds_shapes[which[offering]][which] | (room > room[:, offering, None]).any(0)
+                is_larger = (allocatable > allocatable[:, offering, None]).any(0)
+                is_undominated &= allows_more[set_of[offering]][set_of] | is_larger
         return np.array(kept, dtype=np.int64)
 
     @cached_property
@@ -90,16 +102,19 @@ class Problem:
         return np.packbits(self.conflicts, axis=1)
 
 
-def fits(loads: Ints, room: Ints) -> Mask:
-    """loads x rooms. One resource at a time, which needs no three-dimensional array."""
-    result = np.ones((len(loads), len(room)), dtype=bool)
-    for resource in np.flatnonzero(loads.max(0, initial=0) > room.min(0, initial=UNLIMITED)):
-        result &= loads[:, resource, None] <= np.ascontiguousarray(room[:, resource])
+def fits(requested: Ints, allocatable: Ints) -> Mask:
+    """Returns whether each row of `requested` fits in each row of `allocatable`.
+
+    It goes one resource at a time, which needs no three-dimensional array, and skips resources that always fit.
+    """
+    result = np.ones((len(requested), len(allocatable)), dtype=bool)
+    for resource in np.flatnonzero(requested.max(0, initial=0) > allocatable.min(0, initial=UNLIMITED)):
+        result &= requested[:, resource, None] <= np.ascontiguousarray(allocatable[:, resource])
     return result
 
 
 def copies(free: Ints, size: Ints) -> Ints:
-    """How many pods of one size fit in each row of `free`."""
-    wanted = size > 0
-    most: Ints = (free[..., wanted] // size[wanted]).min(-1, initial=UNLIMITED)
-    return np.maximum(most, 0)
+    """Returns how many pods with the requests `size` fit in each row of `free`."""
+    is_requested = size > 0
+    count: Ints = (free[..., is_requested] // size[is_requested]).min(-1, initial=UNLIMITED)
+    return np.maximum(count, 0)
