@@ -21,7 +21,7 @@ from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase, limit_us
 from joiner.model.records.state import State
 from joiner.model.snapshot import Snapshot
 from joiner.planning import planner
-from joiner.planning.disruption.methods.consolidation import ROTATION_SECONDS
+from joiner.planning.disruption.methods.consolidation_search import ROTATION_SECONDS
 from joiner.planning.packing.problem import Ints
 from joiner.planning.simulation.scoring import default_score
 

@@ -1,4 +1,4 @@
-"""Learning from failures, and from removals that did not pay, so that neither is repeated at once."""
+"""Back-offs: the waits that keep Joiner from repeating a failure, or a removal that did not pay."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -10,21 +10,29 @@ from joiner.model.records.state import State
 from joiner.model.snapshot import Snapshot
 from joiner.model.state_nodes import total_requests
 
-BOUGHT_BACK_SECONDS = 1800  # a purchase this soon after a removal counts as undoing it
-_TOP_UP_SECONDS = 600
-_LINGER_SECONDS = (600, 2 * 3600)
-_BACK_OFF_SECONDS = 600
+BOUGHT_BACK_SECONDS = 1800  # a launch this soon after a removal shows that the node should have stayed
+_MIN_ADAPTIVE_SECONDS = 600
+_MAX_ADAPTIVE_SECONDS = 2 * 3600
+_UNDONE_WITHIN_SECONDS = 600  # a launch this soon after a consolidation, for the same workloads, counts against it
+_UNDONE_SHARE = 0.9  # of the consolidation's saving
+_FIRST_BACK_OFF_SECONDS = 600
 
 
 def back_off(state: State, keys: Iterable[BackOffKey], why: str, now: float, longest: float = 24 * 3600) -> BackOff:
-    """Twice as long as the last one for any of these keys. Failures that overlap are one strike."""
-    own = set(keys)
-    earlier = (each for each in state.backoffs if each.forgotten_at > now and own.intersection(each.keys))
-    strikes = max([1, *(each.strikes + (each.until <= now) for each in earlier)])
-    until = now + doubled_seconds(_BACK_OFF_SECONDS, strikes, longest)
+    """Returns a back-off for these keys that is twice as long as the last one for any of them.
+
+    A failure during a back-off that is still running has the same cause, and does not double it again.
+    """
+    unique_keys = set(keys)
+    strikes = 1
+    for earlier in state.backoffs:
+        if earlier.forgotten_at > now and unique_keys.intersection(earlier.keys):
+            has_ended = earlier.until <= now
+            strikes = max(strikes, earlier.strikes + 1 if has_ended else earlier.strikes)
+    until = now + doubled_seconds(_FIRST_BACK_OFF_SECONDS, strikes, longest)
     return BackOff(
-        id=f"{min(own)}/{now:.3f}",
-        keys=tuple(sorted(own)),
+        id=f"{min(unique_keys)}/{now:.3f}",
+        keys=tuple(sorted(unique_keys)),
         reason=f"{why}; the next try is at {rfc3339(until)}",
         until=until,
         strikes=strikes,
@@ -32,32 +40,40 @@ def back_off(state: State, keys: Iterable[BackOffKey], why: str, now: float, lon
 
 
 def adaptive_consolidate_after(snapshot: Snapshot, node: NewNode) -> float:
-    """Twice the wait that would have kept a node that has just left, and that could have held these pods."""
-    recent = [
-        each
-        for each in snapshot.state.removed_nodes
-        if each.pool == node.pool and snapshot.now < each.left_at + BOUGHT_BACK_SECONDS
+    """Returns the consolidateAfter that a new node gets where its pool sets none.
+
+    It is 0, unless the pool has just removed a node that could have held the new node's pending pods. Then it is
+    twice the time since that node fell idle, within bounds, so that the next lull of that length removes nothing.
+    """
+    recently_removed = [
+        removed
+        for removed in snapshot.state.removed_nodes
+        if removed.pool == node.pool and snapshot.now < removed.left_at + BOUGHT_BACK_SECONDS
     ]
-    load = total_requests((pod for pod in node.pods if not pod.node), snapshot.storage) if recent else {}
-    gaps = [
-        snapshot.now - each.idle_since
-        for each in recent
-        if load and all(load.get(name, 0) <= each.capacity.get(name, 0) for name in (CPU, MEMORY))
+    if not recently_removed:
+        return 0
+    requested = total_requests((pod for pod in node.pods if not pod.node), snapshot.storage)
+    idle_seconds = [
+        snapshot.now - removed.idle_since
+        for removed in recently_removed
+        if all(requested.get(resource, 0) <= removed.capacity.get(resource, 0) for resource in (CPU, MEMORY))
     ]
-    return min(max(2 * min(gaps), _LINGER_SECONDS[0]), _LINGER_SECONDS[1]) if gaps else 0
+    if not (requested and idle_seconds):
+        return 0
+    return min(max(2 * min(idle_seconds), _MIN_ADAPTIVE_SECONDS), _MAX_ADAPTIVE_SECONDS)
 
 
-def undone_consolidations(snapshot: Snapshot, bought: Sequence[NewNode]) -> Iterator[BackOff]:
-    """Back-offs for the workloads whose consolidation has ended dearer, now that nodes are bought for them again."""
-    recent = {
-        (each.workloads, each.saving)
-        for each in snapshot.state.removed_nodes
-        if each.workloads and snapshot.now < each.left_at + _TOP_UP_SECONDS
+def undone_consolidations(snapshot: Snapshot, launched: Sequence[NewNode]) -> Iterator[BackOff]:
+    """Yields a back-off for the workloads whose recent consolidation these launches have made pointless."""
+    recent_consolidations = {
+        (removed.workloads, removed.saving)
+        for removed in snapshot.state.removed_nodes
+        if removed.workloads and snapshot.now < removed.left_at + _UNDONE_WITHIN_SECONDS
     }
     undone: set[BackOffKey] = set()
-    for workloads, saving in recent:
-        again = (node for node in bought if any(pod.workload in workloads and not pod.node for pod in node.pods))
-        if sum(node.offerings[0].cost for node in again) >= saving * 0.9:
+    for workloads, saving in recent_consolidations:
+        relaunched = [node for node in launched if any(pod.workload in workloads and not pod.node for pod in node.pods)]
+        if sum(node.offerings[0].cost for node in relaunched) >= saving * _UNDONE_SHARE:
             undone.update(map(workload_key, workloads))
     if undone - snapshot.active_backoffs.keys():
         yield back_off(snapshot.state, undone, "the last consolidation of its pods ended no cheaper", snapshot.now)

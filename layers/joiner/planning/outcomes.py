@@ -1,4 +1,4 @@
-"""A plan in brief, as a Decision event and a replay show it."""
+"""A plan's outcome: the summary that a Decision event carries, and that a replay compares."""
 
 from joiner.model.decisions import Decision, Outcome, Rerun
 from joiner.model.plan import Plan
@@ -7,22 +7,30 @@ from joiner.planning import planner
 
 
 def outcome_of(function: str, snapshot: Snapshot, plan: Plan) -> Outcome:
-    """Consolidate acts only on a plan's moves, and provision only on the rest."""
-    parts = [plan] if function == "provision" else [command.plan for command in plan.commands]
-    bought = [(node.pool, node.offerings[0]) for part in parts for node in part.launch]
-    prices = {claim.id: claim.offering.price for claim in snapshot.state.claims if claim.offering}
+    """Returns what this Lambda does with the plan. Provision launches its nodes, and consolidate runs its commands."""
+    plans = [plan] if function == "provision" else [command.plan for command in plan.commands]
+    launches = []
+    launch_prices = []
+    for part in plans:
+        for node in part.launch:
+            offering = node.offerings[0]
+            launches.append(f"{node.pool} {offering.instance_type} {offering.zone} {offering.capacity_type}")
+            launch_prices.append(offering.price)
+
+    price_by_claim = {claim.id: claim.offering.price for claim in snapshot.state.claims if claim.offering}
+    removed_price = sum(price_by_claim.get(removal.claim, 0) for removal in plan.remove)
     return Outcome(
-        launch=tuple(sorted(f"{pool} {o.instance_type} {o.zone} {o.capacity_type}" for pool, o in bought)),
-        remove=tuple(sorted(f"{each.node} {each.reason}" for each in plan.remove)),
-        unschedulable=sum(len(part.unschedulable) for part in parts),
-        hourly_change=round(sum(o.price for _, o in bought) - sum(prices.get(r.claim, 0) for r in plan.remove), 6),
+        launch=tuple(sorted(launches)),
+        remove=tuple(sorted(f"{removal.node} {removal.reason}" for removal in plan.remove)),
+        unschedulable=sum(len(part.unschedulable) for part in plans),
+        hourly_change=round(sum(launch_prices) - removed_price, 6),
     )
 
 
 def rerun(decision: Decision, snapshot: Snapshot) -> Rerun:
-    """`snapshot` is the decision's own, or that with other pools."""
+    """Plans a stored decision again. `snapshot` is the decision's own, or a copy of it with other pools."""
     if decision.function == "provision":
         plan = planner.plan_launches(snapshot)
     else:
-        plan = planner.plan(snapshot, None if decision.searched else ())
+        plan = planner.plan(snapshot, shortlist=None if decision.searched else ())
     return Rerun(snapshot.now, decision.function, decision.outcome, outcome_of(decision.function, snapshot, plan))

@@ -1,6 +1,6 @@
-"""The planner's entry points: pure functions of a snapshot, whose results the checker has passed.
+"""The planner's entry points. Each is a pure function of a snapshot, and returns a validated plan.
 
-`is_expired` is the backstop: once it says yes, searches settle for what they have.
+`is_expired` is the time limit: once it returns True, searches settle for what they have found.
 """
 
 import math
@@ -12,6 +12,7 @@ from joiner.model.plan import Plan
 from joiner.model.records.backoffs import BackOff, capacity_type_key
 from joiner.model.scenario import scenario_of
 from joiner.model.snapshot import Snapshot
+from joiner.planning.deadline import never
 from joiner.planning.disruption.selection import select
 from joiner.planning.disruption.what_if import WhatIf
 from joiner.planning.provisioning.chaining import with_headroom_bound
@@ -22,28 +23,45 @@ from joiner.planning.validation.removals import validate_removals
 
 
 def plan_launches(
-    snapshot: Snapshot, avoid: Collection[tuple[str, str]] = (), is_expired: Callable[[], bool] = bool
+    snapshot: Snapshot, avoid: Collection[tuple[str, str]] = (), is_expired: Callable[[], bool] = never
 ) -> Plan:
-    """`avoid` are pairs of a pool and a capacity type, to be passed over if anything else can be bought."""
+    """Returns the nodes to launch for the pods that need one.
+
+    `avoid` lists pairs of a pool and a capacity type, which are passed over if anything else can be launched.
+    """
     if avoid:
-        keys = tuple(capacity_type_key(capacity_type, pool) for pool, capacity_type in avoid)
-        bar = BackOff(id="", keys=keys, reason="it has just been refused", until=math.inf)
-        state = replace(snapshot.state, backoffs=(*snapshot.state.backoffs, bar))
-        if (elsewhere := plan_launches(replace(snapshot, state=state), is_expired=is_expired)).launch:
+        elsewhere = plan_launches(_with_backoff(snapshot, avoid), is_expired=is_expired)
+        if elsewhere.launch:
             return elsewhere
-    scenario, options_cache = scenario_of(snapshot), OptionsCache(snapshot, is_expired)
-    return replace(
-        validate_launches(scenario, provision(scenario, options_cache)), cut_short=options_cache.deadline.ran_out
-    )
-
-
-def plan(snapshot: Snapshot, shortlist: Collection[str] | None = None, is_expired: Callable[[], bool] = bool) -> Plan:
-    """Launches and removals. A `shortlist` of nodes takes the place of the long search for a consolidation."""
-    scenario, options_cache = scenario_of(snapshot), OptionsCache(snapshot, is_expired)
+    scenario = scenario_of(snapshot)
+    options_cache = OptionsCache(snapshot, is_expired)
     launches = validate_launches(scenario, provision(scenario, options_cache))
-    scenario, rest = with_headroom_bound(scenario, launches, headroom_in_the_way(scenario, options_cache, launches))
-    moves, keep = select(WhatIf(scenario, options_cache, rest), shortlist)
-    whole = validate_removals(scenario.snapshot, replace(rest, commands=tuple(moves), blocked=tuple(keep)))
-    leaving = {each.node for each in whole.remove}  # which can have had headroom, and no other pod, placed on them
-    place = tuple(each for each in launches.place if each.node not in leaving)
+    return replace(launches, cut_short=options_cache.deadline.ran_out)
+
+
+def plan(snapshot: Snapshot, shortlist: Collection[str] | None = None, is_expired: Callable[[], bool] = never) -> Plan:
+    """Returns the nodes to launch, the nodes to disrupt, and why each other node stays.
+
+    A `shortlist` of node names takes the place of the long search for a consolidation.
+    """
+    scenario = scenario_of(snapshot)
+    options_cache = OptionsCache(snapshot, is_expired)
+    launches = validate_launches(scenario, provision(scenario, options_cache))
+
+    # Disruption takes headroom to run where the plan has put it, so that headroom keeps a node as any pod does.
+    released_nodes = headroom_in_the_way(scenario, options_cache, launches)
+    scenario, rest = with_headroom_bound(scenario, launches, released_nodes)
+    selected = select(WhatIf(scenario, options_cache, rest), shortlist)
+    whole = replace(rest, commands=tuple(selected.commands), blocked=tuple(selected.blocked))
+    validate_removals(scenario.snapshot, whole)
+
+    # A node that leaves may have had headroom placed on it, but never a real pod.
+    leaving = {removal.node for removal in whole.remove}
+    place = tuple(placement for placement in launches.place if placement.node not in leaving)
     return replace(whole, place=place, cut_short=options_cache.deadline.ran_out)
+
+
+def _with_backoff(snapshot: Snapshot, avoid: Collection[tuple[str, str]]) -> Snapshot:
+    keys = tuple(capacity_type_key(capacity_type, pool) for pool, capacity_type in avoid)
+    backoff = BackOff(id="", keys=keys, reason="it has just been refused", until=math.inf)
+    return replace(snapshot, state=replace(snapshot.state, backoffs=(*snapshot.state.backoffs, backoff)))

@@ -1,9 +1,10 @@
-"""Where each of the Cluster's policies stands, in words, for `joiner plan`, `status` and `explain`."""
+"""The state of each of the Cluster's policies, in words, for `joiner plan`, `status` and `explain`."""
 
 from collections import Counter
 from collections.abc import Iterator
 
 from joiner.model.clock import rfc3339
+from joiner.model.config.headroom import CapacityBuffer
 from joiner.model.config.pricing import UNBOUNDED
 from joiner.model.explanations import PolicyStatus
 from joiner.model.k8s.quantities import describe
@@ -14,94 +15,137 @@ from joiner.planning.scheduling.spot_split import split_of
 
 
 def policy_statuses(snapshot: Snapshot, plan: Plan) -> tuple[PolicyStatus, ...]:
-    """As things are before the plan is carried out."""
+    """Returns a line for each policy that is set, as things stand before the plan is carried out."""
     scenario = scenario_of(snapshot)
     return (
-        *_sizes(scenario),
-        *_sleep(snapshot),
-        *_prices(scenario),
+        *_limits(scenario),
+        *_spot_shares(scenario),
+        *_static_pools(scenario),
+        *_sleeps(snapshot),
+        *_commitments(scenario),
+        *_overlays(snapshot),
         *_headroom(snapshot, plan),
+        *_surge(snapshot),
         *_rollout(snapshot, plan),
+        *_zones(snapshot),
     )
 
 
-def _sizes(scenario: Scenario) -> Iterator[PolicyStatus]:
-    snapshot = scenario.snapshot
-    for pool, limits in ((None, snapshot.cluster.limits), *snapshot.cluster.pool_limits.items()):
-        if limits:
-            used = Counter[str]()
-            for each in scenario.nodes_in(pool) if pool else scenario.usage_by_claim.values():
-                used.update(each.limit_usage)
-            shares = (f"{used[name] / max(most, 1):.0%} of {describe(name, most)}" for name, most in limits.items())
-            yield PolicyStatus("limits", pool, "; ".join(shares))
-    for pool, share in snapshot.cluster.spot_shares.items():
-        spot, total = split_of(scenario, pool)
-        state = f"{spot / 1000:g} of {total / 1000:g} vCPUs are spot, and up to {share.max_spot(total) / 1000:g} may be"
+def _limits(scenario: Scenario) -> Iterator[PolicyStatus]:
+    cluster = scenario.snapshot.cluster
+    for pool, limits in ((None, cluster.limits), *cluster.pool_limits.items()):
+        if not limits:
+            continue
+        nodes = scenario.nodes_in(pool) if pool else scenario.usage_by_claim.values()
+        used = Counter[str]()
+        for node in nodes:
+            used.update(node.limit_usage)
+        shares = [f"{used[name] / max(limit, 1):.0%} of {describe(name, limit)}" for name, limit in limits.items()]
+        yield PolicyStatus("limits", pool, "; ".join(shares))
+
+
+def _spot_shares(scenario: Scenario) -> Iterator[PolicyStatus]:
+    for pool, share in scenario.snapshot.cluster.spot_shares.items():
+        split = split_of(scenario, pool)
+        most = share.max_spot(split.total)
+        state = f"{split.spot / 1000:g} of {split.total / 1000:g} vCPUs are spot, and up to {most / 1000:g} may be"
         yield PolicyStatus("spotShare", pool, state)
-    for own in (each for each in snapshot.pools if each.replicas is not None):
-        yield PolicyStatus("replicas", own.name, f"{len(scenario.nodes_in(own.name))} of {own.replicas} node(s)")
 
 
-def _sleep(snapshot: Snapshot) -> Iterator[PolicyStatus]:
-    for each in snapshot.cluster.sleeps:
-        is_open, change = each.window.is_open(snapshot.now), rfc3339(each.window.next_change(snapshot.now))
-        for pool in each.pools or (None,):
-            is_paused = is_open and snapshot.state.pauses.holding(pool or "", snapshot.now)
-            state = "awake for a pause" if is_paused else f"{'asleep' if is_open else 'awake'} until {change}"
+def _static_pools(scenario: Scenario) -> Iterator[PolicyStatus]:
+    for pool in scenario.snapshot.pools:
+        target = scenario.snapshot.pool_statuses[pool.name].target_nodes
+        if target is not None:
+            yield PolicyStatus("replicas", pool.name, f"{len(scenario.nodes_in(pool.name))} of {target} node(s)")
+
+
+def _sleeps(snapshot: Snapshot) -> Iterator[PolicyStatus]:
+    for sleep in snapshot.cluster.sleeps:
+        next_change = rfc3339(sleep.window.next_change(snapshot.now))
+        for pool in sleep.pools or (None,):
+            if not sleep.window.is_open(snapshot.now):
+                state = f"awake until {next_change}"
+            elif snapshot.state.pauses.holding(pool or "", snapshot.now):
+                state = "awake for a pause"
+            else:
+                state = f"asleep until {next_change}"
             yield PolicyStatus("sleep", pool, state)
 
 
-def _prices(scenario: Scenario) -> Iterator[PolicyStatus]:
-    for each in scenario.snapshot.cluster.commitments:
-        if (left := scenario.coverage.left.get(each.name)) is None:
+def _commitments(scenario: Scenario) -> Iterator[PolicyStatus]:
+    for commitment in scenario.snapshot.cluster.commitments:
+        unused = scenario.coverage.left.get(commitment.name)
+        if unused is None:
             state = "has expired"
-        elif each.amount == UNBOUNDED:
-            state = f"is {each.discount:.0%} off, with no limit"
+        elif commitment.amount == UNBOUNDED:
+            state = f"is {commitment.discount:.0%} off, with no limit"
         else:
-            state = f"is {1 - left / each.amount:.0%} used, of {describe(each.unit, each.amount)}"
-        yield PolicyStatus("commitments", None, f"{each.name} {state}")
-    for overlay in scenario.snapshot.cluster.overlays:
-        effects = ["changes prices"] * (overlay.factor is not None)
-        effects += [f"adds {describe(*each)}" for each in overlay.capacity.items()]
+            state = f"is {1 - unused / commitment.amount:.0%} used, of {describe(commitment.unit, commitment.amount)}"
+        yield PolicyStatus("commitments", None, f"{commitment.name} {state}")
+
+
+def _overlays(snapshot: Snapshot) -> Iterator[PolicyStatus]:
+    for overlay in snapshot.cluster.overlays:
+        effects = [] if overlay.factor is None else ["changes prices"]
+        effects += [f"adds {describe(resource, amount)}" for resource, amount in overlay.capacity.items()]
+        what = " and ".join(effects) or "changes nothing"
         where = " and ".join(map(str, overlay.requirements)) or "any type"
-        yield PolicyStatus(
-            "NodeOverlay", None, f"{overlay.name} {' and '.join(effects) or 'changes nothing'} for {where}"
-        )
+        yield PolicyStatus("NodeOverlay", None, f"{overlay.name} {what} for {where}")
 
 
 def _headroom(snapshot: Snapshot, plan: Plan) -> Iterator[PolicyStatus]:
-    stuck = plan.unschedulable_placeholders
-    for each in snapshot.cluster.buffers:
-        if (template := each.template_in(snapshot.pod_templates)) is None:
-            state = f"keeps no room, as there is no {' '.join(each.source)} in namespace {each.namespace} to read"
-        elif each.window and not each.window.is_open(snapshot.now):
-            state = f"keeps no room until {rfc3339(each.window.next_change(snapshot.now))}"
-        elif not snapshot.pool_statuses[each.pool].accepts_pods:
-            state = "keeps no room while its pool sleeps"
-        else:
-            short = [own for own in stuck if (own.pod.namespace, own.pod.owner_name) == (each.namespace, each.name)]
-            state = f"keeps room for {each.count(template, snapshot.now) - len(short)} pod(s)"
-            state += f", and lacks it for {len(short)}: {short[0].reason}" if short else ""
-        yield PolicyStatus("headroom", each.pool or None, f"{each.name} {state}")
+    for buffer in snapshot.cluster.buffers:
+        yield PolicyStatus("headroom", buffer.pool or None, f"{buffer.name} {_buffer_state(snapshot, plan, buffer)}")
+
+
+def _buffer_state(snapshot: Snapshot, plan: Plan, buffer: CapacityBuffer) -> str:
+    template = buffer.template_in(snapshot.pod_templates)
+    if template is None:
+        return f"keeps no room, as there is no {' '.join(buffer.source)} in namespace {buffer.namespace} to read"
+    if buffer.window and not buffer.window.is_open(snapshot.now):
+        return f"keeps no room until {rfc3339(buffer.window.next_change(snapshot.now))}"
+    if not snapshot.pool_statuses[buffer.pool].accepts_pods:
+        return "keeps no room while its pool sleeps"
+
+    unplaced = [
+        entry
+        for entry in plan.unschedulable_placeholders
+        if entry.pod.namespace == buffer.namespace and entry.pod.owner_name == buffer.name
+    ]
+    state = f"keeps room for {buffer.count(template, snapshot.now) - len(unplaced)} pod(s)"
+    if unplaced:
+        state += f", and lacks it for {len(unplaced)}: {unplaced[0].reason}"
+    return state
+
+
+def _surge(snapshot: Snapshot) -> Iterator[PolicyStatus]:
+    opted_in = Counter(pod.namespace for pod in snapshot.pods if pod.asks_to_surge)
+    namespaces = snapshot.cluster.surge.namespaces
+    if namespaces:
+        count = sum(opted_in[namespace] for namespace in namespaces)
+        yield PolicyStatus("surge", None, f"{count} pod(s) in {', '.join(namespaces)} have opted in")
+    if unlisted := sorted(opted_in.keys() - set(namespaces)):
+        yield PolicyStatus("surge", None, f"pods in {', '.join(unlisted)} ask for it, but surge.namespaces lacks that")
 
 
 def _rollout(snapshot: Snapshot, plan: Plan) -> Iterator[PolicyStatus]:
-    cluster = snapshot.cluster
-    asking = Counter(pod.namespace for pod in snapshot.pods if pod.asks_to_surge)
-    if names := cluster.surge.namespaces:
-        count = sum(asking[name] for name in names)
-        yield PolicyStatus("surge", None, f"{count} pod(s) in {', '.join(names)} have opted in")
-    if unlisted := sorted(asking.keys() - set(names)):
-        yield PolicyStatus("surge", None, f"pods in {', '.join(unlisted)} ask for it, but surge.namespaces lacks that")
-    for name, node_template in snapshot.node_templates.items() if cluster.rollout.min_image_age else ():
-        young = (f"{image} waits until {rfc3339(at)}" for image, at in node_template.resolved.young_images.items())
-        unknown = "no image waits" if node_template.resolved.read_at else "images' ages are known only in an account"
-        yield PolicyStatus("minImageAge", name, "; ".join(young) or unknown)
-    if cluster.rollout.canary_seconds is not None:
-        count = sum(each.code is BlockCode.CANARY and each.is_due for each in plan.blocked)
+    rollout = snapshot.cluster.rollout
+    if rollout.min_image_age:
+        for pool, node_template in snapshot.node_templates.items():
+            resolved = node_template.resolved
+            waiting = [
+                f"{image} waits until {rfc3339(usable_at)}" for image, usable_at in resolved.young_images.items()
+            ]
+            if_none = "no image waits" if resolved.read_at else "images' ages are known only in an account"
+            yield PolicyStatus("minImageAge", pool, "; ".join(waiting) or if_none)
+    if rollout.canary_seconds is not None:
+        count = sum(node.code is BlockCode.CANARY and node.is_due for node in plan.blocked)
         yield PolicyStatus("canary", None, f"{count} drifted node(s) wait for a canary")
-    if cluster.rollout.makes_room:
-        count = sum(map(len, snapshot.waiting_daemons.values()))
+    if rollout.makes_room:
+        count = sum(len(pods) for pods in snapshot.waiting_daemons.values())
         yield PolicyStatus("makeRoomForDaemonSets", None, f"{count} pod(s) of DaemonSets are pending")
-    if cluster.zones_to_leave or cluster.follows_zonal_shift:
+
+
+def _zones(snapshot: Snapshot) -> Iterator[PolicyStatus]:
+    if snapshot.cluster.zones_to_leave or snapshot.cluster.follows_zonal_shift:
         yield PolicyStatus("zones", None, "; ".join(snapshot.zones_to_leave.values()) or "no zone in use is being left")

@@ -1,14 +1,18 @@
-"""Where consolidation is headed: every node that nothing holds, packed afresh in one plan."""
+"""The estimate behind `joiner savings`: every node that nothing blocks, packed afresh in one plan.
+
+This is the fleet that repeated consolidation heads for.
+"""
 
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from joiner.model.plan import BlockCode, Plan
+from joiner.model.config.node_pool import Budget
+from joiner.model.plan import BlockCode, Blocker, Plan
 from joiner.model.records.reasons import Reason
 from joiner.model.scenario import Scenario, scenario_of
 from joiner.model.snapshot import Snapshot
-from joiner.planning.disruption.blockers import Blockers, Why
+from joiner.planning.disruption.blockers import Blockers, no_room_blockers
 from joiner.planning.disruption.candidates import Candidate, candidates_of
 from joiner.planning.disruption.methods.savings import evaluate
 from joiner.planning.disruption.what_if import WhatIf
@@ -18,56 +22,80 @@ from joiner.planning.validation.launches import validate_launches
 
 @dataclass(frozen=True)
 class Repacking:
+    """The cluster as it would be after one fresh plan."""
+
     nodes: list[Candidate]
-    staying: dict[Candidate, Why]
-    plan: Plan  # for the pods of the others
-    lower_bound: float  # with no limit, and if nothing held any node
-    unbounded: int  # pods that it leaves out, as no pool could hold them
+    staying: dict[Candidate, Blocker]
+    plan: Plan  # for the pods of the nodes that do not stay
+    lower_bound: float  # dollars an hour, if there were no limits and no blockers
+    unbounded: int  # how many pods the bound leaves out, because no pool could hold them
 
 
 def repack(snapshot: Snapshot) -> Repacking:
+    """Returns the plan that replaces every node which could be consolidated, and why each other node stays."""
     nodes = candidates_of(snapshot)
-    blockers, options_cache, scenario = Blockers(snapshot), OptionsCache(snapshot), scenario_of(snapshot)
     # Nodes that have no price, such as Fargate's, keep their pods and get no more.
-    unpriced = {node.name for node in snapshot.nodes} - {each.node.name for each in nodes}
-    what_if = WhatIf(scenario, options_cache, Plan())
-    staying = {each: why for each in nodes if (why := _held(blockers, each))}
+    unpriced = {node.name for node in snapshot.nodes} - {candidate.node.name for candidate in nodes}
+    blockers = Blockers(snapshot)
+    staying = {candidate: blocker for candidate in nodes if (blocker := _lasting_blocker(blockers, candidate))}
+
+    what_if = _what_if(snapshot)
     while True:
-        group = [each for each in nodes if each not in staying]
-        supposed, plan = what_if.without(group, closed=unpriced)
-        if not (homeless := {each.pod.node: each for each in reversed(plan.unschedulable)}):
+        group = [candidate for candidate in nodes if candidate not in staying]
+        scenario, plan = what_if.without(group, closed=unpriced)
+        no_room = no_room_blockers(plan)
+        if not no_room:
             break
-        for each, stuck in ((each, homeless[each.node.name]) for each in group if each.node.name in homeless):
-            staying[each] = BlockCode.NO_ROOM, f"{stuck.pod.key} has nowhere to go: {stuck.reason}"
-    plan = validate_launches(supposed, plan)
-    if not _pays(group, supposed, plan):
-        staying |= {
-            each: (BlockCode.NO_SAVING, "repacking would save too little") for each in group if each.workload_pods
-        }
+        staying |= {candidate: no_room[candidate.node.name] for candidate in group if candidate.node.name in no_room}
+    validate_launches(scenario, plan)
+
+    in_use = [candidate for candidate in group if candidate.workload_pods]
+    if in_use and not _pays(in_use, scenario, plan):  # the empty nodes go in any case
+        staying |= dict.fromkeys(in_use, Blocker(BlockCode.NO_SAVING, "repacking would save too little"))
         plan = Plan()
-    free = replace(
+
+    unconstrained = _what_if(_without_limits(snapshot)).without(nodes, closed=unpriced).plan
+    return Repacking(nodes, staying, plan, unconstrained.lower_bound or 0, len(unconstrained.unschedulable))
+
+
+def _what_if(snapshot: Snapshot) -> WhatIf:
+    return WhatIf(scenario_of(snapshot), OptionsCache(snapshot), Plan())
+
+
+def _without_limits(snapshot: Snapshot) -> Snapshot:
+    return replace(
         snapshot,
         cluster=replace(snapshot.cluster, limits={}, pool_limits={}),
-        pools=tuple(replace(each, limits={}, replicas=None) for each in snapshot.pools),
+        pools=tuple(replace(pool, limits={}, replicas=None) for pool in snapshot.pools),
     )
-    _, least = WhatIf(scenario_of(free), OptionsCache(free), Plan()).without(nodes, closed=unpriced)
-    return Repacking(nodes, staying, plan, least.lower_bound or 0, len(least.unschedulable))
 
 
-def _held(blockers: Blockers, each: Candidate) -> Why | None:
-    if why := blockers.consolidation(each) if each.workload_pods else blockers.emptiness(each):
-        if why[0] is BlockCode.NOT_EMPTY and each.pool and each.pool.consolidation_policy == "WhenEmpty":
-            return why[0], f"pool {each.claim.pool} has consolidationPolicy: WhenEmpty"
-        return None if why[0] is BlockCode.NOT_EMPTY else why  # its pods are all shutting down
-    reason = Reason.UNDERUTILIZED if each.workload_pods else Reason.EMPTY
-    for budget in each.pool.budgets if each.pool else ():
-        if budget.nodes.rstrip("%").strip("0") == "" and not budget.schedule and reason in (budget.reasons or [reason]):
-            return BlockCode.BUDGET, f"a budget of pool {each.claim.pool} never allows it"
-    return None
+def _lasting_blocker(blockers: Blockers, candidate: Candidate) -> Blocker | None:
+    """Returns what keeps the node from consolidation. A budget counts only if it never allows the removal."""
+    pool = candidate.pool
+    if candidate.workload_pods:
+        reason, blocker = Reason.UNDERUTILIZED, blockers.for_consolidation(candidate)
+    else:
+        reason, blocker = Reason.EMPTY, blockers.for_emptiness(candidate)
+
+    if blocker is None:
+        if pool and any(_never_allows(budget, reason) for budget in pool.budgets):
+            return Blocker(BlockCode.BUDGET, f"a budget of pool {pool.name} never allows it")
+        return None
+    if blocker.code is not BlockCode.NOT_EMPTY:
+        return blocker
+    if pool and pool.consolidation_policy == "WhenEmpty":
+        return Blocker(blocker.code, f"pool {pool.name} has consolidationPolicy: WhenEmpty")
+    return None  # its pods are all shutting down
+
+
+def _never_allows(budget: Budget, reason: Reason) -> bool:
+    is_zero = int(budget.nodes.removesuffix("%")) == 0
+    applies = not budget.reasons or reason.rules.budget in budget.reasons
+    return is_zero and applies and not budget.schedule
 
 
 def _pays(group: list[Candidate], scenario: Scenario, plan: Plan) -> bool:
-    """By the rule for a real move, apart from the empty nodes, which go in any case."""
-    used = [each for each in group if each.workload_pods]
-    verdict = evaluate(used, scenario, plan, beside=None) if used else None
-    return not isinstance(verdict, tuple) or verdict[0] is BlockCode.FEW_SPOT_TYPES
+    """Whether the repacking passes the test of a real consolidation. The choice of spot types is not judged."""
+    option = evaluate(group, scenario, plan, best_so_far=None)
+    return not isinstance(option, Blocker) or option.code is BlockCode.FEW_SPOT_TYPES

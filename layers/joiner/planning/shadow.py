@@ -1,11 +1,11 @@
-"""The cluster as it would be if pools that another autoscaler runs were Joiner's."""
+"""Shadow mode's view of the cluster: as it would be if the pools that another autoscaler runs were Joiner's."""
 
 from collections.abc import Collection
 
 from msgspec.structs import replace
 
 from joiner.model.config.cluster import Mode
-from joiner.model.ec2.catalog import ON_DEMAND, RESERVED, SPOT, Offering
+from joiner.model.ec2.catalog import ON_DEMAND, RESERVED, SPOT, Catalog, Offering
 from joiner.model.k8s import labels
 from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.taints import UNREGISTERED
@@ -15,42 +15,49 @@ from joiner.planning.disruption.consolidate_after import digest_of
 
 
 def as_if_active(snapshot: Snapshot, pools: Collection[str]) -> Snapshot:
-    """The other pools are left alone in their turn, so that no plan mixes the two."""
-    known = {claim.instance_id for claim in snapshot.state.claims}
-    theirs = [
-        what_if_claim(snapshot, node, pool_of(node))
-        for node in snapshot.nodes
-        if pool_of(node) in pools and node.instance_id not in known and not node.has_taint(UNREGISTERED)
-    ]
-    claims = (*snapshot.state.claims, *(claim for claim in theirs if claim.instance_id))
+    """Returns the snapshot with these pools active, and with a made-up NodeClaim for each of their nodes.
+
+    Every other pool is left alone in that view, so that no plan mixes real and made-up decisions.
+    """
+    claims = list(snapshot.state.claims)
+    claimed = {claim.instance_id for claim in claims}
+    for node in snapshot.nodes:
+        is_unclaimed = node.instance_id and node.instance_id not in claimed
+        if is_unclaimed and pool_of(node) in pools and not node.has_taint(UNREGISTERED):
+            claims.append(what_if_claim(snapshot, node, pool_of(node)))
+
+    every_pool = {*snapshot.node_templates, *(claim.pool for claim in claims)}
     return replace(
         snapshot,
         cluster=replace(snapshot.cluster, shadow=False, mode=Mode.ACTIVE, pool_modes={}),
-        state=replace(snapshot.state, claims=claims),
-        unmanaged_pools=tuple(sorted({*snapshot.node_templates, *(claim.pool for claim in claims)}.difference(pools))),
+        state=replace(snapshot.state, claims=tuple(claims)),
+        unmanaged_pools=tuple(sorted(every_pool.difference(pools))),
     )
 
 
 def pool_of(node: Node) -> str:
+    """Returns the name of the NodePool or Provisioner that the Node's labels give, or ""."""
     return node.labels.get(labels.NODE_POOL) or node.labels.get(labels.PROVISIONER_NAME, "")
 
 
+def capacity_type_of(node: Node) -> str:
+    """Returns the capacity type from Karpenter's label or a node group's. A Node without one is on-demand."""
+    values = [node.labels[key].lower() for key in labels.OF_CAPACITY_TYPE if node.labels.get(key)]
+    return values[0] if values and values[0] in (SPOT, RESERVED) else ON_DEMAND
+
+
 def what_if_claim(snapshot: Snapshot, node: Node, pool: str) -> NodeClaim:
-    """The Node's creation stands in for the times that the table would hold."""
-    catalog, instance_type = snapshot.catalog, node.labels.get(labels.INSTANCE_TYPE, "")
-    capacity_type, sold_in = capacity_type_of(node), kind.zones if (kind := catalog.types.get(instance_type)) else ()
-    zone = node.labels.get(labels.ZONE) or next(iter(sold_in), "")
-    prices = (catalog.price(instance_type, z, c) for c in (capacity_type, ON_DEMAND) for z in (zone, *sold_in))
-    price = next(filter(None, prices), 0)
+    """Returns a NodeClaim for a Node that Joiner did not launch. The Node's creation stands in for every timer."""
+    offering = _offering_of(snapshot.catalog, node)
     return NodeClaim(
         id=node.name,
         pool=pool,
         node_class=node.labels.get(labels.NODE_CLASS, ""),
         phase=NodeClaimPhase.READY,
         created_at=node.created_at,
-        limit_usage=limit_usage_of(node.capacity, price),
+        limit_usage=limit_usage_of(node.capacity, offering.price),
         instance_id=node.instance_id,
-        offering=Offering(instance_type, zone, capacity_type, price),
+        offering=offering,
         node=node.name,
         ready_at=node.created_at,
         fingerprint=node.fingerprint,
@@ -60,6 +67,14 @@ def what_if_claim(snapshot: Snapshot, node: Node, pool: str) -> NodeClaim:
     )
 
 
-def capacity_type_of(node: Node) -> str:
-    written = next(filter(None, map(node.labels.get, labels.OF_CAPACITY_TYPE)), "").lower()
-    return written if written in (SPOT, RESERVED) else ON_DEMAND
+def _offering_of(catalog: Catalog, node: Node) -> Offering:
+    """Returns the Node's offering. Without a price of its own, it takes another zone's, or else the on-demand price."""
+    type_name = node.labels.get(labels.INSTANCE_TYPE, "")
+    capacity_type = capacity_type_of(node)
+    offered_in = catalog.types[type_name].zones if type_name in catalog.types else ()
+    zone = node.labels.get(labels.ZONE) or next(iter(offered_in), "")
+    for priced_as in (capacity_type, ON_DEMAND):
+        for priced_in in (zone, *offered_in):
+            if price := catalog.price(type_name, priced_in, priced_as):
+                return Offering(type_name, zone, capacity_type, price)
+    return Offering(type_name, zone, capacity_type, 0)

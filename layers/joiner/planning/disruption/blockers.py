@@ -1,4 +1,4 @@
-"""What keeps a node from being tried for removal."""
+"""Blockers: what keeps a node from being disrupted. pod_blockers.py has those that come from its pods."""
 
 import math
 import re
@@ -7,219 +7,246 @@ from functools import cached_property
 from joiner.model.clock import rfc3339
 from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod
-from joiner.model.k8s.taints import DISRUPTED
-from joiner.model.plan import BlockCode, Removal
-from joiner.model.records.backoffs import BackOffKey, daemon_set_room_key, hand_back_key, node_key, workload_key
+from joiner.model.plan import BlockCode, Blocker, Plan, Removal, UnschedulablePod
+from joiner.model.records import backoffs
+from joiner.model.records.backoffs import BackOffKey
 from joiner.model.records.node_claims import NodeClaimPhase
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.model.state_nodes import outstanding_shapes
-from joiner.planning.disruption import consolidate_after
+from joiner.planning.disruption import consolidate_after, pod_blockers
 from joiner.planning.disruption.candidates import Candidate
 from joiner.planning.disruption.repair import Repairs
 
-Why = tuple[BlockCode, str]
-_AUTOSCALERS = re.compile("karpenter|cluster-autoscaler")
+EXPECTS_PODS = Blocker(BlockCode.NOMINATED, "pods are expected on it")
+_OTHER_AUTOSCALERS = re.compile("karpenter|cluster-autoscaler")
 
 
 class Blockers:
-    """Each method gives the first reason to stay, or None."""
+    """The checks of each disruption method. Each `for_` method returns the node's first blocker, or None."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot, self._now = snapshot, snapshot.now
-        self.nominated: set[str] = set()  # grows with each move that is planned
+        self._snapshot = snapshot
+        self._nominated: set[str] = set()
 
-    def any_removal(self, each: Candidate) -> Why | None:
-        snapshot = self._snapshot
-        if disruption := snapshot.leaving.get(each.claim.instance_id):
-            return BlockCode.LEAVING, f"it is already leaving ({disruption.reason})"
-        if disruption := snapshot.making_room.get(each.claim.instance_id):
-            return BlockCode.MAKING_ROOM, disruption.detail
-        if each.node.deleting:
-            return BlockCode.LEAVING, "its Node is being deleted"
-        if each.claim.phase is not NodeClaimPhase.READY:
-            return BlockCode.JOINING, "it is not ready yet"
-        if each.claim.missing_since is not None:
-            return BlockCode.NOT_READY, "EC2 does not list its instance"
+    def nominate(self, plan: Plan) -> None:
+        """Notes the nodes on which the plan places pods, so that no later command removes them."""
+        self._nominated.update(placement.node for placement in plan.place)
+
+    def is_nominated(self, candidate: Candidate) -> bool:
+        return candidate.node.name in self._nominated
+
+    def for_any_disruption(self, candidate: Candidate) -> Blocker | None:
+        """Returns what keeps every method away from the node."""
+        snapshot, claim = self._snapshot, candidate.claim
+        if disruption := snapshot.leaving.get(claim.instance_id):
+            return Blocker(BlockCode.LEAVING, f"it is already leaving ({disruption.reason})")
+        if disruption := snapshot.making_room.get(claim.instance_id):
+            return Blocker(BlockCode.MAKING_ROOM, disruption.detail)
+        if candidate.node.deleting:
+            return Blocker(BlockCode.LEAVING, "its Node is being deleted")
+        if claim.phase is not NodeClaimPhase.READY:
+            return Blocker(BlockCode.JOINING, "it is not ready yet")
+        if claim.missing_since is not None:
+            return Blocker(BlockCode.NOT_READY, "EC2 does not list its instance")
         if snapshot.state.unreadable:
-            return (
-                BlockCode.UNREADABLE_STATE,
-                f"this version cannot read the stored item {snapshot.state.unreadable[0]}",
-            )
-        return each.pool_status.disruption_blocker
+            message = f"this version cannot read the stored item {snapshot.state.unreadable[0]}"
+            return Blocker(BlockCode.UNREADABLE_STATE, message)
+        return candidate.pool_status.disruption_blocker
 
-    def emptiness(self, each: Candidate) -> Why | None:
+    def for_emptiness(self, candidate: Candidate) -> Blocker | None:
         return (
-            _static(each)
-            or self._expected(each)
-            or self._protected(each)
-            or self._waiting(each)
-            or self._pods(each, Reason.EMPTY)
+            _static_pool(candidate)
+            or self._expected_pods(candidate)
+            or _do_not_disrupt(candidate)
+            or _consolidate_after(candidate)
+            or pod_blockers.for_node(candidate, Reason.EMPTY)
         )
 
-    def replacement(self, each: Candidate, cause: Removal) -> Why | None:
+    def for_replacement(self, candidate: Candidate, cause: Removal) -> Blocker | None:
+        if blocker := self._expected_pods(candidate):
+            return blocker
         if cause.forceful:
-            return self._expected(each)
+            return None
+        if blocker := _do_not_disrupt(candidate):
+            return blocker
+
         rules = cause.reason.rules
-        # A terminationGracePeriod is the pool's word that a pod may delay its node's replacement, but not prevent it.
-        is_bounded = (
-            self._snapshot.pool_statuses[each.claim.pool].termination_grace_period is not None
-            and cause.reason.rules.bounded_by_grace_period
-        )
+        # With a terminationGracePeriod, a pod may delay the node's replacement but not prevent it.
+        pods_only_delay = rules.bounded_by_grace_period and candidate.pool_status.termination_grace_period is not None
+        if not pods_only_delay and (blocker := pod_blockers.for_node(candidate, cause.reason)):
+            return blocker
+        if rules.respects_backoff and (blocker := self._backoff(backoffs.node_key(candidate.claim.instance_id))):
+            return blocker
+        return self._other_autoscaler(candidate) if rules.needs_other_autoscaler else None
+
+    def for_daemon_set_room(self, candidate: Candidate) -> Blocker | None:
         return (
-            self._expected(each)
-            or self._protected(each)
-            or (None if is_bounded else self._pods(each, cause.reason))
-            or (self._backed_off(node_key(each.claim.instance_id)) if rules.respects_backoff else None)
-            or (self._handing_back(each) if rules.needs_other_autoscaler else None)
+            self._expected_pods(candidate)
+            or _do_not_disrupt(candidate)
+            or self._backoff(backoffs.daemon_set_room_key(candidate.claim.instance_id))
         )
 
-    def change_of_market(self, each: Candidate) -> Why | None:
-        cause = Removal(each.node.name, each.claim.id, Reason.SPOT_SHARE)
-        return self.replacement(each, cause) or self._short_of_pods(each)
+    def for_spot_share(self, candidate: Candidate) -> Blocker | None:
+        removal = candidate.removal(Reason.SPOT_SHARE)
+        return self.for_replacement(candidate, removal) or self._pending_replicas(candidate)
 
-    def making_room(self, each: Candidate) -> Why | None:
+    def for_consolidation(self, candidate: Candidate) -> Blocker | None:
         return (
-            self._expected(each)
-            or self._protected(each)
-            or self._backed_off(daemon_set_room_key(each.claim.instance_id))
+            self._unhealthy(candidate)
+            or _static_pool(candidate)
+            or _only_when_empty(candidate)
+            or _do_not_disrupt(candidate)
+            or pod_blockers.for_node(candidate, Reason.UNDERUTILIZED)
+            or self._expected_pods(candidate)
+            or _consolidate_after(candidate)
+            or _utilization(candidate)
+            or self._consolidation_backoff(candidate)
+            or self._pending_replicas(candidate)
         )
 
-    def may_evict(self, pod: Pod) -> bool:
-        """By itself, from a node that stays."""
-        is_kept = pod.is_placeholder or pod.is_critical or pod.is_protected(self._now) or pod.deleted_by is not None
-        return not (is_kept or self._pod(pod, Reason.MAKING_ROOM))
-
-    def consolidation(self, each: Candidate) -> Why | None:
-        if each.node.failing_condition or not each.node.ready:
-            repair = self._repairs.hold(each.claim, each.node) or "it is due for repair"
-            return BlockCode.NOT_READY, f"{each.node.failing_condition or 'its Node is not Ready'}; {repair}"
-        if why := _static(each):
-            return why
-        count, reschedulable_pods = (
-            len(each.workload_pods),
-            each.reschedulable_pods if self._snapshot.active_backoffs else (),
-        )
-        if each.pool is None or each.pool.consolidation_policy == "WhenEmpty" or not _is_in_use(each):
-            return BlockCode.NOT_EMPTY, f"it runs {count} pod{'s' * (count > 1)}"
-        return (
-            self._protected(each)
-            or self._pods(each, Reason.UNDERUTILIZED)
-            or self._expected(each)
-            or self._waiting(each)
-            or self._utilized(each)
-            or self._backed_off(
-                node_key(each.claim.instance_id), *(workload_key(pod.workload) for pod in reschedulable_pods)
-            )
-            or self._short_of_pods(each)
-        )
-
-    def timer(self, each: Candidate) -> Why | None:
-        return self._waiting(each) if each.pool and each.pool.consolidation_policy != "WhenEmpty" else None
-
-    def _handing_back(self, each: Candidate) -> Why | None:
-        """Nothing is bought first, so no further node goes while the other autoscaler has yet to deliver."""
-        if not self._has_successor:
-            return BlockCode.NO_AUTOSCALER, "no pod of Karpenter or Cluster Autoscaler is Ready on a node that stays"
-        return self._backed_off(hand_back_key(each.claim.pool)) or self._short_of_pods(each)
-
-    def _expected(self, each: Candidate) -> Why | None:
-        is_expected = each.node.name in self.nominated or each.node.name in self._snapshot.nominated
-        if is_expected or outstanding_shapes(self._snapshot, each.claim):
-            return BlockCode.NOMINATED, "pods are expected on it"
-        return None
-
-    def _protected(self, each: Candidate) -> Why | None:
-        if each.node.protected_by:
-            return BlockCode.DO_NOT_DISRUPT, f"it is annotated {each.node.protected_by}"
-        template = each.pool.annotations if each.pool else {}
-        for name in (name for name in labels.NODE_PROTECTIONS if labels.protects(template.get(name, ""))):
-            return BlockCode.DO_NOT_DISRUPT, f"the template of pool {each.claim.pool} is annotated {name}"
-        return None
-
-    def _pods(self, each: Candidate, reason: Reason) -> Why | None:
-        running = [pod for pod in self._snapshot.pods_on(each.node) if not pod.finished and pod.deleted_by is None]
-        for pod in (pod for pod in running if pod.protected_by and pod.is_protected(self._now)):
-            ends = pod.started_at and pod.protected_for and f", until {rfc3339(pod.started_at + pod.protected_for)}"
-            return BlockCode.DO_NOT_DISRUPT, f"{pod.key} is annotated {pod.protected_by}{ends or ''}"
-        return next(filter(None, (self._pod(pod, reason) for pod in running if pod.owner_kind != "Node")), None)
-
-    def _pod(self, pod: Pod, reason: Reason) -> Why | None:
-        if pod.is_irreplaceable:
-            advice = f'annotate it {labels.SAFE_TO_EVICT}: "true" if it may be lost'
-            return BlockCode.NO_CONTROLLER, f"{pod.key} has no controller to make another; {advice}"
-        if pod.is_placeholder or not reason.rules.respects_pdbs:
+    def consolidate_after_alone(self, candidate: Candidate) -> Blocker | None:
+        """Returns the node's consolidateAfter blocker, if its pool consolidates nodes that have pods."""
+        if candidate.pool is None or candidate.pool.consolidation_policy == "WhenEmpty":
             return None
-        budgets = self._snapshot.budgets_over(pod)
-        if pod.shape.tolerates([DISRUPTED]):
-            # Its successor may land on the node and end with it, which no budget could prevent.
-            if not pod.is_daemon_or_static and (budgets or reason.rules.blocked_by_tolerating_pods):
-                return (
-                    BlockCode.TOLERATES_TAINT,
-                    f"{pod.key} tolerates {DISRUPTED}, so it could be scheduled straight back",
-                )
-        elif len(budgets) > 1:
-            names = " and ".join(each.key for each in budgets)
-            return BlockCode.POD_DISRUPTION_BUDGET, f"{names} both cover {pod.key}, so Kubernetes refuses to evict it"
-        elif budgets and budgets[0].allowed < 1 and not (pod.unready and budgets[0].frees_unready):
-            surges = pod.surges_in(self._snapshot.cluster.surge.namespaces)  # and its successor will satisfy the budget
-            return None if surges else (BlockCode.POD_DISRUPTION_BUDGET, f"{budgets[0].key} allows no disruption")
+        return _consolidate_after(candidate)
+
+    def may_evict_alone(self, pod: Pod) -> bool:
+        """Whether the pod may be evicted from a node that stays."""
+        if pod.is_placeholder or pod.is_critical or pod.deleted_by is not None or pod.is_protected(self._snapshot.now):
+            return False
+        return pod_blockers.for_pod(self._snapshot, pod, Reason.MAKING_ROOM) is None
+
+    def _expected_pods(self, candidate: Candidate) -> Blocker | None:
+        """Blocks a node that a plan or kube-scheduler has chosen for pods, or whose own pods have yet to arrive."""
+        is_nominated = self.is_nominated(candidate) or candidate.node.name in self._snapshot.nominated
+        if is_nominated or outstanding_shapes(self._snapshot, candidate.claim):
+            return EXPECTS_PODS
         return None
 
-    def _waiting(self, each: Candidate) -> Why | None:
-        assert each.pool is not None
-        if (wait := consolidate_after.wait_of(each.pool, each.claim)) is None:
-            return BlockCode.CONSOLIDATION_OFF, f"pool {each.pool.name} has consolidateAfter: Never"
-        sample = consolidate_after.sampled(self._snapshot, each.claim)
-        since = sample.quiet_since if each.workload_pods else sample.empty_since
-        if since is None or self._now >= since + wait:
+    def _unhealthy(self, candidate: Candidate) -> Blocker | None:
+        """Leaves an unhealthy node to repair, and says what repair will do."""
+        node = candidate.node
+        if node.ready and not node.failing_condition:
             return None
-        state = "its pods have just changed" if each.workload_pods else "it is empty"
-        why = "; it lingers, as a node like it was bought back quickly" if each.pool.is_adaptive else ""
-        return BlockCode.CONSOLIDATE_AFTER, f"{state}, and it may go at {rfc3339(math.ceil(since + wait))}{why}"
+        outlook = self._repairs.why_not_yet(candidate.claim, node) or "it is due for repair"
+        return Blocker(BlockCode.NOT_READY, f"{node.failing_condition or 'its Node is not Ready'}; {outlook}")
 
-    def _utilized(self, each: Candidate) -> Why | None:
-        threshold = each.thresholds.utilization
-        if threshold is not None and each.utilization * 100 >= threshold:
-            return (
-                BlockCode.UTILIZED,
-                f"it is {each.utilization:.0%} requested, and its pool's threshold is {threshold}%",
-            )
+    def _other_autoscaler(self, candidate: Candidate) -> Blocker | None:
+        """Blocks a hand-back until the other autoscaler runs, and has found nodes for the pods evicted so far."""
+        if not self._is_other_autoscaler_running:
+            message = "no pod of Karpenter or Cluster Autoscaler is Ready on a node that stays"
+            return Blocker(BlockCode.NO_AUTOSCALER, message)
+        return self._backoff(backoffs.hand_back_key(candidate.claim.pool)) or self._pending_replicas(candidate)
+
+    def _consolidation_backoff(self, candidate: Candidate) -> Blocker | None:
+        if not self._snapshot.active_backoffs:  # the usual case, which needs no key for each pod
+            return None
+        workload_keys = [backoffs.workload_key(pod.workload) for pod in candidate.reschedulable_pods]
+        return self._backoff(backoffs.node_key(candidate.claim.instance_id), *workload_keys)
+
+    def _backoff(self, *keys: BackOffKey) -> Blocker | None:
+        for key in keys:
+            if reason := self._snapshot.active_backoffs.get(key):
+                return Blocker(BlockCode.BACK_OFF, reason)
         return None
 
-    def _backed_off(self, *keys: BackOffKey) -> Why | None:
-        reason = next(filter(None, map(self._snapshot.active_backoffs.get, keys)), None)
-        return (BlockCode.BACK_OFF, reason) if reason else None
-
-    def _short_of_pods(self, each: Candidate) -> Why | None:
-        for pod in (pod for pod in each.reschedulable_pods if self._pending and pod.workload in self._pending):
-            return (
-                BlockCode.PODS_PENDING,
-                f"{self._pending[pod.workload]}, of the same workload as {pod.key}, is pending",
-            )
+    def _pending_replicas(self, candidate: Candidate) -> Blocker | None:
+        """Blocks a node that runs a pod of a workload which already has a pod pending."""
+        if not self._pending_by_workload:
+            return None
+        for pod in candidate.reschedulable_pods:
+            if pending := self._pending_by_workload.get(pod.workload):
+                return Blocker(BlockCode.PODS_PENDING, f"{pending}, of the same workload as {pod.key}, is pending")
         return None
 
     @cached_property
-    def _has_successor(self) -> bool:
+    def _is_other_autoscaler_running(self) -> bool:
+        """Whether a pod of Karpenter or Cluster Autoscaler is Ready on a node that is not being handed back."""
         snapshot = self._snapshot
-        going = {c.node for c in snapshot.state.claims if snapshot.pool_statuses[c.pool].is_handed_back}
-        serving = (pod for pod in snapshot.pods if pod.node and not (pod.unready or pod.finished or pod.deleted_by))
-        names = ((p.owner_name, p.labels.get("app.kubernetes.io/name", "")) for p in serving if p.node not in going)
-        return any(_AUTOSCALERS.search(" ".join(each)) for each in names)
+        handed_back = {
+            claim.node for claim in snapshot.state.claims if snapshot.pool_statuses[claim.pool].is_handed_back
+        }
+        for pod in snapshot.pods:
+            is_serving = pod.node and not (pod.unready or pod.finished or pod.deleted_by)
+            names = f"{pod.owner_name} {pod.labels.get('app.kubernetes.io/name', '')}"
+            if is_serving and pod.node not in handed_back and _OTHER_AUTOSCALERS.search(names):
+                return True
+        return False
 
     @cached_property
     def _repairs(self) -> Repairs:
-        return Repairs(self._snapshot, {})
+        return Repairs(self._snapshot, statuses={})
 
     @cached_property
-    def _pending(self) -> dict[str, str]:
+    def _pending_by_workload(self) -> dict[str, str]:
+        """The key of one pending pod of each workload that has any."""
         return {pod.workload: pod.key for pod in self._snapshot.pods_to_schedule if pod.needs_node}
 
 
-def _static(each: Candidate) -> Why | None:
-    return (BlockCode.STATIC, f"pool {each.claim.pool} has a fixed number of nodes") if each.is_static else None
+def no_room_for(unschedulable: UnschedulablePod) -> Blocker:
+    """Returns the blocker of a node whose pod fits nowhere else."""
+    return Blocker(BlockCode.NO_ROOM, f"{unschedulable.pod.key} has nowhere to go: {unschedulable.reason}")
 
 
-def _is_in_use(each: Candidate) -> bool:
-    """A node whose pods are all terminating will be empty by itself."""
-    return any(pod.deleted_by is None for pod in each.workload_pods)
+def no_room_blockers(what_if_plan: Plan) -> dict[str, Blocker]:
+    """Returns, by node name, a blocker for the first pod of each node that the plan finds no place for."""
+    blockers: dict[str, Blocker] = {}
+    for unschedulable in what_if_plan.unschedulable:
+        blockers.setdefault(unschedulable.pod.node, no_room_for(unschedulable))
+    return blockers
+
+
+def _static_pool(candidate: Candidate) -> Blocker | None:
+    if candidate.pool_status.is_static:
+        return Blocker(BlockCode.STATIC, f"pool {candidate.claim.pool} has a fixed number of nodes")
+    return None
+
+
+def _only_when_empty(candidate: Candidate) -> Blocker | None:
+    """Blocks a node whose pool removes only empty nodes, or that will be empty once its pods have terminated."""
+    pool, pods = candidate.pool, candidate.workload_pods
+    will_empty_itself = all(pod.deleted_by is not None for pod in pods)
+    if pool is None or pool.consolidation_policy == "WhenEmpty" or will_empty_itself:
+        noun = "pods" if len(pods) > 1 else "pod"
+        return Blocker(BlockCode.NOT_EMPTY, f"it runs {len(pods)} {noun}")
+    return None
+
+
+def _do_not_disrupt(candidate: Candidate) -> Blocker | None:
+    """Blocks a node that is annotated against disruption, or whose pool's template now is."""
+    if candidate.node.protected_by:
+        return Blocker(BlockCode.DO_NOT_DISRUPT, f"it is annotated {candidate.node.protected_by}")
+    annotations = candidate.pool.annotations if candidate.pool else {}
+    for name in labels.NODE_PROTECTIONS:
+        if labels.protects(annotations.get(name, "")):
+            message = f"the template of pool {candidate.claim.pool} is annotated {name}"
+            return Blocker(BlockCode.DO_NOT_DISRUPT, message)
+    return None
+
+
+def _consolidate_after(candidate: Candidate) -> Blocker | None:
+    """Blocks a node that has been empty, or has had the same pods, for less than its consolidateAfter."""
+    pool = candidate.pool
+    assert pool is not None
+    wait = consolidate_after.wait_of(pool, candidate.claim)
+    if wait is None:
+        return Blocker(BlockCode.CONSOLIDATION_OFF, f"pool {pool.name} has consolidateAfter: Never")
+
+    claim = consolidate_after.sampled(candidate.snapshot, candidate.claim)
+    since = claim.quiet_since if candidate.workload_pods else claim.empty_since
+    if since is None or candidate.snapshot.now >= since + wait:
+        return None
+    state = "its pods have just changed" if candidate.workload_pods else "it is empty"
+    message = f"{state}, and it may go at {rfc3339(math.ceil(since + wait))}"
+    if pool.is_adaptive:
+        message += "; it lingers, as a node like it was bought back quickly"
+    return Blocker(BlockCode.CONSOLIDATE_AFTER, message)
+
+
+def _utilization(candidate: Candidate) -> Blocker | None:
+    threshold = candidate.thresholds.utilization
+    if threshold is None or candidate.utilization * 100 < threshold:
+        return None
+    message = f"it is {candidate.utilization:.0%} requested, and its pool's threshold is {threshold}%"
+    return Blocker(BlockCode.UTILIZED, message)

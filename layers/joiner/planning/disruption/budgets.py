@@ -1,4 +1,4 @@
-"""How many of a pool's nodes may start to leave now."""
+"""A NodePool's disruption budgets: how many of its nodes may start to leave now."""
 
 import math
 from collections import Counter
@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim
 
 from joiner.model.config.node_pool import DEFAULT_BUDGETS, Budget
+from joiner.model.plan import BlockCode, Blocker
 from joiner.model.records.disruptions import Phase
 from joiner.model.records.node_claims import NodeClaimPhase
 from joiner.model.records.reasons import Reason
@@ -17,49 +18,73 @@ from joiner.planning.disruption.candidates import Candidate
 
 
 class Budgets:
+    """What is left of each pool's budgets. As in Karpenter, nodes that are leaving or not Ready use them up."""
+
     def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot, self._total, self._disturbed = snapshot, Counter[str](), Counter[str]()
+        self._snapshot = snapshot
+        self._node_count = Counter[str]()  # this and the next two are by pool
+        self._disrupted_count = Counter[str]()
+        self._not_ready_example: dict[str, str] = {}
         self._sizes: dict[tuple[str, Reason], float] = {}
-        self._unwell: dict[str, str] = {}
-        ending = {t.instance_id for d in snapshot.state.disruptions if d.phase is Phase.TERMINATING for t in d.targets}
+
+        terminating = {
+            disruption.target.instance_id
+            for disruption in snapshot.state.disruptions
+            if disruption.phase is Phase.TERMINATING
+        }
         for claim in snapshot.state.claims:
-            if claim.phase is NodeClaimPhase.READY and claim.instance_id not in ending:
-                node = snapshot.node_of(claim)
-                is_well = node is not None and node.ready and not node.deleting
-                if node and not node.ready:
-                    self._unwell[claim.pool] = node.name
-                is_busy = claim.instance_id in snapshot.leaving or claim.instance_id in snapshot.making_room
-                self._total[claim.pool] += 1
-                self._disturbed[claim.pool] += is_busy or not is_well
+            if claim.phase is not NodeClaimPhase.READY or claim.instance_id in terminating:
+                continue
+            self._node_count[claim.pool] += 1
+            node = snapshot.node_of(claim)
+            if node and not node.ready:
+                self._not_ready_example[claim.pool] = node.name
+            is_healthy = node is not None and node.ready and not node.deleting
+            is_disrupted = claim.instance_id in snapshot.leaving or claim.instance_id in snapshot.making_room
+            if is_disrupted or not is_healthy:
+                self._disrupted_count[claim.pool] += 1
 
     def size(self, pool: str, reason: Reason) -> float:
-        """The smallest budget that applies now. Infinite where none does."""
+        """Returns the smallest of the pool's budgets that apply now, in nodes, or infinity if none applies."""
         if (pool, reason) not in self._sizes:
             node_template = self._snapshot.node_templates.get(pool)
             budgets = node_template.pool.budgets if node_template else DEFAULT_BUDGETS
-            sizes = (_size(each, self._total[pool]) for each in budgets if self._applies(each, reason))
+            sizes = [_in_nodes(budget, self._node_count[pool]) for budget in budgets if self._applies(budget, reason)]
             self._sizes[pool, reason] = min(sizes, default=math.inf)
         return self._sizes[pool, reason]
 
     def left(self, pool: str, reason: Reason) -> float:
-        return max(self.size(pool, reason) - self._disturbed[pool], 0)
+        """Returns how many more of the pool's nodes may start to leave for this reason."""
+        return max(self.size(pool, reason) - self._disrupted_count[pool], 0)
 
-    def admitted(self, queue: list[Candidate], reason: Reason, beside: Iterable[Candidate] = ()) -> list[Candidate]:
-        """The first of each pool that could leave now, along with those `beside`."""
-        taken, admitted = Counter(each.claim.pool for each in beside), []
-        for each in queue:
-            taken[each.claim.pool] += 1
-            admitted += [each] if taken[each.claim.pool] <= self.left(each.claim.pool, reason) else []
-        return admitted
+    def allowed(
+        self, queue: list[Candidate], reason: Reason, already_chosen: Iterable[Candidate] = ()
+    ) -> list[Candidate]:
+        """Returns the first nodes of the queue, pool by pool, that could leave together with those already chosen."""
+        chosen_by_pool = Counter(candidate.claim.pool for candidate in already_chosen)
+        allowed = []
+        for candidate in queue:
+            pool = candidate.claim.pool
+            if chosen_by_pool[pool] < self.left(pool, reason):
+                chosen_by_pool[pool] += 1
+                allowed.append(candidate)
+        return allowed
+
+    def blocker(self, pool: str, reason: Reason, already_chosen: int = 0) -> Blocker | None:
+        """Returns a blocker if the budgets allow no node of the pool to leave, beyond those already chosen."""
+        if already_chosen < self.left(pool, reason):
+            return None
+        size = self.size(pool, reason)
+        if not size:
+            return Blocker(BlockCode.BUDGET, f"the budgets of pool {pool} allow no disruption now")
+        message = f"the budgets of pool {pool} allow {size:.0f} at once now, and as many are leaving"
+        if pool in self._not_ready_example:
+            message += f" or not Ready, such as {self._not_ready_example[pool]}"
+        return Blocker(BlockCode.BUDGET, message)
 
     def spend(self, pool: str) -> None:
-        self._disturbed[pool] += 1
-
-    def shortfall(self, pool: str, reason: Reason) -> str:
-        if size := self.size(pool, reason):
-            unwell = f" or not Ready, such as {self._unwell[pool]}" if pool in self._unwell else ""
-            return f"the budgets of pool {pool} allow {size:.0f} at once now, and as many are leaving{unwell}"
-        return f"the budgets of pool {pool} allow no disruption now"
+        """Counts one more of the pool's nodes as leaving."""
+        self._disrupted_count[pool] += 1
 
     def _applies(self, budget: Budget, reason: Reason) -> bool:
         if budget.reasons and reason.rules.budget not in budget.reasons:
@@ -68,11 +93,17 @@ class Budgets:
 
 
 def is_open(budget: Budget, now: float, time_zone: str) -> bool:
+    """Whether the budget is in force: it has no schedule, or its schedule has fired within its duration."""
     if budget.schedule is None:
         return True
-    opening = next(CronSim(budget.schedule, datetime.fromtimestamp(now - budget.duration, ZoneInfo(time_zone))), None)
-    return opening is not None and opening.timestamp() <= now
+    earliest_start = datetime.fromtimestamp(now - budget.duration, ZoneInfo(time_zone))
+    start = next(CronSim(budget.schedule, earliest_start), None)
+    return start is not None and start.timestamp() <= now
 
 
-def _size(budget: Budget, total: int) -> int:
-    return -(-total * int(budget.nodes[:-1]) // 100) if budget.nodes.endswith("%") else int(budget.nodes)
+def _in_nodes(budget: Budget, node_count: int) -> int:
+    """Returns the budget as a number of nodes. A percentage is rounded up."""
+    if not budget.nodes.endswith("%"):
+        return int(budget.nodes)
+    percent = int(budget.nodes.removesuffix("%"))
+    return (node_count * percent + 99) // 100

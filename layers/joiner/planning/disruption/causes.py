@@ -7,8 +7,8 @@ from joiner.model.k8s import labels
 from joiner.model.plan import Removal
 from joiner.model.records import backoffs
 from joiner.model.records.reasons import Reason
-from joiner.planning.disruption import drift
 from joiner.planning.disruption.candidates import Candidate
+from joiner.planning.disruption.drift import drifts
 
 
 def _pool_must_drain(candidate: Candidate) -> Removal | None:
@@ -41,9 +41,9 @@ def _rebalance_recommended(candidate: Candidate) -> Removal | None:
 def _drifted(candidate: Candidate) -> Removal | None:
     """Detects drift, but for the differences that an adopted node already had when it was adopted."""
     node_template = candidate.snapshot.node_templates[candidate.claim.pool]
-    for key, description in drift.drifts(candidate, node_template):
-        if key not in candidate.node.ignored_drift:
-            return candidate.removal(Reason.DRIFTED, f"it has drifted: {description}")
+    for drift in drifts(candidate, node_template):
+        if drift.key not in candidate.node.ignored_drift:
+            return candidate.removal(Reason.DRIFTED, f"it has drifted: {drift.description}")
     return None
 
 

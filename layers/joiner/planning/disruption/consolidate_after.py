@@ -1,4 +1,7 @@
-"""How long a node has been empty, or has had the same pods. Each pass samples this, and stores it in the claim."""
+"""The timers behind consolidateAfter: how long a node has been empty, or has had the same pods.
+
+Joiner sees no pod events. So each pass samples the node's pods, and stores the timers in its NodeClaim.
+"""
 
 import hashlib
 
@@ -11,27 +14,38 @@ from joiner.model.snapshot import Snapshot
 
 
 def wait_of(pool: NodePool, claim: NodeClaim) -> float | None:
-    """The pool's consolidateAfter, as it applies to this node."""
+    """Returns the node's consolidateAfter, or None for Never. Where the pool sets none, it is adaptive."""
     return claim.adaptive_consolidate_after if pool.is_adaptive else pool.consolidate_after
 
 
 def digest_of(pods: list[Pod]) -> str:
+    """Returns a short hash that changes whenever a workload pod arrives, finishes or leaves."""
     keys = sorted(pod.uid or pod.key for pod in pods if not pod.is_daemon_or_static and not pod.finished)
     return hashlib.sha256(" ".join(keys).encode()).hexdigest()[:12]
 
 
 def sampled(snapshot: Snapshot, claim: NodeClaim) -> NodeClaim:
+    """Returns the NodeClaim with its timers brought up to date from the pods that are on its node now."""
     if claim.phase is not NodeClaimPhase.READY or claim.pool not in snapshot.node_templates:
         return claim
-    now, pool, pods = snapshot.now, snapshot.node_templates[claim.pool].pool, snapshot.pods_on(snapshot.node_of(claim))
-    pods = [pod for pod in pods if not pod.is_placeholder] if snapshot.cluster.buffers else pods
+    now = snapshot.now
+    pool = snapshot.node_templates[claim.pool].pool
+    pods = snapshot.pods_on(snapshot.node_of(claim))
+    if snapshot.cluster.buffers:
+        pods = [pod for pod in pods if not pod.is_placeholder]
     # A Job can come and go between two passes, but its finished pod still shows when it started.
-    starts = [min(pod.started_at, now) for pod in pods if pod.started_at and not pod.is_daemon_or_static]
+    pod_starts = [min(pod.started_at, now) for pod in pods if pod.started_at and not pod.is_daemon_or_static]
+
     if not any(pod.holds_node(now) for pod in pods):
-        since = max([now if claim.empty_since is None else claim.empty_since, *starts])
-        return replace(claim, empty_since=since, pods_digest="", quiet_since=None)
+        empty_since = now if claim.empty_since is None else claim.empty_since
+        return replace(claim, empty_since=max([empty_since, *pod_starts]), pods_digest="", quiet_since=None)
+
     if pool.consolidation_policy == "WhenEmpty" or not wait_of(pool, claim):
-        return replace(claim, empty_since=None, pods_digest="", quiet_since=None)  # which spares a write per change
-    pods_digest = digest_of(pods)
-    since = claim.quiet_since if pods_digest == claim.pods_digest and claim.quiet_since is not None else now
-    return replace(claim, empty_since=None, pods_digest=pods_digest, quiet_since=max([since, *starts]))
+        # No timer is needed, and keeping none spares a write for each change of pods.
+        return replace(claim, empty_since=None, pods_digest="", quiet_since=None)
+
+    digest = digest_of(pods)
+    quiet_since = claim.quiet_since
+    if quiet_since is None or digest != claim.pods_digest:
+        quiet_since = now
+    return replace(claim, empty_since=None, pods_digest=digest, quiet_since=max([quiet_since, *pod_starts]))

@@ -1,4 +1,4 @@
-"""Nodes on which a DaemonSet's pod finds no room, and the pods whose eviction would make it."""
+"""Whether a DaemonSet's pending pod fits its node, and which pods would have to be evicted for it to fit."""
 
 from collections.abc import Iterable
 
@@ -10,44 +10,65 @@ from joiner.planning.disruption.candidates import Candidate
 from joiner.planning.scheduling.pod_matrix import BASIC_RESOURCES
 
 
-def waiting_on(each: Candidate) -> list[Pod]:
-    snapshot = each.snapshot
-    return snapshot.waiting_daemons.get(each.node.name, []) if snapshot.cluster.rollout.makes_room else []
+def pending_daemon_pods(candidate: Candidate) -> list[Pod]:
+    """Returns the DaemonSet pods that find no room on the node, if the Cluster asks Joiner to make room for them."""
+    snapshot = candidate.snapshot
+    if not snapshot.cluster.rollout.makes_room:
+        return []
+    return snapshot.waiting_daemons.get(candidate.node.name, [])
 
 
-def is_too_small(each: Candidate, node_template: NodeTemplate) -> bool:
-    """For its DaemonSets alone. The planner has to think so too, or it would buy the same node again."""
-    snapshot, node = each.snapshot, each.node
-    kind = snapshot.catalog.types.get(each.claim.offering.instance_type) if each.claim.offering else None
-    if not (kind and waiting_on(each)):
+def is_too_small(candidate: Candidate, node_template: NodeTemplate) -> bool:
+    """Whether the node could not hold its DaemonSet pods even if it ran nothing else.
+
+    The planner's estimate for the instance type has to agree, or the replacement would be the same type again.
+    """
+    snapshot, node, offering = candidate.snapshot, candidate.node, candidate.claim.offering
+    instance_type = snapshot.catalog.types.get(offering.instance_type) if offering else None
+    if instance_type is None or not pending_daemon_pods(candidate):
         return False
-    daemons = [own.pod for own in snapshot.daemon_sets if own.runs_on(node.labels, node_template.pool.taints)]
-    return all(_lack(each, daemons, room) for room in (node.allocatable, node_template.allocatable(kind)))
+    daemon_pods = [
+        daemon_set.pod
+        for daemon_set in snapshot.daemon_sets
+        if daemon_set.runs_on(node.labels, node_template.pool.taints)
+    ]
+    real_and_estimated = (node.allocatable, node_template.allocatable(instance_type))
+    return all(_shortfall(candidate, daemon_pods, allocatable) for allocatable in real_and_estimated)
 
 
-def lack_on(each: Candidate) -> Resources:
-    """What has to be freed, beyond what pods that are shutting down will free."""
-    staying = (pod for pod in each.snapshot.pods_on(each.node) if not (pod.finished or pod.deleted_by))
-    real = [pod for pod in staying if not pod.is_placeholder]
-    return _lack(each, [*real, *waiting_on(each)], each.node.allocatable)
+def shortfall_on(candidate: Candidate) -> Resources:
+    """Returns what has to be freed for the pending DaemonSet pods, beyond what terminating pods will free."""
+    staying = [pod for pod in candidate.pods if not (pod.finished or pod.deleted_by or pod.is_placeholder)]
+    return _shortfall(candidate, staying + pending_daemon_pods(candidate), candidate.node.allocatable)
 
 
-def victims(lack: Resources, evictable: list[Pod]) -> list[Pod]:
-    """One pod where one will do, and the least important and smallest such. None where all would not."""
+def pods_to_evict(shortfall: Resources, evictable: list[Pod]) -> list[Pod]:
+    """Returns few pods whose eviction covers the shortfall, or no pod if evicting them all would not cover it.
 
-    def relief(pod: Pod) -> float:
-        return sum(min(pod.shape.requests.get(name, 0) / amount, 1) for name, amount in lack.items())
+    Each step takes the pod that covers most of what is still short. A tie goes to the lowest priority, and then to
+    the smallest pod.
+    """
 
-    chosen, left = list[Pod](), sorted(evictable, key=lambda pod: (pod.priority, pod.shape.request_items, pod.key))
-    while lack:
-        if not left or not relief(best := max(left, key=relief)):
+    def share_covered(pod: Pod) -> float:
+        return sum(min(pod.shape.requests.get(resource, 0) / amount, 1) for resource, amount in shortfall.items())
+
+    remaining = sorted(evictable, key=lambda pod: (pod.priority, pod.shape.request_items, pod.key))
+    chosen = []
+    while shortfall:
+        best = max(remaining, key=share_covered, default=None)
+        if best is None or not share_covered(best):
             return []
-        left.remove(best)
+        remaining.remove(best)
         chosen.append(best)
-        lack = {name: rest for name, amount in lack.items() if (rest := amount - best.shape.requests.get(name, 0)) > 0}
+        shortfall = _positive_difference(shortfall, best.shape.requests)
     return chosen
 
 
-def _lack(each: Candidate, pods: Iterable[Pod], room: Resources) -> Resources:
-    load = total_requests(pods, each.snapshot.storage)
-    return {name: over for name in BASIC_RESOURCES if (over := load.get(name, 0) - room.get(name, 0)) > 0}
+def _shortfall(candidate: Candidate, pods: Iterable[Pod], allocatable: Resources) -> Resources:
+    requested = total_requests(pods, candidate.snapshot.storage)
+    return _positive_difference({resource: requested.get(resource, 0) for resource in BASIC_RESOURCES}, allocatable)
+
+
+def _positive_difference(amounts: Resources, less: Resources) -> Resources:
+    difference = {resource: amount - less.get(resource, 0) for resource, amount in amounts.items()}
+    return {resource: amount for resource, amount in difference.items() if amount > 0}

@@ -1,42 +1,84 @@
 """Drift: the ways in which a node differs from what its NodePool and EC2NodeClass would launch now."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from joiner.model.config import fingerprints
+from joiner.model.ec2.catalog import InstanceType
 from joiner.model.k8s import labels
 from joiner.model.node_template import NodeTemplate
 from joiner.planning.disruption import daemon_set_fit
 from joiner.planning.disruption.candidates import Candidate
 
 
-def drifts(candidate: Candidate, node_template: NodeTemplate) -> Iterator[tuple[str, str]]:
-    """Each as a key and in words. Adopted Nodes store the keys, so their form must not change."""
-    claim, own = candidate.claim, candidate.node.labels
+class Drift(NamedTuple):
+    """One difference between a node and its pool."""
+
+    key: str  # an adopted Node stores the keys that it may ignore, so their form must not change
+    description: str
+
+
+def drifts(candidate: Candidate, node_template: NodeTemplate) -> Iterator[Drift]:
+    """Yields each way in which the node has drifted."""
+    claim = candidate.claim
+    instance_type = candidate.snapshot.catalog.types.get(candidate.node.labels.get(labels.INSTANCE_TYPE, ""))
+
     if changed := fingerprints.changed_fields(claim.fingerprint, node_template.fingerprint):
-        yield "manifests", f"{', '.join(changed)} changed in pool {claim.pool} or its node class"
-    kind = candidate.snapshot.catalog.types.get(own.get(labels.INSTANCE_TYPE, ""))
-    # A Node written by hand leaves out most of its labels, which is no drift.
-    described = (kind.labels() if kind else {}) | own
-    for each in node_template.requirements:
-        is_of_type = kind and each.key in labels.DERIVED and each.key.startswith(labels.INSTANCE)
-        is_known = each.key in described or is_of_type or (each.key not in labels.WELL_KNOWN and claim.fingerprint)
-        if is_known and not each.allows(described.get(each.key)):
-            key = f"{each.key}={each.operator}:{','.join(sorted(each.values))}"
-            yield key, f"pool {claim.pool} now requires {each}"
+        yield Drift("manifests", f"{', '.join(changed)} changed in pool {claim.pool} or its node class")
+    yield from _requirement_drifts(candidate, node_template, instance_type)
     if daemon_set_fit.is_too_small(candidate, node_template):
-        yield "daemons", f"even if empty, it would be too small for {daemon_set_fit.waiting_on(candidate)[0].key}"
+        daemon_pod = daemon_set_fit.pending_daemon_pods(candidate)[0]
+        yield Drift("daemons", f"even if empty, it would be too small for {daemon_pod.key}")
+
+    # A node that is newer than this reading of the account may have been launched from a newer reading.
     resolved = node_template.resolved
-    if resolved.problem or claim.created_at >= resolved.read_at:
-        return
-    is_ahead = claim.image in resolved.young_images  # a minimum age rolls nothing back
-    if kind and claim.image and (image := node_template.image(kind)) and image.id != claim.image and not is_ahead:
-        yield f"image={image.id}", f"its image is {claim.image}, and its node class now selects {image.id}"
-    if claim.subnet and claim.subnet not in (subnet.id for subnet in resolved.subnets):
-        yield "subnet", f"its node class no longer selects its subnet, {claim.subnet}"
-    if claim.security_groups and claim.security_groups != resolved.security_groups:
-        groups = resolved.security_groups
-        yield f"groups={','.join(groups)}", f"its node class now selects the security groups {', '.join(groups)}"
-    if claim.offering and claim.offering.reservation and not node_template.reservation(claim.offering):
-        yield "reservation", f"its node class no longer selects its reservation, {claim.offering.reservation}"
-    if own.get(labels.PLACEMENT_GROUP) != (group := resolved.placement_group.id if resolved.placement_group else None):
-        yield f"placement={group or ''}", "its node class now selects another placement group"
+    if not resolved.problem and claim.created_at < resolved.read_at:
+        yield from _selector_drifts(candidate, node_template, instance_type)
+
+
+def _requirement_drifts(
+    candidate: Candidate, node_template: NodeTemplate, instance_type: InstanceType | None
+) -> Iterator[Drift]:
+    """Yields the pool's requirements that the node does not meet.
+
+    A Node written by hand leaves out most labels, and that is no drift. So a missing label counts only if the
+    instance type decides it, or if it is a custom label and Joiner launched the node.
+    """
+    node_labels = (instance_type.labels() if instance_type else {}) | candidate.node.labels
+    for requirement in node_template.requirements:
+        key = requirement.key
+        is_decided_by_type = instance_type and key in labels.DERIVED and key.startswith(labels.INSTANCE)
+        was_set_by_joiner = key not in labels.WELL_KNOWN and candidate.claim.fingerprint
+        is_known = key in node_labels or is_decided_by_type or was_set_by_joiner
+        if is_known and not requirement.allows(node_labels.get(key)):
+            values = ",".join(sorted(requirement.values))
+            yield Drift(
+                f"{key}={requirement.operator}:{values}", f"pool {candidate.claim.pool} now requires {requirement}"
+            )
+
+
+def _selector_drifts(
+    candidate: Candidate, node_template: NodeTemplate, instance_type: InstanceType | None
+) -> Iterator[Drift]:
+    """Yields what the node has that its EC2NodeClass no longer selects in the account."""
+    claim, resolved = candidate.claim, node_template.resolved
+
+    image = node_template.image(instance_type) if instance_type and claim.image else None
+    runs_newer_image = claim.image in resolved.young_images  # minImageAge rolls nothing back
+    if image and image.id != claim.image and not runs_newer_image:
+        yield Drift(f"image={image.id}", f"its image is {claim.image}, and its node class now selects {image.id}")
+
+    if claim.subnet and all(subnet.id != claim.subnet for subnet in resolved.subnets):
+        yield Drift("subnet", f"its node class no longer selects its subnet, {claim.subnet}")
+
+    groups = resolved.security_groups
+    if claim.security_groups and claim.security_groups != groups:
+        yield Drift(f"groups={','.join(groups)}", f"its node class now selects the security groups {', '.join(groups)}")
+
+    offering = claim.offering
+    if offering and offering.reservation and not node_template.reservation(offering):
+        yield Drift("reservation", f"its node class no longer selects its reservation, {offering.reservation}")
+
+    placement_group = resolved.placement_group.id if resolved.placement_group else None
+    if candidate.node.labels.get(labels.PLACEMENT_GROUP) != placement_group:
+        yield Drift(f"placement={placement_group or ''}", "its node class now selects another placement group")

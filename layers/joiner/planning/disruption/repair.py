@@ -1,4 +1,4 @@
-"""Which nodes have to go because they, or the capacity under them, are failing."""
+"""Node repair: which nodes have to go because they, or the capacity under them, are failing."""
 
 import math
 from collections import Counter
@@ -15,79 +15,91 @@ from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 
-_IMPAIRED_SECONDS = 120
-_GRACE_SECONDS = 300  # for a node whose kubelet can still stop its pods
-_HALT_SHARE = 0.2
+_IMPAIRED_SECONDS = 120  # for which an instance may fail EC2's status checks
+_DRAIN_SECONDS = 300  # for a node whose kubelet can still stop its pods
+_MAX_UNHEALTHY_SHARE = 0.2  # of a pool or of the cluster; beyond it, repair halts
 
 
 class Repairs:
-    """`statuses` are EC2's, by instance id."""
+    """Judges the health of the ready NodeClaims from their Nodes' conditions and EC2's instance statuses."""
 
     def __init__(self, snapshot: Snapshot, statuses: Mapping[str, InstanceStatus]) -> None:
-        self._snapshot, self._statuses = snapshot, statuses
-        ready = (claim for claim in snapshot.state.claims if claim.phase is NodeClaimPhase.READY)
-        self._nodes = [(claim, node) for claim in ready if (node := snapshot.node_of(claim))]
+        """`statuses` are by instance id."""
+        self._snapshot = snapshot
+        self._statuses = statuses
+        ready_claims = [claim for claim in snapshot.state.claims if claim.phase is NodeClaimPhase.READY]
+        self._nodes = [(claim, node) for claim in ready_claims if (node := snapshot.node_of(claim))]
         self.unhealthy = [
-            (claim, node) for claim, node in self._nodes if node.failing_condition or self._impaired(claim)
+            (claim, node) for claim, node in self._nodes if node.failing_condition or self._is_impaired(claim)
         ]
-        self._sizes = Counter(claim.pool for claim, _ in self._nodes)
-        self._failing = Counter(claim.pool for claim, _ in self.unhealthy)
+        self._nodes_by_pool = Counter(claim.pool for claim, _ in self._nodes)
+        self._unhealthy_by_pool = Counter(claim.pool for claim, _ in self.unhealthy)
 
     def due(self) -> Iterator[Disruption]:
+        """Yields a disruption for each node that has failed, or whose capacity EC2 is about to take away."""
         for claim, node in self._nodes:
-            if disruption := self._failure(claim, node) or self._notice(claim, node):
+            if disruption := self._for_failure(claim, node) or self._for_ec2_notice(claim, node):
                 yield disruption
 
     def halt(self, pool: str) -> str | None:
-        """When many fail at once, the cause is seldom in the nodes, and ending them would only add to the harm."""
-        counts = {f"pool {pool}": (self._failing[pool], self._sizes[pool])}
-        counts["the cluster"] = len(self.unhealthy), len(self._nodes)
-        for where, (failing, size) in counts.items():
-            if failing > math.ceil(size * _HALT_SHARE):
-                return f"repair is halted, as {failing} of the {size} nodes of {where} are unhealthy"
+        """Returns why repair is halted in the pool, if too many of its nodes or of the cluster's are unhealthy.
+
+        When many nodes fail at once, the cause is seldom in the nodes, and terminating them would add to the harm.
+        """
+        scopes = (
+            (f"pool {pool}", self._unhealthy_by_pool[pool], self._nodes_by_pool[pool]),
+            ("the cluster", len(self.unhealthy), len(self._nodes)),
+        )
+        for scope, unhealthy, total in scopes:
+            if unhealthy > math.ceil(total * _MAX_UNHEALTHY_SHARE):
+                return f"repair is halted, as {unhealthy} of the {total} nodes of {scope} are unhealthy"
         return None
 
-    def hold(self, claim: NodeClaim, node: Node) -> str | None:
-        """Why a node with an ailment is not replaced now."""
-        snapshot = self._snapshot
-        if why := self._veto(claim, node):
-            return why
-        due = (snapshot.now if claim.unhealthy_since is None else claim.unhealthy_since) + node.toleration_seconds
-        return f"it is replaced at {rfc3339(due)} unless it recovers" if snapshot.now < due else None
+    def why_not_yet(self, claim: NodeClaim, node: Node) -> str | None:
+        """Returns why a node with a failing condition is not replaced now, or None if it is due."""
+        if forbidden := self._why_forbidden(claim, node):
+            return forbidden
+        now = self._snapshot.now
+        unhealthy_since = now if claim.unhealthy_since is None else claim.unhealthy_since
+        due_at = unhealthy_since + node.toleration_seconds
+        return f"it is replaced at {rfc3339(due_at)} unless it recovers" if now < due_at else None
 
-    def _veto(self, claim: NodeClaim, node: Node) -> str | None:
+    def _why_forbidden(self, claim: NodeClaim, node: Node) -> str | None:
         if not self._snapshot.cluster.repair:
             return "repair is off"
         if node.protected_by:
             return f"it is annotated {node.protected_by}, so it is not repaired"
         return self._snapshot.state.pauses.holding(claim.pool, self._snapshot.now) or self.halt(claim.pool)
 
-    def _failure(self, claim: NodeClaim, node: Node) -> Disruption | None:
+    def _for_failure(self, claim: NodeClaim, node: Node) -> Disruption | None:
         now = self._snapshot.now
-        deadline = now + _GRACE_SECONDS * node.ready
-        if self._impaired(claim) and not self._veto(claim, node):
+        deadline = now + _DRAIN_SECONDS if node.ready else now
+        if self._is_impaired(claim) and not self._why_forbidden(claim, node):
             return self._begin(Reason.STATUS_CHECK_FAILED, claim, node, "it fails EC2's status checks", deadline)
-        if node.failing_condition and not self.hold(claim, node):
-            return self._begin(
-                Reason.UNHEALTHY, claim, node, f"it has stayed unhealthy: {node.failing_condition}", deadline
-            )
+        if node.failing_condition and not self.why_not_yet(claim, node):
+            detail = f"it has stayed unhealthy: {node.failing_condition}"
+            return self._begin(Reason.UNHEALTHY, claim, node, detail, deadline)
         return None
 
-    def _notice(self, claim: NodeClaim, node: Node) -> Disruption | None:
-        now, status = self._snapshot.now, self._statuses.get(claim.instance_id)
+    def _for_ec2_notice(self, claim: NodeClaim, node: Node) -> Disruption | None:
+        """Returns a disruption if the node's Capacity Block is ending, or EC2 has scheduled an event for it."""
+        now = self._snapshot.now
         node_template = self._snapshot.node_templates.get(claim.pool)
-        block = node_template.reservation(claim.offering) if node_template and claim.offering else None
-        if block and block.reclaimed_at and block.is_ending(now):
-            why = f"its Capacity Block {block.id} is ending"
-            return self._begin(Reason.RESERVATION_RECLAIMED, claim, node, why, block.reclaimed_at)
+        reservation = node_template.reservation(claim.offering) if node_template and claim.offering else None
+        if reservation and reservation.reclaimed_at and reservation.is_ending(now):
+            detail = f"its Capacity Block {reservation.id} is ending"
+            return self._begin(Reason.RESERVATION_RECLAIMED, claim, node, detail, reservation.reclaimed_at)
+        status = self._statuses.get(claim.instance_id)
         if status and status.event:
             return disruptions.scheduled(disruptions.target_of(claim, node.name), status.event, status.due_at, now)
         return None
 
-    def _impaired(self, claim: NodeClaim) -> bool:
-        since = self._statuses[claim.instance_id].impaired_since if claim.instance_id in self._statuses else None
-        return since is not None and self._snapshot.now >= since + _IMPAIRED_SECONDS
+    def _is_impaired(self, claim: NodeClaim) -> bool:
+        status = self._statuses.get(claim.instance_id)
+        if status is None or status.impaired_since is None:
+            return False
+        return self._snapshot.now >= status.impaired_since + _IMPAIRED_SECONDS
 
-    def _begin(self, reason: Reason, claim: NodeClaim, node: Node, why: str, deadline: float) -> Disruption:
+    def _begin(self, reason: Reason, claim: NodeClaim, node: Node, detail: str, deadline: float) -> Disruption:
         target = disruptions.target_of(claim, node.name)
-        return replace(disruptions.begin(reason, target, self._snapshot.now, deadline), detail=why)
+        return replace(disruptions.begin(reason, target, self._snapshot.now, deadline), detail=detail)

@@ -1,4 +1,7 @@
-"""A model of kube-scheduler's default placement, which spreads pods out and so can waste a tight plan's room."""
+"""A simulation of kube-scheduler placing the pods that a disruption evicts.
+
+The scheduler spreads pods out, and knows nothing of the plan. So it can leave a pod pending that the plan had room for.
+"""
 
 import dataclasses
 from collections import Counter
@@ -7,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from joiner.model.k8s import labels
-from joiner.model.k8s.pods import Pod, PodShape
+from joiner.model.k8s.pods import Pod
 from joiner.model.k8s.quantities import CPU, MEMORY
 from joiner.model.k8s.taints import DISRUPTED
 from joiner.model.plan import NewNode, Plan
@@ -15,105 +18,133 @@ from joiner.model.scenario import Scenario
 from joiner.model.snapshot import Snapshot
 from joiner.model.state_nodes import StateNode, total_requests
 from joiner.planning.disruption.drain_steps import eviction_order
-from joiner.planning.scheduling import pod_groups
+from joiner.planning.packing.problem import Ints
 from joiner.planning.scheduling.existing_nodes import ExistingNodes
+from joiner.planning.scheduling.pod_groups import group_pods
 from joiner.planning.scheduling.pod_matrix import PodMatrix, as_matrix
 from joiner.planning.simulation.node_labels import PossibleLabels, SimulatedNode
 from joiner.planning.simulation.scoring import default_score
-from joiner.planning.simulation.topology_filter import Bindings, have_rules
+from joiner.planning.simulation.topology_filter import TopologyFilter, has_topology_rules
 
 
 def left_pending(scenario: Scenario, plan: Plan, leaving: Sequence[StateNode]) -> list[Pod]:
-    """The pods that would find no node: in the order of eviction, or if those that can be held up come last."""
+    """Returns the evicted pods for which the scheduler would find no node, once the plan's nodes are ready.
+
+    The pods are first scheduled in the order of their eviction. If all find a node, they are scheduled again with
+    those that can be held up coming last: StatefulSet pods, and pods under a PodDisruptionBudget.
+    """
     snapshot = scenario.snapshot
-    # A tainted node still counts as a domain of a spread, until it is deleted.
-    drained = [
-        dataclasses.replace(state_node, taints=(*state_node.taints, DISRUPTED)).with_pods(
-            (pod for pod in state_node.pods if pod.is_daemon_or_static), snapshot.storage
-        )
-        for state_node in leaving
-    ]
-    new = [_host(snapshot, node, f"(new node {index})") for index, node in enumerate(plan.launch)]
-    model = _Scheduler(snapshot, [*scenario.state_nodes, *new, *drained], scenario.pods_to_schedule)
-    prompt = sorted(scenario.pods_to_schedule, key=lambda pod: (pod.is_placeholder, eviction_order(pod)))
-    slow = {pod.key for pod in prompt if pod.owner_kind == "StatefulSet" or snapshot.budgets_over(pod)}
-    delayed = [pod for pod in prompt if pod.key not in slow] + [pod for pod in prompt[::-1] if pod.key in slow]
-    return model.refused(prompt) or (model.refused(delayed) if slow else [])
+    new_nodes = [_as_ready(snapshot, node, f"(new node {index})") for index, node in enumerate(plan.launch)]
+    drained_nodes = [_as_drained(snapshot, node) for node in leaving]
+    scheduler = _Scheduler(snapshot, [*scenario.state_nodes, *new_nodes, *drained_nodes], scenario.pods_to_schedule)
+
+    in_eviction_order = sorted(scenario.pods_to_schedule, key=lambda pod: (pod.is_placeholder, eviction_order(pod)))
+    if pending := scheduler.schedule(in_eviction_order):
+        return pending
+
+    prompt, held_up = [], []
+    for pod in in_eviction_order:
+        if pod.owner_kind == "StatefulSet" or snapshot.budgets_over(pod):
+            held_up.append(pod)
+        else:
+            prompt.append(pod)
+    return scheduler.schedule(prompt + held_up[::-1]) if held_up else []
 
 
-def _host(snapshot: Snapshot, node: NewNode, name: str) -> StateNode:
-    """With the least room that EC2's choice could leave it."""
+def _as_drained(snapshot: Snapshot, node: StateNode) -> StateNode:
+    """Returns the node tainted and drained. Until it is deleted, it still counts as a domain of a topology spread."""
+    tainted = dataclasses.replace(node, taints=(*node.taints, DISRUPTED))
+    return tainted.with_pods((pod for pod in node.pods if pod.is_daemon_or_static), snapshot.storage)
+
+
+def _as_ready(snapshot: Snapshot, node: NewNode, name: str) -> StateNode:
+    """Returns a planned node as it will be once ready, with the least allocatable that EC2's choice could leave it."""
     node_template = snapshot.node_templates[node.pool]
-    rooms = [
-        node_template.schedulable_resources(snapshot.catalog.types[kind])
-        for kind in {each.instance_type for each in node.offerings}
-    ]
-    room = {resource: min(each.get(resource, 0) for each in rooms) for resource in rooms[0]}
-    own = PossibleLabels(snapshot).of(node, node.offerings[0]) | {labels.HOSTNAME: name, labels.NODE_NAME_FIELD: name}
-    daemons = tuple(each.pod for each in snapshot.daemon_sets if each.runs_on(own, node_template.pool.taints))
+    taints = node_template.pool.taints
+    type_names = {offering.instance_type for offering in node.offerings}
+    choices = [node_template.schedulable_resources(snapshot.catalog.types[type_name]) for type_name in type_names]
+    allocatable = {resource: min(choice.get(resource, 0) for choice in choices) for resource in choices[0]}
+
+    own_name = {labels.HOSTNAME: name, labels.NODE_NAME_FIELD: name}
+    node_labels = PossibleLabels(snapshot).of(node, node.offerings[0]) | own_name
+    daemon_pods = tuple(
+        daemon_set.pod for daemon_set in snapshot.daemon_sets if daemon_set.runs_on(node_labels, taints)
+    )
     return StateNode(
-        name,
-        own,
-        node_template.pool.taints,
-        room,
-        daemons,
-        Counter(),
-        True,
-        True,
-        total_requests(daemons, snapshot.storage),
+        name=name,
+        labels=node_labels,
+        taints=taints,
+        allocatable=allocatable,
+        pods=daemon_pods,
+        held=Counter(),
+        is_ready=True,
+        is_open=True,
+        requested=total_requests(daemon_pods, snapshot.storage),
     )
 
 
 class _Scheduler:
-    """It filters by every hard rule, and scores by LeastAllocated and BalancedAllocation."""
+    """kube-scheduler's filters for every required rule, and its default scoring. It ignores preferences."""
 
-    def __init__(self, snapshot: Snapshot, state_nodes: list[StateNode], pods: list[Pod]) -> None:
-        self._snapshot, self._state_nodes, existing = snapshot, state_nodes, ExistingNodes(snapshot, state_nodes)
-        self._matrix = matrix = PodMatrix(
-            {pod_group.relax_all(): own for pod_group, own in pod_groups.group_pods(snapshot, pods, set()).items()}
-        )
-        self._want_of = {pod.key: index for index in range(len(matrix.pod_groups)) for pod in matrix.waiting(index)}
-        self._accepting = [existing.accepting(pod_group) for pod_group in matrix.pod_groups]
-        self._size = as_matrix((pod_group.requests for pod_group in matrix.pod_groups), matrix.resources)
-        self._free = existing.free(matrix.resources).T.copy()
+    def __init__(self, snapshot: Snapshot, nodes: list[StateNode], pods: list[Pod]) -> None:
+        self._snapshot = snapshot
+        self._nodes = nodes
+        self._simulated = [SimulatedNode(node.name, [node.labels], node.taints) for node in nodes]
+        existing = ExistingNodes(snapshot, nodes)
         self._labels = existing.labels
-        self._whole = np.maximum(
-            as_matrix((state_node.allocatable for state_node in state_nodes), (CPU, MEMORY)), 1
-        ).T.copy()
 
-    def refused(self, pods: list[Pod]) -> list[Pod]:
-        """It tries a refused pod again once the others have bound."""
-        free, sites, bindings = self._free.copy(), *self._bindings({pod.shape for pod in pods})
+        grouped = group_pods(snapshot, pods, set())
+        matrix = PodMatrix({group.relax_all(): members for group, members in grouped.items()})
+        groups = matrix.pod_groups
+        self._group_of = {pod.key: index for index in range(len(groups)) for pod in matrix.waiting(index)}
+        self._accepting = [existing.accepting(group) for group in groups]  # for each group, a mask over the nodes
+        self._requests = as_matrix((group.requests for group in groups), matrix.resources)  # groups x resources
+        self._free = existing.free(matrix.resources).T.copy()  # resources x nodes; CPU and memory come first
+        allocatable = as_matrix((node.allocatable for node in nodes), (CPU, MEMORY))
+        self._allocatable = np.maximum(allocatable, 1).T.copy()
 
-        def bind(pod: Pod) -> bool:
-            size = self._size[pod_group := self._want_of[pod.key]]
-            after = free - size[:, None]
-            score = np.where(
-                self._accepting[pod_group] & (after[size > 0] >= 0).all(0),
-                default_score(after[:2] / self._whole),
-                -np.inf,
-            )
-            while len(score) and score[state_node := score.argmax()] > -np.inf:
-                if bindings is None or not (rule := next(bindings.broken_rules(pod, sites[state_node]), None)):
-                    free[:, state_node] -= size
-                    if bindings:
-                        bindings.bind(pod, sites[state_node])
-                    return True
-                domains = self._labels.column(rule.key)[1]
-                score[domains == domains[state_node]] = -np.inf  # the rule would refuse the rest of that domain too
-            return False
+    def schedule(self, pods: list[Pod]) -> list[Pod]:
+        """Binds the pods in this order, and returns those that stay pending. Each call starts from the same nodes.
 
-        while pods and len(refused := [pod for pod in pods if not bind(pod)]) < len(pods):
+        As the real scheduler does, it tries a refused pod again once other pods have been bound.
+        """
+        free = self._free.copy()
+        topology = self._topology_filter(pods)
+        while pods:
+            refused = [pod for pod in pods if not self._bind(pod, free, topology)]
+            if len(refused) == len(pods):
+                break
             pods = refused
         return pods
 
-    def _bindings(self, shapes: set[PodShape]) -> tuple[list[SimulatedNode], Bindings | None]:
-        if not have_rules(self._snapshot, shapes):
-            return [], None
-        sites = [
-            SimulatedNode(state_node.name, [state_node.labels], state_node.taints) for state_node in self._state_nodes
-        ]
-        bindings = Bindings(self._snapshot, set(sites), shapes)
-        for state_node, site in zip(self._state_nodes, sites, strict=True):
-            bindings.settle(site, state_node.pods)
-        return sites, bindings
+    def _bind(self, pod: Pod, free: Ints, topology: TopologyFilter | None) -> bool:
+        """Binds the pod to the best node that passes every filter, and returns whether there was such a node."""
+        group = self._group_of[pod.key]
+        requests = self._requests[group]
+        free_after = free - requests[:, None]
+        is_feasible = self._accepting[group] & (free_after[requests > 0] >= 0).all(0)
+        scores = np.where(is_feasible, default_score(free_after[:2] / self._allocatable), -np.inf)
+
+        while len(scores):
+            best = scores.argmax()
+            if scores[best] == -np.inf:
+                break
+            broken_rule = topology.first_broken_rule(pod, self._simulated[best]) if topology else None
+            if broken_rule is None:
+                free[:, best] -= requests
+                if topology:
+                    topology.bind(pod, self._simulated[best])
+                return True
+            _, domain_of_node = self._labels.column(broken_rule.key)
+            scores[domain_of_node == domain_of_node[best]] = -np.inf  # the rule refuses the whole domain
+        return False
+
+    def _topology_filter(self, pods: list[Pod]) -> TopologyFilter | None:
+        """Returns the filter for spread and pod affinity, or None if no such rule concerns these pods."""
+        shapes = {pod.shape for pod in pods}
+        if not has_topology_rules(self._snapshot, shapes):
+            return None
+        topology = TopologyFilter(self._snapshot, set(self._simulated), shapes)
+        for node, simulated in zip(self._nodes, self._simulated, strict=True):
+            topology.add_running_pods(simulated, node.pods)
+        return topology

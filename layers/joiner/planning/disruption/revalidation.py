@@ -1,4 +1,7 @@
-"""Checking each removal under way against the latest plan: whether its pods have somewhere to go, and when."""
+"""Revalidation: checks each disruption under way against the latest plan.
+
+A drain may evict only while its pods have a ready node to go to, and is cancelled if they will get none.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,86 +16,123 @@ from joiner.model.records.node_claims import NodeClaimPhase
 from joiner.model.snapshot import Snapshot
 from joiner.planning.disruption.budgets import Budgets
 
-_UNDATED_EVENT_SECONDS = 24 * 3600
+_UNDATED_EVENT_SECONDS = 24 * 3600  # when a scheduled event without a readable date is taken to be due
 
 
 class Cancellation(Struct, frozen=True):
+    """A disruption to cancel."""
+
     disruption: Disruption
     why: str
-    backs_off: bool = True
+    backs_off: bool = True  # whether the node is then left alone for a while
 
 
 def revalidate(snapshot: Snapshot, plan: Plan) -> Iterator[Disruption | Cancellation]:
-    """The records that have to change."""
-    under_way = [each for each in snapshot.state.disruptions if each.is_under_way and each.replaces_first]
-    reviewer = _Reviewer(snapshot, plan) if under_way else None
+    """Yields the disruptions to cancel, and the new version of each disruption whose replacements have changed."""
+    under_way = [
+        disruption for disruption in snapshot.state.disruptions if disruption.is_under_way and disruption.replaces_first
+    ]
+    if not under_way:
+        return
+    revalidator = _Revalidator(snapshot, plan)
     for disruption in under_way:
-        assert reviewer is not None
-        if disruption.reason.rules.cancellable and (call_off := reviewer.call_off(disruption)):
-            yield call_off
-        elif (updated := reviewer.updated(disruption)) != disruption:
+        if cancellation := revalidator.cancellation(disruption):
+            yield cancellation
+            continue
+        updated = revalidator.with_current_replacements(disruption)
+        if updated != disruption:
             yield updated
 
 
-class _Reviewer:
-    def __init__(self, snapshot: Snapshot, plan: Plan) -> None:
-        self._snapshot, self._budgets = snapshot, Budgets(snapshot)
-        self._claims = {claim.id: claim for claim in snapshot.state.claims}
-        self._nodes = {node.name: node for node in snapshot.nodes}
-        joining = {
-            (node.name if (node := snapshot.node_of(claim)) else claim.id): claim.id
-            for claim in snapshot.state.claims
-            if claim.phase is not NodeClaimPhase.READY
-        }
-        # By the node that the pods are on, or by their workload if they are pending.
-        self._stuck = {_source(each.pod): each for each in reversed(plan.unschedulable)}
-        self._unbought = {_source(pod): pod for node in plan.launch for pod in node.pods}
-        self._awaited: dict[str, set[str]] = defaultdict(set)
-        for placement in (each for each in plan.place if each.node in joining):
-            for pod in placement.pods:
-                self._awaited[_source(pod)].add(joining[placement.node])
+class _Revalidator:
+    """Indexes the plan's pods by their source: the node that a pod is on, or its workload if it is pending."""
 
-    def call_off(self, disruption: Disruption) -> Cancellation | None:
-        snapshot, sources = self._snapshot, [*(target.node for target in disruption.targets), *disruption.workloads]
-        rules = disruption.reason.rules
-        is_exact = rules.needs_exact_replacement
-        drain = snapshot.pool_statuses[disruption.target.pool].must_drain
-        if rules.follows_pool_status and not (drain and drain.reason is disruption.reason):
-            return Cancellation(disruption, "its pool has woken", backs_off=False)
-        if disruption.phase is Phase.REPLACING:
-            if rules.respects_budgets and not self._budgets.size(disruption.target.pool, disruption.reason):
-                return Cancellation(disruption, "its budget has closed", backs_off=False)
-            if disruption.awaits_room and snapshot.now >= disruption.deadline:
-                return Cancellation(disruption, "its replacement was not ready in time")
-        for claim in map(self._claims.get, disruption.replacements):
-            leaving = snapshot.leaving.get(claim.instance_id) if claim else None
-            if leaving and leaving.reason.rules.failed_launch:
-                return Cancellation(disruption, "its replacement never joined")
-            if is_exact and disruption.phase is Phase.REPLACING and (claim is None or leaving):
-                return Cancellation(disruption, "EC2 did not provide the replacement that was planned")
-        for source in sources:
-            if source in self._stuck and not disruption.reason.rules.ignores_unschedulable:
-                return Cancellation(disruption, f"{self._stuck[source].pod.key} had nowhere to go")
-            if source in self._unbought and is_exact:
-                return Cancellation(disruption, f"{self._unbought[source].key} would have needed a further node")
+    def __init__(self, snapshot: Snapshot, plan: Plan) -> None:
+        self._snapshot = snapshot
+        self._budgets = Budgets(snapshot)
+        self._claims = {claim.id: claim for claim in snapshot.state.claims}
+        self._ready_nodes = {node.name for node in snapshot.nodes if node.ready}
+        self._unschedulable = {_source(entry.pod): entry.pod for entry in reversed(plan.unschedulable)}
+        self._needing_launch = {_source(pod): pod for node in plan.launch for pod in node.pods}
+
+        joining_claims = {}  # by the name under which a plan places pods on them
+        for claim in snapshot.state.claims:
+            if claim.phase is not NodeClaimPhase.READY:
+                node = snapshot.node_of(claim)
+                joining_claims[node.name if node else claim.id] = claim.id
+        self._awaited_claims: dict[str, set[str]] = defaultdict(set)
+        for placement in plan.place:
+            if placement.node in joining_claims:
+                for pod in placement.pods:
+                    self._awaited_claims[_source(pod)].add(joining_claims[placement.node])
+
+    def cancellation(self, disruption: Disruption) -> Cancellation | None:
+        if not disruption.reason.rules.cancellable:
+            return None
+        if why := self._why_no_longer_allowed(disruption):
+            return Cancellation(disruption, why, backs_off=False)
+        if why := self._why_replacement_failed(disruption) or self._why_pods_do_not_fit(disruption):
+            return Cancellation(disruption, why)
         return None
 
-    def updated(self, disruption: Disruption) -> Disruption:
-        snapshot, names = self._snapshot, [target.node for target in disruption.targets]
-        awaited = set().union(*(self._awaited.get(name, ()) for name in names))
-        replacements = (*disruption.replacements, *sorted(awaited.difference(disruption.replacements)))
-        is_short = any(name in self._unbought for name in names) or any(
-            self._claims[claim].phase is not NodeClaimPhase.READY for claim in replacements if claim in self._claims
-        )
-        if not disruption.reason.rules.cancellable:
-            # It cannot be called off, so it waits only for a while, and only for the sake of pods that are running.
-            is_serving = any(name in self._nodes and self._nodes[name].ready for name in names)
-            until = disruption.started_at + REPLACE_SECONDS
-            if disruption.reason.rules.scheduled_by_ec2:  # until which the node is as good as any
-                until = (disruption.due_at or disruption.started_at + _UNDATED_EVENT_SECONDS) - EVENT_LEAD_SECONDS
-                is_short = is_short or any(name in self._stuck for name in names)
-            is_short = is_short and is_serving and snapshot.now < until
-        return replace(disruption, replacements=replacements, awaits_room=is_short)
+    def with_current_replacements(self, disruption: Disruption) -> Disruption:
+        """Returns the disruption with every NodeClaim that its pods wait for, and with whether they still wait."""
+        node = disruption.target.node
+        newly_awaited = self._awaited_claims[node].difference(disruption.replacements)
+        replacements = (*disruption.replacements, *sorted(newly_awaited))
+        claims = [self._claims[claim_id] for claim_id in replacements if claim_id in self._claims]
+        awaits_room = node in self._needing_launch or any(claim.phase is not NodeClaimPhase.READY for claim in claims)
+
+        rules = disruption.reason.rules
+        if rules.scheduled_by_ec2 and node in self._unschedulable:
+            awaits_room = True
+        if not rules.cancellable:
+            # It cannot be cancelled, so it waits only for a while, and only for the sake of pods that still run.
+            may_wait = node in self._ready_nodes and self._snapshot.now < _waits_until(disruption)
+            awaits_room = awaits_room and may_wait
+        return replace(disruption, replacements=replacements, awaits_room=awaits_room)
+
+    def _why_no_longer_allowed(self, disruption: Disruption) -> str | None:
+        reason, pool = disruption.reason, disruption.target.pool
+        if reason.rules.follows_pool_status:
+            drain = self._snapshot.pool_statuses[pool].must_drain
+            if drain is None or drain.reason is not reason:
+                return "its pool has woken"
+        has_not_evicted = disruption.phase is Phase.REPLACING
+        if has_not_evicted and reason.rules.respects_budgets and not self._budgets.size(pool, reason):
+            return "its budget has closed"
+        return None
+
+    def _why_replacement_failed(self, disruption: Disruption) -> str | None:
+        is_replacing = disruption.phase is Phase.REPLACING
+        if is_replacing and disruption.awaits_room and self._snapshot.now >= disruption.deadline:
+            return "its replacement was not ready in time"
+        for claim_id in disruption.replacements:
+            claim = self._claims.get(claim_id)
+            leaving = self._snapshot.leaving.get(claim.instance_id) if claim else None
+            if leaving and leaving.reason.rules.failed_launch:
+                return "its replacement never joined"
+            is_lost = claim is None or leaving is not None
+            if is_lost and is_replacing and disruption.reason.rules.needs_exact_replacement:
+                return "EC2 did not provide the replacement that was planned"
+        return None
+
+    def _why_pods_do_not_fit(self, disruption: Disruption) -> str | None:
+        rules = disruption.reason.rules
+        for source in (disruption.target.node, *disruption.workloads):
+            if source in self._unschedulable and not rules.ignores_unschedulable:
+                return f"{self._unschedulable[source].key} had nowhere to go"
+            if source in self._needing_launch and rules.needs_exact_replacement:
+                return f"{self._needing_launch[source].key} would have needed a further node"
+        return None
+
+
+def _waits_until(disruption: Disruption) -> float:
+    """Returns when a disruption that cannot be cancelled stops waiting for replacements, and drains."""
+    if not disruption.reason.rules.scheduled_by_ec2:
+        return disruption.started_at + REPLACE_SECONDS
+    due_at = disruption.due_at or disruption.started_at + _UNDATED_EVENT_SECONDS
+    return due_at - EVENT_LEAD_SECONDS  # until the event, the node is as good as any other
 
 
 def _source(pod: Pod) -> str:

@@ -1,9 +1,10 @@
-"""What would happen without some nodes: the provisioning pipeline, run on a scene that lacks them."""
+"""What-if planning: the provisioning pipeline, run on a scenario that lacks some nodes."""
 
 import dataclasses
 from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,77 +19,100 @@ from joiner.planning.provisioning.provisioner import provision
 from joiner.planning.scheduling.pool_options import OptionsCache
 
 
+class WhatIfResult(NamedTuple):
+    """A scenario in which some pods are evicted, and the plan for those pods."""
+
+    scenario: Scenario
+    plan: Plan
+
+
 class WhatIf:
-    """Starts from a scene in which `done` has been carried out, so that no room is given away twice."""
+    """Plans for evictions in the cluster as it will be after `last_plan`, so that no capacity is given away twice."""
 
-    def __init__(self, before: Scenario, options_cache: OptionsCache, done: Plan) -> None:
-        self.snapshot, self._before, self.options_cache, self.done = before.snapshot, before, options_cache, done
+    def __init__(self, before: Scenario, options_cache: OptionsCache, last_plan: Plan) -> None:
+        self._before = before
+        self.snapshot = before.snapshot
+        self.options_cache = options_cache
         self.deadline = options_cache.deadline
-
-    def without(self, group: Sequence[Candidate], closed: Collection[str] = ()) -> tuple[Scenario, Plan]:
-        """The hosts named in `closed` take no pod."""
-        scenario = self.scene_without(group, closed)
-        return scenario, provision(scenario, self.options_cache)
-
-    def moving(self, pods: list[Pod], closed: Collection[str]) -> tuple[Scenario, Plan]:
-        """For pods that leave nodes which stay."""
-        scenario = dataclasses.replace(self.scene_without((), closed), pods_to_schedule=pods)
-        return scenario, provision(scenario, self.options_cache)
-
-    def scene_without(self, group: Sequence[Candidate], closed: Collection[str] = ()) -> Scenario:
-        names, ids = {each.node.name for each in group}, {each.claim.id for each in group}
-        state_nodes = [
-            dataclasses.replace(state_node, is_open=False) if state_node.name in closed else state_node
-            for state_node in self.scenario.state_nodes
-            if state_node.name not in names
-        ]
-        state_nodes += filter(
-            None,
-            (
-                surging_node_of(self.snapshot, state_node)
-                for state_node in self.scenario.state_nodes
-                if state_node.name in names
-            ),
-        )
-        usage_by_claim = {claim: each for claim, each in self.scenario.usage_by_claim.items() if claim not in ids}
-        pods = [pod for each in group for pod in each.reschedulable_pods]
-        return dataclasses.replace(
-            self.scenario, pods_to_schedule=pods, usage_by_claim=usage_by_claim, known_nodes=state_nodes
-        )
-
-    def topped_up(self, scenario: Scenario, plan: Plan, pods: list[Pod]) -> Plan | None:
-        """The plan with further nodes for these pods, if any can be had."""
-        keys = {pod.key for pod in pods}
-
-        def others(own: Sequence[Pod]) -> tuple[Pod, ...]:
-            return tuple(pod for pod in own if pod.key not in keys)
-
-        launch = tuple(replace(node, pods=own) for node in plan.launch if (own := others(node.pods)))
-        place = tuple(replace(each, pods=own) for each in plan.place if (own := others(each.pods)))
-        rest = replace(plan, launch=launch, place=place, order=others(plan.order))
-        extra = provision(chaining.new_nodes_only(chaining.apply_plan(scenario, rest, pods)), self.options_cache)
-        return None if extra.unschedulable else chaining.merge_plans(scenario, rest, replace(extra, lower_bound=0))
-
-    def after(self, scenario: Scenario, plan: Plan) -> "WhatIf":
-        return WhatIf(scenario, self.options_cache, plan)
-
-    def hosts_of(self, group: Sequence[Candidate]) -> list[StateNode]:
-        return [self._state_nodes[each.node.name] for each in group]
+        self.last_plan = last_plan
 
     @cached_property
     def scenario(self) -> Scenario:
-        """Only ready nodes are open: a pod is not evicted for room that may never come, or that is about to go."""
-        snapshot, scenario = self.snapshot, chaining.apply_plan(self._before, self.done, [])
-        state_nodes = list(scenario.state_nodes)
-        for index, state_node in enumerate(state_nodes):
-            is_going = state_node.labels.get(labels.ZONE) in snapshot.zones_to_leave
-            is_going = is_going or not snapshot.pool_statuses[state_node.labels.get(labels.NODE_POOL, "")].accepts_pods
-            if state_node.held or state_node.is_open != (state_node.is_ready and not is_going):
-                state_nodes[index] = dataclasses.replace(
-                    state_node, held=Counter(), is_open=state_node.is_ready and not is_going
-                )
+        """The cluster after `last_plan`, in which only the ready nodes that stay take pods.
+
+        A pod is never evicted for the sake of capacity that may not come, or that is about to go.
+        """
+        scenario = chaining.apply_plan(self._before, self.last_plan, [])
+        state_nodes = []
+        for node in scenario.state_nodes:
+            takes_pods = node.is_ready and not self._is_about_to_go(node)
+            if node.held or node.is_open != takes_pods:  # most nodes need no copy
+                node = dataclasses.replace(node, held=Counter(), is_open=takes_pods)
+            state_nodes.append(node)
         return dataclasses.replace(scenario, known_nodes=state_nodes, is_what_if=True)
 
+    def without(self, group: Sequence[Candidate], closed: Collection[str] = ()) -> WhatIfResult:
+        """Plans for the group's pods as if its nodes had gone. The nodes named in `closed` take no pod."""
+        scenario = self.scenario_without(group, closed)
+        return WhatIfResult(scenario, provision(scenario, self.options_cache))
+
+    def evicting(self, pods: list[Pod], closed: Collection[str]) -> WhatIfResult:
+        """Plans for pods that are evicted from nodes which stay. The nodes named in `closed` take no pod."""
+        scenario = dataclasses.replace(self.scenario_without((), closed), pods_to_schedule=pods)
+        return WhatIfResult(scenario, provision(scenario, self.options_cache))
+
+    def scenario_without(self, group: Sequence[Candidate], closed: Collection[str] = ()) -> Scenario:
+        """Returns the scenario in which the group's nodes have gone, and their pods need a place."""
+        removed_names = {candidate.node.name for candidate in group}
+        staying, surging = [], []
+        for node in self.scenario.state_nodes:
+            if node.name not in removed_names:
+                staying.append(dataclasses.replace(node, is_open=False) if node.name in closed else node)
+            elif surging_node := surging_node_of(self.snapshot, node):
+                surging.append(surging_node)
+
+        removed_claims = {candidate.claim.id for candidate in group}
+        usage = {claim: used for claim, used in self.scenario.usage_by_claim.items() if claim not in removed_claims}
+        pods = [pod for candidate in group for pod in candidate.reschedulable_pods]
+        return dataclasses.replace(
+            self.scenario, pods_to_schedule=pods, usage_by_claim=usage, known_nodes=staying + surging
+        )
+
+    def with_new_nodes_for(self, scenario: Scenario, plan: Plan, pods: list[Pod]) -> Plan | None:
+        """Returns the plan with these pods moved to further new nodes, or None if no pool can launch those."""
+        rest = _without_pods(plan, {pod.key for pod in pods})
+        extra = provision(chaining.new_nodes_only(chaining.apply_plan(scenario, rest, pods)), self.options_cache)
+        if extra.unschedulable:
+            return None
+        return chaining.merge_plans(scenario, rest, replace(extra, lower_bound=0))
+
+    def after(self, scenario: Scenario, plan: Plan) -> "WhatIf":
+        """Returns the what-if for the next command, once this plan has been accepted."""
+        return WhatIf(scenario, self.options_cache, plan)
+
+    def state_nodes_of(self, group: Sequence[Candidate]) -> list[StateNode]:
+        return [self._state_nodes_by_name[candidate.node.name] for candidate in group]
+
     @cached_property
-    def _state_nodes(self) -> dict[str, StateNode]:
-        return {state_node.name: state_node for state_node in self.scenario.state_nodes}
+    def _state_nodes_by_name(self) -> dict[str, StateNode]:
+        return {node.name: node for node in self.scenario.state_nodes}
+
+    def _is_about_to_go(self, node: StateNode) -> bool:
+        pool_status = self.snapshot.pool_statuses[node.labels.get(labels.NODE_POOL, "")]
+        return node.labels.get(labels.ZONE) in self.snapshot.zones_to_leave or not pool_status.accepts_pods
+
+
+def _without_pods(plan: Plan, pod_keys: set[str]) -> Plan:
+    """Returns the plan without these pods, and without the new nodes that then have no pod."""
+
+    def others(pods: Sequence[Pod]) -> tuple[Pod, ...]:
+        return tuple(pod for pod in pods if pod.key not in pod_keys)
+
+    launch = [replace(node, pods=others(node.pods)) for node in plan.launch]
+    place = [replace(placement, pods=others(placement.pods)) for placement in plan.place]
+    return replace(
+        plan,
+        launch=tuple(node for node in launch if node.pods),
+        place=tuple(placement for placement in place if placement.pods),
+        order=others(plan.order),
+    )

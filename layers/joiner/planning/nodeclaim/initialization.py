@@ -1,4 +1,4 @@
-"""Judging a node that has registered: whether it is ready, and whether it came out as it was bought."""
+"""Judges a node that has registered: whether it is initialized, and whether it came out as the plan predicted."""
 
 from collections.abc import Sequence
 
@@ -18,62 +18,70 @@ from joiner.model.state_nodes import total_requests
 from joiner.planning.backoff import back_off
 
 _LONGEST_BACK_OFF_SECONDS = 3600
-OPENING_SECONDS = 10  # the scheduler's longest back-off
+OPENING_SECONDS = 10  # kube-scheduler's longest back-off: by then it has tried every pending pod on a new node
 
 
 def is_ready(claim: NodeClaim, node: Node) -> bool:
-    """Ready, rid of its startup taints, and advertising the extended resources that its pods need."""
-    passing = BOOTING | {taint.key for taint in claim.startup_taints}
-    extended = {name for shape, _ in claim.shapes for name, _ in shape.request_items if claim.allocatable.get(name)}
-    return (
-        node.ready
-        and not any(taint.key in passing and taint not in claim.taints for taint in node.taints)
-        and all(node.allocatable.get(name) for name in extended)
-    )
+    """Whether the node is Ready, has lost its startup taints, and advertises every resource that its pods request."""
+    startup_keys = BOOTING | {taint.key for taint in claim.startup_taints}
+    has_startup_taint = any(taint.key in startup_keys and taint not in claim.taints for taint in node.taints)
+    requested = {resource for shape, _ in claim.shapes for resource in shape.requests}
+    is_advertised = all(node.allocatable.get(resource) for resource in requested if claim.allocatable.get(resource))
+    return node.ready and not has_startup_taint and is_advertised
 
 
 def pool_back_off(snapshot: Snapshot, failed: NodeClaim) -> BackOff | None:
-    """None where the pool has changed since, or where a node of the same time did join, so that it was bad luck."""
+    """Returns a back-off for the pool of a node that never joined, if its next node would probably fail too.
+
+    There is none if the pool or its image has changed since, or if another node with that image has joined since.
+    """
     node_template = snapshot.node_templates.get(failed.pool)
     if node_template is None or failed.fingerprint != node_template.fingerprint:
         return None
-    alike = (each for each in snapshot.state.claims if (each.pool, each.image) == (failed.pool, failed.image))
-    if any(each.ready_at and each.ready_at >= failed.created_at for each in alike) or all(
-        image.id != failed.image for image in node_template.resolved.images
-    ):
+    if all(image.id != failed.image for image in node_template.resolved.images):
         return None
+    for claim in snapshot.state.claims:
+        is_alike = claim.pool == failed.pool and claim.image == failed.image
+        if is_alike and claim.ready_at and claim.ready_at >= failed.created_at:
+            return None
     why = f"its instance {failed.instance_id} never joined the cluster"
     record = back_off(snapshot.state, [node_template.join_failure_key], why, snapshot.now, _LONGEST_BACK_OFF_SECONDS)
     return replace(record, id=f"{failed.instance_id}/{record.id}")
 
 
 def misfits(claim: NodeClaim, node: Node, pods: Sequence[Pod]) -> dict[PodShape, str]:
-    """The shapes that a node was bought for and turns out not to suit, with what is wrong. `pods` are those on it."""
-    found = {}
-    daemons = total_requests((pod for pod in pods if pod.is_daemon_or_static), Storage())
+    """Returns the pod shapes that the node was launched for and cannot run, each with what is wrong.
+
+    `pods` are the pods on the node.
+    """
+    daemon_requests = total_requests((pod for pod in pods if pod.is_daemon_or_static), Storage())
+
+    def free(resource: str) -> int:
+        return node.allocatable.get(resource, default_allocatable(resource)) - daemon_requests.get(resource, 0)
+
+    problems = {}
     for shape, _ in claim.shapes:
-        room = {
-            name: node.allocatable.get(name, default_allocatable(name)) - daemons.get(name, 0)
-            for name in shape.requests
-        }
         if taint := first_untolerated(node.taints, shape.tolerations):
-            found[shape] = f"was tainted {taint}"
+            problems[shape] = f"was tainted {taint}"
         elif not shape.selects(node.labels | {labels.NODE_NAME_FIELD: node.name}):
-            found[shape] = "lacked a label that the pod selects"
-        elif short := [name for name, amount in shape.request_items if amount > room[name]]:
-            found[shape] = f"had less {short[0]} than predicted"
-    return found
+            problems[shape] = "lacked a label that the pod selects"
+        elif short := [resource for resource, amount in shape.request_items if amount > free(resource)]:
+            problems[shape] = f"had less {short[0]} than predicted"
+    return problems
 
 
 def shapes_being_bound(snapshot: Snapshot, plan: Plan) -> set[PodShape]:
-    """The shapes of nodes that have only just opened, while pods that fit there are still unbound.
+    """Returns the pod shapes of the nodes that have just become ready, while pods that fit there are still unbound.
 
-    The scheduler is then part way through them, and its packing is not ours, so what is left over is not yet known.
+    kube-scheduler is then part way through those pods. It packs them differently from the plan, so which pods it
+    will leave pending is not known yet.
     """
-    receiving = {each.node for each in plan.place if each.real_pods}
-    opening = [c for c in snapshot.state.claims if c.ready_at and snapshot.now < c.ready_at + OPENING_SECONDS]
-    if not any(claim.node in receiving for claim in opening):
+    just_ready = [
+        claim for claim in snapshot.state.claims if claim.ready_at and snapshot.now < claim.ready_at + OPENING_SECONDS
+    ]
+    expecting_pods = {placement.node for placement in plan.place if placement.real_pods}
+    if not any(claim.node in expecting_pods for claim in just_ready):
         return set()
-    return {shape for claim in opening for shape, _ in claim.shapes} | {
-        pod.shape for claim in opening for pod in snapshot.pods_on(snapshot.node_of(claim))
-    }
+    launched_for = {shape for claim in just_ready for shape, _ in claim.shapes}
+    already_bound = {pod.shape for claim in just_ready for pod in snapshot.pods_on(snapshot.node_of(claim))}
+    return launched_for | already_bound

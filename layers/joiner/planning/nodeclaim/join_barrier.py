@@ -1,48 +1,65 @@
-"""Which new nodes wait for the others of their plan.
+"""The join barrier: the nodes of one plan keep their `unregistered` taint until all of them are up.
 
-The scheduler fills the first node to open with whichever pods come first, and so strands those it was bought for.
-Given all the nodes at once, it spreads pods over them much as the plan did.
+kube-scheduler fills the first node that takes pods with whichever pods come first, and can so leave no room for the
+pods that the node was launched for. Given all the nodes at once, it spreads pods over them much as the plan did.
 """
-
-from collections.abc import Iterator
 
 from joiner.model.k8s.taints import BOOTING, UNREGISTERED
 from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase
 from joiner.model.snapshot import Snapshot
 
-_GAP_SECONDS = 5  # between the claims of one plan
-
-
-def is_up(snapshot: Snapshot, claim: NodeClaim) -> bool:
-    """Whether all that keeps pods off its node is Joiner's own taint, or one that the pool asked for."""
-    node = snapshot.node_of(claim)
-    return bool(node and node.ready and not any(t.key in BOOTING and t.key != UNREGISTERED.key for t in node.taints))
+_SAME_PLAN_SECONDS = 5  # NodeClaims of one pool that were created at most this far apart belong to one plan
 
 
 def held_until(snapshot: Snapshot) -> dict[str, float]:
-    """By claim: when its node is let in, if the others have not come by then."""
+    """Returns, by NodeClaim id, the nodes that wait at the barrier, and when each is let in without the others.
+
+    No node waits while another is being interrupted, or while a critical pod is pending.
+    """
     if snapshot.is_interrupted or any(pod.is_critical for pod in snapshot.pods_to_schedule):
         return {}
     held: dict[str, float] = {}
-    for wave in _waves(snapshot):
-        coming = [c for c in wave if c.phase is not NodeClaimPhase.READY and c.instance_id not in snapshot.leaving]
-        fits_any_order = len({shape for claim in coming for shape, _ in claim.shapes}) < 2
-        if len(coming) < 2 or fits_any_order or all(is_up(snapshot, claim) for claim in coming):
+    for claims in _grouped_by_plan(snapshot):
+        joining = [
+            claim
+            for claim in claims
+            if claim.phase is not NodeClaimPhase.READY and claim.instance_id not in snapshot.leaving
+        ]
+        if not _needs_barrier(snapshot, joining):
             continue
-        # Counted from the first to register, so that a node which cannot turn Ready under the taint is let in too.
-        until = min(claim.registered_at or snapshot.now for claim in wave) + snapshot.cluster.join_wait
-        if snapshot.now < until:
-            held |= {
-                claim.id: until for claim in coming if (n := snapshot.node_of(claim)) and n.has_taint(UNREGISTERED)
-            }
+        # Counted from the first node to register, so that a node which cannot turn Ready under the taint is let in.
+        until = min(claim.registered_at or snapshot.now for claim in claims) + snapshot.cluster.join_wait
+        for claim in joining:
+            node = snapshot.node_of(claim)
+            if snapshot.now < until and node and node.has_taint(UNREGISTERED):
+                held[claim.id] = until
     return held
 
 
-def _waves(snapshot: Snapshot) -> Iterator[list[NodeClaim]]:
-    wave: list[NodeClaim] = []
-    for claim in sorted(snapshot.state.claims, key=lambda each: (each.pool, each.created_at)):
-        if wave and (claim.pool != wave[-1].pool or claim.created_at > wave[-1].created_at + _GAP_SECONDS):
-            yield wave
-            wave = []
-        wave.append(claim)
-    yield wave
+def _needs_barrier(snapshot: Snapshot, joining: list[NodeClaim]) -> bool:
+    """Whether some of several nodes are not up yet. Pods of a single shape fit in any order, and need no barrier."""
+    shapes = {shape for claim in joining for shape, _ in claim.shapes}
+    return len(joining) > 1 and len(shapes) > 1 and not all(_is_up(snapshot, claim) for claim in joining)
+
+
+def _is_up(snapshot: Snapshot, claim: NodeClaim) -> bool:
+    """Whether the Node is Ready, and has no boot-time taint but `unregistered`."""
+    node = snapshot.node_of(claim)
+    if node is None or not node.ready:
+        return False
+    return not any(taint.key in BOOTING and taint.key != UNREGISTERED.key for taint in node.taints)
+
+
+def _grouped_by_plan(snapshot: Snapshot) -> list[list[NodeClaim]]:
+    groups: list[list[NodeClaim]] = []
+    previous = None
+    for claim in sorted(snapshot.state.claims, key=lambda claim: (claim.pool, claim.created_at)):
+        if (
+            previous is None
+            or claim.pool != previous.pool
+            or claim.created_at > previous.created_at + _SAME_PLAN_SECONDS
+        ):
+            groups.append([])
+        groups[-1].append(claim)
+        previous = claim
+    return groups

@@ -1,4 +1,4 @@
-"""What each of CreateFleet's error codes says to stay away from."""
+"""CreateFleet's error codes, and the back-off that each calls for, so that the next plan asks for something else."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -8,11 +8,19 @@ from joiner.model.ec2.create_fleet import THROTTLED, VCPU_QUOTA_ERRORS, FleetErr
 from joiner.model.records import backoffs
 from joiner.model.records.backoffs import BackOffKey
 
-_POOL_PAUSE_SECONDS = 60
-_NO_CAPACITY = ("InsufficientInstanceCapacity", "InsufficientCapacity", "UnfulfillableCapacity", "Unsupported")
 TEMPLATE_GONE = ("InvalidLaunchTemplateName.NotFoundException", "InvalidLaunchTemplateId.NotFound")
+_NO_CAPACITY = (
+    "InsufficientInstanceCapacity",
+    "InsufficientCapacity",
+    "UnfulfillableCapacity",
+    "Unsupported",
+    "MaxFleetCountExceeded",
+    "ReservationCapacityExceeded",
+)
 # Nothing is wrong with the pool or with the offerings, and a new request will do.
-_PASSING = (*TEMPLATE_GONE, *THROTTLED, "IdempotentParameterMismatch", "IdempotentInstanceTerminated")
+_RETRYABLE = (*TEMPLATE_GONE, *THROTTLED, "IdempotentParameterMismatch", "IdempotentInstanceTerminated")
+_POOL_BACK_OFF_SECONDS = 60
+_MAX_MESSAGE_LENGTH = 300
 
 
 class NewBackOff(NamedTuple):
@@ -24,7 +32,7 @@ class NewBackOff(NamedTuple):
 
 
 class LaunchScope(NamedTuple):
-    """Where one request was buying."""
+    """What all the overrides of one CreateFleet request have in common."""
 
     catalog: Catalog
     pool: str
@@ -32,46 +40,58 @@ class LaunchScope(NamedTuple):
     reservation: str
 
     def offering(self, chosen: Override) -> Offering:
-        where = chosen.instance_type, chosen.zone, self.capacity_type
-        return Offering(*where, self.catalog.price(*where) or 0, self.reservation)
+        """Returns the offering for the override that EC2 chose, at today's price."""
+        price = self.catalog.price(chosen.instance_type, chosen.zone, self.capacity_type) or 0
+        return Offering(chosen.instance_type, chosen.zone, self.capacity_type, price, self.reservation)
 
 
 def pool_pause(pool: str, cause: str) -> NewBackOff:
-    return NewBackOff((backoffs.pool_key(pool),), f"its last launch failed: {cause[:300]}", _POOL_PAUSE_SECONDS)
+    """Returns a short back-off for a whole pool, after an error that any of its launches would get."""
+    reason = f"its last launch failed: {cause[:_MAX_MESSAGE_LENGTH]}"
+    return NewBackOff((backoffs.pool_key(pool),), reason, _POOL_BACK_OFF_SECONDS)
 
 
-def backoffs_for(answer: FleetResponse, market: LaunchScope, is_short: bool) -> Iterator[NewBackOff]:
-    """So that the next plan does not make the same request. A call that was filled can still name what has run out."""
-    refusals, faults = answer.refusals, list[FleetError]()
-    for code in dict.fromkeys(each.code for each in refusals):
-        own = [each for each in refusals if each.code == code]
-        if keys := _scarce(code, [override for each in own for override in each.overrides], market):
+def backoffs_for(response: FleetResponse, scope: LaunchScope, is_short: bool) -> Iterator[NewBackOff]:
+    """Yields the back-offs for a response. `is_short` says that EC2 launched fewer instances than were asked for.
+
+    Even a request that was filled can name capacity that has run out.
+    """
+    unexpected: list[FleetError] = []
+    for code in dict.fromkeys(error.code for error in response.refusals):
+        errors = [error for error in response.refusals if error.code == code]
+        overrides = [override for error in errors for override in error.overrides]
+        if keys := _exhausted_keys(code, overrides, scope):
             yield NewBackOff(tuple(sorted(keys)), code, backoffs.SHORTAGE_SECONDS)
-        elif code not in _PASSING:
-            faults += own
-    at_fault = {override for each in faults for override in each.overrides}
-    if faults and len(at_fault) < len(answer.asked):  # such as a type that lacks something that the class asks for
-        yield NewBackOff(
-            tuple(sorted(_offerings(at_fault, market))), faults[0].message[:300], backoffs.SHORTAGE_SECONDS
-        )
-    elif is_short and (faults or not refusals):
-        yield pool_pause(market.pool, faults[0].message if faults else "EC2 launched nothing and gave no reason")
+        elif code not in _RETRYABLE:
+            unexpected += errors
+
+    failed_overrides = {override for error in unexpected for override in error.overrides}
+    if unexpected and len(failed_overrides) < len(response.asked):
+        # Only some overrides failed, as when an instance type lacks something that the node class asks for.
+        keys = _offering_keys(failed_overrides, scope)
+        yield NewBackOff(tuple(sorted(keys)), unexpected[0].message[:_MAX_MESSAGE_LENGTH], backoffs.SHORTAGE_SECONDS)
+    elif is_short and unexpected:
+        yield pool_pause(scope.pool, unexpected[0].message)
+    elif is_short and not response.refusals:
+        yield pool_pause(scope.pool, "EC2 launched nothing and gave no reason")
 
 
-def _scarce(code: str, overrides: list[Override], market: LaunchScope) -> set[BackOffKey]:
+def _exhausted_keys(code: str, overrides: list[Override], scope: LaunchScope) -> set[BackOffKey]:
+    """Returns the keys of what this error code says has run out, or none if it is not about a shortage."""
     if code == "InsufficientFreeAddressesInSubnet":
-        return {backoffs.subnet_key(each.subnet) for each in overrides}
+        return {backoffs.subnet_key(override.subnet) for override in overrides}
     if code == "AuthFailure.ServiceLinkedRoleCreationNotPermitted":
         return {backoffs.capacity_type_key(SPOT)}
-    if code in VCPU_QUOTA_ERRORS and not market.reservation:
-        kinds = filter(None, (market.catalog.types.get(each.instance_type) for each in overrides))
-        return {backoffs.quota_key(kind.name, market.capacity_type, kind.vcpu) for kind in kinds}
-    if code in (*_NO_CAPACITY, *VCPU_QUOTA_ERRORS, "MaxFleetCountExceeded", "ReservationCapacityExceeded"):
-        return _offerings(overrides, market)
+    if code in VCPU_QUOTA_ERRORS and not scope.reservation:
+        types = scope.catalog.types
+        names = {override.instance_type for override in overrides} & types.keys()
+        return {backoffs.quota_key(name, scope.capacity_type, types[name].vcpu) for name in names}
+    if code in _NO_CAPACITY or code in VCPU_QUOTA_ERRORS:
+        return _offering_keys(overrides, scope)
     return set()
 
 
-def _offerings(overrides: Iterable[Override], market: LaunchScope) -> set[BackOffKey]:
-    if market.reservation:
-        return {backoffs.reservation_key(market.reservation)}
-    return {backoffs.offering_key(each.instance_type, each.zone, market.capacity_type) for each in overrides}
+def _offering_keys(overrides: Iterable[Override], scope: LaunchScope) -> set[BackOffKey]:
+    if scope.reservation:
+        return {backoffs.reservation_key(scope.reservation)}
+    return {backoffs.offering_key(override.instance_type, override.zone, scope.capacity_type) for override in overrides}

@@ -1,4 +1,4 @@
-"""Claims at each step from a planned node to a known instance."""
+"""A NodeClaim at each step of its life. Each function returns the new record, and a workflow stores it."""
 
 from collections import Counter
 
@@ -17,57 +17,66 @@ from joiner.planning.backoff import adaptive_consolidate_after
 
 
 def needs_efa(node: NewNode) -> bool:
+    """Whether one of the node's pods requests an Elastic Fabric Adapter."""
     return any(EFA in shape.requests for shape in {pod.shape for pod in node.pods})
 
 
 def planned(snapshot: Snapshot, node: NewNode, claim_id: str, launch: str, now: float) -> NodeClaim:
-    """Until EC2 chooses, it counts against limits as its largest alternative, and has the room of its smallest."""
+    """Returns the NodeClaim for a planned node, before EC2 is asked for it.
+
+    Until EC2 has chosen, it counts against limits as its largest offering, and has the allocatable of its smallest.
+    """
     node_template = snapshot.node_templates[node.pool]
-    kinds = [snapshot.catalog.types[name] for name in {offering.instance_type for offering in node.offerings}]
-    capacities, rooms = (
-        [node_template.capacity(kind) for kind in kinds],
-        [node_template.allocatable(kind) for kind in kinds],
-    )
-    largest = {name: max(each.get(name, 0) for each in capacities) for name in set().union(*capacities)}
-    smallest = {name: min(each.get(name, 0) for each in rooms) for name in rooms[0]}
+    instance_types = [snapshot.catalog.types[name] for name in {offering.instance_type for offering in node.offerings}]
+    capacities = [node_template.capacity(instance_type) for instance_type in instance_types]
+    allocatables = [node_template.allocatable(instance_type) for instance_type in instance_types]
+    largest = {name: max(capacity.get(name, 0) for capacity in capacities) for name in set().union(*capacities)}
+    smallest = {name: min(allocatable.get(name, 0) for allocatable in allocatables) for name in allocatables[0]}
+    has_efa = needs_efa(node) or bool(node_template.node_class.interfaces)
     return replace(
-        _of_pool(node_template, claim_id, launch, now),
+        _from_template(node_template, claim_id, launch, now),
         limit_usage=limit_usage_of(largest, max(offering.price for offering in node.offerings)),
         shapes=tuple(Counter(pod.shape for pod in node.pods).items()),
-        labels=node_template.shared_labels() | node.chosen_labels | _settled_labels(node_template, node),
+        labels=node_template.shared_labels() | node.chosen_labels | _certain_labels(node_template, node),
         annotations=node_template.pool.annotations | {labels.FINGERPRINT: node_template.fingerprint},
         fingerprint=node_template.fingerprint,
         adaptive_consolidate_after=adaptive_consolidate_after(snapshot, node),
-        allocatable=_with_efa(smallest, needs_efa(node) or bool(node_template.node_class.interfaces)),
+        allocatable=smallest if has_efa else _without_efa(smallest),
     )
 
 
 def started(
     snapshot: Snapshot, claim: NodeClaim, instance_id: str, image: str, offering: Offering, now: float
 ) -> NodeClaim:
-    """`offering` is what EC2 chose. A deploy may have removed the pool by now."""
-    instance_type, zone = offering.instance_type, offering.zone
-    own = {labels.INSTANCE_TYPE: instance_type, labels.ZONE: zone, labels.CAPACITY_TYPE: offering.capacity_type}
+    """Returns the NodeClaim once EC2 has launched this offering for it. A deploy may have removed its pool by now."""
     claim = replace(
         claim, phase=NodeClaimPhase.JOINING, instance_id=instance_id, offering=offering, image=image, launched_at=now
     )
-    kind, node_template = snapshot.catalog.types.get(instance_type), snapshot.node_templates.get(claim.pool)
-    if kind:
-        own |= kind.labels()
-    if kind and node_template:
-        own |= node_template.zone_labels(zone) | node_template.market_labels(offering)
-        room = _with_efa(node_template.allocatable(kind), EFA in claim.allocatable)
+    new_labels = {
+        labels.INSTANCE_TYPE: offering.instance_type,
+        labels.ZONE: offering.zone,
+        labels.CAPACITY_TYPE: offering.capacity_type,
+    }
+    instance_type = snapshot.catalog.types.get(offering.instance_type)
+    node_template = snapshot.node_templates.get(claim.pool)
+    if instance_type:
+        new_labels |= instance_type.labels()
+    if instance_type and node_template:
+        new_labels |= node_template.zone_labels(offering.zone) | node_template.market_labels(offering)
+        allocatable = node_template.allocatable(instance_type)
         claim = replace(
-            claim, limit_usage=limit_usage_of(node_template.capacity(kind), offering.price), allocatable=room
+            claim,
+            limit_usage=limit_usage_of(node_template.capacity(instance_type), offering.price),
+            allocatable=allocatable if EFA in claim.allocatable else _without_efa(allocatable),
         )
-    return replace(claim, labels=claim.labels | labels.with_synonyms(own))
+    return replace(claim, labels=claim.labels | labels.with_synonyms(new_labels))
 
 
 def rebuilt(snapshot: Snapshot, instance: Instance, ownership: Ownership) -> NodeClaim:
-    """For an instance that bears this cluster's tags and has no claim."""
+    """Returns a NodeClaim for an instance that has this cluster's ownership tags and no NodeClaim."""
     now = snapshot.now
     if node_template := snapshot.node_templates.get(ownership.pool):
-        claim = _of_pool(node_template, instance.id, ownership.launch, now)
+        claim = _from_template(node_template, instance.id, ownership.launch, now)
     else:
         claim = NodeClaim(
             id=instance.id,
@@ -77,17 +86,16 @@ def rebuilt(snapshot: Snapshot, instance: Instance, ownership: Ownership) -> Nod
             created_at=now,
             limit_usage=limit_usage_of({}, 0),
         )
-    # The node keeps the pool labels that it booted with, which may be an older pool's.
-    claim = replace(
-        claim, labels={labels.NODE_POOL: claim.pool}, created_at=ownership.created_at or instance.launched_at
-    )
-    where = (instance.instance_type, instance.zone, instance.capacity_type)
-    offering = Offering(*where, snapshot.catalog.price(*where) or 0, instance.reservation)
+    # The node keeps the pool labels that it booted with, which may be those of an older version of the pool.
+    created_at = ownership.created_at or instance.launched_at
+    claim = replace(claim, labels={labels.NODE_POOL: claim.pool}, created_at=created_at)
+    price = snapshot.catalog.price(instance.instance_type, instance.zone, instance.capacity_type) or 0
+    offering = Offering(instance.instance_type, instance.zone, instance.capacity_type, price, instance.reservation)
     return started(snapshot, claim, instance.id, instance.image, offering, now)
 
 
 def orphaned(node: Node, now: float) -> NodeClaim:
-    """Marks a Node whose instance has gone. The next sweep looks for the instance again."""
+    """Returns a NodeClaim for a Node whose instance has gone, so that garbage collection looks again and removes it."""
     return NodeClaim(
         id=node.instance_id,
         pool=node.labels.get(labels.NODE_POOL, ""),
@@ -102,21 +110,24 @@ def orphaned(node: Node, now: float) -> NodeClaim:
 
 
 def demoted(snapshot: Snapshot, claim: NodeClaim) -> NodeClaim:
-    """As it is once its reservation has ended."""
-    assert claim.offering is not None
-    where = (claim.offering.instance_type, claim.offering.zone, ON_DEMAND)
-    price = snapshot.catalog.price(*where) or 0
-    return replace(claim, offering=Offering(*where, price), limit_usage=limit_usage_of(claim.limit_usage, price))
+    """Returns the NodeClaim once its capacity reservation has ended, and the instance runs on as on-demand."""
+    reserved = claim.offering
+    assert reserved is not None
+    price = snapshot.catalog.price(reserved.instance_type, reserved.zone, ON_DEMAND) or 0
+    offering = Offering(reserved.instance_type, reserved.zone, ON_DEMAND, price)
+    return replace(claim, offering=offering, limit_usage=limit_usage_of(claim.limit_usage, price))
 
 
-def _settled_labels(node_template: NodeTemplate, node: NewNode) -> dict[str, str]:
-    """What holds whichever offering EC2 picks, so that a spread can count the node meanwhile."""
+def _certain_labels(node_template: NodeTemplate, node: NewNode) -> dict[str, str]:
+    """Returns the labels that hold whichever offering EC2 picks, so that a spread can count the node meanwhile."""
+    certain = node_template.market_labels(node.offerings[0])
     zones = {offering.zone for offering in node.offerings}
-    own = node_template.market_labels(node.offerings[0])
-    return own | node_template.zone_labels(*zones) if len(zones) == 1 else own
+    if len(zones) == 1:
+        certain |= node_template.zone_labels(zones.pop())
+    return certain
 
 
-def _of_pool(node_template: NodeTemplate, claim_id: str, launch: str, now: float) -> NodeClaim:
+def _from_template(node_template: NodeTemplate, claim_id: str, launch: str, now: float) -> NodeClaim:
     pool = node_template.pool
     return NodeClaim(
         id=claim_id,
@@ -132,5 +143,6 @@ def _of_pool(node_template: NodeTemplate, claim_id: str, launch: str, now: float
     )
 
 
-def _with_efa(room: Resources, attached: bool) -> Resources:
-    return room if attached else {name: amount for name, amount in room.items() if name != EFA}
+def _without_efa(allocatable: Resources) -> Resources:
+    """An instance type's EFA devices exist only if they are attached at launch."""
+    return {resource: amount for resource, amount in allocatable.items() if resource != EFA}

@@ -11,7 +11,7 @@ from joiner.model.plan import Placement, Plan
 from joiner.model.scenario import LimitUsage, Scenario, scenario_of
 from joiner.model.state_nodes import state_node_of
 from joiner.planning.nodeclaim import transitions
-from joiner.planning.simulation.topology_filter import check_topology
+from joiner.planning.simulation.topology_check import check_topology
 
 
 def apply_plan(scenario: Scenario, plan: Plan, demand: list[Pod]) -> Scenario:

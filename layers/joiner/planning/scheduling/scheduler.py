@@ -22,7 +22,7 @@ from joiner.planning.scheduling.pod_groups import PodGroup, PodsByGroup
 from joiner.planning.scheduling.pod_matrix import PodMatrix
 from joiner.planning.scheduling.pool_options import OptionsCache, RankedPoolOptions
 from joiner.planning.scheduling.topology import DomainAssignment, Topology
-from joiner.planning.simulation.topology_filter import check_topology
+from joiner.planning.simulation.topology_check import check_topology
 
 _CAP_ROUNDS = 12  # after which a domain that runs out is closed to that want altogether
 

@@ -1,4 +1,4 @@
-"""The nodes of a plan, old and new, in every form that EC2's choice could give them."""
+"""The labels that a plan's nodes could have. A new node's depend on the offering that EC2 picks."""
 
 from dataclasses import dataclass, field
 
@@ -10,38 +10,54 @@ from joiner.model.plan import NewNode
 from joiner.model.snapshot import Snapshot
 
 Labels = dict[str, str]
+_NOT_YET_NAMED = {labels.HOSTNAME: "(unknown)", labels.NODE_NAME_FIELD: "(unknown)"}
 
 
 @dataclass(frozen=True, eq=False)
 class SimulatedNode:
+    """An existing or a planned node, as a simulation of the scheduler sees it."""
+
     name: str
-    forms: list[Labels]  # of a new node, one for each offering, all with the same stand-in for a hostname
+    possible_labels: list[Labels]  # one set for an existing node, and one for each offering of a new node
     taints: tuple[Taint, ...]
     is_new: bool = False
     _values: dict[str, set[str | None]] = field(default_factory=dict)
 
     def values(self, key: str) -> set[str | None]:
+        """Returns the values that this label could have. None means that the node could lack the label."""
         if key not in self._values:
-            is_own = self.is_new and key == labels.HOSTNAME
-            self._values[key] = {self.name} if is_own else {form.get(key) for form in self.forms}
+            if self.is_new and key == labels.HOSTNAME:  # new nodes share their label sets, but not their hostname
+                self._values[key] = {self.name}
+            else:
+                self._values[key] = {node_labels.get(key) for node_labels in self.possible_labels}
         return self._values[key]
 
 
 class PossibleLabels:
+    """Predicts and caches the labels that a planned node will have once it is ready."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self._known: dict[tuple[object, ...], Labels] = {}
-        self._lists: dict[tuple[object, ...], tuple[list[Labels], object]] = {}
-
-    def all_of(self, node: NewNode) -> list[Labels]:
-        """A plan's alike nodes share one tuple of offerings, which is kept so that its id stays its own."""
-        if (key := (node.pool, *node.chosen_labels.items(), id(node.offerings))) not in self._lists:
-            self._lists[key] = [self.of(node, each) for each in node.offerings], node.offerings
-        return self._lists[key][0]
+        self._by_offering: dict[tuple[object, ...], Labels] = {}
+        self._by_offerings: dict[tuple[object, ...], list[Labels]] = {}
+        self._offerings_in_use: list[tuple[Offering, ...]] = []
 
     def of(self, node: NewNode, offering: Offering) -> Labels:
-        if (key := (node.pool, *node.chosen_labels.items(), offering)) not in self._known:
-            kind = self._snapshot.catalog.types[offering.instance_type]
-            own = self._snapshot.node_templates[node.pool].node_labels(node.chosen_labels, kind, offering)
-            self._known[key] = own | ONCE_READY | {labels.HOSTNAME: "(unknown)", labels.NODE_NAME_FIELD: "(unknown)"}
-        return self._known[key]
+        """Returns the node's labels if EC2 picks this offering."""
+        key = (node.pool, *node.chosen_labels.items(), offering)
+        if key not in self._by_offering:
+            instance_type = self._snapshot.catalog.types[offering.instance_type]
+            predicted = self._snapshot.node_templates[node.pool].node_labels(
+                node.chosen_labels, instance_type, offering
+            )
+            self._by_offering[key] = predicted | ONCE_READY | _NOT_YET_NAMED
+        return self._by_offering[key]
+
+    def all_of(self, node: NewNode) -> list[Labels]:
+        """Returns the node's labels for each of its offerings."""
+        # Alike nodes of a plan share one tuple of offerings, and its id is much quicker to hash than its content.
+        key = (node.pool, *node.chosen_labels.items(), id(node.offerings))
+        if key not in self._by_offerings:
+            self._by_offerings[key] = [self.of(node, offering) for offering in node.offerings]
+            self._offerings_in_use.append(node.offerings)  # so that no other tuple can be given this id
+        return self._by_offerings[key]

@@ -1,6 +1,7 @@
-"""Plays a plan's bindings through, pod by pod, under the scheduler's rules for spread and pod affinity.
+"""kube-scheduler's PodTopologySpread and InterPodAffinity filters, for nodes whose labels may not be known yet.
 
-A pod passes only if it would whichever offering EC2 picks for each new node.
+A new node could end up in any domain, such as a zone, that one of its offerings is in. So each rule counts two
+numbers of pods for each domain, the most that it can have and the fewest, and is judged by the worse of the two.
 """
 
 from collections import Counter
@@ -10,237 +11,232 @@ from typing import NamedTuple
 from joiner.model.k8s.pods import Pod, PodShape
 from joiner.model.k8s.requirements import ANYWHERE
 from joiner.model.k8s.topology import PodSelector, PodTerm, Spread
-from joiner.model.plan import Plan
-from joiner.model.scenario import Scenario
 from joiner.model.snapshot import Snapshot
-from joiner.planning.simulation.node_labels import PossibleLabels, SimulatedNode
+from joiner.planning.simulation.node_labels import SimulatedNode
 
-Refusal = tuple[Pod, Spread | PodTerm]
-_Residents = tuple[SimulatedNode, tuple[Pod, ...], bool]
-_Counts = Callable[[SimulatedNode], set[bool]]
-
-
-class Outcome(NamedTuple):
-    order: list[Pod]  # in which pods were bound; empty where no pod has a rule
-    refused: list[Refusal]  # the pods that never were, with the rule that keeps each off its node
+# Whether a spread counts a node. Both answers are returned where that depends on the offering.
+_NodeFilter = Callable[[SimulatedNode], set[bool]]
 
 
-def have_rules(snapshot: Snapshot, planned: set[PodShape]) -> bool:
-    """Whether where one of these pods may go depends on where other pods are."""
-    return any(s.affinity or s.spreads for s in planned) or any(s.anti_affinity for s in planned and snapshot.shapes)
-
-
-def check_topology(scenario: Scenario, plan: Plan) -> Outcome:
-    planned = {pod.shape for pods in (*(n.pods for n in plan.launch), *(p.pods for p in plan.place)) for pod in pods}
-    if not have_rules(scenario.snapshot, planned):
-        return Outcome([], [])
-    residents, arrivals = _layout(scenario, plan)
-    cluster = Bindings(scenario.snapshot, {site for site, _, _ in residents} | {site for site, _ in arrivals}, planned)
-    for site, pods, is_certain in residents:
-        cluster.settle(site, pods, is_certain)
-    position = {pod.key: index for index, pod in enumerate(plan.order)}
-    arrivals.sort(key=lambda each: position.get(each[1].key, len(position)))
-    ordered = sum(pod.key in position for _, pod in arrivals)
-    bound, waiting = cluster.bind_all(arrivals[:ordered])
-    later, waiting = cluster.bind_all(waiting + arrivals[ordered:])
-    return Outcome(bound + later, [(pod, next(cluster.broken_rules(pod, site))) for site, pod in waiting])
-
-
-def _layout(scenario: Scenario, plan: Plan) -> tuple[list[_Residents], list[tuple[SimulatedNode, Pod]]]:
-    """The pods that are there before the plan's bind, with whether each is sure to be; and the plan's own."""
-    residents: list[_Residents] = []
-    arrivals: list[tuple[SimulatedNode, Pod]] = []
-    snapshot = scenario.snapshot
-    placements, forms = {each.node: each for each in plan.place}, PossibleLabels(snapshot)
-    for state_node in scenario.state_nodes:
-        site, placement = (
-            SimulatedNode(state_node.name, [state_node.labels], state_node.taints),
-            placements.get(state_node.name),
-        )
-        pods, held = (placement.pods, placement.held) if placement else ((), 0)
-        residents.append((site, state_node.pods + pods[:held], True))
-        arrivals += [(site, pod) for pod in pods[held:]]
-    for index, node in enumerate(plan.launch):
-        taints = snapshot.node_templates[node.pool].pool.taints
-        site = SimulatedNode(f"(new node {index})", forms.all_of(node), taints, is_new=True)
-        arrivals += [(site, pod) for pod in node.pods]
-        for each in snapshot.daemon_sets:
-            runs = {each.runs_on(form, taints) for form in (site.forms if each.shape.terms != ANYWHERE else [{}])}
-            residents += [(site, (each.pod,), all(runs))] if any(runs) else []
-    return residents, arrivals
+def has_topology_rules(snapshot: Snapshot, planned: set[PodShape]) -> bool:
+    """Whether the nodes open to pods of these shapes depend on where other pods run."""
+    if not planned:
+        return False
+    has_own_rule = any(shape.affinity or shape.spreads for shape in planned)
+    return has_own_rule or any(shape.anti_affinity for shape in snapshot.shapes)
 
 
 class _Domains:
-    """The domains of one key that each site could be in. Many rules share one."""
+    """The domains of one topology key that each node could be in. Many rules share one instance."""
 
-    def __init__(self, key: str, sites: Iterable[SimulatedNode], counts_on: _Counts | None) -> None:
-        self.of: dict[SimulatedNode, tuple[set[str], bool]] = {}  # and whether the site is sure to count in just one
-        for site in sites:
-            counts, values = counts_on(site) if counts_on else {True}, site.values(key)
-            named = {value for value in values if value is not None and True in counts}
-            self.of[site] = named, len(values) == len(named) == 1 and False not in counts
-        self.possible = set[str]().union(*(named for named, _ in self.of.values()))
-        self.certain = set[str]().union(*(named for named, is_sure in self.of.values() if is_sure))
+    def __init__(self, key: str, nodes: Iterable[SimulatedNode], node_filter: _NodeFilter | None) -> None:
+        self.of_node: dict[SimulatedNode, set[str]] = {}
+        self.certain_nodes: set[SimulatedNode] = set()  # those that are sure to count, and in just one domain
+        for node in nodes:
+            is_counted = node_filter(node) if node_filter else {True}
+            values = node.values(key)
+            domains = {value for value in values if value is not None} if True in is_counted else set()
+            self.of_node[node] = domains
+            if len(values) == 1 and domains and False not in is_counted:
+                self.certain_nodes.add(node)
+        self.possible = set[str]().union(*self.of_node.values())
+        self.certain = set[str]().union(*(self.of_node[node] for node in self.certain_nodes))
 
 
-class _Tally:
-    """Pods per domain: the most that there can be, and the least."""
+class _PodCounts:
+    """How many pods that match all of `selectors` each domain has: the most that it can have, and the fewest."""
 
-    def __init__(self, domains: _Domains) -> None:
+    def __init__(self, selectors: list[PodSelector], domains: _Domains, counts_terminating: bool = True) -> None:
+        self.selectors = selectors
+        self.counts_terminating = counts_terminating
         self._domains = domains
-        self.most, self.least, self.sites = Counter[str](), Counter[str](), set[SimulatedNode]()
+        self.most = Counter[str]()
+        self.fewest = Counter[str]()
+        self.nodes: set[SimulatedNode] = set()  # those that are sure to run a matching pod
 
-    def add(self, site: SimulatedNode, is_certain: bool) -> None:
-        named, is_sure = self._domains.of[site]
-        for domain in named:
+    def add(self, node: SimulatedNode, is_certain: bool) -> None:
+        is_sure_of_domain = is_certain and node in self._domains.certain_nodes
+        for domain in self._domains.of_node[node]:
             self.most[domain] += 1
-            if is_certain and is_sure:
-                self.least[domain] += 1
+            if is_sure_of_domain:
+                self.fewest[domain] += 1
         if is_certain:
-            self.sites.add(site)
+            self.nodes.add(node)
 
-    def domains(self, site: SimulatedNode) -> set[str]:
-        return self._domains.of[site][0]
+    def domains_of(self, node: SimulatedNode) -> set[str]:
+        return self._domains.of_node[node]
 
-    def floor(self, min_domains: int) -> int:
-        is_level = len(self._domains.certain) >= min_domains and len(self.least) == len(self._domains.possible)
-        return min(self.least.values(), default=0) if is_level else 0
+    def may_be_near(self, node: SimulatedNode) -> bool:
+        """Whether the node's domain could have a matching pod."""
+        return any(self.most[domain] for domain in self.domains_of(node))
+
+    def must_be_near(self, node: SimulatedNode) -> bool:
+        """Whether the node's domain is sure to have a matching pod."""
+        return node in self.nodes or all(self.fewest[domain] for domain in self.domains_of(node))
+
+    def global_minimum(self, min_domains: int) -> int:
+        """Returns the count that a spread's skew is measured from. With too few domains, or an empty one, it is 0."""
+        has_enough_domains = len(self._domains.certain) >= min_domains
+        every_domain_has_pods = len(self.fewest) == len(self._domains.possible)
+        return min(self.fewest.values(), default=0) if has_enough_domains and every_domain_has_pods else 0
 
 
-# The tallies that count a pod, the anti-affinity terms that select it, and its labels, whose id must stay theirs.
-_Matches = tuple[dict[Hashable, _Tally], list[PodTerm], dict[str, str]]
+class _Matches(NamedTuple):
+    """The rules that select pods of one namespace and one set of labels."""
+
+    counted_in: list[_PodCounts]
+    anti_affinity_terms: list[PodTerm]  # the required terms, of any pod in the cluster, that select these pods
+    labels: dict[str, str]  # kept, so that no other dict can be given this one's id
 
 
-class Bindings:
-    """The pods bound so far, as the rules of the `planned` shapes see them."""
+class TopologyFilter:
+    """The pods bound so far, as the required rules of the `planned` shapes count them."""
 
-    def __init__(self, snapshot: Snapshot, sites: set[SimulatedNode], planned: set[PodShape]) -> None:
-        self._namespaces, self._sites = snapshot.namespaces, sites
+    def __init__(self, snapshot: Snapshot, nodes: set[SimulatedNode], planned: set[PodShape]) -> None:
+        self._namespaces = snapshot.namespaces
+        self._nodes = nodes
         self._domains: dict[Hashable, _Domains] = {}
-        self._tallies: dict[Hashable, tuple[list[PodSelector], _Tally]] = {}
+        self._matches: dict[Hashable, _Matches] = {}
+        self._counts_by_namespace: dict[str, list[_PodCounts]] = {}
+
+        # The pods that each rule selects, by the rule and whatever else decides what it counts.
+        self._counts: dict[Hashable, _PodCounts] = {}
         for shape in planned:
             for term in _required(shape.anti_affinity):
-                self._tallies[term] = [term.selector], self._tally(term.key)
-            for term in (group := _required(shape.affinity)):
-                self._tallies[group, term.key] = [each.selector for each in group], self._tally(term.key)
-            for spread in (each for each in shape.spreads if each.required):
-                view = _view(shape, spread)
-                self._tallies[spread, view] = (
-                    [spread.selector],
-                    self._tally(spread.key, view, _counted_by(shape, spread)),
-                )
-        self._owners = {
-            term: self._tally(term.key) for shape in snapshot.shapes for term in _required(shape.anti_affinity)
+                self._counts[term] = _PodCounts([term.selector], self._domains_of(term.key))
+            affinity = _required(shape.affinity)
+            for term in affinity:  # one pod has to match all the terms
+                selectors = [other.selector for other in affinity]
+                self._counts[affinity, term.key] = _PodCounts(selectors, self._domains_of(term.key))
+            for spread in _required_spreads(shape):
+                policy = _inclusion_policy(shape, spread)
+                domains = self._domains_of(spread.key, policy, _node_filter(shape, spread))
+                self._counts[spread, policy] = _PodCounts([spread.selector], domains, counts_terminating=False)
+
+        # Anti-affinity is symmetric, so the pods that have each term are counted too.
+        self._owners_of_term = {
+            term: _PodCounts([], self._domains_of(term.key))
+            for shape in snapshot.shapes
+            for term in _required(shape.anti_affinity)
         }
-        self._matches: dict[Hashable, _Matches] = {}
-        self._by_namespace: dict[str, list[Hashable]] = {}
 
-    def settle(self, site: SimulatedNode, pods: Iterable[Pod], is_certain: bool = True) -> None:
-        """For the pods that are there already, most of which no rule is about."""
+    def add_running_pods(self, node: SimulatedNode, pods: Iterable[Pod], is_certain: bool = True) -> None:
+        """Counts the pods that are on a node already. No rule concerns most of them, so those are skipped quickly."""
         for pod in pods:
-            matches = self._matches.get((pod.namespace, id(pod.labels))) or self._matching(pod)
-            if matches[0] or pod.shape.anti_affinity:
-                self.bind(pod, site, is_certain, is_terminating=pod.deleted_by is not None and pod.node == site.name)
+            matches = self._matches.get((pod.namespace, id(pod.labels))) or self._matches_of(pod)
+            if matches.counted_in or pod.shape.anti_affinity:
+                self.bind(pod, node, is_certain, is_terminating=pod.deleted_by is not None and pod.node == node.name)
 
-    def bind(self, pod: Pod, site: SimulatedNode, is_certain: bool = True, is_terminating: bool = False) -> None:
-        for name, tally in self._matching(pod)[0].items():
-            if not (is_terminating and _is_spread_key(name)):
-                tally.add(site, is_certain)
+    def bind(self, pod: Pod, node: SimulatedNode, is_certain: bool = True, is_terminating: bool = False) -> None:
+        """Counts the pod as running on the node."""
+        for counts in self._matches_of(pod).counted_in:
+            if counts.counts_terminating or not is_terminating:
+                counts.add(node, is_certain)
         for term in pod.shape.anti_affinity:
             if not term.weight:
-                self._owners[term].add(site, is_certain)
+                self._owners_of_term[term].add(node, is_certain)
 
-    def bind_all(self, waiting: list[tuple[SimulatedNode, Pod]]) -> tuple[list[Pod], list[tuple[SimulatedNode, Pod]]]:
-        """As the scheduler does, it tries a refused pod again once others have bound. Returns those left too."""
-        bound: list[Pod] = []
-        while True:
-            refused = []
-            for site, pod in waiting:
-                if next(self.broken_rules(pod, site), None):
-                    refused.append((site, pod))
-                else:
-                    self.bind(pod, site)
-                    bound.append(pod)
-            if len(refused) == len(waiting):
-                return bound, refused
-            waiting = refused
+    def first_broken_rule(self, pod: Pod, node: SimulatedNode) -> Spread | PodTerm | None:
+        """Returns a required rule that could keep the pod off the node, or None if the pod is sure to pass."""
+        matches = self._matches_of(pod)
+        return (
+            self._broken_anti_affinity(pod.shape, matches, node)
+            or self._broken_affinity(pod.shape, matches, node)
+            or self._broken_spread(pod.shape, matches, node)
+        )
 
-    def broken_rules(self, pod: Pod, site: SimulatedNode) -> Iterator[Spread | PodTerm]:
-        shape, (own, repelled_by, _) = pod.shape, self._matching(pod)
-        repelling = [(term, self._tallies[term][1]) for term in _required(shape.anti_affinity)]
-        for term, tally in (*repelling, *((term, self._owners[term]) for term in repelled_by)):
-            if any(tally.most[domain] for domain in tally.domains(site)):
-                yield term
-        group = _required(shape.affinity)
-        tallies = [(term, self._tallies[group, term.key][1]) for term in group]
-        is_first = all((group, term.key) in own and not tally.most for term, tally in tallies)
-        for term, tally in tallies:
-            is_beside = site in tally.sites or all(tally.least[domain] for domain in tally.domains(site))
-            if None in site.values(term.key) or not (is_first or is_beside):
-                yield term
-        for spread in (each for each in shape.spreads if each.required):
-            tally = self._tallies[name := (spread, _view(shape, spread))][1]
-            highest = max((tally.most[domain] for domain in tally.domains(site)), default=0)
-            if (
-                None in site.values(spread.key)
-                or highest + (name in own) - tally.floor(spread.min_domains) > spread.max_skew
-            ):
-                yield spread
+    def _broken_anti_affinity(self, shape: PodShape, matches: _Matches, node: SimulatedNode) -> PodTerm | None:
+        for term in _required(shape.anti_affinity):
+            if self._counts[term].may_be_near(node):
+                return term
+        for term in matches.anti_affinity_terms:
+            if self._owners_of_term[term].may_be_near(node):
+                return term
+        return None
 
-    def _tally(self, key: str, view: Hashable = None, counts_on: _Counts | None = None) -> _Tally:
-        if (key, view) not in self._domains:
-            self._domains[key, view] = _Domains(key, self._sites, counts_on)
-        return _Tally(self._domains[key, view])
+    def _broken_affinity(self, shape: PodShape, matches: _Matches, node: SimulatedNode) -> PodTerm | None:
+        terms = _required(shape.affinity)
+        counts_by_term = {term: self._counts[terms, term.key] for term in terms}
+        # The first pod of a group that is affine to itself may go anywhere.
+        is_first = all(counts in matches.counted_in and not counts.most for counts in counts_by_term.values())
+        for term, counts in counts_by_term.items():
+            if None in node.values(term.key) or not (is_first or counts.must_be_near(node)):
+                return term
+        return None
 
-    def _matching(self, pod: Pod) -> _Matches:
-        """Replicas mostly share one dict of labels, so its identity is tried before its content."""
-        namespace, own = pod.namespace, pod.labels
-        if found := self._matches.get((namespace, id(own))):
-            return found
-        if (alike := (namespace, *own.items())) not in self._matches:
-            if namespace not in self._by_namespace:
-                names = (
-                    name for name, (each, _) in self._tallies.items() if each[0].looks_in(namespace, self._namespaces)
-                )
-                self._by_namespace[namespace] = list(names)
+    def _broken_spread(self, shape: PodShape, matches: _Matches, node: SimulatedNode) -> Spread | None:
+        for spread in _required_spreads(shape):
+            if None in node.values(spread.key):
+                return spread
+            counts = self._counts[spread, _inclusion_policy(shape, spread)]
+            pods_in_domain = max((counts.most[domain] for domain in counts.domains_of(node)), default=0)
+            if counts in matches.counted_in:
+                pods_in_domain += 1
+            if pods_in_domain - counts.global_minimum(spread.min_domains) > spread.max_skew:
+                return spread
+        return None
 
-            def selects(*selectors: PodSelector) -> bool:
-                return all(each.matches(namespace, own, self._namespaces) for each in selectors)
+    def _domains_of(self, key: str, policy: Hashable = None, node_filter: _NodeFilter | None = None) -> _Domains:
+        if (key, policy) not in self._domains:
+            self._domains[key, policy] = _Domains(key, self._nodes, node_filter)
+        return self._domains[key, policy]
 
-            counting = {
-                name: self._tallies[name][1]
-                for name in self._by_namespace[namespace]
-                if selects(*self._tallies[name][0])
-            }
-            self._matches[alike] = counting, [term for term in self._owners if selects(term.selector)], own
-        found = self._matches[namespace, id(own)] = *self._matches[alike][:2], own
-        return found
+    def _matches_of(self, pod: Pod) -> _Matches:
+        """Returns the rules that select the pod. Replicas mostly share one dict of labels, so its id is tried first."""
+        by_identity = (pod.namespace, id(pod.labels))
+        if matches := self._matches.get(by_identity):
+            return matches
+        by_content = (pod.namespace, *pod.labels.items())
+        if by_content not in self._matches:
+            self._matches[by_content] = self._match(pod)
+        matches = self._matches[by_identity] = self._matches[by_content]._replace(labels=pod.labels)
+        return matches
+
+    def _match(self, pod: Pod) -> _Matches:
+        def selects(selector: PodSelector) -> bool:
+            return selector.matches(pod.namespace, pod.labels, self._namespaces)
+
+        if pod.namespace not in self._counts_by_namespace:
+            self._counts_by_namespace[pod.namespace] = [
+                counts
+                for counts in self._counts.values()
+                if counts.selectors[0].looks_in(pod.namespace, self._namespaces)
+            ]
+        counted_in = [
+            counts for counts in self._counts_by_namespace[pod.namespace] if all(map(selects, counts.selectors))
+        ]
+        return _Matches(counted_in, [term for term in self._owners_of_term if selects(term.selector)], pod.labels)
 
 
 def _required(terms: tuple[PodTerm, ...]) -> tuple[PodTerm, ...]:
     return tuple(term for term in terms if not term.weight)
 
 
-def _view(shape: PodShape, spread: Spread) -> Hashable:
-    """All that decides which sites a spread looks at."""
-    keys = tuple(each.key for each in shape.spreads if each.required)
-    return keys, shape.terms if spread.honors_affinity else None, shape.tolerations if spread.honors_taints else None
+def _required_spreads(shape: PodShape) -> Iterator[Spread]:
+    return (spread for spread in shape.spreads if spread.required)
 
 
-def _is_spread_key(name: Hashable) -> bool:
-    return isinstance(name, tuple) and isinstance(name[0], Spread)
+def _inclusion_policy(shape: PodShape, spread: Spread) -> Hashable:
+    """Returns everything that decides which nodes the spread counts. Shapes that agree in it share their counts."""
+    keys = tuple(other.key for other in _required_spreads(shape))
+    node_affinity = shape.terms if spread.honors_affinity else None
+    tolerations = shape.tolerations if spread.honors_taints else None
+    return keys, node_affinity, tolerations
 
 
-def _counted_by(shape: PodShape, spread: Spread) -> _Counts:
-    """Whether the spread looks at a site, in each of its forms."""
-    keys = [each.key for each in shape.spreads if each.required]
+def _node_filter(shape: PodShape, spread: Spread) -> _NodeFilter:
+    """Returns the spread's nodeAffinityPolicy and nodeTaintsPolicy as a filter. A node needs every spread key too."""
+    keys = [other.key for other in _required_spreads(shape)]
+    checks_affinity = spread.honors_affinity and shape.terms != ANYWHERE
 
-    def counts(site: SimulatedNode) -> set[bool]:
-        if spread.honors_taints and not shape.tolerates(site.taints):
+    def is_counted(node: SimulatedNode) -> set[bool]:
+        if spread.honors_taints and not shape.tolerates(node.taints):
             return {False}
-        is_selective = spread.honors_affinity and shape.terms != ANYWHERE
-        if not is_selective and not any(None in site.values(key) for key in keys):
+        if not checks_affinity and not any(None in node.values(key) for key in keys):
             return {True}
-        return {all(key in form for key in keys) and (not is_selective or shape.selects(form)) for form in site.forms}
+        return {
+            all(key in node_labels for key in keys) and (not checks_affinity or shape.selects(node_labels))
+            for node_labels in node.possible_labels
+        }
 
-    return counts
+    return is_counted

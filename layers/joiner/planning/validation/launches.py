@@ -1,10 +1,12 @@
-"""Verifies a plan against its snapshot before anything acts on it.
+"""Validates a plan's launches and placements against its snapshot, before anything acts on them.
 
-It shares the model with the planner and nothing else: no arrays, masks or packing, only pods and labels.
+The fit rules are written a second time here on purpose, pod by pod and without arrays, so that a fault in the
+planner's masks or packing cannot hide itself. Only the topology check is the one that the planner runs too.
 """
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from joiner.model.availability import OfferingAvailability
 from joiner.model.ec2.catalog import Offering
@@ -12,168 +14,220 @@ from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod
 from joiner.model.k8s.quantities import CPU, MEMORY, NODES, PODS, Resources, default_allocatable
 from joiner.model.k8s.requirements import ANYWHERE, Terms, any_satisfied, satisfied
+from joiner.model.k8s.taints import Taint
 from joiner.model.plan import NewNode, Placement, Plan
 from joiner.model.records.node_claims import limit_usage_of
-from joiner.model.scenario import Scenario
+from joiner.model.scenario import LimitUsage, Scenario
 from joiner.model.state_nodes import StateNode, total_requests
 from joiner.planning.simulation.node_labels import PossibleLabels
-from joiner.planning.simulation.topology_filter import check_topology
+from joiner.planning.simulation.topology_check import check_topology
+
+_NO_NODE: Terms = ()  # node affinity with no term, which nothing satisfies
 
 
 class PlanRejectedError(Exception):
-    pass
+    """A plan breaks a rule, which is a bug in the planner. The invocation fails, and nothing acts on the plan."""
+
+
+class _Prediction(NamedTuple):
+    """What a new node will be like, with one offering or in the worst case of several."""
+
+    free: Resources  # allocatable, less the DaemonSets' requests
+    limit_usage: Resources
 
 
 def validate_launches(scenario: Scenario, plan: Plan) -> Plan:
-    """For the plan's launches and placements. `removals.checked_moves` is for its moves."""
-    if fault := next(_Checker(scenario).faults(plan), None):
+    """Returns the plan if its launches and placements are sound, and raises PlanRejectedError if they are not."""
+    if fault := next(_Validator(scenario).faults(plan), None):
         raise PlanRejectedError(fault)
     return plan
 
 
-class _Checker:
+class _Validator:
     def __init__(self, scenario: Scenario) -> None:
-        self._scenario, self._snapshot, self._forms = scenario, scenario.snapshot, PossibleLabels(scenario.snapshot)
+        self._scenario = scenario
+        self._snapshot = scenario.snapshot
+        self._possible_labels = PossibleLabels(scenario.snapshot)
         self._availability = OfferingAvailability(scenario.snapshot)
-        self._choices: dict[tuple[object, ...], tuple[Resources, Resources] | str] = {}
-        self._predictions: dict[tuple[object, ...], tuple[Resources, Resources] | str] = {}
+        # A large plan has thousands of alike nodes, so predictions are cached. A string is a fault.
+        self._worst_cases: dict[tuple[object, ...], _Prediction | str] = {}
+        self._predictions: dict[tuple[object, ...], _Prediction | str] = {}
 
     def faults(self, plan: Plan) -> Iterator[str]:
-        yield from self._accounting(plan)
-        charges: list[tuple[str, Resources]] = []
+        """Yields what is wrong with the plan. Only the first fault is meaningful, as later checks rely on earlier."""
+        yield from self._accounting_faults(plan)
+        new_usage = []
         for node in plan.launch:
-            largest: Resources = {}
-            charges.append((node.pool, largest))
-            yield from self._new_node(node, largest)
-        yield from self._limits(charges)
-        slots = Counter(each.reservation for node in plan.launch for each in node.offerings if each.reservation)
-        for name in slots:
-            if slots[name] + self._scenario.slots_taken.count(name) > self._availability.free_slots.get(name, 0):
-                yield f"the reservation {name} could be overdrawn"
-        state_nodes = {state_node.name: state_node for state_node in self._scenario.state_nodes} if plan.place else {}
-        for placement in plan.place:
-            yield from self._placement(placement, state_nodes.get(placement.node))
-        yield from (
-            f"{pod.key} would break a rule over {rule.key}"
-            for pod, rule in check_topology(self._scenario, plan).refused
-        )
+            yield from self._pool_faults(node)
+            worst_case = self._worst_case(node)
+            if isinstance(worst_case, str):
+                yield worst_case
+                continue
+            yield from self._fit_faults(node, worst_case.free)
+            yield from self._min_values_faults(node)
+            new_usage.append(LimitUsage(node.pool, worst_case.limit_usage, node.offerings[0]))
+        yield from self._limit_faults(new_usage)
+        yield from self._reservation_faults(plan)
 
-    def _accounting(self, plan: Plan) -> Iterator[str]:
-        owed = [pod.key for pod in self._scenario.pods_to_schedule]
-        planned = [stuck.pod.key for stuck in plan.unschedulable]
+        existing = {node.name: node for node in self._scenario.state_nodes} if plan.place else {}
+        for placement in plan.place:
+            yield from self._placement_faults(placement, existing.get(placement.node))
+        for refused in check_topology(self._scenario, plan).refused:
+            yield f"{refused.pod.key} would break a rule over {refused.rule.key}"
+
+    def _accounting_faults(self, plan: Plan) -> Iterator[str]:
+        """Checks that each pod to schedule is in the plan exactly once, and that no other pod is."""
+        expected = [pod.key for pod in self._scenario.pods_to_schedule]
+        planned = [unschedulable.pod.key for unschedulable in plan.unschedulable]
         planned += [pod.key for node in plan.launch for pod in node.pods]
         planned += [pod.key for placement in plan.place for pod in placement.pods]
-        if not (len(owed) == len(planned) == len(distinct := set(planned)) == len(distinct.intersection(owed))):
-            yield from (f"{key} is missing from the plan" for key in Counter(owed) - Counter(planned))
-            yield from (f"{key} is planned twice, or needs no place" for key in Counter(planned) - Counter(owed))
+        distinct = set(planned)
+        if len(planned) == len(expected) and len(distinct) == len(planned) and distinct == set(expected):
+            return
+        for key in Counter(expected) - Counter(planned):
+            yield f"{key} is missing from the plan"
+        for key in Counter(planned) - Counter(expected):
+            yield f"{key} is planned twice, or needs no place"
 
-    def _new_node(self, node: NewNode, largest: Resources) -> Iterator[str]:
+    def _pool_faults(self, node: NewNode) -> Iterator[str]:
         node_template = self._snapshot.node_templates.get(node.pool)
         status = self._snapshot.pool_statuses[node.pool]
         if node_template is None or not (node.pods or status.target_nodes) or not node.offerings:
             yield f"a node of pool {node.pool} has no such pool, no pods or no offerings"
-            return
-        if status.launch_blocker:
+        elif status.launch_blocker:
             yield f"pool {node.pool} may not launch: {status.launch_blocker.message}"
-        pool, load = node_template.pool, total_requests(node.pods, self._snapshot.storage)
-        if any(shape.unsupported or not shape.tolerates(pool.taints) for shape in {pod.shape for pod in node.pods}):
+        elif not _all_tolerate(node.pods, node_template.pool.taints):
             yield f"a node of pool {node.pool} has a pod that cannot run in that pool"
-        if (key := (node.pool, *node.chosen_labels.items(), id(node.offerings))) not in self._choices:
-            self._choices[key] = self._worst_case(node)
-        if isinstance(worst := self._choices[key], str):
-            yield worst
+
+    def _fit_faults(self, node: NewNode, free: Resources) -> Iterator[str]:
+        for resource in self._overcommitted(node.pods, free):
+            yield f"{node.offerings[0]}: over-full in {resource}"
+        for terms in self._node_affinities(node.pods):
+            for offering in node.offerings:
+                if not any_satisfied(terms, self._possible_labels.of(node, offering)):
+                    yield f"{offering}: a pod's selector does not match, or its volume is elsewhere"
+
+    def _min_values_faults(self, node: NewNode) -> Iterator[str]:
+        if node.offerings[0].reservation:
             return
-        largest.update(worst[1])
-        yield from (f"{node.offerings[0]}: over-full in {name}" for name in _overflow(load, worst[0]))
-        for terms in self._places(node.pods):
-            for offering in (each for each in node.offerings if not any_satisfied(terms, self._forms.of(node, each))):
-                yield f"{offering}: a pod's selector does not match, or its volume is elsewhere"
-        for name, least in pool.min_values.items() if not node.offerings[0].reservation else ():
-            is_a_choice = name in labels.DERIVED and name != labels.CAPACITY_TYPE
-            if is_a_choice and len({self._forms.of(node, each).get(name) for each in node.offerings}) < least:
-                yield f"a node of pool {node.pool} is offered fewer than minValues of {name}"
+        for key, least in self._snapshot.node_templates[node.pool].pool.min_values.items():
+            if key not in labels.DERIVED or key == labels.CAPACITY_TYPE:  # a launch has only one value of these
+                continue
+            values = {self._possible_labels.of(node, offering).get(key) for offering in node.offerings}
+            if len(values) < least:
+                yield f"a node of pool {node.pool} is offered fewer than minValues of {key}"
 
-    def _worst_case(self, node: NewNode) -> tuple[Resources, Resources] | str:
-        """The least room and the largest charge of any of its offerings."""
-        found = []
-        pool = (node.pool, *node.chosen_labels.items())
-        for offering in node.offerings:
-            if (prediction := self._predictions.get((pool, offering))) is None:
-                prediction = self._predictions[pool, offering] = self._predict(node, offering)
-            if isinstance(prediction, str):
-                return f"{offering}: {prediction}"
-            found.append(prediction)
-        rooms, charges = zip(*found, strict=True)
-        least = {name: min(each.get(name, default_allocatable(name)) for each in rooms) for name in set().union(*rooms)}
-        return least, {name: max(each.get(name, 0) for each in charges) for name in set().union(*charges)}
-
-    def _predict(self, node: NewNode, offering: Offering) -> tuple[Resources, Resources] | str:
-        """The node's room for pods and its charge against limits; or why it cannot be launched."""
-        snapshot, node_template = self._snapshot, self._snapshot.node_templates[node.pool]
-        where = (offering.instance_type, offering.zone, offering.capacity_type)
-        if (
-            snapshot.catalog.price(*where) != offering.price
-            or self._availability.refusal(node_template, offering) is not None
-        ):
-            return "not on offer at that price"
-        kind, own = snapshot.catalog.types[offering.instance_type], self._forms.of(node, offering)
-        if not (
-            offering.zone in node_template.subnets
-            and node_template.can_boot(kind)
-            and satisfied(node_template.requirements, own)
-        ):
-            return f"pool {node.pool} does not allow it"
-        daemons = [each.pod for each in snapshot.daemon_sets if each.runs_on(own, node_template.pool.taints)]
-        room = self._less(node_template.schedulable_resources(kind), daemons)
-        if min(room[CPU], room[MEMORY], room[PODS]) < 0:
-            return "too small for the DaemonSets"
-        return room, limit_usage_of(node_template.capacity(kind), offering.price)
-
-    def _places(self, pods: Sequence[Pod]) -> set[Terms]:
-        """A node for these pods must satisfy one term of each."""
-        places = {shape.terms for shape in {pod.shape for pod in pods}}
-        for volumes in (self._snapshot.storage.needs_of(pod) for pod in pods if pod.volume_claims):
-            places |= {*volumes.places, *([()] if volumes.problem else [])}
-        return places - {ANYWHERE}
-
-    def _less(self, room: Resources, pods: Iterable[Pod]) -> Resources:
-        load = total_requests(pods, self._snapshot.storage)
-        return room | {name: room.get(name, default_allocatable(name)) - amount for name, amount in load.items()}
-
-    def _limits(self, new: list[tuple[str, Resources]]) -> Iterator[str]:
-        snapshot, old = self._snapshot, [each[:2] for each in self._scenario.usage_by_claim.values()]
-        scopes: list[tuple[str | None, Resources]] = [(None, snapshot.cluster.limits)]
-        for pool in snapshot.node_templates:
-            status = snapshot.pool_statuses[pool]
-            scopes.append((pool, status.limits))
+    def _limit_faults(self, new_usage: list[LimitUsage]) -> Iterator[str]:
+        """Checks the limits of the cluster and of each pool, where the plan launches a node under them."""
+        if not new_usage:
+            return
+        usage = [*self._scenario.usage_by_claim.values(), *new_usage]
+        yield from _exceeded("the cluster", self._snapshot.cluster.limits, usage)
+        for pool in dict.fromkeys(node.pool for node in new_usage):
+            status = self._snapshot.pool_statuses[pool]
+            pool_usage = [node for node in usage if node.pool == pool]
+            yield from _exceeded(pool, status.limits, pool_usage)
             if status.target_nodes is not None:
-                scopes.append((pool, {NODES: status.target_nodes}))
-        for scope, limits in scopes:
-            if any(scope in (None, pool) for pool, _ in new):
-                for name, limit in limits.items():
-                    if sum(charge.get(name, 0) for pool, charge in old + new if scope in (None, pool)) > limit:
-                        yield f"the {name} limit of {scope or 'the cluster'} could be exceeded"
+                yield from _exceeded(pool, {NODES: status.target_nodes}, pool_usage)
 
-    def _placement(self, placement: Placement, state_node: StateNode | None) -> Iterator[str]:
-        if state_node is None:
+    def _reservation_faults(self, plan: Plan) -> Iterator[str]:
+        offered = (offering for node in plan.launch for offering in node.offerings)
+        slots = Counter(offering.reservation for offering in offered if offering.reservation)
+        for reservation, wanted in slots.items():
+            taken = self._scenario.slots_taken.count(reservation)
+            if wanted + taken > self._availability.free_slots.get(reservation, 0):
+                yield f"the reservation {reservation} could be overdrawn"
+
+    def _placement_faults(self, placement: Placement, node: StateNode | None) -> Iterator[str]:
+        if node is None:
             yield f"{placement.node} is unknown or leaving"
             return
-        load = total_requests(placement.pods, self._snapshot.storage)
-        yield from (
-            f"{state_node.name}: over-full in {name}"
-            for name in _overflow(load, self._less(state_node.allocatable, state_node.pods))
-        )
-        held, others = placement.pods[: placement.held], placement.pods[placement.held :]
-        if Counter(pod.shape for pod in held) - state_node.held:
-            yield f"{state_node.name} was not bought for these pods"
-        is_welcome = all(
-            not shape.unsupported and shape.tolerates(state_node.taints) for shape in {pod.shape for pod in others}
-        )
-        if others and not (
-            state_node.is_open and is_welcome and all(any_satisfied(t, state_node.labels) for t in self._places(others))
-        ):
-            yield f"{state_node.name}: its labels or taints keep a pod off it"
+        for resource in self._overcommitted(placement.pods, self._minus_requests(node.allocatable, node.pods)):
+            yield f"{node.name}: over-full in {resource}"
+
+        launched_for = placement.pods[: placement.held]
+        if Counter(pod.shape for pod in launched_for) - node.held:
+            yield f"{node.name} was not bought for these pods"
+        if others := placement.pods[placement.held :]:
+            is_selected = all(any_satisfied(terms, node.labels) for terms in self._node_affinities(others))
+            if not (node.is_open and is_selected and _all_tolerate(others, node.taints)):
+                yield f"{node.name}: its labels or taints keep a pod off it"
+
+    def _worst_case(self, node: NewNode) -> _Prediction | str:
+        """Returns the least free resources and the most limit usage of any of the node's offerings, or a fault."""
+        key = (node.pool, *node.chosen_labels.items(), id(node.offerings))
+        if key not in self._worst_cases:
+            self._worst_cases[key] = self._worst_of_offerings(node)
+        return self._worst_cases[key]
+
+    def _worst_of_offerings(self, node: NewNode) -> _Prediction | str:
+        frees, usages = [], []
+        for offering in node.offerings:
+            key = (node.pool, *node.chosen_labels.items(), offering)
+            prediction = self._predictions.get(key)
+            if prediction is None:
+                prediction = self._predictions[key] = self._predict(node, offering)
+            if isinstance(prediction, str):
+                return f"{offering}: {prediction}"
+            frees.append(prediction.free)
+            usages.append(prediction.limit_usage)
+        least_free = {
+            resource: min(free.get(resource, default_allocatable(resource)) for free in frees)
+            for resource in set().union(*frees)
+        }
+        most_usage = {resource: max(usage.get(resource, 0) for usage in usages) for resource in set().union(*usages)}
+        return _Prediction(least_free, most_usage)
+
+    def _predict(self, node: NewNode, offering: Offering) -> _Prediction | str:
+        """Returns what the node will be like if EC2 picks this offering, or why the offering cannot be launched."""
+        snapshot = self._snapshot
+        node_template = snapshot.node_templates[node.pool]
+        price = snapshot.catalog.price(offering.instance_type, offering.zone, offering.capacity_type)
+        if price != offering.price or self._availability.refusal(node_template, offering):
+            return "not on offer at that price"
+
+        instance_type = snapshot.catalog.types[offering.instance_type]
+        node_labels = self._possible_labels.of(node, offering)
+        can_launch = offering.zone in node_template.subnets and node_template.can_boot(instance_type)
+        if not (can_launch and satisfied(node_template.requirements, node_labels)):
+            return f"pool {node.pool} does not allow it"
+
+        taints = node_template.pool.taints
+        daemon_pods = [daemon_set.pod for daemon_set in snapshot.daemon_sets if daemon_set.runs_on(node_labels, taints)]
+        free = self._minus_requests(node_template.schedulable_resources(instance_type), daemon_pods)
+        if min(free[CPU], free[MEMORY], free[PODS]) < 0:
+            return "too small for the DaemonSets"
+        return _Prediction(free, limit_usage_of(node_template.capacity(instance_type), offering.price))
+
+    def _node_affinities(self, pods: Sequence[Pod]) -> set[Terms]:
+        """Returns the node affinities of the pods and of their volumes. Their node has to satisfy every one."""
+        affinities = {shape.terms for shape in {pod.shape for pod in pods}}
+        for pod in pods:
+            if pod.volume_claims:
+                volumes = self._snapshot.storage.needs_of(pod)
+                affinities.update(volumes.places)
+                if volumes.problem:
+                    affinities.add(_NO_NODE)
+        return affinities - {ANYWHERE}
+
+    def _minus_requests(self, allocatable: Resources, pods: Iterable[Pod]) -> Resources:
+        free = dict(allocatable)
+        for resource, amount in total_requests(pods, self._snapshot.storage).items():
+            free[resource] = free.get(resource, default_allocatable(resource)) - amount
+        return free
+
+    def _overcommitted(self, pods: Iterable[Pod], free: Resources) -> list[str]:
+        """Returns the resources of which the pods request more than is free."""
+        requested = total_requests(pods, self._snapshot.storage)
+        return [name for name, amount in requested.items() if amount > free.get(name, default_allocatable(name))]
 
 
-def _overflow(load: Resources, room: Resources) -> list[str]:
-    return [name for name, amount in load.items() if amount > room.get(name, default_allocatable(name))]
+def _all_tolerate(pods: Iterable[Pod], taints: tuple[Taint, ...]) -> bool:
+    """Whether every pod tolerates the taints. A pod with a constraint that Joiner does not model never passes."""
+    return all(not shape.unsupported and shape.tolerates(taints) for shape in {pod.shape for pod in pods})
+
+
+def _exceeded(scope: str, limits: Resources, nodes: list[LimitUsage]) -> Iterator[str]:
+    for resource, limit in limits.items():
+        if sum(node.limit_usage.get(resource, 0) for node in nodes) > limit:
+            yield f"the {resource} limit of {scope} could be exceeded"

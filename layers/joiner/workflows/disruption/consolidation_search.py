@@ -3,7 +3,7 @@
 from joiner.model.plan import BlockCode, Plan
 from joiner.model.snapshot import Snapshot
 from joiner.planning import planner
-from joiner.planning.disruption.methods.consolidation import ROTATION_SECONDS
+from joiner.planning.disruption.methods.consolidation_search import ROTATION_SECONDS
 from joiner.workflows.runtime.runtime import Runtime
 
 _SEARCH_SECONDS = 60

@@ -1,89 +1,122 @@
-"""One node proves a change before the rest of its pool drifts. It is judged from the fleet, so nothing is stored."""
+"""Canaries: one new node has to run well before the rest of its pool is replaced for drift.
+
+A canary is recognized from the nodes that exist, so nothing about it is stored.
+"""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from joiner.model.clock import rfc3339
-from joiner.model.plan import BlockCode, Removal
+from joiner.model.plan import BlockCode, Blocker, Removal
 from joiner.model.records.node_claims import NodeClaimPhase
 from joiner.model.snapshot import Snapshot
-from joiner.planning.disruption.blockers import Why
-from joiner.planning.disruption.candidates import Candidate
+from joiner.planning.disruption.candidates import Candidate, is_pool_changing
 from joiner.planning.disruption.drift import drifts
 
 
 class Canaries:
-    def __init__(self, snapshot: Snapshot, nodes: Iterable[Candidate], causes: Mapping[Candidate, Removal]) -> None:
+    """The state of each pool's canary. Without `rollout.canary` in the Cluster, it blocks nothing."""
+
+    def __init__(self, snapshot: Snapshot, nodes: Sequence[Candidate], causes: Mapping[Candidate, Removal]) -> None:
         self._snapshot = snapshot
-        self.on_trial: dict[Candidate, Why] = {}  # the canaries, which stay until they have passed
-        self._waits: dict[str, str] = {}  # by pool: what its drifted nodes wait for, or "" if one of them may go
-        self._drifted: set[Candidate] = set()
-        by_pool, soak = defaultdict(list), snapshot.cluster.rollout.canary_seconds
-        for each in (each for each, cause in causes.items() if cause.reason.rules.needs_canary and soak is not None):
-            if each.pool and (
-                each.workload_pods or each.pool_status.target_nodes
-            ):  # any other just goes, and nothing replaces it
-                by_pool[each.claim.pool].append(each)
-        for pool, drifted in by_pool.items():
-            self._drifted.update(drifted)
-            self._judge(pool, drifted, [each for each in nodes if each.claim.pool == pool], soak or 0)
+        self.still_on_trial: dict[Candidate, Blocker] = {}  # the canaries, which stay until they have passed
+        # The drifted nodes of the pools where no canary has passed. None means that the node may go, to make one.
+        self._awaiting: dict[Candidate, Blocker | None] = {}
 
-    def hold(self, each: Candidate) -> Why | None:
-        wait = self._waits.get(each.claim.pool) if each in self._drifted else None
-        return (BlockCode.CANARY, wait) if wait else None
-
-    def thinned(self, queue: list[Candidate]) -> list[Candidate]:
-        """Only the first drifted node of each pool that has no canary yet."""
-        first = {each.claim.pool: each for each in reversed(queue) if self.is_unproved(each)}
-        return [each for each in queue if not self.is_unproved(each) or first[each.claim.pool] is each]
-
-    def is_unproved(self, each: Candidate) -> bool:
-        return each in self._drifted and each.claim.pool in self._waits
-
-    def _judge(self, pool: str, drifted: list[Candidate], nodes: list[Candidate], soak: float) -> None:
-        snapshot, newest = self._snapshot, max(each.claim.created_at for each in drifted)
-        needs_pods = any(map(_serves, drifted))
-        current = [
-            each
-            for each in sorted(nodes, key=lambda each: (each.claim.created_at, each.claim.id))
-            if each.claim.phase is NodeClaimPhase.READY
-            and each.claim.created_at > newest
-            and each.claim.instance_id not in snapshot.leaving
-            and (_serves(each) or not needs_pods)
-            and not any(drifts(each, snapshot.node_templates[pool]))
-        ]
-        # The first is the canary. A later one counts too where it fails a workload that the old nodes serve.
-        served = {pod.workload for each in drifted for pod in snapshot.pods_on(each.node) if not pod.unready}
-        found = [(each, self._fault(each, soak)) for each in current[:1]]
-        found += [(each, self._unready(each, served)) for each in current[1:]]
-        faults = {each: why for each, why in found if why}
-        if current and not faults:
+        trial_seconds = snapshot.cluster.rollout.canary_seconds
+        if trial_seconds is None:
             return
-        self.on_trial |= {
-            each: (BlockCode.CANARY, f"it is its pool's canary, and {why}") for each, why in faults.items()
-        }
-        own = (claim for claim in snapshot.state.claims if claim.pool == pool)
-        is_coming = any(
-            claim.phase is not NodeClaimPhase.READY or claim.instance_id in snapshot.leaving for claim in own
-        )
-        waits = (f"it waits for the canary {each.node.name}: {why}" for each, why in faults.items())
-        self._waits[pool] = next(waits, "it waits for a canary, which is on its way" if is_coming else "")
+        drifted_by_pool = defaultdict(list)
+        for candidate, cause in causes.items():
+            gets_replacement = candidate.workload_pods or candidate.pool_status.target_nodes
+            if cause.reason.rules.needs_canary and candidate.pool and gets_replacement:
+                drifted_by_pool[candidate.claim.pool].append(candidate)
+        for pool, drifted in drifted_by_pool.items():
+            self._judge_pool(pool, drifted, [node for node in nodes if node.claim.pool == pool], trial_seconds)
 
-    def _fault(self, each: Candidate, soak: float) -> str:
-        """Empty once it has passed."""
-        if not each.node.ready or each.node.failing_condition:
+    def blocker(self, candidate: Candidate) -> Blocker | None:
+        """Returns the canary that a drifted node waits for, if there is one or one is on its way."""
+        return self._awaiting.get(candidate)
+
+    def awaits_canary(self, candidate: Candidate) -> bool:
+        """Whether the node has drifted, and no canary of its pool has passed."""
+        return candidate in self._awaiting
+
+    def one_per_unproven_pool(self, queue: list[Candidate]) -> list[Candidate]:
+        """Returns the queue with only the first drifted node of each pool that has no canary yet."""
+        kept = []
+        unproven_pools = set()
+        for candidate in queue:
+            if self.awaits_canary(candidate):
+                if candidate.claim.pool in unproven_pools:
+                    continue
+                unproven_pools.add(candidate.claim.pool)
+            kept.append(candidate)
+        return kept
+
+    def _judge_pool(self, pool: str, drifted: list[Candidate], nodes: list[Candidate], trial_seconds: float) -> None:
+        updated = self._updated_nodes(pool, drifted, nodes)
+        problems = self._problems(updated, drifted, trial_seconds) if updated else {}
+        if updated and not problems:
+            return
+
+        for node, problem in problems.items():
+            self.still_on_trial[node] = Blocker(BlockCode.CANARY, f"it is its pool's canary, and {problem}")
+        blocker = None
+        if problems:
+            canary, problem = next(iter(problems.items()))
+            blocker = Blocker(BlockCode.CANARY, f"it waits for the canary {canary.node.name}: {problem}")
+        elif is_pool_changing(self._snapshot, pool):
+            blocker = Blocker(BlockCode.CANARY, "it waits for a canary, which is on its way")
+        self._awaiting |= dict.fromkeys(drifted, blocker)
+
+    def _updated_nodes(self, pool: str, drifted: list[Candidate], nodes: list[Candidate]) -> list[Candidate]:
+        """Returns the pool's nodes that are newer than every drifted node and have not drifted, oldest first.
+
+        If the drifted nodes run real pods, a node that runs none proves nothing, and is left out.
+        """
+        newest_drifted = max(node.claim.created_at for node in drifted)
+        needs_pods = any(node.real_pods for node in drifted)
+        return [
+            node
+            for node in sorted(nodes, key=lambda node: (node.claim.created_at, node.claim.id))
+            if node.claim.phase is NodeClaimPhase.READY
+            and node.claim.created_at > newest_drifted
+            and node.claim.instance_id not in self._snapshot.leaving
+            and (node.real_pods or not needs_pods)
+            and not any(drifts(node, self._snapshot.node_templates[pool]))
+        ]
+
+    def _problems(
+        self, updated: list[Candidate], drifted: list[Candidate], trial_seconds: float
+    ) -> dict[Candidate, str]:
+        """Returns why each updated node has not passed.
+
+        The oldest is the canary. A later node counts too if it fails a workload that the drifted nodes run well.
+        """
+        canary, *later = updated
+        healthy_workloads = {pod.workload for node in drifted for pod in node.pods if not pod.unready}
+        problems = {canary: self._canary_problem(canary, trial_seconds)}
+        for node in later:
+            problems[node] = _unready_pod(node, healthy_workloads)
+        return {node: problem for node, problem in problems.items() if problem}
+
+    def _canary_problem(self, canary: Candidate, trial_seconds: float) -> str | None:
+        if not canary.node.ready or canary.node.failing_condition:
             return "its Node is not healthy"
-        until = (each.claim.ready_at or 0) + soak
-        trial = f"its trial lasts until {rfc3339(math.ceil(until))}" if self._snapshot.now < until else ""
-        return self._unready(each, None) or trial
-
-    def _unready(self, each: Candidate, workloads: set[str] | None) -> str:
-        for pod in (pod for pod in self._snapshot.pods_on(each.node) if workloads is None or pod.workload in workloads):
-            if pod.unready and not pod.finished and pod.deleted_by is None:
-                return f"{pod.key} is not Ready on it"
-        return ""
+        if problem := _unready_pod(canary, workloads=None):
+            return problem
+        passes_at = (canary.claim.ready_at or 0) + trial_seconds
+        if self._snapshot.now < passes_at:
+            return f"its trial lasts until {rfc3339(math.ceil(passes_at))}"
+        return None
 
 
-def _serves(each: Candidate) -> bool:
-    return bool(each.real_pods)
+def _unready_pod(node: Candidate, workloads: Collection[str] | None) -> str | None:
+    """Names a running pod on the node that is not Ready. It has to be of these workloads, if any are given."""
+    for pod in node.pods:
+        is_relevant = workloads is None or pod.workload in workloads
+        if is_relevant and pod.unready and not pod.finished and pod.deleted_by is None:
+            return f"{pod.key} is not Ready on it"
+    return None

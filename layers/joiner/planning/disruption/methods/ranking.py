@@ -1,39 +1,54 @@
-"""Which nodes are worth trying first: those that waste most money for each pod that would be evicted."""
+"""The order in which consolidation tries nodes: those that waste most money for each pod evicted come first."""
 
 from collections import defaultdict
 
 import numpy as np
 
 from joiner.model.k8s import labels
-from joiner.model.k8s.requirements import equal_to
+from joiner.model.k8s.requirements import Term, equal_to
 from joiner.planning.disruption.candidates import Candidate
 from joiner.planning.packing.lp import ResourcePrices
 from joiner.planning.scheduling.offerings import node_cost
 from joiner.planning.scheduling.pod_matrix import BASIC_RESOURCES, as_matrix
-from joiner.planning.scheduling.pool_options import OptionsCache
+from joiner.planning.scheduling.pool_options import OptionsCache, PoolOptions
 
-_LIKE = (labels.ARCH, labels.CAPACITY_TYPE)  # which pods often insist on, so a node is compared within them
-_LEAST_WASTE = 0.01
+# Pods often insist on these labels, so a node is compared only with offerings that have the same values.
+_COMPARED_WITHIN = (labels.ARCH, labels.CAPACITY_TYPE)
+_MIN_WASTE = 0.01  # of the node's cost, so that well-used nodes still have an order
 
 
-def promises(candidates: list[Candidate], options_cache: OptionsCache) -> dict[Candidate, float]:
-    """Waste is what a node costs beyond its pods' requests, at the best prices that its pool offers for them."""
-    waste = {each: each.cost * (1.1 - min(each.utilization, 1)) for each in candidates}  # where no price applies
-    alike = defaultdict(list)
-    for each in (each for each in candidates if each.pool and not each.has_devices):
-        alike[each.claim.pool, equal_to({k: each.node.labels[k] for k in _LIKE if k in each.node.labels})].append(each)
-    for (pool, term), nodes in alike.items():
-        options = options_cache.options(pool, {})
-        room = options.room(BASIC_RESOURCES)
-        rows = (
-            options.labels.satisfying(term)
-            & ~options.offerings.is_accelerated_or_metal
-            & ~options.offerings.is_committed
-            & room.all(1)
-        )
-        if rows.any():
-            loads = as_matrix((each.requested for each in nodes), BASIC_RESOURCES).astype(float)
-            pricing = ResourcePrices(room[rows], options.offerings.price[rows] + node_cost(options.node_template))
-            for each, worth in zip(nodes, loads @ pricing.dearest_for(np.maximum(loads.sum(0), 1)), strict=True):
-                waste[each] = max(each.cost - worth, _LEAST_WASTE * each.cost)
-    return {each: waste[each] / each.disruption_cost for each in candidates}
+def waste_per_eviction(candidates: list[Candidate], options_cache: OptionsCache) -> dict[Candidate, float]:
+    """Returns each node's waste in dollars an hour, divided by its disruption cost.
+
+    Waste is what a node costs beyond its pods' requests, at the best prices that its pool offers for those. Where
+    resources cannot be priced, as on a GPU node, it is the idle share of the node's cost, plus a tenth.
+    """
+    waste = {node: node.cost * (1.1 - min(node.utilization, 1)) for node in candidates}
+
+    comparable: dict[tuple[str, Term], list[Candidate]] = defaultdict(list)
+    for node in candidates:
+        if node.pool and not node.has_devices:
+            values = {key: node.node.labels[key] for key in _COMPARED_WITHIN if key in node.node.labels}
+            comparable[node.claim.pool, equal_to(values)].append(node)
+    for (pool, requirements), nodes in comparable.items():
+        waste |= _priced_waste(nodes, options_cache.options(pool, {}), requirements)
+
+    return {node: waste[node] / node.disruption_cost for node in candidates}
+
+
+def _priced_waste(nodes: list[Candidate], options: PoolOptions, requirements: Term) -> dict[Candidate, float]:
+    """Returns the nodes' waste against the pool's ordinary offerings, or nothing if it has none like them."""
+    offerings = options.offerings
+    allocatable = options.room(BASIC_RESOURCES)
+    is_ordinary = ~offerings.is_accelerated_or_metal & ~offerings.is_committed
+    is_comparable = options.labels.satisfying(requirements) & is_ordinary & allocatable.all(1)
+    if not is_comparable.any():
+        return {}
+
+    requested = as_matrix((node.requested for node in nodes), BASIC_RESOURCES).astype(float)  # nodes x resources
+    costs = offerings.price[is_comparable] + node_cost(options.node_template)
+    unit_prices = ResourcePrices(allocatable[is_comparable], costs).dearest_for(np.maximum(requested.sum(0), 1))
+    return {
+        node: max(node.cost - worth, _MIN_WASTE * node.cost)
+        for node, worth in zip(nodes, requested @ unit_prices, strict=True)
+    }
