@@ -1,10 +1,15 @@
 """When pods get their nodes: a burst's launches, and a plan's nodes opening together."""
 
+import time
+from types import SimpleNamespace
+
 import pytest
 from msgspec.structs import replace
 
 from joiner.model.records import disruptions
 from joiner.model.records.reasons import Reason
+from joiner.workflows.nodeclaim.batcher import FIRST_WAIT_SECONDS
+from joiner_sandbox import clock
 from tests.documents import CAPACITY_TYPE, FAMILY, cluster, deployment, needs, node_pool, pod
 
 UNREGISTERED = "karpenter.sh/unregistered"
@@ -117,3 +122,19 @@ def test_a_lone_pod_soon_after_a_launch_does_not_wait_for_the_gap(loop, monkeypa
         loop.box.tick("provision")
 
     assert (len(loop.launched()), sum(slept) <= 1) == (2, True)
+
+
+def test_a_slow_machine_does_not_use_up_the_wait_for_a_burst(loop, monkeypatch):
+    """Real time leaps in mid-pass, which the sandbox's clock shows only once the handler has returned."""
+    loop.start()
+    loop.submit(pod("first"), pending=1)
+    late = []
+    monkeypatch.setattr(clock, "time", SimpleNamespace(time=lambda: time.time() + sum(late), sleep=time.sleep))
+    loop.on_call("GET /api/v1/nodes", lambda _: late.append(10 * FIRST_WAIT_SECONDS))
+    loop.on_call("GET /api/v1/pods?fieldSelector", lambda _: loop.submit(pod("second"), pending=2))
+    start = loop.clock.now()
+
+    loop.box.tick("provision")
+
+    assert [line["pods"] for line in loop.lambdas.logs("Planned")] == [2]
+    assert loop.clock.now() >= start + sum(late)

@@ -1,7 +1,9 @@
-"""A clock that runs with real time, and can also jump ahead."""
+"""A clock that runs with real time, and can also jump ahead or be held."""
 
+import contextlib
 import threading
 import time
+from collections.abc import Iterator
 
 _REAL_PAUSE_SECONDS = 0.03
 
@@ -12,19 +14,42 @@ class SandboxClock:
     def __init__(self, skips_sleep: bool) -> None:
         self.skips_sleep = skips_sleep
         self._ahead = 0.0
-        self._lock = threading.Lock()
+        self._holds, self._held_at = 0, 0.0
+        self._lock = threading.RLock()
 
     def now(self) -> float:
-        return time.time() + self._ahead
+        with self._lock:
+            return self._held_at if self._holds else time.time() + self._ahead
 
     def sleep(self, seconds: float) -> None:
         real = min(seconds, _REAL_PAUSE_SECONDS) if self.skips_sleep else seconds
         time.sleep(real)
-        self.jump(seconds - real)
+        with self._lock:
+            self._ahead += seconds - real
+            self._held_at += seconds
 
     def jump(self, seconds: float) -> None:
         with self._lock:
             self._ahead += seconds
+            self._held_at += seconds
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """A block in which only sleeps and jumps move the clock, so that a slow machine reads the same times.
+
+        When the last hold ends the clock makes up the real time, as the control plane stamps its objects by that.
+        """
+        with self._lock:
+            self._held_at = self.now()
+            self._holds += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holds -= 1
+                if not self._holds:  # sleeps that overlapped have moved it further than real time has
+                    self._ahead = max(self._ahead, self._held_at - time.time())
 
     def reset(self) -> None:
-        self._ahead = 0
+        with self._lock:
+            self._ahead, self._held_at = 0, time.time()

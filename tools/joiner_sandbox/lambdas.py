@@ -66,8 +66,10 @@ class Lambdas:
         outer = getattr(self._current, "invocation", None)  # a hook may run one function in the middle of another
         self._current.invocation = invocation = Invocation(function, self._clock)
         self._running.append(invocation)
+        # Where sleeps take no real time, work takes no clock time. `watch` never sleeps: it waits on its streams.
+        is_held = self._clock.skips_sleep and function != "watch"
         try:
-            with contextlib.suppress(Crashed):
+            with self._clock.held() if is_held else contextlib.nullcontext(), contextlib.suppress(Crashed):
                 importlib.import_module(f"joiner_functions.{function}").handler(payload, invocation)
         finally:
             self._running.remove(invocation)
