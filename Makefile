@@ -4,7 +4,7 @@ VENV := .venv/installed
 PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 
 
-.PHONY: install demo test test-fast bench conformance faults packaging lint lock cdk-app
+.PHONY: install demo test test-fast bench conformance faults packaging lint hooks lock cdk-app
 
 install: $(VENV)
 
@@ -47,6 +47,9 @@ lint: $(VENV)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+hooks: $(VENV)
+	$(BIN)/pre-commit install
 
 cdk-app: $(VENV)
 	@$(BIN)/python app.py
