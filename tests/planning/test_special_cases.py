@@ -18,12 +18,15 @@ MAY_READ_POOL_SETTINGS = {
 
 
 def is_reason(node):
+    """Whether the expression is a member of Reason, or a collection with one in it."""
+    if isinstance(node, ast.Tuple | ast.List | ast.Set):
+        return any(map(is_reason, node.elts))
     return isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id == "Reason"
 
 
 def reason_tests(source):
     tests = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Compare | ast.MatchValue)]
-    return [ast.unparse(test) for test in tests if any(map(is_reason, ast.walk(test)))]
+    return [ast.unparse(test) for test in tests if any(map(is_reason, ast.iter_child_nodes(test)))]
 
 
 def settings_read(source):
