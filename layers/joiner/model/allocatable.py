@@ -1,4 +1,4 @@
-"""A node's capacity, and how much of it the kubelet leaves for pods."""
+"""Predicts a node's capacity, and the allocatable that the kubelet leaves for pods, before the node exists."""
 
 import math
 from fractions import Fraction
@@ -10,21 +10,26 @@ from joiner.model.config.node_class import AL2, AL2023, BOTTLEROCKET, CUSTOM, Bl
 from joiner.model.ec2.catalog import InstanceType
 from joiner.model.k8s.quantities import CPU, EFA, EPHEMERAL_STORAGE, GIB, MEMORY, MIB, PODS, Resources, parse_amount
 
+# The memory that never reaches the kubelet: Karpenter's default vmMemoryOverheadPercent, and a further part on arm64.
 _VM_MEMORY_OVERHEAD = Fraction(75, 1000)
 _ARM_RESERVED_MIB = 64
+# EKS reserves 6% of the first core, 1% of the second, 0.5% of the next two and 0.25% of the rest.
 _RESERVED_CPU_TIERS = ((1000, 600), (1000, 100), (2000, 50), (10**9, 25))  # (millicores, share in 10,000ths)
 _KUBERNETES_MAX_PODS = 110
+_HOST_NETWORK_PODS = 2  # aws-node and kube-proxy, which need no address of their own
 _ADDRESSES_PER_PREFIX = 16
 _DEFAULT_DISK_GIB = 20
-
+_WINDOWS_DISK_GIB = 50
 EVICTION_DEFAULTS = {"memory.available": "100Mi", "nodefs.available": "10%", "nodefs.inodesFree": "5%"}
+_EVICTION_SIGNALS = {MEMORY: "memory.available", EPHEMERAL_STORAGE: "nodefs.available"}
 
 
 def block_devices(node_class: NodeClass) -> tuple[BlockDevice, ...]:
+    """Returns the node class's blockDeviceMappings, or its AMI family's defaults if it has none."""
     if node_class.block_devices or node_class.family == CUSTOM:
         return node_class.block_devices
     if node_class.is_windows:
-        sizes = {"/dev/sda1": 50}
+        sizes = {"/dev/sda1": _WINDOWS_DISK_GIB}
     elif node_class.family == BOTTLEROCKET:
         sizes = {"/dev/xvda": 4, "/dev/xvdb": _DEFAULT_DISK_GIB}
     else:
@@ -34,106 +39,139 @@ def block_devices(node_class: NodeClass) -> tuple[BlockDevice, ...]:
     )
 
 
+def pod_device(node_class: NodeClass) -> str:
+    """Returns the name of the block device on which the AMI family keeps pods' ephemeral storage."""
+    if node_class.family == CUSTOM:
+        return node_class.block_devices[-1].name if node_class.block_devices else ""
+    if node_class.is_windows:
+        return "/dev/sda1"
+    if node_class.family == BOTTLEROCKET:
+        return "/dev/xvdb"
+    return "/dev/xvda"
+
+
 def max_pods(node_class: NodeClass, kind: InstanceType, cluster: Cluster) -> int:
+    """Returns the node's maxPods: the node class's setting, or else as many pods as the VPC CNI has addresses for."""
     kubelet = node_class.kubelet
+    assigns_prefixes = cluster.prefix_delegation or cluster.ipv6
     if kubelet.max_pods:  # the kubelet reads 0 as unset
         pods = kubelet.max_pods
     elif node_class.is_windows:
         pods = _KUBERNETES_MAX_PODS
-    elif (cluster.prefix_delegation or cluster.ipv6) and supports_prefixes(kind) and node_class.family != CUSTOM:
-        # The ceilings are the ones that EKS recommends, and gives its managed node groups.
-        pods = min(
-            (_addressable_pods(node_class, kind) - 2) * _ADDRESSES_PER_PREFIX + 2, 250 if kind.vcpu > 30 else 110
-        )
+    elif assigns_prefixes and supports_prefixes(kind) and node_class.family != CUSTOM:
+        # These are the ceilings that EKS recommends, and gives its managed node groups.
+        ceiling = 250 if kind.vcpu > 30 else _KUBERNETES_MAX_PODS
+        pods = min(_pod_address_slots(node_class, kind) * _ADDRESSES_PER_PREFIX + _HOST_NETWORK_PODS, ceiling)
     else:
-        pods = _addressable_pods(node_class, kind)
+        pods = _pod_address_slots(node_class, kind) + _HOST_NETWORK_PODS
     if kubelet.pods_per_core and node_class.family != BOTTLEROCKET:
         pods = min(pods, kubelet.pods_per_core * kind.vcpu)
     return pods
 
 
 def supports_prefixes(kind: InstanceType) -> bool:
+    """Whether the type's network interfaces can be assigned address prefixes. Those of Xen types cannot."""
     return kind.attributes.get("hypervisor") != "xen"
 
 
 def capacity(node_class: NodeClass, kind: InstanceType, cluster: Cluster, seen_memory: int | None = None) -> Resources:
-    """`seen_memory` is what a real node of this type and image reported; it replaces the estimate."""
-    advertised = kind.memory_mib - (_ARM_RESERVED_MIB if kind.arch == "arm64" else 0)
+    """Returns the status.capacity that a node is expected to report.
+
+    `seen_memory` is what a real node of this type and AMI has reported, and replaces the estimate of memory.
+    """
     resources = kind.devices | {
         CPU: kind.vcpu * 1000,
-        MEMORY: seen_memory or (advertised - math.ceil(advertised * _VM_MEMORY_OVERHEAD)) * MIB,
+        MEMORY: seen_memory or _estimated_memory(kind),
         PODS: max_pods(node_class, kind, cluster),
-        EPHEMERAL_STORAGE: _disk(node_class, kind),
+        EPHEMERAL_STORAGE: _ephemeral_storage(node_class, kind),
     }
     if node_class.interfaces:
-        resources[EFA] = sum(interface.kind == "efa-only" for interface in node_class.interfaces)
+        resources[EFA] = node_class.efa_interface_count
     if node_class.is_windows:
         resources["vpc.amazonaws.com/PrivateIPv4Address"] = kind.ipv4_per_eni - 1
     return resources
 
 
 def kubelet_settings(node_class: NodeClass, kind: InstanceType, cluster: Cluster) -> Kubelet:
-    """What user data must say for the node to come out as predicted."""
-    kubelet, pods = node_class.kubelet, max_pods(node_class, kind, cluster)
-    # Setting one hard threshold would switch off the others, and a flag for one reservation would too.
+    """Returns the kubelet settings that user data must hold for the node's allocatable to come out as predicted."""
+    kubelet = node_class.kubelet
+    pods = max_pods(node_class, kind, cluster)
+    # Setting one hard eviction threshold switches the defaults of the others off, so they are spelt out.
     thresholds = EVICTION_DEFAULTS | kubelet.eviction_hard if kubelet.eviction_hard else {}
+    # Likewise, a kubelet flag that reserves one resource drops the reservations of the others.
     reserved = kubelet.kube_reserved
     if (reserved and node_class.family == AL2) or node_class.is_windows:
-        default = kube_reserved(node_class, kind, pods)
-        reserved = {CPU: f"{default[CPU]}m", MEMORY: str(default[MEMORY]), EPHEMERAL_STORAGE: "1Gi"} | reserved
+        defaults = kube_reserved(node_class, kind, pods)
+        reserved = {CPU: f"{defaults[CPU]}m", MEMORY: str(defaults[MEMORY]), EPHEMERAL_STORAGE: "1Gi"} | reserved
     return replace(kubelet, max_pods=pods, eviction_hard=thresholds, kube_reserved=reserved)
 
 
 def kube_reserved(node_class: NodeClass, kind: InstanceType, pods: int) -> Resources:
-    # Amazon Linux sizes this from the ENI limit, whatever maxPods says.
+    """Returns the node's kubeReserved: EKS's defaults for a maxPods of `pods`, overridden by the node class's."""
+    # Amazon Linux sizes the reserved memory from the ENI limit, whatever maxPods says.
     if node_class.family in (AL2, AL2023):
-        pods = kind.max_enis * (kind.ipv4_per_eni - 1) + 2
-    cpu, left = 0, kind.vcpu * 1000
-    for width, share in _RESERVED_CPU_TIERS:
-        cpu += min(left, width) * share // 10_000
-        left = max(left - width, 0)
-    defaults = {CPU: cpu, MEMORY: (255 + 11 * pods) * MIB, EPHEMERAL_STORAGE: GIB}
+        pods = kind.max_enis * (kind.ipv4_per_eni - 1) + _HOST_NETWORK_PODS
+    defaults = {CPU: _reserved_cpu(kind), MEMORY: (255 + 11 * pods) * MIB, EPHEMERAL_STORAGE: GIB}
     return defaults | {name: parse_amount(name, value) for name, value in node_class.kubelet.kube_reserved.items()}
 
 
 def allocatable(node_class: NodeClass, kind: InstanceType, total: Resources) -> Resources:
+    """Returns a node's capacity less its kubeReserved, systemReserved and hard eviction thresholds."""
     kubelet = node_class.kubelet
     reserved = kube_reserved(node_class, kind, total[PODS])
     thresholds = EVICTION_DEFAULTS | kubelet.eviction_hard
-    room = dict(total)
-    for resource, signal in ((CPU, ""), (MEMORY, "memory.available"), (EPHEMERAL_STORAGE, "nodefs.available")):
-        held = reserved[resource] + parse_amount(resource, kubelet.system_reserved.get(resource, "0"))
-        if signal:
-            held += _eviction_margin(thresholds[signal], total[resource])
-        room[resource] = max(total[resource] - held, 0)
-    return room
+    for_pods = dict(total)
+    for resource in (CPU, MEMORY, EPHEMERAL_STORAGE):
+        overhead = reserved[resource] + parse_amount(resource, kubelet.system_reserved.get(resource, "0"))
+        if signal := _EVICTION_SIGNALS.get(resource):
+            overhead += _eviction_margin(thresholds[signal], total[resource])
+        for_pods[resource] = max(total[resource] - overhead, 0)
+    return for_pods
+
+
+def _estimated_memory(instance_type: InstanceType) -> int:
+    """Returns the bytes of memory that the kubelet is expected to see, which is less than EC2 advertises."""
+    memory_mib = instance_type.memory_mib
+    if instance_type.arch == "arm64":
+        memory_mib -= _ARM_RESERVED_MIB
+    return (memory_mib - math.ceil(memory_mib * _VM_MEMORY_OVERHEAD)) * MIB
+
+
+def _reserved_cpu(instance_type: InstanceType) -> int:
+    reserved = 0
+    remaining = instance_type.vcpu * 1000
+    for tier_millicores, share in _RESERVED_CPU_TIERS:
+        reserved += min(remaining, tier_millicores) * share // 10_000
+        remaining = max(remaining - tier_millicores, 0)
+    return reserved
 
 
 def _eviction_margin(threshold: str, total: int) -> int:
+    """Returns the bytes that an eviction threshold, a quantity or a percentage of `total`, keeps free."""
     if not threshold.endswith("%"):
         return parse_amount(MEMORY, threshold)
     share = Fraction(threshold[:-1]) / 100
     return 0 if share == 1 else math.ceil(total * share)  # to the kubelet, 100% switches the threshold off
 
 
-def _addressable_pods(node_class: NodeClass, kind: InstanceType) -> int:
-    enis = kind.max_enis - sum(each.card == 0 and each.kind == "efa-only" for each in node_class.interfaces)
-    return enis * (kind.ipv4_per_eni - 1) + 2
+def _pod_address_slots(node_class: NodeClass, instance_type: InstanceType) -> int:
+    """Returns how many addresses or prefixes the default network card has for pods.
+
+    Each interface keeps its primary address, and an EFA-only interface has none.
+    """
+    efa_only = sum(interface.card == 0 and interface.kind == "efa-only" for interface in node_class.interfaces)
+    return (instance_type.max_enis - efa_only) * (instance_type.ipv4_per_eni - 1)
 
 
-def pod_device(node_class: NodeClass) -> str:
-    """The device that the family's images keep pods on."""
-    if node_class.family == CUSTOM:
-        return node_class.block_devices[-1].name if node_class.block_devices else ""
-    return "/dev/sda1" if node_class.is_windows else "/dev/xvdb" if node_class.family == BOTTLEROCKET else "/dev/xvda"
-
-
-def _disk(node_class: NodeClass, kind: InstanceType) -> int:
-    if node_class.instance_store_raid and kind.local_disk_gb:
-        return kind.local_disk_gb * 10**9
+def _ephemeral_storage(node_class: NodeClass, instance_type: InstanceType) -> int:
+    """Returns the bytes of the disk that holds pods' ephemeral storage."""
+    if node_class.instance_store_raid and instance_type.local_disk_gb:
+        return instance_type.local_disk_gb * 10**9
     devices = block_devices(node_class)
-    usual = pod_device(node_class)
-    sizes = [device.size for device in devices if device.root] + [
-        device.size for device in devices if device.name == usual
-    ]
-    return next(filter(None, sizes), (50 if node_class.is_windows else _DEFAULT_DISK_GIB) * GIB)
+    default_name = pod_device(node_class)
+    candidates = [device for device in devices if device.root]
+    candidates += [device for device in devices if device.name == default_name]
+    for device in candidates:
+        if device.size:
+            return device.size
+    return (_WINDOWS_DISK_GIB if node_class.is_windows else _DEFAULT_DISK_GIB) * GIB

@@ -5,10 +5,13 @@ from typing import Protocol
 
 
 class Clock(Protocol):
+    """The source of time for workflows, so that tests and the sandbox can replace it."""
+
     def now(self) -> float: ...
 
     def sleep(self, seconds: float) -> None: ...
 
 
 def rfc3339(moment: float) -> str:
+    """Returns a time in UTC as Kubernetes writes it, such as 2027-01-15T22:00:00Z."""
     return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

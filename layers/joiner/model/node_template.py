@@ -1,6 +1,6 @@
-"""What a pool's nodes will look like. Planning predicts from it, and launching builds from it."""
+"""Node templates: what a pool's nodes will look like. Planning predicts from them, and launching builds from them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,64 +9,106 @@ from joiner.model.config import fingerprints
 from joiner.model.config.cluster import Cluster
 from joiner.model.config.node_class import WINDOWS_BUILDS, Image, NodeClass, Reservation, ResolvedClass, Subnet
 from joiner.model.config.node_pool import NodePool
-from joiner.model.ec2.catalog import InstanceType, Offering
+from joiner.model.ec2.catalog import Catalog, InstanceType, Offering
 from joiner.model.k8s import labels
+from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.quantities import ATTACH_PREFIX, EFA, Resources
 from joiner.model.k8s.requirements import Requirement, Term, equal_to, satisfied
-from joiner.model.k8s.storage import EBS_DRIVER
+from joiner.model.k8s.storage import EBS_DRIVER, Storage
 from joiner.model.records import backoffs
 
-ONCE_READY = {labels.REGISTERED: "true", labels.INITIALIZED: "true"}
+ONCE_READY = {labels.REGISTERED: "true", labels.INITIALIZED: "true"}  # the labels that a node gains as it joins
 
-_OF_PURCHASE = (labels.ZONE, labels.ZONE_ID, labels.REGION, labels.CAPACITY_TYPE)
+# The labels that depend on the offering, and not on the instance type.
+_OFFERING_LABELS = (labels.ZONE, labels.ZONE_ID, labels.REGION, labels.CAPACITY_TYPE)
+_EBS_ATTACHMENTS = ATTACH_PREFIX + EBS_DRIVER
+# A node's own disks and network interfaces can explain an EBS attach limit this far below that of its type.
+_ATTACH_SLACK = 4
+_ANY_TYPE = ""
 
 
 def memory_key(instance_type: str, image: str) -> str:
+    """Returns the id under which the observed memory capacity of an instance type and AMI is stored."""
     return f"{instance_type}/{image}"
+
+
+def observed_attach_limits(nodes: Iterable[Node], storage: Storage, catalog: Catalog) -> dict[str, Resources]:
+    """Returns the lowest volume attach limits that these nodes report, by instance type.
+
+    An EBS limit far below that of the node's type, or any other driver's limit, comes from a setting of the driver,
+    which new nodes of every type will share. Such limits are under the key `_ANY_TYPE`.
+    """
+    limits_by_type: dict[str, Resources] = {}
+    for node in nodes:
+        instance_type = catalog.types.get(node.labels.get(labels.INSTANCE_TYPE, ""))
+        for resource, limit in storage.attach_limits.get(node.name, {}).items():
+            scope = _ANY_TYPE
+            if (
+                instance_type
+                and resource == _EBS_ATTACHMENTS
+                and limit >= instance_type.ebs_attachments - _ATTACH_SLACK
+            ):
+                scope = instance_type.name
+            limits = limits_by_type.setdefault(scope, {})
+            limits[resource] = min(limit, limits.get(resource, limit))
+    return limits_by_type
 
 
 @dataclass(frozen=True)
 class NodeTemplate:
+    """A NodePool with its resolved EC2NodeClass, which gives the labels, AMI and resources of any of its nodes."""
+
     cluster: Cluster
     pool: NodePool
     node_class: NodeClass
     resolved: ResolvedClass
-    seen_memory: dict[str, int]
-    # Attach limits that real nodes report: by instance type, and under "" those that hold whatever the type.
-    seen_limits: dict[str, Resources] = field(default_factory=dict)
+    seen_memory: dict[str, int]  # the memory capacity that real nodes have reported, by `memory_key`
+    seen_limits: dict[str, Resources] = field(default_factory=dict)  # from `observed_attach_limits`
     active_backoffs: Mapping[backoffs.BackOffKey, str] = field(default_factory=dict)
 
     @property
     def requirements(self) -> Term:
-        """A template label such as kubernetes.io/arch cannot be assigned, so it selects instead."""
-        derived = {key: value for key, value in self.pool.labels.items() if key in labels.WELL_KNOWN}
+        """The requirements that every node of the pool must meet.
+
+        A well-known label in the pool's template, such as kubernetes.io/arch, cannot be assigned, so it counts as a
+        further requirement.
+        """
+        well_known = {key: value for key, value in self.pool.labels.items() if key in labels.WELL_KNOWN}
         tenancy = Requirement(labels.TENANCY, "In", ("default", "dedicated"))
-        return (*self.pool.requirements, *equal_to(derived), tenancy)
+        return (*self.pool.requirements, *equal_to(well_known), tenancy)
 
     @cached_property
     def fingerprint(self) -> str:
+        """The fingerprint that a node launched now gets, and that older nodes are checked against for drift."""
         return fingerprints.fingerprint(self.pool, self.node_class)
 
     @cached_property
     def join_failure_key(self) -> backoffs.BackOffKey:
+        """The back-off key for nodes that fail to join. It changes with the manifests, AMIs and security groups."""
         images = [image.id for image in self.resolved.images]
         return backoffs.join_failure_key(self.pool.name, [self.fingerprint, images, self.resolved.security_groups])
 
     @cached_property
     def subnets(self) -> dict[str, Subnet]:
-        """By zone: the one with most free addresses."""
-        ranked = sorted(self.resolved.subnets, key=lambda subnet: (self._free_in(subnet), subnet.id))
-        return dict(sorted({subnet.zone: subnet for subnet in ranked}.items()))
+        """The subnet to launch into in each zone, which is the one with the most free addresses."""
+        fullest_first = sorted(self.resolved.subnets, key=lambda subnet: (self._free_addresses(subnet), subnet.id))
+        by_zone = {subnet.zone: subnet for subnet in fullest_first}  # the last subnet of each zone wins
+        return dict(sorted(by_zone.items()))
 
     @cached_property
     def full_zones(self) -> set[str]:
-        return {zone for zone, subnet in self.subnets.items() if not self._free_in(subnet)}
+        """The zones in which no subnet has a free address."""
+        return {zone for zone, subnet in self.subnets.items() if not self._free_addresses(subnet)}
 
     def reservation(self, offering: Offering) -> Reservation | None:
-        return next((each for each in self.resolved.reservations if each.id == offering.reservation), None)
+        """Returns the offering's capacity reservation, if it has one that the node class still selects."""
+        for reservation in self.resolved.reservations:
+            if reservation.id == offering.reservation:
+                return reservation
+        return None
 
     def shared_labels(self) -> dict[str, str]:
-        """The labels that every node of the pool has."""
+        """Returns the labels that every node of the pool has."""
         shared = {key: value for key, value in self.pool.labels.items() if key not in labels.WELL_KNOWN}
         shared |= {labels.NODE_POOL: self.pool.name, labels.NODE_CLASS: self.node_class.name, labels.OS: "linux"}
         if self.node_class.is_windows:
@@ -76,13 +118,17 @@ class NodeTemplate:
         return labels.with_synonyms(shared)
 
     def zone_labels(self, zone: str) -> dict[str, str]:
-        own = {labels.ZONE: zone, labels.REGION: self.cluster.region or zone[:-1]}
+        """Returns the zone and region labels of a node in this zone."""
+        topology = {labels.ZONE: zone, labels.REGION: self.cluster.region or zone[:-1]}
         if subnet := self.subnets.get(zone):
-            own[labels.ZONE_ID] = subnet.zone_id
-        return labels.with_synonyms(own)
+            topology[labels.ZONE_ID] = subnet.zone_id
+        return labels.with_synonyms(topology)
 
     def node_labels(self, chosen: dict[str, str], kind: InstanceType, offering: Offering) -> dict[str, str]:
-        """`chosen` holds the values picked for labels that the pool leaves open."""
+        """Returns all the labels of a node of this offering.
+
+        `chosen` holds the values picked for custom labels that the pool's requirements leave open.
+        """
         return (
             self.shared_labels()
             | chosen
@@ -92,57 +138,92 @@ class NodeTemplate:
         )
 
     def market_labels(self, offering: Offering) -> dict[str, str]:
+        """Returns the offering's capacity type label, and the labels of its capacity reservation if it has one."""
         reservation = self.reservation(offering) if offering.reservation else None
         return {labels.CAPACITY_TYPE: offering.capacity_type} | (reservation.labels() if reservation else {})
 
     def image(self, kind: InstanceType) -> Image | None:
-        own = kind.labels()
-        return next((image for image in self.resolved.images if satisfied(image.suits, own)), None)
+        """Returns the first of the node class's AMIs that suits the instance type."""
+        type_labels = kind.labels()
+        return next((image for image in self.resolved.images if satisfied(image.suits, type_labels)), None)
 
     def can_boot(self, kind: InstanceType) -> bool:
-        """Whether the type has all that the class asks of EC2."""
-        node_class, group = self.node_class, self.resolved.placement_group
-        efas = sum(interface.kind == "efa-only" for interface in node_class.interfaces)
-        return (
-            (kind.arch == "amd64" or not node_class.is_windows)
-            and (allocatable.supports_prefixes(kind) or not (self.cluster.ipv6 or node_class.prefix_count))
-            and (group is None or group.strategy in kind.placement_strategies)
-            and (kind.nested_virtualization or node_class.cpu_options.get("NestedVirtualization") != "enabled")
-            and efas <= kind.devices.get(EFA, 0)
-            and all(each.card < kind.network_cards and each.device < kind.max_enis for each in node_class.interfaces)
-            and self.image(kind) is not None
-        )
+        """Whether the instance type supports everything that the node class asks of EC2, and has an AMI."""
+        node_class = self.node_class
+        if node_class.is_windows and kind.arch != "amd64":
+            return False
+        placement_group = self.resolved.placement_group
+        if placement_group and placement_group.strategy not in kind.placement_strategies:
+            return False
+        needs_nesting = node_class.cpu_options.get("NestedVirtualization") == "enabled"
+        if needs_nesting and not kind.nested_virtualization:
+            return False
+        return self._supports_networking(kind) and self.image(kind) is not None
 
     def capacity(self, kind: InstanceType) -> Resources:
+        """Returns the capacity of a node of this type, with the extended resources that NodeOverlays add."""
         image = self.image(kind) if self.seen_memory else None
-        seen = self.seen_memory.get(memory_key(kind.name, image.id)) if image else None
-        return allocatable.capacity(self.node_class, kind, self.cluster, seen) | self._overlaid_capacity(kind)
+        observed_memory = self.seen_memory.get(memory_key(kind.name, image.id)) if image else None
+        predicted = allocatable.capacity(self.node_class, kind, self.cluster, observed_memory)
+        return predicted | self._overlaid_capacity(kind)
 
     def overlaid_price(self, kind: InstanceType, offering: Offering) -> float:
-        overlays = [each for each in self.cluster.overlays if each.factor is not None and not offering.reservation]
-        own = self.node_labels({}, kind, offering) if overlays else {}
-        matching = (each.applied_to(offering.price) for each in overlays if satisfied(each.requirements, own))
-        return next(matching, offering.price)
+        """Returns the offering's price after the first NodeOverlay that matches. None applies to a reservation."""
+        overlays = [overlay for overlay in self.cluster.overlays if overlay.factor is not None]
+        if offering.reservation or not overlays:
+            return offering.price
+        node_labels = self.node_labels({}, kind, offering)
+        for overlay in overlays:
+            if satisfied(overlay.requirements, node_labels):
+                return overlay.applied_to(offering.price)
+        return offering.price
 
     def allocatable(self, kind: InstanceType) -> Resources:
+        """Returns the status.allocatable that a node of this type is expected to report."""
         return allocatable.allocatable(self.node_class, kind, self.capacity(kind))
 
     def attach_limits(self, kind: InstanceType) -> Resources:
-        ebs, general = ATTACH_PREFIX + EBS_DRIVER, self.seen_limits.get("", {})
-        estimate = max(kind.ebs_attachments - max(len(allocatable.block_devices(self.node_class)), 1), 1)
-        return general | {ebs: min(estimate, general.get(ebs, estimate))} | self.seen_limits.get(kind.name, {})
+        """Returns how many volumes of each CSI driver a node of this type can attach.
+
+        What real nodes of the type report wins. Otherwise, the EBS limit is the type's, less the node's own disks.
+        """
+        disks = max(len(allocatable.block_devices(self.node_class)), 1)
+        estimate = max(kind.ebs_attachments - disks, 1)
+        of_any_type = self.seen_limits.get(_ANY_TYPE, {})
+        ebs_limit = min(estimate, of_any_type.get(_EBS_ATTACHMENTS, estimate))
+        return of_any_type | {_EBS_ATTACHMENTS: ebs_limit} | self.seen_limits.get(kind.name, {})
 
     def schedulable_resources(self, kind: InstanceType) -> Resources:
+        """Returns everything that pods can use up on a node of this type: its allocatable and its attach limits."""
         return self.allocatable(kind) | self.attach_limits(kind)
 
-    def _overlaid_capacity(self, kind: InstanceType) -> Resources:
-        """A type has the same resources wherever and however it is bought, so those labels do not count."""
+    def _supports_networking(self, instance_type: InstanceType) -> bool:
+        """Whether the type can have the address prefixes and network interfaces that its node would be given."""
+        node_class = self.node_class
+        needs_prefixes = self.cluster.ipv6 or node_class.prefix_count
+        if needs_prefixes and not allocatable.supports_prefixes(instance_type):
+            return False
+        if node_class.efa_interface_count > instance_type.devices.get(EFA, 0):
+            return False
+        return all(
+            interface.card < instance_type.network_cards and interface.device < instance_type.max_enis
+            for interface in node_class.interfaces
+        )
+
+    def _overlaid_capacity(self, instance_type: InstanceType) -> Resources:
+        """Returns the resources that NodeOverlays add to the type. Where two set one resource, the first wins.
+
+        A type has the same resources in every zone and capacity type, so requirements on those labels are ignored.
+        """
         added: Resources = {}
-        for overlay in (each for each in self.cluster.overlays if each.capacity):
-            own = self.shared_labels() | kind.labels()
-            if satisfied((each for each in overlay.requirements if each.key not in _OF_PURCHASE), own):
+        for overlay in self.cluster.overlays:
+            if not overlay.capacity:
+                continue
+            on_type = (requirement for requirement in overlay.requirements if requirement.key not in _OFFERING_LABELS)
+            if satisfied(on_type, self.shared_labels() | instance_type.labels()):
                 added = overlay.capacity | added
         return added
 
-    def _free_in(self, subnet: Subnet) -> int:
+    def _free_addresses(self, subnet: Subnet) -> int:
+        """Returns the subnet's free addresses, or 0 while the subnet is backed off."""
         return 0 if backoffs.subnet_key(subnet.id) in self.active_backoffs else subnet.free_addresses

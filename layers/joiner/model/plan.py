@@ -1,4 +1,4 @@
-"""What Joiner has decided to do, and why."""
+"""A plan: the nodes that Joiner has decided to launch and to remove, and why other pods and nodes are left alone."""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -11,58 +11,61 @@ from joiner.model.records.reasons import Reason
 
 
 class UnschedulableCode(StrEnum):
-    """Why a pod gets no node. The later in this list, the closer a pool came."""
+    """Why a pod gets no node. Users see the values.
 
-    UNSUPPORTED = "Unsupported"
-    VOLUME_NOT_READY = "VolumeNotReady"
-    NO_POOL = "NoPool"
-    UNTOLERATED_TAINT = "UntoleratedTaint"
-    NO_MATCHING_TYPE = "NoMatchingType"
-    TOO_LARGE = "TooLarge"
-    HOST_PORT_CONFLICT = "HostPortConflict"
-    MIN_VALUES = "MinValues"
-    POD_AFFINITY = "PodAffinity"
-    TOPOLOGY_SPREAD = "TopologySpread"
-    ASLEEP = "Asleep"
-    NODE_NOT_USED = "NodeNotUsed"
-    NODE_CLASS_NOT_READY = "NodeClassNotReady"
-    NO_CAPACITY = "NoCapacity"
-    LIMIT_REACHED = "LimitReached"
+    The order matters: the later a code, the closer a pool came to running the pod. The closest pool's is reported.
+    """
+
+    UNSUPPORTED = "Unsupported"  # the pod has a hard constraint that Joiner does not model
+    VOLUME_NOT_READY = "VolumeNotReady"  # a PersistentVolumeClaim is missing, is in use, or would get no volume
+    NO_POOL = "NoPool"  # there is no NodePool that Joiner launches from
+    UNTOLERATED_TAINT = "UntoleratedTaint"  # the pod does not tolerate the pool's taints
+    NO_MATCHING_TYPE = "NoMatchingType"  # no node of the pool has the labels that the pod or its volumes select
+    TOO_LARGE = "TooLarge"  # no instance type has room for the pod beside the DaemonSets
+    HOST_PORT_CONFLICT = "HostPortConflict"  # a DaemonSet takes a host port that the pod needs
+    MIN_VALUES = "MinValues"  # the instance types that fit the pod do not meet the pool's minValues
+    POD_AFFINITY = "PodAffinity"  # pod affinity or anti-affinity rules out every new node
+    TOPOLOGY_SPREAD = "TopologySpread"  # every new node would break a topology spread constraint
+    ASLEEP = "Asleep"  # the pool is in a sleep window
+    NODE_NOT_USED = "NodeNotUsed"  # the last node launched for such a pod turned out not to suit it
+    NODE_CLASS_NOT_READY = "NodeClassNotReady"  # a selector of the EC2NodeClass matches nothing
+    NO_CAPACITY = "NoCapacity"  # EC2 is short of every offering that fits, or the pool is backed off
+    LIMIT_REACHED = "LimitReached"  # a limit leaves too little, or a static pool is full
 
 
 class BlockCode(StrEnum):
-    """Why a node stays."""
+    """Why a node is not disrupted. Users see the values."""
 
-    LEAVING = "Leaving"
-    JOINING = "Joining"
-    NOT_READY = "NotReady"
-    NOT_EMPTY = "NotEmpty"
-    NOMINATED = "Nominated"
-    DO_NOT_DISRUPT = "DoNotDisrupt"
-    UNKNOWN_POOL = "UnknownPool"
-    CONSOLIDATION_OFF = "ConsolidationOff"
-    CONSOLIDATE_AFTER = "ConsolidateAfter"
-    BUDGET = "Budget"
-    UNREADABLE_STATE = "UnreadableState"
-    SHADOW = "Shadow"
-    PAUSED = "Paused"
-    POD_DISRUPTION_BUDGET = "PodDisruptionBudget"
-    NO_CONTROLLER = "NoController"
-    TOLERATES_TAINT = "ToleratesTaint"
-    PODS_PENDING = "PodsPending"
-    BACK_OFF = "BackOff"
-    UTILIZED = "Utilized"
-    NO_ROOM = "NoRoom"
-    NO_SAVING = "NoSaving"
-    FEW_SPOT_TYPES = "FewSpotTypes"
-    WOULD_STRAND = "WouldStrand"
-    NOT_TRIED = "NotTried"
-    NO_AUTOSCALER = "NoAutoscaler"
-    STATIC = "Static"
-    HEADROOM = "Headroom"
-    CANARY = "Canary"
-    SPOT_SHARE = "SpotShare"
-    MAKING_ROOM = "MakingRoom"
+    LEAVING = "Leaving"  # it is already being disrupted, or its Node is being deleted
+    JOINING = "Joining"  # its NodeClaim is not ready yet
+    NOT_READY = "NotReady"  # its Node is unhealthy, or EC2 does not list its instance
+    NOT_EMPTY = "NotEmpty"  # it runs pods, and its pool's policy is WhenEmpty or they are all terminating
+    NOMINATED = "Nominated"  # pending or evicted pods are expected on it
+    DO_NOT_DISRUPT = "DoNotDisrupt"  # the node, one of its pods or its pool's template has a protecting annotation
+    UNKNOWN_POOL = "UnknownPool"  # the configuration has no pool at all, or its live NodePool has no valid version
+    CONSOLIDATION_OFF = "ConsolidationOff"  # its pool has consolidateAfter: Never
+    CONSOLIDATE_AFTER = "ConsolidateAfter"  # its pods, or those of the node that they would go to, changed too recently
+    BUDGET = "Budget"  # its pool's disruption budgets allow no further disruption now
+    UNREADABLE_STATE = "UnreadableState"  # the table holds an item that this version cannot read
+    SHADOW = "Shadow"  # its pool is in shadow mode
+    PAUSED = "Paused"  # `joiner pause` is in force
+    POD_DISRUPTION_BUDGET = "PodDisruptionBudget"  # a PDB allows no eviction of a pod, or two cover the same pod
+    NO_CONTROLLER = "NoController"  # a pod would be lost, as no controller would recreate it
+    TOLERATES_TAINT = "ToleratesTaint"  # a pod tolerates the disrupted taint, and could be scheduled straight back
+    PODS_PENDING = "PodsPending"  # one of its workloads already has a pending pod
+    BACK_OFF = "BackOff"  # an earlier disruption failed, or saved nothing
+    UTILIZED = "Utilized"  # its requests are at or above its pool's utilizationThreshold
+    NO_ROOM = "NoRoom"  # one of its pods has nowhere else to run
+    NO_SAVING = "NoSaving"  # rescheduling its pods would save too little
+    FEW_SPOT_TYPES = "FewSpotTypes"  # a cheaper spot replacement would leave EC2 too few offerings to choose from
+    WOULD_STRAND = "WouldStrand"  # its pods fit elsewhere, but kube-scheduler's placement would leave one pending
+    NOT_TRIED = "NotTried"  # the search has not reached it yet
+    NO_AUTOSCALER = "NoAutoscaler"  # its pool is being handed back, and no other autoscaler is running
+    STATIC = "Static"  # its pool has a fixed number of nodes
+    HEADROOM = "Headroom"  # it runs no workload pod, but holds headroom
+    CANARY = "Canary"  # it is its pool's canary, or it has drifted and waits for the canary
+    SPOT_SHARE = "SpotShare"  # without it, its pool would exceed its spot share
+    MAKING_ROOM = "MakingRoom"  # some of its pods are being evicted to make room for a DaemonSet's pod
 
 
 class UnschedulableReason(NamedTuple):
@@ -80,10 +83,12 @@ class Blocker(NamedTuple):
 
 
 class NewNode(Struct, frozen=True):
+    """A node to launch, and the pods that it is planned for."""
+
     pool: str
-    chosen_labels: dict[str, str]
-    offerings: tuple[Offering, ...]  # the planned one first; EC2 may pick any
-    pods: tuple[Pod, ...]  # none where it only makes up a static pool's number
+    chosen_labels: dict[str, str]  # the values picked for custom labels that the pool's requirements leave open
+    offerings: tuple[Offering, ...]  # the planned offering first, then its alternatives; EC2 may pick any
+    pods: tuple[Pod, ...]  # empty if the node is launched only to bring a static pool up to its size
 
     @property
     def real_pods(self) -> list[Pod]:
@@ -92,9 +97,11 @@ class NewNode(Struct, frozen=True):
 
 
 class Placement(Struct, frozen=True):
-    node: str  # or the id of a claim whose node has not registered
+    """Pods that are expected to fit on a node that exists or is already being launched."""
+
+    node: str  # the Node's name, or the id of a NodeClaim whose Node has not registered
     pods: tuple[Pod, ...]
-    held: int = 0  # how many of them, from the first, the node was bought for
+    held: int = 0  # the node was launched for the first this many of `pods`
 
     @property
     def real_pods(self) -> list[Pod]:
@@ -103,30 +110,37 @@ class Placement(Struct, frozen=True):
 
     @property
     def placeholders(self) -> list[Pod]:
+        """Its placeholder pods, which stand for headroom."""
         return [pod for pod in self.pods if pod.is_placeholder]
 
 
 class Removal(Struct, frozen=True):
+    """One node that a disruption command disrupts, and why."""
+
     node: str
-    claim: str
+    claim: str  # the id of its NodeClaim
     reason: Reason
-    detail: str = ""
-    forceful: bool = False
-    evicts: tuple[Pod, ...] = ()  # where only these pods leave, and the node stays
+    detail: str = ""  # the cause, in words
+    forceful: bool = False  # whether this is an expiry that waits for no replacement, and that no annotation cancels
+    evicts: tuple[Pod, ...] = ()  # the pods to evict, if only those leave and the node stays
 
 
 class BlockedNode(Struct, frozen=True):
+    """A node that the plan does not disrupt, and why."""
+
     node: str
     code: BlockCode
-    reason: str
-    is_due: bool = False  # to be replaced, as it has drifted or the like
+    reason: str  # the code, in words
+    is_due: bool = False  # whether it has a reason to be removed, such as drift or expiry
 
 
 class UnschedulablePod(Struct, frozen=True):
+    """A pod for which the plan has no node, and why."""
+
     pod: Pod
     code: UnschedulableCode
-    reason: str
-    pools: dict[str, str]
+    reason: str  # the code, in words
+    pools: dict[str, str]  # why each pool launches no node for it, by pool name
 
     @property
     def is_alertable(self) -> bool:
@@ -135,15 +149,19 @@ class UnschedulablePod(Struct, frozen=True):
 
 
 class Plan(Struct, frozen=True):
-    """`launch`, `place` and `unschedulable` are for the pods that need a node already. Each move has its own."""
+    """Everything that one run of the planner has decided.
+
+    `launch`, `place` and `unschedulable` are about the pods that already need a node. Each disruption command has a
+    further plan for the pods that it would evict.
+    """
 
     launch: tuple[NewNode, ...] = ()
     place: tuple[Placement, ...] = ()
-    commands: tuple["Command", ...] = ()
+    commands: tuple["Command", ...] = ()  # the disruptions to start
     blocked: tuple[BlockedNode, ...] = ()
     unschedulable: tuple[UnschedulablePod, ...] = ()
-    lower_bound: float | None = None
-    order: tuple[Pod, ...] = ()  # in which the scheduler can bind the pods; empty where any order will do
+    lower_bound: float | None = None  # a lower bound on the cost of the new nodes, in dollars an hour
+    order: tuple[Pod, ...] = ()  # an order in which kube-scheduler can bind the pods; empty if any order will do
     warnings: tuple[str, ...] = ()
     cut_short: bool = False  # whether time ran out, so that the same input might give a cheaper plan
 
@@ -165,20 +183,23 @@ class Plan(Struct, frozen=True):
 
     @property
     def remove(self) -> tuple[Removal, ...]:
+        """The removals of all commands that remove a whole node."""
         return tuple(removal for command in self.commands for removal in command.remove if not removal.evicts)
 
     @property
     def evict(self) -> tuple[Removal, ...]:
+        """The removals of all commands that evict some pods and keep the node."""
         return tuple(removal for command in self.commands for removal in command.remove if removal.evicts)
 
     @property
     def hourly_cost(self) -> float:
+        """The price of the nodes in `launch` at their planned offerings, in dollars an hour."""
         return sum(node.offerings[0].price for node in self.launch)
 
 
 class Command(Struct, frozen=True):
-    """Nodes that leave together, and the plan for their pods."""
+    """A disruption command: nodes that are disrupted together, and the plan for their pods."""
 
     remove: tuple[Removal, ...]
     plan: Plan = Plan(lower_bound=0)
-    saving: float | None = None  # dollars an hour, where that is what the pods are moved for
+    saving: float | None = None  # in dollars an hour, if the command's purpose is to save money

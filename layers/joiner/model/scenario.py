@@ -1,4 +1,4 @@
-"""What one plan starts from: the cluster as it is, or as it would be without some nodes."""
+"""Scenarios: the input to one scheduling run, which is the cluster as it is, or as it would be without some nodes."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ from joiner.model.state_nodes import StateNode, state_nodes_of
 
 
 class LimitUsage(NamedTuple):
-    """A node that is bought, as limits, spot shares and commitments count it."""
+    """One launched node, as limits, spot shares and commitments count it."""
 
     pool: str
     limit_usage: Resources
@@ -25,35 +25,47 @@ class LimitUsage(NamedTuple):
 
 @dataclass(frozen=True)
 class Scenario:
+    """The pods to schedule, and the nodes and limit usage to schedule them against."""
+
     snapshot: Snapshot
     pods_to_schedule: list[Pod]
-    usage_by_claim: dict[str, LimitUsage]  # by claim
-    known_nodes: list[StateNode] | None = None  # in place of the snapshot's
-    slots_taken: tuple[str, ...] = ()  # a reservation's id for each node that an earlier plan would launch there
-    is_what_if: bool = False  # whether the pods in `demand` are running, and would be moved by choice
-    spot_caps: Mapping[str, int] = field(default_factory=dict)  # by pool, in millicores
+    usage_by_claim: dict[str, LimitUsage]  # the nodes that count against limits, by NodeClaim id
+    known_nodes: list[StateNode] | None = None  # the existing nodes, if they differ from the snapshot's
+    # A capacity reservation's id, once for each node that an earlier plan launches in it.
+    slots_taken: tuple[str, ...] = ()
+    is_what_if: bool = False  # whether the pods to schedule are running, and would be evicted by choice
+    spot_caps: Mapping[str, int] = field(default_factory=dict)  # the most spot millicores, by pool
 
     @cached_property
     def state_nodes(self) -> list[StateNode]:
+        """The existing nodes, including those that are still being launched."""
         return state_nodes_of(self.snapshot) if self.known_nodes is None else self.known_nodes
 
     @cached_property
     def coverage(self) -> Coverage:
+        """What the commitments save on the launched nodes, and how much of each is left for new nodes."""
         return coverage(self.snapshot.commitments, self.offerings(), self.snapshot.catalog)
 
     def offerings(self) -> Iterator[Offering]:
-        return (each.offering for each in self.usage_by_claim.values())
+        """Returns the offering of each node that counts against limits."""
+        return (usage.offering for usage in self.usage_by_claim.values())
 
     def nodes_in(self, pool: str) -> list[LimitUsage]:
-        return [each for each in self.usage_by_claim.values() if each.pool == pool]
+        """Returns the usage of each node that counts against the pool's limits."""
+        return [usage for usage in self.usage_by_claim.values() if usage.pool == pool]
 
 
 def scenario_of(snapshot: Snapshot) -> Scenario:
-    """Claims in flight count against limits. Leaving nodes do not, so that a full pool can still replace them."""
+    """Returns the scenario of the cluster as it is.
+
+    NodeClaims that are still launching count against limits. Leaving nodes do not, so that a pool at its limit can
+    still replace them.
+    """
     staying = (claim for claim in snapshot.state.claims if claim.instance_id not in snapshot.leaving)
     return Scenario(snapshot, snapshot.pods_to_schedule, {claim.id: usage_of_claim(claim) for claim in staying})
 
 
 def usage_of_claim(claim: NodeClaim) -> LimitUsage:
+    """Returns a NodeClaim's usage. Until EC2 has chosen an offering, only the capacity type of that is known."""
     offering = claim.offering or Offering("", "", claim.labels.get(labels.CAPACITY_TYPE, ON_DEMAND), 0)
     return LimitUsage(claim.pool, claim.limit_usage, offering)

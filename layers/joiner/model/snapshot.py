@@ -1,63 +1,70 @@
-"""Everything that a plan depends on."""
+"""The snapshot: everything that a plan depends on, as one pass observed it."""
 
 from collections import defaultdict
 from functools import cached_property
 
 from msgspec import Struct, field
 
-from joiner.model.config import headroom
 from joiner.model.config.cluster import Cluster
 from joiner.model.config.headroom import PodTemplate
 from joiner.model.config.node_class import NodeClass, ResolvedClass
 from joiner.model.config.node_pool import NodePool
+from joiner.model.config.policies import last_wake_time
 from joiner.model.config.pricing import Commitment
 from joiner.model.ec2.catalog import Catalog
 from joiner.model.k8s import labels
 from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.pods import DaemonSet, Pod, PodDisruptionBudget, PodShape
-from joiner.model.k8s.quantities import ATTACH_PREFIX, Resources
-from joiner.model.k8s.storage import EBS_DRIVER, Storage
-from joiner.model.node_template import NodeTemplate
+from joiner.model.k8s.quantities import Resources
+from joiner.model.k8s.storage import Storage
+from joiner.model.node_template import NodeTemplate, observed_attach_limits
+from joiner.model.placeholders import unbound_placeholders
 from joiner.model.pool_status import PoolStatuses
 from joiner.model.records.backoffs import BackOffKey
 from joiner.model.records.disruptions import Disruption, Phase
 from joiner.model.records.node_claims import KEEP_SHAPES_SECONDS, NodeClaim
 from joiner.model.records.state import State
-
-_ATTACH_SLACK = 4  # what disks and interfaces can explain of an EBS limit below the estimate
+from joiner.model.zones import reasons_to_leave_zones
 
 
 class Snapshot(Struct, frozen=True, dict=True):
+    """The configuration, the cluster, EC2's catalog and the table at one moment.
+
+    A plan is a pure function of a snapshot, so a stored snapshot can be planned again. The cached properties are
+    indexes and views of the fields, and are not stored.
+    """
+
     now: float
     cluster: Cluster
     pools: tuple[NodePool, ...]
-    classes: dict[str, NodeClass]
-    resolved: dict[str, ResolvedClass]
+    classes: dict[str, NodeClass]  # the EC2NodeClasses, by name
+    resolved: dict[str, ResolvedClass]  # what their selectors match, by node class name
     catalog: Catalog
-    state: State = State()
+    state: State = State()  # the table's records
     nodes: tuple[Node, ...] = ()
     pods: tuple[Pod, ...] = ()
     daemon_sets: tuple[DaemonSet, ...] = ()
     storage: Storage = field(default_factory=Storage)
-    namespaces: dict[str, dict[str, str]] = {}  # their labels
+    namespaces: dict[str, dict[str, str]] = {}  # the labels of each namespace
     pod_budgets: tuple[PodDisruptionBudget, ...] = ()
-    # The pools in shadow mode, and live ones with no good version. Their nodes stay, and they get no more.
+    # The pools in shadow mode, and the live pools with no valid version. Joiner neither adds nor removes their nodes.
     unmanaged_pools: tuple[str, ...] = field(default=(), name="left_alone")
-    pod_templates: dict[str, PodTemplate] = field(default={}, name="templates")  # that buffers refer to
-    shifted_zones: tuple[str, ...] = ()  # by id
+    # The templates that CapacityBuffers refer to, by `CapacityBuffer.source_key`.
+    pod_templates: dict[str, PodTemplate] = field(default={}, name="templates")
+    shifted_zones: tuple[str, ...] = ()  # the ids of the zones that a zonal shift has moved traffic away from
     format: int = 1
 
     @cached_property
     def node_templates(self) -> dict[str, NodeTemplate]:
-        """By pool name, static pools and then the heaviest first."""
-        seen = {record.id: record.capacity for record in self.state.seen_memory}
+        """Each pool's node template by pool name, in the order to try them: static pools first, then by weight."""
+        observed_memory = {record.id: record.capacity for record in self.state.seen_memory}
         return {
             pool.name: NodeTemplate(
                 self.cluster,
                 pool,
                 self.classes[pool.node_class],
                 self.resolved[pool.node_class],
-                seen,
+                observed_memory,
                 self._seen_limits,
                 self.active_backoffs,
             )
@@ -66,7 +73,7 @@ class Snapshot(Struct, frozen=True, dict=True):
 
     @cached_property
     def leaving(self) -> dict[str, Disruption]:
-        """By instance id."""
+        """The disruptions that are removing a node, by its instance id."""
         return {
             target.instance_id: disruption
             for disruption in self.state.disruptions
@@ -76,9 +83,13 @@ class Snapshot(Struct, frozen=True, dict=True):
 
     @cached_property
     def making_room(self) -> dict[str, Disruption]:
-        """By instance id: the nodes that lose some pods, and stay."""
-        under_way = (each for each in self.state.disruptions if each.evicts and each.is_under_way)
-        return {target.instance_id: each for each in under_way for target in each.targets}
+        """The disruptions that are evicting some pods from a node that stays, by its instance id."""
+        return {
+            target.instance_id: disruption
+            for disruption in self.state.disruptions
+            if disruption.evicts and disruption.is_under_way
+            for target in disruption.targets
+        }
 
     @cached_property
     def pool_statuses(self) -> PoolStatuses:
@@ -88,40 +99,36 @@ class Snapshot(Struct, frozen=True, dict=True):
 
     @cached_property
     def zones_to_leave(self) -> dict[str, str]:
-        """By name: in words, why each is being left."""
-        why = dict.fromkeys(self.shifted_zones, "a zonal shift has moved traffic away from")
-        why |= dict.fromkeys(self.cluster.zones_to_leave, "the Cluster asks to leave")
-        known = [(each.zone, each.zone_id) for own in self.resolved.values() for each in own.subnets]
-        known += [(n.labels.get(labels.ZONE, ""), n.labels.get(labels.ZONE_ID, "")) for n in self.nodes if why]
-        return {zone: f"{said} {zone}" for zone, zone_id in known if (said := why.get(zone) or why.get(zone_id))}
+        """The zones that Joiner is moving out of: the reason in words, by zone name."""
+        return reasons_to_leave_zones(self.cluster, self.shifted_zones, self.resolved.values(), self.nodes)
 
     @cached_property
     def commitments(self) -> list[Commitment]:
-        return [each for each in self.cluster.commitments if each.expires_at is None or self.now < each.expires_at]
+        """The Cluster's commitments that have not expired."""
+        return [
+            commitment
+            for commitment in self.cluster.commitments
+            if commitment.expires_at is None or self.now < commitment.expires_at
+        ]
 
     @cached_property
     def placeholders(self) -> list[Pod]:
-        """Those that a plan has not bound to a node yet."""
-        taints, wanted = {pool.name: pool.taints for pool in self.pools}, list[Pod]()
-        for each in (each for each in self.cluster.buffers if self.pool_statuses[each.pool].accepts_pods):
-            if template := each.template_in(self.pod_templates):
-                if each.pool:  # whose taints can change with a live pool
-                    template = PodTemplate(
-                        headroom.shape_in(each.pool, template.shape.requests, taints.get(each.pool, ()))
-                    )
-                wanted += headroom.placeholders(each.namespace, each.name, template, each.count(template, self.now))
-        bound = {pod.key for pod in self.pods if pod.is_placeholder} if wanted else set()
-        return [pod for pod in wanted if pod.key not in bound]
+        """The placeholder pods that headroom asks for now, and that no plan has bound to a node yet."""
+        return unbound_placeholders(
+            self.cluster, self.pools, self.pool_statuses, self.pod_templates, self.pods, self.now
+        )
 
     @property
     def is_interrupted(self) -> bool:
-        """Whether some node is going whatever becomes of its pods."""
-        return any(each.reason.rules.forced for each in self.leaving.values())
+        """Whether some instance is about to end whatever becomes of its pods, as after a spot interruption."""
+        return any(disruption.reason.rules.forced for disruption in self.leaving.values())
 
     @cached_property
     def active_backoffs(self) -> dict[BackOffKey, str]:
-        """The reason for each key that is unavailable now."""
-        return {key: each.reason for each in self.state.backoffs if each.until > self.now for key in each.keys}
+        """The keys that are backed off now, each with the reason."""
+        return {
+            key: backoff.reason for backoff in self.state.backoffs if backoff.until > self.now for key in backoff.keys
+        }
 
     @cached_property
     def pending_pods(self) -> list[Pod]:
@@ -130,97 +137,105 @@ class Snapshot(Struct, frozen=True, dict=True):
 
     @cached_property
     def pods_to_schedule(self) -> list[Pod]:
-        """The pods that need a place: pending ones, those that will come back from an eviction, and headroom."""
-        leaving = {node.name for node in self.nodes if node.instance_id in self.leaving}
-        evicted = {uid for each in self.making_room.values() for uid in each.evicts}
-        return [
-            pod
-            for pod in self.pods
-            if pod.needs_node or ((pod.node in leaving or pod.uid in evicted) and pod.returns_after_eviction)
-        ] + self.placeholders
+        """The pods that need a node: pending pods, pods whose eviction will bring a successor, and placeholders."""
+        leaving_nodes = {node.name for node in self.nodes if node.instance_id in self.leaving}
+        evicted_uids = {uid for disruption in self.making_room.values() for uid in disruption.evicts}
+        pods = []
+        for pod in self.pods:
+            will_be_evicted = pod.node in leaving_nodes or pod.uid in evicted_uids
+            if pod.needs_node or (will_be_evicted and pod.returns_after_eviction):
+                pods.append(pod)
+        return pods + self.placeholders
 
     @cached_property
     def waiting_daemons(self) -> dict[str, list[Pod]]:
-        """By node: the DaemonSets' pods that the scheduler has refused, and that cannot preempt their way in."""
+        """The unschedulable DaemonSet pods that cannot preempt their way in, by the name of the node they are for."""
         by_node = defaultdict(list)
-        for pod in self._pods_by_node.get("", ()):
+        for pod in self._unbound_pods:
             if pod.owner_kind == "DaemonSet" and pod.unschedulable and not (pod.nominated_node or pod.deleted_by):
-                named = (each for term in pod.shape.terms for each in term if each.key == labels.NODE_NAME_FIELD)
-                for name in {name for each in named for name in each.values}:
-                    by_node[name].append(pod)
+                for node_name in _nodes_named_by(pod):
+                    by_node[node_name].append(pod)
         return by_node
 
     @cached_property
     def nominated(self) -> dict[str, list[Pod]]:
-        """By node: the unbound pods that are preempting their way onto it."""
+        """The unbound workload pods that are preempting their way onto a node, by the name of that node."""
         by_node = defaultdict(list)
-        for pod in self._pods_by_node.get("", ()):
+        for pod in self._unbound_pods:
             if pod.nominated_node and not pod.is_daemon_or_static:
                 by_node[pod.nominated_node].append(pod)
         return by_node
 
     @cached_property
     def volume_users(self) -> dict[str, Pod]:
-        """By volume claim: a bound pod that has it, or else the first that waits for it."""
+        """The pod that gets each PersistentVolumeClaim: a bound pod that uses it, or else the first pod to schedule."""
         bound = (pod for pod in self.pods if pod.node and not pod.finished)
         return {
-            key: pod
-            for pod in (*reversed(self.pods_to_schedule), *bound)
+            claim_key: pod
+            for pod in (*reversed(self.pods_to_schedule), *bound)  # a later pod overwrites an earlier one
             if pod.volume_claims
-            for key in pod.volume_keys
+            for claim_key in pod.volume_keys
         }
 
     @cached_property
     def shapes(self) -> set[PodShape]:
-        return {pod.shape for pod in (*self.pods, *self.placeholders)} | {each.shape for each in self.daemon_sets}
+        """The shapes of all pods, placeholders and DaemonSets."""
+        pod_shapes = {pod.shape for pod in (*self.pods, *self.placeholders)}
+        return pod_shapes | {daemon_set.shape for daemon_set in self.daemon_sets}
 
     def held_shapes(self, claim: NodeClaim) -> tuple[tuple[PodShape, int], ...]:
-        """A replacement keeps its room for as long as the drain that it was bought for."""
-        has_lapsed = claim.ready_at is not None and self.now >= claim.ready_at + KEEP_SHAPES_SECONDS
-        return () if has_lapsed and claim.id not in self._replacements else claim.shapes
+        """Returns the pod shapes that a NodeClaim was launched for, with their counts, until they expire.
+
+        They expire soon after the node is ready. A replacement keeps them for as long as the drain that it was
+        launched for goes on.
+        """
+        has_expired = claim.ready_at is not None and self.now >= claim.ready_at + KEEP_SHAPES_SECONDS
+        return () if has_expired and claim.id not in self._replacement_claim_ids else claim.shapes
 
     def budgets_over(self, pod: Pod) -> list[PodDisruptionBudget]:
-        if (alike := (pod.namespace, *pod.labels.items())) not in (known := self._known_budgets):
-            known[alike] = [each for each in self._budgets_by_namespace.get(pod.namespace, ()) if each.covers(pod)]
-        return known[alike]
+        """Returns the PodDisruptionBudgets that cover the pod. Pods with equal labels share one cached answer."""
+        cache = self._pdbs_by_pod_labels
+        key = (pod.namespace, *pod.labels.items())
+        if key not in cache:
+            cache[key] = [pdb for pdb in self._pdbs_by_namespace.get(pod.namespace, ()) if pdb.covers(pod)]
+        return cache[key]
 
     def waiting_since(self, pod: Pod) -> float:
-        """The hours of a sleep are no wait."""
-        return max([pod.created_at or self.now, *(each.window.closed_at(self.now) for each in self.cluster.sleeps)])
+        """Returns when the pod began to wait: its creation, or the end of the last sleep window if that is later."""
+        return max(pod.created_at or self.now, last_wake_time(self.cluster.sleeps, self.now))
 
     def node_of(self, claim: NodeClaim) -> Node | None:
+        """Returns the Node of a NodeClaim's instance, or None if it has not registered or has been deleted."""
         return self._nodes_by_instance.get(claim.instance_id)
 
     def pods_on(self, node: Node | None) -> list[Pod]:
+        """Returns the pods that are bound to the node, including finished pods."""
         return self._pods_by_node.get(node.name, []) if node else []
 
     @cached_property
     def _seen_limits(self) -> dict[str, Resources]:
-        """An EBS limit far below its type's, or another driver's limit, is a setting that new nodes will share."""
-        seen: dict[str, Resources] = defaultdict(dict)
-        for node in self.nodes:
-            kind = self.catalog.types.get(node.labels.get(labels.INSTANCE_TYPE, ""))
-            for resource, limit in self.storage.attach_limits.get(node.name, {}).items():
-                by_type = (
-                    kind and resource == ATTACH_PREFIX + EBS_DRIVER and limit >= kind.ebs_attachments - _ATTACH_SLACK
-                )
-                scope = seen[kind.name if kind and by_type else ""]
-                scope[resource] = min(limit, scope.get(resource, limit))
-        return dict(seen)
+        return observed_attach_limits(self.nodes, self.storage, self.catalog)
 
     @cached_property
-    def _replacements(self) -> set[str]:
-        return {claim for each in self.state.disruptions if each.is_under_way for claim in each.replacements}
+    def _replacement_claim_ids(self) -> set[str]:
+        """The NodeClaims that were launched for a disruption that is still under way."""
+        return {
+            claim_id
+            for disruption in self.state.disruptions
+            if disruption.is_under_way
+            for claim_id in disruption.replacements
+        }
 
     @cached_property
-    def _known_budgets(self) -> dict[tuple[object, ...], list[PodDisruptionBudget]]:
+    def _pdbs_by_pod_labels(self) -> dict[tuple[object, ...], list[PodDisruptionBudget]]:
+        """The cache of the PodDisruptionBudgets that cover a pod, by the pod's namespace and labels."""
         return {}
 
     @cached_property
-    def _budgets_by_namespace(self) -> dict[str, list[PodDisruptionBudget]]:
+    def _pdbs_by_namespace(self) -> dict[str, list[PodDisruptionBudget]]:
         by_namespace = defaultdict(list)
-        for each in self.pod_budgets:
-            by_namespace[each.namespace].append(each)
+        for pdb in self.pod_budgets:
+            by_namespace[pdb.namespace].append(pdb)
         return by_namespace
 
     @cached_property
@@ -233,3 +248,18 @@ class Snapshot(Struct, frozen=True, dict=True):
         for pod in self.pods:
             by_node[pod.node].append(pod)
         return by_node
+
+    @property
+    def _unbound_pods(self) -> list[Pod]:
+        return self._pods_by_node.get("", [])
+
+
+def _nodes_named_by(pod: Pod) -> set[str]:
+    """Returns the node names in the pod's node affinity, which is how a DaemonSet ties each of its pods to a node."""
+    return {
+        node_name
+        for term in pod.shape.terms
+        for requirement in term
+        if requirement.key == labels.NODE_NAME_FIELD
+        for node_name in requirement.values
+    }

@@ -1,4 +1,7 @@
-"""The capacity that is already paid for: nodes, and claims whose nodes are on the way."""
+"""State nodes: the capacity that is already paid for, as the planner sees it.
+
+Like Karpenter's StateNode, each combines a Node with its NodeClaim, either of which may be missing.
+"""
 
 import dataclasses
 from collections import Counter
@@ -24,114 +27,172 @@ from joiner.model.snapshot import Snapshot
 class StateNode:
     """A node as it is, or as it will be once it is ready."""
 
-    name: str
+    name: str  # the Node's name, or the NodeClaim's id until the Node registers
     labels: dict[str, str]
     taints: tuple[Taint, ...]
-    allocatable: Resources
-    pods: tuple[Pod, ...]  # with its DaemonSets' pods, and those preempting their way onto it
-    held: Counter[PodShape]  # what it was bought for and has not yet received
+    allocatable: Resources  # with its volume attach limits
+    pods: tuple[Pod, ...]  # its bound pods, the DaemonSet pods still to come, and the pods nominated to it
+    held: Counter[PodShape]  # the pods that it was launched for and that are not bound to it yet
     is_ready: bool
-    is_open: bool  # to pods other than those that it holds
-    requested: Resources  # of `pods`
+    is_open: bool  # whether the planner may give it pods other than those that it was launched for
+    requested: Resources  # the total requests of `pods`
 
     @cached_property
     def repelling(self) -> tuple[PodTerm, ...]:
-        """The required anti-affinity terms of its pods."""
+        """The distinct required anti-affinity terms of the node's pods."""
         return tuple(dict.fromkeys(term for pod in self.pods for term in pod.shape.anti_affinity if not term.weight))
 
     def with_pods(self, pods: Iterable[Pod], storage: Storage) -> "StateNode":
-        return dataclasses.replace(self, pods=(own := tuple(pods)), requested=total_requests(own, storage))
+        """Returns a copy of the node that has these pods in place of its own."""
+        new_pods = tuple(pods)
+        return dataclasses.replace(self, pods=new_pods, requested=total_requests(new_pods, storage))
 
 
 def state_nodes_of(snapshot: Snapshot) -> list[StateNode]:
-    """Running nodes first, as the scheduler will reach them first. Leaving nodes are left out."""
+    """Returns the snapshot's state nodes, in the order in which the planner fills them.
+
+    Ready nodes come first, as kube-scheduler will reach them first. A leaving node is left out, unless it has surge
+    pods that constrain their successors.
+    """
     claims = {claim.instance_id or claim.id: claim for claim in snapshot.state.claims}
     nodes = {node.instance_id or node.name: node for node in snapshot.nodes}
-    state_nodes = [
-        state_node_of(snapshot, nodes.get(key), claims.get(key))
-        for key in (claims.keys() | nodes.keys()) - snapshot.leaving.keys()
-        if (not nodes[key].deleting if key in nodes else claims[key].phase is not NodeClaimPhase.READY)
-    ]
-    going = (nodes[key] for key in snapshot.leaving if key in nodes) if snapshot.cluster.surge.namespaces else ()
-    state_nodes += filter(None, (surging_node_of(snapshot, state_node_of(snapshot, node, None)) for node in going))
+    state_nodes = []
+    for key in (claims.keys() | nodes.keys()) - snapshot.leaving.keys():
+        node = nodes.get(key)
+        # A ready NodeClaim has had a Node, so without one it is gone, and not on its way.
+        is_gone = node.deleting if node else claims[key].phase is NodeClaimPhase.READY
+        if not is_gone:
+            state_nodes.append(state_node_of(snapshot, node, claims.get(key)))
+
+    if snapshot.cluster.surge.namespaces:
+        leaving = [state_node_of(snapshot, nodes[key], None) for key in snapshot.leaving if key in nodes]
+        for state_node in leaving:
+            if surge_node := surging_node_of(snapshot, state_node):
+                state_nodes.append(surge_node)
+
     state_nodes.sort(key=lambda state_node: (not state_node.is_ready, state_node.name))
-    if snapshot.cluster.buffers:  # headroom is to keep no node that could go, and else the smallest
-        state_nodes.sort(key=lambda state_node: (not state_node.is_ready, _idle_size(state_node)))
+    if snapshot.cluster.buffers:
+        # Empty nodes come last, the smallest first, so that headroom keeps as little as possible from being removed.
+        state_nodes.sort(key=lambda state_node: (not state_node.is_ready, _cpu_if_empty(state_node)))
     return state_nodes
 
 
-def surging_node_of(snapshot: Snapshot, leaving: StateNode) -> StateNode | None:
-    """A pod that surges is still there when its successor is scheduled, and can keep that out of its whole zone."""
-    namespaces = snapshot.cluster.surge.namespaces
-    staying = [
-        pod
-        for pod in (
-            leaving.pods
-            if namespaces and snapshot.pool_statuses[leaving.labels.get(labels.NODE_POOL, "")].accepts_pods
-            else ()
-        )
-        if pod.surges_in(namespaces) and any(t.key != labels.HOSTNAME and not t.weight for t in pod.shape.anti_affinity)
-    ]
-    closed = dataclasses.replace(leaving, held=Counter(), is_ready=False, is_open=False)
-    return closed.with_pods(staying, snapshot.storage) if staying else None
-
-
-def _idle_size(state_node: StateNode) -> int:
-    return state_node.allocatable.get(CPU, 0) if all(pod.is_daemon_or_static for pod in state_node.pods) else 0
-
-
-def outstanding_shapes(snapshot: Snapshot, claim: NodeClaim) -> Counter[PodShape]:
-    held = Counter(dict(snapshot.held_shapes(claim)))
-    pods = snapshot.pods_on(snapshot.node_of(claim))
-    return held - Counter(pod.shape for pod in pods) if held else held
-
-
-def total_requests(pods: Iterable[Pod], storage: Storage) -> Resources:
-    """A volume that several of the pods share is attached once."""
-    shapes: dict[PodShape, int] = {}
-    attached = set[tuple[str, str]]()
-    for pod in pods:
-        shapes[pod.shape] = shapes.get(pod.shape, 0) + 1
-        if pod.volume_claims:
-            attached.update(storage.needs_of(pod).attachments)
-    load = dict(Counter(resource for resource, _ in attached)) if attached else {}
-    for shape, count in shapes.items():
-        for resource, amount in shape.request_items:
-            load[resource] = load.get(resource, 0) + amount * count
-    return load
-
-
 def state_node_of(snapshot: Snapshot, node: Node | None, claim: NodeClaim | None) -> StateNode:
-    name = node.name if node else claim.id if claim else ""
-    own, taints, allocatable = (node.labels, node.taints, node.allocatable) if node else ({}, (), {})
-    is_open = is_ready = bool(node and node.ready)
+    """Returns the state node for a Node and its NodeClaim. Until the node is ready, the NodeClaim predicts it."""
+    claim_id = claim.id if claim else ""
+    name = node.name if node else claim_id
+    node_labels = node.labels if node else {}
+    taints = node.taints if node else ()
+    allocatable = node.allocatable if node else {}
+    is_ready = bool(node and node.ready)
+    is_open = is_ready
     if claim and claim.phase is not NodeClaimPhase.READY:
-        passing = BOOTING | {taint.key for taint in claim.startup_taints}
-        own = claim.labels | ONCE_READY | own
-        taints = (*claim.taints, *(taint for taint in taints if taint.key not in passing))
+        node_labels = claim.labels | ONCE_READY | node_labels
+        temporary_keys = BOOTING | {taint.key for taint in claim.startup_taints}
+        taints = (*claim.taints, *(taint for taint in taints if taint.key not in temporary_keys))
         # A device plugin advertises its resource only some time after the node registers.
         allocatable = claim.allocatable | {resource: amount for resource, amount in allocatable.items() if amount}
-        is_ready, is_open = False, claim.offering is not None  # until EC2 has chosen, its labels are not all known
-    own = {labels.HOSTNAME: name} | own | {labels.NODE_NAME_FIELD: name}
+        is_ready = False
+        is_open = claim.offering is not None  # until EC2 has chosen an offering, some labels are unknown
+    node_labels = {labels.HOSTNAME: name} | node_labels | {labels.NODE_NAME_FIELD: name}
 
-    pods = [pod for pod in snapshot.pods_on(node) if not pod.finished]
-    held = outstanding_shapes(snapshot, claim) if claim else Counter()
-    present = {(pod.namespace, pod.owner_name) for pod in pods if pod.owner_kind == "DaemonSet"}
-    for each in snapshot.daemon_sets:
-        if (each.namespace, each.name) not in present and each.runs_on(own, taints):
-            load = total_requests((*pods, each.pod), snapshot.storage)
-            fits = all(load[name] <= allocatable.get(name, default_allocatable(name)) for name in each.shape.requests)
-            # One that does not fit may yet preempt its way in, but no other pod can count on having it near.
-            pods.append(each.pod if fits else replace(each.pod, labels={}))
+    bound_pods = [pod for pod in snapshot.pods_on(node) if not pod.finished]
+    pods = _with_expected_daemon_pods(snapshot, bound_pods, node_labels, taints, allocatable)
     pods += snapshot.nominated.get(name, ())
-    allocatable = allocatable | _attach_limits(snapshot, claim) | snapshot.storage.attach_limits.get(name, {})
+    attach_limits = _predicted_attach_limits(snapshot, claim) | snapshot.storage.attach_limits.get(name, {})
     return StateNode(
-        name, own, taints, allocatable, tuple(pods), held, is_ready, is_open, total_requests(pods, snapshot.storage)
+        name,
+        node_labels,
+        taints,
+        allocatable | attach_limits,
+        tuple(pods),
+        outstanding_shapes(snapshot, claim) if claim else Counter(),
+        is_ready,
+        is_open,
+        total_requests(pods, snapshot.storage),
     )
 
 
-def _attach_limits(snapshot: Snapshot, claim: NodeClaim | None) -> Resources:
-    """Until its CSI driver reports them."""
-    kind = snapshot.catalog.types.get(claim.offering.instance_type) if claim and claim.offering else None
-    node_template = snapshot.node_templates.get(claim.pool) if claim else None
-    return node_template.attach_limits(kind) if kind and node_template else {}
+def surging_node_of(snapshot: Snapshot, leaving: StateNode) -> StateNode | None:
+    """Returns a leaving node with only its surge pods that have required anti-affinity wider than a host, or None.
+
+    Those pods still run when their successors are scheduled, and so can keep them out of a whole zone. The node that
+    is returned takes no pods.
+    """
+    namespaces = snapshot.cluster.surge.namespaces
+    if not namespaces or not snapshot.pool_statuses[leaving.labels.get(labels.NODE_POOL, "")].accepts_pods:
+        return None
+    surge_pods = [pod for pod in leaving.pods if pod.surges_in(namespaces) and _has_wide_anti_affinity(pod)]
+    if not surge_pods:
+        return None
+    unschedulable = dataclasses.replace(leaving, held=Counter(), is_ready=False, is_open=False)
+    return unschedulable.with_pods(surge_pods, snapshot.storage)
+
+
+def outstanding_shapes(snapshot: Snapshot, claim: NodeClaim) -> Counter[PodShape]:
+    """Returns how many pods of each shape a NodeClaim was launched for and has not received yet."""
+    launched_for = Counter(dict(snapshot.held_shapes(claim)))
+    if not launched_for:
+        return launched_for
+    return launched_for - Counter(pod.shape for pod in snapshot.pods_on(snapshot.node_of(claim)))
+
+
+def total_requests(pods: Iterable[Pod], storage: Storage) -> Resources:
+    """Returns the sum of the pods' requests and volume attachments. A volume that several pods share counts once."""
+    # Pods are counted by shape first, so that each shape's requests are added only once.
+    count_by_shape: dict[PodShape, int] = {}
+    attachments = set[tuple[str, str]]()
+    for pod in pods:
+        count_by_shape[pod.shape] = count_by_shape.get(pod.shape, 0) + 1
+        if pod.volume_claims:
+            attachments.update(storage.needs_of(pod).attachments)
+    requested = dict(Counter(resource for resource, _ in attachments)) if attachments else {}
+    for shape, count in count_by_shape.items():
+        for resource, amount in shape.request_items:
+            requested[resource] = requested.get(resource, 0) + amount * count
+    return requested
+
+
+def _with_expected_daemon_pods(
+    snapshot: Snapshot,
+    bound_pods: list[Pod],
+    node_labels: dict[str, str],
+    taints: tuple[Taint, ...],
+    allocatable: Resources,
+) -> list[Pod]:
+    """Returns a node's bound pods, plus a pod for each DaemonSet that should run on the node and does not yet."""
+    pods = list(bound_pods)
+    running = {(pod.namespace, pod.owner_name) for pod in pods if pod.owner_kind == "DaemonSet"}
+    for daemon_set in snapshot.daemon_sets:
+        if (daemon_set.namespace, daemon_set.name) in running or not daemon_set.runs_on(node_labels, taints):
+            continue
+        pod = daemon_set.pod
+        requested = total_requests((*pods, pod), snapshot.storage)
+        fits = all(
+            requested[resource] <= allocatable.get(resource, default_allocatable(resource))
+            for resource in daemon_set.shape.requests
+        )
+        # A pod that does not fit may yet preempt its way in, so its requests count. But no other pod's affinity can
+        # rely on it, so it loses its labels.
+        pods.append(pod if fits else replace(pod, labels={}))
+    return pods
+
+
+def _predicted_attach_limits(snapshot: Snapshot, claim: NodeClaim | None) -> Resources:
+    """Returns the volume attach limits to assume for a node until its CSI drivers report them."""
+    if claim is None or claim.offering is None:
+        return {}
+    instance_type = snapshot.catalog.types.get(claim.offering.instance_type)
+    node_template = snapshot.node_templates.get(claim.pool)
+    return node_template.attach_limits(instance_type) if instance_type and node_template else {}
+
+
+def _has_wide_anti_affinity(pod: Pod) -> bool:
+    """Whether the pod has required anti-affinity over a topology key other than the hostname."""
+    return any(term.key != labels.HOSTNAME and not term.weight for term in pod.shape.anti_affinity)
+
+
+def _cpu_if_empty(state_node: StateNode) -> int:
+    """Returns the allocatable CPU of a node that runs no workload pod, and 0 for any other node."""
+    is_empty = all(pod.is_daemon_or_static for pod in state_node.pods)
+    return state_node.allocatable.get(CPU, 0) if is_empty else 0

@@ -1,4 +1,4 @@
-"""Where AWS publishes each family's images, and which instance types each image suits."""
+"""AMI aliases such as al2023@latest: the SSM parameters that name each family's AMIs, and the types that each suits."""
 
 from joiner.model.config.node_class import AL2, AL2023, BOTTLEROCKET
 from joiner.model.k8s import labels
@@ -18,40 +18,59 @@ _NO_NEURON = Requirement(labels.ACCELERATOR_COUNT, "DoesNotExist")
 
 
 def alias_parameters(family: str, release: str, version: str) -> dict[str, Term]:
-    """SSM parameter names for one release on one Kubernetes version. The first that suits a type is used."""
-    eks = f"/aws/service/eks/optimized-ami/{version}"
+    """Returns the SSM parameters of one release of an AMI family, for one Kubernetes version.
 
-    def build(name: str) -> str:
-        return "recommended" if release == "latest" else f"amazon-eks-{name}-{version}-{release}"
-
+    Each parameter's name maps to the requirements that its AMI has of an instance type. The order matters, as a type
+    gets the first AMI that suits it.
+    """
     if family == AL2023:
-        variants = {
-            ("x86_64", "standard"): (_X86, _NO_NVIDIA, _NO_NEURON),
-            ("arm64", "standard"): (_ARM, _NO_NVIDIA, _NO_NEURON),
-            ("x86_64", "nvidia"): (_X86, NVIDIA),
-            ("arm64", "nvidia"): (_ARM, NVIDIA),
-            ("x86_64", "neuron"): (_X86, NEURON),
-        }
-        return {
-            f"{eks}/amazon-linux-2023/{arch}/{variant}/{build(f'node-al2023-{arch}-{variant}')}/image_id": suits
-            for (arch, variant), suits in variants.items()
-        }
+        return _al2023_parameters(release, version)
     if family == AL2:
-        return {
-            f"{eks}/amazon-linux-2/{build('node')}/image_id": (_X86, _NO_NVIDIA, _NO_NEURON),
-            f"{eks}/amazon-linux-2-arm64/{build('arm64-node')}/image_id": (_ARM, _NO_NVIDIA, _NO_NEURON),
-            f"{eks}/amazon-linux-2-gpu/{build('gpu-node')}/image_id": (_X86,),  # both NVIDIA and Neuron
-        }
+        return _al2_parameters(release, version)
     if family == BOTTLEROCKET:
-        return {
-            f"/aws/service/bottlerocket/aws-k8s-{version}{variant}/{arch}/{release.removeprefix('v')}/image_id": (
-                cpu,
-                gpu,
-            )
-            for arch, cpu in (("x86_64", _X86), ("arm64", _ARM))
-            for variant, gpu in (("", _NO_NVIDIA), ("-nvidia", NVIDIA))
-        }
+        return _bottlerocket_parameters(release, version)
     year = family.removeprefix("Windows")
+    image = f"Windows_Server-{year}-English-Core-EKS_Optimized-{version}"
+    return {f"/aws/service/ami-windows-latest/{image}/image_id": (_X86,)}
+
+
+def _al2023_parameters(release: str, version: str) -> dict[str, Term]:
+    def parameter(arch: str, variant: str) -> str:
+        folder = f"amazon-linux-2023/{arch}/{variant}"
+        return _amazon_linux_parameter(folder, f"node-al2023-{arch}-{variant}", release, version)
+
     return {
-        f"/aws/service/ami-windows-latest/Windows_Server-{year}-English-Core-EKS_Optimized-{version}/image_id": (_X86,)
+        parameter("x86_64", "standard"): (_X86, _NO_NVIDIA, _NO_NEURON),
+        parameter("arm64", "standard"): (_ARM, _NO_NVIDIA, _NO_NEURON),
+        parameter("x86_64", "nvidia"): (_X86, NVIDIA),
+        parameter("arm64", "nvidia"): (_ARM, NVIDIA),
+        parameter("x86_64", "neuron"): (_X86, NEURON),
+    }
+
+
+def _al2_parameters(release: str, version: str) -> dict[str, Term]:
+    def parameter(folder: str, image: str) -> str:
+        return _amazon_linux_parameter(folder, image, release, version)
+
+    return {
+        parameter("amazon-linux-2", "node"): (_X86, _NO_NVIDIA, _NO_NEURON),
+        parameter("amazon-linux-2-arm64", "arm64-node"): (_ARM, _NO_NVIDIA, _NO_NEURON),
+        parameter("amazon-linux-2-gpu", "gpu-node"): (_X86,),  # for both NVIDIA and Neuron
+    }
+
+
+def _amazon_linux_parameter(folder: str, image: str, release: str, version: str) -> str:
+    build = "recommended" if release == "latest" else f"amazon-eks-{image}-{version}-{release}"
+    return f"/aws/service/eks/optimized-ami/{version}/{folder}/{build}/image_id"
+
+
+def _bottlerocket_parameters(release: str, version: str) -> dict[str, Term]:
+    def parameter(arch: str, variant: str = "") -> str:
+        return f"/aws/service/bottlerocket/aws-k8s-{version}{variant}/{arch}/{release.removeprefix('v')}/image_id"
+
+    return {
+        parameter("x86_64"): (_X86, _NO_NVIDIA),
+        parameter("x86_64", "-nvidia"): (_X86, NVIDIA),
+        parameter("arm64"): (_ARM, _NO_NVIDIA),
+        parameter("arm64", "-nvidia"): (_ARM, NVIDIA),
     }

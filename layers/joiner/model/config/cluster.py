@@ -1,4 +1,4 @@
-"""A cluster's configuration, and what EKS says about the cluster."""
+"""A cluster's configuration, and what EKS reports about its control plane."""
 
 from enum import StrEnum
 
@@ -17,53 +17,56 @@ JOIN_WAIT_SECONDS = 20
 
 
 class Mode(StrEnum):
-    ACTIVE = "active"
-    SHADOW = "shadow"
-    HAND_BACK = "handBack"
+    """How far Joiner is in charge of a pool."""
+
+    ACTIVE = "active"  # Joiner launches and disrupts the pool's nodes
+    SHADOW = "shadow"  # Joiner only reports what it would do
+    HAND_BACK = "handBack"  # Joiner drains its nodes of the pool, for another autoscaler to replace
 
 
 class Thresholds(Struct, frozen=True, omit_defaults=True):
-    """What a pool's consolidation has to clear."""
+    """The thresholds that a consolidation in one pool has to meet."""
 
-    saving_per_pod: float = 0.0005  # dollars an hour, for each pod evicted
-    utilization: int | None = None  # percent; only nodes below it are candidates
+    saving_per_pod: float = 0.0005  # the least saving for each evicted pod, in dollars an hour
+    utilization: int | None = None  # only nodes with less than this percentage requested are candidates
 
 
 class Cluster(Struct, frozen=True, omit_defaults=True):
-    """The Cluster document."""
+    """The Cluster manifest: Joiner's settings for one EKS cluster. docs/manifests.md describes them."""
 
     name: str
     region: str | None = None
     account: str | None = None
-    version: str | None = None  # of Kubernetes, for checks made without an account
+    version: str | None = None  # the Kubernetes version, for checks that run without an AWS account
     shadow: bool = False  # whether every pool is in shadow mode, so that nothing at all is changed
-    mode: Mode = Mode.ACTIVE  # of the pools that have none of their own
+    mode: Mode = Mode.ACTIVE  # the mode of the pools that `pool_modes` does not list
     pool_modes: dict[str, Mode] = {}
-    live_pools: bool = False
-    triggers: tuple[str, ...] = ("watch",)
-    limits: Resources = {}
-    pool_limits: dict[str, Resources] = {}
-    prefix_delegation: bool = False
+    live_pools: bool = False  # whether NodePools and EC2NodeClasses are also read from the API server
+    triggers: tuple[str, ...] = ("watch",)  # the Lambdas that wake Joiner between ticks: "watch" and "audit"
+    limits: Resources = {}  # on all pools together
+    pool_limits: dict[str, Resources] = {}  # by pool; these apply as well as the NodePool's limits
+    prefix_delegation: bool = False  # whether the VPC CNI assigns address prefixes, which raises maxPods
     ipv6: bool = False
-    time_zone: str = "UTC"  # of budget schedules
-    forceful_expiry: bool = False
-    repair: bool = True
-    node_fee: float = 0  # dollars an hour
-    join_wait: float = JOIN_WAIT_SECONDS
-    rebalanced: tuple[str, ...] = ()  # the pools that act on rebalance recommendations
+    time_zone: str = "UTC"  # of the schedules of disruption budgets
+    forceful_expiry: bool = False  # whether an expired node is drained without waiting for a replacement
+    repair: bool = True  # whether unhealthy nodes are replaced
+    node_fee: float = 0  # what the planner adds to the cost of each node, in dollars an hour
+    join_wait: float = JOIN_WAIT_SECONDS  # the longest that the join barrier keeps a registered node tainted
+    rebalanced: tuple[str, ...] = ()  # the pools that act on EC2's rebalance recommendations
     deployment: Deployment = Deployment()
     thresholds: dict[str, Thresholds] = {}  # by pool
     sleeps: tuple[Sleep, ...] = ()
     spot_shares: dict[str, SpotShare] = field(default={}, name="mixes")  # by pool
     commitments: tuple[Commitment, ...] = ()  # in the order in which AWS applies them
-    overlays: tuple[Overlay, ...] = ()  # the one that prevails first
-    buffers: tuple[CapacityBuffer, ...] = ()
+    overlays: tuple[Overlay, ...] = ()  # in order of precedence
+    buffers: tuple[CapacityBuffer, ...] = ()  # headroom
     surge: Surge = Surge()
     rollout: Rollout = Rollout()
-    zones_to_leave: tuple[str, ...] = field(default=(), name="left_zones")  # names or ids
-    follows_zonal_shift: bool = False
+    zones_to_leave: tuple[str, ...] = field(default=(), name="left_zones")  # zone names or zone ids
+    follows_zonal_shift: bool = False  # whether Joiner also leaves a zone that a zonal shift has moved traffic from
 
     def mode_of(self, pool: str) -> Mode:
+        """Returns a pool's mode. The Cluster's `shadow` overrides every other setting."""
         return Mode.SHADOW if self.shadow else self.pool_modes.get(pool, self.mode)
 
 
@@ -73,23 +76,33 @@ class Config(Struct, frozen=True):
     cluster: Cluster
     pools: tuple[NodePool, ...]
     classes: dict[str, NodeClass]
-    user_data: dict[str, str] = {}  # by class name; apart from the classes, so that no snapshot holds it
+    # By node class name. User data can hold secrets, so it is kept apart from the classes, which snapshots include.
+    user_data: dict[str, str] = {}
     format: int = 1
 
     @property
     def identities(self) -> list[NodeClass]:
-        """A class for each role and instance profile that nodes may have: editing a live class must not add one."""
-        own = self.cluster.deployment
-        live = [NodeClass("", role=role) for role in (STACK_ROLE, *own.live_roles, *own.instance_profiles)]
-        return [*self.classes.values(), *(live if self.cluster.live_pools else ())]
+        """Node classes that between them name every IAM role and instance profile that a node may have.
+
+        Live node classes are represented by stand-ins for the roles that the Cluster allows them, because editing a
+        live class must not be able to add a role.
+        """
+        node_classes = list(self.classes.values())
+        if self.cluster.live_pools:
+            deployment = self.cluster.deployment
+            allowed_roles = (STACK_ROLE, *deployment.live_roles, *deployment.instance_profiles)
+            node_classes += [NodeClass("", role=role) for role in allowed_roles]
+        return node_classes
 
 
 class ControlPlane(Struct, frozen=True):
+    """An EKS cluster as DescribeCluster reports it: what a client or a new node needs to connect."""
+
     name: str
     endpoint: str
     certificate_authority: str  # base64
     service_cidr: str
-    version: str
+    version: str  # the Kubernetes version
     vpc: str = ""
     arn: str = ""
 
@@ -99,4 +112,5 @@ class ControlPlane(Struct, frozen=True):
 
 
 def minor_version(version: str) -> tuple[int, ...]:
+    """Returns a Kubernetes version's major and minor numbers for comparison, such as (1, 32) for "1.32.4"."""
     return tuple(int(part) for part in version.split(".")[:2])

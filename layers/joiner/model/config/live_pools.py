@@ -1,4 +1,7 @@
-"""The pools and node classes that are read from the cluster, each in its last good version."""
+"""Live pools: the NodePools and EC2NodeClasses that are read from the API server, and not from Joiner's files.
+
+The last valid version of each is stored in the bucket, and stays in use while a later edit is invalid.
+"""
 
 from typing import Generic, TypeVar
 
@@ -9,6 +12,7 @@ from joiner.model.config.cluster import Config
 from joiner.model.config.node_class import NodeClass
 from joiner.model.config.node_pool import NodePool
 
+# The reasons for which an object is rejected, as its status conditions show them.
 INVALID = "ValidationFailed"
 NO_CLASS = "NodeClassNotFound"
 IN_FILES = "DefinedInFiles"
@@ -18,37 +22,54 @@ Content = TypeVar("Content", NodePool, NodeClass)
 
 
 class Fault(Struct, frozen=True):
-    reason: str  # as in a status condition
+    """Why a NodePool or an EC2NodeClass is not ready: the reason and message of a status condition."""
+
+    reason: str
     message: str
 
 
 class LiveObject(Struct, Generic[Content], frozen=True, omit_defaults=True):
+    """One live NodePool or EC2NodeClass: its last valid version, and the result of validating its latest."""
+
     uid: str
-    generation: int  # the newest that has been judged
-    digest: str  # of all that the judgement depended on
-    definition: str  # the uid of its CustomResourceDefinition, to tell its own deletion from that one's
-    good: Content | None = None
-    user_data: str = ""  # of a class's good version
-    fault: Fault | None = None  # of that generation
+    generation: int  # the latest metadata.generation that has been validated
+    digest: str  # of the inputs to that validation, so that an unchanged object is not validated again
+    # The uid of its CustomResourceDefinition. Deleting a CRD deletes its objects, which must not be taken for a request
+    # to remove their nodes.
+    definition: str
+    good: Content | None = None  # its last valid version, if it has had one
+    user_data: str = ""  # of that version, for a node class
+    fault: Fault | None = None  # why the latest generation was rejected
     warnings: str = ""
 
 
 class LivePools(Struct, frozen=True):
+    """All live NodePools and EC2NodeClasses, by name."""
+
     pools: dict[str, LiveObject[NodePool]] = {}
     classes: dict[str, LiveObject[NodeClass]] = {}
-    is_served: bool = True  # whether the cluster had the NodePool definition
+    is_served: bool = True  # whether the API server had the NodePool CRD
     format: int = 1
 
     def over(self, files: Config) -> Config:
-        """A name that the files have is the files'."""
-        good = {name: each for name, each in self.classes.items() if name not in files.classes}
-        classes = {name: each.good for name, each in good.items() if each.good} | files.classes
-        taken = {pool.name for pool in files.pools}
-        own = (each.good for name, each in sorted(self.pools.items()) if each.good and name not in taken)
-        pools = (*files.pools, *(pool for pool in own if pool.node_class in classes))
-        user_data = {name: each.user_data for name, each in good.items() if each.user_data} | files.user_data
-        used = files.classes.keys() | {pool.node_class for pool in pools}
-        return replace(files, pools=pools, classes={name: classes[name] for name in sorted(used)}, user_data=user_data)
+        """Returns the configuration from Joiner's files, with the valid live pools and their node classes added.
+
+        Where both have an object of the same name, the one in the files wins.
+        """
+        live_classes = {name: live for name, live in self.classes.items() if name not in files.classes}
+        classes = {name: live.good for name, live in live_classes.items() if live.good} | files.classes
+        user_data = {name: live.user_data for name, live in live_classes.items() if live.user_data} | files.user_data
+
+        names_in_files = {pool.name for pool in files.pools}
+        pools = list(files.pools)
+        for name, live in sorted(self.pools.items()):
+            if live.good and name not in names_in_files and live.good.node_class in classes:
+                pools.append(live.good)
+
+        used_class_names = files.classes.keys() | {pool.node_class for pool in pools}
+        used_classes = {name: classes[name] for name in sorted(used_class_names)}
+        return replace(files, pools=tuple(pools), classes=used_classes, user_data=user_data)
 
     def may_have(self, pool: str) -> bool:
+        """Whether the cluster has a NodePool of this name, valid or not, or cannot say because the CRD is missing."""
         return pool in self.pools or not self.is_served

@@ -1,4 +1,4 @@
-"""A NodePool, whichever dialect it was written in."""
+"""A NodePool, in one form for all the versions of Karpenter's API that it can be written in."""
 
 from msgspec import Struct, field
 
@@ -9,22 +9,24 @@ from joiner.model.k8s.taints import Taint
 
 
 class Budget(Struct, frozen=True, omit_defaults=True):
-    nodes: str  # a count, or a percentage
-    reasons: tuple[str, ...] = ()  # empty means all
-    schedule: str | None = None
-    duration: float = 0
+    """One of a NodePool's disruption budgets."""
+
+    nodes: str  # how many nodes may be disrupted at once: a count, or a percentage
+    reasons: tuple[str, ...] = ()  # the disruption reasons that it limits; empty means all
+    schedule: str | None = None  # a cron expression for when it becomes active; None means that it always is
+    duration: float = 0  # how many seconds it then stays active
 
 
-DEFAULT_BUDGETS = (Budget("10%"),)
+DEFAULT_BUDGETS = (Budget("10%"),)  # as in Karpenter
 
 
 class NodePool(Struct, frozen=True, omit_defaults=True):
-    """Durations are in seconds, and None means never."""
+    """A Karpenter NodePool. Durations are in seconds, and None means never."""
 
     name: str
     node_class: str
     requirements: Term = ()
-    min_values: dict[str, int] = {}
+    min_values: dict[str, int] = {}  # the minValues of its requirements, by label
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     taints: tuple[Taint, ...] = ()
@@ -33,13 +35,13 @@ class NodePool(Struct, frozen=True, omit_defaults=True):
     limits: Resources = {}
     consolidation_policy: str = "WhenEmptyOrUnderutilized"
     consolidate_after: float | None = 0
-    is_adaptive: bool = field(
-        default=False, name="adapts"
-    )  # consolidateAfter is unset, so a node that was bought back quickly lingers
+    # Whether consolidateAfter is unset. A node that is launched soon after a similar one was removed then waits longer
+    # before it is consolidated; see `NodeClaim.adaptive_consolidate_after`.
+    is_adaptive: bool = field(default=False, name="adapts")
     expire_after: float | None = None
     termination_grace_period: float | None = None
     budgets: tuple[Budget, ...] = DEFAULT_BUDGETS
-    replicas: int | None = None  # of a static pool
+    replicas: int | None = None  # the size of a static pool; None for a pool that follows demand
 
     @property
     def min_values_per_launch(self) -> dict[str, int]:

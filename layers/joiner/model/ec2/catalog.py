@@ -7,31 +7,38 @@ from msgspec import Struct
 from joiner.model.k8s import labels
 from joiner.model.k8s.quantities import EFA, Resources
 
+# The capacity types, as values of karpenter.sh/capacity-type.
 SPOT = "spot"
 ON_DEMAND = "on-demand"
 RESERVED = "reserved"
-_RESERVED_SHARE = 1e-7  # a reservation is paid for whether it is used or not
+# A capacity reservation is paid for whether it is used or not, so it is priced at almost nothing. Using a share of the
+# on-demand price, and not zero, keeps reservations in order among themselves.
+_RESERVED_SHARE = 1e-7
 
+# The groups are an instance family's category and generation, such as "m" and "7" of m7i.
 _FAMILY = re.compile(r"([a-z]+)(?:-[0-9]+tb)?([0-9]+)")
+_ACCELERATOR_SUFFIXES = ("/gpu", "/neuron", "/gaudi")  # of extended resource names
 
 
 class InstanceType(Struct, frozen=True, omit_defaults=True):
+    """An EC2 instance type, as DescribeInstanceTypes reports it."""
+
     name: str
-    arch: str
+    arch: str  # as a value of kubernetes.io/arch
     vcpu: int
     memory_mib: int
-    max_enis: int  # on the default network card
+    max_enis: int  # the most network interfaces on the default network card
     ipv4_per_eni: int
-    zones: tuple[str, ...] = ()
+    zones: tuple[str, ...] = ()  # the zones that offer it
     capacity_types: tuple[str, ...] = (SPOT, ON_DEMAND)
     devices: Resources = {}  # GPUs and the like, by extended resource name
     attributes: dict[str, str] = {}  # further karpenter.k8s.aws/instance-* labels, without that prefix
-    local_disk_gb: int = 0
+    local_disk_gb: int = 0  # the size of its instance store
     network_cards: int = 1
-    placement_strategies: tuple[str, ...] = ("cluster", "partition", "spread")
+    placement_strategies: tuple[str, ...] = ("cluster", "partition", "spread")  # of placement groups
     nested_virtualization: bool = False
-    enclaves: bool = False
-    ebs_attachments: int = 26  # that are left once the node has its first two network interfaces
+    enclaves: bool = False  # whether it supports Nitro Enclaves
+    ebs_attachments: int = 26  # the EBS volumes that it can attach once it has its first two network interfaces
 
     @property
     def is_metal(self) -> bool:
@@ -39,10 +46,14 @@ class InstanceType(Struct, frozen=True, omit_defaults=True):
 
     @property
     def is_accelerated_or_metal(self) -> bool:
-        """Scarce or slow to boot, so bought only for pods that nothing else holds."""
+        """Whether the type has GPUs or other accelerators, or is bare metal.
+
+        Such types are scarce or slow to boot, so they are launched only for pods that fit no other type.
+        """
         return self.is_metal or "gpu-count" in self.attributes or any(name != EFA for name in self.devices)
 
     def labels(self) -> dict[str, str]:
+        """Returns the labels that every node of this type has, as Karpenter would set them."""
         family, _, size = self.name.partition(".")
         attributes = self.attributes | {
             "family": family,
@@ -52,55 +63,67 @@ class InstanceType(Struct, frozen=True, omit_defaults=True):
             "capability-flex": str("-flex" in family).lower(),
         }
         if match := _FAMILY.match(family):
-            attributes |= {"category": match[1], "generation": match[2]}
-        own = {labels.INSTANCE + name: value for name, value in attributes.items()}
-        own[labels.NITRO_SANDBOX] = str(self.enclaves).lower()
-        return labels.with_synonyms(own | {labels.INSTANCE_TYPE: self.name, labels.ARCH: self.arch})
+            category, generation = match.groups()
+            attributes |= {"category": category, "generation": generation}
+        type_labels = {labels.INSTANCE + name: value for name, value in attributes.items()}
+        type_labels[labels.NITRO_SANDBOX] = str(self.enclaves).lower()
+        return labels.with_synonyms(type_labels | {labels.INSTANCE_TYPE: self.name, labels.ARCH: self.arch})
 
 
 class Offering(Struct, frozen=True, gc=False, omit_defaults=True):
+    """One way to launch a node: an instance type in a zone, with a capacity type, at a price."""
+
     instance_type: str
     zone: str
     capacity_type: str
-    price: float  # dollars an hour
-    reservation: str = ""
-    effective: float | None = None  # in a plan, where an overlay or a commitment changes what it is taken to cost
-    commitment: str = ""
+    price: float  # the list or spot price, in dollars an hour
+    reservation: str = ""  # the id of its capacity reservation
+    effective: float | None = None  # in a plan, the price after a NodeOverlay or a commitment, if one applies
+    commitment: str = ""  # in a plan, the name of the commitment that covers it
 
     @property
     def cost(self) -> float:
+        """The price that the planner compares offerings by."""
         return self.price if self.effective is None else self.effective
 
 
 class Catalog(Struct, frozen=True):
+    """A region's instance types, with their prices in dollars an hour. It is stored in the bucket."""
+
     types: dict[str, InstanceType]
-    on_demand: dict[str, float] = {}  # empty until the Pricing API has answered once
-    spot: dict[str, dict[str, float]] = {}  # by type, then zone; empty where no spot price is known
-    fetched_at: dict[str, float] = {}  # by part: "types", "on_demand", "spot"
+    on_demand: dict[str, float] = {}  # prices by instance type; empty until the Pricing API has answered once
+    spot: dict[str, dict[str, float]] = {}  # prices by instance type, then zone; empty if no spot price is known
+    fetched_at: dict[str, float] = {}  # when each part was last fetched: "types", "on_demand" and "spot"
     format: int = 1
 
     @property
     def illustrative(self) -> bool:
+        """Whether no on-demand price is known yet, so that `formula_price` stands in for them."""
         return not self.on_demand
 
     def price(self, instance_type: str, zone: str, capacity_type: str) -> float | None:
-        """None where EC2 has no such offering, or none with a price."""
-        kind = self.types.get(instance_type)
-        if kind and capacity_type == RESERVED:
-            return (self.on_demand.get(instance_type) or formula_price(kind)) * _RESERVED_SHARE
-        if kind is None or zone not in kind.zones or capacity_type not in kind.capacity_types:
+        """Returns an offering's price, or None if EC2 has no such offering or its price is unknown."""
+        details = self.types.get(instance_type)
+        if details is None:
+            return None
+        if capacity_type == RESERVED:
+            return (self.on_demand.get(instance_type) or formula_price(details)) * _RESERVED_SHARE
+        if zone not in details.zones or capacity_type not in details.capacity_types:
             return None
         if capacity_type == SPOT and self.spot:
             return self.spot.get(instance_type, {}).get(zone)
         if self.illustrative:
-            return formula_price(kind, capacity_type)
+            return formula_price(details, capacity_type)
         return self.on_demand.get(instance_type)  # for spot, this is the most that it can cost
 
 
 def formula_price(kind: InstanceType, capacity_type: str = ON_DEMAND) -> float:
-    """A stand-in that ranks types about as AWS's list prices do."""
+    """Returns an estimated price, which ranks instance types about as AWS's list prices do."""
     price = 0.035 * kind.vcpu + 0.0035 * kind.memory_mib / 1024 + 0.00008 * kind.local_disk_gb
     if kind.arch == "arm64":
         price *= 0.8
-    price += 0.6 * sum(count for name, count in kind.devices.items() if name.endswith(("/gpu", "/neuron", "/gaudi")))
-    return round(price * (0.4 if capacity_type == SPOT else 1), 6)
+    accelerators = sum(count for name, count in kind.devices.items() if name.endswith(_ACCELERATOR_SUFFIXES))
+    price += 0.6 * accelerators
+    if capacity_type == SPOT:
+        price *= 0.4
+    return round(price, 6)

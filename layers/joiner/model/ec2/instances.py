@@ -2,47 +2,51 @@
 
 from msgspec import Struct
 
+# How long a new instance may be missing from DescribeInstances before Joiner takes it to be gone.
+# The API is eventually consistent, and EC2 gives no bound.
+INVISIBLE_SECONDS = 600
+
 
 class Ownership(Struct, frozen=True):
-    """What Joiner's tags say of an instance: enough to rebuild its claim."""
+    """The values of Joiner's tags on an instance, which are enough to rebuild its NodeClaim."""
 
     pool: str
     node_class: str
-    launch: str
-    created_at: float | None = None  # where it was adopted: when Karpenter bought it
+    launch: str  # the id of the Launch that created the instance
+    created_at: float | None = None  # of an adopted instance: when Karpenter launched it
 
 
 class Instance(Struct, frozen=True):
+    """An EC2 instance, as DescribeInstances reports it."""
+
     id: str
-    state: str
+    state: str  # EC2's name for it, such as "running"
     instance_type: str
     zone: str
     capacity_type: str
-    image: str
+    image: str  # the id of its AMI
     launched_at: float
-    ownership: Ownership | None  # None unless it bears this cluster's tags
-    partition: int | None = None
+    ownership: Ownership | None  # None unless it has this cluster's tags
+    partition: int | None = None  # its number, in a partition placement group
     subnet: str = ""
     security_groups: tuple[str, ...] = ()
-    reservation: str = ""  # that it was launched into, while that lasts
+    reservation: str = ""  # the capacity reservation that it was launched into, while that reservation lasts
 
     @property
     def alive(self) -> bool:
+        """Whether the instance is starting or running."""
         return self.state in ("pending", "running")
 
     @property
     def ending(self) -> bool:
+        """Whether the instance is being terminated, or has been. A stopped instance is not."""
         return self.state in ("shutting-down", "terminated")
 
 
 class InstanceStatus(Struct, frozen=True):
-    """What EC2 has found wrong with an instance, or has planned for it."""
+    """An instance's failed status checks and scheduled events, as DescribeInstanceStatus reports them."""
 
-    impaired_since: float | None = None
-    event: str = ""
-    due_at: float | None = None
-    is_over: bool = False  # whether its events have all been completed or cancelled
-
-
-# EC2 gives no bound on how long a new instance can be missing from DescribeInstances.
-INVISIBLE_SECONDS = 600
+    impaired_since: float | None = None  # when a status check began to fail
+    event: str = ""  # the code of a scheduled event, such as "instance-retirement"
+    due_at: float | None = None  # the earliest time at which that event can start
+    is_over: bool = False  # whether its scheduled events have all been completed or cancelled

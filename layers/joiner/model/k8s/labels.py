@@ -1,5 +1,9 @@
-"""Names that Kubernetes and Karpenter have fixed. Nodes carry Karpenter's, so workloads need no change."""
+"""The label and annotation keys that Joiner reads and writes.
 
+Nodes carry Karpenter's labels, so workloads need no change.
+"""
+
+# Kubernetes' and AWS's node labels.
 ARCH = "kubernetes.io/arch"
 OS = "kubernetes.io/os"
 HOSTNAME = "kubernetes.io/hostname"
@@ -9,12 +13,14 @@ ZONE = "topology.kubernetes.io/zone"
 REGION = "topology.kubernetes.io/region"
 ZONE_ID = "topology.k8s.aws/zone-id"
 EXCLUDE_FROM_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
-BY_JOINER = "joiner"  # as that label's value, so that someone else's is never taken off
-NODE_NAME_FIELD = "metadata.name"  # matchFields is matched as if it were a label
+BY_JOINER = "joiner"  # the value that Joiner gives the label above, so that it never removes someone else's
+NODE_NAME_FIELD = "metadata.name"  # node affinity's matchFields key, which Joiner matches as if it were a label
 
+# Karpenter's node labels.
 NODE_POOL = "karpenter.sh/nodepool"
-PROVISIONER_NAME = "karpenter.sh/provisioner-name"
+PROVISIONER_NAME = "karpenter.sh/provisioner-name"  # what Karpenter's alpha API has in place of NODE_POOL
 CAPACITY_TYPE = "karpenter.sh/capacity-type"
+# The labels that can show the capacity type of a node that another autoscaler launched.
 OF_CAPACITY_TYPE = (CAPACITY_TYPE, "eks.amazonaws.com/capacityType", "node.kubernetes.io/lifecycle")
 REGISTERED = "karpenter.sh/registered"
 INITIALIZED = "karpenter.sh/initialized"
@@ -24,13 +30,18 @@ NITRO_SANDBOX = "karpenter.k8s.aws/nitro-sandbox"
 PLACEMENT_GROUP = "karpenter.k8s.aws/placement-group-id"
 PLACEMENT_PARTITION = "karpenter.k8s.aws/placement-group-partition"
 
-INSTANCE = "karpenter.k8s.aws/instance-"
+INSTANCE = "karpenter.k8s.aws/instance-"  # the prefix of the labels that describe an instance type
 TENANCY = INSTANCE + "tenancy"
 RESERVATION = "karpenter.k8s.aws/capacity-reservation-id"
-OF_RESERVATION = (RESERVATION, *(RESERVATION.removesuffix("id") + name for name in ("type", "interruptible")))
+OF_RESERVATION = (
+    RESERVATION,
+    "karpenter.k8s.aws/capacity-reservation-type",
+    "karpenter.k8s.aws/capacity-reservation-interruptible",
+)
 GPU_MANUFACTURER = INSTANCE + "gpu-manufacturer"
 ACCELERATOR_COUNT = INSTANCE + "accelerator-count"
 
+# The annotations with which Karpenter and Cluster Autoscaler protect a pod or a node from disruption.
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 DO_NOT_EVICT = "karpenter.sh/do-not-evict"
 DO_NOT_CONSOLIDATE = "karpenter.sh/do-not-consolidate"
@@ -38,15 +49,20 @@ SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 NODE_PROTECTIONS = (DO_NOT_DISRUPT, DO_NOT_CONSOLIDATE, SCALE_DOWN_DISABLED)
 
-FINGERPRINT = "joiner.dev/fingerprint"
-ADOPTED_WITH = "joiner.dev/adopted-with"
-SURGE = "joiner.dev/surge"
-TEMPLATE_HASH = "pod-template-hash"
-DETACHED_HASH = "joiner.dev/pod-template-hash"  # this label and the next two annotations are on a detached pod
-DETACHED_FROM = "joiner.dev/detached-from"
-DETACHED_AT = "joiner.dev/detached-at"
+# Joiner's own keys.
+FINGERPRINT = "joiner.dev/fingerprint"  # Node annotation: a digest of the manifests that the node was built from
+ADOPTED_WITH = "joiner.dev/adopted-with"  # Node annotation: the drift that it already had when it was adopted
+SURGE = "joiner.dev/surge"  # pod annotation: start a successor before evicting this pod
 FINALIZER = "joiner.dev/termination"
 
+# Surge detaches a pod from its ReplicaSet by moving the value of TEMPLATE_HASH to the label DETACHED_HASH.
+# Two annotations record the ReplicaSet and the time.
+TEMPLATE_HASH = "pod-template-hash"
+DETACHED_HASH = "joiner.dev/pod-template-hash"
+DETACHED_FROM = "joiner.dev/detached-from"
+DETACHED_AT = "joiner.dev/detached-at"
+
+# Deprecated and driver-specific labels, each with the standard label whose value it repeats.
 SYNONYMS = {
     "beta.kubernetes.io/arch": ARCH,
     "beta.kubernetes.io/os": OS,
@@ -64,7 +80,7 @@ _INSTANCE_ATTRIBUTES = (
     *("accelerator-name", "accelerator-manufacturer", "accelerator-count"),
 )
 
-# Labels whose value follows from what is launched. A pool can ask for them, but cannot assign them.
+# Labels whose value follows from what is launched. A NodePool can require them, but cannot assign them.
 DERIVED = frozenset(
     {ARCH, OS, INSTANCE_TYPE, WINDOWS_BUILD, ZONE, REGION, ZONE_ID, CAPACITY_TYPE}
     | {NODE_CLASS, NITRO_SANDBOX, PLACEMENT_GROUP}
@@ -72,18 +88,23 @@ DERIVED = frozenset(
     | set(OF_RESERVATION)
     | SYNONYMS.keys()
 )
-WELL_KNOWN = DERIVED | {TENANCY, PLACEMENT_PARTITION}
+WELL_KNOWN = DERIVED | {TENANCY, PLACEMENT_PARTITION}  # a NodePool may assign any other label
 
 
 def with_synonyms(labels: dict[str, str]) -> dict[str, str]:
+    """Returns the labels, plus the synonyms of the standard labels among them."""
     return labels | {synonym: labels[key] for synonym, key in SYNONYMS.items() if key in labels}
 
 
 def protects(annotation: str) -> bool:
-    """A misspelt "true" protects too: keeping a node costs less than losing a pod."""
+    """Whether this value of an annotation such as do-not-disrupt turns the protection on.
+
+    A misspelt "true" protects too, because keeping a node costs less than losing a pod.
+    """
     return annotation.lower() not in ("", "false")
 
 
 def in_domain(key: str, *domains: str) -> bool:
+    """Whether the key's prefix is one of these DNS domains, or a subdomain of one."""
     prefix = key.rpartition("/")[0]
     return any(prefix == domain or prefix.endswith("." + domain) for domain in domains)

@@ -1,4 +1,4 @@
-"""A Kubernetes Node, and the EC2 instance under it."""
+"""Kubernetes Nodes, and the Node conditions that call for repair."""
 
 from typing import NamedTuple
 
@@ -35,25 +35,25 @@ _TOLERATION_SECONDS = {policy.condition: policy.toleration_seconds for policy in
 
 
 class Node(Struct, frozen=True, omit_defaults=True):
+    """A Kubernetes Node, reduced to the fields that Joiner reads."""
+
     name: str
-    instance_id: str = ""
+    instance_id: str = ""  # the EC2 instance in spec.providerID
     uid: str = ""
     labels: dict[str, str] = {}
     taints: tuple[Taint, ...] = ()
     capacity: Resources = {}
     allocatable: Resources = {}
-    ready: bool = False
-    deleting: bool = False
-    protected_by: str = ""  # the annotation that forbids its disruption
+    ready: bool = False  # whether its Ready condition is True
+    deleting: bool = False  # whether it has a deletionTimestamp
+    protected_by: str = ""  # the key of the annotation that forbids its disruption
     created_at: float = 0
-    fingerprint: str = ""
-    ignored_drift: tuple[str, ...] = field(
-        default=(), name="excused"
-    )  # the differences from its pool that it had when it was adopted
-    has_finalizer: bool = False
-    failing_condition: str = field(
-        default="", name="ailment"
-    )  # the condition that calls for repair, such as "Ready is Unknown"
+    fingerprint: str = ""  # its joiner.dev/fingerprint annotation; see config/fingerprints.py
+    # The differences from its NodePool that it had when it was adopted, which do not count as drift.
+    ignored_drift: tuple[str, ...] = field(default=(), name="excused")
+    has_finalizer: bool = False  # whether it has Joiner's termination finalizer
+    # The condition that calls for repair, such as "Ready is Unknown".
+    failing_condition: str = field(default="", name="ailment")
 
     @property
     def toleration_seconds(self) -> float:
@@ -61,4 +61,5 @@ class Node(Struct, frozen=True, omit_defaults=True):
         return _TOLERATION_SECONDS.get(self.failing_condition, DEFAULT_TOLERATION_SECONDS)
 
     def has_taint(self, taint: Taint) -> bool:
-        return any(taint.same_as(each) for each in self.taints)
+        """Whether the node has a taint with this key and effect, whatever its value."""
+        return any(taint.same_as(present) for present in self.taints)

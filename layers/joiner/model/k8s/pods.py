@@ -1,4 +1,4 @@
-"""Pods, reduced to the fields that scheduling and draining depend on."""
+"""Pods, PodDisruptionBudgets and DaemonSets, reduced to the fields that scheduling and draining depend on."""
 
 from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
@@ -12,20 +12,23 @@ from joiner.model.k8s.topology import PodTerm, Spread
 
 # A pod still present this long after its grace period ended has lost its kubelet, or is held by a finalizer.
 STUCK_TERMINATING_SECONDS = 60
-PLACEHOLDER = "Headroom"  # as the owner's kind, of a pod that exists only in plans
+PLACEHOLDER = "Headroom"  # the owner kind of a placeholder pod, which exists only in plans
 _CRITICAL_PRIORITY = 2_000_000_000  # system-cluster-critical
 
 
 class PodShape(Struct, frozen=True, cache_hash=True, omit_defaults=True):
-    """What a pod asks of a node. Pods of equal shape are interchangeable in a plan."""
+    """A pod's resource requests and scheduling constraints.
 
-    request_items: tuple[tuple[str, int], ...] = field(name="requests")
+    Pods of equal shape are interchangeable in a plan, so the planner's work grows with shapes and not with pods.
+    """
+
+    request_items: tuple[tuple[str, int], ...] = field(name="requests")  # pairs, as a dict cannot be hashed
     terms: Terms = ANYWHERE  # nodeSelector and required node affinity
     tolerations: tuple[Toleration, ...] = ()
     preferred_terms: tuple[Term, ...] = ()  # preferred node affinity, heaviest first
-    affinity: tuple[PodTerm, ...] = ()
-    anti_affinity: tuple[PodTerm, ...] = ()
-    spreads: tuple[Spread, ...] = ()
+    affinity: tuple[PodTerm, ...] = ()  # pod affinity, required and preferred
+    anti_affinity: tuple[PodTerm, ...] = ()  # pod anti-affinity, required and preferred
+    spreads: tuple[Spread, ...] = ()  # topologySpreadConstraints
     unsupported: tuple[str, ...] = ()  # hard constraints that the planner does not model
 
     @property
@@ -33,42 +36,47 @@ class PodShape(Struct, frozen=True, cache_hash=True, omit_defaults=True):
         return dict(self.request_items)
 
     def tolerates(self, taints: Iterable[Taint]) -> bool:
+        """Whether the pod tolerates every taint that would keep it off a node."""
         return _tolerates(self, tuple(taints))
 
     def selects(self, labels: Mapping[str, str]) -> bool:
+        """Whether a node with these labels meets the pod's nodeSelector and required node affinity."""
         return any_satisfied(self.terms, labels)
 
 
 @lru_cache(maxsize=2**14)
 def _tolerates(shape: PodShape, taints: tuple[Taint, ...]) -> bool:
+    """Cached, because the planner asks about the same few shapes and sets of taints for every node."""
     return first_untolerated(taints, shape.tolerations) is None
 
 
 class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A Kubernetes Pod, or a placeholder that stands for headroom. Times are in seconds since the epoch."""
+
     namespace: str
     name: str
     shape: PodShape
     uid: str = ""
     labels: dict[str, str] = {}
-    node: str = ""
-    owner_kind: str = ""
+    node: str = ""  # spec.nodeName; empty until the pod is bound
+    owner_kind: str = ""  # the kind of its controller; empty if it has none
     owner_name: str = ""
     priority: int = 0
-    unschedulable: bool = False
-    nominated_node: str = ""  # where it is preempting other pods
-    finished: bool = False
-    unready: bool = False
-    protected_by: str = ""  # the annotation that forbids its eviction
-    protected_for: float | None = None  # from its start; None means for good
-    safe_to_evict: bool = False  # even if it has no controller
-    deletion_cost: int = 0
-    grace_seconds: int = 30
+    unschedulable: bool = False  # whether kube-scheduler has tried the pod and found no node
+    nominated_node: str = ""  # the node on which it is preempting other pods
+    finished: bool = False  # whether its phase is Succeeded or Failed
+    unready: bool = False  # whether it is Pending, or has a Ready condition that is not True
+    protected_by: str = ""  # the key of the annotation that forbids its eviction
+    protected_for: float | None = None  # how many seconds from its start the protection lasts; None means for good
+    safe_to_evict: bool = False  # whether it is annotated as safe to evict, even if it has no controller
+    deletion_cost: int = 0  # its controller.kubernetes.io/pod-deletion-cost annotation
+    grace_seconds: int = 30  # terminationGracePeriodSeconds
     created_at: float | None = None
     started_at: float | None = None
-    deleted_by: float | None = None  # the end of its grace period, once it is terminating
-    volume_claims: tuple[str, ...] = ()
-    asks_to_surge: bool = False  # to stay until its successor is Ready
-    detached_at: float | None = None  # from its ReplicaSet, which has then made that successor
+    deleted_by: float | None = None  # its deletionTimestamp, which is when its grace period ends
+    volume_claims: tuple[str, ...] = ()  # the names of its PersistentVolumeClaims
+    asks_to_surge: bool = False  # whether it has opted in to stay until its successor is Ready
+    detached_at: float | None = None  # when surge detached it from its ReplicaSet, which then makes the successor
 
     @property
     def key(self) -> str:
@@ -76,6 +84,7 @@ class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def workload(self) -> str:
+        """A key that all the pods of one controller share."""
         return f"{self.namespace}/{self.owner_kind}/{self.owner_name}"
 
     @property
@@ -88,20 +97,22 @@ class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def is_irreplaceable(self) -> bool:
-        """Whether it would be lost, as nothing makes another."""
+        """Whether eviction would lose the pod: no controller would recreate it, and it is not marked safe to evict."""
         return not (self.owner_kind or self.safe_to_evict or self.finished) and self.deleted_by is None
 
     @property
     def volume_keys(self) -> list[str]:
+        """The "namespace/name" of each of the pod's PersistentVolumeClaims, without repeats."""
         return [f"{self.namespace}/{name}" for name in dict.fromkeys(self.volume_claims)]
 
     @property
     def is_daemon_or_static(self) -> bool:
-        """DaemonSet and static pods come and go with their node."""
+        """Whether this is a DaemonSet's pod or a static pod. Both come and go with their node."""
         return self.owner_kind in ("DaemonSet", "Node")
 
     @property
     def needs_node(self) -> bool:
+        """Whether the pod is unschedulable and a new node could help it."""
         return (
             self.unschedulable
             and not self.node
@@ -111,37 +122,46 @@ class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def returns_after_eviction(self) -> bool:
-        """Whether a successor is still to come. Only a StatefulSet waits until the old pod has gone."""
+        """Whether the pod's controller has yet to create a successor, which will need a node.
+
+        A terminating or detached pod already has its successor. Only a StatefulSet waits until the old pod has gone.
+        """
         if self.finished or self.is_daemon_or_static or not self.owner_kind or self.detached_at is not None:
             return False
         return self.deleted_by is None or self.owner_kind == "StatefulSet"
 
     def surges_in(self, namespaces: Collection[str]) -> bool:
-        """One that serves nothing gains nothing by staying, and one that tolerates the taint would stay put."""
-        is_listed = self.asks_to_surge and self.namespace in namespaces
-        return is_listed and not (self.unready or self.shape.tolerates([DISRUPTED]))
+        """Whether a successor starts before this pod is evicted, given the namespaces that allow surge.
+
+        The pod must have opted in. It must be Ready, as otherwise keeping it gains nothing. It must not tolerate the
+        disrupted taint, as its successor could then be scheduled to the same node.
+        """
+        has_opted_in = self.asks_to_surge and self.namespace in namespaces
+        return has_opted_in and not (self.unready or self.shape.tolerates([DISRUPTED]))
 
     def holds_node(self, now: float) -> bool:
-        """Whether ending the node would cut this pod short."""
+        """Whether this is an active workload pod, which terminating its node would cut short."""
         return not self.is_daemon_or_static and self.is_live(now)
 
     def is_live(self, now: float) -> bool:
+        """Whether the pod has neither finished nor become stuck in Terminating."""
         return not self.finished and (self.deleted_by is None or now < self.deleted_by + STUCK_TERMINATING_SECONDS)
 
     def is_protected(self, now: float) -> bool:
+        """Whether an annotation such as karpenter.sh/do-not-disrupt forbids evicting the pod now."""
         if not self.protected_by or self.finished or self.deleted_by is not None:
             return False
         return self.protected_for is None or self.started_at is None or now < self.started_at + self.protected_for
 
 
 class PodDisruptionBudget(Struct, frozen=True, omit_defaults=True):
-    """A PodDisruptionBudget."""
+    """A PodDisruptionBudget: the pods that it covers, and how many of them may be evicted now."""
 
     namespace: str
     name: str
     selector: Term | None  # None selects no pod
-    allowed: int
-    frees_unready: bool = False
+    allowed: int  # status.disruptionsAllowed
+    frees_unready: bool = False  # whether its unhealthyPodEvictionPolicy is AlwaysAllow
 
     @property
     def key(self) -> str:
@@ -152,17 +172,21 @@ class PodDisruptionBudget(Struct, frozen=True, omit_defaults=True):
 
 
 class DaemonSet(Struct, frozen=True):
+    """A DaemonSet, whose pod takes resources on every node that it selects and tolerates."""
+
     namespace: str
     name: str
     shape: PodShape
     labels: dict[str, str] = {}  # of its pods
-    has_priority: bool = False
+    has_priority: bool = False  # whether its pods have a PriorityClass or a priority above zero
 
     @property
     def pod(self) -> Pod:
+        """A stand-in for the DaemonSet's pod on a node that does not run it yet."""
         return Pod(
             self.namespace, self.name, self.shape, labels=self.labels, owner_kind="DaemonSet", owner_name=self.name
         )
 
     def runs_on(self, labels: Mapping[str, str], taints: Iterable[Taint]) -> bool:
+        """Whether a node with these labels and taints gets one of the DaemonSet's pods."""
         return self.shape.tolerates(taints) and self.shape.selects(labels)

@@ -1,4 +1,4 @@
-"""Persistent volumes, and what they ask of a pod's node."""
+"""Persistent volumes, and what they require of a pod's node."""
 
 from msgspec import Struct
 
@@ -8,66 +8,90 @@ from joiner.model.k8s.quantities import ATTACH_PREFIX
 from joiner.model.k8s.requirements import ANYWHERE, Requirement, Terms
 
 EBS_DRIVER = "ebs.csi.aws.com"
-NO_PROVISIONER = "kubernetes.io/no-provisioner"
+NO_PROVISIONER = "kubernetes.io/no-provisioner"  # the provisioner of a StorageClass whose volumes are made by hand
 
 
 class VolumeClaim(Struct, frozen=True, omit_defaults=True):
-    volume: str = ""
+    """A PersistentVolumeClaim."""
+
+    volume: str = ""  # the PersistentVolume that it is bound to; empty while it is unbound
     storage_class: str | None = None  # None means the default class
-    selected_node: str = ""
-    for_one_pod: bool = False
-    deleting: bool = False
+    selected_node: str = ""  # the node for which kube-scheduler has asked for its volume to be provisioned
+    for_one_pod: bool = False  # whether its access mode is ReadWriteOncePod
+    deleting: bool = False  # whether it has a deletionTimestamp
 
 
 class Volume(Struct, frozen=True, omit_defaults=True):
-    driver: str = ""
-    terms: Terms = ANYWHERE
+    """A PersistentVolume, or the one that a StorageClass is expected to provision."""
+
+    driver: str = ""  # its CSI driver; empty if it has none
+    terms: Terms = ANYWHERE  # its required node affinity
 
 
 class StorageClass(Struct, frozen=True, omit_defaults=True):
-    driver: str
-    terms: Terms = ANYWHERE
-    waits_for_pod: bool = True
+    """A StorageClass, reduced to what decides where its volumes can be provisioned."""
+
+    driver: str  # its provisioner
+    terms: Terms = ANYWHERE  # allowedTopologies
+    waits_for_pod: bool = True  # whether its volumeBindingMode is WaitForFirstConsumer
     is_default: bool = False
 
 
 class VolumeNeeds(Struct, frozen=True):
-    places: tuple[Terms, ...] = ()  # the node must satisfy one term of each
-    attachments: tuple[tuple[str, str], ...] = ()  # a resource, and the claim that takes one of it
-    problem: str = ""  # why no node would help
+    """What all of one pod's volumes require of its node."""
+
+    places: tuple[Terms, ...] = ()  # the volumes' node affinities; the node must satisfy one term of each
+    # For each CSI volume: the attach-limit resource that it takes one unit of, and its PersistentVolumeClaim's key.
+    attachments: tuple[tuple[str, str], ...] = ()
+    problem: str = ""  # why the pod cannot run, whichever node is launched
 
 
 class Storage(Struct, frozen=True, omit_defaults=True):
+    """The cluster's PersistentVolumeClaims, PersistentVolumes, StorageClasses and CSINode attach limits."""
+
     claims: dict[str, VolumeClaim] = {}  # by "namespace/name"
     volumes: dict[str, Volume] = {}
     classes: dict[str, StorageClass] = {}
     attach_limits: dict[str, dict[str, int]] = {}  # by node, then resource
 
     def needs_of(self, pod: Pod) -> VolumeNeeds:
-        places, attachments, problem = [], [], ""
-        for key in pod.volume_keys:
-            found = self._volume(key)
-            if isinstance(found, str):
-                problem = problem or f"PersistentVolumeClaim {key} {found}"
+        """Returns what the pod's volumes require of its node, with the first problem that one of them has."""
+        node_affinities = []
+        attachments = []
+        problem = ""
+        for claim_key in pod.volume_keys:
+            volume = self._volume_or_problem(claim_key)
+            if isinstance(volume, str):
+                problem = problem or f"PersistentVolumeClaim {claim_key} {volume}"
                 continue
-            places += [] if found.terms == ANYWHERE else [found.terms]
-            attachments += [(ATTACH_PREFIX + found.driver, key)] if found.driver else []
-        return VolumeNeeds(tuple(dict.fromkeys(places)), tuple(attachments), problem)
+            if volume.terms != ANYWHERE:
+                node_affinities.append(volume.terms)
+            if volume.driver:
+                attachments.append((ATTACH_PREFIX + volume.driver, claim_key))
+        return VolumeNeeds(tuple(dict.fromkeys(node_affinities)), tuple(attachments), problem)
 
-    def _volume(self, key: str) -> Volume | str:
-        """The volume that a claim has or will get, or what is wrong with it."""
-        claim = self.claims.get(key)
-        if claim is None or claim.deleting:
-            return "is being deleted" if claim else "does not exist"
+    def _volume_or_problem(self, claim_key: str) -> Volume | str:
+        """Returns the volume that a PersistentVolumeClaim has or will get, or a phrase that says why it has none."""
+        claim = self.claims.get(claim_key)
+        if claim is None:
+            return "does not exist"
+        if claim.deleting:
+            return "is being deleted"
         if claim.volume:
             return self.volumes.get(claim.volume) or f"is bound to {claim.volume}, which does not exist"
-        defaults = (name for name, each in self.classes.items() if each.is_default)
-        name = next(defaults, "") if claim.storage_class is None else claim.storage_class
-        if name not in self.classes:
-            return f"is not bound, and there is no StorageClass {name}" if name else "is not bound, and has no class"
-        source = self.classes[name]
-        if not source.waits_for_pod or source.driver == NO_PROVISIONER:
-            return f"is not bound, and StorageClass {name} would not make its volume for a new node"
+
+        class_name = self._default_class_name() if claim.storage_class is None else claim.storage_class
+        storage_class = self.classes.get(class_name)
+        if storage_class is None:
+            if class_name:
+                return f"is not bound, and there is no StorageClass {class_name}"
+            return "is not bound, and has no class"
+        if not storage_class.waits_for_pod or storage_class.driver == NO_PROVISIONER:
+            return f"is not bound, and StorageClass {class_name} would not make its volume for a new node"
         if claim.selected_node:
-            return Volume(source.driver, ((Requirement(labels.NODE_NAME_FIELD, "In", (claim.selected_node,)),),))
-        return Volume(source.driver, source.terms)
+            on_selected_node = (Requirement(labels.NODE_NAME_FIELD, "In", (claim.selected_node,)),)
+            return Volume(storage_class.driver, (on_selected_node,))
+        return Volume(storage_class.driver, storage_class.terms)
+
+    def _default_class_name(self) -> str:
+        return next((name for name, storage_class in self.classes.items() if storage_class.is_default), "")

@@ -6,12 +6,14 @@ from msgspec import Struct
 
 
 class Taint(Struct, frozen=True, omit_defaults=True):
+    """A taint on a Node. It prints as `kubectl taint` writes it."""
+
     key: str
     effect: str
     value: str = ""
 
     def same_as(self, other: "Taint") -> bool:
-        """Kubernetes identifies a taint by key and effect."""
+        """Whether the two taints have the same key and effect, which is how Kubernetes identifies a taint."""
         return (self.key, self.effect) == (other.key, other.effect)
 
     def __str__(self) -> str:
@@ -19,6 +21,8 @@ class Taint(Struct, frozen=True, omit_defaults=True):
 
 
 class Toleration(Struct, frozen=True, order=True, omit_defaults=True):
+    """A pod's toleration. An empty key or effect matches every key or effect."""
+
     key: str = ""
     operator: str = "Equal"
     value: str = ""
@@ -32,11 +36,11 @@ class Toleration(Struct, frozen=True, order=True, omit_defaults=True):
         )
 
 
-UNREGISTERED = Taint("karpenter.sh/unregistered", "NoExecute")
-DISRUPTED = Taint("karpenter.sh/disrupted", "NoSchedule")
-CORDONED = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+UNREGISTERED = Taint("karpenter.sh/unregistered", "NoExecute")  # on a new node, until Joiner has labelled it
+DISRUPTED = Taint("karpenter.sh/disrupted", "NoSchedule")  # on a node that Joiner is about to drain
+CORDONED = Taint("node.kubernetes.io/unschedulable", "NoSchedule")  # what `kubectl cordon` results in
 
-# Keys of taints that every node wears for a moment while it boots.
+# The keys of the taints that a node has for a moment while it boots.
 BOOTING = frozenset(
     {
         UNREGISTERED.key,
@@ -48,7 +52,10 @@ BOOTING = frozenset(
 
 
 def first_untolerated(taints: Iterable[Taint], tolerations: Sequence[Toleration]) -> Taint | None:
+    """Returns the first taint that keeps a pod with these tolerations off a node. PreferNoSchedule never does."""
     for taint in taints:
-        if taint.effect != "PreferNoSchedule" and not any(each.tolerates(taint) for each in tolerations):
+        if taint.effect == "PreferNoSchedule":
+            continue
+        if not any(toleration.tolerates(taint) for toleration in tolerations):
             return taint
     return None

@@ -1,4 +1,4 @@
-"""Rules about where a pod runs relative to other pods."""
+"""Pod affinity, pod anti-affinity and topology spread: the rules about where a pod runs relative to other pods."""
 
 from collections.abc import Mapping
 
@@ -6,37 +6,45 @@ from msgspec import Struct
 
 from joiner.model.k8s.requirements import Term, satisfied
 
-Namespaces = Mapping[str, Mapping[str, str]]  # each one's labels
-_NAME_LABEL = "kubernetes.io/metadata.name"
+Namespaces = Mapping[str, Mapping[str, str]]  # the labels of each namespace, by its name
+_NAME_LABEL = "kubernetes.io/metadata.name"  # the API server gives every namespace this label
 
 
 class PodSelector(Struct, frozen=True, cache_hash=True, omit_defaults=True):
-    labels: Term | None  # None selects no pod
+    """The pods that an affinity term or a topology spread constraint counts."""
+
+    labels: Term | None  # its labelSelector; None selects no pod
     namespaces: tuple[str, ...] = ()
-    namespace_labels: Term | None = None  # selects further namespaces
+    namespace_labels: Term | None = None  # its namespaceSelector, which adds to `namespaces`
 
     def matches(self, namespace: str, labels: Mapping[str, str], namespaces: Namespaces) -> bool:
+        """Whether a pod in this namespace and with these labels is selected."""
         return self.looks_in(namespace, namespaces) and self.labels is not None and satisfied(self.labels, labels)
 
     def looks_in(self, namespace: str, namespaces: Namespaces) -> bool:
-        if namespace in self.namespaces or self.namespace_labels is None:
-            return namespace in self.namespaces
+        """Whether the selector covers this namespace, by its name or by its labels."""
+        if namespace in self.namespaces:
+            return True
+        if self.namespace_labels is None:
+            return False
         return satisfied(self.namespace_labels, {**namespaces.get(namespace, {}), _NAME_LABEL: namespace})
 
 
 class PodTerm(Struct, frozen=True, cache_hash=True, omit_defaults=True):
-    """One term of pod affinity or anti-affinity. A domain is the nodes that share a value of `key`."""
+    """A PodAffinityTerm, of pod affinity or anti-affinity."""
 
-    key: str
+    key: str  # topologyKey: the nodes that share a value of this label are one topology domain
     selector: PodSelector
-    weight: int = 0  # 0 where it is required
+    weight: int = 0  # of a preferred term; 0 means that the term is required
 
 
 class Spread(Struct, frozen=True, cache_hash=True, omit_defaults=True):
-    key: str
+    """A TopologySpreadConstraint."""
+
+    key: str  # topologyKey
     selector: PodSelector
     max_skew: int
     min_domains: int = 1
-    honors_affinity: bool = True  # whether only the nodes that the pod selects count
-    honors_taints: bool = False  # whether only the nodes that it tolerates count
-    required: bool = True
+    honors_affinity: bool = True  # nodeAffinityPolicy is Honor: only the nodes that the pod selects count
+    honors_taints: bool = False  # nodeTaintsPolicy is Honor: only the nodes whose taints it tolerates count
+    required: bool = True  # whenUnsatisfiable is DoNotSchedule

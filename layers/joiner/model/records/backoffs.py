@@ -1,4 +1,4 @@
-"""What not to buy, or not to disrupt, for a while, and the keys that say which."""
+"""Back-offs: what not to launch, or not to disrupt, for a while. A back-off's keys say what it applies to."""
 
 import hashlib
 import re
@@ -10,25 +10,40 @@ import msgspec
 from joiner.model.k8s.pods import PodShape
 from joiner.model.records.base import Record
 
-SHORTAGE_SECONDS = 180
+SHORTAGE_SECONDS = 180  # how long an offering is backed off after EC2 has run short of it, as in Karpenter
 # What a back-off applies to. Keys are stored, so the functions below must keep giving the same text.
 BackOffKey = NewType("BackOffKey", str)
 
-THROTTLE_ID = BackOffKey("throttle")
-_STRIKE_SECONDS = 6 * 3600
-_OWN_QUOTA = {"g": "g", "gr": "g", "vt": "g", "p": "p", "x": "x", "f": "f", "u": "u"} | {
-    name: name for name in ("inf", "trn", "dl", "hpc", "mac")
+THROTTLE_ID = BackOffKey("throttle")  # the id of the back-off that delays launches while EC2 throttles them
+_STRIKE_SECONDS = 6 * 3600  # how long after a back-off ends a further failure still doubles the next one
+# The instance categories that do not count against EC2's standard vCPU quota, each with the quota that covers it.
+_QUOTA_BY_CATEGORY = {
+    "g": "g",
+    "gr": "g",
+    "vt": "g",
+    "p": "p",
+    "x": "x",
+    "f": "f",
+    "u": "u",
+    "inf": "inf",
+    "trn": "trn",
+    "dl": "dl",
+    "hpc": "hpc",
+    "mac": "mac",
 }
 
 
 class BackOff(Record, frozen=True, kw_only=True):
+    """A period in which Joiner avoids the offerings, pools, nodes or workloads that the keys name."""
+
     keys: tuple[BackOffKey, ...]
-    reason: str
+    reason: str  # a message for people, or EC2's error code after a shortage
     until: float
-    strikes: int = 0  # failures in a row, where each doubles the wait
+    strikes: int = 0  # the number of failures in a row, for a back-off that doubles with each; otherwise 0
 
     @property
     def forgotten_at(self) -> float:
+        """When the record stops mattering. One with strikes outlives `until`, so that the next back-off can double."""
         return self.until + (_STRIKE_SECONDS if self.strikes else 0)
 
 
@@ -46,11 +61,12 @@ class VcpuQuota(NamedTuple):
 
     @classmethod
     def of(cls, instance_type: str, capacity_type: str) -> "VcpuQuota":
-        letters = re.split(r"[^a-z]", instance_type)[0]
-        return cls(capacity_type, _OWN_QUOTA.get(letters, "standard"))
+        """Returns the quota that an instance of this type and capacity type counts against."""
+        category = re.split(r"[^a-z]", instance_type)[0]
+        return cls(capacity_type, _QUOTA_BY_CATEGORY.get(category, "standard"))
 
     def key(self, vcpu: int | str) -> BackOffKey:
-        """The key for types of this many vCPUs or more. A smaller type may still fit under the quota."""
+        """Returns the key that backs off types of this many vCPUs or more. A smaller type may still fit the quota."""
         return BackOffKey(f"quota/{self.capacity_type}/{self.families}/{vcpu}")
 
 
@@ -66,57 +82,70 @@ def refused_vcpus(keys: Iterable[BackOffKey]) -> dict[VcpuQuota, int]:
 
 
 def offering_key(instance_type: str, zone: str, capacity_type: str) -> BackOffKey:
+    """Returns the key that backs off one instance type in one zone and capacity type."""
     return BackOffKey(f"{instance_type}/{zone}/{capacity_type}")
 
 
 def capacity_type_key(capacity_type: str, pool: str = "*") -> BackOffKey:
+    """Returns the key that backs off a whole capacity type, in one pool or by default in all."""
     return BackOffKey(f"market/{pool}/{capacity_type}")
 
 
 def quota_key(instance_type: str, capacity_type: str, vcpu: int | str = "") -> BackOffKey:
+    """Returns the key that backs off the types of at least `vcpu` vCPUs that share this type's vCPU quota."""
     return VcpuQuota.of(instance_type, capacity_type).key(vcpu)
 
 
 def subnet_key(subnet: str) -> BackOffKey:
+    """Returns the key that makes a subnet count as having no free address."""
     return BackOffKey(f"subnet/{subnet}")
 
 
 def reservation_key(reservation: str) -> BackOffKey:
+    """Returns the key that backs off launches into a capacity reservation."""
     return BackOffKey(f"reservation/{reservation}")
 
 
 def pool_key(pool: str) -> BackOffKey:
+    """Returns the key that backs off all of a pool's launches. It is also the scope of a pause of that pool."""
     return BackOffKey(f"pool/{pool}")
 
 
 def join_failure_key(pool: str, recipe: object) -> BackOffKey:
-    """It names what the pool's nodes were built from, so that deploying a fix lifts the back-off."""
+    """Returns the key that backs off a pool whose nodes fail to join the cluster.
+
+    The key includes a digest of what the nodes were built from, so deploying a fix lifts the back-off.
+    """
     return BackOffKey(f"joining/{pool}/{_digest(recipe)}")
 
 
 def shape_key(pool: str, shape: PodShape) -> BackOffKey:
+    """Returns the key that backs off a pool's launches for a pod shape that could not use its last new node."""
     return BackOffKey(f"shape/{pool}/{_digest(shape)}")
 
 
 def node_key(instance_id: str) -> BackOffKey:
+    """Returns the key that backs off the voluntary disruption of a node."""
     return BackOffKey(f"node/{instance_id}")
 
 
 def daemon_set_room_key(instance_id: str) -> BackOffKey:
-    """A node from which pods have been evicted for a DaemonSet."""
+    """Returns the key that backs off evicting more pods from a node to make room for a DaemonSet."""
     return BackOffKey(f"room/{instance_id}")
 
 
 def hand_back_key(pool: str) -> BackOffKey:
+    """Returns the key that backs off handing a pool's nodes back to another autoscaler."""
     return BackOffKey(f"hand-back/{pool}")
 
 
 def rebalance_key(instance_id: str) -> BackOffKey:
-    """A spot instance that EC2 has advised replacing."""
+    """Returns the key that marks a spot instance for which EC2 has sent a rebalance recommendation."""
     return BackOffKey(f"at-risk/{instance_id}")
 
 
 def workload_key(workload: str) -> BackOffKey:
+    """Returns the key that backs off the consolidation of the nodes that run a workload's pods."""
     return BackOffKey(f"workload/{workload}")
 
 

@@ -1,4 +1,7 @@
-"""The record of nodes leaving. Reasons differ in data only."""
+"""The stored record of a node's disruption, from its start until the instance ends or the disruption is cancelled.
+
+The rules that differ from one reason to another are in reasons.py.
+"""
 
 from enum import StrEnum
 
@@ -14,49 +17,55 @@ from joiner.model.records.reasons import Reason
 
 # Long enough for the scheduler to see a new taint, and for a binding already under way to land.
 SETTLE_SECONDS = 5
-REPLACE_SECONDS = LAUNCH_SECONDS + JOIN_SECONDS
-VOLUNTARY_SECONDS = 3600
-EVENT_LEAD_SECONDS = 300  # before a scheduled event, a drain stops waiting for replacements
+REPLACE_SECONDS = LAUNCH_SECONDS + JOIN_SECONDS  # how long a replacement has to become ready
+VOLUNTARY_SECONDS = 3600  # how long a drain with no forced deadline may take before it counts as overdue
+EVENT_LEAD_SECONDS = 300  # this long before a scheduled event, a drain stops waiting for replacements
 
 
 class Phase(StrEnum):
-    REPLACING = "replacing"
-    DRAINING = "draining"
-    TERMINATING = "terminating"
-    ABANDONED = "abandoned"
+    """How far a disruption has come. The values are stored."""
+
+    REPLACING = "replacing"  # the node is tainted, and its pods wait for ready capacity elsewhere
+    DRAINING = "draining"  # its pods are being evicted
+    TERMINATING = "terminating"  # it has passed the termination checks, and there is no way back
+    ABANDONED = "abandoned"  # the disruption is cancelled, and the node is to be untainted
 
 
 class Target(Struct, frozen=True, omit_defaults=True):
+    """The instance that a disruption removes, and its Node."""
+
     instance_id: str
     pool: str
     launched_at: float
-    node: str = ""  # empty if it never registered
+    node: str = ""  # the Node's name; empty if the instance never registered
 
 
 class Disruption(Record, frozen=True, kw_only=True):
+    """The progress of one node's disruption. Any Lambda can take the next step from this record alone."""
+
     reason: Reason
-    targets: tuple[Target, ...]
+    targets: tuple[Target, ...]  # always exactly one; see `target`
     phase: Phase
     started_at: float
-    deadline: float  # of its phase
-    detail: str = ""
-    replacements: tuple[str, ...] = ()  # claims that must be ready before a pod is evicted
-    awaits_room: bool = False  # as the last plan found: some pod has no ready node to go to yet
-    forceful: bool = False  # an expiry that waits for no replacement, and that no annotation calls off
+    deadline: float  # of the current phase
+    detail: str = ""  # the cause, in words
+    replacements: tuple[str, ...] = ()  # the ids of the NodeClaims that must be ready before a pod is evicted
+    awaits_room: bool = False  # whether the last plan found a pod that has no ready node to go to yet
+    forceful: bool = False  # whether this is an expiry that waits for no replacement, and that no annotation cancels
     grace_seconds: float | None = None  # the pool's terminationGracePeriod
-    pdb_timeout_seconds: float | None = field(
-        default=None, name="patience_seconds"
-    )  # of a drain, after which PodDisruptionBudgets no longer hold its pods
+    # How long into the drain PodDisruptionBudgets stop delaying it.
+    pdb_timeout_seconds: float | None = field(default=None, name="patience_seconds")
     due_at: float | None = None  # when EC2 will stop or reboot the instance
-    workloads: tuple[str, ...] = ()  # a pod of these that finds no room calls a consolidation or a hand-back off
-    evicts: tuple[str, ...] = ()  # uids, where only these pods leave and the node stays
-    tolerating_pod_uids: tuple[str, ...] = field(
-        default=(), name="clinging"
-    )  # uids of the pods that tolerated the taint when the drain began
-    waits_for: str = ""  # in words, what a slow drain was last held up by
+    # The workloads whose pods are evicted. If one of their pods stays pending, the disruption is cancelled.
+    workloads: tuple[str, ...] = ()
+    evicts: tuple[str, ...] = ()  # the uids of the pods to evict, if only those leave and the node stays
+    # The node's pods that tolerated the disrupted taint when the drain began.
+    tolerating_pod_uids: tuple[str, ...] = field(default=(), name="clinging")
+    waits_for: str = ""  # what last delayed a slow drain, in words
     tainted_at: float | None = None
-    draining_at: float | None = None
-    drained_at: float | None = None
+    draining_at: float | None = None  # when the drain began
+    drained_at: float | None = None  # when the drain first found no pod left to wait for
+    # When a pod of `workloads` was first seen pending.
     pending_since: float | None = field(default=None, name="stranded_at")
 
     @property
@@ -66,20 +75,22 @@ class Disruption(Record, frozen=True, kw_only=True):
 
     @property
     def is_under_way(self) -> bool:
+        """Whether the disruption is neither cancelled nor already terminating its instance."""
         return self.phase in (Phase.REPLACING, Phase.DRAINING)
 
     @property
     def replaces_first(self) -> bool:
+        """Whether the drain waits until the node's pods have ready capacity elsewhere."""
         return not (self.reason.rules.forced or self.reason.rules.needs_empty or self.forceful)
 
     @property
     def bounded_by_grace_period(self) -> bool:
-        """Whether a protected pod only delays it, until the pool's terminationGracePeriod is up."""
+        """Whether a protected pod only delays the disruption, until the pool's terminationGracePeriod is up."""
         return self.grace_seconds is not None and self.reason.rules.bounded_by_grace_period
 
     @property
     def has_forced_deadline(self) -> bool:
-        """Any other deadline only raises a metric."""
+        """Whether the instance ends at the deadline, whatever runs on it. Any other deadline only raises a metric."""
         is_bounded = self.grace_seconds is not None or self.due_at is not None
         return self.reason.rules.forced or (is_bounded and self.phase is not Phase.REPLACING)
 
@@ -87,7 +98,11 @@ class Disruption(Record, frozen=True, kw_only=True):
         return self.has_forced_deadline and now >= self.deadline
 
     def is_held_by(self, pod: Pod, now: float) -> bool:
-        """A pod that tolerates the taint can come straight back, so it is evicted once and not waited for again."""
+        """Whether the drain has to wait for this pod to go.
+
+        A pod that tolerates the disrupted taint can be scheduled straight back. So it is evicted once, and the drain
+        does not wait for its successor.
+        """
         has_come_back = (
             bool(self.tolerating_pod_uids and pod.node)
             and pod.uid not in self.tolerating_pod_uids
@@ -98,18 +113,21 @@ class Disruption(Record, frozen=True, kw_only=True):
 
 
 class RemovedNode(Record, frozen=True, kw_only=True):
-    """A node that left to save money, remembered for a while in case the like of it is bought back."""
+    """A node that was removed to save money, remembered for a while to notice if a launch undoes the saving."""
 
     pool: str
     capacity: Resources
-    idle_since: float
+    idle_since: float  # when it became empty, or its pods last changed
     left_at: float
-    workloads: tuple[str, ...] = ()  # whose pods were moved
-    saving: float = 0  # dollars an hour, of the whole move
+    workloads: tuple[str, ...] = ()  # the workloads whose pods were evicted
+    saving: float = 0  # in dollars an hour, of the whole command that removed it
 
 
 def begin(reason: Reason, target: Target, now: float, deadline: float | None = None) -> Disruption:
-    """The id follows from the reason and the instance, so a repeated notice cannot start a second one."""
+    """Returns the record of a disruption that starts now.
+
+    Its id follows from the instance and the reason, so a repeated notice cannot start a second disruption.
+    """
     if deadline is None:
         deadline = now if reason.rules.forced else now + REPLACE_SECONDS
     return Disruption(
@@ -123,19 +141,34 @@ def begin(reason: Reason, target: Target, now: float, deadline: float | None = N
 
 
 def scheduled(target: Target, event: str, due_at: float | None, now: float) -> Disruption:
-    """An event's time is the earliest at which it can come, so one that is already due still leaves time to replace."""
-    due_at = None if due_at is None else max(due_at, now + 2 * EVENT_LEAD_SECONDS)
+    """Returns the record of a disruption for an EC2 scheduled event.
+
+    EC2 gives the earliest time at which the event can start. So an event that is imminent or already due is taken to be
+    a little way off, which leaves time to replace the node.
+    """
+    if due_at is not None:
+        due_at = _with_time_to_replace(due_at, now)
     record = begin(Reason.SCHEDULED_EVENT, target, now)
     return replace(record, detail=f"EC2 has scheduled {event}", awaits_room=True, due_at=due_at)
 
 
 def rescheduled(record: Disruption, due_at: float | None, now: float) -> Disruption:
-    """As it is, unless its event has been moved."""
-    moved = scheduled(record.target, "", due_at, now).due_at
-    if moved is None or (moved != due_at and record.due_at and record.due_at <= moved) or not record.is_under_way:
+    """Returns the record with the new time of its scheduled event, or unchanged if there is no new time to take."""
+    if due_at is None or not record.is_under_way:
         return record
-    return replace(record, due_at=moved, deadline=moved if record.phase is Phase.DRAINING else record.deadline)
+    new_due_at = _with_time_to_replace(due_at, now)
+    # An imminent event is padded from the present, so it must not postpone the record each time that it is read.
+    is_imminent = new_due_at != due_at
+    if is_imminent and record.due_at and record.due_at <= new_due_at:
+        return record
+    deadline = new_due_at if record.phase is Phase.DRAINING else record.deadline
+    return replace(record, due_at=new_due_at, deadline=deadline)
+
+
+def _with_time_to_replace(due_at: float, now: float) -> float:
+    return max(due_at, now + 2 * EVENT_LEAD_SECONDS)
 
 
 def target_of(claim: NodeClaim, node: str) -> Target:
+    """Returns the disruption target for a NodeClaim and the name of its Node."""
     return Target(claim.instance_id, claim.pool, claim.launched_at or claim.created_at, node)

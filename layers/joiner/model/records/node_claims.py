@@ -1,4 +1,4 @@
-"""The records of a node being bought: its claim, and the launch that asks EC2 for it."""
+"""The stored records of launching nodes: NodeClaims, unanswered CreateFleet calls, and what launches have taught."""
 
 from enum import StrEnum
 from typing import Any
@@ -11,28 +11,37 @@ from joiner.model.k8s.quantities import HOURLY_COST, MICRODOLLARS, NODES, Resour
 from joiner.model.k8s.taints import Taint
 from joiner.model.records.base import Record
 
-LAUNCH_SECONDS = 300
-JOIN_SECONDS = 900
-# Pods still read Unschedulable for a while after their node opens, so a ready claim keeps its shapes this long.
+LAUNCH_SECONDS = 300  # how long a CreateFleet call may go unanswered
+JOIN_SECONDS = 900  # how long a launched instance has to become a ready node
+# Pods still read Unschedulable for a while after their node is untainted, so a ready NodeClaim keeps its pod shapes
+# for this long. Otherwise, the next pass would launch for the same pods again.
 KEEP_SHAPES_SECONDS = 60
 
 
 class NodeClaimPhase(StrEnum):
-    LAUNCHING = "launching"
-    JOINING = "joining"
-    READY = "ready"
+    """How far a NodeClaim has come. The values are stored."""
+
+    LAUNCHING = "launching"  # it is recorded, and EC2 has not yet returned an instance
+    JOINING = "joining"  # it has an instance, whose Node is not yet initialized
+    READY = "ready"  # its Node is Ready, has no startup taint, and has the extended resources that its pods need
 
 
 class NodeClaim(Record, frozen=True, kw_only=True):
+    """Joiner's record of one node, from before its launch until its instance has ended.
+
+    It does the job of Karpenter's NodeClaim, but is an item in the table and not a Kubernetes object.
+    """
+
     pool: str
     node_class: str
     phase: NodeClaimPhase
     created_at: float
-    limit_usage: Resources = field(name="charge")  # against limits: the largest alternative until EC2 has chosen
-    launch: str = ""
-    shapes: tuple[tuple[PodShape, int], ...] = ()
+    # What the node counts against limits. Until EC2 has chosen, this is the largest of the offered types.
+    limit_usage: Resources = field(name="charge")
+    launch: str = ""  # the id of the Launch that asked EC2 for its instance
+    shapes: tuple[tuple[PodShape, int], ...] = ()  # the pod shapes that it was launched for, each with a count
 
-    # The node to be, as its user data was written. Dropped once the Node itself can be read instead.
+    # What the Node will look like, as its user data was written. Dropped once the Node itself can be read.
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     taints: tuple[Taint, ...] = ()
@@ -40,46 +49,46 @@ class NodeClaim(Record, frozen=True, kw_only=True):
     allocatable: Resources = {}
 
     instance_id: str = ""
-    offering: Offering | None = None
-    image: str = ""
+    offering: Offering | None = None  # the offering that EC2 chose
+    image: str = ""  # the id of its AMI
     launched_at: float | None = None
-    registered_at: float | None = None  # set only where it had to wait for others
-    node: str = ""
+    registered_at: float | None = None  # set only if the Node had to wait at the join barrier
+    node: str = ""  # the Node's name
     ready_at: float | None = None
-    # What it was built from, to tell drift by. The last two are read from the running instance.
+
+    # What the node was built from, to detect drift. The subnet and security groups are read from the instance.
     fingerprint: str = ""
     subnet: str = ""
     security_groups: tuple[str, ...] = ()
-    # Timers for consolidateAfter.
+
+    # The timers for consolidateAfter.
     empty_since: float | None = None
-    pods_digest: str = field(
-        default="", name="residents"
-    )  # a digest of its pods, as they have been since `quiet_since`
-    quiet_since: float | None = None
-    adaptive_consolidate_after: float = field(
-        default=0, name="linger_seconds"
-    )  # what stands for consolidateAfter, where its pool leaves that unset
-    unhealthy_since: float | None = None
+    pods_digest: str = field(default="", name="residents")  # identifies the node's set of workload pods
+    quiet_since: float | None = None  # when that set last changed
+    # The seconds that stand in for consolidateAfter, if the pool leaves it unset.
+    adaptive_consolidate_after: float = field(default=0, name="linger_seconds")
+
+    unhealthy_since: float | None = None  # when its Node was first seen with a failing condition
     missing_since: float | None = None  # when EC2 first failed to list its instance
 
     def is_late_to_join(self, now: float) -> bool:
-        return (
-            self.phase is NodeClaimPhase.JOINING and now >= max(self.launched_at or 0, self.created_at) + JOIN_SECONDS
-        )
+        """Whether the instance has had its time to become a ready node, and has not become one."""
+        started_at = max(self.launched_at or 0, self.created_at)
+        return self.phase is NodeClaimPhase.JOINING and now >= started_at + JOIN_SECONDS
 
 
 class Launch(Record, frozen=True, kw_only=True):
     """A CreateFleet call that EC2 has not answered yet. Its id is the ClientToken."""
 
-    request: dict[str, Any]
-    claims: tuple[str, ...]
+    request: dict[str, Any]  # exactly as it is sent, so that a retry is idempotent
+    claims: tuple[str, ...]  # the ids of the NodeClaims that it launches instances for
     created_at: float
 
 
 class SeenMemory(Record, frozen=True, kw_only=True):
-    """The memory capacity that nodes of one type and image report."""
+    """The memory capacity that real nodes of one instance type and AMI report. Its id is their `memory_key`."""
 
-    capacity: int
+    capacity: int  # in bytes
 
 
 class TemplateUse(Record, frozen=True, kw_only=True):
@@ -89,4 +98,5 @@ class TemplateUse(Record, frozen=True, kw_only=True):
 
 
 def limit_usage_of(capacity: Resources, price: float) -> Resources:
+    """Returns what a node of this capacity and hourly price counts against limits."""
     return capacity | {NODES: 1, HOURLY_COST: round(price * MICRODOLLARS)}

@@ -1,4 +1,4 @@
-"""What `joiner pause` has stopped."""
+"""Pauses: what `joiner pause` and `joiner uninstall` have told Joiner to stop doing."""
 
 import math
 
@@ -8,20 +8,30 @@ from joiner.model.clock import rfc3339
 from joiner.model.records.backoffs import pool_key
 from joiner.model.records.base import Record
 
-PAUSES_ID = "brake"
-EVERY_WRITE = "all"
-EVERY_POOL = "cluster"
-DRAIN_ALL = "drain"  # `joiner uninstall --drain`: every pool counts as removed
-UNINSTALL = "uninstall"  # as EVERY_WRITE, once the nodes are rid of Joiner's marks
+PAUSES_ID = "brake"  # the id of the only Pauses record
+
+# The scopes of a pause. A pool's `pool_key` is a scope too, and stops voluntary disruption in that pool.
+EVERY_WRITE = "all"  # stops launches too, and every other write
+EVERY_POOL = "cluster"  # stops voluntary disruption in all pools
+DRAIN_ALL = "drain"  # `joiner uninstall --drain`: nothing is launched, and every pool counts as removed
+UNINSTALL = "uninstall"  # like EVERY_WRITE, once Joiner has released its nodes
+
+_SUBJECTS = {
+    EVERY_WRITE: "every write",
+    EVERY_POOL: "voluntary disruption",
+    DRAIN_ALL: "launching (for an uninstall)",
+    UNINSTALL: "every write (for an uninstall)",
+}
 
 
 class Pauses(Record, frozen=True, kw_only=True):
-    """One item for every pause, so that each step of a drain can afford to read it."""
+    """All of the cluster's pauses. They share one item, so that each step of a drain can afford to read them."""
 
-    # By EVERY_WRITE, EVERY_POOL or a pool_id: when the pause ends by itself, if it does.
+    # When the pause of each scope expires. None means that it lasts until `joiner resume`.
     scopes: dict[str, float | None] = field(default={}, name="pauses")
 
     def active(self, now: float) -> dict[str, float | None]:
+        """Returns the scopes whose pause has not expired, each with its expiry."""
         return {scope: until for scope, until in self.scopes.items() if now < (until or math.inf)}
 
     def stops_every_write(self, now: float) -> bool:
@@ -31,17 +41,22 @@ class Pauses(Record, frozen=True, kw_only=True):
         return self.stops_every_write(now) or DRAIN_ALL in self.scopes
 
     def holding(self, pool: str, now: float) -> str | None:
-        """In words, the pause that stops the pool's voluntary disruption."""
+        """Returns a description of the pause that stops the pool's voluntary disruption, or None if none does."""
         active = self.active(now)
-        scopes = (scope for scope in (EVERY_WRITE, UNINSTALL, EVERY_POOL, pool_key(pool)) if scope in active)
-        return next((describe(scope, active[scope]) for scope in scopes), None)
+        for scope in (EVERY_WRITE, UNINSTALL, EVERY_POOL, pool_key(pool)):
+            if scope in active:
+                return describe(scope, active[scope])
+        return None
 
 
 def subject(scope: str) -> str:
-    named = {EVERY_WRITE: "every write", EVERY_POOL: "voluntary disruption"}
-    named |= {DRAIN_ALL: "launching (for an uninstall)", UNINSTALL: "every write (for an uninstall)"}
-    return named.get(scope) or f"voluntary disruption in pool {scope.partition('/')[2]}"
+    """Returns what a pause of this scope stops, in words."""
+    if scope in _SUBJECTS:
+        return _SUBJECTS[scope]
+    _, _, pool = scope.partition("/")
+    return f"voluntary disruption in pool {pool}"
 
 
 def describe(scope: str, until: float | None) -> str:
+    """Returns a sentence that says what is paused, and until when."""
     return f"{subject(scope)} is paused until {rfc3339(until) if until else 'joiner resume'}"

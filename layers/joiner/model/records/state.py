@@ -10,18 +10,18 @@ from joiner.model.records.pauses import PAUSES_ID, Pauses
 
 
 class State(Struct, frozen=True):
-    """The table's contents."""
+    """The table's records, by kind."""
 
     claims: tuple[NodeClaim, ...] = ()
     launches: tuple[Launch, ...] = ()
     disruptions: tuple[Disruption, ...] = ()
     backoffs: tuple[BackOff, ...] = field(default=(), name="unavailable")
     seen_memory: tuple[SeenMemory, ...] = ()
-    templates: tuple[TemplateUse, ...] = ()
+    templates: tuple[TemplateUse, ...] = ()  # when each launch template was last needed
     removed_nodes: tuple[RemovedNode, ...] = field(default=(), name="departures")
     pause_records: tuple[Pauses, ...] = field(default=(), name="brakes")  # one at most
-    rebuilt_markers: tuple[ClaimsRebuiltMarker, ...] = field(default=(), name="censuses")  # likewise
-    unreadable: tuple[str, ...] = ()  # keys of items in a format that this version does not know
+    rebuilt_markers: tuple[ClaimsRebuiltMarker, ...] = field(default=(), name="censuses")  # one at most
+    unreadable: tuple[str, ...] = ()  # the keys of items whose kind or format this version does not know
 
     @property
     def doomed_instance_ids(self) -> set[str]:
@@ -34,4 +34,5 @@ class State(Struct, frozen=True):
 
     @property
     def pauses(self) -> Pauses:
+        """The Pauses record, or an empty one if none is stored."""
         return self.pause_records[0] if self.pause_records else Pauses(id=PAUSES_ID)
