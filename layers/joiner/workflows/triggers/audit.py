@@ -1,4 +1,7 @@
-"""The audit feeder: turns audit records into the events that the watch feeder sends. Records hold whole pods."""
+"""The audit trigger: turns records of the EKS audit log into the same events that the watch trigger publishes.
+
+A record can hold a whole pod, with its secrets, so no record is ever logged.
+"""
 
 import base64
 import gzip
@@ -18,16 +21,18 @@ from joiner.workflows.triggers.coalescer import Coalescer, Signal, node_signal, 
 _NOTHING = Raw(b"")
 
 
-class _Data(Struct):
-    data: str
+class _AwsLogs(Struct):
+    data: str  # a _Batch, gzipped and in base64
 
 
-class _Envelope(Struct):
-    awslogs: _Data
+class _Payload(Struct):
+    """What a CloudWatch Logs subscription sends to a Lambda."""
+
+    awslogs: _AwsLogs
 
 
 class _LogEvent(Struct):
-    message: str
+    message: str  # an _AuditRecord, as JSON
 
 
 class _Batch(Struct, rename="camel"):
@@ -35,36 +40,41 @@ class _Batch(Struct, rename="camel"):
     log_events: list[_LogEvent]
 
 
-class _Subject(Struct, frozen=True):
+class _ObjectRef(Struct, frozen=True):
     resource: str = ""
     subresource: str = ""
     namespace: str = ""
     name: str = ""
 
 
-class _Status(Struct, frozen=True):
+class _ResponseStatus(Struct, frozen=True):
     code: int = 200
 
 
-class _Record(Struct, rename="camel"):
+class _AuditRecord(Struct, rename="camel"):
+    """A Kubernetes audit event. Its objects stay undecoded until their kind is known."""
+
     verb: str
-    object_ref: _Subject = _Subject()
-    response_status: _Status = _Status()
+    object_ref: _ObjectRef = _ObjectRef()
+    response_status: _ResponseStatus = _ResponseStatus()
     request_object: Raw = _NOTHING
     response_object: Raw = _NOTHING
 
 
-class _StatusPatch(Struct):
+class _NodeStatusPatch(Struct):
     status: wire.NodeStatus = wire.NodeStatus()
 
 
 def run(runtime: Runtime, payload: object) -> None:
-    batch, coalescer = _unpack(payload), Coalescer("audit")
-    if batch.message_type != "DATA_MESSAGE":
+    """Publishes the events for one batch of audit records."""
+    batch = _unpack(payload)
+    if batch.message_type != "DATA_MESSAGE":  # such as CloudWatch Logs' check that the Lambda can be reached
         return
-    for entry in batch.log_events:
+    coalescer = Coalescer("audit")
+    for log_event in batch.log_events:
         try:
-            coalescer.add(_signal(api.parse(entry.message.encode(), _Record)))
+            record = api.parse(log_event.message.encode(), _AuditRecord)
+            coalescer.add(_signal_of(record))
         except KubeError:  # CloudWatch Logs cuts long records short. The rest of the batch still counts.
             runtime.telemetry.warning("Malformed audit record")
             runtime.telemetry.count(Metric.MALFORMED_EVENTS)
@@ -73,27 +83,39 @@ def run(runtime: Runtime, payload: object) -> None:
 
 def _unpack(payload: object) -> _Batch:
     try:
-        data = msgspec.convert(payload, _Envelope).awslogs.data
+        data = msgspec.convert(payload, _Payload).awslogs.data
         return msgspec.json.decode(gzip.decompress(base64.b64decode(data)), type=_Batch)
     except (msgspec.DecodeError, ValueError, gzip.BadGzipFile, EOFError, zlib.error):
         raise MalformedEventError("awslogs.data is not a batch from CloudWatch Logs") from None
 
 
-def _signal(record: _Record) -> Signal | None:
-    subject, response = record.object_ref, bytes(record.response_object)
+def _signal_of(record: _AuditRecord) -> Signal | None:
     if record.response_status.code >= 300:
         return None
-    if (subject.resource, subject.subresource) == ("pods", "status"):
-        # Only the scheduler's first patch has the reason; the resulting pod always does. A huge record has neither.
-        unread = (events.PODS_UNSCHEDULABLE, f"{subject.namespace}/{subject.name}")
-        return pod_signal(api.parse(response, wire.Pod)) if response else unread
-    if subject.resource != "nodes":
-        return None
+    if record.object_ref.resource == "pods" and record.object_ref.subresource == "status":
+        return _signal_of_pod_status(record)
+    if record.object_ref.resource == "nodes":
+        return _signal_of_node_write(record)
+    return None
+
+
+def _signal_of_pod_status(record: _AuditRecord) -> Signal | None:
+    """Judges the pod in the response, as only kube-scheduler's first patch has the reason and the pod always does."""
+    if response := bytes(record.response_object):
+        return pod_signal(api.parse(response, wire.Pod))
+    # A very large record is logged without its objects. The pod may well be unschedulable.
+    return Signal(events.PODS_UNSCHEDULABLE, f"{record.object_ref.namespace}/{record.object_ref.name}")
+
+
+def _signal_of_node_write(record: _AuditRecord) -> Signal | None:
+    name = record.object_ref.name
     if record.verb == "delete":
-        return events.NODES_DELETED, subject.name
-    if response:
+        return Signal(events.NODES_DELETED, name)
+    if response := bytes(record.response_object):
         return node_signal(api.parse(response, wire.Node), deleted=False)
-    # A kubelet's status patch is logged alone. It is news if more than a heartbeat has changed.
-    status = api.parse(bytes(record.request_object) or b"{}", _StatusPatch).status
-    is_news = status.allocatable or any(each.type == "Ready" and each.status == "True" for each in status.conditions)
-    return (events.NODES_JOINING, subject.name) if is_news else None
+    # A kubelet's status patch is logged without the Node. The patch matters if it is more than a heartbeat.
+    status = api.parse(bytes(record.request_object) or b"{}", _NodeStatusPatch).status
+    has_become_ready = any(condition.type == "Ready" and condition.status == "True" for condition in status.conditions)
+    if status.allocatable or has_become_ready:
+        return Signal(events.NODES_JOINING, name)
+    return None

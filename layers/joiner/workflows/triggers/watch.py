@@ -1,4 +1,4 @@
-"""The watch feeder: holds a watch on unbound pods and on nodes until the next tick's has taken over."""
+"""The watch trigger: watches unbound pods and nodes until the next tick's invocation has taken over."""
 
 import queue
 import threading
@@ -15,49 +15,47 @@ WATCH_SECONDS = 62  # ticks are a minute apart; the rest is overlap
 _POLL_SECONDS = 0.1
 _RETRY_SECONDS = 1
 
-Reader = Callable[[wire.Change], Signal | None]
-_Inbox = queue.SimpleQueue[Signal | KubeError]
+_SignalReader = Callable[[wire.Change], Signal | None]
+_Inbox = queue.SimpleQueue[Signal | KubeError]  # from the watches' threads: signals, and why a watch has ended
 
 
-class _EndedError(KubeError):
+class _WatchEndedError(KubeError):
     """The API server closed a watch, which is routine under load."""
 
 
 def run(runtime: Runtime) -> None:
-    until, coalescer = runtime.clock.now() + WATCH_SECONDS, Coalescer("watch")
+    """Publishes events for about a minute, and starts the watches again whenever they break."""
+    until = runtime.clock.now() + WATCH_SECONDS
+    coalescer = Coalescer("watch")
     while True:
         try:
-            _watch(runtime, coalescer, until)
+            _list_and_watch(runtime, coalescer, until)
             break
         except KubeError as error:
             # The API server drops watchers, for instance when it is replaced. Listing again loses nothing.
-            say = runtime.telemetry.info if isinstance(error, _EndedError) else runtime.telemetry.warning
-            say("Watch broken", error=str(error))
+            log = runtime.telemetry.info if isinstance(error, _WatchEndedError) else runtime.telemetry.warning
+            log("Watch broken", error=str(error))
             if runtime.clock.now() + _RETRY_SECONDS >= until:
                 raise
             runtime.clock.sleep(_RETRY_SECONDS)
     runtime.publish(coalescer.take(runtime.clock.now(), everything=True))
 
 
-def _watch(runtime: Runtime, coalescer: Coalescer, until: float) -> None:
-    pods_version = nodes_version = ""
-    for pods in runtime.kube.pages(api.PODS, wire.Pod, api.UNBOUND):
-        pods_version = pods.metadata.resource_version
-        for pod in pods.items:
-            coalescer.add(pod_signal(pod))
-    for nodes in runtime.kube.pages(api.NODES, wire.Node, {"labelSelector": f"!{labels.INITIALIZED}"}):
-        nodes_version = nodes.metadata.resource_version
-        for node in nodes.items:
-            coalescer.add(node_signal(node, deleted=False))
-
-    inbox, streams = _Inbox(), []
+def _list_and_watch(runtime: Runtime, coalescer: Coalescer, until: float) -> None:
+    """Lists pods and nodes, then watches both and publishes events. Raises KubeError if a watch ends before `until`."""
+    pods_version = _list_unbound_pods(runtime, coalescer)
+    nodes_version = _list_uninitialized_nodes(runtime, coalescer)
+    watches = (
+        (api.PODS, api.UNBOUND | {"resourceVersion": pods_version}, _signal_of_pod_change),
+        (api.NODES, {"resourceVersion": nodes_version}, _signal_of_node_change),
+    )
+    inbox = _Inbox()
+    streams = []
     try:
-        for path, query, reader in (
-            (api.PODS, api.UNBOUND | {"resourceVersion": pods_version}, _read_pod),
-            (api.NODES, {"resourceVersion": nodes_version}, _read_node),
-        ):
-            streams.append(runtime.transport.stream(f"{path}?{urlencode(query | {'watch': '1'})}"))
-            threading.Thread(target=_follow, args=(streams[-1], reader, inbox), daemon=True).start()
+        for path, query, read_signal in watches:
+            stream = runtime.transport.stream(f"{path}?{urlencode(query | {'watch': '1'})}")
+            streams.append(stream)
+            threading.Thread(target=_forward_signals, args=(stream, read_signal, inbox), daemon=True).start()
         runtime.telemetry.info("Watching")
         while (now := runtime.clock.now()) < until:
             runtime.publish(coalescer.take(now))
@@ -67,7 +65,28 @@ def _watch(runtime: Runtime, coalescer: Coalescer, until: float) -> None:
             stream.close()
 
 
+def _list_unbound_pods(runtime: Runtime, coalescer: Coalescer) -> str:
+    """Adds the unbound pods' signals to the coalescer, and returns the resourceVersion to watch from."""
+    version = ""
+    for page in runtime.kube.pages(api.PODS, wire.Pod, api.UNBOUND):
+        version = page.metadata.resource_version
+        for pod in page.items:
+            coalescer.add(pod_signal(pod))
+    return version
+
+
+def _list_uninitialized_nodes(runtime: Runtime, coalescer: Coalescer) -> str:
+    """Adds the uninitialized nodes' signals to the coalescer, and returns the resourceVersion to watch from."""
+    version = ""
+    for page in runtime.kube.pages(api.NODES, wire.Node, {"labelSelector": f"!{labels.INITIALIZED}"}):
+        version = page.metadata.resource_version
+        for node in page.items:
+            coalescer.add(node_signal(node, deleted=False))
+    return version
+
+
 def _receive(inbox: _Inbox, coalescer: Coalescer) -> None:
+    """Waits briefly for one signal, and adds it to the coalescer. Raises the error of a watch that has ended."""
     try:
         received = inbox.get(timeout=_POLL_SECONDS)
     except queue.Empty:
@@ -77,25 +96,28 @@ def _receive(inbox: _Inbox, coalescer: Coalescer) -> None:
     coalescer.add(received)
 
 
-def _follow(stream: Stream, reader: Reader, inbox: _Inbox) -> None:
-    """On a thread of its own, because the API server drops a watcher that falls behind."""
-    ending: KubeError = _EndedError(0, "the watch ended")
+def _forward_signals(stream: Stream, read_signal: _SignalReader, inbox: _Inbox) -> None:
+    """Puts a watch's signals in the inbox, followed by the error that ended the watch.
+
+    Each watch has a thread, because the API server drops a watcher that falls behind.
+    """
+    final_error: KubeError = _WatchEndedError(0, "the watch ended")
     try:
         for line in stream:
             change = api.parse(line, wire.Change)
             if change.type == "ERROR":
                 break
-            if signal := reader(change):
+            if signal := read_signal(change):
                 inbox.put(signal)
     except KubeError as error:
-        ending = error
+        final_error = error
     finally:
-        inbox.put(ending)
+        inbox.put(final_error)
 
 
-def _read_pod(change: wire.Change) -> Signal | None:
+def _signal_of_pod_change(change: wire.Change) -> Signal | None:
     return None if change.type == "DELETED" else pod_signal(api.parse(bytes(change.object), wire.Pod))
 
 
-def _read_node(change: wire.Change) -> Signal | None:
+def _signal_of_node_change(change: wire.Change) -> Signal | None:
     return node_signal(api.parse(bytes(change.object), wire.Node), deleted=change.type == "DELETED")
