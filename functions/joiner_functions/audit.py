@@ -1,4 +1,4 @@
-"""The audit Lambda."""
+"""The audit Lambda, which turns batches of the EKS audit log into wake-up events."""
 
 from joiner.workflows.triggers import audit
 from joiner_functions.invocation import invocation

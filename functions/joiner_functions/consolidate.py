@@ -1,4 +1,4 @@
-"""The consolidate Lambda."""
+"""The consolidate Lambda, which removes and replaces nodes, and does the housekeeping."""
 
 from joiner.model import events
 from joiner.workflows import consolidate

@@ -1,4 +1,4 @@
-"""The interrupt Lambda."""
+"""The interrupt Lambda, which handles the notices that EC2 and AWS Health send about instances."""
 
 from joiner.workflows import interrupt
 from joiner_functions.invocation import invocation, live_event

@@ -1,4 +1,4 @@
-"""The provision Lambda."""
+"""The provision Lambda, which launches and registers nodes. It also plans replayed decisions again."""
 
 from joiner.model import events
 from joiner.workflows import provision
@@ -9,7 +9,8 @@ from joiner_functions.wiring import Context
 
 def handler(payload: object, context: Context) -> None:
     with invocation("provision", context) as runtime:
-        if (received := events.parse(payload)).replay_name is not None and received.kind == events.DECISION:
-            decisions.replay(runtime, received)
+        event = events.parse(payload)
+        if event.replay_name is not None and event.kind == events.DECISION:
+            decisions.replay(runtime, event)
         elif live_event(runtime, "provision", payload):
             provision.run(runtime)

@@ -1,85 +1,79 @@
-"""The functions, and which events reach each. The stack and the sandbox are both built from this."""
+"""The Lambdas, and which events reach each of them. The stack and the sandbox are both built from this module."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from joiner.model import events
 
-Pattern = dict[str, Any]
+Pattern = dict[str, Any]  # an EventBridge event pattern
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Function:
+    """One Lambda: its size, its Kubernetes identity, and what wakes it."""
+
     memory_mb: int
     timeout_seconds: int
-    kubernetes_group: str | None  # as bound in joiner/kube/rbac.yaml
-    kinds: tuple[str, ...] = ()  # of the events on the cluster's bus that wake it
-    on_tick: bool = False
+    kubernetes_group: str | None  # as bound in joiner/kube/rbac.yaml; None if the Lambda never calls Kubernetes
+    detail_types: tuple[str, ...] = ()  # the events on the cluster's bus that wake the Lambda
+    on_tick: bool = False  # whether the Lambda also runs every minute
 
 
-_WARNINGS = (events.SPOT_WARNING, events.REBALANCE, events.RESERVATION_WARNING)
-_FROM_EC2 = (*_WARNINGS, events.STATE_CHANGE)
+class Rule(NamedTuple):
+    """An EventBridge rule on the cluster's bus, and the name of the Lambda that it targets."""
+
+    pattern: Pattern
+    function: str
 
 
-def source_of(kind: str) -> str:
-    return "aws.ec2" if kind in _FROM_EC2 else "aws.health" if kind == events.HEALTH else events.SOURCE
-
+_EC2_WARNINGS = (events.SPOT_WARNING, events.REBALANCE, events.RESERVATION_WARNING)
+_FROM_EC2 = (*_EC2_WARNINGS, events.STATE_CHANGE)
+_ENDING_STATES = ["stopping", "stopped", "shutting-down", "terminated"]
+_NOT_REPLAYED = {"replay-name": [{"exists": False}]}
 
 FUNCTIONS = {
     "provision": Function(
-        2048,
-        180,
-        "joiner",
-        (events.PODS_UNSCHEDULABLE, events.NODES_JOINING, events.PROVISION_REQUESTED),
+        memory_mb=2048,
+        timeout_seconds=180,
+        kubernetes_group="joiner",
+        detail_types=(events.PODS_UNSCHEDULABLE, events.NODES_JOINING, events.PROVISION_REQUESTED),
         on_tick=True,
     ),
-    "interrupt": Function(512, 240, "joiner", (*_FROM_EC2, events.HEALTH)),
+    "interrupt": Function(
+        memory_mb=512, timeout_seconds=240, kubernetes_group="joiner", detail_types=(*_FROM_EC2, events.HEALTH)
+    ),
     "consolidate": Function(
-        2048,
-        300,
-        "joiner",
-        (events.NODES_DELETED, events.CONSOLIDATE_REQUESTED, events.BUDGET_WINDOW),
+        memory_mb=2048,
+        timeout_seconds=300,
+        kubernetes_group="joiner",
+        detail_types=(events.NODES_DELETED, events.CONSOLIDATE_REQUESTED, events.BUDGET_WINDOW),
         on_tick=True,
     ),
-    "watch": Function(256, 90, "joiner-watch", on_tick=True),
-    "audit": Function(256, 30, None),
-    "setup": Function(512, 600, "joiner"),
+    "watch": Function(memory_mb=256, timeout_seconds=90, kubernetes_group="joiner-watch", on_tick=True),
+    "audit": Function(memory_mb=256, timeout_seconds=30, kubernetes_group=None),
+    "setup": Function(memory_mb=512, timeout_seconds=600, kubernetes_group="joiner"),
 }
 
-_LIVE = {"replay-name": [{"exists": False}]}
-_ENDING_STATES = ["stopping", "stopped", "shutting-down", "terminated"]
-
-# From the account's default bus to the cluster's own, so that a replay cannot reach anyone else's rules.
+# The events that are forwarded from the account's default bus to the cluster's bus, by rule name. Each cluster has a
+# bus of its own, so that a replay cannot reach anyone else's rules.
 FORWARDED: dict[str, Pattern] = {
-    "SpotWarnings": {"source": ["aws.ec2"], "detail-type": list(_WARNINGS), **_LIVE},
+    "SpotWarnings": {"source": ["aws.ec2"], "detail-type": list(_EC2_WARNINGS), **_NOT_REPLAYED},
     "ScheduledChanges": {
         "source": ["aws.health"],
         "detail-type": [events.HEALTH],
         "detail": {"service": ["EC2"], "eventTypeCategory": ["scheduledChange"]},
-        **_LIVE,
+        **_NOT_REPLAYED,
     },
     "StateChanges": {
         "source": ["aws.ec2"],
         "detail-type": [events.STATE_CHANGE],
         "detail": {"state": _ENDING_STATES},
-        **_LIVE,
+        **_NOT_REPLAYED,
     },
 }
 
-# On the cluster's bus: each rule's pattern and function. Only Replay takes replayed events, and it acts on none.
-RULES: dict[str, tuple[Pattern, str]] = {
-    **{
-        name.capitalize(): (
-            {"source": sorted(set(map(source_of, function.kinds))), "detail-type": list(function.kinds), **_LIVE},
-            name,
-        )
-        for name, function in FUNCTIONS.items()
-        if function.kinds
-    },
-    "Replay": ({"replay-name": [{"exists": True}]}, "provision"),
-}
-
+# The CloudWatch Logs filter for the audit Lambda: kube-scheduler's writes of pod status, and every write of a Node.
 AUDIT_FILTER = (
     '{ ($.objectRef.resource = "pods" && $.objectRef.subresource = "status"'
     ' && $.user.username = "system:kube-scheduler")'
@@ -88,12 +82,39 @@ AUDIT_FILTER = (
 )
 
 
+def source_of(detail_type: str) -> str:
+    """Returns the EventBridge source that events of this detail-type come from."""
+    if detail_type in _FROM_EC2:
+        return "aws.ec2"
+    if detail_type == events.HEALTH:
+        return "aws.health"
+    return events.SOURCE
+
+
 def ticked(triggers: Iterable[str]) -> list[str]:
+    """Returns the Lambdas that run every minute. Watch does so only if it is among the Cluster's `triggers`."""
     return [name for name, function in FUNCTIONS.items() if function.on_tick and (name != "watch" or name in triggers)]
 
 
 def accepted_by(name: str) -> set[tuple[str, str]]:
+    """Returns the pairs of source and detail-type that the named Lambda handles."""
     function = FUNCTIONS[name]
-    return {(source_of(kind), kind) for kind in function.kinds} | (
-        {("aws.events", events.TICK)} if function.on_tick else set()
-    )
+    accepted = {(source_of(detail_type), detail_type) for detail_type in function.detail_types}
+    if function.on_tick:
+        accepted.add(("aws.events", events.TICK))
+    return accepted
+
+
+def _rules() -> dict[str, Rule]:
+    rules = {}
+    for name, function in FUNCTIONS.items():
+        if function.detail_types:
+            sources = sorted(set(map(source_of, function.detail_types)))
+            pattern = {"source": sources, "detail-type": list(function.detail_types), **_NOT_REPLAYED}
+            rules[name.capitalize()] = Rule(pattern, name)
+    rules["Replay"] = Rule({"replay-name": [{"exists": True}]}, "provision")
+    return rules
+
+
+# The rules on the cluster's bus, by name. Only Replay matches replayed events, and provision acts on none of them.
+RULES = _rules()

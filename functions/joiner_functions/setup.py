@@ -14,6 +14,8 @@ from joiner_functions.wiring import Context
 
 
 class _Request(Struct, rename="pascal"):
+    """CloudFormation's request to a custom resource."""
+
     request_type: str
     stack_id: str
     request_id: str
@@ -30,26 +32,35 @@ def handler(payload: object, context: Context) -> None:
         except msgspec.ValidationError as error:
             raise MalformedEventError(str(error)) from None
         try:
-            _respond(request, "SUCCESS", _carry_out(runtime, request), "")
-        except Exception as error:  # unanswered, CloudFormation would wait for an hour
+            resource_id = _carry_out(runtime, request)
+            _respond(request, "SUCCESS", resource_id, reason="")
+        except Exception as error:  # without a response, CloudFormation would wait for an hour
             advice = "A private or allow-listed API endpoint needs `network` in the Cluster; joiner doctor says more."
             _respond(request, "FAILED", request.physical_resource_id, f"{str(error)[:1000]}. {advice}")
 
 
 def _carry_out(runtime: Runtime, request: _Request) -> str:
-    """Returns the resource's id. Deleting one that failed to install, or was for another cluster, does nothing."""
-    own = f"joiner-{runtime.settings.cluster}"
+    """Installs or removes Joiner's part of the cluster, and returns the custom resource's physical id.
+
+    Deleting a resource that failed to install, or that was for another cluster, does nothing.
+    """
+    installed_id = f"joiner-{runtime.settings.cluster}"
     if request.request_type != "Delete":
-        wanted = request.resource_properties
-        rules = json.loads(str(wanted.get("Grants", "{}")))
-        setup.install(runtime, bool(wanted.get("Rbac")), bool(wanted.get("Crds")), rules)
-        return own
-    if request.physical_resource_id == own:
+        properties = request.resource_properties
+        setup.install(
+            runtime,
+            applies_rbac=bool(properties.get("Rbac")),
+            adds_definitions=bool(properties.get("Crds")),
+            rules=json.loads(str(properties.get("Grants", "{}"))),
+        )
+        return installed_id
+    if request.physical_resource_id == installed_id:
         setup.remove(runtime)
     return request.physical_resource_id
 
 
 def _respond(request: _Request, status: str, resource_id: str, reason: str) -> None:
+    """Tells CloudFormation how the request ended."""
     body = {
         "Status": status,
         "Reason": reason,

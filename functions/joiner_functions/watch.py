@@ -1,4 +1,4 @@
-"""The watch Lambda."""
+"""The watch Lambda, which turns changes to pods and nodes into wake-up events."""
 
 from joiner.workflows.triggers import watch
 from joiner_functions.invocation import invocation, live_event

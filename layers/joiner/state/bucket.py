@@ -1,4 +1,7 @@
-"""What outgrows a table item, in S3: the configuration, the catalogue, verdicts, and saved decisions."""
+"""What is too large for a table item, in S3: the configuration, live pools, the catalogue, explanations and decisions.
+
+All but the configuration is gzipped JSON, and reads as missing if this version cannot decode it.
+"""
 
 import gzip
 import re
@@ -20,11 +23,11 @@ FORMAT = 1
 _CATALOG_KEY = "catalog.json.gz"
 _EXPLANATIONS_KEY = "verdicts.json.gz"
 _POD_EXPLANATIONS_KEY = "pod-verdicts.json.gz"
-_LIVE_KEY = "live-pools.json.gz"
-SNAPSHOTS = "snapshots/"
-REPLAYS = "replays/"
+_LIVE_POOLS_KEY = "live-pools.json.gz"
+SNAPSHOTS = "snapshots/"  # the prefix of saved decisions
+REPLAYS = "replays/"  # the prefix of the reports that `joiner replay` reads
 SNAPSHOT_KEY = re.compile(SNAPSHOTS + r"[\w:-]{1,64}\.json\.gz")
-
+_GZIP_LEVEL = 3
 
 Content = TypeVar("Content", Catalog, Explanations, PodExplanations, Decision, Rerun, LivePools)
 
@@ -34,10 +37,12 @@ class ConfigError(Exception):
 
 
 def encode_config(config: Config) -> bytes:
+    """Returns the configuration as JSON. Equal configurations give equal bytes, as their hash is the S3 key."""
     return msgspec.json.encode(config, order="deterministic")
 
 
 def read_config(aws: Aws, bucket: str, key: str) -> Config:
+    """Returns the deployed configuration, or raises ConfigError."""
     try:
         config = msgspec.json.decode(_read(aws, bucket, key), type=Config)
     except (AwsError, msgspec.DecodeError) as error:
@@ -50,11 +55,12 @@ def read_config(aws: Aws, bucket: str, key: str) -> Config:
 
 
 def read_live(aws: Aws, bucket: str) -> LivePools:
-    return _read_if_any(aws, bucket, _LIVE_KEY, LivePools) or LivePools()
+    """Returns the last good versions of the cluster's NodePools and EC2NodeClasses. Empty if none were saved."""
+    return _read_if_any(aws, bucket, _LIVE_POOLS_KEY, LivePools) or LivePools()
 
 
 def write_live(aws: Aws, bucket: str, live: LivePools) -> None:
-    _write(aws, bucket, _LIVE_KEY, live)
+    _write(aws, bucket, _LIVE_POOLS_KEY, live)
 
 
 def read_catalog(aws: Aws, bucket: str) -> Catalog | None:
@@ -69,22 +75,23 @@ def read_explanations(aws: Aws, bucket: str) -> Explanations | None:
     return _read_if_any(aws, bucket, _EXPLANATIONS_KEY, Explanations)
 
 
-def write_explanations(aws: Aws, bucket: str, verdicts: Explanations) -> None:
-    _write(aws, bucket, _EXPLANATIONS_KEY, verdicts)
+def write_explanations(aws: Aws, bucket: str, explanations: Explanations) -> None:
+    _write(aws, bucket, _EXPLANATIONS_KEY, explanations)
 
 
 def read_pod_explanations(aws: Aws, bucket: str) -> PodExplanations | None:
     return _read_if_any(aws, bucket, _POD_EXPLANATIONS_KEY, PodExplanations)
 
 
-def write_pod_explanations(aws: Aws, bucket: str, verdicts: PodExplanations) -> None:
-    _write(aws, bucket, _POD_EXPLANATIONS_KEY, verdicts)
+def write_pod_explanations(aws: Aws, bucket: str, explanations: PodExplanations) -> None:
+    _write(aws, bucket, _POD_EXPLANATIONS_KEY, explanations)
 
 
 def write_decision(aws: Aws, bucket: str, decision: Decision) -> str:
-    """Returns its key. Keys sort by time."""
+    """Saves a decision, and returns its key. Keys sort by time."""
     moment = decision.snapshot.now
-    key = f"{SNAPSHOTS}{rfc3339(moment)}-{int(moment % 1 * 1000):03}{uuid.uuid4().hex[:8]}.json.gz"
+    milliseconds = int(moment % 1 * 1000)
+    key = f"{SNAPSHOTS}{rfc3339(moment)}-{milliseconds:03}{uuid.uuid4().hex[:8]}.json.gz"
     _write(aws, bucket, key, decision)
     return key
 
@@ -94,13 +101,15 @@ def read_decision(aws: Aws, bucket: str, key: str) -> Decision | None:
 
 
 def decision_keys(aws: Aws, bucket: str, since: float) -> list[str]:
-    found = aws.collect(
+    """Returns the keys of the decisions saved since a given time, oldest first."""
+    objects = aws.collect(
         "s3", "list_objects_v2", "Contents", Bucket=bucket, Prefix=SNAPSHOTS, StartAfter=SNAPSHOTS + rfc3339(since)
     )
-    return [each["Key"] for each in found]
+    return [s3_object["Key"] for s3_object in objects]
 
 
 def write_rerun(aws: Aws, bucket: str, replay: str, key: str, rerun: Rerun) -> None:
+    """Saves what the replay named `replay` made of the decision at `key`."""
     _write(aws, bucket, f"{REPLAYS}{replay}/{key}", rerun)
 
 
@@ -109,13 +118,14 @@ def read_rerun(aws: Aws, bucket: str, replay: str, key: str) -> Rerun | None:
 
 
 def count_reruns(aws: Aws, bucket: str, replay: str) -> int:
+    """Returns how many decisions the replay has planned again so far."""
     return len(aws.collect("s3", "list_objects_v2", "Contents", Bucket=bucket, Prefix=f"{REPLAYS}{replay}/"))
 
 
-def _read_if_any(aws: Aws, bucket: str, key: str, kind: type[Content]) -> Content | None:
-    """None where there is none that this version can read."""
+def _read_if_any(aws: Aws, bucket: str, key: str, content_type: type[Content]) -> Content | None:
+    """Returns the object's content, or None if the object is missing or this version cannot read it."""
     try:
-        content = msgspec.json.decode(gzip.decompress(_read(aws, bucket, key)), type=kind)
+        content = msgspec.json.decode(gzip.decompress(_read(aws, bucket, key)), type=content_type)
     except AwsError as error:
         if error.code == "NoSuchKey":
             return None
@@ -126,9 +136,10 @@ def _read_if_any(aws: Aws, bucket: str, key: str, kind: type[Content]) -> Conten
 
 
 def _write(aws: Aws, bucket: str, key: str, content: object) -> None:
-    aws.call("s3", "put_object", Bucket=bucket, Key=key, Body=gzip.compress(msgspec.json.encode(content), 3))
+    body = gzip.compress(msgspec.json.encode(content), _GZIP_LEVEL)
+    aws.call("s3", "put_object", Bucket=bucket, Key=key, Body=body)
 
 
 def _read(aws: Aws, bucket: str, key: str) -> bytes:
-    with translated_errors("s3", "get_object"):
+    with translated_errors("s3", "get_object"):  # reading the body can fail after the call has succeeded
         return bytes(aws.call("s3", "get_object", Bucket=bucket, Key=key)["Body"].read())
