@@ -31,6 +31,7 @@ from joiner.state.lease import Lease
 from joiner.workflows.nodeclaim import launch
 from joiner.workflows.observe.snapshot import observe
 from joiner.workflows.runtime.cache import TtlCache
+from joiner.workflows.runtime.cooldowns import Cooldowns
 from joiner.workflows.runtime.leased_pass import PROVISION, run_under_lease
 from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.runtime.telemetry import Telemetry
@@ -117,7 +118,9 @@ class Smoke:
         self._survey, self._joiner, self._say, self._aws = survey, joiner, say, _Recording(joiner.aws.session)
         self._log, self._claim_id = io.StringIO(), ""
         clock, quiet = joiner.clock, Telemetry(survey.name, "doctor", "", self._log)
-        self._runtime = Runtime(joiner.settings, clock, self._aws, survey.transport, TtlCache(clock), quiet, math.inf)
+        self._runtime = Runtime(
+            joiner.settings, clock, self._aws, survey.transport, TtlCache(clock), Cooldowns(clock), quiet, math.inf
+        )
 
     def run(self, image: str) -> Iterator[tuple[str, str]]:
         """Yields each step and what it showed. Raises at the first that fails, once the node is on its way out."""
@@ -139,7 +142,7 @@ class Smoke:
         yield "drain and termination", "the pod, the instance and the Node have gone"
 
     def _launch(self, runtime: Runtime, lease: Lease) -> NodeClaim:
-        seen = observe(runtime, lease)
+        seen, class_user_data = observe(runtime, lease)
         if self._claim_id:  # the lease was lost part way, and a second node would be left behind
             launch.resend_unanswered(runtime, lease, seen)
             if claim := runtime.table.get(NodeClaim, self._claim_id):
@@ -158,7 +161,7 @@ class Smoke:
             raise CommandError(f"no node can be launched: {plan.unschedulable[0].reason}")
         (batch,) = launch.batched(plan.launch)
         (self._claim_id,) = batch.by_claim
-        launch.start(runtime, lease, snapshot, [batch])
+        launch.start(runtime, lease, snapshot, [batch], class_user_data)
         claim = runtime.table.get(NodeClaim, self._claim_id)
         if claim is None or not claim.instance_id:
             raise CommandError(f"EC2 launched nothing: {self._log.getvalue().strip()[-600:]}")

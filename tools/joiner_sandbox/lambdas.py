@@ -9,7 +9,6 @@ import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
-from unittest import mock
 
 import boto3
 import botocore.session
@@ -17,8 +16,7 @@ import botocore.session
 from joiner.aws.clients import Aws, AwsError, Json
 from joiner.kube.transport import KubeError, Stream, Transport
 from joiner.state.bucket import ConfigError
-from joiner.workflows.runtime.cache import TtlCache
-from joiner.workflows.runtime.runtime import Runtime, Settings, eks_transport
+from joiner.workflows.runtime.runtime import Runtime, Settings
 from joiner.workflows.runtime.telemetry import Telemetry
 from joiner_functions import wiring
 from joiner_functions.routes import FUNCTIONS
@@ -44,10 +42,8 @@ class Lambdas:
 
     def deploy(self, settings: Settings, region: str) -> None:
         """As after a real deploy, every function starts cold."""
-        self.settings, self._warm = settings, {}
-        for function in FUNCTIONS:
-            aws, cache = self.aws(function, region), TtlCache(self._clock)
-            self._warm[function] = aws, eks_transport(settings, aws, cache), cache
+        self.settings = settings
+        self._warm = {name: wiring.cold_start(settings, self.aws(name, region), self._clock) for name in FUNCTIONS}
 
     def aws(self, access_key: str, region: str) -> Aws:
         if (access_key, region) not in self._clients:
@@ -99,16 +95,16 @@ class Lambdas:
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
-        with mock.patch.object(wiring, "runtime_for", self._runtime_for):
+        with wiring.override_factory(self._runtime_for):
             yield
 
-    def _runtime_for(self, function: str, invocation: Invocation) -> Runtime:
-        aws, transport, cache = self._warm[function]
+    def _runtime_for(self, function: str, invocation: wiring.Context) -> Runtime:
+        assert isinstance(invocation, Invocation)
+        warm = self._warm[function]
         telemetry = Telemetry(self.settings.cluster, function, invocation.aws_request_id, _Output(self, invocation))
         ends_at = self._clock.now() + invocation.get_remaining_time_in_millis() / 1000
-        return Runtime(
-            self.settings, invocation, aws, _Observed(transport, self, invocation), cache, telemetry, ends_at
-        )
+        transport = _Observed(warm.transport, self, invocation)
+        return Runtime(self.settings, invocation, warm.aws, transport, warm.cache, warm.cooldowns, telemetry, ends_at)
 
     def _note_parameters(self, params: Json, model: Any, context: Json, **_: object) -> None:
         if self.page_size and getattr(self._current, "invocation", None) and model.name in _PAGED:

@@ -1,29 +1,33 @@
-"""The DynamoDB table: consistent reads, and writes that fail if the record has changed since it was read."""
+"""The DynamoDB table: consistent reads, and writes that fail if the record has changed since it was read.
+
+Each item has the keys `kind` and `id`, a `format` number, a `revision` for conditional writes, and a JSON `body`.
+"""
 
 import uuid
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from joiner.aws.clients import Aws, AwsError, Json
 from joiner.model.clock import Clock
-from joiner.model.ec2.instances import Instance
 from joiner.model.records.backoffs import BackOff
 from joiner.model.records.base import ClaimsRebuiltMarker, Record
 from joiner.model.records.disruptions import Disruption, RemovedNode
 from joiner.model.records.node_claims import Launch, NodeClaim, SeenMemory, TemplateUse
-from joiner.model.records.pauses import PAUSES_ID, Pauses
+from joiner.model.records.pauses import Pauses
 from joiner.model.records.state import State
+from joiner.state.record_store import RecordStore, Stored
 
 FORMAT = 1
 PARTITION_KEY = "kind"
 SORT_KEY = "id"
-LEASE_KIND = "lease"
-MAX_WRITES = 99  # a transaction takes 100 actions, and one is the fence
+LEASE_KIND = "lease"  # the one item that is not a record: it has plain attributes in place of a body
+MAX_WRITES = 99  # a transaction takes 100 actions, and one of them is the lease's fence
 
+# The partition key of each type of record. These strings are stored, so they must not follow a class's name.
 _KINDS: dict[type[Record], str] = {
     NodeClaim: "claim",
     Launch: "launch",
@@ -35,44 +39,54 @@ _KINDS: dict[type[Record], str] = {
     Pauses: "brake",
     ClaimsRebuiltMarker: "census",
 }
-_TYPES = {kind: record_type for record_type, kind in _KINDS.items()}
-_ATTEMPTS = 6
+_RECORD_TYPES = {kind: record_type for record_type, kind in _KINDS.items()}
 
-Stored = TypeVar("Stored", bound=Record)
+_ATTEMPTS = 6
+_FIRST_RETRY_SECONDS = 0.02
+_CONDITION_FAILED = "ConditionalCheckFailed"
+_TRANSIENT_CODES = {"TransactionConflictException", "TransactionConflict", "ThrottlingError"}
 
 
 class StaleError(Exception):
-    """Someone else changed a record first. Nothing was written."""
+    """Another writer changed a record first. Nothing was written."""
 
 
 class FencedError(Exception):
-    """The lease has passed to someone else. Nothing was written."""
+    """The lease has passed to another writer. Nothing was written."""
 
 
-class Table:
+class Table(RecordStore):
+    """The cluster's DynamoDB table. A write raises StaleError if any of its records has changed since it was read."""
+
     def __init__(self, aws: Aws, name: str, clock: Clock) -> None:
-        self._aws, self.name, self._clock = aws, name, clock
+        self._aws = aws
+        self.name = name
+        self._clock = clock
 
     def read(self) -> State:
         records: dict[type[Record], list[Any]] = defaultdict(list)
         unreadable = []
         for item in self._aws.collect("dynamodb", "scan", "Items", TableName=self.name, ConsistentRead=True):
             kind = item[PARTITION_KEY]["S"]
+            is_lease = kind == LEASE_KIND and _has_known_format(item)
             if record := _decode(item):
                 records[type(record)].append(record)
-            elif kind != LEASE_KIND or not _has_known_format(item):
+            elif not is_lease:
                 unreadable.append(f"{kind}/{item[SORT_KEY]['S']}")
-        by_id = {kind: tuple(sorted(records[kind], key=lambda record: record.id)) for kind in _KINDS}
+
+        def sorted_by_id(record_type: type[Stored]) -> tuple[Stored, ...]:
+            return tuple(sorted(records[record_type], key=lambda record: record.id))
+
         return State(
-            claims=by_id[NodeClaim],
-            launches=by_id[Launch],
-            disruptions=by_id[Disruption],
-            backoffs=by_id[BackOff],
-            seen_memory=by_id[SeenMemory],
-            templates=by_id[TemplateUse],
-            removed_nodes=by_id[RemovedNode],
-            pause_records=by_id[Pauses],
-            rebuilt_markers=by_id[ClaimsRebuiltMarker],
+            claims=sorted_by_id(NodeClaim),
+            launches=sorted_by_id(Launch),
+            disruptions=sorted_by_id(Disruption),
+            backoffs=sorted_by_id(BackOff),
+            seen_memory=sorted_by_id(SeenMemory),
+            templates=sorted_by_id(TemplateUse),
+            removed_nodes=sorted_by_id(RemovedNode),
+            pause_records=sorted_by_id(Pauses),
+            rebuilt_markers=sorted_by_id(ClaimsRebuiltMarker),
             unreadable=tuple(sorted(unreadable)),
         )
 
@@ -82,84 +96,78 @@ class Table:
         return record if isinstance(record, record_type) else None
 
     def find(self, record_type: type[Stored], prefix: str = "") -> list[Stored]:
-        """Those whose id starts so. Unlike `read`, it is cheap in a large cluster, and skips what is unreadable."""
-        values = {":kind": {"S": _KINDS[record_type]}} | ({":prefix": {"S": prefix}} if prefix else {})
+        condition = "#kind = :kind"
+        values = {":kind": {"S": _KINDS[record_type]}}
+        if prefix:
+            condition += f" AND begins_with({SORT_KEY}, :prefix)"
+            values[":prefix"] = {"S": prefix}
         items = self._aws.collect(
             "dynamodb",
             "query",
             "Items",
             TableName=self.name,
-            KeyConditionExpression="#kind = :kind" + (f" AND begins_with({SORT_KEY}, :prefix)" if prefix else ""),
+            KeyConditionExpression=condition,
             ExpressionAttributeNames={"#kind": PARTITION_KEY},
             ExpressionAttributeValues=values,
             ConsistentRead=True,
         )
         return [record for record in map(_decode, items) if isinstance(record, record_type)]
 
-    def disruptions_of(self, instance_id: str) -> list[Disruption]:
-        return self.find(Disruption, f"{instance_id}/")
-
-    def claim_of(self, instance: Instance) -> NodeClaim | None:
-        """A claim's id starts with its launch's token, or is its instance's id if it was rebuilt."""
-        launched = self.find(NodeClaim, instance.ownership.launch) if instance.ownership else []
-        return next((each for each in launched if each.instance_id == instance.id), None) or self.get(
-            NodeClaim, instance.id
-        )
-
-    def pauses(self) -> Pauses:
-        return self.get(Pauses, PAUSES_ID) or Pauses(id=PAUSES_ID)
-
-    def save(self, record: Stored) -> Stored:
-        """Returns the record as stored, ready for the next write."""
-        return self.write([record])[0]
-
     def write(
         self, put: Sequence[Stored] = (), delete: Sequence[Record] = (), fence: Json | None = None
     ) -> list[Stored]:
-        """All or nothing. `fence` is a lease's own action, which joins the transaction."""
+        """Puts and deletes records in one transaction, and returns the `put` records as stored.
+
+        `fence` is a lease's condition check, which joins the transaction. If that check fails, this raises FencedError.
+        """
         stored = [replace(record, revision=uuid.uuid4().hex) for record in put]
-        actions = [{"Put": {"Item": _encode(new), **_unchanged(old)}} for old, new in zip(put, stored, strict=True)]
-        actions += [{"Delete": {"Key": key(_KINDS[type(old)], old.id), **_unchanged(old)}} for old in delete]
-        actions = [*([fence] if fence else []), *actions]
+        actions = [fence] if fence else []
+        for old, new in zip(put, stored, strict=True):
+            actions.append({"Put": {"Item": _encode(new), **_if_unchanged(old)}})
+        for deleted in delete:
+            actions.append({"Delete": {"Key": key(_KINDS[type(deleted)], deleted.id), **_if_unchanged(deleted)}})
         items = [{verb: {"TableName": self.name, **body}} for action in actions for verb, body in action.items()]
         try:
-            # botocore adds a ClientRequestToken, which makes its own retry after a lost answer safe.
-            self._patiently("transact_write_items", TransactItems=items)
+            # botocore adds a ClientRequestToken, which makes botocore's retry after a lost response safe.
+            self._call_with_retries("transact_write_items", TransactItems=items)
         except AwsError as error:
-            failed = [code == "ConditionalCheckFailed" for code in _cancellations(error)]
-            if fence and failed and failed[0]:
+            codes = _cancellation_codes(error)
+            if fence and codes[:1] == [_CONDITION_FAILED]:  # the fence is the first action
                 raise FencedError from None
-            if any(failed):
+            if _CONDITION_FAILED in codes:
                 raise StaleError from None
             raise
         return stored
 
     def call(self, operation: str, **parameters: Any) -> Json:
-        return self._patiently(operation, TableName=self.name, **parameters)
+        """Makes any DynamoDB call on this table."""
+        return self._call_with_retries(operation, TableName=self.name, **parameters)
 
-    def _patiently(self, operation: str, **parameters: Any) -> Json:
-        """Writes that merely overlap cancel each other. That is no failed condition, so try again."""
+    def _call_with_retries(self, operation: str, **parameters: Any) -> Json:
+        """Retries throttles and conflicts. Writes that merely overlap cancel each other, though no condition fails."""
         for attempt in range(_ATTEMPTS - 1):
             try:
                 return self._aws.call("dynamodb", operation, **parameters)
             except AwsError as error:
-                causes = {error.code, *_cancellations(error)}
-                passing = {"TransactionConflictException", "TransactionConflict", "ThrottlingError"}
-                if "ConditionalCheckFailed" in causes or not causes & passing:
+                codes = {error.code, *_cancellation_codes(error)}
+                if _CONDITION_FAILED in codes or codes.isdisjoint(_TRANSIENT_CODES):
                     raise
-            self._clock.sleep(0.02 * 2**attempt)
+            self._clock.sleep(_FIRST_RETRY_SECONDS * 2**attempt)
         return self._aws.call("dynamodb", operation, **parameters)
 
 
 def key(kind: str, item_id: str) -> Json:
+    """Returns an item's primary key, in DynamoDB's format."""
     return {PARTITION_KEY: {"S": kind}, SORT_KEY: {"S": item_id}}
 
 
-def _cancellations(error: AwsError) -> list[str]:
+def _cancellation_codes(error: AwsError) -> list[str]:
+    """Returns a code for each action of a cancelled transaction, in the actions' order."""
     return [reason.get("Code", "") for reason in error.response.get("CancellationReasons", ())]
 
 
-def _unchanged(record: Record) -> Json:
+def _if_unchanged(record: Record) -> Json:
+    """Returns the condition that the item is at the revision that was read, or is absent if the record is new."""
     if not record.revision:
         return {"ConditionExpression": "attribute_not_exists(revision)"}
     return {"ConditionExpression": "revision = :read", "ExpressionAttributeValues": {":read": {"S": record.revision}}}
@@ -167,8 +175,8 @@ def _unchanged(record: Record) -> Json:
 
 def _encode(record: Record) -> Json:
     body = msgspec.json.encode(replace(record, revision="")).decode()
-    fields = {"format": {"N": str(FORMAT)}, "revision": {"S": record.revision}, "body": {"S": body}}
-    return key(_KINDS[type(record)], record.id) | fields
+    attributes = {"format": {"N": str(FORMAT)}, "revision": {"S": record.revision}, "body": {"S": body}}
+    return key(_KINDS[type(record)], record.id) | attributes
 
 
 def _has_known_format(item: Json) -> bool:
@@ -176,10 +184,11 @@ def _has_known_format(item: Json) -> bool:
 
 
 def _decode(item: Json) -> Record | None:
+    """Returns the item's record, or None if this version does not know the item's format, kind or body."""
     if not _has_known_format(item):
         return None
     try:
-        record = msgspec.json.decode(item["body"]["S"], type=_TYPES[item[PARTITION_KEY]["S"]])
+        record = msgspec.json.decode(item["body"]["S"], type=_RECORD_TYPES[item[PARTITION_KEY]["S"]])
         return replace(record, revision=item["revision"]["S"])
     except (KeyError, msgspec.DecodeError):
         return None

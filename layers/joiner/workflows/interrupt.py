@@ -1,13 +1,14 @@
-"""The interrupt workflow: mark the node leaving, ask for its replacement, and drain it. It takes no lease.
+"""The interrupt workflow: record that a node is leaving, ask provision for its replacement, and drain it.
 
-It retries in code throughout. Lambda's own retries come after one minute and two, which is too late for a spot warning.
+The workflow takes no lease, and retries in code throughout. Lambda's retries come after one minute and after two, which
+is too late for a spot interruption warning.
 """
 
 import contextlib
 import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from joiner.aws import instances
 from joiner.aws.clients import AwsError
@@ -21,15 +22,17 @@ from joiner.model.records.reasons import Reason
 from joiner.state.memory_table import MemoryTable
 from joiner.state.table import StaleError
 from joiner.workflows.disruption import drain
+from joiner.workflows.disruption.cancellation import follow_schedule
 from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.runtime.telemetry import Metric
 
-_NOTICE_SECONDS = 120
+_NOTICE_SECONDS = 120  # from EC2's warning until the instance is reclaimed
+_POLL_SECONDS = 1
 _RETRY_SECONDS = (0.5, 1, 2, 4, *[8] * 12)
-_WITHOUT_TABLE_SECONDS = 15  # before DynamoDB is tried again, as each try can take seconds to fail
-_AT_RISK_SECONDS = 3600
-_REBALANCE_BAR_SECONDS = 900
-_WARNINGS = {
+_TABLE_RETRY_SECONDS = 15  # before DynamoDB is tried again, as each try can take seconds to fail
+_REBALANCE_FLAG_SECONDS = 3600  # how long a rebalance recommendation stands
+_REBALANCE_BACKOFF_SECONDS = 900  # how long the offering of a recommended instance is avoided
+_WARNING_REASONS = {
     events.SPOT_WARNING: Reason.SPOT_INTERRUPTION,
     events.RESERVATION_WARNING: Reason.RESERVATION_RECLAIMED,
 }
@@ -38,181 +41,241 @@ Result = TypeVar("Result")
 
 
 def run(runtime: Runtime, event: events.Event) -> None:
-    ids = events.instance_ids(event)
-    found = _retrying(runtime, lambda: instances.find_all(runtime.aws, runtime.settings.cluster, ids))
-    for instance in (each for each in found if each.ownership and not runtime.settings.shadow):
-        # The instance's state now decides, not the notice's: notices can repeat, and arrive out of order.
-        if not instance.alive:
-            Interruption(runtime, instance, Reason.INSTANCE_STOPPED, runtime.clock.now()).drain_until_deadline()
-        elif event.kind in _WARNINGS:
-            Interruption(
-                runtime, instance, _WARNINGS[event.kind], event.time.timestamp() + _NOTICE_SECONDS
-            ).drain_until_deadline()
-        elif event.kind == events.HEALTH:
-            _retrying(runtime, partial(_note_scheduled, runtime, instance, event))
-        elif event.kind == events.REBALANCE:
-            _retrying(runtime, partial(_note_risk, runtime, instance))
+    """Handles a notice from EC2 or AWS Health, for each of this cluster's instances that the notice names."""
+    instance_ids = events.instance_ids(event)
+    named = _with_retries(runtime, lambda: instances.find_all(runtime.aws, runtime.settings.cluster, instance_ids))
+    if runtime.settings.shadow:
+        return
+    for instance in named:
+        if instance.ownership:
+            _handle_notice(runtime, instance, event)
+
+
+def _handle_notice(runtime: Runtime, instance: Instance, event: events.Event) -> None:
+    # The instance's current state decides, not the state in the notice: notices can repeat, and arrive out of order.
+    if not instance.alive:
+        Interruption(runtime, instance, Reason.INSTANCE_STOPPED, runtime.clock.now()).drain_until_deadline()
+    elif event.kind in _WARNING_REASONS:
+        deadline = event.time.timestamp() + _NOTICE_SECONDS
+        Interruption(runtime, instance, _WARNING_REASONS[event.kind], deadline).drain_until_deadline()
+    elif event.kind == events.HEALTH:
+        _with_retries(runtime, partial(_record_scheduled_event, runtime, instance, event))
+    elif event.kind == events.REBALANCE:
+        _with_retries(runtime, partial(_record_rebalance_recommendation, runtime, instance))
+
+
+class _InMemoryDrain(NamedTuple):
+    runtime: Runtime  # whose table is a MemoryTable
+    disruption: Disruption
 
 
 class Interruption:
-    """An instance that ends at a deadline, whatever Joiner does."""
+    """Drains an instance that ends at a deadline whatever Joiner does, even while DynamoDB does not answer."""
 
     def __init__(self, runtime: Runtime, instance: Instance, reason: Reason, deadline: float) -> None:
-        self._runtime, self._instance, self._reason, self._deadline = runtime, instance, reason, deadline
-        self._recorded: list[Disruption] | None = None
-        self._unrecorded: tuple[Runtime, Disruption] | None = None
-        self._table_due_at = 0.0
+        self._runtime = runtime
+        self._instance = instance
+        self._reason = reason
+        self._deadline = deadline
+        self._recorded: list[Disruption] | None = None  # None until the table has been read and written
+        self._in_memory: _InMemoryDrain | None = None
+        self._retry_table_at = 0.0
 
     def drain_until_deadline(self) -> None:
+        """Takes drain steps until none is left, or until shortly after the deadline. Raises if the last step failed."""
         clock = self._runtime.clock
         leave_at = max(self._deadline, clock.now()) + 2 * SETTLE_SECONDS
         while True:
-            failure, pause = None, 1.0
+            failure = None
             try:
-                if (pause := self._step()) == 0:
-                    return
+                seconds = self._take_steps()
             except (AwsError, KubeError) as error:
                 self._runtime.telemetry.warning("Retrying", error=str(error))
                 failure = error
-            if clock.now() >= leave_at:
+                seconds = _POLL_SECONDS
+            if seconds is None or clock.now() >= leave_at:
                 break
-            clock.sleep(pause)
+            clock.sleep(seconds)
         if failure:
             raise failure
 
-    def _step(self) -> float:
-        """Returns how long to wait before the next, or 0 when there is no more to do."""
+    def _take_steps(self) -> float | None:
+        """Takes the steps that need no wait. Returns the seconds until the next step, or None if the work is done."""
         runtime = self._runtime
-        if runtime.clock.now() >= self._table_due_at:
+        if runtime.clock.now() >= self._retry_table_at:
             try:
-                if self._recorded is None:
-                    self._recorded = self._record()
-                return drain.take_steps(runtime, self._recorded) or self._unless_record_is_lost()
+                return self._take_recorded_steps()
             except AwsError as error:
                 if error.service != "dynamodb" or not self._instance.alive:
                     raise
                 runtime.telemetry.warning("Draining without the table", instance=self._instance.id, error=str(error))
-                self._table_due_at = runtime.clock.now() + _WITHOUT_TABLE_SECONDS
-        if self._unrecorded is None:
-            disruption = self._begin(_target(self._instance, _node_name(runtime, self._instance)))
-            self._unrecorded = dataclasses.replace(runtime, table_override=MemoryTable(disruption)), disruption
-        return drain.take_steps(self._unrecorded[0], [self._unrecorded[1]]) or 1
+                self._retry_table_at = runtime.clock.now() + _TABLE_RETRY_SECONDS
+        return self._take_steps_in_memory()
 
-    def _unless_record_is_lost(self) -> float:
-        """A record that has gone says that the instance has too, except where the table was emptied."""
-        runtime, instance = self._runtime, self._instance
-        if not (self._recorded and instance.alive) or runtime.table.disruptions_of(instance.id):
-            return 0
-        current = instances.find(runtime.aws, runtime.settings.cluster, instance.id)
+    def _take_recorded_steps(self) -> float | None:
+        if self._recorded is None:
+            self._recorded = self._record()
+        seconds = drain.take_steps(self._runtime, self._recorded)
+        if seconds is None and self._must_record_again():
+            return _POLL_SECONDS
+        return seconds
+
+    def _take_steps_in_memory(self) -> float:
+        """Drains without the table. This never finishes, as a termination needs the table."""
+        if self._in_memory is None:
+            disruption = self._new_disruption(_target_from_instance(self._runtime, self._instance))
+            runtime = dataclasses.replace(self._runtime, table_override=MemoryTable(disruption))
+            self._in_memory = _InMemoryDrain(runtime, disruption)
+        return drain.take_steps(self._in_memory.runtime, [self._in_memory.disruption]) or _POLL_SECONDS
+
+    def _must_record_again(self) -> bool:
+        """Whether the disruption's record has gone although the instance still runs, as when the table was emptied."""
+        runtime = self._runtime
+        if not (self._recorded and self._instance.alive) or runtime.table.disruptions_of(self._instance.id):
+            return False
+        current = instances.find(runtime.aws, runtime.settings.cluster, self._instance.id)
         self._recorded = None
-        return 1 if current and current.alive and current.ownership else 0
+        return bool(current and current.alive and current.ownership)
 
     def _record(self) -> list[Disruption]:
-        """The disruptions to carry on with, beginning one if need be."""
-        runtime, instance = self._runtime, self._instance
-        if _is_frozen(runtime, instance):
+        """Returns the disruptions to carry on with. Records a new disruption if need be, and wakes provision."""
+        runtime = self._runtime
+        instance = self._instance
+        if _is_ignored_while_paused(runtime, instance):
             return []
-        under_way = runtime.table.disruptions_of(instance.id)
-        if same := [each for each in under_way if each.reason is self._reason or each.phase is Phase.TERMINATING]:
-            under_way = same
-        elif (target := _known_target(runtime, instance)) or instance.alive:
-            under_way = [self._begin(target or _target(instance, _node_name(runtime, instance)))]
-            _write(runtime, under_way[0], *self._bars())
-        # Otherwise this is the echo of a termination that is already cleared.
-        if any(each.is_under_way for each in under_way):
+        recorded = runtime.table.disruptions_of(instance.id)
+        sufficient = [
+            disruption
+            for disruption in recorded
+            if disruption.reason is self._reason or disruption.phase is Phase.TERMINATING
+        ]
+        if sufficient:
+            recorded = sufficient
+        else:
+            target = _target_from_claim(runtime, instance)
+            # For an ended instance with no NodeClaim, the notice only echoes a termination that is already cleaned up.
+            if target or instance.alive:
+                new_disruption = self._new_disruption(target or _target_from_instance(runtime, instance))
+                _store_disruption(runtime, new_disruption, *self._offering_backoffs())
+                recorded = [new_disruption]
+        if any(disruption.is_under_way for disruption in recorded):
             _wake(runtime, events.PROVISION_REQUESTED, instance)
-        return under_way
+        return recorded
 
-    def _begin(self, target: Target) -> Disruption:
+    def _new_disruption(self, target: Target) -> Disruption:
         return disruptions.begin(self._reason, target, self._runtime.clock.now(), self._deadline)
 
-    def _bars(self) -> list[BackOff]:
+    def _offering_backoffs(self) -> list[BackOff]:
+        """Returns a back-off for the instance's offering, if EC2 is taking that capacity back."""
         if not self._reason.rules.backs_off_offering:
             return []
-        return [
-            _bar(self._runtime, self._instance, _supply_id(self._instance), self._reason, backoffs.SHORTAGE_SECONDS)
-        ]
+        key = _capacity_key(self._instance)
+        return [_new_backoff(self._runtime, self._instance, key, self._reason, backoffs.SHORTAGE_SECONDS)]
 
 
-def _note_scheduled(runtime: Runtime, instance: Instance, event: events.Event) -> None:
-    """There is time to replace the node first, so the planners take it from here."""
-    if _is_frozen(runtime, instance):
+def _record_scheduled_event(runtime: Runtime, instance: Instance, event: events.Event) -> None:
+    """Records, moves or cancels the disruption for an AWS Health scheduled event.
+
+    There is time to replace the node first, so provision and consolidate do the rest.
+    """
+    if _is_ignored_while_paused(runtime, instance):
         return
-    (code, due_at), is_over = events.scheduled_change(event), events.is_over(event, instance.id)
-    if begun := [each for each in runtime.table.disruptions_of(instance.id) if each.reason.rules.scheduled_by_ec2]:
-        drain.follow_schedule(runtime, begun[0], due_at, is_over)
-        _wake(runtime, events.CONSOLIDATE_REQUESTED, instance)
-    elif not is_over:
-        target = _known_target(runtime, instance) or _target(instance, _node_name(runtime, instance))
-        _write(runtime, disruptions.scheduled(target, code, due_at, runtime.clock.now()))
+    event_code, due_at = events.scheduled_change(event)
+    is_over = events.is_over(event, instance.id)
+    for disruption in runtime.table.disruptions_of(instance.id):
+        if disruption.reason.rules.scheduled_by_ec2:
+            follow_schedule(runtime, disruption, due_at, is_over)
+            _wake(runtime, events.CONSOLIDATE_REQUESTED, instance)
+            return
+    if not is_over:
+        target = _target_from_claim(runtime, instance) or _target_from_instance(runtime, instance)
+        _store_disruption(runtime, disruptions.scheduled(target, event_code, due_at, runtime.clock.now()))
         _wake(runtime, events.PROVISION_REQUESTED, instance)
 
 
-def _note_risk(runtime: Runtime, instance: Instance) -> None:
-    """Only a mark: replacing the node is voluntary, so consolidate does it within the pool's budgets."""
+def _record_rebalance_recommendation(runtime: Runtime, instance: Instance) -> None:
+    """Flags the instance as at risk and backs its offering off, if its pool acts on rebalance recommendations.
+
+    Replacing the node is voluntary, so consolidate does that within the pool's budgets.
+    """
     assert instance.ownership is not None
-    if instance.ownership.pool in runtime.config.cluster.rebalanced and not _is_frozen(runtime, instance):
-        marks = {backoffs.rebalance_key(instance.id): _AT_RISK_SECONDS, _supply_id(instance): _REBALANCE_BAR_SECONDS}
-        with contextlib.suppress(StaleError):
-            runtime.table.write([_bar(runtime, instance, key, Reason.REBALANCE, marks[key]) for key in marks])
-        _wake(runtime, events.CONSOLIDATE_REQUESTED, instance)
+    if instance.ownership.pool not in runtime.config.cluster.rebalanced or _is_ignored_while_paused(runtime, instance):
+        return
+    durations = {
+        backoffs.rebalance_key(instance.id): _REBALANCE_FLAG_SECONDS,
+        _capacity_key(instance): _REBALANCE_BACKOFF_SECONDS,
+    }
+    records = [_new_backoff(runtime, instance, key, Reason.REBALANCE, seconds) for key, seconds in durations.items()]
+    with contextlib.suppress(StaleError):  # a copy of this notice was handled first
+        runtime.table.write(records)
+    _wake(runtime, events.CONSOLIDATE_REQUESTED, instance)
 
 
-def _known_target(runtime: Runtime, instance: Instance) -> Target | None:
+def _target_from_claim(runtime: Runtime, instance: Instance) -> Target | None:
+    """Returns the disruption target for the instance's NodeClaim, or None if the instance has no NodeClaim."""
     claim = runtime.table.claim_of(instance)
     if claim is None:
         return None
-    with contextlib.suppress(KubeError):  # the gate looks for its Node again
-        return disruptions.target_of(claim, claim.node or _node_name(runtime, instance))
-    return disruptions.target_of(claim, "")
+    try:
+        node_name = claim.node or _node_name(runtime, instance)
+    except KubeError:
+        node_name = ""  # the termination checks look for the Node again
+    return disruptions.target_of(claim, node_name)
 
 
-def _target(instance: Instance, node: str) -> Target:
-    return Target(instance.id, instance.ownership.pool if instance.ownership else "", instance.launched_at, node)
+def _target_from_instance(runtime: Runtime, instance: Instance) -> Target:
+    """Returns a disruption target made from the instance's tags, without the table."""
+    pool = instance.ownership.pool if instance.ownership else ""
+    return Target(instance.id, pool, instance.launched_at, _node_name(runtime, instance))
 
 
 def _node_name(runtime: Runtime, instance: Instance) -> str:
+    """Returns the name of the instance's Node, or an empty string if it has none."""
     return next((node.name for node in runtime.kube.nodes() if node.instance_id == instance.id), "")
 
 
-def _supply_id(instance: Instance) -> BackOffKey:
+def _capacity_key(instance: Instance) -> BackOffKey:
+    """Returns the back-off key of the capacity that the instance runs on: its reservation, or else its offering."""
     if instance.reservation:
         return backoffs.reservation_key(instance.reservation)
     return backoffs.offering_key(instance.instance_type, instance.zone, instance.capacity_type)
 
 
-def _bar(runtime: Runtime, instance: Instance, key: BackOffKey, reason: Reason, seconds: float) -> BackOff:
+def _new_backoff(runtime: Runtime, instance: Instance, key: BackOffKey, reason: Reason, seconds: float) -> BackOff:
     now = runtime.clock.now()
     return BackOff(id=f"{instance.id}/{key}/{now:.0f}", keys=(key,), reason=reason, until=now + seconds)
 
 
-def _write(runtime: Runtime, disruption: Disruption, *others: BackOff) -> None:
-    with contextlib.suppress(StaleError):  # a copy of this notice got there first
-        runtime.table.write([disruption, *others])
-        (target,) = disruption.targets
+def _store_disruption(runtime: Runtime, disruption: Disruption, *new_backoffs: BackOff) -> None:
+    with contextlib.suppress(StaleError):  # a copy of this notice was handled first
+        runtime.table.write([disruption, *new_backoffs])
+        target = disruption.target
         runtime.telemetry.info("Interruption", instance=target.instance_id, node=target.node, reason=disruption.reason)
         runtime.telemetry.count(Metric.INTERRUPTIONS)
 
 
-def _is_frozen(runtime: Runtime, instance: Instance) -> bool:
-    is_frozen = runtime.table.pauses().stops_every_write(runtime.clock.now())
-    if is_frozen:
+def _is_ignored_while_paused(runtime: Runtime, instance: Instance) -> bool:
+    """Whether every write is paused. If so, logs that the instance's notice is ignored."""
+    is_paused = runtime.is_every_write_paused()
+    if is_paused:
         runtime.telemetry.warning("Notice ignored while every write is paused", instance=instance.id)
-    return is_frozen
+    return is_paused
 
 
-def _wake(runtime: Runtime, kind: str, instance: Instance) -> None:
+def _wake(runtime: Runtime, detail_type: str, instance: Instance) -> None:
+    """Publishes a wake-up event. A failure is only logged, as the evicted pods or the tick will wake the Lambda."""
     try:
-        runtime.publish({kind: {"instance": instance.id}})
-    except AwsError as error:  # the evicted pods or the tick will do it instead
+        runtime.publish({detail_type: {"instance": instance.id}})
+    except AwsError as error:
         runtime.telemetry.warning("Replacement not requested", error=str(error))
 
 
-def _retrying(runtime: Runtime, attempt: Callable[[], Result]) -> Result:
-    for pause in _RETRY_SECONDS:
+def _with_retries(runtime: Runtime, attempt: Callable[[], Result]) -> Result:
+    """Calls `attempt` until AWS and Kubernetes answer, for about 100 seconds. Raises the last attempt's error."""
+    for seconds in _RETRY_SECONDS:
         try:
             return attempt()
         except (AwsError, KubeError) as error:
             runtime.telemetry.warning("Retrying", error=str(error))
-            runtime.clock.sleep(pause)
+            runtime.clock.sleep(seconds)
     return attempt()

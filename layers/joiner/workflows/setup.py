@@ -1,4 +1,4 @@
-"""What a deploy and a destroy do that CloudFormation cannot: roles, definitions, and letting nodes go."""
+"""What a deploy and a destroy need that CloudFormation cannot do: applying RBAC and CRDs, and releasing the nodes."""
 
 import importlib.resources
 
@@ -13,47 +13,71 @@ from joiner.state import lease
 from joiner.workflows.disruption.release import release_nodes
 from joiner.workflows.runtime.runtime import Runtime
 
-_ACCESS_SECONDS = 90  # a new access entry takes some seconds to work
-_QUIET_SECONDS = 600  # longer than any invocation that is still running
+_ACCESS_SECONDS = 90  # how long to retry, as a new EKS access entry takes some seconds to work
+_RETRY_SECONDS = 5
+_PAUSE_SECONDS = 600  # longer than any invocation that is still running
 
 
 def rbac_yaml() -> str:
+    """Returns the ClusterRoles and bindings that the Lambdas need."""
     return (importlib.resources.files("joiner.kube") / "rbac.yaml").read_text()
 
 
 def install(runtime: Runtime, applies_rbac: bool, adds_definitions: bool, rules: dict[str, list[Json]]) -> None:
-    try:
-        runtime.aws.call("iam", "create_service_linked_role", AWSServiceName="spot.amazonaws.com")
-    except AwsError as error:
-        # The account has one such role, which no stack owns. If IAM is out of reach, the first spot launch makes it.
-        if error.code != "InvalidInput":
-            runtime.telemetry.warning("Spot service-linked role not created", error=str(error))
-    until = runtime.clock.now() + _ACCESS_SECONDS
-    while applies_rbac:
+    """Prepares the account and the cluster. The cluster is left alone unless `applies_rbac`.
+
+    `adds_definitions` creates Karpenter's CRDs where they are missing. `rules` are for a Role in each namespace.
+    """
+    _create_spot_role(runtime)
+    if not applies_rbac:
+        return
+    give_up_at = runtime.clock.now() + _ACCESS_SECONDS
+    while True:
         try:
-            for document in yaml.safe_load_all(rbac_yaml()):
-                runtime.kube.apply_rbac(document)
-            for document in yaml.safe_load_all(karpenter.definitions_yaml()) if adds_definitions else ():
-                runtime.kube.create_if_absent(karpenter.DEFINITIONS, document)
-            if missing := namespace_rbac.apply(runtime.transport, rules):
-                runtime.telemetry.warning("No Role made in namespaces that do not exist", namespaces=missing)
+            _apply_to_cluster(runtime, adds_definitions, rules)
             return
         except KubeError:
-            if runtime.clock.now() >= until:
+            if runtime.clock.now() >= give_up_at:
                 raise
-            runtime.clock.sleep(5)
+            runtime.clock.sleep(_RETRY_SECONDS)
 
 
 def remove(runtime: Runtime) -> None:
-    """A rollback can call this while Joiner stays, so it does nothing that a running Joiner would not put right."""
+    """Pauses voluntary disruption for a while, and releases the nodes.
+
+    A rollback can call this while Joiner stays, so it does nothing that a running Joiner would not put right.
+    """
     try:
-        pauses, until = runtime.table.pauses(), runtime.clock.now() + _QUIET_SECONDS
-        runtime.table.save(replace(pauses, scopes={EVERY_POOL: until} | pauses.active(runtime.clock.now())))
-        lease.revoke(runtime.table)
+        pauses = runtime.table.pauses()
+        now = runtime.clock.now()
+        runtime.table.save(replace(pauses, scopes={EVERY_POOL: now + _PAUSE_SECONDS} | pauses.active(now)))
+        lease.revoke(runtime.dynamodb_table)
     except AwsError as error:
         runtime.telemetry.warning("Not paused first", error=str(error))
     try:
         release_nodes(runtime)
     except AwsError as error:
-        if error.code != "ResourceNotFoundException":  # the cluster has gone first
+        if error.code != "ResourceNotFoundException":  # the EKS cluster was deleted first
             raise
+
+
+def _create_spot_role(runtime: Runtime) -> None:
+    """Creates the account's service-linked role for spot, which no stack owns.
+
+    If IAM is out of reach, the first spot launch creates the role.
+    """
+    try:
+        runtime.aws.call("iam", "create_service_linked_role", AWSServiceName="spot.amazonaws.com")
+    except AwsError as error:
+        if error.code != "InvalidInput":  # the role exists already
+            runtime.telemetry.warning("Spot service-linked role not created", error=str(error))
+
+
+def _apply_to_cluster(runtime: Runtime, adds_definitions: bool, rules: dict[str, list[Json]]) -> None:
+    for document in yaml.safe_load_all(rbac_yaml()):
+        runtime.kube.apply_rbac(document)
+    if adds_definitions:
+        for document in yaml.safe_load_all(karpenter.definitions_yaml()):
+            runtime.kube.create_if_absent(karpenter.DEFINITIONS, document)
+    if missing_namespaces := namespace_rbac.apply(runtime.transport, rules):
+        runtime.telemetry.warning("No Role made in namespaces that do not exist", namespaces=missing_namespaces)

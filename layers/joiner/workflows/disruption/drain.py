@@ -1,215 +1,209 @@
-"""Taking a disruption's steps. Any Lambda may, as each step is safe to repeat and is recorded by conditional write."""
+"""Taking a disruption through its steps: taint the node, evict its pods, and terminate its instance.
+
+`planning/disruption/drain_steps.py` decides each step, and this module observes the node and carries the step out. Any
+Lambda may do so without the lease, as each step is safe to repeat and is recorded by a conditional write.
+"""
 
 import contextlib
 import math
 from collections.abc import Iterable
-from http import HTTPStatus
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from joiner.aws.clients import AwsError
-from joiner.kube import surge as kube_surge
 from joiner.kube.transport import KubeError
-from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod
-from joiner.model.k8s.taints import DISRUPTED
-from joiner.model.records.backoffs import daemon_set_room_key, hand_back_key, node_key, workload_key
-from joiner.model.records.base import Record
-from joiner.model.records.disruptions import SETTLE_SECONDS, Disruption, Phase, rescheduled
+from joiner.model.records.backoffs import daemon_set_room_key
+from joiner.model.records.disruptions import SETTLE_SECONDS, Disruption, Phase
 from joiner.planning import backoff
-from joiner.planning.disruption.drain_steps import Action, ObservedNode, Step, delete_by, eviction_order, next_step
+from joiner.planning.disruption.drain_steps import Action, ObservedNode, Step, delete_by, next_step
 from joiner.state.table import StaleError
-from joiner.workflows.disruption import surge, termination
+from joiner.workflows.disruption import surge, taints, termination
+from joiner.workflows.disruption.cancellation import cancel
+from joiner.workflows.disruption.eviction import Evictor
 from joiner.workflows.runtime.runtime import Runtime
-from joiner.workflows.runtime.telemetry import Metric
 
 _POLL_SECONDS = 1
-_SHORT_WAIT_SECONDS = SETTLE_SECONDS + 3
-_STAY_SECONDS = 55  # by when the next tick has come
-_RESERVE_SECONDS = 10
-_STEPS_AT_ONCE = 8
+_STALLED_SECONDS = SETTLE_SECONDS + 3  # drains that make no progress for this long are left to the tick
+_MAX_STAY_SECONDS = 55  # by then, the next tick has come
+_RESERVE_SECONDS = 10  # no further disruption is advanced when the invocation has less time left than this
+_STEPS_PER_PASS = 8  # for one disruption
 
 
 def advance(runtime: Runtime, disruptions: Iterable[Disruption]) -> None:
-    """Takes steps until all are done or have stalled. The tick does the rest."""
-    clock, waiting = runtime.clock, [each.id for each in disruptions]
-    leave_at, idle_at = clock.now() + _STAY_SECONDS, clock.now() + _SHORT_WAIT_SECONDS
-    while waiting:
-        current = DrainPass(runtime)
-        waiting = current.run(waiting)
-        if current.has_moved or current.last_call < leave_at:  # which the next tick could be too late for
-            idle_at = clock.now() + _SHORT_WAIT_SECONDS
-        if not waiting or clock.now() >= min(leave_at, idle_at):
-            current.note_waits()
-            current.raise_failure()
+    """Takes steps, and sleeps between them, until the disruptions are done or have stalled. The tick does the rest."""
+    clock = runtime.clock
+    unfinished = [disruption.id for disruption in disruptions]
+    leave_at = clock.now() + _MAX_STAY_SECONDS
+    stalled_at = clock.now() + _STALLED_SECONDS
+    while unfinished:
+        drain_pass = DrainPass(runtime)
+        unfinished = drain_pass.run(unfinished)
+        is_delete_due_soon = drain_pass.next_forced_delete_at < leave_at  # the next tick could be too late for it
+        if drain_pass.has_progressed or is_delete_due_soon:
+            stalled_at = clock.now() + _STALLED_SECONDS
+        if not unfinished or clock.now() >= min(leave_at, stalled_at):
+            drain_pass.record_waits()
+            drain_pass.raise_failure()
             return
-        clock.sleep(current.pause)
+        clock.sleep(drain_pass.seconds_to_wait)
 
 
-def take_steps(runtime: Runtime, disruptions: Iterable[Disruption]) -> float:
-    """Those that need no wait. Returns how long to wait before the next, or 0 if there are none to come soon."""
-    current = DrainPass(runtime)
-    waiting = current.run([each.id for each in disruptions])
-    current.raise_failure()
-    return current.pause if waiting else 0
+def take_steps(runtime: Runtime, disruptions: Iterable[Disruption]) -> float | None:
+    """Takes the steps that need no wait. Returns the seconds until the next step, or None if no step is due soon."""
+    drain_pass = DrainPass(runtime)
+    unfinished = drain_pass.run([disruption.id for disruption in disruptions])
+    drain_pass.raise_failure()
+    return drain_pass.seconds_to_wait if unfinished else None
 
 
-def cancel(runtime: Runtime, disruption: Disruption, why: str, backs_off: bool = False) -> None:
-    """Its next step gives the node back."""
-    records: list[Record] = [replace(disruption, phase=Phase.ABANDONED)]
-    if backs_off:
-        keys = [*(node_key(each.instance_id) for each in disruption.targets), *map(workload_key, disruption.workloads)]
-        keys += [
-            hand_back_key(each.pool) for each in disruption.targets if disruption.reason.rules.needs_other_autoscaler
-        ]
-        keys += [daemon_set_room_key(each.instance_id) for each in disruption.targets if disruption.evicts]
-        reason = f"an earlier removal was called off, as {why}"
-        records.append(backoff.back_off(runtime.table.read(), keys, reason, runtime.clock.now()))
-    runtime.table.write(records)
-    runtime.telemetry.info("Removal called off", disruption=disruption.id, why=why)
-    runtime.telemetry.count(Metric.REMOVALS_CALLED_OFF)
-
-
-def follow_schedule(runtime: Runtime, disruption: Disruption, due_at: float | None, is_over: bool) -> None:
-    """A scheduled event can be moved or cancelled. If another step comes first, the next poll makes the change."""
-    with contextlib.suppress(StaleError):
-        if is_over and disruption.is_under_way:
-            cancel(runtime, disruption, "its scheduled event is over, or was cancelled")
-        elif (moved := rescheduled(disruption, due_at, runtime.clock.now())) != disruption:
-            runtime.table.save(moved)
-
-
-def untaint(runtime: Runtime, name: str, instance_id: str) -> None:
-    """Undoes the taint, the label and any detachment, unless another disruption needs them, as after a spot warning."""
-    if any(each.phase is not Phase.ABANDONED for each in runtime.table.disruptions_of(instance_id)):
-        return
-    node, pods = runtime.kube.node_and_pods(name, instance_id)
-    if node:
-        surge.reattach(runtime, pods)
-        is_ours = node.labels.get(labels.EXCLUDE_FROM_LOAD_BALANCERS) == labels.BY_JOINER
-        changes = {labels.EXCLUDE_FROM_LOAD_BALANCERS: None} if is_ours else {}
-        runtime.kube.update_node(name, instance_id, labels=changes, remove=[DISRUPTED])
+class _Wait(NamedTuple):
+    disruption: Disruption
+    step: Step
 
 
 class DrainPass:
-    """Takes every step that needs no wait. Evictions come last, so that they keep their order across nodes."""
+    """Takes every step that needs no wait, once for each disruption."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._evictions: list[Pod] = []
-        self._pending: list[Pod] | None = None
-        self._waits: list[tuple[Disruption, Step]] = []
-        self.has_moved, self.last_call = False, math.inf
+        self._evictor = Evictor(runtime)
+        self._pending_pods: list[Pod] | None = None  # listed at most once in a pass
+        self._waits: list[_Wait] = []
+        self._has_taken_step = False
         self._failure: Exception | None = None
+        self.next_forced_delete_at = math.inf  # when a pod must be deleted to get its grace period before a deadline
 
-    def run(self, ids: list[str]) -> list[str]:
-        """Returns those with more to do soon."""
-        runtime, waiting = self._runtime, []
-        for disruption_id in ids:
+    def run(self, disruption_ids: list[str]) -> list[str]:
+        """Advances the disruptions, and returns the ids of those that have more to do soon.
+
+        A disruption whose step fails does not hold up the others. `raise_failure` raises the error afterwards.
+        """
+        runtime = self._runtime
+        unfinished = []
+        for disruption_id in disruption_ids:
             try:
-                if runtime.clock.now() < runtime.ends_at - _RESERVE_SECONDS and self._advance(disruption_id):
-                    waiting.append(disruption_id)
+                has_time = runtime.clock.now() < runtime.ends_at - _RESERVE_SECONDS
+                if has_time and self._advance(disruption_id):
+                    unfinished.append(disruption_id)
             except (AwsError, KubeError) as error:
                 runtime.telemetry.warning("Step failed", disruption=disruption_id, error=str(error))
-                waiting.append(disruption_id)
+                unfinished.append(disruption_id)
                 self._failure = error
-        for pod in sorted(self._evictions, key=eviction_order):
-            self._remove(pod, None)
-        return waiting
+        self._evictor.evict_queued()
+        return unfinished
 
     @property
-    def pause(self) -> float:
+    def has_progressed(self) -> bool:
+        """Whether the pass did anything but wait."""
+        return self._has_taken_step or self._evictor.has_progressed
+
+    @property
+    def seconds_to_wait(self) -> float:
+        """How long to sleep before the next pass: until the first wait ends, and at least the polling interval."""
         now = self._runtime.clock.now()
-        return max(min(((step.until or now) - now for _, step in self._waits), default=0), _POLL_SECONDS)
+        first_wait_ends_at = min((wait.step.until or now for wait in self._waits), default=now)
+        return max(first_wait_ends_at - now, _POLL_SECONDS)
 
     def raise_failure(self) -> None:
+        """Raises the error of the last step that failed, if any did."""
         if self._failure:
             raise self._failure
 
-    def note_waits(self) -> None:
-        """For `joiner explain`. Only as the invocation leaves, so that a drain that moves costs no further write."""
+    def record_waits(self) -> None:
+        """Stores what each drain is waiting for, which `joiner explain` shows.
+
+        Call it only as the invocation ends, so that a drain which makes progress costs no further write.
+        """
         for disruption, step in self._waits:
             if step.reason != disruption.waits_for:
                 with contextlib.suppress(StaleError, AwsError):
                     self._runtime.table.save(replace(disruption, waits_for=step.reason))
 
     def _advance(self, disruption_id: str) -> bool:
+        """Takes one disruption's steps until it has to wait. Returns whether it has more to do soon."""
         runtime = self._runtime
-        for _ in range(_STEPS_AT_ONCE):
-            disruption, pauses = runtime.table.get(Disruption, disruption_id), runtime.table.pauses()
-            if disruption is None or pauses.stops_every_write(now := runtime.clock.now()):
+        for _ in range(_STEPS_PER_PASS):
+            disruption = runtime.table.get(Disruption, disruption_id)
+            pauses = runtime.table.pauses()
+            now = runtime.clock.now()
+            if disruption is None or pauses.stops_every_write(now):
                 return False
-            holding = filter(None, (pauses.holding(target.pool, now) for target in disruption.targets))
-            seen = replace(self._look(disruption), pause=next(holding, None))
-            step = self._decide(disruption, seen)
+            observed = replace(self._observe(disruption), pause=pauses.holding(disruption.target.pool, now))
+            step = self._decide(disruption, observed)
             try:
-                self._take(disruption, seen, step)
+                self._take(disruption, observed, step)
             except StaleError:
-                continue  # another Lambda took a step
-            except termination.TerminationBlockedError as closed:
-                if not closed.for_good:
-                    runtime.telemetry.info("Gate closed", disruption=disruption.id, why=str(closed))
+                continue  # another Lambda took a step first
+            except termination.TerminationBlockedError as blocked:
+                if not blocked.is_permanent:
+                    runtime.telemetry.info("Gate closed", disruption=disruption.id, why=str(blocked))
                     return True
                 with contextlib.suppress(StaleError):
-                    cancel(runtime, disruption, str(closed))
+                    cancel(runtime, disruption, str(blocked))
             if step.action in (Action.WAIT, Action.REMOVE_PODS):
-                self._waits.append((disruption, step))
-                self.last_call = min([self.last_call, *(delete_by(disruption, pod) for pod in seen.pods)])
+                self._note_wait(disruption, observed, step)
                 return True
-            self.has_moved = True
+            self._has_taken_step = True
+            # Polling is no use after these. Only a plan ends a wait for room, a released disruption has no record
+            # left, and EC2 sends an event when an instance has shut down.
             if step.action in (Action.AWAIT_ROOM, Action.RELEASE, Action.TERMINATE):
-                return False  # EC2 takes a while to shut an instance down, and says when it has
+                return False
         return True
 
-    def _look(self, disruption: Disruption) -> ObservedNode:
+    def _note_wait(self, disruption: Disruption, observed: ObservedNode, step: Step) -> None:
+        self._waits.append(_Wait(disruption, step))
+        for pod in observed.pods:
+            self.next_forced_delete_at = min(self.next_forced_delete_at, delete_by(disruption, pod))
+
+    def _observe(self, disruption: Disruption) -> ObservedNode:
+        """Reads the node and its pods, and during a drain their successors."""
         if not disruption.is_under_way:
             return ObservedNode()
-        kube = self._runtime.kube
-        found = [kube.node_and_pods(target.node, target.instance_id) for target in disruption.targets]
-        seen = ObservedNode(tuple(node for node, _ in found if node), tuple(pod for _, pods in found for pod in pods))
+        node, pods = self._runtime.kube.node_and_pods(disruption.target.node, disruption.target.instance_id)
         if disruption.evicts:
-            seen = replace(seen, pods=tuple(pod for pod in seen.pods if pod.uid in disruption.evicts))
-        if disruption.phase is Phase.DRAINING:
-            seen = surge.with_successors(self._runtime, disruption, seen)
-        if not (disruption.workloads and disruption.phase is Phase.DRAINING):
-            return seen
-        if self._pending is None:
-            self._pending = [pod for pod in kube.unbound_pods() if pod.needs_node]
-        return replace(seen, pending=tuple(pod for pod in self._pending if pod.workload in disruption.workloads))
+            pods = [pod for pod in pods if pod.uid in disruption.evicts]
+        observed = ObservedNode(nodes=(node,) if node else (), pods=tuple(pods))
+        if disruption.phase is not Phase.DRAINING:
+            return observed
+        observed = surge.with_successors(self._runtime, disruption, observed)
+        if not disruption.workloads:
+            return observed
+        if self._pending_pods is None:
+            self._pending_pods = [pod for pod in self._runtime.kube.unbound_pods() if pod.needs_node]
+        pending_successors = tuple(pod for pod in self._pending_pods if pod.workload in disruption.workloads)
+        return replace(observed, pending=pending_successors)
 
-    def _decide(self, disruption: Disruption, seen: ObservedNode) -> Step:
-        """Attachments cannot be listed by node, so they are read only when nothing else is left to wait for."""
+    def _decide(self, disruption: Disruption, observed: ObservedNode) -> Step:
+        """Returns the next step.
+
+        VolumeAttachments cannot be listed by node, so they are read only when nothing else is left to wait for.
+        """
         now = self._runtime.clock.now()
-        step, ready = next_step(disruption, seen, now), {node.name for node in seen.nodes if node.ready}
-        if step.action is not Action.ENTER_GATE or not ready or disruption.is_past_forced_deadline(now):
+        step = next_step(disruption, observed, now)
+        ready_nodes = {node.name for node in observed.nodes if node.ready}
+        if step.action is not Action.ENTER_GATE or not ready_nodes or disruption.is_past_forced_deadline(now):
             return step
-        volumes = self._runtime.kube.volumes_to_detach(ready, [pod for pod in seen.pods if not pod.finished])
-        return next_step(disruption, replace(seen, volumes=tuple(volumes)), now)
+        staying_pods = [pod for pod in observed.pods if not pod.finished]
+        volumes = self._runtime.kube.volumes_to_detach(ready_nodes, staying_pods)
+        return next_step(disruption, replace(observed, volumes=tuple(volumes)), now)
 
-    def _take(self, disruption: Disruption, seen: ObservedNode, step: Step) -> None:
+    def _take(self, disruption: Disruption, observed: ObservedNode, step: Step) -> None:
         runtime = self._runtime
         match step.action:
             case Action.TAINT:
-                _taint(runtime, disruption)
+                taints.taint(runtime, disruption)
             case Action.START_DRAINING if not disruption.evicts:
-                for node in (node for node in seen.nodes if labels.EXCLUDE_FROM_LOAD_BALANCERS not in node.labels):
-                    runtime.kube.update_node(
-                        node.name, node.instance_id, labels={labels.EXCLUDE_FROM_LOAD_BALANCERS: labels.BY_JOINER}
-                    )
+                taints.exclude_from_load_balancers(runtime, observed.nodes)
             case Action.REMOVE_PODS:
-                self._remove_pods(disruption, step)
+                self._evictor.remove_pods(disruption, step)
             case Action.FINISH:
-                keys, why = (
-                    [daemon_set_room_key(each.instance_id) for each in disruption.targets],
-                    "pods have just been evicted",
-                )
-                pause = backoff.back_off(runtime.table.read(), keys, why, runtime.clock.now())
-                runtime.table.write([replace(disruption, phase=Phase.ABANDONED), pause])
+                _finish_partial_drain(runtime, disruption)
             case Action.ABANDON:
                 cancel(runtime, disruption, step.reason, step.backs_off)
             case Action.RELEASE:
-                for target in disruption.targets:
-                    untaint(runtime, target.node, target.instance_id)
+                taints.untaint(runtime, disruption.target.node, disruption.target.instance_id)
                 runtime.table.write(delete=[disruption])
             case Action.ENTER_GATE:
                 termination.approve(runtime, disruption)
@@ -218,55 +212,9 @@ class DrainPass:
         if step.record:
             runtime.table.save(step.record)
 
-    def _remove_pods(self, disruption: Disruption, step: Step) -> None:
-        self._evictions += step.evict
-        for pod in step.delete:
-            self._remove(pod, disruption.deadline if disruption.has_forced_deadline else math.inf)
-        for pod in step.detach:
-            self._detach(disruption, pod)
 
-    def _detach(self, disruption: Disruption, pod: Pod) -> None:
-        runtime = self._runtime
-        try:
-            kube_surge.detach(runtime.transport, pod, runtime.clock.now())
-            runtime.telemetry.info("Pod stays until its successor is Ready", pod=pod.key, node=pod.node)
-            self.has_moved = True
-        except KubeError as error:
-            runtime.telemetry.warning("Pod not detached", pod=pod.key, error=str(error))
-            if disruption.reason.rules.forced:
-                self._evictions.append(pod)
-            elif error.status == HTTPStatus.FORBIDDEN and disruption.reason.rules.cancellable:
-                why = f"Joiner may not start a successor for {pod.key}; run joiner doctor"
-                cancel(runtime, disruption, why, backs_off=True)
-
-    def _remove(self, pod: Pod, deadline: float | None) -> None:
-        """With a deadline, past any PodDisruptionBudget."""
-        runtime = self._runtime
-        try:
-            if deadline is None:
-                if runtime.kube.evict(pod):
-                    runtime.telemetry.info("Pod evicted", pod=pod.key, node=pod.node)
-            else:
-                grace = int(min(pod.grace_seconds, deadline - runtime.clock.now()))
-                runtime.kube.delete_pod(pod, max(grace, 1))  # 0 would skip the kubelet
-                runtime.telemetry.warning("Pod deleted before the deadline", pod=pod.key, node=pod.node)
-            self.has_moved = True
-        except KubeError as error:
-            if error.status != HTTPStatus.TOO_MANY_REQUESTS:  # which is a PodDisruptionBudget's "not yet"
-                runtime.telemetry.warning("Pod not removed", pod=pod.key, error=str(error))
-
-
-def _taint(runtime: Runtime, disruption: Disruption) -> None:
-    nodes = [
-        runtime.kube.update_node(target.node, target.instance_id, add=[DISRUPTED]) for target in disruption.targets
-    ]
-    now = runtime.clock.now()
-    runtime.table.save(replace(disruption, tainted_at=now))
-    if disruption.tainted_at is None:
-        runtime.telemetry.count(Metric.DISRUPTIONS, len(nodes), Reason=disruption.reason.value)
-    why = f"{disruption.reason}: {disruption.detail}" if disruption.detail else disruption.reason
-    what = "evicting pods from" if disruption.evicts else "removing"
-    for node in filter(None, nodes):
-        runtime.telemetry.info("Node tainted", node=node.name, reason=disruption.reason)
-        with contextlib.suppress(KubeError):
-            runtime.kube.announce(node, "Disrupting", f"Joiner is {what} this node: {why}", now)
+def _finish_partial_drain(runtime: Runtime, disruption: Disruption) -> None:
+    """Ends a disruption that only made room for a DaemonSet, and backs off further such evictions from the node."""
+    key = daemon_set_room_key(disruption.target.instance_id)
+    node_backoff = backoff.back_off(runtime.table.read(), [key], "pods have just been evicted", runtime.clock.now())
+    runtime.table.write([replace(disruption, phase=Phase.ABANDONED), node_backoff])

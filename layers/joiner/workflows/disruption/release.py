@@ -1,20 +1,25 @@
-"""Taking Joiner's marks off its nodes, which go on working without it."""
+"""Releasing Joiner's nodes for an uninstall. The nodes keep running without Joiner."""
 
 from joiner.aws import instances
-from joiner.model.k8s import labels
 from joiner.model.k8s.taints import DISRUPTED
-from joiner.workflows.disruption import surge
+from joiner.workflows.disruption import surge, taints
 from joiner.workflows.runtime.runtime import Runtime
 
 
 def release_nodes(runtime: Runtime) -> None:
-    """Karpenter uses the same taint, so only nodes with this cluster's tags or Joiner's finalizer are touched."""
-    owned = {instance.id for instance in instances.owned(runtime.aws, runtime.settings.cluster)}
+    """Removes Joiner's finalizer, taint and load balancer label from its Nodes, and reattaches detached pods.
+
+    Karpenter uses the same taint, so only the nodes with this cluster's tags or Joiner's finalizer are touched.
+    """
+    owned_ids = {instance.id for instance in instances.owned(runtime.aws, runtime.settings.cluster)}
     for node in runtime.kube.nodes():
-        is_excluded = node.labels.get(labels.EXCLUDE_FROM_LOAD_BALANCERS) == labels.BY_JOINER
-        if node.has_finalizer or (node.instance_id in owned and (is_excluded or node.has_taint(DISRUPTED))):
-            changes = {labels.EXCLUDE_FROM_LOAD_BALANCERS: None} if is_excluded else {}
-            if node.has_taint(DISRUPTED):
-                surge.reattach(runtime, runtime.kube.node_and_pods(node.name, node.instance_id)[1])
-            runtime.kube.update_node(node.name, node.instance_id, labels=changes, remove=[DISRUPTED], finalizer=False)
-            runtime.telemetry.info("Node released", node=node.name)
+        label_patch = taints.labels_to_remove(node)
+        is_tainted = node.has_taint(DISRUPTED)
+        is_disrupted_by_joiner = node.instance_id in owned_ids and (label_patch or is_tainted)
+        if not (node.has_finalizer or is_disrupted_by_joiner):
+            continue
+        if is_tainted:
+            _, pods = runtime.kube.node_and_pods(node.name, node.instance_id)
+            surge.reattach(runtime, pods)
+        runtime.kube.update_node(node.name, node.instance_id, labels=label_patch, remove=[DISRUPTED], finalizer=False)
+        runtime.telemetry.info("Node released", node=node.name)

@@ -1,4 +1,4 @@
-"""What a drain needs to know about the pods that stay until their successors are Ready, and undoing a detachment."""
+"""Surge: a pod that has opted in is detached from its ReplicaSet, and keeps running until its successor is Ready."""
 
 from collections.abc import Iterable
 
@@ -14,24 +14,32 @@ from joiner.state.bucket import ConfigError
 from joiner.workflows.runtime.runtime import Runtime
 
 
-def with_successors(runtime: Runtime, disruption: Disruption, seen: ObservedNode) -> ObservedNode:
-    """A node that is going in any case is drained in the ordinary way where this cannot be read."""
-    if not any(pod.asks_to_surge for pod in seen.pods):
-        return seen
+def with_successors(runtime: Runtime, disruption: Disruption, observed: ObservedNode) -> ObservedNode:
+    """Adds the Cluster's surge policy to an observed node, and which of its detached pods have a Ready successor.
+
+    If these cannot be read, a forced disruption drains the node in the ordinary way, and any other raises.
+    """
+    if not any(pod.asks_to_surge for pod in observed.pods):
+        return observed
     try:
-        surge = runtime.config.cluster.surge
-        detached = (pod for pod in seen.pods if pod.detached_at is not None and pod.surges_in(surge.namespaces))
+        policy = runtime.config.cluster.surge
+        detached = [pod for pod in observed.pods if pod.detached_at is not None and pod.surges_in(policy.namespaces)]
         succeeded = frozenset(pod.uid for pod in detached if kube_surge.has_successor(runtime.transport, pod))
     except (AwsError, ConfigError, KubeError):
         if not disruption.reason.rules.forced:
             raise
-        return seen
-    return replace(seen, surge=surge, succeeded=succeeded)
+        return observed
+    return replace(observed, surge=policy, succeeded=succeeded)
 
 
 def reattach(runtime: Runtime, pods: Iterable[Pod]) -> None:
-    """For pods whose node stays. Each pass of consolidate tries again."""
-    for pod in (pod for pod in pods if pod.detached_at is not None and pod.deleted_by is None):
+    """Returns any detached pods to their ReplicaSets. Call it for the pods of a node that is staying.
+
+    A failure is only logged, as each pass of consolidate tries again.
+    """
+    for pod in pods:
+        if pod.detached_at is None or pod.deleted_by is not None:
+            continue
         try:
             kube_surge.reattach(runtime.transport, pod)
             runtime.telemetry.info("Pod given back to its ReplicaSet", pod=pod.key)

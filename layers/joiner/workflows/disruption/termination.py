@@ -1,4 +1,12 @@
-"""The one gate through which an instance is ended. It trusts nothing that its caller has read."""
+"""Terminating instances. This is the only place where a Lambda terminates an instance, whatever the reason.
+
+A termination takes two drain steps:
+
+1. `approve` makes the safety checks, and commits the phase `terminating`, which is never undone.
+2. `terminate` calls EC2. Once the instance has gone, it deletes the Node and the records.
+
+The checks trust nothing that the caller has read. A read that fails raises, because unknown is not the same as absent.
+"""
 
 from msgspec.structs import replace
 
@@ -13,91 +21,109 @@ from joiner.workflows.runtime.telemetry import Metric
 
 
 class TerminationBlockedError(Exception):
-    """Not now. `for_good` says that the removal should be called off."""
+    """A safety check has failed. If `is_permanent`, the disruption should be cancelled, and otherwise retried."""
 
-    def __init__(self, reason: str, for_good: bool = False) -> None:
+    def __init__(self, reason: str, is_permanent: bool = False) -> None:
         super().__init__(reason)
-        self.for_good = for_good
+        self.is_permanent = is_permanent
 
 
-def approve(runtime: Runtime, disruption: Disruption) -> Disruption:
-    """Commits `terminating`, which is never undone. Any read that fails raises: unknown is not absent."""
+def approve(runtime: Runtime, disruption: Disruption) -> None:
+    """Commits the phase `terminating` if the instance may be terminated, or raises TerminationBlockedError.
+
+    If the instance turns out to have a Node that the record lacks, the drain starts again with that Node.
+    """
     now = runtime.clock.now()
-    forced = disruption.is_past_forced_deadline(now)
+    target = disruption.target
     if disruption.evicts:
-        raise TerminationBlockedError("only some of its pods were to leave", for_good=True)
+        raise TerminationBlockedError("only some of its pods were to leave", is_permanent=True)
     if unreadable := runtime.table.read().unreadable:
         raise TerminationBlockedError(f"this version cannot read the stored item {unreadable[0]}")
-    for target in disruption.targets:
-        _check_ownership(runtime, target, now)
-    if (targets := _with_late_nodes(runtime, disruption.targets)) != disruption.targets:
-        return runtime.table.save(replace(disruption, targets=targets, tainted_at=None))
-    if not forced:
+    _check_ownership(runtime, target, now)
+    if late_node := _late_node_name(runtime, target):
+        runtime.table.save(replace(disruption, targets=(replace(target, node=late_node),), tainted_at=None))
+        return
+    if not disruption.is_past_forced_deadline(now):
         if disruption.tainted_at is None or now < disruption.tainted_at + SETTLE_SECONDS:
             raise TerminationBlockedError("the taint has not settled")
-        for target in disruption.targets:
-            _check_empty(runtime, disruption, target, now)
-    return runtime.table.save(replace(disruption, phase=Phase.TERMINATING))
+        _check_drained(runtime, disruption, now)
+    runtime.table.save(replace(disruption, phase=Phase.TERMINATING))
 
 
 def terminate(runtime: Runtime, disruption: Disruption) -> None:
-    """Ends the instances. Once they are gone, clears their Nodes and records; until then it can be called again."""
+    """Terminates an approved disruption's instance, and cleans up once the instance has gone.
+
+    It is called again until then.
+    """
     assert disruption.phase is Phase.TERMINATING
-    found = [_end(runtime, target) for target in disruption.targets]
+    target = disruption.target
+    instance = _find_instance(runtime, target)
+    if instance and instance.ownership and not instance.ending:
+        instances.terminate(runtime.aws, target.instance_id)
+        runtime.telemetry.info("Instance terminating", instance=target.instance_id, node=target.node)
+        instance = _find_instance(runtime, target)
+
     now = runtime.clock.now()
-    for target, instance in zip(disruption.targets, found, strict=True):
-        if not (instance.state == "terminated" if instance else now >= target.launched_at + INVISIBLE_SECONDS):
-            return
+    has_gone = instance.state == "terminated" if instance else not _may_be_unlisted(target, now)
+    if not has_gone:
+        return
     # Only now: while a kubelet may still run a StatefulSet's pod, deleting its Node would let a twin start.
-    for target in disruption.targets:
-        if node := runtime.kube.node(target.node, target.instance_id):
-            runtime.kube.delete_node(node)
-    ended = {target.instance_id for target in disruption.targets}
-    is_tagged = all(each and each.ownership for each in found)
-    held = [runtime.table.claim_of(each) for each in found if each] if is_tagged else runtime.table.find(NodeClaim)
-    claims = [claim for claim in held if claim and claim.instance_id in ended]
+    if node := runtime.kube.node(target.node, target.instance_id):
+        runtime.kube.delete_node(node)
+    claims = _claims_of(runtime, target, instance)
     runtime.table.write(delete=[disruption, *claims])
     for claim in claims:
         runtime.telemetry.info("Node removed", node=claim.node, instance=claim.instance_id, reason=disruption.reason)
     runtime.telemetry.count(Metric.NODES_REMOVED, len(claims))
 
 
-def _find(runtime: Runtime, target: Target) -> Instance | None:
+def _check_ownership(runtime: Runtime, target: Target, now: float) -> None:
+    """Raises unless the instance has this cluster's tags, or has gone already."""
+    instance = _find_instance(runtime, target)
+    if instance is None and _may_be_unlisted(target, now):
+        raise TerminationBlockedError(f"EC2 does not list {target.instance_id} yet")
+    if instance and instance.ownership is None and instance.state != "terminated":
+        raise TerminationBlockedError(f"{target.instance_id} does not bear this cluster's tags", is_permanent=True)
+
+
+def _check_drained(runtime: Runtime, disruption: Disruption, now: float) -> None:
+    """Raises unless the node still has its taint, and no pod that is on it or bound for it needs the node."""
+    target = disruption.target
+    # Unbound pods are read first, so that a pod which binds between the two reads is seen by the second.
+    arriving_pods = runtime.kube.pods_bound_for(target.node) if target.node else []
+    node, bound_pods = runtime.kube.node_and_pods(target.node, target.instance_id)
+    pods = (*arriving_pods, *bound_pods)
+    if node and not node.has_taint(DISRUPTED):
+        raise TerminationBlockedError(f"{node.name} has lost its taint")
+    if why := veto(disruption, ObservedNode(nodes=(node,) if node else (), pods=pods), now):
+        raise TerminationBlockedError(why, is_permanent=True)
+    for pod in pods:
+        if disruption.is_held_by(pod, now):
+            raise TerminationBlockedError(f"{pod.key} needs {target.node}")
+
+
+def _late_node_name(runtime: Runtime, target: Target) -> str | None:
+    """Returns the name of a Node that has registered since the target was recorded without a Node."""
+    if target.node:
+        return None
+    names = {node.instance_id: node.name for node in runtime.kube.nodes()}
+    return names.get(target.instance_id)
+
+
+def _claims_of(runtime: Runtime, target: Target, instance: Instance | None) -> list[NodeClaim]:
+    """Returns the target's NodeClaims. Without the instance's tags to go by, every NodeClaim has to be read."""
+    if instance and instance.ownership:
+        claim = runtime.table.claim_of(instance)
+        candidates = [claim] if claim else []
+    else:
+        candidates = runtime.table.find(NodeClaim)
+    return [candidate for candidate in candidates if candidate.instance_id == target.instance_id]
+
+
+def _find_instance(runtime: Runtime, target: Target) -> Instance | None:
     return instances.find(runtime.aws, runtime.settings.cluster, target.instance_id)
 
 
-def _check_ownership(runtime: Runtime, target: Target, now: float) -> None:
-    instance = _find(runtime, target)
-    if instance is None and now < target.launched_at + INVISIBLE_SECONDS:
-        raise TerminationBlockedError(f"EC2 does not list {target.instance_id} yet")
-    if instance and instance.ownership is None and instance.state != "terminated":
-        raise TerminationBlockedError(f"{target.instance_id} does not bear this cluster's tags", for_good=True)
-
-
-def _with_late_nodes(runtime: Runtime, targets: tuple[Target, ...]) -> tuple[Target, ...]:
-    """An instance that had no Node may have registered since."""
-    if all(target.node for target in targets):
-        return targets
-    names = {node.instance_id: node.name for node in runtime.kube.nodes()}
-    return tuple(replace(target, node=target.node or names.get(target.instance_id, "")) for target in targets)
-
-
-def _check_empty(runtime: Runtime, disruption: Disruption, target: Target, now: float) -> None:
-    # Unbound pods first: one that binds between the two reads is then seen by the second.
-    coming = runtime.kube.pods_bound_for(target.node) if target.node else []
-    node, pods = runtime.kube.node_and_pods(target.node, target.instance_id)
-    if node and not node.has_taint(DISRUPTED):
-        raise TerminationBlockedError(f"{node.name} has lost its taint")
-    if why := veto(disruption, ObservedNode((node,) if node else (), (*coming, *pods)), now):
-        raise TerminationBlockedError(why, for_good=True)
-    if pod := next((pod for pod in (*coming, *pods) if disruption.is_held_by(pod, now)), None):
-        raise TerminationBlockedError(f"{pod.key} needs {target.node}")
-
-
-def _end(runtime: Runtime, target: Target) -> Instance | None:
-    instance = _find(runtime, target)
-    if not (instance and instance.ownership and not instance.ending):
-        return instance
-    instances.terminate(runtime.aws, target.instance_id)
-    runtime.telemetry.info("Instance terminating", instance=target.instance_id, node=target.node)
-    return _find(runtime, target)
+def _may_be_unlisted(target: Target, now: float) -> bool:
+    """Whether the instance is so new that DescribeInstances may miss it although it is running."""
+    return now < target.launched_at + INVISIBLE_SECONDS

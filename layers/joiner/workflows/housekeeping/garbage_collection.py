@@ -1,6 +1,7 @@
-"""Bringing claims, instances and Nodes back into agreement after a lost event or a lost table.
+"""Garbage collection: bringing NodeClaims, instances and Nodes back into agreement after a lost event or a lost table.
 
-What is missing from a list is looked up again by itself. Nothing is ended here: that is left to the gate.
+Whatever is missing from a list is looked up again by its id. No instance is terminated here: this module only records
+disruptions, which go through `disruption/termination.py` like any other.
 """
 
 import contextlib
@@ -22,151 +23,179 @@ from joiner.model.snapshot import Snapshot
 from joiner.planning.nodeclaim import transitions
 from joiner.state.lease import Lease
 from joiner.state.table import MAX_WRITES, StaleError
-from joiner.workflows.disruption.drain import untaint
+from joiner.workflows.disruption.taints import untaint
 from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.runtime.telemetry import Metric
 
-_RECHECK_SECONDS = 50
+_RECHECK_SECONDS = 50  # a missing instance counts as gone only if it is still missing at the next tick
 
 
 def collect(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
-    owned = rebuild_claims(runtime, lease, snapshot)
-    doomed = snapshot.state.doomed_instance_ids
+    """Checks every instance, NodeClaim, Node and launch against the others, and repairs the records."""
+    owned_instances = rebuild_claims(runtime, lease, snapshot)
+    doomed_instance_ids = snapshot.state.doomed_instance_ids
     for claim in snapshot.state.claims:
-        if claim.instance_id and claim.instance_id not in doomed:
+        if claim.instance_id and claim.instance_id not in doomed_instance_ids:
             lease.renew_if_due()
-            with contextlib.suppress(StaleError):  # interrupt got there first, or its removal has begun
-                _check_claim(runtime, lease, snapshot, claim, owned.get(claim.instance_id))
-    if not snapshot.state.unreadable:  # one of which may be the missing record
-        _check_nodes(runtime, lease, snapshot, owned)
-        _check_launches(lease, snapshot)
+            with contextlib.suppress(StaleError):  # interrupt recorded the change first, or the removal has begun
+                _check_claim(runtime, lease, snapshot, claim, owned_instances.get(claim.instance_id))
+    if not snapshot.state.unreadable:  # an unreadable item may be the record that seems to be missing
+        _check_unclaimed_nodes(runtime, lease, snapshot, owned_instances)
+        _delete_incomplete_launches(lease, snapshot)
 
 
 def rebuild_claims(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> dict[str, Instance]:
-    """An instance with no claim gets one, and is ended only if it then never joins. Returns all that are ours."""
-    # Listed after the state was read, so that an instance whose claim has just been cleared shows as ended.
-    state, owned = snapshot.state, instances.owned(runtime.aws, runtime.settings.cluster)
-    known = {claim.instance_id for claim in state.claims} | snapshot.leaving.keys()
-    unanswered = {launch.id for launch in state.launches}
-    found = [
-        transitions.rebuilt(snapshot, each, each.ownership)
-        for each in owned
-        if each.ownership and not each.ending and each.id not in known and each.ownership.launch not in unanswered
-    ]
+    """Stores a NodeClaim for each of this cluster's instances that lacks one. Returns all its instances, by id.
+
+    Such an instance is terminated only if its node then never joins.
+    """
+    state = snapshot.state
+    # Listed after the table was read, so that an instance whose NodeClaim has just been deleted shows as ended.
+    owned_instances = instances.owned(runtime.aws, runtime.settings.cluster)
     if not state.unreadable:
-        records: list[Record] = [
-            *found,
-            *([] if state.rebuilt_markers else [ClaimsRebuiltMarker(id=CLAIMS_REBUILT_ID)]),
-        ]
-        for start in range(0, len(records), MAX_WRITES):
-            lease.commit(records[start : start + MAX_WRITES])
-        for claim in found:
+        rebuilt = _missing_claims(snapshot, owned_instances)
+        records: list[Record] = list(rebuilt)
+        if not state.rebuilt_markers:
+            records.append(ClaimsRebuiltMarker(id=CLAIMS_REBUILT_ID))
+        for offset in range(0, len(records), MAX_WRITES):
+            lease.commit(records[offset : offset + MAX_WRITES])
+        for claim in rebuilt:
             if claim.launch == tags.ADOPTED and state.rebuilt_markers:
                 runtime.telemetry.info("Node adopted", instance=claim.instance_id, pool=claim.pool)
             else:
-                _report(runtime, "Claim rebuilt from tags", claim.instance_id)
-    return {instance.id: instance for instance in owned}
+                _report_orphan(runtime, "Claim rebuilt from tags", claim.instance_id)
+    return {instance.id: instance for instance in owned_instances}
+
+
+def _missing_claims(snapshot: Snapshot, owned_instances: list[Instance]) -> list[NodeClaim]:
+    """Returns NodeClaims made from the tags of the instances that no record accounts for."""
+    recorded_ids = _recorded_instance_ids(snapshot)
+    unanswered_launches = {launch.id for launch in snapshot.state.launches}
+    claims = []
+    for instance in owned_instances:
+        if instance.ownership is None or instance.ending or instance.id in recorded_ids:
+            continue
+        if instance.ownership.launch not in unanswered_launches:  # resending a launch finds its instances
+            claims.append(transitions.rebuilt(snapshot, instance, instance.ownership))
+    return claims
+
+
+def _recorded_instance_ids(snapshot: Snapshot) -> set[str]:
+    return {claim.instance_id for claim in snapshot.state.claims} | snapshot.leaving.keys()
 
 
 def _check_claim(
     runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeClaim, instance: Instance | None
 ) -> None:
+    """Reconciles a NodeClaim with its Node and its instance. `instance` is None if the list by tags lacked it."""
     node = snapshot.node_of(claim)
     target = disruptions.target_of(claim, node.name if node else claim.node)
     if instance is None and snapshot.now >= target.launched_at + INVISIBLE_SECONDS:
         instance = instances.find(runtime.aws, runtime.settings.cluster, claim.instance_id)
         if instance is None and not (node and node.ready):  # a kubelet that still reports outweighs EC2's silence
-            _mark_or_clear(runtime, lease, snapshot, claim, target)
+            _handle_missing_instance(runtime, lease, snapshot, claim, target)
             return
     if instance and instance.alive and instance.ownership is None:
         runtime.kube.update_node(target.node, target.instance_id, finalizer=False)
         lease.commit(delete=[claim])
-        _report(runtime, "Instance lost its tags, and is left alone", instance.id)
+        _report_orphan(runtime, "Instance lost its tags, and is left alone", instance.id)
     elif instance and not instance.alive:
         lease.commit([disruptions.begin(Reason.INSTANCE_STOPPED, target, snapshot.now)])
-    elif _is_deleted(runtime, claim, node):
-        _drain_deleted(lease, snapshot, target)
+    elif _is_node_deleted(runtime, claim, node):
+        _disrupt_deleted_node(lease, snapshot, target)
     elif node and node.has_taint(DISRUPTED) and claim.instance_id not in snapshot.leaving:
         untaint(runtime, node.name, claim.instance_id)
     elif instance:
-        _follow_instance(runtime, lease, snapshot, claim, instance)
+        _update_from_instance(runtime, lease, snapshot, claim, instance)
 
 
-def _mark_or_clear(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeClaim, target: Target) -> None:
+def _handle_missing_instance(
+    runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeClaim, target: Target
+) -> None:
+    """Notes when the instance was first missed. If it is still missing later, starts the removal of its records."""
     if claim.missing_since is None:
         lease.commit([replace(claim, missing_since=snapshot.now)])
-        _report(runtime, "Instance missing", claim.instance_id)
+        _report_orphan(runtime, "Instance missing", claim.instance_id)
     elif snapshot.now >= claim.missing_since + _RECHECK_SECONDS:
         lease.commit([disruptions.begin(Reason.INSTANCE_STOPPED, target, snapshot.now)])
 
 
-def _is_deleted(runtime: Runtime, claim: NodeClaim, node: Node | None) -> bool:
+def _is_node_deleted(runtime: Runtime, claim: NodeClaim, node: Node | None) -> bool:
+    """Whether the NodeClaim's Node is being deleted, or had been ready and has gone."""
     if node is None and claim.phase is NodeClaimPhase.READY:
         node = runtime.kube.node(claim.node, claim.instance_id)
         return node is None or node.deleting
     return node is not None and node.deleting
 
 
-def _drain_deleted(lease: Lease, snapshot: Snapshot, target: Target) -> None:
-    deleted = disruptions.begin(Reason.NODE_DELETED, target, snapshot.now)
-    if all(each.id != deleted.id for each in snapshot.state.disruptions):
-        lease.commit(
-            [
-                replace(
-                    deleted,
-                    awaits_room=True,
-                    grace_seconds=snapshot.pool_statuses[target.pool].termination_grace_period,
-                )
-            ]
-        )
+def _disrupt_deleted_node(lease: Lease, snapshot: Snapshot, target: Target) -> None:
+    """Starts to replace and drain a node that someone has deleted, unless that has begun already."""
+    disruption = disruptions.begin(Reason.NODE_DELETED, target, snapshot.now)
+    if all(recorded.id != disruption.id for recorded in snapshot.state.disruptions):
+        grace_seconds = snapshot.pool_statuses[target.pool].termination_grace_period
+        lease.commit([replace(disruption, awaits_room=True, grace_seconds=grace_seconds)])
 
 
-def _follow_instance(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeClaim, instance: Instance) -> None:
-    current = replace(claim, missing_since=None)
+def _update_from_instance(
+    runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeClaim, instance: Instance
+) -> None:
+    """Stores what only the running instance can tell: its network settings, and the end of its reservation."""
+    updated = replace(claim, missing_since=None)
     if not claim.subnet:
-        current = replace(current, subnet=instance.subnet, security_groups=instance.security_groups)
-    if (
-        claim.phase is NodeClaimPhase.READY
-        and claim.offering
-        and claim.offering.reservation
-        and not instance.reservation
-    ):
-        # Its reservation has ended, and it runs on at the on-demand price.
-        changes = {labels.CAPACITY_TYPE: ON_DEMAND, **dict.fromkeys(labels.OF_RESERVATION)}
-        runtime.kube.update_node(claim.node, claim.instance_id, labels=changes)
-        current = transitions.demoted(snapshot, current)
-    if current != claim:
-        lease.commit([current])
+        updated = replace(updated, subnet=instance.subnet, security_groups=instance.security_groups)
+    was_reserved = claim.phase is NodeClaimPhase.READY and claim.offering and claim.offering.reservation
+    if was_reserved and not instance.reservation:
+        # The reservation has ended, and the instance runs on at the on-demand price.
+        label_patch = {labels.CAPACITY_TYPE: ON_DEMAND, **dict.fromkeys(labels.OF_RESERVATION)}
+        runtime.kube.update_node(claim.node, claim.instance_id, labels=label_patch)
+        updated = transitions.demoted(snapshot, updated)
+    if updated != claim:
+        lease.commit([updated])
 
 
-def _check_nodes(runtime: Runtime, lease: Lease, snapshot: Snapshot, owned: dict[str, Instance]) -> None:
-    """A Node is known for Joiner's by its instance's tags, or, once EC2 has forgotten that, by the finalizer."""
-    known = {claim.instance_id for claim in snapshot.state.claims} | snapshot.leaving.keys()
-    for node in (node for node in snapshot.nodes if node.instance_id and node.instance_id not in known):
-        listed = owned.get(node.instance_id)
-        if not (listed.ending if listed else node.has_finalizer):
+def _check_unclaimed_nodes(
+    runtime: Runtime, lease: Lease, snapshot: Snapshot, owned_instances: dict[str, Instance]
+) -> None:
+    """Finds Joiner's Nodes that have neither a NodeClaim nor a running instance with this cluster's tags.
+
+    A Node is known to be Joiner's by its instance's tags or, once EC2 has forgotten the instance, by the finalizer.
+    """
+    recorded_ids = _recorded_instance_ids(snapshot)
+    for node in snapshot.nodes:
+        if not node.instance_id or node.instance_id in recorded_ids:
+            continue
+        listed_instance = owned_instances.get(node.instance_id)
+        may_be_orphaned = listed_instance.ending if listed_instance else node.has_finalizer
+        if not may_be_orphaned:
             continue
         lease.renew_if_due()
         instance = instances.find(runtime.aws, runtime.settings.cluster, node.instance_id)
-        if instance and instance.ownership is None and not instance.ending:
-            runtime.kube.update_node(node.name, node.instance_id, finalizer=False)
-        elif instance.ending if instance else not node.ready:
+        has_ended = instance.ending if instance else not node.ready
+        if has_ended:
             lease.commit([transitions.orphaned(node, snapshot.now)])
-            _report(runtime, "Node has no instance", node.instance_id)
+            _report_orphan(runtime, "Node has no instance", node.instance_id)
+        elif instance and instance.ownership is None:  # the instance is no longer Joiner's
+            runtime.kube.update_node(node.name, node.instance_id, finalizer=False)
 
 
-def _check_launches(lease: Lease, snapshot: Snapshot) -> None:
-    """A launch and its claims are written together, so only an edit of the table parts them."""
-    state, overdue = snapshot.state, snapshot.now - LAUNCH_SECONDS
-    present = {claim.id for claim in state.claims}
-    whole = {launch.id for launch in state.launches if present.issuperset(launch.claims)}
-    parted: list[Record] = [each for each in state.launches if each.id not in whole and each.created_at < overdue]
-    waiting = (claim for claim in state.claims if claim.phase is NodeClaimPhase.LAUNCHING)
-    parted += [claim for claim in waiting if claim.launch not in whole and claim.created_at < overdue]
-    if parted:
-        lease.commit(delete=parted[:MAX_WRITES])
+def _delete_incomplete_launches(lease: Lease, snapshot: Snapshot) -> None:
+    """Deletes overdue launches that lack a NodeClaim, and overdue NodeClaims that lack a complete launch.
+
+    A launch and its NodeClaims are written together, so only an edit of the table separates them.
+    """
+    state = snapshot.state
+    cutoff = snapshot.now - LAUNCH_SECONDS
+    claim_ids = {claim.id for claim in state.claims}
+    complete = {launch.id for launch in state.launches if claim_ids.issuperset(launch.claims)}
+    launching = [claim for claim in state.claims if claim.phase is NodeClaimPhase.LAUNCHING]
+    leftovers: list[Record] = [
+        *(launch for launch in state.launches if launch.id not in complete and launch.created_at < cutoff),
+        *(claim for claim in launching if claim.launch not in complete and claim.created_at < cutoff),
+    ]
+    if leftovers:
+        lease.commit(delete=leftovers[:MAX_WRITES])
 
 
-def _report(runtime: Runtime, message: str, instance_id: str) -> None:
+def _report_orphan(runtime: Runtime, message: str, instance_id: str) -> None:
     runtime.telemetry.warning(message, instance=instance_id)
     runtime.telemetry.count(Metric.ORPHANS)

@@ -1,6 +1,7 @@
-"""Keeping each ready node's timers, fingerprint and finalizer up to date, and dropping records that have lapsed."""
+"""The periodic resync: keeping each ready node's timers, fingerprint and finalizer current, and expiring records."""
 
 import contextlib
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -20,39 +21,75 @@ from joiner.workflows.runtime.runtime import Runtime
 _NODE_UPDATES_PER_PASS = 100
 
 
+class _OutdatedNode(NamedTuple):
+    """A Node that lacks Joiner's finalizer or the right fingerprint annotation."""
+
+    node: Node
+    fingerprint: str
+
+
 def resync(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
-    state, changed, unmarked = snapshot.state, [], []
-    for claim in (claim for claim in state.claims if claim.phase is NodeClaimPhase.READY):
-        if node := snapshot.node_of(claim):
-            current = claim
-            if claim.instance_id not in snapshot.leaving and claim.missing_since is None:
-                current = replace(
-                    consolidate_after.sampled(snapshot, claim), fingerprint=_fingerprint(snapshot, claim, node)
-                )
-                is_marked = node.has_finalizer and node.fingerprint == current.fingerprint
-                unmarked += [] if is_marked or node.deleting else [(node, current)]
-            current = replace(
-                current, unhealthy_since=(claim.unhealthy_since or snapshot.now) if node.failing_condition else None
-            )
-            changed += [current] if current != claim else []
-    for start in range(0, len(changed), MAX_WRITES):
-        with contextlib.suppress(StaleError):  # an instance has just been ended; the next pass samples again
-            lease.commit(changed[start : start + MAX_WRITES])
-    for node, claim in unmarked[:_NODE_UPDATES_PER_PASS]:
+    """Updates the ready NodeClaims and their Nodes, reattaches pods that were left detached, and expires records."""
+    changed_claims, outdated_nodes = _find_changes(snapshot)
+    for offset in range(0, len(changed_claims), MAX_WRITES):
+        with contextlib.suppress(StaleError):  # an instance has just been terminated; the next pass samples again
+            lease.commit(changed_claims[offset : offset + MAX_WRITES])
+    for node, fingerprint in outdated_nodes[:_NODE_UPDATES_PER_PASS]:
         lease.renew_if_due()
-        notes = {labels.FINGERPRINT: claim.fingerprint}
-        runtime.kube.update_node(node.name, node.instance_id, annotations=notes, finalizer=True)
-    busy = snapshot.leaving.keys() | snapshot.making_room.keys()
-    staying = (snapshot.node_of(claim) for claim in state.claims if claim.instance_id not in busy)
-    surge.reattach(runtime, (pod for node in staying for pod in snapshot.pods_on(node)))
-    lapsed: list[Record] = [each for each in state.backoffs if each.forgotten_at <= snapshot.now]
-    lapsed += [each for each in state.removed_nodes if each.left_at + BOUGHT_BACK_SECONDS <= snapshot.now]
-    if lapsed:
-        lease.commit(delete=lapsed[:MAX_WRITES])
+        annotations = {labels.FINGERPRINT: fingerprint}
+        runtime.kube.update_node(node.name, node.instance_id, annotations=annotations, finalizer=True)
+    _reattach_pods(runtime, snapshot)
+    _delete_expired_records(lease, snapshot)
+
+
+def _find_changes(snapshot: Snapshot) -> tuple[list[NodeClaim], list[_OutdatedNode]]:
+    """Returns the ready NodeClaims whose timers or fingerprint have changed, and the Nodes that need a patch."""
+    changed_claims = []
+    outdated_nodes = []
+    for claim in snapshot.state.claims:
+        node = snapshot.node_of(claim)
+        if claim.phase is not NodeClaimPhase.READY or node is None:
+            continue
+        updated = claim
+        is_staying = claim.instance_id not in snapshot.leaving and claim.missing_since is None
+        if is_staying:
+            fingerprint = _fingerprint(snapshot, claim, node)
+            updated = replace(consolidate_after.sampled(snapshot, claim), fingerprint=fingerprint)
+            is_current = node.has_finalizer and node.fingerprint == fingerprint
+            if not (is_current or node.deleting):
+                outdated_nodes.append(_OutdatedNode(node, fingerprint))
+        unhealthy_since = (claim.unhealthy_since or snapshot.now) if node.failing_condition else None
+        updated = replace(updated, unhealthy_since=unhealthy_since)
+        if updated != claim:
+            changed_claims.append(updated)
+    return changed_claims, outdated_nodes
 
 
 def _fingerprint(snapshot: Snapshot, claim: NodeClaim, node: Node) -> str:
-    """The Node's copy outlives the table. A node with none is taken to be current: an upgrade drifts nothing."""
+    """Returns the fingerprint that drift is judged by: the NodeClaim's, or else the Node's, which outlives the table.
+
+    A node with no comparable fingerprint is taken to be current, so that upgrading Joiner drifts no node.
+    """
+    for fingerprint in (claim.fingerprint, node.fingerprint):
+        if fingerprints.is_comparable(fingerprint):
+            return fingerprint
     node_template = snapshot.node_templates.get(claim.pool)
-    known = filter(fingerprints.is_comparable, (claim.fingerprint, node.fingerprint))
-    return next(known, node_template.fingerprint if node_template else "")
+    return node_template.fingerprint if node_template else ""
+
+
+def _reattach_pods(runtime: Runtime, snapshot: Snapshot) -> None:
+    """Reattaches the pods that are still detached for a surge although no disruption of their node is under way."""
+    disrupted_ids = snapshot.leaving.keys() | snapshot.making_room.keys()
+    for claim in snapshot.state.claims:
+        if claim.instance_id not in disrupted_ids:
+            surge.reattach(runtime, snapshot.pods_on(snapshot.node_of(claim)))
+
+
+def _delete_expired_records(lease: Lease, snapshot: Snapshot) -> None:
+    state = snapshot.state
+    expired: list[Record] = [
+        *(backoff for backoff in state.backoffs if backoff.forgotten_at <= snapshot.now),
+        *(removed for removed in state.removed_nodes if removed.left_at + BOUGHT_BACK_SECONDS <= snapshot.now),
+    ]
+    if expired:
+        lease.commit(delete=expired[:MAX_WRITES])

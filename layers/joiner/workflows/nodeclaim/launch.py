@@ -1,4 +1,8 @@
-"""Every launch: record the claims and the exact request, call CreateFleet, then record the answer."""
+"""Launching instances: record the NodeClaims and the exact request, call CreateFleet, then record the response.
+
+The request is stored before it is sent. If no response arrives, a later pass sends the same request with the same
+ClientToken, so that no instance is launched twice.
+"""
 
 import uuid
 from collections import defaultdict
@@ -17,120 +21,212 @@ from joiner.model.snapshot import Snapshot
 from joiner.planning.nodeclaim import launch_errors, transitions
 from joiner.state.lease import Lease
 from joiner.workflows.nodeclaim import launch_templates, throttle
-from joiner.workflows.observe.snapshot import forget_resolved
+from joiner.workflows.nodeclaim.refusals import CapacitySource
+from joiner.workflows.observe.snapshot import UserData, forget_resolved_classes
 from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.runtime.telemetry import Metric
 
-_BATCH = 50  # claims per launch, so that each commit fits one transaction
-_RESERVE_SECONDS = 20  # of the invocation, below which no further launch is begun
-
-Market = tuple[str, str]  # a pool, and a capacity type
+_NODES_PER_LAUNCH = 50  # so that each commit fits one transaction
+_RESERVE_SECONDS = 20  # no further launch begins when the invocation has less time left than this
 
 
 class Batch(NamedTuple):
-    token: str
+    """The nodes that one CreateFleet call launches. They have the same pool, labels and offerings."""
+
+    token: str  # the call's ClientToken
     nodes: list[NewNode]
 
     @property
     def by_claim(self) -> dict[str, NewNode]:
-        """By the id that each one's claim will have."""
+        """The nodes, by the ids that their NodeClaims will have."""
         return {f"{self.token}-{index}": node for index, node in enumerate(self.nodes)}
+
+    @property
+    def source(self) -> CapacitySource:
+        node = self.nodes[0]
+        return CapacitySource(node.pool, node.offerings[0].capacity_type)
+
+
+class _RecordedLaunch(NamedTuple):
+    launch: Launch
+    claims: list[NodeClaim]
 
 
 def batched(nodes: Sequence[NewNode]) -> list[Batch]:
-    """Nodes that would make the same request share a call."""
-    alike = defaultdict(list)
+    """Groups the nodes that would make the same request, so that they share a call."""
+    by_request = defaultdict(list)
     for node in nodes:
-        alike[node.pool, *node.chosen_labels.items(), node.offerings, transitions.needs_efa(node)].append(node)
-    parts = (group[start : start + _BATCH] for group in alike.values() for start in range(0, len(group), _BATCH))
-    return [Batch(uuid.uuid4().hex, part) for part in parts]
+        by_request[node.pool, *node.chosen_labels.items(), node.offerings, transitions.needs_efa(node)].append(node)
+    return [
+        Batch(uuid.uuid4().hex, group[offset : offset + _NODES_PER_LAUNCH])
+        for group in by_request.values()
+        for offset in range(0, len(group), _NODES_PER_LAUNCH)
+    ]
+
+
+def start(
+    runtime: Runtime, lease: Lease, snapshot: Snapshot, batches: Sequence[Batch], user_data: UserData
+) -> set[CapacitySource]:
+    """Records and sends each batch. Returns the sources that refused a launch, which a new plan may get around.
+
+    Returns no source if time has run out, or EC2 is throttling or does not answer, as a new plan would not help.
+    """
+    refused: set[CapacitySource] = set()
+    for batch in batches:
+        if batch.source in refused:
+            continue  # this batch was planned on the offerings that have just been refused
+        if runtime.clock.now() > runtime.ends_at - _RESERVE_SECONDS or throttle.seconds_left(runtime):
+            return set()
+        try:
+            recorded = _record(runtime, lease, snapshot, batch, user_data)
+            is_filled = recorded is not None and _send(runtime, lease, snapshot, recorded.launch, recorded.claims)
+        except AwsError as error:
+            _handle_no_response(runtime, lease, error)
+            return set()
+        if not is_filled:
+            refused.add(batch.source)
+    return refused
 
 
 def resend_unanswered(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
-    """An empty Describe would prove nothing. The same token gets the first call's answer, if there was one."""
-    by_id = {claim.id: claim for claim in snapshot.state.claims}
+    """Sends again each recorded request that has had no response.
+
+    The same ClientToken gets the first call's response, if that call reached EC2. Looking for the instances would
+    prove nothing, as DescribeInstances can miss new ones.
+    """
+    claims = {claim.id: claim for claim in snapshot.state.claims}
     for launch in snapshot.state.launches:
         if snapshot.now > launch.created_at + LAUNCH_SECONDS:
             runtime.telemetry.warning("Launch overdue", launch=launch.id)
             runtime.telemetry.count(Metric.OVERDUE)
-        # A claim is missing if it is in a format that this version cannot read.
-        if all(claim in by_id for claim in launch.claims) and not throttle.wait_left(runtime):
+        # A NodeClaim is missing if it is stored in a format that this version cannot read.
+        has_all_claims = all(claim_id in claims for claim_id in launch.claims)
+        if has_all_claims and not throttle.seconds_left(runtime):
             try:
-                _send(runtime, lease, snapshot, launch, [by_id[claim] for claim in launch.claims])
+                _send(runtime, lease, snapshot, launch, [claims[claim_id] for claim_id in launch.claims])
             except AwsError as error:
-                _unanswered(runtime, lease, error)
+                _handle_no_response(runtime, lease, error)
                 return
 
 
-def start(runtime: Runtime, lease: Lease, snapshot: Snapshot, batches: Sequence[Batch]) -> set[Market]:
-    """Returns where something was refused, in which case planning again may find another way."""
-    refused: set[Market] = set()
-    for batch in batches:
-        market = batch.nodes[0].pool, batch.nodes[0].offerings[0].capacity_type
-        if market in refused:
-            continue  # its other nodes were planned on the same offerings
-        if runtime.clock.now() > runtime.ends_at - _RESERVE_SECONDS or throttle.wait_left(runtime):
-            return set()
-        try:
-            recorded = _record(runtime, lease, snapshot, batch)
-            if recorded is None or not _send(runtime, lease, snapshot, *recorded):
-                refused.add(market)
-        except AwsError as error:
-            _unanswered(runtime, lease, error)
-            return set()
-    return refused
+def _record(
+    runtime: Runtime, lease: Lease, snapshot: Snapshot, batch: Batch, user_data: UserData
+) -> _RecordedLaunch | None:
+    """Stores a batch's request and NodeClaims.
 
-
-def _record(runtime: Runtime, lease: Lease, snapshot: Snapshot, batch: Batch) -> tuple[Launch, list[NodeClaim]] | None:
-    """None where the pool's launch templates cannot be made."""
-    token, first = batch.token, batch.nodes[0]
+    If the launch templates cannot be made, backs the pool off and returns None.
+    """
+    node = batch.nodes[0]  # stands for the whole batch
     try:
-        overrides = launch_templates.overrides(runtime, lease, snapshot, first)
+        overrides = launch_templates.fleet_overrides(runtime, lease, snapshot, node, user_data)
     except (AwsError, UserDataError) as error:
-        if isinstance(error, AwsError) and not (error.refused and error.service == "ec2"):
+        is_pool_at_fault = isinstance(error, UserDataError) or (error.refused and error.service == "ec2")
+        if not is_pool_at_fault:
             raise
-        _report(runtime, "Launch refused", str(error))
-        lease.commit([_stored(runtime, launch_errors.pool_pause(first.pool, str(error)))])
+        _report_error(runtime, "Launch refused", str(error))
+        lease.commit([_backoff_record(runtime, launch_errors.pool_pause(node.pool, str(error)))])
         return None
-    node_template, now = snapshot.node_templates[first.pool], runtime.clock.now()
+
+    now = runtime.clock.now()
+    node_template = snapshot.node_templates[node.pool]
+    planned_offering = node.offerings[0]
     request = fleet.request(
-        token,
+        batch.token,
         overrides,
-        node_template.reservation(first.offerings[0]) or first.offerings[0].capacity_type,
+        node_template.reservation(planned_offering) or planned_offering.capacity_type,
         len(batch.nodes),
         templates.pool_tags(node_template),
         node_template.node_class.context,
-        is_ranked=any(each.effective is not None for each in first.offerings),
+        is_ranked=any(offering.effective is not None for offering in node.offerings),
     )
-    new = [transitions.planned(snapshot, node, claim, token, now) for claim, node in batch.by_claim.items()]
-    launch = Launch(id=token, request=request, claims=tuple(claim.id for claim in new), created_at=now)
-    stored_launch, *stored = lease.commit([launch, *new])
-    assert isinstance(stored_launch, Launch)
-    pods = sum(len(node.pods) for node in batch.nodes)
-    for node in batch.nodes:
-        if since := [snapshot.waiting_since(pod) for pod in node.pods if pod.created_at and not pod.node]:
-            runtime.telemetry.sample(Metric.TIME_TO_LAUNCH, max(now - min(since), 0))
-    runtime.telemetry.info("Claims recorded", launch=token, pool=first.pool, claims=len(new), pods=pods)
-    return stored_launch, [claim for claim in stored if isinstance(claim, NodeClaim)]
-
-
-def _send(runtime: Runtime, lease: Lease, snapshot: Snapshot, launch: Launch, waiting: list[NodeClaim]) -> bool:
-    """Returns whether every claim got an instance."""
-    lease.renew_if_due()
-    answer = fleet.send(runtime.aws, launch.request)
-    now, own = runtime.clock.now(), waiting[0].labels
-    capacity_type = own.get(labels.CAPACITY_TYPE) or fleet.capacity_type_of(launch.request)
-    market = launch_errors.LaunchScope(
-        snapshot.catalog, waiting[0].pool, capacity_type, own.get(labels.RESERVATION, "")
-    )
-    joining = [
-        transitions.started(snapshot, claim, each.instance_id, each.override.image, market.offering(each.override), now)
-        for claim, each in zip(waiting, answer.started, strict=False)
+    claims = [
+        transitions.planned(snapshot, new_node, claim_id, batch.token, now)
+        for claim_id, new_node in batch.by_claim.items()
     ]
-    unfilled = waiting[len(joining) :]
-    bars = [_stored(runtime, each) for each in launch_errors.backoffs_for(answer, market, is_short=bool(unfilled))]
-    lease.commit([*joining, *bars], delete=[launch, *unfilled])
-    for claim in joining:
+    launch = Launch(id=batch.token, request=request, claims=tuple(claim.id for claim in claims), created_at=now)
+    stored_launch, *stored_claims = lease.commit([launch, *claims])
+    assert isinstance(stored_launch, Launch)
+    _report_recorded(runtime, snapshot, batch, now)
+    return _RecordedLaunch(stored_launch, [claim for claim in stored_claims if isinstance(claim, NodeClaim)])
+
+
+def _send(runtime: Runtime, lease: Lease, snapshot: Snapshot, launch: Launch, claims: list[NodeClaim]) -> bool:
+    """Calls CreateFleet and records the response. Returns whether every NodeClaim got an instance."""
+    lease.renew_if_due()
+    response = fleet.send(runtime.aws, launch.request)
+    now = runtime.clock.now()
+    scope = _scope_of(snapshot, launch, claims[0])
+    joining = []
+    for claim, instance in zip(claims, response.started, strict=False):
+        offering = scope.offering(instance.override)
+        joining.append(
+            transitions.started(snapshot, claim, instance.instance_id, instance.override.image, offering, now)
+        )
+    unfilled = claims[len(joining) :]
+    new_backoffs = launch_errors.backoffs_for(response, scope, is_short=bool(unfilled))
+    backoffs = [_backoff_record(runtime, backoff) for backoff in new_backoffs]
+    lease.commit([*joining, *backoffs], delete=[launch, *unfilled])
+
+    _report_launched(runtime, joining)
+    if unfilled:
+        messages = sorted({refusal.message for refusal in response.refusals})
+        _report_error(runtime, "Launch refused", "; ".join(messages)[:1000])
+    _forget_missing_resources(runtime, snapshot, response)
+    if any(refusal.code in THROTTLED for refusal in response.refusals):
+        throttle.back_off(runtime, lease)
+    else:
+        throttle.clear(runtime, lease)
+    return not unfilled
+
+
+def _scope_of(snapshot: Snapshot, launch: Launch, claim: NodeClaim) -> launch_errors.LaunchScope:
+    """Returns the pool, capacity type and reservation that a launch asked for. `claim` is any of its NodeClaims."""
+    capacity_type = claim.labels.get(labels.CAPACITY_TYPE) or fleet.capacity_type_of(launch.request)
+    reservation = claim.labels.get(labels.RESERVATION, "")
+    return launch_errors.LaunchScope(snapshot.catalog, claim.pool, capacity_type, reservation)
+
+
+def _forget_missing_resources(runtime: Runtime, snapshot: Snapshot, response: FleetResponse) -> None:
+    """Has whatever EC2 did not find, such as a launch template or a subnet, made or read again for the next request."""
+    for refusal in response.refusals:
+        if refusal.code in launch_errors.TEMPLATE_GONE:
+            for override in refusal.overrides:
+                launch_templates.forget(runtime, override.template)
+        elif refusal.code.endswith(".NotFound"):
+            forget_resolved_classes(runtime, snapshot)
+
+
+def _handle_no_response(runtime: Runtime, lease: Lease, error: AwsError) -> None:
+    """Reports a failed call to EC2, and backs off if it was throttled. Raises the error of any other service."""
+    if error.service != "ec2":
+        raise error
+    _report_error(runtime, "Launch unanswered", str(error))
+    if error.code in THROTTLED:
+        throttle.back_off(runtime, lease)
+
+
+def _backoff_record(runtime: Runtime, backoff: launch_errors.NewBackOff) -> BackOff:
+    until = runtime.clock.now() + backoff.seconds
+    return BackOff(id=uuid.uuid4().hex, keys=backoff.keys, reason=backoff.reason, until=until)
+
+
+def _report_recorded(runtime: Runtime, snapshot: Snapshot, batch: Batch, now: float) -> None:
+    """Logs the new NodeClaims, and samples how long each node's oldest pending pod has waited."""
+    for node in batch.nodes:
+        waiting_since = [snapshot.waiting_since(pod) for pod in node.pods if pod.created_at and not pod.node]
+        if waiting_since:
+            runtime.telemetry.sample(Metric.TIME_TO_LAUNCH, max(now - min(waiting_since), 0))
+    runtime.telemetry.info(
+        "Claims recorded",
+        launch=batch.token,
+        pool=batch.source.pool,
+        claims=len(batch.nodes),
+        pods=sum(len(node.pods) for node in batch.nodes),
+    )
+
+
+def _report_launched(runtime: Runtime, claims: list[NodeClaim]) -> None:
+    for claim in claims:
         assert claim.offering is not None
         runtime.telemetry.info(
             "Instance launched",
@@ -141,40 +237,9 @@ def _send(runtime: Runtime, lease: Lease, snapshot: Snapshot, launch: Launch, wa
             capacity_type=claim.offering.capacity_type,
             price=claim.offering.price,
         )
-    runtime.telemetry.count(Metric.NODES_LAUNCHED, len(joining))
-    if unfilled:
-        _report(runtime, "Launch refused", "; ".join(sorted({each.message for each in answer.refusals}))[:1000])
-    _learn(runtime, lease, snapshot, answer)
-    return not unfilled
+    runtime.telemetry.count(Metric.NODES_LAUNCHED, len(claims))
 
 
-def _learn(runtime: Runtime, lease: Lease, snapshot: Snapshot, answer: FleetResponse) -> None:
-    """Whatever EC2 did not find is read or made again before the next request."""
-    for refusal in answer.refusals:
-        if refusal.code in launch_errors.TEMPLATE_GONE:
-            for override in refusal.overrides:
-                runtime.cache.forget(override.template)
-        elif refusal.code.endswith(".NotFound"):
-            forget_resolved(runtime, snapshot)
-    if any(each.code in THROTTLED for each in answer.refusals):
-        throttle.strike(runtime, lease)
-    else:
-        throttle.clear(runtime, lease)
-
-
-def _unanswered(runtime: Runtime, lease: Lease, error: AwsError) -> None:
-    if error.service != "ec2":
-        raise error
-    _report(runtime, "Launch unanswered", str(error))
-    if error.code in THROTTLED:
-        throttle.strike(runtime, lease)
-
-
-def _stored(runtime: Runtime, bar: launch_errors.NewBackOff) -> BackOff:
-    keys, reason, seconds = bar
-    return BackOff(id=uuid.uuid4().hex, keys=keys, reason=reason, until=runtime.clock.now() + seconds)
-
-
-def _report(runtime: Runtime, message: str, error: str) -> None:
+def _report_error(runtime: Runtime, message: str, error: str) -> None:
     runtime.telemetry.warning(message, error=error)
     runtime.telemetry.count(Metric.LAUNCH_ERRORS)

@@ -1,4 +1,4 @@
-"""The launch templates that a launch needs: made on first use, reused, and deleted once they lie idle."""
+"""EC2 launch templates: created on first use, reused, and deleted after a day without use."""
 
 from functools import partial
 
@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from joiner.aws import templates
 from joiner.aws.clients import AwsError
-from joiner.bootstrap import user_data
+from joiner.bootstrap.user_data import render
 from joiner.model import allocatable
 from joiner.model.ec2.create_fleet import Override
 from joiner.model.k8s.quantities import EFA
@@ -15,70 +15,84 @@ from joiner.model.records.node_claims import TemplateUse
 from joiner.model.snapshot import Snapshot
 from joiner.planning.nodeclaim.transitions import needs_efa
 from joiner.state.lease import Lease
-from joiner.workflows.observe import live_pools
+from joiner.workflows.observe.snapshot import UserData
 from joiner.workflows.runtime.runtime import Runtime
 
 IDLE_SECONDS = 24 * 3600
-_NOTE_SECONDS = 3600  # how often a template's use is noted, and how often idle ones are looked for
+_RECORD_USE_SECONDS = 3600  # how often a template that is in use has its use recorded, and its existence checked
+_CLEAN_UP_SECONDS = 3600
 _DELETES_PER_PASS = 50
-_MAX_PER_FLEET = 50
+_MAX_TEMPLATES_PER_FLEET = 50  # CreateFleet's limit
 
 
-def overrides(runtime: Runtime, lease: Lease, snapshot: Snapshot, node: NewNode) -> list[Override]:
-    """Types share a template unless their kubelet settings or interfaces differ. The image is part of the override."""
+def fleet_overrides(
+    runtime: Runtime, lease: Lease, snapshot: Snapshot, node: NewNode, user_data: UserData
+) -> list[Override]:
+    """Returns a CreateFleet override for each of the node's offerings, and creates the launch templates they name.
+
+    Instance types share a template unless their kubelet settings or EFA interfaces differ. The AMI is in the override.
+    """
     node_template = snapshot.node_templates[node.pool]
-    own = live_pools.user_data(runtime, node_template.node_class)
-    profile = templates.instance_profile(runtime.settings.profile_prefix, node_template.node_class, snapshot.cluster)
-    with_efa = needs_efa(node)
-    names: dict[str, str] = {}
-    result = []
+    node_class = node_template.node_class
+    class_user_data = user_data.get(node_class.name, "")
+    profile = templates.instance_profile(runtime.settings.profile_prefix, node_class, snapshot.cluster)
+    has_efa = needs_efa(node)
+    template_names: dict[str, str] = {}  # by variant
+    overrides = []
     for offering in node.offerings:
-        kind = snapshot.catalog.types[offering.instance_type]
-        kubelet = allocatable.kubelet_settings(node_template.node_class, kind, snapshot.cluster)
-        efas = kind.devices[EFA] if with_efa else 0
-        if (variant := repr((kubelet, efas))) not in names:
-            if len(names) == _MAX_PER_FLEET:
+        instance_type = snapshot.catalog.types[offering.instance_type]
+        kubelet = allocatable.kubelet_settings(node_class, instance_type, snapshot.cluster)
+        efa_count = instance_type.devices[EFA] if has_efa else 0
+        variant = repr((kubelet, efa_count))
+        if variant not in template_names:
+            if len(template_names) == _MAX_TEMPLATES_PER_FLEET:
                 continue
-            boot = user_data.render(node_template, node.chosen_labels, kubelet, runtime.control_plane, own)
-            template = templates.data(node_template, node.chosen_labels, boot, profile, offering, efas)
-            name = names[variant] = templates.name_of(template)
-            runtime.cache.get(
-                name, _NOTE_SECONDS, partial(_create, runtime, lease, template, templates.pool_tags(node_template))
-            )
-        image = node_template.image(kind)
-        assert image is not None  # the checker has seen to it
-        result.append(
-            Override(names[variant], kind.name, offering.zone, node_template.subnets[offering.zone].id, image.id)
-        )
-    return result
+            rendered = render(node_template, node.chosen_labels, kubelet, runtime.control_plane, class_user_data)
+            template = templates.data(node_template, node.chosen_labels, rendered, profile, offering, efa_count)
+            template_names[variant] = _ensure(runtime, lease, template, templates.pool_tags(node_template))
+        image = node_template.image(instance_type)
+        assert image is not None  # the plan's validation has checked this
+        subnet = node_template.subnets[offering.zone]
+        overrides.append(Override(template_names[variant], instance_type.name, offering.zone, subnet.id, image.id))
+    return overrides
+
+
+def forget(runtime: Runtime, name: str) -> None:
+    """Makes the next launch that needs this template create it again."""
+    runtime.cooldowns.clear(name)
 
 
 def clean_up(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
-    """Under the lease, so that no launch can pick a template up meanwhile."""
+    """Deletes idle templates, once an hour. The lease keeps any launch from starting to use a template meanwhile."""
     try:
-        runtime.cache.get("template clean-up", _NOTE_SECONDS, partial(_delete_idle, runtime, lease, snapshot))
+        runtime.cooldowns.once("template clean-up", _CLEAN_UP_SECONDS, partial(_delete_idle, runtime, lease, snapshot))
     except AwsError as error:
         runtime.telemetry.warning("Launch templates not cleaned up", error=str(error))
 
 
-def _create(runtime: Runtime, lease: Lease, template: dict[str, object], own_tags: dict[str, str]) -> None:
-    name, now = templates.name_of(template), runtime.clock.now()
-    noted = runtime.table.get(TemplateUse, name)
-    lease.commit([replace(noted, used_at=now) if noted else TemplateUse(id=name, used_at=now)])
-    templates.ensure(runtime.aws, name, template, own_tags)
+def _ensure(runtime: Runtime, lease: Lease, template: dict[str, object], tags: dict[str, str]) -> str:
+    """Returns the template's name. At most once an hour, records the template's use and creates it if it is missing."""
+    name = templates.name_of(template)
+
+    def record_and_create() -> None:
+        now = runtime.clock.now()
+        last_use = runtime.table.get(TemplateUse, name)
+        lease.commit([replace(last_use, used_at=now) if last_use else TemplateUse(id=name, used_at=now)])
+        templates.ensure(runtime.aws, name, template, tags)
+
+    runtime.cooldowns.once(name, _RECORD_USE_SECONDS, record_and_create)
+    return name
 
 
 def _delete_idle(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
     if snapshot.state.launches or snapshot.state.unreadable:
         return  # a request that is still to be resent needs its templates
-    noted = {record.id: record for record in snapshot.state.templates}
-    last_used = templates.owned(runtime.aws, runtime.settings.cluster) | {
-        name: each.used_at for name, each in noted.items()
-    }
-    for name in [name for name, moment in last_used.items() if snapshot.now > moment + IDLE_SECONDS][
-        :_DELETES_PER_PASS
-    ]:
+    uses = {use.id: use for use in snapshot.state.templates}
+    created_at = templates.owned(runtime.aws, runtime.settings.cluster)
+    last_used_at = created_at | {name: use.used_at for name, use in uses.items()}
+    idle = [name for name, used_at in last_used_at.items() if snapshot.now > used_at + IDLE_SECONDS]
+    for name in idle[:_DELETES_PER_PASS]:
         lease.renew_if_due()
         templates.delete(runtime.aws, name)
-        if name in noted:
-            lease.commit(delete=[noted[name]])
+        if name in uses:
+            lease.commit(delete=[uses[name]])

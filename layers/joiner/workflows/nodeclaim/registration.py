@@ -1,9 +1,14 @@
-"""Finishing the nodes that have registered, and giving up on those that never do."""
+"""Taking NodeClaims from `joining` to `ready`, and giving up on the nodes that never join.
+
+A node is *registered* when Joiner adds its labels and lifts the `karpenter.sh/unregistered` taint. It is *initialized*
+once it is Ready for the pods that it was launched for.
+"""
 
 import contextlib
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,6 +23,7 @@ from joiner.model.k8s.taints import UNREGISTERED, Taint
 from joiner.model.node_template import memory_key
 from joiner.model.records import disruptions
 from joiner.model.records.backoffs import BackOff, shape_key
+from joiner.model.records.base import Record
 from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase, SeenMemory, limit_usage_of
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
@@ -29,75 +35,83 @@ from joiner.state.table import MAX_WRITES, StaleError
 from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.runtime.telemetry import Metric
 
-_MISFIT_SECONDS = 1800
-_FEW_NODES = 4  # for which further connections would take longer than they save
+_MISFIT_BACKOFF_SECONDS = 1800
+_MAX_SERIAL_NODES = 4  # for so few nodes, opening further connections would take longer than it saves
 
 
-def advance_claims(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> tuple[Snapshot, float | None]:
-    """Returns the snapshot with the nodes as they now are, and the end of any wait for others that has just begun."""
-    seen, held = {record.id: record for record in snapshot.state.seen_memory}, join_barrier.held_until(snapshot)
-    claims = [c for c in snapshot.state.claims if c.instance_id not in snapshot.leaving and c.id not in held]
+class Progress(NamedTuple):
+    """What `advance_claims` has changed."""
+
+    snapshot: Snapshot  # with the initialized Nodes as they now are
+    barrier_ends_at: float | None  # if a join barrier has just begun, in which case the caller must come back then
+
+
+def advance_claims(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> Progress:
+    """Registers and initializes the nodes that have joined, except those that wait at a join barrier."""
+    held_until = join_barrier.held_until(snapshot)
+    claims = [
+        claim
+        for claim in snapshot.state.claims
+        if claim.instance_id not in snapshot.leaving and claim.id not in held_until
+    ]
     joining = [claim for claim in claims if claim.phase is NodeClaimPhase.JOINING]
-    admitted = _admit_together(runtime, lease, snapshot, joining)
-    opened = {}
-    for claim in (claim for claim in joining if claim.id in admitted):
-        with _one_node(runtime, lease, claim):
-            if node := admitted[claim.id]:
-                _learn_memory(lease, claim, node, seen)
-            if node and (ready := _open(runtime, lease, snapshot, claim, node)):
-                opened[ready.name] = ready
-            elif claim.is_late_to_join(snapshot.now):
-                _give_up(runtime, lease, snapshot, claim, snapshot.node_of(claim))
-    for claim in (claim for claim in claims if claim.phase is NodeClaimPhase.READY and claim.shapes):
-        with _one_node(runtime, lease, claim):
-            _lapse_shapes(runtime, lease, snapshot, claim)
-    _end_probation(lease, snapshot, {node.labels.get(labels.NODE_POOL) for node in opened.values()})
-    nodes = tuple(opened.get(node.name, node) for node in snapshot.nodes)
-    return replace(snapshot, nodes=nodes) if opened else snapshot, _begin_waits(runtime, lease, snapshot, held)
+    registered = _register_all(runtime, lease, snapshot, joining)
+    initialized = _initialize_or_give_up(runtime, lease, snapshot, joining, registered)
+
+    for claim in claims:
+        if claim.phase is NodeClaimPhase.READY and claim.shapes:
+            with _isolating_errors(runtime, lease, claim):
+                _expire_shapes(runtime, lease, snapshot, claim)
+    _clear_join_backoffs(lease, snapshot, {node.labels.get(labels.NODE_POOL) for node in initialized.values()})
+    barrier_ends_at = _record_new_barriers(runtime, lease, snapshot, held_until)
+
+    if initialized:
+        snapshot = replace(snapshot, nodes=tuple(initialized.get(node.name, node) for node in snapshot.nodes))
+    return Progress(snapshot, barrier_ends_at)
 
 
 @contextlib.contextmanager
-def _one_node(runtime: Runtime, lease: Lease, claim: NodeClaim) -> Iterator[None]:
+def _isolating_errors(runtime: Runtime, lease: Lease, claim: NodeClaim) -> Iterator[None]:
+    """Wraps the work on one node, so that a failure does not hold up the other nodes. Renews the lease first."""
     lease.renew_if_due()
     try:
-        with contextlib.suppress(StaleError):  # its instance has just been ended
+        with contextlib.suppress(StaleError):  # the NodeClaim's instance has just been terminated
             yield
     except (AwsError, KubeError) as error:
         runtime.telemetry.warning("Node not updated", instance=claim.instance_id, error=str(error))
 
 
-def _begin_waits(runtime: Runtime, lease: Lease, snapshot: Snapshot, held: dict[str, float]) -> float | None:
-    """The invocation that stores a wait's start is the one to see it out."""
-    fresh = snapshot.now + snapshot.cluster.join_wait
-    first = [claim for claim in snapshot.state.claims if held.get(claim.id) == fresh][:MAX_WRITES]
-    if not first:
-        return None
-    with contextlib.suppress(StaleError):
-        lease.commit([replace(claim, registered_at=snapshot.now) for claim in first])
-    runtime.telemetry.info(
-        "Nodes wait for the rest of their plan", nodes=len(first), seconds=snapshot.cluster.join_wait
-    )
-    return fresh
-
-
-def _admit_together(
+def _register_all(
     runtime: Runtime, lease: Lease, snapshot: Snapshot, claims: list[NodeClaim]
 ) -> dict[str, Node | None]:
-    """By claim, unless the write failed. Many at once and before any other write, as the scheduler does not wait."""
-    admitted: dict[str, Node | None] = {claim.id: None for claim in claims if not snapshot.node_of(claim)}
+    """Registers the NodeClaims' Nodes, and returns them by NodeClaim id.
 
-    def admit(claim: NodeClaim) -> None:
-        with _one_node(runtime, lease, claim):
-            admitted[claim.id] = (node := snapshot.node_of(claim)) and _admit(runtime, snapshot, claim, node)
+    A NodeClaim with no Node maps to None, and a NodeClaim whose write failed is left out. The writes go out together,
+    and before any other write, as kube-scheduler starts to fill the first node without waiting for the rest.
+    """
+    registered: dict[str, Node | None] = {claim.id: None for claim in claims if not snapshot.node_of(claim)}
+    with_nodes = [claim for claim in claims if claim.id not in registered]
 
-    registered = [claim for claim in claims if claim.id not in admitted]
-    with ThreadPoolExecutor(CONNECTIONS) as threads:
-        list((threads.map if len(registered) > _FEW_NODES else map)(admit, registered))
-    return admitted
+    def register(claim: NodeClaim) -> None:
+        node = snapshot.node_of(claim)
+        assert node is not None
+        with _isolating_errors(runtime, lease, claim):
+            registered[claim.id] = _register(runtime, snapshot, claim, node)
+
+    if len(with_nodes) > _MAX_SERIAL_NODES:
+        with ThreadPoolExecutor(CONNECTIONS) as threads:
+            list(threads.map(register, with_nodes))  # reading the results raises any thread's error
+    else:
+        for claim in with_nodes:
+            register(claim)
+    return registered
 
 
-def _admit(runtime: Runtime, snapshot: Snapshot, claim: NodeClaim, node: Node) -> Node | None:
-    """In one write, so that no pod can land on a node that lacks its labels or taints."""
+def _register(runtime: Runtime, snapshot: Snapshot, claim: NodeClaim, node: Node) -> Node | None:
+    """Labels the Node and lifts its `unregistered` taint. Returns the Node as it then is, or None if it has gone.
+
+    This is one write, so that no pod can land on a node that lacks its labels or taints.
+    """
     if labels.REGISTERED in node.labels and not node.has_taint(UNREGISTERED):
         return node
     return runtime.kube.update_node(
@@ -111,85 +125,168 @@ def _admit(runtime: Runtime, snapshot: Snapshot, claim: NodeClaim, node: Node) -
     )
 
 
-def _open(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeClaim, node: Node) -> Node | None:
-    """Returns the node if the claim is now ready."""
+def _partition_label(runtime: Runtime, claim: NodeClaim) -> dict[str, str]:
+    """Returns the label for the placement group partition that EC2 picked, where no pod asked for a partition."""
+    if labels.PLACEMENT_GROUP not in claim.labels or labels.PLACEMENT_PARTITION in claim.labels:
+        return {}
+    instance = instances.find(runtime.aws, runtime.settings.cluster, claim.instance_id)
+    if instance and instance.partition:
+        return {labels.PLACEMENT_PARTITION: str(instance.partition)}
+    return {}
+
+
+def _taints_to_add(snapshot: Snapshot, claim: NodeClaim, node: Node) -> tuple[Taint, ...]:
+    """Returns the pool's taints, with its startup taints only for a new node of the Custom AMI family.
+
+    Other families' kubelets set the startup taints themselves. A startup taint that was added again after its owner
+    had lifted it would stay for good.
+    """
+    if node.labels.get(labels.DO_NOT_SYNC_TAINTS) == "true":
+        return ()
+    node_class = snapshot.classes.get(claim.node_class)
+    is_new = claim.shapes or claim.fingerprint  # a NodeClaim that was rebuilt from tags has neither
+    if is_new and node_class and node_class.family == CUSTOM:
+        return (*claim.taints, *claim.startup_taints)
+    return claim.taints
+
+
+def _initialize_or_give_up(
+    runtime: Runtime, lease: Lease, snapshot: Snapshot, claims: list[NodeClaim], registered: dict[str, Node | None]
+) -> dict[str, Node]:
+    """Initializes the nodes that are ready, and gives up on those that are late. Returns the former, by name."""
+    seen_memory = {record.id: record for record in snapshot.state.seen_memory}
+    initialized = {}
+    for claim in claims:
+        if claim.id not in registered:
+            continue
+        node = registered[claim.id]
+        with _isolating_errors(runtime, lease, claim):
+            if node:
+                _record_memory(lease, claim, node, seen_memory)
+                node = _initialize(runtime, lease, snapshot, claim, node)
+            if node:
+                initialized[node.name] = node
+            elif claim.is_late_to_join(snapshot.now):
+                _give_up(runtime, lease, snapshot, claim)
+    return initialized
+
+
+def _record_memory(lease: Lease, claim: NodeClaim, node: Node, seen_memory: dict[str, SeenMemory]) -> None:
+    """Stores the least memory that a node of this instance type and AMI has had, and updates `seen_memory`.
+
+    Later plans use the figure, so that a launch which turned out too small is not repeated.
+    """
+    capacity = node.capacity.get(MEMORY)
+    if claim.offering is None or not capacity:
+        return
+    key = memory_key(claim.offering.instance_type, claim.image)
+    previous = seen_memory.get(key)
+    if previous is None or capacity < previous.capacity:
+        record = replace(previous, capacity=capacity) if previous else SeenMemory(id=key, capacity=capacity)
+        (seen_memory[key],) = lease.commit([record])
+
+
+def _initialize(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeClaim, node: Node) -> Node | None:
+    """Labels a ready Node as initialized, and makes its NodeClaim `ready`. Returns None if the Node is not ready.
+
+    A node that runs workload pods at its deadline counts as ready, whatever it still lacks.
+    """
     pods = snapshot.pods_on(node)
-    serving_anyway = claim.is_late_to_join(snapshot.now) and any(pod.holds_node(snapshot.now) for pod in pods)
-    if not (is_ready(claim, node) or serving_anyway):
+    is_late_but_serving = claim.is_late_to_join(snapshot.now) and any(pod.holds_node(snapshot.now) for pod in pods)
+    if not (is_ready(claim, node) or is_late_but_serving):
         return None
-    opened = runtime.kube.update_node(node.name, claim.instance_id, labels={labels.INITIALIZED: "true"})
-    now, price = runtime.clock.now(), claim.offering.price if claim.offering else 0
-    ready = replace(
+    initialized = runtime.kube.update_node(node.name, claim.instance_id, labels={labels.INITIALIZED: "true"})
+    now = runtime.clock.now()
+    price = claim.offering.price if claim.offering else 0
+    ready_claim = replace(
         claim,
         phase=NodeClaimPhase.READY,
         node=node.name,
         ready_at=now,
         limit_usage=claim.limit_usage | limit_usage_of(node.capacity, price),
+        # From now on, these are read from the Node.
+        labels={},
+        annotations={},
+        taints=(),
+        startup_taints=(),
+        allocatable={},
     )
-    lease.commit([replace(ready, labels={}, annotations={}, taints=(), startup_taints=(), allocatable={})])
+    lease.commit([ready_claim])
     runtime.telemetry.info("Node ready", node=node.name, pool=claim.pool, seconds=round(now - claim.created_at, 2))
-    if claim.fingerprint:  # a rebuilt claim's node was ready long ago
+    if claim.fingerprint:  # a rebuilt NodeClaim has no fingerprint, and its node was ready long ago
         runtime.telemetry.sample(Metric.TIME_TO_READY, now - claim.created_at)
-    return opened
+    return initialized
 
 
-def _end_probation(lease: Lease, snapshot: Snapshot, joined: set[str | None]) -> None:
-    keys = {node_template.join_failure_key for name, node_template in snapshot.node_templates.items() if name in joined}
-    if over := [each for each in snapshot.state.backoffs if keys.intersection(each.keys)]:
-        lease.commit(delete=over[:MAX_WRITES])
-
-
-def _partition_label(runtime: Runtime, claim: NodeClaim) -> dict[str, str]:
-    """Where no pod asked for a partition, EC2 has picked one."""
-    if labels.PLACEMENT_GROUP not in claim.labels or labels.PLACEMENT_PARTITION in claim.labels:
-        return {}
-    instance = instances.find(runtime.aws, runtime.settings.cluster, claim.instance_id)
-    return {labels.PLACEMENT_PARTITION: str(instance.partition)} if instance and instance.partition else {}
-
-
-def _taints_to_add(snapshot: Snapshot, claim: NodeClaim, node: Node) -> tuple[Taint, ...]:
-    if node.labels.get(labels.DO_NOT_SYNC_TAINTS) == "true":
-        return ()
-    # Other families register with their startup taints. One added again after its owner lifted it would stay for good.
-    node_class = snapshot.classes.get(claim.node_class)
-    is_new_and_custom = node_class and node_class.family == CUSTOM and (claim.shapes or claim.fingerprint)
-    return (*claim.taints, *(claim.startup_taints if is_new_and_custom else ()))
-
-
-def _lapse_shapes(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeClaim) -> None:
-    """Stored, because pods that came and then left must not be waited for again."""
+def _give_up(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeClaim) -> None:
+    """Starts the removal of a node that has not joined in time, and backs its pool off if the pool seems at fault."""
     node = snapshot.node_of(claim)
-    if not claim.shapes or outstanding_shapes(snapshot, claim):
-        return
-    # Another node like it would be no better, unless the next is already planned on what this one has taught.
-    unmet = {pod.shape for pod in snapshot.pods_to_schedule}
-    unmet -= {
-        shape for other in snapshot.state.claims if other is not claim for shape, _ in snapshot.held_shapes(other)
-    }
-    bars = []
-    for shape, fault in (misfits(claim, node, snapshot.pods_on(node)) if node else {}).items():
-        if shape in unmet:
-            reason = f"the last node bought for such a pod, {claim.node}, {fault}; another is tried after half an hour"
-            until = snapshot.now + _MISFIT_SECONDS
-            bars.append(BackOff(id=uuid.uuid4().hex, keys=(shape_key(claim.pool, shape),), reason=reason, until=until))
-            runtime.telemetry.warning("Node did not suit its pods", node=claim.node, fault=fault)
-    lease.commit([replace(claim, shapes=()), *bars[: MAX_WRITES - 1]])
-
-
-def _learn_memory(lease: Lease, claim: NodeClaim, node: Node, seen: dict[str, SeenMemory]) -> None:
-    """Keeps the least that any node of this type and image has had, so a launch too small is not repeated."""
-    if claim.offering is None or not (capacity := node.capacity.get(MEMORY)):
-        return
-    key = memory_key(claim.offering.instance_type, claim.image)
-    if key not in seen:
-        seen[key] = lease.commit([SeenMemory(id=key, capacity=capacity)])[0]
-    elif capacity < seen[key].capacity:
-        seen[key] = lease.commit([replace(seen[key], capacity=capacity)])[0]
-
-
-def _give_up(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeClaim, node: Node | None) -> None:
     target = disruptions.target_of(claim, node.name if node else "")
-    ending = disruptions.begin(Reason.NEVER_JOINED, target, runtime.clock.now())
-    lease.commit([ending, *filter(None, [pool_back_off(snapshot, claim)])])
+    records: list[Record] = [disruptions.begin(Reason.NEVER_JOINED, target, runtime.clock.now())]
+    if backoff := pool_back_off(snapshot, claim):
+        records.append(backoff)
+    lease.commit(records)
     runtime.telemetry.warning("Node did not join in time", instance=claim.instance_id, pool=claim.pool)
     runtime.telemetry.count(Metric.NODES_NOT_JOINING)
+
+
+def _expire_shapes(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeClaim) -> None:
+    """Clears a ready NodeClaim's pod shapes, once its node is no longer held for such pods.
+
+    The change is stored, because pods that came and then left must not be waited for again.
+    """
+    if outstanding_shapes(snapshot, claim):
+        return
+    backoffs = _misfit_backoffs(runtime, snapshot, claim)
+    lease.commit([replace(claim, shapes=()), *backoffs[: MAX_WRITES - 1]])
+
+
+def _misfit_backoffs(runtime: Runtime, snapshot: Snapshot, claim: NodeClaim) -> list[BackOff]:
+    """Returns a back-off for each pending pod shape that the node was launched for and turned out not to suit.
+
+    Another node like this one would be no better. But a shape that another NodeClaim holds gets no back-off, as that
+    NodeClaim may already have been planned on what this node has shown.
+    """
+    node = snapshot.node_of(claim)
+    if node is None:
+        return []
+    unmet_shapes = {pod.shape for pod in snapshot.pods_to_schedule}
+    for other_claim in snapshot.state.claims:
+        if other_claim is not claim:
+            unmet_shapes.difference_update(shape for shape, _ in snapshot.held_shapes(other_claim))
+    backoffs = []
+    for shape, fault in misfits(claim, node, snapshot.pods_on(node)).items():
+        if shape in unmet_shapes:
+            reason = f"the last node bought for such a pod, {claim.node}, {fault}; another is tried after half an hour"
+            until = snapshot.now + _MISFIT_BACKOFF_SECONDS
+            keys = (shape_key(claim.pool, shape),)
+            backoffs.append(BackOff(id=uuid.uuid4().hex, keys=keys, reason=reason, until=until))
+            runtime.telemetry.warning("Node did not suit its pods", node=claim.node, fault=fault)
+    return backoffs
+
+
+def _clear_join_backoffs(lease: Lease, snapshot: Snapshot, joined_pools: set[str | None]) -> None:
+    """Deletes the back-offs for failed joins in the pools where a node has now joined."""
+    keys = {template.join_failure_key for pool, template in snapshot.node_templates.items() if pool in joined_pools}
+    cleared = [backoff for backoff in snapshot.state.backoffs if keys.intersection(backoff.keys)]
+    if cleared:
+        lease.commit(delete=cleared[:MAX_WRITES])
+
+
+def _record_new_barriers(
+    runtime: Runtime, lease: Lease, snapshot: Snapshot, held_until: dict[str, float]
+) -> float | None:
+    """Stores the start of the join barriers that begin in this pass. Returns when they end, or None if none begins.
+
+    The invocation that stores a barrier's start is the one that waits for its end.
+    """
+    ends_at = snapshot.now + snapshot.cluster.join_wait
+    newly_held = [claim for claim in snapshot.state.claims if held_until.get(claim.id) == ends_at][:MAX_WRITES]
+    if not newly_held:
+        return None
+    with contextlib.suppress(StaleError):
+        lease.commit([replace(claim, registered_at=snapshot.now) for claim in newly_held])
+    runtime.telemetry.info(
+        "Nodes wait for the rest of their plan", nodes=len(newly_held), seconds=snapshot.cluster.join_wait
+    )
+    return ends_at

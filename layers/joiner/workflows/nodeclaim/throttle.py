@@ -1,4 +1,4 @@
-"""Backing off while EC2 throttles launches. It is stored, as each new invocation would otherwise start afresh."""
+"""Backing off while EC2 throttles launches. The back-off is stored, or each new invocation would start afresh."""
 
 from joiner.model.records.backoffs import THROTTLE_ID, BackOff, doubled_seconds
 from joiner.state.lease import Lease
@@ -8,27 +8,30 @@ _FIRST_SECONDS = 2
 _LONGEST_SECONDS = 120
 
 
-def wait_left(runtime: Runtime) -> float:
-    record = runtime.table.get(BackOff, THROTTLE_ID)
-    return max(record.until - runtime.clock.now(), 0) if record else 0
+def seconds_left(runtime: Runtime) -> float:
+    """Returns how long launches still have to wait, or 0 if they may go ahead."""
+    backoff = runtime.table.get(BackOff, THROTTLE_ID)
+    return max(backoff.until - runtime.clock.now(), 0) if backoff else 0
 
 
-def strike(runtime: Runtime, lease: Lease) -> None:
-    last = runtime.table.get(BackOff, THROTTLE_ID)
-    strikes = last.strikes + 1 if last else 1
+def back_off(runtime: Runtime, lease: Lease) -> None:
+    """Records that EC2 has throttled a launch. Each throttle in a row doubles the wait."""
+    previous = runtime.table.get(BackOff, THROTTLE_ID)
+    strikes = previous.strikes + 1 if previous else 1
     seconds = doubled_seconds(_FIRST_SECONDS, strikes, _LONGEST_SECONDS)
-    record = BackOff(
+    backoff = BackOff(
         id=THROTTLE_ID,
-        revision=last.revision if last else "",
+        revision=previous.revision if previous else "",
         keys=(THROTTLE_ID,),
         reason="EC2 is throttling launches",
         until=runtime.clock.now() + seconds,
         strikes=strikes,
     )
-    lease.commit([record])
+    lease.commit([backoff])
     runtime.telemetry.warning("Launches throttled", seconds=seconds)
 
 
 def clear(runtime: Runtime, lease: Lease) -> None:
-    if record := runtime.table.get(BackOff, THROTTLE_ID):
-        lease.commit(delete=[record])
+    """Records that EC2 has answered a launch without throttling it."""
+    if backoff := runtime.table.get(BackOff, THROTTLE_ID):
+        lease.commit(delete=[backoff])

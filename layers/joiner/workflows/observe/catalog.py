@@ -1,4 +1,4 @@
-"""Keeping the catalogue in S3, so that a launch never waits for the Pricing API."""
+"""Keeping the catalogue of instance types and prices in S3, so that a launch never waits for the Pricing API."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,51 +12,64 @@ from joiner.state import bucket
 from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.runtime.telemetry import Metric
 
+# How often each part of the catalogue is fetched. A part is named for its field of Catalog.
 _MAX_AGE_SECONDS = {"types": 12 * 3600, "on_demand": 12 * 3600, "spot": 3600}
-_RETRY_SECONDS = 300
-_MEMO_SECONDS = 60
-_MEMO_KEY = "catalog"
+_RETRY_SECONDS = 300  # for a part that could not be fetched
+_CACHE_KEY = "catalog"
+_CACHE_SECONDS = 60
+_UNPRICED_CACHE_SECONDS = 3600
 
 
 def current(runtime: Runtime) -> Catalog:
-    """The stored catalogue. Before the first refresh there is none, and the types alone are fetched."""
-    catalog = _stored(runtime)
+    """Returns the stored catalogue. Before the first refresh, fetches the instance types alone, without prices."""
+    catalog = _read_stored(runtime)
     if catalog is None:
-        runtime.cache.forget(_MEMO_KEY)
-        catalog = runtime.cache.get("bare catalog", 3600, lambda: Catalog(instance_types.fetch(runtime.aws)))
+        runtime.cache.forget(_CACHE_KEY)  # so that the next pass looks in the bucket again
+        catalog = runtime.cache.get(
+            "bare catalog", _UNPRICED_CACHE_SECONDS, lambda: Catalog(instance_types.fetch(runtime.aws))
+        )
     runtime.telemetry.gauge(Metric.FORMULA_PRICES, int(catalog.illustrative))
     return catalog
 
 
 def refresh(runtime: Runtime) -> None:
-    """Fetches each part that is due. One that fails, or comes back empty, keeps its last value."""
-    aws, now = runtime.aws, runtime.clock.now()
-    sources: dict[str, Callable[[], dict[str, Any]]] = {
-        "types": lambda: instance_types.fetch(aws),
-        "on_demand": lambda: prices.on_demand(aws),
-        "spot": lambda: prices.spot(aws, now),
+    """Fetches and stores each part that is due. A part that fails, or comes back empty, keeps its last value."""
+    now = runtime.clock.now()
+    fetchers: dict[str, Callable[[], dict[str, Any]]] = {
+        "types": lambda: instance_types.fetch(runtime.aws),
+        "on_demand": lambda: prices.on_demand(runtime.aws),
+        "spot": lambda: prices.spot(runtime.aws, now),
     }
-    stored = catalog = _stored(runtime) or Catalog({})
-    for part, fetch in sources.items():
-        if now < catalog.fetched_at.get(part, 0) + _MAX_AGE_SECONDS[part] or ("failed", part) in runtime.cache:
-            continue
-        try:
-            fresh, failure = fetch(), "the answer was empty"
-        except AwsError as error:
-            fresh, failure = {}, str(error)
-        if fresh:
-            catalog = replace(catalog, fetched_at=catalog.fetched_at | {part: now}, **{part: fresh})
-        else:
-            runtime.cache.get(("failed", part), _RETRY_SECONDS, bool)
-            runtime.telemetry.warning("Catalogue refresh failed", part=part, error=failure)
-            runtime.telemetry.count(Metric.CATALOG_REFRESH_FAILURES)
+    stored = _read_stored(runtime) or Catalog({})
+    catalog = stored
+    for part, fetch in fetchers.items():
+        is_due = now >= catalog.fetched_at.get(part, 0) + _MAX_AGE_SECONDS[part]
+        if is_due and (content := _fetch_part(runtime, part, fetch)):
+            catalog = replace(catalog, fetched_at=catalog.fetched_at | {part: now}, **{part: content})
     if catalog is not stored and catalog.types:
-        bucket.write_catalog(aws, runtime.settings.bucket, catalog)
-        runtime.cache.forget(_MEMO_KEY)
+        bucket.write_catalog(runtime.aws, runtime.settings.bucket, catalog)
+        runtime.cache.forget(_CACHE_KEY)
         runtime.telemetry.info("Catalogue refreshed", types=len(catalog.types), priced=len(catalog.on_demand))
 
 
-def _stored(runtime: Runtime) -> Catalog | None:
+def _fetch_part(runtime: Runtime, part: str, fetch: Callable[[], dict[str, Any]]) -> dict[str, Any] | None:
+    """Returns a part's new content, or None if the fetch fails or has failed in the last few minutes."""
+    cooldown_key = ("failed", part)
+    if runtime.cooldowns.is_active(cooldown_key):
+        return None
+    try:
+        if content := fetch():
+            return content
+        failure = "the answer was empty"
+    except AwsError as error:
+        failure = str(error)
+    runtime.cooldowns.start(cooldown_key, _RETRY_SECONDS)
+    runtime.telemetry.warning("Catalogue refresh failed", part=part, error=failure)
+    runtime.telemetry.count(Metric.CATALOG_REFRESH_FAILURES)
+    return None
+
+
+def _read_stored(runtime: Runtime) -> Catalog | None:
     return runtime.cache.get_or_last(
-        _MEMO_KEY, _MEMO_SECONDS, lambda: bucket.read_catalog(runtime.aws, runtime.settings.bucket)
+        _CACHE_KEY, _CACHE_SECONDS, lambda: bucket.read_catalog(runtime.aws, runtime.settings.bucket)
     )

@@ -1,7 +1,9 @@
-"""Following the cluster's own NodePools and EC2NodeClasses, where the Cluster asks for that."""
+"""Live pools: following the NodePools and EC2NodeClasses in the cluster, where the Cluster document asks for that.
+
+Each edit is validated. The last good version of each object is kept in the bucket, and serves while an edit is refused.
+"""
 
 import hashlib
-import math
 from collections.abc import Callable, Mapping
 from functools import cache, partial
 
@@ -19,125 +21,135 @@ from joiner.model.ec2.catalog import InstanceType
 from joiner.state import bucket
 from joiner.workflows.runtime.runtime import Runtime
 
-_MEMO_KEY = "live pools"
 
+def follow(runtime: Runtime, instance_types: Mapping[str, InstanceType]) -> LivePools:
+    """Lists and validates the live objects, stores any change, and returns the result. Call it under the lease.
 
-def follow(runtime: Runtime, types: Mapping[str, InstanceType]) -> LivePools:
-    """Call it under the lease. A list that fails raises, and so is never taken for "no pools"."""
+    A list that fails raises, and so is never taken to mean that there are no pools.
+    """
     if not runtime.config.cluster.live_pools:
         return LivePools()
-    # Pools first: a class that is applied before its pool is then never missing.
-    found_pools = karpenter.listed(runtime.transport, karpenter.NODE_POOLS)
-    found_classes = karpenter.listed(runtime.transport, karpenter.NODE_CLASSES)
-    before = stored(runtime)
-    classes = _updated(runtime, karpenter.NODE_CLASSES, found_classes, before.classes, partial(_judge_class, runtime))
-    usable = {name: each.good for name, each in classes.items() if each.good} | runtime.config.classes
-    pools = _updated(
-        runtime, karpenter.NODE_POOLS, found_pools, before.pools, partial(_judge_pool, runtime, usable, types)
-    )
-    for name in {each.good.node_class for each in pools.values() if each.good} & before.classes.keys():
-        classes.setdefault(name, before.classes[name])  # a deleted class serves for as long as a pool has it
-    if (live := LivePools(pools, classes, is_served=found_pools is not None)) != before:
+    # Pools are listed first, so that a node class which is applied before its pool is never missing.
+    listed_pools = karpenter.listed(runtime.transport, karpenter.NODE_POOLS)
+    listed_classes = karpenter.listed(runtime.transport, karpenter.NODE_CLASSES)
+    previous = stored(runtime)
+
+    validate_class = partial(_validate_class, runtime)
+    classes = _update_entries(runtime, karpenter.NODE_CLASSES, listed_classes, previous.classes, validate_class)
+    usable_classes = {name: entry.good for name, entry in classes.items() if entry.good} | runtime.config.classes
+    validate_pool = partial(_validate_pool, runtime, usable_classes, instance_types)
+    pools = _update_entries(runtime, karpenter.NODE_POOLS, listed_pools, previous.pools, validate_pool)
+
+    # A deleted node class serves for as long as a pool refers to it.
+    used_classes = {entry.good.node_class for entry in pools.values() if entry.good}
+    for name in used_classes & previous.classes.keys():
+        classes.setdefault(name, previous.classes[name])
+
+    live = LivePools(pools, classes, is_served=listed_pools is not None)
+    if live != previous:
         try:
             bucket.write_live(runtime.aws, runtime.settings.bucket, live)
         except AwsError as error:
             runtime.telemetry.warning("Live pools not saved", error=str(error))
-    for each in (each for each in classes.values() if each.good and each.user_data):
-        runtime.cache.get(_user_data_key(each.good), math.inf, partial(str, each.user_data))
     return live
 
 
 def stored(runtime: Runtime) -> LivePools:
-    return runtime.cache.get_or_last(_MEMO_KEY, 0, partial(bucket.read_live, runtime.aws, runtime.settings.bucket))
+    """Reads the live pools from the bucket. If S3 does not answer, returns the last ones that were read."""
+    return runtime.cache.get_or_last("live pools", 0, partial(bucket.read_live, runtime.aws, runtime.settings.bucket))
 
 
-def user_data(runtime: Runtime, node_class: NodeClass) -> str:
-    """A snapshot holds only its hash."""
-    if node_class.name in runtime.config.classes or not node_class.user_data_hash:
-        return runtime.config.user_data.get(node_class.name, "")
-
-    def lost() -> str:
-        raise bucket.ConfigError(f"the user data of EC2NodeClass {node_class.name} has not been read in this pass")
-
-    return runtime.cache.get(_user_data_key(node_class), math.inf, lost)
-
-
-def _user_data_key(node_class: NodeClass | None) -> tuple[str, str]:
-    return "user data", node_class.user_data_hash if node_class else ""
-
-
-def _updated(
+def _update_entries(
     runtime: Runtime,
     kind: Kind,
-    found: list[Object] | None,
-    before: dict[str, LiveObject[Content]],
-    judge: Callable[[Object, LiveObject[Content]], LiveObject[Content]],
+    listed: list[Object] | None,
+    previous_entries: dict[str, LiveObject[Content]],
+    validate: Callable[[Object, LiveObject[Content]], LiveObject[Content]],
 ) -> dict[str, LiveObject[Content]]:
-    definition = cache(partial(karpenter.definition, runtime.transport, kind))
-    after: dict[str, LiveObject[Content]] = {}
-    for item in (item for item in found or () if not karpenter.is_deleting(item)):
-        metadata, source = item["metadata"], _as_written(item)
-        digest = hashlib.sha256(msgspec.json.encode([source, runtime.settings.config_key], order="sorted")).hexdigest()
-        old: LiveObject[Content] = before.get(metadata["name"]) or LiveObject("", 0, "", "")
-        entry = replace(old, uid=metadata["uid"], generation=metadata["generation"], digest=digest)
-        entry = entry if entry.uid == old.uid else replace(entry, definition=definition())
-        if digest != old.digest or old.fault:  # whose cause may lie elsewhere, as with a class that was missing
-            entry = judge(source, replace(entry, fault=None))
-        if entry.fault and (entry.fault, digest) != (old.fault, old.digest):
-            runtime.telemetry.warning(
-                "Edit refused", kind=item["kind"], object=metadata["name"], why=entry.fault.reason
-            )
-        after[metadata["name"]] = entry
-    # Deleting a definition deletes every object of its kind, which says nothing of what is to become of their nodes.
-    gone = {name: entry for name, entry in before.items() if name not in after}
-    return after | {name: entry for name, entry in gone.items() if not definition() or entry.definition != definition()}
+    """Returns the entries for one kind of object, by name. Only new, edited and refused objects are validated."""
+    crd_uid = cache(partial(karpenter.definition, runtime.transport, kind))  # read only if it is needed
+    blank_entry: LiveObject[Content] = LiveObject(uid="", generation=0, digest="", definition="")
+    entries: dict[str, LiveObject[Content]] = {}
+    for item in listed or ():
+        if karpenter.is_deleting(item):
+            continue
+        metadata = item["metadata"]
+        name = metadata["name"]
+        manifest = _as_written(item)
+        digest = _digest(manifest, runtime.settings.config_key)
+        previous = previous_entries.get(name) or blank_entry
+        entry = replace(previous, uid=metadata["uid"], generation=metadata["generation"], digest=digest)
+        if entry.uid != previous.uid:
+            entry = replace(entry, definition=crd_uid())
+        is_edited = digest != previous.digest
+        if is_edited or previous.fault:  # a fault's cause may lie elsewhere, as with a node class that was missing
+            entry = validate(manifest, replace(entry, fault=None))
+        if entry.fault and (is_edited or entry.fault != previous.fault):
+            runtime.telemetry.warning("Edit refused", kind=item["kind"], object=name, why=entry.fault.reason)
+        entries[name] = entry
+
+    # Deleting a CRD deletes every object of its kind, which says nothing about what should become of their nodes. So
+    # the entry of a missing object is kept if its CRD has gone, or has been created again.
+    for name, previous in previous_entries.items():
+        if name not in entries and (not crd_uid() or previous.definition != crd_uid()):
+            entries[name] = previous
+    return entries
 
 
 def _as_written(item: Object) -> Object:
-    notes = {key: value for key, value in item["metadata"].get("annotations", {}).items() if "joiner.dev/" in key}
-    own = {key: value for key, value in item.items() if key != "status"}
-    return own | {"metadata": {"name": item["metadata"]["name"], "annotations": notes}}
+    """Returns the object without its status, and with only its name and Joiner's annotations as metadata."""
+    metadata = item["metadata"]
+    annotations = {key: value for key, value in metadata.get("annotations", {}).items() if "joiner.dev/" in key}
+    without_status = {key: value for key, value in item.items() if key != "status"}
+    return without_status | {"metadata": {"name": metadata["name"], "annotations": annotations}}
 
 
-def _judge_class(runtime: Runtime, source: Object, entry: LiveObject[NodeClass]) -> LiveObject[NodeClass]:
-    from joiner.manifests import live  # which loads pydantic, and is needed only after an edit
+def _digest(manifest: Object, config_key: str) -> str:
+    """Returns a hash that changes when the object is edited, or when a new configuration is deployed."""
+    return hashlib.sha256(msgspec.json.encode([manifest, config_key], order="sorted")).hexdigest()
 
-    files = runtime.config
-    if source["metadata"]["name"] in files.classes:
-        return _overridden(entry)
+
+def _validate_class(runtime: Runtime, manifest: Object, entry: LiveObject[NodeClass]) -> LiveObject[NodeClass]:
+    """Returns the entry with this EC2NodeClass as its good version, or with the fault that refuses the edit."""
+    from joiner.manifests import live  # imported late, as it loads pydantic and is needed only after an edit
+
+    config = runtime.config
+    if manifest["metadata"]["name"] in config.classes:
+        return _overridden_by_files(entry)
+    cluster = replace(config.cluster, version=runtime.control_plane.version)
     try:
-        node_class, own, warnings = live.read_class(
-            source, replace(files.cluster, version=runtime.control_plane.version)
-        )
+        node_class, user_data, warnings = live.read_class(manifest, cluster)
     except live.RefusedError as error:
         return replace(entry, fault=error.fault)
-    profile = partial(templates.instance_profile, "", cluster=files.cluster)
-    if profile(node_class) not in map(profile, files.identities):
-        field = "existing.instanceProfiles" if node_class.instance_profile else "livePools.nodeRoles"
-        wanted = node_class.instance_profile or node_class.role
-        message = f"Joiner may not launch nodes with {wanted}; add it to the Cluster's {field}, and deploy"
+
+    allowed_profiles = [templates.instance_profile("", allowed, config.cluster) for allowed in config.identities]
+    if templates.instance_profile("", node_class, config.cluster) not in allowed_profiles:
+        setting = "existing.instanceProfiles" if node_class.instance_profile else "livePools.nodeRoles"
+        identity = node_class.instance_profile or node_class.role
+        message = f"Joiner may not launch nodes with {identity}; add it to the Cluster's {setting}, and deploy"
         return replace(entry, fault=Fault(ROLE_NOT_ALLOWED, message))
-    return replace(entry, good=node_class, user_data=own, warnings=warnings)
+    return replace(entry, good=node_class, user_data=user_data, warnings=warnings)
 
 
-def _judge_pool(
+def _validate_pool(
     runtime: Runtime,
     classes: Mapping[str, NodeClass],
-    types: Mapping[str, InstanceType],
-    source: Object,
+    instance_types: Mapping[str, InstanceType],
+    manifest: Object,
     entry: LiveObject[NodePool],
 ) -> LiveObject[NodePool]:
-    from joiner.manifests import live
+    """Returns the entry with this NodePool as its good version, or with the fault that refuses the edit."""
+    from joiner.manifests import live  # imported late, as above
 
-    if any(pool.name == source["metadata"]["name"] for pool in runtime.config.pools):
-        return _overridden(entry)
+    if any(pool.name == manifest["metadata"]["name"] for pool in runtime.config.pools):
+        return _overridden_by_files(entry)
     try:
-        pool, warnings = live.read_pool(source, runtime.config.cluster, classes, types)
+        pool, warnings = live.read_pool(manifest, runtime.config.cluster, classes, instance_types)
     except live.RefusedError as error:
         return replace(entry, fault=error.fault)
     return replace(entry, good=pool, warnings=warnings)
 
 
-def _overridden(entry: LiveObject[Content]) -> LiveObject[Content]:
+def _overridden_by_files(entry: LiveObject[Content]) -> LiveObject[Content]:
     fault = Fault(IN_FILES, "Joiner's own files have one of this name, which is used instead; keep one of the two")
     return replace(entry, good=None, user_data="", fault=fault)

@@ -1,8 +1,9 @@
-"""Reading everything that a plan depends on."""
+"""Reading everything that a plan depends on, from the configuration, the table, AWS and Kubernetes."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping
 from functools import partial
 from http import HTTPStatus
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -11,86 +12,129 @@ from joiner.aws import selectors, zonal_shift
 from joiner.aws.clients import AwsError
 from joiner.kube.api import KubeApi
 from joiner.kube.transport import KubeError
-from joiner.model.config.cluster import Cluster, Mode
+from joiner.model.config.cluster import Cluster, Config, Mode
 from joiner.model.config.headroom import PodTemplate
+from joiner.model.config.live_pools import LivePools
 from joiner.model.config.node_class import NodeClass, ResolvedClass
 from joiner.model.records.pauses import DRAIN_ALL
+from joiner.model.records.state import State
 from joiner.model.snapshot import Snapshot
 from joiner.state.lease import Lease
 from joiner.workflows.observe import catalog, live_pools
-from joiner.workflows.runtime.runtime import CONTROL_PLANE, Runtime
+from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.runtime.telemetry import Metric
 
-_RESOLVED_SECONDS = 60
-_SHIFT_SECONDS = 30
+_RESOLVED_CLASSES_SECONDS = 60
+_ZONAL_SHIFT_SECONDS = 30
+_REPEAT_WARNING_SECONDS = 3600
+
+UserData = Mapping[str, str]  # the `userData` of each node class that has any, by the node class's name
 
 
-def observe(runtime: Runtime, lease: Lease, for_removals: bool = False) -> Snapshot:
-    offers = catalog.current(runtime)
-    config = (live := live_pools.follow(runtime, offers.types)).over(runtime.config)
-    used = {pool.node_class: config.classes[pool.node_class] for pool in config.pools}
-    resolved = runtime.cache.get_or_last(_key(used), _RESOLVED_SECONDS, partial(_resolve, runtime, lease, used))
-    plane = runtime.control_plane
+class Observation(NamedTuple):
+    """What a pass reads. User data can hold secrets and snapshots are saved, so a snapshot has only its hash."""
 
-    # Pods come last, and in one list. A pod that binds meanwhile is then seen once, on a node that is known.
+    snapshot: Snapshot
+    user_data: UserData
+
+
+def observe(runtime: Runtime, lease: Lease, for_removals: bool = False) -> Observation:
+    """Takes a snapshot. `for_removals` adds what planning a disruption needs, such as PodDisruptionBudgets."""
+    instance_catalog = catalog.current(runtime)
+    live = live_pools.follow(runtime, instance_catalog.types)
+    config = live.over(runtime.config)
+    resolved_classes = _resolved_classes(runtime, lease, config)
+    control_plane = runtime.control_plane
+
+    # Pods are read last, and in one list. A pod that binds meanwhile is then seen once, on a node that is known.
     kube = KubeApi(runtime.transport, on_page=lease.renew_if_due)
-    state, daemon_sets, nodes = runtime.table.read(), kube.daemon_sets(), kube.nodes()
-    now, pods = runtime.clock.now(), kube.pods()
+    state = runtime.table.read()
+    daemon_sets = kube.daemon_sets()
+    nodes = kube.nodes()
+    now = runtime.clock.now()
+    pods = kube.pods()
     if state.unreadable:
         runtime.telemetry.warning("Unreadable items block every termination", items=state.unreadable[:10])
         runtime.telemetry.gauge(Metric.UNREADABLE_ITEMS, len(state.unreadable))
-    known, held = {pool.name for pool in config.pools}, {claim.pool for claim in state.claims}
-    unmanaged_pools = {pool for pool in known | held if config.cluster.mode_of(pool) is Mode.SHADOW}
-    unmanaged_pools |= {pool for pool in held - known if live.may_have(pool)}
-    is_draining_all = DRAIN_ALL in state.pauses.scopes
+
+    unmanaged_pools = _unmanaged_pools(config, live, state)
+    is_draining_all = DRAIN_ALL in state.pauses.scopes  # for an uninstall, in which every pool counts as removed
     snapshot = Snapshot(
         now=now,
-        cluster=replace(config.cluster, region=runtime.aws.region, version=plane.version, ipv6=plane.ipv6),
+        cluster=replace(
+            config.cluster, region=runtime.aws.region, version=control_plane.version, ipv6=control_plane.ipv6
+        ),
         pools=() if is_draining_all else config.pools,
         classes=config.classes,
-        resolved=resolved,
-        catalog=offers,
+        resolved=resolved_classes,
+        catalog=instance_catalog,
         state=state,
         nodes=tuple(nodes),
         pods=tuple(pods),
         daemon_sets=tuple(daemon_sets),
-        unmanaged_pools=() if is_draining_all else tuple(sorted(unmanaged_pools)),
-        pod_templates=dict(_templates(runtime, config.cluster)),
+        unmanaged_pools=() if is_draining_all else unmanaged_pools,
+        pod_templates=_buffer_templates(runtime, config.cluster),
         shifted_zones=_shifted_zones(runtime) if config.cluster.follows_zonal_shift else (),
     )
-    if not (
-        to_place := snapshot.pods if for_removals and (state.claims or unmanaged_pools) else snapshot.pods_to_schedule
-    ):
-        return snapshot
-    return replace(
-        snapshot,
-        namespaces=kube.namespaces(),
-        storage=kube.storage() if any(pod.volume_claims for pod in to_place) else snapshot.storage,
-        pod_budgets=tuple(kube.pod_budgets()) if for_removals else (),
-    )
+
+    # The rest is read only if some pod may have to be placed, which keeps an idle pass cheap.
+    may_move_any_pod = for_removals and (state.claims or unmanaged_pools)
+    pods_to_place = snapshot.pods if may_move_any_pod else snapshot.pods_to_schedule
+    if pods_to_place:
+        snapshot = replace(
+            snapshot,
+            namespaces=kube.namespaces(),
+            storage=kube.storage() if any(pod.volume_claims for pod in pods_to_place) else snapshot.storage,
+            pod_budgets=tuple(kube.pod_budgets()) if for_removals else (),
+        )
+    return Observation(snapshot, config.user_data)
 
 
 def with_fresh_state(runtime: Runtime, snapshot: Snapshot) -> Snapshot:
+    """Returns the snapshot with the table read again."""
     return replace(snapshot, state=runtime.table.read())
 
 
-def forget_resolved(runtime: Runtime, snapshot: Snapshot) -> None:
-    runtime.cache.forget(_key({name: snapshot.classes[name] for name in snapshot.resolved}))
+def with_fresh_nodes(runtime: Runtime, snapshot: Snapshot) -> Snapshot:
+    """Returns the snapshot with both the table and the Nodes read again."""
+    return replace(with_fresh_state(runtime, snapshot), nodes=tuple(runtime.kube.nodes()))
 
 
-def _templates(runtime: Runtime, cluster: Cluster) -> Iterator[tuple[str, PodTemplate]]:
-    for key, each in {each.source_key: each for each in cluster.buffers if each.template is None}.items():
+def forget_resolved_classes(runtime: Runtime, snapshot: Snapshot) -> None:
+    """Makes the next snapshot resolve the node classes' selectors again."""
+    runtime.cache.forget(_cache_key({name: snapshot.classes[name] for name in snapshot.resolved}))
+
+
+def _unmanaged_pools(config: Config, live: LivePools, state: State) -> tuple[str, ...]:
+    """Returns the pools whose nodes Joiner leaves alone: shadow pools, and live pools that have no good version."""
+    configured = {pool.name for pool in config.pools}
+    with_claims = {claim.pool for claim in state.claims}
+    in_shadow_mode = {pool for pool in configured | with_claims if config.cluster.mode_of(pool) is Mode.SHADOW}
+    without_good_version = {pool for pool in with_claims - configured if live.may_have(pool)}
+    return tuple(sorted(in_shadow_mode | without_good_version))
+
+
+def _buffer_templates(runtime: Runtime, cluster: Cluster) -> dict[str, PodTemplate]:
+    """Reads the pod templates that capacity buffers refer to. A missing or forbidden template is only logged."""
+    buffers = {buffer.source_key: buffer for buffer in cluster.buffers if buffer.template is None}
+    pod_templates = {}
+    for source_key, buffer in buffers.items():
         try:
-            yield key, runtime.kube.template(each.namespace, *each.source)
+            pod_templates[source_key] = runtime.kube.template(buffer.namespace, *buffer.source)
         except KubeError as error:
             if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN):
                 raise
-            say = partial(runtime.telemetry.warning, "Buffer has no template", buffer=each.name, error=str(error))
-            runtime.cache.get(key, 3600, say)
+            warn = partial(runtime.telemetry.warning, "Buffer has no template", buffer=buffer.name, error=str(error))
+            runtime.cooldowns.once(source_key, _REPEAT_WARNING_SECONDS, warn)
+    return pod_templates
 
 
 def _shifted_zones(runtime: Runtime) -> tuple[str, ...]:
-    """It may well be out of reach while a zone is impaired, and that must not stop launches."""
+    """Returns the ids of the zones that a zonal shift has moved traffic away from.
+
+    The API may well be out of reach while a zone is impaired, and that must not stop launches. The last answer then
+    serves, or no zone counts as shifted.
+    """
 
     def read() -> tuple[str, ...]:
         try:
@@ -100,19 +144,28 @@ def _shifted_zones(runtime: Runtime) -> tuple[str, ...]:
             runtime.telemetry.warning("Zonal shifts not read", error=str(error))
             return ()
 
-    return runtime.cache.get("shifts", _SHIFT_SECONDS, read)
+    return runtime.cache.get("shifts", _ZONAL_SHIFT_SECONDS, read)
 
 
-def _key(classes: dict[str, NodeClass]) -> tuple[str, bytes]:
-    """A live class can change at any time."""
+def _resolved_classes(runtime: Runtime, lease: Lease, config: Config) -> dict[str, ResolvedClass]:
+    """Returns what the selectors match, such as subnets and AMIs, for each node class that a pool uses."""
+    classes = {pool.node_class: config.classes[pool.node_class] for pool in config.pools}
+    resolve = partial(_resolve_selectors, runtime, lease, classes)
+    return runtime.cache.get_or_last(_cache_key(classes), _RESOLVED_CLASSES_SECONDS, resolve)
+
+
+def _cache_key(classes: dict[str, NodeClass]) -> tuple[str, bytes]:
+    """Returns a key made from the node classes' whole content, as a live node class can change at any time."""
     return "resolved classes", msgspec.json.encode(classes, order="sorted")
 
 
-def _resolve(runtime: Runtime, lease: Lease, classes: dict[str, NodeClass]) -> dict[str, ResolvedClass]:
-    """The cluster's version is read afresh too, or an older image could pass for the newest reading."""
-    now, age, resolved = runtime.clock.now(), runtime.config.cluster.rollout.min_image_age, {}
-    runtime.cache.forget(CONTROL_PLANE)
+def _resolve_selectors(runtime: Runtime, lease: Lease, classes: dict[str, NodeClass]) -> dict[str, ResolvedClass]:
+    now = runtime.clock.now()
+    min_image_age = runtime.config.cluster.rollout.min_image_age
+    # The cluster's version is read afresh too, or an AMI for the previous version could pass for the newest reading.
+    runtime.forget_control_plane()
+    resolved = {}
     for name in sorted(classes):
         lease.renew_if_due()
-        resolved[name] = selectors.resolve(runtime.aws, classes[name], runtime.control_plane, now, age)
+        resolved[name] = selectors.resolve(runtime.aws, classes[name], runtime.control_plane, now, min_image_age)
     return resolved

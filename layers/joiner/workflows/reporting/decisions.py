@@ -1,4 +1,4 @@
-"""Saving each pass that acts, and planning it again when its event is replayed."""
+"""Saving each pass that acts as a decision, and planning the decision again when its event is replayed."""
 
 import re
 from functools import partial
@@ -14,19 +14,24 @@ from joiner.planning import outcomes
 from joiner.state import bucket
 from joiner.workflows.runtime.runtime import Runtime
 
-_LISTED = 20
+_MAX_LISTED_NODES = 20  # in a Decision event, for launches and for removals
 _SHADOW_REPEAT_SECONDS = 3600
+_REPLAY_NAME = re.compile(r"[\w.-]{1,64}")
 
 
 def publish(runtime: Runtime, function: str, snapshot: Snapshot, plan: Plan, is_shadow: bool = False) -> None:
-    """Call it after acting, and outside the lease: a large snapshot takes a while, and losing one loses no pod."""
+    """Saves the snapshot of a plan that launches or removes nodes, and publishes a Decision event for it.
+
+    Call it after acting, and outside the lease: a large snapshot takes a while to save, and no pod depends on it.
+    """
     outcome = outcomes.outcome_of(function, snapshot, plan)
     if not (outcome.launch or outcome.remove):
         return
-    decision = Decision(function, outcome, snapshot, any(command.saving is not None for command in plan.commands))
+    has_searched = any(command.saving is not None for command in plan.commands)
+    decision = Decision(function, outcome, snapshot, has_searched)
     try:
-        if is_shadow:  # which comes to the same decision on every pass
-            runtime.cache.get(outcome, _SHADOW_REPEAT_SECONDS, partial(_save, runtime, decision))
+        if is_shadow:  # nothing acts on a shadow plan, so every pass comes to the same decision
+            runtime.cooldowns.once(outcome, _SHADOW_REPEAT_SECONDS, partial(_save, runtime, decision))
         else:
             _save(runtime, decision)
     except AwsError as error:
@@ -34,16 +39,27 @@ def publish(runtime: Runtime, function: str, snapshot: Snapshot, plan: Plan, is_
 
 
 def replay(runtime: Runtime, event: events.Event) -> None:
-    """Reads a snapshot and writes a report. It touches neither EC2, the cluster nor the table."""
-    key, name = event.detail.get("snapshot"), event.replay_name or ""
-    if not (isinstance(key, str) and bucket.SNAPSHOT_KEY.fullmatch(key) and re.fullmatch(r"[\w.-]{1,64}", name)):
+    """Plans a replayed Decision again, and writes a report. Touches neither EC2, the cluster nor the table."""
+    key = event.detail.get("snapshot")
+    replay_name = event.replay_name or ""
+    # Both become part of an S3 key.
+    if not (isinstance(key, str) and bucket.SNAPSHOT_KEY.fullmatch(key) and _REPLAY_NAME.fullmatch(replay_name)):
         raise events.MalformedEventError("detail.snapshot or replay-name is not one that Joiner makes")
     if decision := bucket.read_decision(runtime.aws, runtime.settings.bucket, key):
-        bucket.write_rerun(runtime.aws, runtime.settings.bucket, name, key, outcomes.rerun(decision, decision.snapshot))
+        rerun = outcomes.rerun(decision, decision.snapshot)
+        bucket.write_rerun(runtime.aws, runtime.settings.bucket, replay_name, key, rerun)
 
 
 def _save(runtime: Runtime, decision: Decision) -> None:
-    key, outcome = bucket.write_decision(runtime.aws, runtime.settings.bucket, decision), decision.outcome
-    brief = msgspec.to_builtins(outcome) | {"launch": outcome.launch[:_LISTED], "remove": outcome.remove[:_LISTED]}
-    counts = {"launches": len(outcome.launch), "removals": len(outcome.remove)}
-    runtime.publish({events.DECISION: {"function": decision.function, "snapshot": key, **counts, **brief}})
+    key = bucket.write_decision(runtime.aws, runtime.settings.bucket, decision)
+    outcome = decision.outcome
+    detail = {
+        "function": decision.function,
+        "snapshot": key,
+        "launches": len(outcome.launch),
+        "removals": len(outcome.remove),
+        **msgspec.to_builtins(outcome),
+        "launch": outcome.launch[:_MAX_LISTED_NODES],
+        "remove": outcome.remove[:_MAX_LISTED_NODES],
+    }
+    runtime.publish({events.DECISION: detail})

@@ -1,7 +1,8 @@
-"""Telling people what a pass made of each node and pod: in S3 for `joiner explain`, and as a metric."""
+"""Saving what a pass made of each node and each pending pod in the bucket, where `joiner explain` reads it."""
 
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,64 +17,111 @@ from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.runtime.telemetry import Metric
 
 _NONE_PENDING = "no pod was pending"
-_LONG_OVERDUE_SECONDS = 24 * 3600
+_NONE_PENDING_SECONDS = 300  # not longer, as another container may have saved some pending pods since
+_LONG_OVERDUE_SECONDS = 24 * 3600  # past a node's expiry
+_REPEAT_WARNING_SECONDS = 3600
 
 
-def publish(runtime: Runtime, snapshot: Snapshot, plan: Plan, shadow: tuple[Snapshot, Plan] | None) -> None:
-    found = {each.instance_id: each for each in _verdicts(snapshot, plan)}
+class PlannedSnapshot(NamedTuple):
+    """A snapshot, and the plan that was made from it."""
+
+    snapshot: Snapshot
+    plan: Plan
+
+
+def publish_nodes(runtime: Runtime, snapshot: Snapshot, plan: Plan, shadow: PlannedSnapshot | None) -> None:
+    """Saves why each node leaves or stays, and the status of each policy. `shadow` explains the shadow pools' nodes."""
+    by_instance = {explanation.instance_id: explanation for explanation in _explain_nodes(snapshot, plan)}
     if shadow:
-        supposed = (each for each in _verdicts(*shadow) if not shadow[0].pool_statuses[each.pool].is_observed_only)
-        found |= {each.instance_id: replace(each, is_shadow=True) for each in supposed}
-    expiries = {candidate.node.name: candidate.expires_at for candidate in candidates_of(snapshot)}
-    overdue = [name for name, expiry in expiries.items() if expiry and snapshot.now > expiry + _LONG_OVERDUE_SECONDS]
-    runtime.telemetry.gauge(Metric.EXPIRY_OVERDUE, len(overdue))
-    if overdue:
-        say = partial(runtime.telemetry.warning, "Nodes long past their expiry", nodes=overdue[:20])
-        runtime.cache.get(("overdue", *overdue), 3600, say)
-    verdicts = Explanations(snapshot.now, tuple(found.values()), policies=policy_statuses(snapshot, plan))
+        for explanation in _explain_nodes(shadow.snapshot, shadow.plan):
+            # The roles are swapped in a shadow snapshot, where the real pools are the observed ones.
+            if not shadow.snapshot.pool_statuses[explanation.pool].is_observed_only:
+                by_instance[explanation.instance_id] = replace(explanation, is_shadow=True)
+    _report_overdue_expiries(runtime, snapshot)
+    explanations = Explanations(snapshot.now, tuple(by_instance.values()), policies=policy_statuses(snapshot, plan))
     try:
-        bucket.write_explanations(runtime.aws, runtime.settings.bucket, verdicts)
+        bucket.write_explanations(runtime.aws, runtime.settings.bucket, explanations)
     except AwsError as error:
         runtime.telemetry.warning("Verdicts not saved", error=str(error))
 
 
-def _verdicts(snapshot: Snapshot, plan: Plan) -> Iterator[Explanation]:
-    outcomes = {each.node: (False, each.code.value, each.reason) for each in plan.blocked}
-    outcomes |= {each.node: (True, each.reason.value, each.detail) for each in plan.remove}
-    for claim in snapshot.state.claims:
-        if (node := snapshot.node_of(claim)) and node.name in outcomes:
-            yield Explanation(node.name, claim.instance_id, claim.pool, claim.offering, *outcomes[node.name])
+def publish_released(runtime: Runtime) -> None:
+    """Tells `joiner uninstall` that the nodes have been released."""
+    released = Explanations(runtime.clock.now(), (), released=True)
+    bucket.write_explanations(runtime.aws, runtime.settings.bucket, released)
 
 
 def publish_pods(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> None:
-    """An idle cluster costs few writes."""
-    ready = {claim.node for claim in snapshot.state.claims} | {node.name for node in snapshot.nodes if node.ready}
-    found = [PodExplanation(each.pod.key, each.code, each.reason, each.pools) for each in plan.unschedulable]
-    for node in plan.launch:
-        status = snapshot.pool_statuses[node.pool]
-        why = f"a node of pool {node.pool} {'is being' if status.is_managed else 'would be'} launched for it"
-        if status.is_handed_back:
-            why = f"pool {node.pool} is handed back, so its node is for the other autoscaler to launch"
-        found += [PodExplanation(pod.key, "Launching", why) for pod in node.pods]
-    for each in plan.place:
-        code, why = ("Fits", f"it fits {each.node}") if each.node in ready else ("Launching", "its node is on the way")
-        found += [PodExplanation(pod.key, code, why) for pod in each.pods]
-    pending = {pod.key for pod in snapshot.pending_pods}
-    pods = tuple(each for each in found if each.pod in pending)
-    if pods or _NONE_PENDING not in runtime.cache:
-        try:
-            bucket.write_pod_explanations(runtime.aws, runtime.settings.bucket, PodExplanations(snapshot.now, pods))
-        except AwsError as error:
-            runtime.telemetry.warning("Verdicts not saved", error=str(error))
-            return
-        if pods:
-            runtime.cache.forget(_NONE_PENDING)
-        else:
-            runtime.cache.get(_NONE_PENDING, 300, bool)  # not for long, as another container may have written since
+    """Saves what the plan made of each pending pod. An empty list is seldom saved twice, to spare idle writes."""
+    pending_keys = {pod.key for pod in snapshot.pending_pods}
+    pods = tuple(explanation for explanation in _explain_pods(snapshot, plan) if explanation.pod in pending_keys)
+    if not pods and runtime.cooldowns.is_active(_NONE_PENDING):
+        return
+    try:
+        bucket.write_pod_explanations(runtime.aws, runtime.settings.bucket, PodExplanations(snapshot.now, pods))
+    except AwsError as error:
+        runtime.telemetry.warning("Verdicts not saved", error=str(error))
+        return
+    if pods:
+        runtime.cooldowns.clear(_NONE_PENDING)
+    else:
+        runtime.cooldowns.start(_NONE_PENDING, _NONE_PENDING_SECONDS)
 
 
-def with_reasons_of(searched: Plan, confirmed: Plan) -> Plan:
-    """A confirming pass tries only the shortlist. The search knows why the rest stay."""
-    known = {each.node: each for each in searched.blocked}
-    keep = (known.get(each.node, each) if each.code is BlockCode.NOT_TRIED else each for each in confirmed.blocked)
-    return replace(confirmed, blocked=tuple(keep))
+def with_blockers_from(searched: Plan, confirmed: Plan) -> Plan:
+    """Returns the confirmed plan, with the search's blockers for the nodes that the confirming pass did not try."""
+    searched_blockers = {blocked.node: blocked for blocked in searched.blocked}
+    merged = tuple(
+        searched_blockers.get(blocked.node, blocked) if blocked.code is BlockCode.NOT_TRIED else blocked
+        for blocked in confirmed.blocked
+    )
+    return replace(confirmed, blocked=merged)
+
+
+def _explain_nodes(snapshot: Snapshot, plan: Plan) -> Iterator[Explanation]:
+    removals = {removal.node: removal for removal in plan.remove}
+    blocked_nodes = {blocked.node: blocked for blocked in plan.blocked}
+    for claim in snapshot.state.claims:
+        node = snapshot.node_of(claim)
+        if node is None:
+            continue
+        explain = partial(Explanation, node.name, claim.instance_id, claim.pool, claim.offering)
+        if removal := removals.get(node.name):
+            yield explain(goes=True, code=removal.reason.value, reason=removal.detail)
+        elif blocked := blocked_nodes.get(node.name):
+            yield explain(goes=False, code=blocked.code.value, reason=blocked.reason)
+
+
+def _explain_pods(snapshot: Snapshot, plan: Plan) -> Iterator[PodExplanation]:
+    for entry in plan.unschedulable:
+        yield PodExplanation(entry.pod.key, entry.code, entry.reason, entry.pools)
+    for new_node in plan.launch:
+        message = _launch_message(snapshot, new_node.pool)
+        for pod in new_node.pods:
+            yield PodExplanation(pod.key, "Launching", message)
+    ready_nodes = {claim.node for claim in snapshot.state.claims} | {node.name for node in snapshot.nodes if node.ready}
+    for placement in plan.place:
+        for pod in placement.pods:
+            if placement.node in ready_nodes:
+                yield PodExplanation(pod.key, "Fits", f"it fits {placement.node}")
+            else:
+                yield PodExplanation(pod.key, "Launching", "its node is on the way")
+
+
+def _launch_message(snapshot: Snapshot, pool: str) -> str:
+    status = snapshot.pool_statuses[pool]
+    if status.is_handed_back:
+        return f"pool {pool} is handed back, so its node is for the other autoscaler to launch"
+    if status.is_managed:
+        return f"a node of pool {pool} is being launched for it"
+    return f"a node of pool {pool} would be launched for it"
+
+
+def _report_overdue_expiries(runtime: Runtime, snapshot: Snapshot) -> None:
+    """Counts the nodes that are still running a day after their expireAfter, and names them in a warning."""
+    expiries = {candidate.node.name: candidate.expires_at for candidate in candidates_of(snapshot)}
+    overdue = [name for name, expiry in expiries.items() if expiry and snapshot.now > expiry + _LONG_OVERDUE_SECONDS]
+    runtime.telemetry.gauge(Metric.EXPIRY_OVERDUE, len(overdue))
+    if overdue:
+        warn = partial(runtime.telemetry.warning, "Nodes long past their expiry", nodes=overdue[:20])
+        runtime.cooldowns.once(("overdue", *overdue), _REPEAT_WARNING_SECONDS, warn)

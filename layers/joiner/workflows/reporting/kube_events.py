@@ -1,7 +1,8 @@
-"""Kubernetes Events that say why a pod is still pending, and why a node that should go does not."""
+"""Kubernetes Events that say why a pod is still pending, and why a node that is due for replacement stays."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from joiner.kube.transport import KubeError
 from joiner.model.k8s.nodes import Node
@@ -11,66 +12,84 @@ from joiner.model.records.node_claims import NodeClaimPhase
 from joiner.model.snapshot import Snapshot
 from joiner.workflows.runtime.runtime import Runtime
 
-_EVENTS_PER_PASS = 100
-_REPEAT_SECONDS = 900
-_DISAGREEMENT_SECONDS = 180
+# The most Events that one pass creates for each reason.
+_MAX_FAILED_SCHEDULING = 100
+_MAX_NOMINATED = 20
+_MAX_DISRUPTION_BLOCKED = 20
+
+_REPEAT_SECONDS = 900  # before the same message about the same object is sent again
+_UNBOUND_SECONDS = 180  # how long a pod fits a ready node, and stays unbound, before it gets an Event
+_REMEMBER_FIT_SECONDS = 24 * 3600
 
 
-def reasons(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> None:
-    for warning in plan.warnings:
-        runtime.cache.get(warning, _REPEAT_SECONDS, partial(runtime.telemetry.warning, warning))
-    messages = [(each.pod, _explanation(each)) for each in plan.unschedulable_pods]
-    messages += _disagreements(runtime, snapshot, plan)
-    _say(runtime, "FailedScheduling", messages, _EVENTS_PER_PASS)
+class _Event(NamedTuple):
+    subject: Pod | Node
+    message: str
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.subject.uid, self.message
 
 
-def nominations(runtime: Runtime, plan: Plan) -> None:
-    """For one pod of each new node: a burst of pods is not to become a burst of Events."""
-    messages = [
-        (pods[0], f"Joiner is launching a node of pool {node.pool} for this pod and {len(pods) - 1} other(s)")
-        for node in plan.launch
-        if (pods := node.real_pods)
-    ]
-    _say(runtime, "Nominated", messages, _EVENTS_PER_PASS // 5, warning=False)
+def announce_pending_pods(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> None:
+    """Creates FailedScheduling Events on the pods for which Joiner launches no node."""
+    events = [_Event(entry.pod, _unschedulable_message(entry)) for entry in plan.unschedulable_pods]
+    events += _events_for_unbound_pods(runtime, snapshot, plan)
+    _create(runtime, "FailedScheduling", events, _MAX_FAILED_SCHEDULING)
 
 
-def blocked(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> None:
-    """On the nodes that are due to be replaced, and that something other than the budget keeps."""
+def announce_nominations(runtime: Runtime, plan: Plan) -> None:
+    """Creates a Nominated Event on one pod of each new node, so that a burst of pods is not a burst of Events."""
+    events = []
+    for node in plan.launch:
+        if pods := node.real_pods:
+            message = f"Joiner is launching a node of pool {node.pool} for this pod and {len(pods) - 1} other(s)"
+            events.append(_Event(pods[0], message))
+    _create(runtime, "Nominated", events, _MAX_NOMINATED, is_warning=False)
+
+
+def announce_blocked_nodes(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> None:
+    """Creates DisruptionBlocked Events on the nodes that are due for replacement, unless they only wait their turn."""
     nodes = {node.name: node for node in snapshot.nodes}
-    held = (each for each in plan.blocked if each.is_due and each.code not in (BlockCode.BUDGET, BlockCode.NOT_TRIED))
-    messages = [(nodes[each.node], f"Joiner keeps this node ({each.code}): {each.reason}") for each in held]
-    _say(runtime, "DisruptionBlocked", messages, _EVENTS_PER_PASS // 5)
+    events = [
+        _Event(nodes[blocked.node], f"Joiner keeps this node ({blocked.code}): {blocked.reason}")
+        for blocked in plan.blocked
+        if blocked.is_due and blocked.code not in (BlockCode.BUDGET, BlockCode.NOT_TRIED)
+    ]
+    _create(runtime, "DisruptionBlocked", events, _MAX_DISRUPTION_BLOCKED)
 
 
-def _say(
-    runtime: Runtime, reason: str, messages: Sequence[tuple[Pod | Node, str]], most: int, warning: bool = True
-) -> None:
-    news = [(about, message) for about, message in messages if (about.uid, message) not in runtime.cache]
-    for about, message in news[:most]:
-        say = partial(runtime.kube.announce, about, reason, message, runtime.clock.now(), warning)
+def _create(runtime: Runtime, reason: str, events: Sequence[_Event], limit: int, is_warning: bool = True) -> None:
+    """Creates up to `limit` of the Events that were not created recently. A later pass retries any that fail."""
+    new_events = [event for event in events if not runtime.cooldowns.is_active(event.key)]
+    for event in new_events[:limit]:
+        create = partial(runtime.kube.announce, event.subject, reason, event.message, runtime.clock.now(), is_warning)
         try:
-            runtime.cache.get((about.uid, message), _REPEAT_SECONDS, say)
+            runtime.cooldowns.once(event.key, _REPEAT_SECONDS, create)
         except KubeError as error:
-            runtime.telemetry.warning("Event not created", about=about.name, error=str(error))
+            runtime.telemetry.warning("Event not created", about=event.subject.name, error=str(error))
 
 
-def _explanation(stuck: UnschedulablePod) -> str:
-    details = [f"pool {pool}: {text}" for pool, text in stuck.pools.items() if text != stuck.reason]
-    return f"Joiner cannot add a node ({stuck.code}): " + "; ".join(dict.fromkeys([stuck.reason, *details]))
+def _unschedulable_message(entry: UnschedulablePod) -> str:
+    """Returns the pod's main reason, followed by each pool's reason where that differs."""
+    pool_reasons = [f"pool {pool}: {reason}" for pool, reason in entry.pools.items() if reason != entry.reason]
+    distinct_reasons = dict.fromkeys([entry.reason, *pool_reasons])
+    return f"Joiner cannot add a node ({entry.code}): " + "; ".join(distinct_reasons)
 
 
-def _disagreements(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> Iterator[tuple[Pod, str]]:
-    """Pods that have long fitted a ready node, and stay unbound. Their scheduler has a rule that Joiner lacks."""
-    joining = {claim.instance_id for claim in snapshot.state.claims if claim.phase is not NodeClaimPhase.READY}
-    ready = {node.name for node in snapshot.nodes if node.ready and node.instance_id not in joining}
-    for placement in (each for each in plan.place if each.node in ready):
-        for pod in (pod for pod in placement.real_pods if pod.needs_node):
-            since = runtime.cache.get((pod.uid, placement.node), 24 * 3600, lambda: snapshot.now)
-            if snapshot.now >= since + _DISAGREEMENT_SECONDS:
-                yield (
-                    pod,
-                    (
-                        f"Joiner adds no node: by every rule that it knows, the pod fits {placement.node}. "
-                        "The scheduler's own message says what keeps it off"
-                    ),
-                )
+def _events_for_unbound_pods(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> Iterator[_Event]:
+    """Yields an Event for each pod that has long fitted a ready node. Its scheduler has a rule that Joiner lacks."""
+    joining_ids = {claim.instance_id for claim in snapshot.state.claims if claim.phase is not NodeClaimPhase.READY}
+    ready_nodes = {node.name for node in snapshot.nodes if node.ready and node.instance_id not in joining_ids}
+    for placement in plan.place:
+        if placement.node not in ready_nodes:
+            continue
+        message = (
+            f"Joiner adds no node: by every rule that it knows, the pod fits {placement.node}. "
+            "The scheduler's own message says what keeps it off"
+        )
+        for pod in placement.real_pods:
+            if pod.needs_node:
+                fits_since = runtime.cache.get((pod.uid, placement.node), _REMEMBER_FIT_SECONDS, lambda: snapshot.now)
+                if snapshot.now >= fits_since + _UNBOUND_SECONDS:
+                    yield _Event(pod, message)

@@ -1,10 +1,12 @@
-"""The fleet as metrics. Each dimension is billed, so pools and capacity types are not crossed."""
+"""The metrics that consolidate publishes about the cluster's nodes and disruptions."""
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 
 from joiner.model.ec2.catalog import ON_DEMAND, SPOT
 from joiner.model.k8s.quantities import Resources
+from joiner.model.records.disruptions import VOLUNTARY_SECONDS, Disruption
 from joiner.model.records.node_claims import NodeClaim
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
@@ -12,23 +14,59 @@ from joiner.planning.disruption.budgets import Budgets
 from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.runtime.telemetry import Metric
 
+_SHUTDOWN_SECONDS = 600  # the time that EC2 gets to shut an instance down after a forced deadline
+# One reason for each name that a NodePool's budgets can list. Reasons that share a name have the same budget.
+_BUDGET_REASONS = (Reason.EMPTY, Reason.UNDERUTILIZED, Reason.DRIFTED)
 
-def report(runtime: Runtime, snapshot: Snapshot) -> None:
-    gauge, budgets = runtime.telemetry.gauge, Budgets(snapshot)
+
+def report_nodes(runtime: Runtime, snapshot: Snapshot) -> None:
+    """Sets the gauges for the nodes of the whole cluster, of each pool, and of each capacity type.
+
+    CloudWatch bills each combination of dimensions, so pools and capacity types are not crossed.
+    """
+    budgets = Budgets(snapshot)
     claims = [claim for claim in snapshot.state.claims if claim.offering]
+    _report_group(runtime, claims, snapshot.cluster.limits)
 
-    def size(own: list[NodeClaim], limits: Resources, **dimension: str) -> None:
-        gauge(Metric.NODES, len(own), **dimension)
-        gauge(Metric.HOURLY_COST, sum(claim.offering.price for claim in own if claim.offering), **dimension)
-        if limits:
-            used = sum((Counter(claim.limit_usage) for claim in own), Counter[str]())
-            gauge(Metric.LIMIT_USE, max(100 * used[name] / max(most, 1) for name, most in limits.items()), **dimension)
-
-    size(claims, snapshot.cluster.limits)
     for pool in snapshot.node_templates:
-        size([claim for claim in claims if claim.pool == pool], snapshot.pool_statuses[pool].limits, Pool=pool)
-        left = min(budgets.left(pool, reason) for reason in (Reason.EMPTY, Reason.UNDERUTILIZED, Reason.DRIFTED))
-        if left < math.inf:
-            gauge(Metric.BUDGET_LEFT, left, Pool=pool)
-    for market in {SPOT, ON_DEMAND, *(claim.offering.capacity_type for claim in claims if claim.offering)}:
-        size([c for c in claims if c.offering and c.offering.capacity_type == market], {}, CapacityType=market)
+        pool_claims = [claim for claim in claims if claim.pool == pool]
+        _report_group(runtime, pool_claims, snapshot.pool_statuses[pool].limits, Pool=pool)
+        budget_left = min(budgets.left(pool, reason) for reason in _BUDGET_REASONS)
+        if budget_left < math.inf:
+            runtime.telemetry.gauge(Metric.BUDGET_LEFT, budget_left, Pool=pool)
+
+    by_capacity_type: dict[str, list[NodeClaim]] = {SPOT: [], ON_DEMAND: []}  # these two are reported even when empty
+    for claim in claims:
+        assert claim.offering is not None
+        by_capacity_type.setdefault(claim.offering.capacity_type, []).append(claim)
+    for capacity_type, group in by_capacity_type.items():
+        _report_group(runtime, group, limits={}, CapacityType=capacity_type)
+
+
+def report_overdue(runtime: Runtime, disruptions: Iterable[Disruption]) -> None:
+    """Logs and counts the disruptions that have outlasted the deadline of their phase."""
+    for disruption in disruptions:
+        overdue_at = disruption.deadline
+        if disruption.has_forced_deadline:
+            overdue_at += _SHUTDOWN_SECONDS
+        if disruption.due_at and disruption.draining_at:  # the deadline of a scheduled event can be weeks away
+            overdue_at = min(overdue_at, disruption.draining_at + VOLUNTARY_SECONDS)
+        if runtime.clock.now() > overdue_at:
+            runtime.telemetry.warning("Disruption overdue", disruption=disruption.id, phase=disruption.phase)
+            runtime.telemetry.count(Metric.OVERDUE)
+
+
+def total_limit_usage(claims: Iterable[NodeClaim]) -> Counter[str]:
+    """Returns how much of each resource the NodeClaims count against limits."""
+    return sum((Counter(claim.limit_usage) for claim in claims), Counter[str]())
+
+
+def _report_group(runtime: Runtime, claims: list[NodeClaim], limits: Resources, **dimensions: str) -> None:
+    """Sets a group's node count, its hourly cost, and the percentage used of its tightest limit."""
+    gauge = runtime.telemetry.gauge
+    gauge(Metric.NODES, len(claims), **dimensions)
+    gauge(Metric.HOURLY_COST, sum(claim.offering.price for claim in claims if claim.offering), **dimensions)
+    if limits:
+        usage = total_limit_usage(claims)
+        percentages = [100 * usage[resource] / max(limit, 1) for resource, limit in limits.items()]
+        gauge(Metric.LIMIT_USE, max(percentages), **dimensions)

@@ -1,8 +1,7 @@
-"""Writing the status of the cluster's NodePools and EC2NodeClasses, in Karpenter's fields."""
+"""Writing the `status` of the cluster's live NodePools and EC2NodeClasses, in Karpenter's fields."""
 
-from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 from joiner.aws.clients import AwsError
 from joiner.kube import karpenter
@@ -10,113 +9,160 @@ from joiner.kube.karpenter import Kind, Object
 from joiner.kube.transport import KubeError
 from joiner.model.clock import rfc3339
 from joiner.model.config.cluster import Mode
-from joiner.model.config.live_pools import NO_CLASS, Fault, LiveObject
-from joiner.model.config.node_class import NodeClass
+from joiner.model.config.live_pools import NO_CLASS, Content, Fault, LiveObject, LivePools
+from joiner.model.config.node_class import Image, NodeClass
 from joiner.model.config.node_pool import NodePool
 from joiner.model.k8s.quantities import CPU, EPHEMERAL_STORAGE, MEMORY, NODES, PODS
 from joiner.model.snapshot import Snapshot
 from joiner.workflows.observe import live_pools
+from joiner.workflows.reporting.metrics import total_limit_usage
 from joiner.workflows.runtime.runtime import Runtime
 
-_LONGEST_MESSAGE = 4000
-_Conditions = dict[str, Fault | None]  # by type: why it is false
+_MAX_MESSAGE_LENGTH = 4000
+_VALIDATION_SUCCEEDED = "ValidationSucceeded"
+
+
+class _Status(NamedTuple):
+    """The status that an object should have."""
+
+    faults: dict[str, Fault | None]  # by condition type: why the condition is False, or None if it is True
+    fields: Object  # everything but the conditions
 
 
 def write(runtime: Runtime, snapshot: Snapshot) -> None:
-    """Only for what is Joiner's alone: a Karpenter that runs beside it writes the same fields."""
+    """Updates the status of the live objects that only Joiner uses.
+
+    A Karpenter that runs beside Joiner writes the same fields on the other objects.
+    """
     if not snapshot.cluster.live_pools:
         return
     try:
         live = live_pools.stored(runtime)
-        theirs = set[str]()
-        for item, entry in _judged(runtime, karpenter.NODE_POOLS, live.pools):
-            if snapshot.pool_statuses[name := item["metadata"]["name"]].mode is Mode.ACTIVE:
-                _patch(runtime, karpenter.NODE_POOLS, item, entry, *_of_pool(snapshot, name, entry))
-            else:
-                theirs.add(str(karpenter.at(item, "spec", "template", "spec", "nodeClassRef", "name")))
-        own = {pool.node_class for pool in snapshot.pools if snapshot.pool_statuses[pool.name].is_managed}
-        for item, found in _judged(runtime, karpenter.NODE_CLASSES, live.classes):
-            if (name := item["metadata"]["name"]) not in theirs and (
-                name in own or snapshot.cluster.mode is Mode.ACTIVE
-            ):
-                _patch(runtime, karpenter.NODE_CLASSES, item, found, *_of_class(snapshot, name, found))
+        shared_classes = _write_pools(runtime, snapshot, live)
+        _write_classes(runtime, snapshot, live, shared_classes)
     except (AwsError, KubeError) as error:
         runtime.telemetry.warning("Status not written", error=str(error))
 
 
-def _judged(runtime: Runtime, kind: Kind, entries: dict[str, Any]) -> Iterator[tuple[Object, Any]]:
+def _write_pools(runtime: Runtime, snapshot: Snapshot, live: LivePools) -> set[str]:
+    """Updates the active NodePools. Returns the names of the node classes that the other NodePools refer to."""
+    shared_classes = set()
+    for item, entry in _validated_objects(runtime, karpenter.NODE_POOLS, live.pools):
+        name = item["metadata"]["name"]
+        if snapshot.pool_statuses[name].mode is Mode.ACTIVE:
+            _patch(runtime, karpenter.NODE_POOLS, item, entry, _pool_status(snapshot, name, entry))
+        else:
+            shared_classes.add(str(karpenter.at(item, "spec", "template", "spec", "nodeClassRef", "name")))
+    return shared_classes
+
+
+def _write_classes(runtime: Runtime, snapshot: Snapshot, live: LivePools, shared_classes: set[str]) -> None:
+    """Updates the EC2NodeClasses, except those that are shared. An unused class follows the cluster's default mode."""
+    managed_classes = {pool.node_class for pool in snapshot.pools if snapshot.pool_statuses[pool.name].is_managed}
+    for item, entry in _validated_objects(runtime, karpenter.NODE_CLASSES, live.classes):
+        name = item["metadata"]["name"]
+        is_managed = name in managed_classes or snapshot.cluster.mode is Mode.ACTIVE
+        if is_managed and name not in shared_classes:
+            _patch(runtime, karpenter.NODE_CLASSES, item, entry, _class_status(snapshot, name, entry))
+
+
+def _validated_objects(
+    runtime: Runtime, kind: Kind, entries: dict[str, LiveObject[Content]]
+) -> Iterator[tuple[Object, LiveObject[Content]]]:
+    """Lists the objects of a kind, and yields each with its entry, unless it has been edited since its validation."""
     for item in karpenter.listed(runtime.transport, kind) or ():
         metadata = item["metadata"]
         entry = entries.get(metadata["name"])
-        if entry and (entry.uid, entry.generation) == (metadata["uid"], metadata["generation"]):
+        if entry and entry.uid == metadata["uid"] and entry.generation == metadata["generation"]:
             yield item, entry
 
 
-def _of_pool(snapshot: Snapshot, name: str, entry: LiveObject[NodePool]) -> tuple[_Conditions, Object]:
+def _pool_status(snapshot: Snapshot, name: str, entry: LiveObject[NodePool]) -> _Status:
     claims = [claim for claim in snapshot.state.claims if claim.pool == name]
-    used = sum((Counter(claim.limit_usage) for claim in claims), Counter[str]())
-    resources = {each: str(used[each]) for each in (MEMORY, PODS, EPHEMERAL_STORAGE, NODES)}
-    resources[CPU] = f"{used[CPU]}m" if used[CPU] % 1000 else str(used[CPU] // 1000)
-    lacks_class = entry.fault is not None and entry.fault.reason == NO_CLASS
-    class_fault = entry.fault if lacks_class else None
-    if not class_fault and (node_template := snapshot.node_templates.get(name)) and node_template.resolved.problem:
+    usage = total_limit_usage(claims)
+    resources = {resource: str(usage[resource]) for resource in (MEMORY, PODS, EPHEMERAL_STORAGE, NODES)}
+    resources[CPU] = f"{usage[CPU]}m" if usage[CPU] % 1000 else str(usage[CPU] // 1000)
+
+    validation_fault = entry.fault
+    class_fault = None
+    node_template = snapshot.node_templates.get(name)
+    if entry.fault and entry.fault.reason == NO_CLASS:
+        validation_fault = None
+        class_fault = entry.fault
+    elif node_template and node_template.resolved.problem:
         class_fault = Fault("NodeClassNotReady", node_template.resolved.problem)
-    conditions = {"ValidationSucceeded": None if lacks_class else entry.fault, "NodeClassReady": class_fault}
-    return conditions, {"nodes": len(claims), "resources": resources}
+    faults = {_VALIDATION_SUCCEEDED: validation_fault, "NodeClassReady": class_fault}
+    return _Status(faults, {"nodes": len(claims), "resources": resources})
 
 
-def _of_class(snapshot: Snapshot, name: str, entry: LiveObject[NodeClass]) -> tuple[_Conditions, Object]:
-    """A class's selectors are resolved only once a pool uses it."""
-    if (resolved := snapshot.resolved.get(name)) is None or entry.good is None:
-        return {"ValidationSucceeded": entry.fault}, {}
-    found = {
-        "subnets": [{"id": each.id, "zone": each.zone, "zoneID": each.zone_id} for each in resolved.subnets],
-        "securityGroups": [{"id": each} for each in resolved.security_groups],
-        "amis": [
-            {
-                "id": image.id,
-                "requirements": [
-                    {"key": each.key, "operator": each.operator}
-                    | ({"values": list(each.values)} if each.values else {})
-                    for each in image.suits
-                ],
-            }
-            for image in resolved.images
-        ],
+def _class_status(snapshot: Snapshot, name: str, entry: LiveObject[NodeClass]) -> _Status:
+    resolved = snapshot.resolved.get(name)
+    if resolved is None or entry.good is None:  # a node class's selectors are resolved only once a pool uses it
+        return _Status({_VALIDATION_SUCCEEDED: entry.fault}, {})
+    fields = {
+        "subnets": [{"id": subnet.id, "zone": subnet.zone, "zoneID": subnet.zone_id} for subnet in resolved.subnets],
+        "securityGroups": [{"id": group_id} for group_id in resolved.security_groups],
+        "amis": [_ami_status(image) for image in resolved.images],
     }
-    unmatched = Fault("NoMatch", resolved.problem) if resolved.problem else None
-    return {"ValidationSucceeded": entry.fault, "SelectorsResolved": unmatched}, found
+    selector_fault = Fault("NoMatch", resolved.problem) if resolved.problem else None
+    return _Status({_VALIDATION_SUCCEEDED: entry.fault, "SelectorsResolved": selector_fault}, fields)
 
 
-def _patch(runtime: Runtime, kind: Kind, item: Object, entry: Any, conditions: _Conditions, fields: Object) -> None:
-    conditions = conditions | {"Ready": next(filter(None, conditions.values()), None)}
-    written = karpenter.at(item, "status", "conditions")
-    before = {(each.get("type"), each.get("status")): each.get("lastTransitionTime") for each in written or ()}
-    listed = []
-    for name, fault in conditions.items():
-        status = "False" if fault else "True"
-        message = fault.message if fault else entry.warnings if name == "ValidationSucceeded" else ""
-        if fault and fault is entry.fault and entry.good:
-            message = f"The last good version is still in use. {message}"
-        listed.append(
-            {
-                "type": name,
-                "status": status,
-                "reason": fault.reason if fault else name,
-                "message": message[:_LONGEST_MESSAGE],
-                "observedGeneration": entry.generation,
-                "lastTransitionTime": before.get((name, status)) or rfc3339(runtime.clock.now()),
-            }
-        )
-    wanted = fields | {"conditions": listed}
-    if not all(_says(karpenter.at(item, "status", field), value) for field, value in wanted.items()):
+def _ami_status(image: Image) -> Object:
+    requirements = []
+    for requirement in image.suits:
+        encoded: Object = {"key": requirement.key, "operator": requirement.operator}
+        if requirement.values:
+            encoded["values"] = list(requirement.values)
+        requirements.append(encoded)
+    return {"id": image.id, "requirements": requirements}
+
+
+def _patch(runtime: Runtime, kind: Kind, item: Object, entry: LiveObject[Content], status: _Status) -> None:
+    """Patches the object's status, unless the object has that status already."""
+    wanted = status.fields | {"conditions": _conditions(runtime, item, entry, status.faults)}
+    if not all(_is_written(karpenter.at(item, "status", field), value) for field, value in wanted.items()):
         runtime.transport.request("PATCH", f"{kind.path}/{item['metadata']['name']}/status", {"status": wanted})
 
 
-def _says(written: object, wanted: object) -> bool:
-    """A merge patch leaves a mapping's other keys, such as the further resources that Karpenter counted."""
-    return (
-        written.items() >= wanted.items()
-        if isinstance(written, dict) and isinstance(wanted, dict)
-        else written == wanted
-    )
+def _conditions(
+    runtime: Runtime, item: Object, entry: LiveObject[Content], faults: dict[str, Fault | None]
+) -> list[Object]:
+    """Returns the object's status conditions. A last one, Ready, repeats the first fault."""
+    first_fault = next(filter(None, faults.values()), None)
+    transition_times = {
+        (condition.get("type"), condition.get("status")): condition.get("lastTransitionTime")
+        for condition in karpenter.at(item, "status", "conditions") or ()
+    }
+    conditions = []
+    for condition_type, fault in (faults | {"Ready": first_fault}).items():
+        status = "False" if fault else "True"
+        conditions.append(
+            {
+                "type": condition_type,
+                "status": status,
+                "reason": fault.reason if fault else condition_type,
+                "message": _condition_message(entry, condition_type, fault)[:_MAX_MESSAGE_LENGTH],
+                "observedGeneration": entry.generation,
+                "lastTransitionTime": transition_times.get((condition_type, status)) or rfc3339(runtime.clock.now()),
+            }
+        )
+    return conditions
+
+
+def _condition_message(entry: LiveObject[Content], condition_type: str, fault: Fault | None) -> str:
+    if fault is None:
+        return entry.warnings if condition_type == _VALIDATION_SUCCEEDED else ""
+    if fault is entry.fault and entry.good:
+        return f"The last good version is still in use. {fault.message}"
+    return fault.message
+
+
+def _is_written(written: object, wanted: object) -> bool:
+    """Whether a status field needs no patch.
+
+    A merge patch leaves a mapping's other keys, such as the further resources that Karpenter counted.
+    """
+    if isinstance(written, dict) and isinstance(wanted, dict):
+        return written.items() >= wanted.items()
+    return written == wanted

@@ -1,4 +1,8 @@
-"""Running a workflow's pass under the lease, without losing any wake-up that arrives meanwhile."""
+"""Running a workflow's pass under the lease, without losing any wake-up that arrives meanwhile.
+
+A wake-up that finds the lease held sets a rerun flag. The holder repeats its pass for its own workflow's flag, and
+publishes an event for each flag that is still set when it releases the lease.
+"""
 
 import contextlib
 from collections.abc import Callable
@@ -19,14 +23,18 @@ Result = TypeVar("Result")
 def run_under_lease(
     runtime: Runtime, workflow: str, one_pass: Callable[[Runtime, Lease], Result], repeats: int = 2
 ) -> Result | None:
-    """The last pass's result, or None where another writer has the lease or every write is paused."""
-    lease = Lease.take_or_flag_rerun(runtime.table, runtime.clock, workflow)
+    """Runs a pass, and up to `repeats` more while the workflow keeps being woken. Returns the last pass's result.
+
+    Returns None if another writer has the lease or takes it, or if every write is paused.
+    """
+    lease = Lease.take_or_flag_rerun(runtime.dynamodb_table, runtime.clock, workflow)
     if lease is None:
         runtime.telemetry.info("Lease held; left a mark")
         return None
     try:
-        # Read under the lease, which `joiner pause` revokes after it has written: no pass can miss both.
-        if runtime.table.pauses().stops_every_write(runtime.clock.now()):
+        # `joiner pause` writes its record and then revokes the lease. A pass that reads the record under the lease
+        # therefore either sees the pause or is fenced.
+        if runtime.is_every_write_paused():
             return None
         result = one_pass(runtime, lease)
         for _ in range(repeats):
@@ -35,9 +43,10 @@ def run_under_lease(
             result = one_pass(runtime, lease)
     except FencedError:
         runtime.telemetry.info("Lease lost", why="another writer or joiner pause took it; nothing more was recorded")
-        runtime.publish({WAKE_UPS[workflow]: {}})  # its new holder may be running the other workflow
+        runtime.publish({WAKE_UPS[workflow]: {}})  # the new holder may be running the other workflow
         return None
     finally:
         with contextlib.suppress(FencedError):
-            runtime.publish({WAKE_UPS[mark]: {} for mark in lease.release() if mark in WAKE_UPS})
+            flagged_workflows = lease.release()
+            runtime.publish({WAKE_UPS[flagged]: {} for flagged in flagged_workflows if flagged in WAKE_UPS})
     return result

@@ -1,4 +1,7 @@
-"""Structured logs and CloudWatch metrics. No caller passes a payload."""
+"""Structured logs and CloudWatch metrics, both written as JSON lines.
+
+No caller may log a payload, such as an event or a pod, because payloads can hold secrets.
+"""
 
 import json
 import logging
@@ -14,6 +17,8 @@ NAMESPACE = "Joiner"
 
 @unique
 class Metric(StrEnum):
+    """The CloudWatch metrics that Joiner publishes."""
+
     PENDING_PODS = "PendingPods"
     UNSCHEDULABLE_PODS = "UnschedulablePods"
     NODES_LAUNCHED = "NodesLaunched"
@@ -42,24 +47,31 @@ class Metric(StrEnum):
     UNREADABLE_ITEMS = "UnreadableItems"
 
 
-_UNITS = dict.fromkeys((Metric.LONGEST_WAIT, Metric.TIME_TO_LAUNCH, Metric.TIME_TO_READY), MetricUnit.Seconds)
-_UNITS |= {Metric.LIMIT_USE: MetricUnit.Percent, Metric.HOURLY_COST: MetricUnit.NoUnit}
-_SAMPLES = 99  # a record holds 100 values of a metric
+# Every other metric is a count.
+_UNITS = {
+    Metric.LONGEST_WAIT: MetricUnit.Seconds,
+    Metric.TIME_TO_LAUNCH: MetricUnit.Seconds,
+    Metric.TIME_TO_READY: MetricUnit.Seconds,
+    Metric.LIMIT_USE: MetricUnit.Percent,
+    Metric.HOURLY_COST: MetricUnit.NoUnit,
+}
+_MAX_SAMPLES = 99  # an embedded metric record holds at most 100 values of a metric
 
-_Dimension = tuple[tuple[str, str], ...]  # beside the cluster
+_Dimensions = tuple[tuple[str, str], ...]  # the names and values of a metric's dimensions, other than Cluster
 
 
 class Telemetry:
-    """One per invocation."""
+    """The logs and metrics of one invocation. Logs are written at once, and metrics by `flush`."""
 
     def __init__(self, cluster: str, function: str, request_id: str, stream: TextIO) -> None:
-        self._cluster, self._stream = cluster, stream
-        self._values: dict[_Dimension, dict[Metric, list[float]]] = defaultdict(dict)
+        self._cluster = cluster
+        self._stream = stream
+        self._values: dict[_Dimensions, dict[Metric, list[float]]] = defaultdict(dict)
         handler = logging.StreamHandler(stream)
         handler.setFormatter(
             LambdaPowertoolsFormatter(utc=True, location=None, service=function, request_id=request_id)
         )
-        self._logger = logging.Logger(function)  # unregistered, so that it shares nothing with another invocation's
+        self._logger = logging.Logger(function)  # not from getLogger, so that invocations share no handler
         self._logger.addHandler(handler)
 
     def info(self, message: str, **fields: object) -> None:
@@ -68,20 +80,26 @@ class Telemetry:
     def warning(self, message: str, **fields: object) -> None:
         self._logger.warning(message, extra=fields)
 
-    def count(self, metric: Metric, amount: float = 1, **dimension: str) -> None:
-        self._values[tuple(dimension.items())].setdefault(metric, [0])[0] += amount
+    def count(self, metric: Metric, amount: float = 1, **dimensions: str) -> None:
+        """Adds to the metric's total for this invocation."""
+        values = self._values[tuple(dimensions.items())]
+        values[metric] = [sum(values.get(metric, ())) + amount]
 
-    def gauge(self, metric: Metric, value: float, **dimension: str) -> None:
-        self._values[tuple(dimension.items())][metric] = [value]
+    def gauge(self, metric: Metric, value: float, **dimensions: str) -> None:
+        """Sets the metric's value. The invocation's last value is the one published."""
+        self._values[tuple(dimensions.items())][metric] = [value]
 
     def sample(self, metric: Metric, value: float) -> None:
-        if len(samples := self._values[()].setdefault(metric, [])) < _SAMPLES:
+        """Records one of several values of a metric, such as a latency. Values beyond the limit are dropped."""
+        samples = self._values[()].setdefault(metric, [])
+        if len(samples) < _MAX_SAMPLES:
             samples.append(value)
 
     def flush(self) -> None:
-        for dimension, values in self._values.items():
+        """Writes the metrics in CloudWatch's embedded metric format, one line for each set of dimensions."""
+        for dimensions, values in self._values.items():
             metrics = EphemeralMetrics(namespace=NAMESPACE)
-            for name, text in (("Cluster", self._cluster), *dimension):
+            for name, text in (("Cluster", self._cluster), *dimensions):
                 metrics.add_dimension(name, text)
             for metric, samples in values.items():
                 for value in samples:

@@ -1,0 +1,74 @@
+"""Removing pods from draining nodes: by eviction, by deletion before a deadline, or by detaching them to surge."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from http import HTTPStatus
+
+from joiner.kube import surge as kube_surge
+from joiner.kube.transport import KubeError
+from joiner.model.k8s.pods import Pod
+from joiner.model.records.disruptions import Disruption
+from joiner.planning.disruption.drain_steps import Step, eviction_order
+from joiner.workflows.disruption.cancellation import cancel
+from joiner.workflows.runtime.runtime import Runtime
+
+
+class Evictor:
+    """Removes the pods of one drain pass. Evictions are queued until the end, so that their order spans all nodes."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._queue: list[Pod] = []
+        self.has_progressed = False  # whether any pod has been evicted, deleted or detached
+
+    def remove_pods(self, disruption: Disruption, step: Step) -> None:
+        """Queues the step's evictions, and deletes and detaches its other pods now."""
+        self._queue += step.evict
+        deadline = disruption.deadline if disruption.has_forced_deadline else math.inf
+        for pod in step.delete:
+            self._delete(pod, deadline)
+        for pod in step.detach:
+            self._detach(disruption, pod)
+
+    def evict_queued(self) -> None:
+        """Evicts the queued pods through the Eviction API, which honours PodDisruptionBudgets."""
+        for pod in sorted(self._queue, key=eviction_order):
+            with self._removing(pod):
+                if self._runtime.kube.evict(pod):
+                    self._runtime.telemetry.info("Pod evicted", pod=pod.key, node=pod.node)
+
+    def _delete(self, pod: Pod, deadline: float) -> None:
+        """Deletes a pod whatever its PodDisruptionBudget says, and cuts its grace period at `deadline`."""
+        runtime = self._runtime
+        with self._removing(pod):
+            grace_seconds = int(min(pod.grace_seconds, deadline - runtime.clock.now()))
+            runtime.kube.delete_pod(pod, max(grace_seconds, 1))  # 0 would not wait for the kubelet
+            runtime.telemetry.warning("Pod deleted before the deadline", pod=pod.key, node=pod.node)
+
+    @contextlib.contextmanager
+    def _removing(self, pod: Pod) -> Iterator[None]:
+        """Counts a removal as progress, or logs its failure. The next drain pass tries a failed removal again."""
+        try:
+            yield
+        except KubeError as error:
+            if error.status != HTTPStatus.TOO_MANY_REQUESTS:  # which is a PodDisruptionBudget's "not yet"
+                self._runtime.telemetry.warning("Pod not removed", pod=pod.key, error=str(error))
+        else:
+            self.has_progressed = True
+
+    def _detach(self, disruption: Disruption, pod: Pod) -> None:
+        """Detaches a pod from its ReplicaSet, which then starts a successor while the pod keeps serving."""
+        runtime = self._runtime
+        try:
+            kube_surge.detach(runtime.transport, pod, runtime.clock.now())
+            runtime.telemetry.info("Pod stays until its successor is Ready", pod=pod.key, node=pod.node)
+            self.has_progressed = True
+        except KubeError as error:
+            runtime.telemetry.warning("Pod not detached", pod=pod.key, error=str(error))
+            rules = disruption.reason.rules
+            if rules.forced:
+                self._queue.append(pod)
+            elif error.status == HTTPStatus.FORBIDDEN and rules.cancellable:
+                why = f"Joiner may not start a successor for {pod.key}; run joiner doctor"
+                cancel(runtime, disruption, why, backs_off=True)
