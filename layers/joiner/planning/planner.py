@@ -15,8 +15,8 @@ from joiner.model.snapshot import Snapshot
 from joiner.planning.deadline import never
 from joiner.planning.disruption.selection import select
 from joiner.planning.disruption.what_if import WhatIf
-from joiner.planning.provisioning.chaining import with_headroom_bound
-from joiner.planning.provisioning.provisioner import headroom_in_the_way, provision
+from joiner.planning.provisioning.headroom import headroom_in_the_way, with_headroom_bound
+from joiner.planning.provisioning.provisioner import provision
 from joiner.planning.scheduling.pool_options import OptionsCache
 from joiner.planning.validation.launches import validate_launches
 from joiner.planning.validation.removals import validate_removals

@@ -1,81 +1,92 @@
-"""Planning on top of a plan: the scene that one leaves behind, and two plans as one."""
+"""Planning on top of another plan: the scenario that a plan leaves behind, and two plans merged into one."""
 
 import dataclasses
 from collections import Counter
-from collections.abc import Collection
 
 from msgspec.structs import replace
 
 from joiner.model.k8s.pods import Pod
 from joiner.model.plan import Placement, Plan
-from joiner.model.scenario import LimitUsage, Scenario, scenario_of
-from joiner.model.state_nodes import state_node_of
+from joiner.model.scenario import LimitUsage, Scenario
+from joiner.model.state_nodes import StateNode, state_node_of
 from joiner.planning.nodeclaim import transitions
 from joiner.planning.simulation.topology_check import check_topology
 
 
-def apply_plan(scenario: Scenario, plan: Plan, demand: list[Pod]) -> Scenario:
-    """The plan's new nodes take no further pod, as EC2 has yet to choose what they are."""
-    snapshot, placements = scenario.snapshot, {each.node: each for each in plan.place}
-    state_nodes, usage_by_claim = list(scenario.state_nodes), dict(scenario.usage_by_claim)
-    for index, state_node in enumerate(state_nodes):
-        if placement := placements.get(state_node.name):
-            held = state_node.held - Counter(pod.shape for pod in placement.pods[: placement.held])
-            state_nodes[index] = dataclasses.replace(state_node, held=held).with_pods(
-                (*state_node.pods, *placement.pods), snapshot.storage
-            )
-    for number, node in enumerate(plan.launch):
-        name = f"(for {node.pods[0].key})" if node.pods else f"(static {len(scenario.usage_by_claim) + number})"
+def apply_plan(scenario: Scenario, plan: Plan, pods_to_schedule: list[Pod]) -> Scenario:
+    """Returns the scenario after the plan is carried out, with other pods to schedule.
+
+    The plan's new nodes count against limits but take no further pod, because EC2 has yet to choose their types.
+    """
+    snapshot = scenario.snapshot
+    nodes = _nodes_with_placed_pods(scenario, plan)
+    usage_by_claim = dict(scenario.usage_by_claim)
+    for number, new_node in enumerate(plan.launch):
+        # The name only has to differ from every other NodeClaim's, which includes those of earlier chained plans.
+        name = f"(for {new_node.pods[0].key})" if new_node.pods else f"(static {len(scenario.usage_by_claim) + number})"
         while name in usage_by_claim:
             name += "'"
-        claim = replace(transitions.planned(snapshot, node, name, "", snapshot.now), shapes=())
-        state_node = state_node_of(snapshot, None, claim)
-        state_nodes.append(state_node.with_pods((*state_node.pods, *node.pods), snapshot.storage))
-        usage_by_claim[name] = LimitUsage(claim.pool, claim.limit_usage, node.offerings[0])
-    slots = filter(None, (node.offerings[0].reservation for node in plan.launch))
-    return Scenario(snapshot, demand, usage_by_claim, state_nodes, (*scenario.slots_taken, *slots), scenario.is_what_if)
+        claim = replace(transitions.planned(snapshot, new_node, name, "", snapshot.now), shapes=())
+        node = state_node_of(snapshot, None, claim)
+        nodes.append(node.with_pods((*node.pods, *new_node.pods), snapshot.storage))
+        usage_by_claim[name] = LimitUsage(claim.pool, claim.limit_usage, new_node.offerings[0])
+    reservations = filter(None, (new_node.offerings[0].reservation for new_node in plan.launch))
+    return Scenario(
+        snapshot,
+        pods_to_schedule,
+        usage_by_claim,
+        known_nodes=nodes,
+        slots_taken=(*scenario.slots_taken, *reservations),
+        is_what_if=scenario.is_what_if,
+    )
+
+
+def with_pods_to_schedule(scenario: Scenario, pods: list[Pod]) -> Scenario:
+    """Returns the scenario with other pods to schedule. Its state nodes are reused, which saves building them again."""
+    return dataclasses.replace(scenario, pods_to_schedule=pods, known_nodes=scenario.state_nodes)
 
 
 def new_nodes_only(scenario: Scenario) -> Scenario:
-    """So that only new nodes can take its pods."""
-    state_nodes = [
-        dataclasses.replace(state_node, is_open=False, held=Counter()) for state_node in scenario.state_nodes
-    ]
-    return dataclasses.replace(scenario, known_nodes=state_nodes)
+    """Returns the scenario with every existing node closed, so that only new nodes can take pods."""
+    closed = [dataclasses.replace(node, is_open=False, held=Counter()) for node in scenario.state_nodes]
+    return dataclasses.replace(scenario, known_nodes=closed)
 
 
 def merge_plans(scenario: Scenario, first: Plan, second: Plan) -> Plan | None:
-    """None where the second's nodes would keep one of the first's pods from binding."""
-    place = {each.node: each for each in first.place}
-    for each in second.place:
-        old = place.get(each.node, Placement(each.node, ()))
-        pods = (*old.pods[: old.held], *each.pods[: each.held], *old.pods[old.held :], *each.pods[each.held :])
-        place[each.node] = Placement(each.node, pods, old.held + each.held)
-    whole = Plan(
+    """Returns the two plans as one, or None if topology spread or pod affinity would then keep a pod from binding.
+
+    That can happen even though `second` was planned on top of `first`: its nodes can add a domain to a spread.
+    """
+    placements = {placement.node: placement for placement in first.place}
+    for placement in second.place:
+        earlier = placements.get(placement.node, Placement(placement.node, ()))
+        placements[placement.node] = _merge_placements(earlier, placement)
+    merged = Plan(
         launch=first.launch + second.launch,
-        place=tuple(place.values()),
+        place=tuple(placements.values()),
         unschedulable=first.unschedulable + second.unschedulable,
         lower_bound=(first.lower_bound or 0) + (second.lower_bound or 0),
         order=first.order + second.order,
         warnings=tuple(dict.fromkeys(first.warnings + second.warnings)),
     )
-    return None if check_topology(scenario, whole).refused else whole
+    return None if check_topology(scenario, merged).refused else merged
 
 
-def with_headroom_bound(scenario: Scenario, plan: Plan, released_nodes: Collection[str]) -> tuple[Scenario, Plan]:
-    """As if the placeholders ran where the plan has put them. They then keep a node, or move, as any pod does.
+def _nodes_with_placed_pods(scenario: Scenario, plan: Plan) -> list[StateNode]:
+    """Returns the existing nodes with the plan's pods on them. A node no longer holds room for a pod that it got."""
+    placements = {placement.node: placement for placement in plan.place}
+    nodes = []
+    for node in scenario.state_nodes:
+        if placement := placements.get(node.name):
+            received = Counter(pod.shape for pod in placement.pods[: placement.held])
+            node = dataclasses.replace(node, held=node.held - received)
+            node = node.with_pods((*node.pods, *placement.pods), scenario.snapshot.storage)
+        nodes.append(node)
+    return nodes
 
-    Those on the nodes in `released_nodes` are left out.
-    """
-    snapshot = scenario.snapshot
-    if not snapshot.placeholders:
-        return scenario, plan
-    nodes, bound, place = {node.name for node in snapshot.nodes}, list[Pod](), []
-    for each in plan.place:
-        if each.node in nodes:
-            own = (pod for pod in each.pods if pod.is_placeholder and each.node not in released_nodes)
-            bound += (replace(pod, node=each.node, unschedulable=False) for pod in own)
-            held = sum(not pod.is_placeholder for pod in each.pods[: each.held])
-            each = Placement(each.node, tuple(pod for pod in each.pods if not pod.is_placeholder), held)
-        place += [each] if each.pods else []
-    return scenario_of(replace(snapshot, pods=(*snapshot.pods, *bound))), replace(plan, place=tuple(place))
+
+def _merge_placements(first: Placement, second: Placement) -> Placement:
+    """Joins two placements on the same node. The pods that the node was launched for stay in front."""
+    held_pods = first.pods[: first.held] + second.pods[: second.held]
+    other_pods = first.pods[first.held :] + second.pods[second.held :]
+    return Placement(second.node, held_pods + other_pods, first.held + second.held)

@@ -1,4 +1,7 @@
-"""Labels that a pool leaves open, such as `team In [a, b]`. The pods decide which value a node gets."""
+"""Choosing values for the labels that a pool leaves open, such as `team In [a, b]`.
+
+No instance type or zone decides such a custom label, so the pending pods decide which value a new node gets.
+"""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -8,74 +11,113 @@ from joiner.model.k8s.pods import PodShape
 from joiner.model.k8s.requirements import COMPARISONS, INTEGER, Requirement, Term
 from joiner.model.node_template import NodeTemplate
 
-_MAX_DOMAINS = 64
+_MAX_DOMAINS = 64  # combinations of custom topology labels; each is packed separately
 
 
-def label_choices(node_template: NodeTemplate, shapes: Sequence[PodShape], domains: set[str]) -> list[dict[str, str]]:
-    """Assignments of the open labels that between them suit every shape that can be suited. Never empty.
+def label_choices(template: NodeTemplate, shapes: Sequence[PodShape], topology_keys: set[str]) -> list[dict[str, str]]:
+    """Returns at least one choice of values for the pool's custom labels, and enough to suit every shape that any can.
 
-    `domains` are the keys that pods are spread over or related by. Each of their values gets an assignment.
+    A custom label that is among the pods' `topology_keys` gets a choice for each of its values.
     """
-    own = node_template.requirements
-    keys = {each.key for each in own} - labels.DERIVED - node_template.shared_labels().keys()
-    partitions = node_template.resolved.placement_group.partitions if node_template.resolved.placement_group else 0
-    if partitions:
-        keys.add(labels.PLACEMENT_PARTITION)
-    groups: list[Term] = []
-    asked = (tuple(each for each in term if each.key in keys) for shape in shapes for term in _terms(shape))
-    for term in dict.fromkeys(filter(None, asked)):
-        # Terms that agree share one assignment, so that their pods can share nodes.
-        for index, group in enumerate(groups):
-            if _assign(keys, (*own, *group, *term), partitions) is not None:
-                groups[index] = (*group, *term)
-                break
-        else:
-            groups.append(term)
-    values = [
-        [Requirement(key, "In", (value,)) for value in _listed(key, own, partitions)] for key in sorted(keys & domains)
-    ]
-    cells = [*itertools.islice(itertools.product(*filter(None, values)), _MAX_DOMAINS), ()]
-    choices = [_assign(keys, (*own, *group, *cell), partitions) for group in (*groups, ()) for cell in cells]
-    distinct = {tuple(choice.items()): choice for choice in choices if choice is not None}
-    return list(distinct.values()) or [{}]
+    custom = _CustomLabels(template)
+    domains = custom.domains(topology_keys)
+    choices = {}
+    for term in (*custom.merged_terms(shapes), ()):
+        for domain in (*domains, ()):
+            choice = custom.choose((*term, *domain))
+            if choice is not None:
+                choices[tuple(choice.items())] = choice
+    return list(choices.values()) or [{}]
 
 
-def _terms(shape: PodShape) -> Iterator[Term]:
-    yield from ((*term, *preferred) for preferred in shape.preferred_terms for term in shape.terms)
+class _CustomLabels:
+    """One pool's custom labels. The partition of a placement group counts as one of them."""
+
+    def __init__(self, template: NodeTemplate) -> None:
+        self._pool_requirements = template.requirements
+        required_keys = {requirement.key for requirement in template.requirements}
+        self._keys = required_keys - labels.DERIVED - template.shared_labels().keys()
+        placement_group = template.resolved.placement_group
+        partition_count = placement_group.partitions if placement_group else 0
+        self._partitions = [str(number) for number in range(1, partition_count + 1)]
+        if self._partitions:
+            self._keys.add(labels.PLACEMENT_PARTITION)
+
+    def merged_terms(self, shapes: Sequence[PodShape]) -> list[Term]:
+        """Returns what the shapes ask of the custom labels. Terms that agree are merged, so their pods share nodes."""
+        asked = (
+            tuple(requirement for requirement in term if requirement.key in self._keys)
+            for shape in shapes
+            for term in _node_affinity_terms(shape)
+        )
+        merged: list[Term] = []
+        for term in dict.fromkeys(filter(None, asked)):
+            for index, earlier in enumerate(merged):
+                if self.choose((*earlier, *term)) is not None:
+                    merged[index] = (*earlier, *term)
+                    break
+            else:
+                merged.append(term)
+        return merged
+
+    def domains(self, topology_keys: set[str]) -> list[Term]:
+        """Returns a term for each combination of values of the custom labels that are topology keys."""
+        requirements_by_key = [
+            [Requirement(key, "In", (value,)) for value in self._listed_values(key)]
+            for key in sorted(self._keys & topology_keys)
+        ]
+        return list(itertools.islice(itertools.product(*filter(None, requirements_by_key)), _MAX_DOMAINS))
+
+    def choose(self, term: Term) -> dict[str, str] | None:
+        """Returns values that meet both the pool's requirements and the term, or None if there are none."""
+        choice = {}
+        for key in sorted(self._keys):
+            requirements = [requirement for requirement in (*self._pool_requirements, *term) if requirement.key == key]
+            is_partition = key == labels.PLACEMENT_PARTITION
+            if is_partition and not requirements:
+                continue  # EC2 spreads the nodes over the partitions
+            candidates = self._partitions if is_partition else _candidate_values(requirements)
+            for value in candidates:
+                if all(requirement.allows(value) for requirement in requirements):
+                    break
+            else:
+                return None
+            if value is not None:
+                choice[key] = value
+        return choice
+
+    def _listed_values(self, key: str) -> list[str]:
+        if key == labels.PLACEMENT_PARTITION:
+            return self._partitions
+        values: list[str] = []
+        for requirement in self._pool_requirements:
+            if requirement.key == key and requirement.operator == "In":
+                values += requirement.values
+        return values
+
+
+def _node_affinity_terms(shape: PodShape) -> Iterator[Term]:
+    """Yields each required term joined with each preferred term, and then the required terms alone."""
+    for preferred in shape.preferred_terms:
+        for term in shape.terms:
+            yield (*term, *preferred)
     yield from shape.terms
 
 
-def _listed(key: str, requirements: Term, partitions: int) -> list[str]:
-    if key == labels.PLACEMENT_PARTITION:
-        return list(map(str, range(1, partitions + 1)))
-    return [value for each in requirements if (each.key, each.operator) == (key, "In") for value in each.values]
-
-
-def _assign(keys: set[str], requirements: Term, partitions: int) -> dict[str, str] | None:
-    assignment: dict[str, str] = {}
-    for key in sorted(keys):
-        about = [each for each in requirements if each.key == key]
-        if key == labels.PLACEMENT_PARTITION:
-            if not about:
-                continue  # EC2 spreads the nodes over the partitions
-            candidates: Iterator[str | None] = map(str, range(1, partitions + 1))
-        else:
-            candidates = _candidates(about)
-        for value in candidates:
-            if all(each.allows(value) for each in about):
-                assignment |= {} if value is None else {key: value}
-                break
-        else:
-            return None
-    return assignment
-
-
-def _candidates(requirements: list[Requirement]) -> Iterator[str | None]:
+def _candidate_values(requirements: list[Requirement]) -> Iterator[str | None]:
+    """Yields the values to try for one label, best first. None leaves the label off."""
     yield None
-    if any(each.key == labels.TENANCY for each in requirements):
-        yield "default"  # before any that a pod lists first, as dedicated tenancy costs more
-    yield from (value for each in requirements if each.operator == "In" for value in each.values)
-    bounds = [value for each in requirements if each.operator in COMPARISONS for value in each.values]
-    starts = [0, *(int(bound) for bound in bounds if INTEGER.fullmatch(bound))]
-    excluded = sum(len(each.values) for each in requirements)
-    yield from (str(start + step) for start, step in itertools.product(starts, range(excluded + 2)))
+    if any(requirement.key == labels.TENANCY for requirement in requirements):
+        yield "default"  # before any value that a pod lists first, because dedicated tenancy costs more
+    starts = [0]
+    for requirement in requirements:
+        if requirement.operator == "In":
+            yield from requirement.values
+        elif requirement.operator in COMPARISONS:
+            starts += [int(bound) for bound in requirement.values if INTEGER.fullmatch(bound)]
+
+    # For Exists, NotIn and comparisons, count up from 0 and from each bound, far enough to pass every excluded value.
+    most_excluded = sum(len(requirement.values) for requirement in requirements)
+    for start in starts:
+        for step in range(most_excluded + 2):
+            yield str(start + step)

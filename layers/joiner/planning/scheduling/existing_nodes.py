@@ -1,8 +1,12 @@
-"""The hosts as arrays: which accept a want, how much room each has, and which pods each runs."""
+"""The existing nodes as arrays: which of them accept a pod group, what each has free, and which pods each runs.
+
+A NodeClaim whose node is still on its way counts as an existing node.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,96 +17,127 @@ from joiner.model.k8s.topology import PodSelector, PodTerm
 from joiner.model.snapshot import Snapshot
 from joiner.model.state_nodes import StateNode
 from joiner.planning.packing.problem import Ints, Mask
-from joiner.planning.scheduling.label_index import LabelIndex
+from joiner.planning.scheduling.label_index import Facet, LabelIndex
 from joiner.planning.scheduling.pod_groups import PodGroup
+
+PodsByNode = dict[int, list[Pod]]  # by the node's index in `ExistingNodes.state_nodes`
+
+_MAX_REQUESTED = 2**62  # keeps absurd requests within an int64
+
+
+class _Replicas(NamedTuple):
+    """Running pods that no selector can tell apart."""
+
+    example: Pod
+    node_indexes: list[int]  # one entry for each pod
 
 
 class ExistingNodes:
-    def __init__(self, snapshot: Snapshot, state_nodes: list[StateNode], minds_preferences: bool = False) -> None:
-        self._snapshot, self.state_nodes, self._minds_preferences = snapshot, state_nodes, minds_preferences
-        self.labels = LabelIndex(
-            len(state_nodes), ([state_node.labels for state_node in state_nodes], np.arange(len(state_nodes)))
-        )
-        self.is_open = np.array([state_node.is_open for state_node in state_nodes], dtype=bool)
-        self.is_ready = np.array([state_node.is_ready for state_node in state_nodes], dtype=bool)
+    """An unchanging view of some nodes. Every mask and array is indexed as `state_nodes` is.
+
+    With `respects_preferences`, a node must also meet a pod's preferred node affinity. That is for running pods that
+    would be moved by choice: a pending pod takes any node.
+    """
+
+    def __init__(self, snapshot: Snapshot, state_nodes: list[StateNode], respects_preferences: bool = False) -> None:
+        self.state_nodes = state_nodes
+        node_labels = Facet([node.labels for node in state_nodes], np.arange(len(state_nodes)))
+        self.labels = LabelIndex(len(state_nodes), node_labels)
+        self.is_open = np.array([node.is_open for node in state_nodes], dtype=bool)
+        self.is_ready = np.array([node.is_ready for node in state_nodes], dtype=bool)
+
+        self._snapshot = snapshot
+        self._respects_preferences = respects_preferences
+        # Many nodes have the same taints, so tolerations are checked once for each distinct set.
         self._taint_sets: dict[tuple[Taint, ...], int] = {}
-        codes = [self._taint_sets.setdefault(state_node.taints, len(self._taint_sets)) for state_node in state_nodes]
-        self._taint_codes = np.array(codes, dtype=np.int64)
-        self._free: dict[str, Ints] = {}
-        self._counts: dict[tuple[tuple[PodSelector, ...], bool], Ints] = {}
+        taint_codes = [self._taint_sets.setdefault(node.taints, len(self._taint_sets)) for node in state_nodes]
+        self._taint_codes = np.array(taint_codes, dtype=np.int64)
+        self._free_by_resource: dict[str, Ints] = {}
+        self._pod_counts: dict[Hashable, Ints] = {}
 
-    def with_pods(self, arrivals: Mapping[int, list[Pod]]) -> "ExistingNodes":
-        state_nodes = [
-            state_node.with_pods((*state_node.pods, *arrivals[index]), self._snapshot.storage)
-            if arrivals.get(index)
-            else state_node
-            for index, state_node in enumerate(self.state_nodes)
-        ]
-        return ExistingNodes(self._snapshot, state_nodes, self._minds_preferences) if any(arrivals.values()) else self
+    def with_pods(self, added: PodsByNode) -> "ExistingNodes":
+        """Returns the nodes with further pods on them."""
+        if not any(added.values()):
+            return self
+        nodes = list(self.state_nodes)
+        for index, pods in added.items():
+            if pods:
+                nodes[index] = nodes[index].with_pods((*nodes[index].pods, *pods), self._snapshot.storage)
+        return ExistingNodes(self._snapshot, nodes, self._respects_preferences)
 
-    def tolerated(self, shape: PodShape) -> Mask:
+    def tolerated_by(self, shape: PodShape) -> Mask:
+        """Returns the nodes whose taints the shape tolerates."""
         return np.array([shape.tolerates(taints) for taints in self._taint_sets], dtype=bool)[self._taint_codes]
 
-    def accepting(self, pod_group: PodGroup) -> Mask:
-        """By labels and taints. Preferred node affinity counts only for a move: a pending pod takes any node."""
-        accepted = (
-            self.is_open
-            & self.tolerated(pod_group.shape)
-            & self.labels.satisfying((*pod_group.topology_requirements, *pod_group.existing_node_requirements))
-        )
-        for terms in (pod_group.shape.terms, *pod_group.places):
-            accepted &= self.labels.satisfying_any(terms)
-        if self._minds_preferences and pod_group.preferred_terms:
-            accepted &= self.labels.satisfying(pod_group.preferred_terms[0])
-        return np.asarray(accepted)
+    def accepting(self, group: PodGroup) -> Mask:
+        """Returns the open nodes whose labels and taints suit the group, whether or not they have room."""
+        accepts: Mask = self.is_open & self.tolerated_by(group.shape)
+        accepts &= self.labels.satisfying((*group.topology_requirements, *group.existing_node_requirements))
+        for terms in (group.shape.terms, *group.volume_terms):
+            accepts &= self.labels.satisfying_any(terms)
+        if self._respects_preferences and group.preferred_terms:
+            accepts &= self.labels.satisfying(group.preferred_terms[0])
+        return accepts
 
     def free(self, resources: Iterable[str]) -> Ints:
-        """hosts x resources."""
-        columns = []
-        for name in resources:
-            if name not in self._free:
-                default = default_allocatable(name)
-                amounts = [
-                    h.allocatable.get(name, default) - min(h.requested.get(name, 0), 2**62) for h in self.state_nodes
-                ]
-                self._free[name] = np.array(amounts, dtype=np.int64)
-            columns.append(self._free[name])
-        return np.column_stack(columns)
+        """Returns nodes x resources: allocatable less requested, which is negative on an overcommitted node."""
+        return np.column_stack([self._free(resource) for resource in resources])
 
-    def running(self, *selectors: PodSelector, terminating: bool = True) -> Ints:
-        """For each host, how many of its pods match all the selectors. A spread does not count terminating ones."""
-        if (key := (selectors, terminating)) not in self._counts:
-            counts = self._counts[key] = np.zeros(len(self.state_nodes), dtype=np.int64)
-            namespaces = self._snapshot.namespaces
-            for name in (name for name in self._residents if selectors[0].looks_in(name, namespaces)):
-                for pod, state_nodes in self._residents[name]:
-                    is_counted = terminating or pod.deleted_by is None
-                    if is_counted and all(each.matches(name, pod.labels, namespaces) for each in selectors):
-                        np.add.at(counts, state_nodes, 1)
-        return self._counts[key]
+    def count_pods(self, *selectors: PodSelector, include_terminating: bool = True) -> Ints:
+        """Returns how many pods on each node match all the selectors. A spread does not count terminating pods."""
+        key = (selectors, include_terminating)
+        if key not in self._pod_counts:
+            self._pod_counts[key] = self._count_pods(selectors, include_terminating)
+        return self._pod_counts[key]
 
     @cached_property
-    def repelling(self) -> dict[PodTerm, Mask]:
-        """The required anti-affinity terms of running pods, and the hosts that have each."""
-        state_nodes: dict[PodTerm, Mask] = defaultdict(lambda: np.zeros(len(self.state_nodes), dtype=bool))
-        for index, state_node in enumerate(self.state_nodes):
-            for term in state_node.repelling:
-                state_nodes[term][index] = True
-        return dict(state_nodes)
+    def anti_affinity_terms(self) -> dict[PodTerm, Mask]:
+        """The required anti-affinity terms of running pods, each with the nodes that run such a pod."""
+        nodes_by_term: dict[PodTerm, Mask] = defaultdict(lambda: np.zeros(len(self.state_nodes), dtype=bool))
+        for index, node in enumerate(self.state_nodes):
+            for term in node.repelling:
+                nodes_by_term[term][index] = True
+        return dict(nodes_by_term)
+
+    def _free(self, resource: str) -> Ints:
+        if resource not in self._free_by_resource:
+            default = default_allocatable(resource)
+            amounts = [
+                node.allocatable.get(resource, default) - min(node.requested.get(resource, 0), _MAX_REQUESTED)
+                for node in self.state_nodes
+            ]
+            self._free_by_resource[resource] = np.array(amounts, dtype=np.int64)
+        return self._free_by_resource[resource]
+
+    def _count_pods(self, selectors: tuple[PodSelector, ...], include_terminating: bool) -> Ints:
+        namespaces = self._snapshot.namespaces
+        counts = np.zeros(len(self.state_nodes), dtype=np.int64)
+        for namespace, replica_sets in self._replicas_by_namespace.items():
+            if not selectors[0].looks_in(namespace, namespaces):
+                continue
+            for pod, node_indexes in replica_sets:
+                is_counted = include_terminating or pod.deleted_by is None
+                if is_counted and all(selector.matches(namespace, pod.labels, namespaces) for selector in selectors):
+                    np.add.at(counts, node_indexes, 1)
+        return counts
 
     @cached_property
-    def _residents(self) -> dict[str, list[tuple[Pod, list[int]]]]:
-        """By namespace: one pod for each set of labels, with the host of every pod like it."""
-        alike: dict[tuple[object, ...], tuple[Pod, list[int]]] = {}
-        by_identity: dict[tuple[object, ...], list[int]] = {}  # quicker, and replicas mostly share one dict
-        for index, state_node in enumerate(self.state_nodes):
-            for pod in state_node.pods:
-                if (
-                    state_nodes := by_identity.get(key := (pod.namespace, pod.deleted_by is None, id(pod.labels)))
-                ) is None:
-                    state_nodes = by_identity[key] = alike.setdefault((*key[:2], *pod.labels.items()), (pod, []))[1]
-                state_nodes.append(index)
-        found = defaultdict(list)
-        for pod, state_nodes in alike.values():
-            found[pod.namespace].append((pod, state_nodes))
-        return found
+    def _replicas_by_namespace(self) -> dict[str, list[_Replicas]]:
+        """The running pods, grouped so that a selector is matched once for each set of labels."""
+        by_labels: dict[Hashable, _Replicas] = {}
+        by_labels_id: dict[Hashable, _Replicas] = {}  # quicker to look up, and replicas mostly share one dict of labels
+        for index, node in enumerate(self.state_nodes):
+            for pod in node.pods:
+                is_terminating = pod.deleted_by is not None
+                quick_key = (pod.namespace, is_terminating, id(pod.labels))
+                replicas = by_labels_id.get(quick_key)
+                if replicas is None:
+                    full_key = (pod.namespace, is_terminating, *pod.labels.items())
+                    replicas = by_labels.setdefault(full_key, _Replicas(pod, []))
+                    by_labels_id[quick_key] = replicas
+                replicas.node_indexes.append(index)
+
+        by_namespace = defaultdict(list)
+        for replicas in by_labels.values():
+            by_namespace[replicas.example.namespace].append(replicas)
+        return by_namespace

@@ -1,99 +1,120 @@
-"""Placing pods on capacity that is already paid for."""
+"""Placing pods on existing nodes: first the pods that NodeClaims were launched for, then any other pods that fit."""
 
 from collections import defaultdict
 
 import numpy as np
 
 from joiner.model.k8s import labels
-from joiner.model.k8s.pods import Pod, PodShape
+from joiner.model.k8s.pods import PodShape
 from joiner.model.k8s.requirements import any_satisfied
-from joiner.model.k8s.topology import PodTerm
+from joiner.model.k8s.topology import Spread
+from joiner.model.state_nodes import StateNode
 from joiner.planning.packing.problem import Ints, Mask, copies
-from joiner.planning.scheduling.existing_nodes import ExistingNodes
+from joiner.planning.scheduling.existing_nodes import ExistingNodes, PodsByNode
 from joiner.planning.scheduling.pod_groups import PodGroup, PodsByGroup
-from joiner.planning.scheduling.pod_matrix import PodMatrix
-
-Arrivals = dict[int, list[Pod]]  # by the host's position in the fleet
+from joiner.planning.scheduling.pod_matrix import PodMatrix, take_in_order
 
 
-def subtract_claims(existing: ExistingNodes, groups: PodsByGroup) -> tuple[Arrivals, PodsByGroup]:
-    """Gives each host the shapes that it was bought for, up to its unused room. Returns the pods that are left too."""
-    if not any(state_node.held for state_node in existing.state_nodes):
+def subtract_node_claims(existing: ExistingNodes, groups: PodsByGroup) -> tuple[PodsByNode, PodsByGroup]:
+    """Gives each node pods of the shapes that its NodeClaim was launched for, as far as the node has room.
+
+    Returns the pods placed, and the pods that are left. Packing such pods afresh could launch more nodes for them,
+    because first fit does not find a tight plan again.
+    """
+    if not any(node.held for node in existing.state_nodes):
         return {}, groups
     matrix = PodMatrix(groups)
-    arrivals: Arrivals = defaultdict(list)
     free = existing.free(matrix.resources)
-    by_shape: dict[PodShape, list[int]] = defaultdict(list)
-    for index, pod_group in sorted(enumerate(matrix.pod_groups), key=lambda item: -len(item[1].places)):
-        by_shape[pod_group.shape].append(index)
-    for position, state_node in enumerate(existing.state_nodes):
-        for shape, count in state_node.held.items():
-            for index in by_shape.get(shape, ()):
-                # Pods of one shape can have their volumes in different zones.
-                if all(
-                    any_satisfied(terms, state_node.labels) or not state_node.is_open
-                    for terms in matrix.pod_groups[index].places
-                ):
-                    taken = int(min(count, matrix.count[index], copies(free[position], matrix.size[index])))
-                    free[position] -= taken * matrix.size[index]
-                    arrivals[position] += matrix.take(index, taken)
-                    count -= taken
-    return arrivals, left_in(matrix)
+    # Pods of one shape can have their volumes in different zones. The groups with the least choice go first.
+    indexes_by_shape: dict[PodShape, list[int]] = defaultdict(list)
+    for index in sorted(range(len(groups)), key=lambda index: -len(matrix.pod_groups[index].volume_terms)):
+        indexes_by_shape[matrix.pod_groups[index].shape].append(index)
+
+    placed: PodsByNode = defaultdict(list)
+    for node_index, node in enumerate(existing.state_nodes):
+        for shape, outstanding in node.held.items():
+            for index in indexes_by_shape.get(shape, ()):
+                if not _may_attach_volumes(node, matrix.pod_groups[index]):
+                    continue
+                count = int(min(outstanding, matrix.count[index], copies(free[node_index], matrix.size[index])))
+                free[node_index] -= count * matrix.size[index]
+                placed[node_index] += matrix.take(index, count)
+                outstanding -= count
+    return placed, matrix.unplaced()
 
 
-def left_in(matrix: PodMatrix) -> PodsByGroup:
-    return {
-        pod_group: matrix.waiting(index) for index, pod_group in enumerate(matrix.pod_groups) if matrix.count[index]
-    }
+def _may_attach_volumes(node: StateNode, group: PodGroup) -> bool:
+    """Whether the group's volumes allow the node. A node that is not open passes: its zone may not be known yet."""
+    return not node.is_open or all(any_satisfied(terms, node.labels) for terms in group.volume_terms)
 
 
 class FirstFit:
-    """First fit, largest pods first."""
+    """Moves pods from a matrix onto existing nodes: the largest pods first, each on the first node that has room."""
 
     def __init__(self, existing: ExistingNodes, matrix: PodMatrix) -> None:
-        self._existing, self._matrix = existing, matrix
-        caps = (skew - existing.running(selector, terminating=False) for selector, skew in matrix.shared_caps)
-        self._free = np.column_stack([existing.free(matrix.resources), *caps])
-        self._added: dict[int, Ints] = {}  # by want: how many each host has been given
-        self.arrivals: Arrivals = defaultdict(list)
+        self.placed: PodsByNode = defaultdict(list)
+        self._existing = existing
+        self._matrix = matrix
+        self._added: dict[int, Ints] = {}  # by group: how many pods each node has been given
+        cap_columns = [
+            cap.max_pods - existing.count_pods(cap.selector, include_terminating=False)
+            for cap in matrix.hostname_rules.shared_caps
+        ]
+        self._free = np.column_stack([existing.free(matrix.resources), *cap_columns])  # nodes x the matrix's columns
 
-    def fill(self, among: Mask) -> None:
-        for index in map(int, np.flatnonzero(~self._matrix.is_colocated)) if among.any() else ():
-            self._place(index, among)
-
-    def follow(self, index: int) -> None:
-        """Places a want beside the pods that it is drawn to."""
-        among = self._existing.is_open.copy()
-        for group in hostname_affinities(self._matrix.pod_groups[index]):
-            targets = [
-                added for other, added in self._added.items() if self._matrix.pod_groups[other].is_target_of(group)
-            ]
-            among &= sum(targets, self._existing.running(*(term.selector for term in group))) > 0
-        self._place(index, among)
-
-    def _place(self, index: int, among: Mask) -> None:
-        matrix, pod_group = self._matrix, self._matrix.pod_groups[index]
-        space = np.minimum(copies(self._free, matrix.size[index]), matrix.most[index])
-        if not (space := space * among).any():
+    def fill(self, nodes: Mask) -> None:
+        """Places as many pods as fit on these nodes, apart from the colocated pods."""
+        if not nodes.any():
             return
-        space *= self._existing.accepting(pod_group)
-        for other in () if matrix.conflicts is None else np.flatnonzero(matrix.conflicts[index]):
-            space *= self._added.get(int(other), 0) == 0
-        for spread in (each for each in pod_group.spreads if each.key == labels.HOSTNAME):
-            counted = [
-                added for other, added in self._added.items() if spread.selector in matrix.pod_groups[other].matched_by
-            ]
-            slack = spread.max_skew - sum(counted, self._existing.running(spread.selector, terminating=False))
-            space = (
-                np.minimum(space, slack.clip(0)) if spread.selector in pod_group.matched_by else space * (slack >= 0)
-            )
-        taken = np.diff(np.minimum(space.cumsum(), matrix.count[index]), prepend=0)
-        if taken.any():
-            self._added[index] = taken
-            self._free -= taken[:, None] * matrix.size[index]
-        for state_node in map(int, np.flatnonzero(taken)):
-            self.arrivals[state_node] += matrix.take(index, int(taken[state_node]))
+        for index in np.flatnonzero(~self._matrix.is_colocated).tolist():
+            self._place(index, nodes)
 
+    def place_colocated(self, index: int) -> None:
+        """Places a group on the nodes that run, or have been given, a target of each of its affinities by hostname."""
+        groups = self._matrix.pod_groups
+        nodes = self._existing.is_open.copy()
+        for affinity in groups[index].hostname_affinities:
+            running = self._existing.count_pods(*(term.selector for term in affinity))
+            added = [counts for other, counts in self._added.items() if groups[other].is_target_of(affinity)]
+            nodes &= sum(added, running) > 0
+        self._place(index, nodes)
 
-def hostname_affinities(pod_group: PodGroup) -> list[tuple[PodTerm, ...]]:
-    return [group for group in pod_group.affinities if any(term.key == labels.HOSTNAME for term in group)]
+    def _place(self, index: int, nodes: Mask) -> None:
+        matrix = self._matrix
+        # By node: how many of the group's pods it has room for.
+        room = np.minimum(copies(self._free, matrix.size[index]), matrix.hostname_rules.max_per_node[index]) * nodes
+        if not room.any():
+            return
+        room *= self._existing.accepting(matrix.pod_groups[index])
+        room = self._within_hostname_rules(index, room)
+
+        counts = take_in_order(room, matrix.count[index])
+        if not counts.any():
+            return
+        self._added[index] = counts
+        self._free -= counts[:, None] * matrix.size[index]
+        for node_index in np.flatnonzero(counts).tolist():
+            self.placed[node_index] += matrix.take(index, int(counts[node_index]))
+
+    def _within_hostname_rules(self, index: int, room: Ints) -> Ints:
+        """Returns each node's room for the group, cut to what anti-affinity and topology spread by hostname allow."""
+        group = self._matrix.pod_groups[index]
+        conflicts = self._matrix.hostname_rules.conflicts
+        if conflicts is not None:
+            for other in np.flatnonzero(conflicts[index]).tolist():
+                if other in self._added:
+                    room = room * (self._added[other] == 0)
+        for spread in group.spreads:
+            if spread.key != labels.HOSTNAME:
+                continue
+            slack = spread.max_skew - self._counted_pods(spread)
+            room = room * (slack >= 0)  # even a pod that the spread does not count cannot go where the skew is too high
+            if spread.selector in group.matched_by:
+                room = np.minimum(room, slack.clip(0))
+        return room
+
+    def _counted_pods(self, spread: Spread) -> Ints:
+        """Returns how many pods that the spread selects each node runs or has been given."""
+        groups = self._matrix.pod_groups
+        added = [counts for index, counts in self._added.items() if spread.selector in groups[index].matched_by]
+        return sum(added, self._existing.count_pods(spread.selector, include_terminating=False))

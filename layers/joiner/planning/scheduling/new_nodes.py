@@ -1,38 +1,52 @@
-"""Choosing the nodes to buy from one menu."""
+"""Packing pods into new nodes of one pool: its capacity reservations first, then its other offerings, within limits.
 
-from collections.abc import Callable, Hashable
+A row is an index into the pool's offerings. A pattern is one node's pods, as a count for each pod group.
+"""
+
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
-from joiner.model.ec2.catalog import Offering
 from joiner.model.k8s.pods import Pod
-from joiner.model.plan import NewNode
 from joiner.planning.packing import packer, scheduler_aware
 from joiner.planning.packing.problem import Ints, Mask, Problem, copies, fits
-from joiner.planning.scheduling.first_fit import hostname_affinities
-from joiner.planning.scheduling.limits import RemainingLimits
+from joiner.planning.scheduling.limit_pricing import Packing, pack_within_limits
+from joiner.planning.scheduling.limits import PoolLimits, RemainingLimits
 from joiner.planning.scheduling.offerings import node_cost
-from joiner.planning.scheduling.pod_matrix import PodMatrix
+from joiner.planning.scheduling.pod_matrix import PodMatrix, take_in_order
 from joiner.planning.scheduling.pool_options import PoolOptions, RankedPoolOptions
 
-SIMILAR_PRICE = 1.2  # alternatives may cost this much more than the planned offering
-MIN_SPOT_OFFERINGS = 15  # with fewer, EC2 has too little choice to avoid pools that it is about to reclaim
-MAX_TYPES = 60
-_LIMIT_WEIGHTS = (0.25, 2, 16, 512)  # of the use of a limit against price, tried in turn
+# How many offerings a spot launch should name. With fewer, EC2 has too little choice to avoid the capacity that it is
+# about to reclaim.
+MIN_SPOT_OFFERINGS = 15
+
+# Columns of a pod matrix's resources.
+_CPU = 0
+_CPU_AND_MEMORY = slice(2)
 
 
 @dataclass
-class _Purchase:
-    rows: list[int]  # the planned offering, then those that minValues adds
+class PackedNode:
+    """A node to launch, before its alternative offerings are added."""
+
+    rows: list[int]  # the planned offering, then the offerings that minValues adds
     pattern: Ints
-    holds: Mask  # the offerings with room for it
+    holding: Mask  # the offerings that could hold the pods
     pods: list[Pod]
+
+    @property
+    def planned_row(self) -> int:
+        return self.rows[0]
+
+    def interchangeable(self, is_reserved: Mask) -> Mask:
+        """Returns the offerings that the node may change to: a reserved node keeps its slot, and no other gets one."""
+        if is_reserved[self.planned_row]:
+            return np.asarray(np.arange(len(is_reserved)) == self.planned_row)
+        return ~is_reserved
 
 
 class NewNodePacker:
-    """The nodes bought from one menu in one attempt."""
+    """Moves pods from a matrix onto new nodes of one pool, and spends the limits on those nodes."""
 
     def __init__(
         self,
@@ -40,226 +54,224 @@ class NewNodePacker:
         options: PoolOptions,
         matrix: PodMatrix,
         remaining_limits: RemainingLimits,
-        is_trial: bool,
+        is_what_if: bool,
     ) -> None:
-        """A trial is for pods that are running, and is rehearsed later, on the whole cluster."""
-        self._options, self._matrix, self._remaining_limits = options, matrix, remaining_limits
-        self._pool, self._offerings = options.pool.name, options.offerings
-        self._charges = options.offerings.charges(remaining_limits.names(self._pool))
-        allowed = np.array([ranked_options.usable(options, pod_group) for pod_group in matrix.pod_groups])
+        self.options = options
+        self.nodes: list[PackedNode] = []
+        self._offerings = options.offerings
+        self._matrix = matrix
+        self._limits = PoolLimits(remaining_limits, options.offerings)
+        self._deadline = ranked_options.deadline
+        self._is_what_if = is_what_if
+
+        allowed = np.array([ranked_options.usable(options, group) for group in matrix.pod_groups])
         cost = options.offerings.price + node_cost(options.node_template)
-        self._problem = matrix.problem(options.room_for(matrix), cost, allowed)
-        self._is_expired, self._is_trial = ranked_options.deadline.is_over, is_trial
-        self._pack = partial(packer.pack, is_expired=self._is_expired, is_trial=is_trial)
-        self.bought: list[_Purchase] = []
+        self._problem = matrix.problem(options.room(matrix.resources), cost, allowed)
 
-    def buy(self) -> None:
-        """Packs what the menu can hold, trims to the limits, and packs the rest again into what the limits leave."""
-        matrix, is_reserved = self._matrix, self._offerings.is_reserved
-        is_hard = self._remaining_limits.is_hard(self._pool)
-        while is_reserved.any() and self._take_slots():
+    def pack(self) -> None:
+        """Packs the pods that the pool can hold, trims to the limits, and packs the rest into what the limits leave.
+
+        Reservations are filled in rounds of their own. Were a reservation just a cheap offering, the packer would put
+        every pod there and leave the overflow badly packed.
+        """
+        while self._offerings.is_reserved.any() and self._pack_reserved():
             pass
-        while True:
-            left, before = self._remaining_limits.left(self._pool), len(self.bought)
-            allowed = self._problem.allowed & (self._charges <= left).all(1) & ~is_reserved
-            allowed = self._without_needless_exotics(allowed)
-            count = matrix.count * allowed.any(1) * ~matrix.is_colocated
-            if not count.any():
-                return
-            problem = replace(self._problem, allowed=allowed)
-            patterns, rows = _pack_within(problem, count, self._charges[:, is_hard], left[is_hard], self._pack)
-            steadier = None if self._is_trial else self._steadier(problem, patterns, left)
-            patterns, rows = steadier or (patterns, rows)
-            holding = self._problem.holding(patterns)
-            if steadier:  # its spare room is what keeps pods from being stranded
-                holding &= fits(problem.allocatable[rows, :2], problem.allocatable[:, :2])
-            fullness = (patterns @ matrix.size[:, 0]) * (not is_hard.all())  # the fullest get what is cheap and scarce
-            for node in np.lexsort((-fullness, -problem.cost[rows], -self._urgency(patterns))).tolist():
-                charge = self._charges[rows[node]]
-                # Once a commitment or the spot share is used up, the rest is packed again at the prices that are left.
-                if is_hard.all() or (charge <= self._remaining_limits.left(self._pool))[~is_hard].all():
-                    self._accept(patterns[node], holding[node], (self._charges <= charge).all(1))
-            if len(self.bought) == before:
-                return
+        while self._pack_unreserved():
+            pass
 
-    def follow(self, index: int) -> None:
-        """Adds a want to the nodes that have the pods it is drawn to, in equal shares, moving to larger types."""
+    def place_colocated(self, index: int) -> None:
+        """Adds a group's pods to the nodes that hold a target of each of its affinities by hostname.
+
+        The nodes first get equal shares, and then whatever else fits. A node moves to a larger type if it must.
+        """
         matrix = self._matrix
-        targets = [
-            np.array([w.is_target_of(g) for w in matrix.pod_groups])
-            for g in hostname_affinities(matrix.pod_groups[index])
+        target_masks = [
+            np.array([group.is_target_of(affinity) for group in matrix.pod_groups])
+            for affinity in matrix.pod_groups[index].hostname_affinities
         ]
-        nodes = [node for node in self.bought if all(node.pattern[each].any() for each in targets)]
-        one = (np.arange(len(matrix.pod_groups)) == index).astype(np.int64)
-        for is_fair in (True, False):
-            for position, node in enumerate(nodes):
-                self._remaining_limits.spend(self._pool, -self._charge(node.rows))
-                share = -(-matrix.count[index] // (len(nodes) - position)) if is_fair else matrix.count[index]
-                room = copies(self._problem.allocatable - node.pattern @ matrix.size, matrix.size[index]).max()
-                for count in range(int(min(share, room, matrix.most[index])), 0, -1):
-                    holds = self._holding(node.pattern + count * one)
-                    if rows := self._rows(holds & self._like(node)):
-                        node.rows, node.pattern, node.holds = rows, node.pattern + count * one, holds
-                        node.pods += matrix.take(index, count)
-                        break
-                self._remaining_limits.spend(self._pool, self._charge(node.rows))
+        nodes = [node for node in self.nodes if all(node.pattern[is_target].any() for is_target in target_masks)]
+        for position, node in enumerate(nodes):
+            share_rounded_up = -(-matrix.count[index] // (len(nodes) - position))
+            self._grow(node, index, share_rounded_up)
+        for node in nodes:
+            self._grow(node, index, matrix.count[index])
 
     def lower_bound(self) -> float:
+        """Returns a cost, at list prices, below which no set of the pool's nodes could hold the packed pods."""
         count = np.zeros(len(self._matrix.pod_groups), dtype=np.int64)
-        for node in self.bought:
+        for node in self.nodes:
             count += node.pattern
-        listed = replace(self._problem, cost=self._offerings.list_price)
-        if (np.diff(listed.cost) < 0).any():
-            listed = listed.with_offerings(np.argsort(listed.cost, kind="stable"))
-        return packer.lower_bound(listed, count)
+        problem = replace(self._problem, cost=self._offerings.list_price)
+        if (np.diff(problem.cost) < 0).any():  # overlays and commitments have changed the order of the offerings
+            problem = problem.with_offerings(np.argsort(problem.cost, kind="stable"))
+        return packer.lower_bound(problem, count)
 
-    def nodes(self, alike_in: set[str]) -> list[NewNode]:
-        """Adds the other offerings that EC2 may pick. It may pick any, so the limits are charged for the largest.
+    def _pack_reserved(self) -> bool:
+        """Packs into reservations alone, keeping the fullest nodes while slots last. Returns whether it kept any."""
+        # A pod that an ordinary type can hold must not take the slot of an accelerated or metal type.
+        is_ordinary = ~self._offerings.is_accelerated_or_metal
+        fits_no_ordinary_type = np.asarray(~(self._problem.allowed & is_ordinary).any(1))
+        allowed = self._problem.allowed & self._limits.with_free_slot() & (is_ordinary | fits_no_ordinary_type[:, None])
+        count = self._matrix.packable_count() * allowed.any(1)
+        if not count.any():
+            return False
 
-        They agree with the planned offering in the labels `alike_in`.
+        problem = replace(self._problem, allowed=allowed)
+        patterns = self._run_packer(problem, count)
+        holding = problem.holding(patterns)
+        requested = patterns @ self._matrix.size[:, _CPU_AND_MEMORY].astype(float)
+        fullness = (requested / np.maximum(requested.max(0), 1)).sum(1)
+        nodes_before = len(self.nodes)
+        for node in np.lexsort((-fullness, -self._highest_priorities(patterns))):  # by priority, then by fullness
+            rows = np.flatnonzero(holding[node] & self._limits.with_free_slot()).tolist()
+            if rows:
+                cheapest = rows[0]
+                self._limits.take_slot(cheapest)
+                self._add_node([cheapest], patterns[node], self._holding(patterns[node]))
+        return len(self.nodes) > nodes_before
+
+    def _pack_unreserved(self) -> bool:
+        """Packs the waiting pods once, and keeps the nodes that are within the limits. Returns whether it kept any."""
+        limits = self._limits
+        allowed = self._problem.allowed & limits.within_limits() & ~self._offerings.is_reserved
+        allowed = self._without_needless_accelerated_or_metal(allowed)
+        count = self._matrix.packable_count() * allowed.any(1)
+        if not count.any():
+            return False
+
+        problem = replace(self._problem, allowed=allowed)
+        hard_usage = limits.usage[:, limits.is_hard]
+        packing = pack_within_limits(problem, count, hard_usage, limits.left()[limits.is_hard], self._run_packer)
+        scheduler_friendly = self._scheduler_friendly_packing(problem, packing.patterns)
+        packing = scheduler_friendly or packing
+        holding = self._problem.holding(packing.patterns)  # nodes x offerings
+        if scheduler_friendly:  # its spare room is what keeps pods from being left pending, so no smaller type will do
+            room = problem.allocatable[:, _CPU_AND_MEMORY]
+            holding &= fits(room[packing.rows], room)
+
+        nodes_before = len(self.nodes)
+        for node in self._order_of_acceptance(packing):
+            row = packing.rows[node]
+            # Once a commitment or the spot cap is used up, the next round packs the rest at the prices that are left.
+            if limits.is_within_soft_limits(row):
+                uses_no_more = (limits.usage <= limits.usage[row]).all(1)
+                self._accept(packing.patterns[node], holding[node], uses_no_more)
+        return len(self.nodes) > nodes_before
+
+    def _run_packer(self, problem: Problem, count: Ints) -> Ints:
+        return packer.pack(problem, count, self._deadline.is_over, self._is_what_if)
+
+    def _without_needless_accelerated_or_metal(self, allowed: Mask) -> Mask:
+        """Returns `allowed` with only the accelerated or metal offerings that some waiting pod cannot do without."""
+        is_ordinary = ~self._offerings.is_accelerated_or_metal
+        fits_no_ordinary_type = (self._matrix.count > 0) & ~(allowed & is_ordinary).any(1)
+        return np.asarray(allowed & (is_ordinary | allowed[fits_no_ordinary_type].any(0)))
+
+    def _scheduler_friendly_packing(self, problem: Problem, patterns: Ints) -> Packing | None:
+        """Returns other nodes for a small packing's pods, if kube-scheduler's placement would make those cheaper.
+
+        A what-if gets none: its pods are running, and their rescheduling is simulated later, on the whole cluster.
         """
-        nodes, known = [], dict[Hashable, tuple[list[int], tuple[Offering, ...]]]()
-        for node in self.bought:
-            self._remaining_limits.spend(self._pool, -self._charge(node.rows))
-            holds = node.holds & self._affordable() & self._like(node)
-            for codes in (self._options.labels.column(key)[1] for key in alike_in):
-                holds &= codes == codes[node.rows[0]]
-            if (key := (*node.rows, holds.tobytes())) not in known:
-                rows = self._similar(node.rows, holds)
-                known[key] = rows, tuple(self._offerings.listed[row] for row in rows)
-            rows, offerings = known[key]
-            self._remaining_limits.spend(self._pool, self._charge(rows))
-            nodes.append(NewNode(self._pool, self._options.chosen, offerings, tuple(node.pods)))
-        return nodes
+        if self._is_what_if or len(patterns) < 2 or len(patterns) > scheduler_aware.MOST_NODES:
+            return None
+        count = patterns.sum(0)
+        packed_groups = np.flatnonzero(count)
+        if count.sum() > scheduler_aware.MOST_PODS or len(packed_groups) < 2 or self._deadline.is_over():
+            return None
 
-    def _steadier(self, problem: Problem, patterns: Ints, left: Ints) -> tuple[Ints, Ints] | None:
-        if not (
-            1 < len(patterns) <= scheduler_aware.MOST_NODES
-            and (count := patterns.sum(0)).sum() <= scheduler_aware.MOST_PODS
-        ):
-            return None
-        if len(live := np.flatnonzero(count)) < 2 or self._is_expired():
-            return None
-        pods = [(pod, shape) for shape, index in enumerate(live.tolist()) for pod in self._matrix.waiting(index)]
-        pods.sort(key=lambda each: (-each[0].priority, each[0].created_at or 0, len(each[0].name), each[0].name))
-        whole = np.column_stack([self._offerings.allocatable(name) for name in self._matrix.resources[:2]])
-        found = scheduler_aware.scheduler_friendly_nodes(
-            problem.with_shapes(live), whole, np.array([shape for _, shape in pods]), patterns[:, live]
+        resources = self._matrix.resources[_CPU_AND_MEMORY]
+        allocatable = np.column_stack([self._offerings.allocatable(resource) for resource in resources])
+        result = scheduler_aware.scheduler_friendly_nodes(
+            problem.with_shapes(packed_groups),
+            allocatable,
+            self._scheduling_queue(packed_groups),
+            patterns[:, packed_groups],
         )
-        if found is None or (self._charges[found[1]].sum(0, dtype=float) > left).any():
+        if result is None:
             return None
-        steadier = np.zeros((len(found[0]), len(count)), dtype=np.int64)
-        steadier[:, live] = found[0]
-        return steadier, found[1]
+        reduced_patterns, rows = result
+        if (self._limits.usage[rows].sum(0, dtype=float) > self._limits.left()).any():
+            return None
+        full_patterns = np.zeros((len(reduced_patterns), len(count)), dtype=np.int64)
+        full_patterns[:, packed_groups] = reduced_patterns
+        return Packing(full_patterns, rows)
 
-    def _accept(self, pattern: Ints, holds: Mask, frugal: Mask) -> None:
-        """`frugal` are the offerings that use no more of the limits than the packer counted on."""
-        for_sale = holds & ~self._offerings.is_reserved
-        if rows := self._rows(frugal & for_sale) or self._rows(for_sale):
-            self._add(rows, pattern, holds)
-        elif self._options.pool.min_values and pattern.sum() > 1:
-            # Too few types hold it for minValues, and more types hold half.
-            half = np.diff(np.minimum(pattern.cumsum(), pattern.sum() // 2), prepend=0)
-            for part in (half, pattern - half):
-                self._accept(part, self._holding(part), frugal)
+    def _scheduling_queue(self, indexes: Ints) -> Ints:
+        """Returns these groups' waiting pods in kube-scheduler's order, each as its group's position in `indexes`."""
+        pods: list[Pod] = []
+        positions: list[int] = []
+        for position, index in enumerate(indexes.tolist()):
+            waiting = self._matrix.waiting(index)
+            pods += waiting
+            positions += [position] * len(waiting)
+        sort_keys = [(-pod.priority, pod.created_at or 0, len(pod.name), pod.name) for pod in pods]
+        return np.array([position for _, position in sorted(zip(sort_keys, positions, strict=True))])
 
-    def _take_slots(self) -> bool:
-        """Packs into the reservations alone, and keeps the fullest nodes while slots last. Returns whether any did."""
-        matrix, offerings, before = self._matrix, self._offerings, len(self.bought)
-        # A pod that an ordinary type holds must not take a GPU's slot.
-        is_needy = np.asarray(~(self._problem.allowed & ~offerings.is_accelerated_or_metal).any(1))
-        allowed = self._problem.allowed & self._open_slots() & (~offerings.is_accelerated_or_metal | is_needy[:, None])
-        if (count := matrix.count * allowed.any(1) * ~matrix.is_colocated).any():
-            problem = replace(self._problem, allowed=allowed)
-            patterns = self._pack(problem, count)
-            holding, loads = problem.holding(patterns), patterns @ matrix.size[:, :2].astype(float)
-            for node in np.lexsort((-(loads / np.maximum(loads.max(0), 1)).sum(1), -self._urgency(patterns))):
-                for row in np.flatnonzero(holding[node] & self._open_slots())[:1].tolist():
-                    self._remaining_limits.slots[offerings.listed[row].reservation] -= 1
-                    self._add([row], patterns[node], self._holding(patterns[node]))
-        return len(self.bought) > before
+    def _order_of_acceptance(self, packing: Packing) -> list[int]:
+        """Returns the nodes in the order in which they get the limits: highest priority, then most expensive.
 
-    def _open_slots(self) -> Mask:
-        is_open = self._offerings.is_reserved & self._affordable()
-        for row in np.flatnonzero(is_open):
-            is_open[row] = self._remaining_limits.slots[self._offerings.listed[row].reservation] > 0
-        return np.asarray(is_open)
+        Under a soft limit, ties go to the fullest nodes, so that those get the offerings that are cheap and scarce.
+        """
+        sort_keys = [-self._problem.cost[packing.rows], -self._highest_priorities(packing.patterns)]  # the last leads
+        if not self._limits.is_hard.all():
+            sort_keys.insert(0, -(packing.patterns @ self._matrix.size[:, _CPU]))
+        order: list[int] = np.lexsort(sort_keys).tolist()
+        return order
 
-    def _like(self, node: _Purchase) -> Mask:
-        """What it could still become: a reserved node keeps its slot, and no other gets one."""
-        is_reserved = self._offerings.is_reserved
-        return np.arange(len(is_reserved)) == node.rows[0] if is_reserved[node.rows[0]] else ~is_reserved
-
-    def _urgency(self, patterns: Ints) -> Ints:
-        """The highest priority on each node."""
+    def _highest_priorities(self, patterns: Ints) -> Ints:
+        """Returns the highest pod priority on each node, or zeros if all groups have the same priority."""
         priorities = self._matrix.priorities()
         if priorities.min() == priorities.max():
             return np.zeros(len(patterns), dtype=np.int64)
         return np.array([priorities[pattern > 0].max() for pattern in patterns])
 
-    def _add(self, rows: list[int], pattern: Ints, holds: Mask) -> None:
-        self._remaining_limits.spend(self._pool, self._charge(rows))
-        pods, present = [], (pattern > 0).nonzero()[0]
-        for index, count in zip(present.tolist(), pattern[present].tolist(), strict=True):
-            pods += self._matrix.take(index, count)
-        self.bought.append(_Purchase(rows, pattern, holds, pods))
+    def _accept(self, pattern: Ints, holding: Mask, preferred: Mask) -> None:
+        """Adds a node for the pattern, if the limits and minValues allow any unreserved offering that holds it.
 
-    def _rows(self, holds: Mask) -> list[int] | None:
-        holds = holds & self._affordable()
-        return self._options.spanning(holds & ~self._offerings.is_accelerated_or_metal) or self._options.spanning(holds)
+        `preferred` are the offerings that use no more of the limits than the packer counted on.
+        """
+        unreserved = holding & ~self._offerings.is_reserved
+        if rows := self._choose_rows(preferred & unreserved) or self._choose_rows(unreserved):
+            self._add_node(rows, pattern, holding)
+        elif self.options.pool.min_values and pattern.sum() > 1:
+            # Too few types hold the pods to meet minValues. More types hold half of them.
+            first_half = take_in_order(pattern, pattern.sum() // 2)
+            for half in (first_half, pattern - first_half):
+                self._accept(half, self._holding(half), preferred)
+
+    def _add_node(self, rows: list[int], pattern: Ints, holding: Mask) -> None:
+        self._limits.spend(rows)
+        indexes = np.flatnonzero(pattern > 0)
+        pods = []
+        for index, count in zip(indexes.tolist(), pattern[indexes].tolist(), strict=True):
+            pods += self._matrix.take(index, count)
+        self.nodes.append(PackedNode(rows, pattern, holding, pods))
+
+    def _grow(self, node: PackedNode, index: int, most_pods: int) -> None:
+        """Adds as many of a group's pods to the node as some offering within the limits holds, up to `most_pods`."""
+        matrix = self._matrix
+        self._limits.refund(node.rows)
+        most_that_fit = copies(self._problem.allocatable - node.pattern @ matrix.size, matrix.size[index]).max()
+        for count in range(int(min(most_pods, most_that_fit, matrix.hostname_rules.max_per_node[index])), 0, -1):
+            pattern = node.pattern.astype(np.int64)
+            pattern[index] += count
+            holding = self._holding(pattern)
+            if rows := self._choose_rows(holding & node.interchangeable(self._offerings.is_reserved)):
+                node.rows = rows
+                node.pattern = pattern
+                node.holding = holding
+                node.pods += matrix.take(index, count)
+                break
+        self._limits.spend(node.rows)
+
+    def _choose_rows(self, candidates: Mask) -> list[int] | None:
+        """Returns the cheapest candidates that are within the limits and meet minValues: ordinary types, if any do."""
+        candidates = candidates & self._limits.within_limits()
+        ordinary = candidates & ~self._offerings.is_accelerated_or_metal
+        return self.options.cheapest_meeting_min_values(ordinary) or self.options.cheapest_meeting_min_values(
+            candidates
+        )
 
     def _holding(self, pattern: Ints) -> Mask:
+        """Returns the offerings that could hold the pattern."""
         return np.asarray(self._problem.holding(pattern[None])[0])
-
-    def _affordable(self) -> Mask:
-        return np.asarray((self._charges <= self._remaining_limits.left(self._pool)).all(1))
-
-    def _charge(self, rows: list[int]) -> Ints:
-        return np.asarray(self._charges[rows].max(0))
-
-    def _without_needless_exotics(self, allowed: Mask) -> Mask:
-        is_accelerated_or_metal = self._offerings.is_accelerated_or_metal
-        needy = (self._matrix.count > 0) & ~(allowed & ~is_accelerated_or_metal).any(1)
-        kept: Mask = allowed & (~is_accelerated_or_metal | allowed[needy].any(0))
-        return kept
-
-    def _similar(self, needed: list[int], holds: Mask) -> list[int]:
-        offerings, planned = self._offerings, needed[0]
-        price, is_spot = offerings.price, offerings.is_spot
-        ceiling = price[planned] * SIMILAR_PRICE
-        holds = holds & (offerings.is_accelerated_or_metal <= offerings.is_accelerated_or_metal[planned])
-        rows = np.flatnonzero(holds & (is_spot == is_spot[planned]))
-        if is_spot[planned]:
-            ceiling = max(ceiling, price[rows[:MIN_SPOT_OFFERINGS]].max(initial=0))
-            ceiling = min(ceiling, max(price[holds & ~is_spot].min(initial=np.inf), price[planned]))
-        ordered = list(dict.fromkeys([*needed, *rows[price[rows] <= ceiling].tolist()]))
-        if offerings.is_committed.any():  # EC2 refuses a request that names an offering twice
-            places = [(offerings.listed[row].instance_type, offerings.listed[row].zone) for row in ordered]
-            ordered = [row for position, row in enumerate(ordered) if places.index(places[position]) == position]
-        types = set(list(dict.fromkeys(offerings.type_of[ordered].tolist()))[: max(MAX_TYPES, len(needed))])
-        return [row for row in ordered if offerings.type_of[row] in types]
-
-
-def _pack_within(
-    problem: Problem, count: Ints, charges: Ints, left: Ints, pack: Callable[[Problem, Ints], Ints]
-) -> tuple[Ints, Ints]:
-    """Patterns, and the offering of each. Where the cheapest plan is over a limit, what is limited is made dearer."""
-    patterns = pack(problem, count)
-    rows = problem.cheapest(patterns)
-    binding = charges[rows].sum(0, dtype=float) > left
-    share = (charges[:, binding] / np.maximum(left[binding], 1)).sum(1)
-    surcharge = problem.cost[rows].sum() / max(share[rows].sum(), 1e-9) * share
-    for weight in _LIMIT_WEIGHTS:
-        if (charges[rows].sum(0, dtype=float) <= left).all():
-            break
-        cost = problem.cost + weight * surcharge
-        order = np.argsort(cost, kind="stable")
-        steered = replace(problem, cost=cost).with_offerings(order)
-        frugal = pack(steered, count)
-        frugal_rows = order[steered.cheapest(frugal)]
-        if (
-            share[frugal_rows].sum() < share[rows].sum() * 0.99
-            or (charges[frugal_rows].sum(0, dtype=float) <= left).all()
-        ):
-            patterns, rows = frugal, frugal_rows
-    return patterns, rows

@@ -1,11 +1,13 @@
-"""All that one pool could launch, as arrays."""
+"""Everything that one pool could launch, as arrays with a row for each offering."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from joiner.model import allocatable
 from joiner.model.availability import OfferingAvailability
+from joiner.model.config.node_class import Reservation
 from joiner.model.config.pricing import LEAST_SHARE
 from joiner.model.ec2.catalog import ON_DEMAND, RESERVED, SPOT, InstanceType, Offering
 from joiner.model.k8s import labels
@@ -27,151 +29,230 @@ from joiner.planning.packing.problem import Floats, Ints, Mask
 from joiner.planning.scheduling.label_index import Facet, LabelIndex
 from joiner.planning.scheduling.pod_matrix import as_matrix
 
-_GP3_DOLLARS_PER_GIB_HOUR = 0.08 / 730
-_CAPACITY_TYPES = (SPOT, ON_DEMAND)
+_GP3_DOLLARS_PER_GIB_HOUR = 0.08 / 730  # the list price for a month, over a month's hours
+_UNRESERVED = (SPOT, ON_DEMAND)  # in order of preference at equal prices
+_NO_COMMITMENT = -1
 
 
 def node_cost(node_template: NodeTemplate) -> float:
-    """What a node costs beyond its instance. It also keeps plans from splintering into many small nodes."""
-    disks = sum(device.size for device in allocatable.block_devices(node_template.node_class))
-    return max(disks / GIB, 1) * _GP3_DOLLARS_PER_GIB_HOUR + node_template.cluster.node_fee
+    """Returns what a node costs an hour beyond its instance: its disks and the Cluster's node fee.
+
+    Counting this cost also keeps a plan from splintering into many small nodes.
+    """
+    disk_bytes = sum(device.size for device in allocatable.block_devices(node_template.node_class))
+    return max(disk_bytes / GIB, 1) * _GP3_DOLLARS_PER_GIB_HOUR + node_template.cluster.node_fee
+
+
+class _CapacitySource(NamedTuple):
+    """Spot, on-demand, or one capacity reservation."""
+
+    capacity_type: str
+    reservation: str = ""
+
+
+class _Columns(NamedTuple):
+    """The offerings, as one array for each of their attributes."""
+
+    price: Floats  # after overlays and commitments
+    list_price: Floats
+    instance_type: Ints  # an index into `Offerings._types`
+    zone: Ints  # an index into `Offerings.zones`
+    source: Ints  # an index into `Offerings._sources`
+    commitment: Ints  # an index into the snapshot's commitments, or _NO_COMMITMENT
+
+    def take(self, rows: Mask | Ints) -> "_Columns":
+        return _Columns._make(column[rows] for column in self)
 
 
 class Offerings:
-    """In order of effective price. At equal prices spot comes first, and then the type with more room.
+    """A pool's offerings, in order of effective price. At equal prices spot comes first, and then the larger type.
 
     An offering that a commitment covers is listed once more, at the lower price.
     """
 
     def __init__(self, snapshot: Snapshot, node_template: NodeTemplate) -> None:
-        self.node_template, self._snapshot, self.availability = node_template, snapshot, OfferingAvailability(snapshot)
+        self.node_template = node_template
+        self.availability = OfferingAvailability(snapshot)
         self.zones = list(node_template.subnets)
-        self._types = self._types_allowed()
-        rows = [
-            (price, capacity, -kind.memory_mib, -kind.max_enis, index, zone)
-            for index, kind in enumerate(self._types)
-            for zone, zone_name in enumerate(self.zones)
-            for capacity, capacity_type in enumerate(_CAPACITY_TYPES)
-            if (price := snapshot.catalog.price(kind.name, zone_name, capacity_type))
-        ]
-        self._markets = [(name, "") for name in _CAPACITY_TYPES]
-        for each in node_template.resolved.reservations:
-            index = next((index for index, kind in enumerate(self._types) if kind.name == each.instance_type), None)
-            if index is not None and each.zone in self.zones:
-                price = snapshot.catalog.price(each.instance_type, each.zone, RESERVED) or 0
-                rows.append((price, len(self._markets), 0, 0, index, self.zones.index(each.zone)))
-                self._markets.append((RESERVED, each.id))
-        table = np.array(sorted(rows), dtype=float).reshape(-1, 6)
-        table = np.column_stack([table, table[:, 0], np.full(len(table), -1)])  # the list price, and the commitment
-        self._select(table)
-        own = [each for each in node_template.requirements if each.key in labels.DERIVED]
-        self._select(table := table[self.labelled(node_template.shared_labels()).satisfying(own)])
+        self._snapshot = snapshot
+        self._types = self._allowed_types()
+        self._sources = [_CapacitySource(capacity_type) for capacity_type in _UNRESERVED]
+        self._sources += [_CapacitySource(RESERVED, reservation.id) for reservation in self._reservations]
+
+        # Each step needs the labels of the rows that the step before has left.
+        self._set_columns(self._priced_columns())
+        self._set_columns(self._columns.take(self._meeting_pool_requirements()))
         if snapshot.commitments or snapshot.cluster.overlays:
-            self._select(self._repriced(table))
+            self._set_columns(self._with_commitments(self._with_overlays()))
 
     def __len__(self) -> int:
         return len(self.price)
 
-    def labelled(self, shared: dict[str, str]) -> LabelIndex:
-        return LabelIndex(len(self), *self._facets, ([shared], np.zeros(len(self), dtype=np.int64)))
+    def label_index(self, shared_labels: dict[str, str]) -> LabelIndex:
+        """Returns each offering's node labels: those of its type, zone and capacity type, and `shared_labels`."""
+        return LabelIndex(
+            len(self),
+            Facet(self._type_labels, self._columns.instance_type),
+            Facet([self.node_template.zone_labels(zone) for zone in self.zones], self._columns.zone),
+            Facet([self._source_labels(source) for source in self._sources], self._columns.source),
+            Facet([shared_labels], np.zeros(len(self), dtype=np.int64)),
+        )
 
     def allocatable(self, resource: str) -> Ints:
+        """Returns how much of the resource each offering has for pods, DaemonSets' pods included."""
         default = default_allocatable(resource)
-        return np.array([room.get(resource, default) for room in self._rooms], dtype=np.int64)[self.type_of]
+        amounts = [resources.get(resource, default) for resources in self._allocatable_by_type]
+        return np.array(amounts, dtype=np.int64)[self.type_of]
 
-    def charges(self, names: tuple[str, ...]) -> Ints:
-        """offerings x names: what each offering counts against limits of these names."""
-        charges = as_matrix(self._capacities, names)[self.type_of]
-        charges[:, [name == HOURLY_COST for name in names]] = np.round(self.list_price * MICRODOLLARS)[:, None]
+    def limit_usage(self, names: tuple[str, ...]) -> Ints:
+        """Returns offerings x names: what one node counts against the limits of these names."""
+        usage = as_matrix(self._capacity_by_type, names)[self.type_of]
+        if HOURLY_COST in names:
+            usage[:, names.index(HOURLY_COST)] = np.round(self.list_price * MICRODOLLARS)
         if SPOT_CPU in names:
-            charges[:, names.index(SPOT_CPU)] = self.charges((CPU,))[:, 0] * self.is_spot
-        for index, each in enumerate(self._snapshot.commitments):
-            if COMMITMENT_PREFIX + each.name in names:
-                rows = np.flatnonzero(self._commitment_of == index)
-                uses = [each.use_by(self.listed[row], self._snapshot.catalog) for row in rows]
-                charges[rows, names.index(COMMITMENT_PREFIX + each.name)] = uses
-        return charges
+            usage[:, names.index(SPOT_CPU)] = self.limit_usage((CPU,)).ravel() * self.is_spot
+        for index, commitment in enumerate(self._snapshot.commitments):
+            name = COMMITMENT_PREFIX + commitment.name
+            if name in names:
+                rows = np.flatnonzero(self._columns.commitment == index)
+                amounts = [commitment.use_by(self.listed[row], self._snapshot.catalog) for row in rows]
+                usage[rows, names.index(name)] = amounts
+        return usage
 
     @cached_property
     def listed(self) -> list[Offering]:
-        return self._list()
+        """Each row as an `Offering`."""
+        return self._build_offerings()
 
     @cached_property
     def available(self) -> Mask:
-        node_template, availability = self.node_template, self.availability
-        if availability.pool_refusal(node_template):
+        """The offerings that may be launched now."""
+        snapshot = self._snapshot
+        template = self.node_template
+        if self.availability.pool_refusal(template):
             return np.zeros(len(self), dtype=bool)
-        if not (
-            self._snapshot.active_backoffs
-            or self._snapshot.zones_to_leave
-            or node_template.full_zones
-            or self.is_reserved.any()
-        ):
+        # Asking about each offering is slow, and usually nothing can be unavailable.
+        if not (snapshot.active_backoffs or snapshot.zones_to_leave or template.full_zones or self.is_reserved.any()):
             return np.ones(len(self), dtype=bool)
-        return np.array([availability.refusal(node_template, each) is None for each in self.listed], dtype=bool)
+        return np.array([self.availability.refusal(template, offering) is None for offering in self.listed], dtype=bool)
 
     @cached_property
     def is_accelerated_or_metal(self) -> Mask:
-        return np.array([kind.is_accelerated_or_metal for kind in self._types], dtype=bool)[self.type_of]
+        by_type = [instance_type.is_accelerated_or_metal for instance_type in self._types]
+        return np.array(by_type, dtype=bool)[self.type_of]
 
-    @cached_property
-    def _rooms(self) -> list[Resources]:
-        return list(map(self.node_template.schedulable_resources, self._types))
+    def _set_columns(self, columns: _Columns) -> None:
+        self._columns = columns
+        self.price: Floats = columns.price
+        self.list_price: Floats = columns.list_price
+        self.type_of: Ints = columns.instance_type  # equal for the offerings of one instance type
+        self.is_spot: Mask = columns.source == _UNRESERVED.index(SPOT)
+        self.is_reserved: Mask = columns.source >= len(_UNRESERVED)
+        self.is_committed: Mask = columns.commitment != _NO_COMMITMENT
 
-    @cached_property
-    def _capacities(self) -> list[Resources]:
-        return [self.node_template.capacity(kind) | {NODES: 1} for kind in self._types]
+    def _allowed_types(self) -> list[InstanceType]:
+        """Returns the types that can boot and whose labels the pool allows. This saves pricing the whole catalogue."""
+        requirements = self.node_template.requirements
+        allowed = []
+        for _, instance_type in sorted(self._snapshot.catalog.types.items()):
+            type_labels = instance_type.labels()
+            about_the_type = (requirement for requirement in requirements if requirement.key in type_labels)
+            if satisfied(about_the_type, type_labels) and self.node_template.can_boot(instance_type):
+                allowed.append(instance_type)
+        return allowed
 
-    def _types_allowed(self) -> list[InstanceType]:
-        """A first cut on the labels that a type has, which saves pricing the whole catalogue."""
-        allowed, requirements = [], self.node_template.requirements
-        for _, kind in sorted(self._snapshot.catalog.types.items()):
-            own = kind.labels()
-            if satisfied((each for each in requirements if each.key in own), own):
-                allowed.append(kind)
-        return [kind for kind in allowed if self.node_template.can_boot(kind)]
+    def _priced_columns(self) -> _Columns:
+        """Returns a row for each allowed type, zone and capacity source that has a price, in order."""
+        catalog = self._snapshot.catalog
+        # Each row is its own sort key. There are thousands, so they are plain tuples.
+        rows = [
+            (price, source, -instance_type.memory_mib, -instance_type.max_enis, type_index, zone_index)
+            for type_index, instance_type in enumerate(self._types)
+            for zone_index, zone in enumerate(self.zones)
+            for source, capacity_type in enumerate(_UNRESERVED)
+            if (price := catalog.price(instance_type.name, zone, capacity_type))
+        ]
+        type_names = [instance_type.name for instance_type in self._types]
+        for source, reservation in enumerate(self._reservations, start=len(_UNRESERVED)):
+            price = catalog.price(reservation.instance_type, reservation.zone, RESERVED) or 0
+            type_index = type_names.index(reservation.instance_type)
+            rows.append((price, source, 0, 0, type_index, self.zones.index(reservation.zone)))
 
-    def _repriced(self, table: Floats) -> Floats:
-        table, index = table.copy(), self.labelled(self.node_template.shared_labels())
-        for overlay in (each for each in reversed(self._snapshot.cluster.overlays) if each.factor is not None):
-            rows = index.satisfying(overlay.requirements) & ~self.is_reserved
-            table[rows, 0] = list(map(overlay.applied_to, table[rows, 6].tolist()))
-        parts, listed = [table], self._list()
-        for number, commitment in enumerate(self._snapshot.commitments):
-            twins = table[np.array(list(map(commitment.covers, listed)), dtype=bool)]
-            twins[:, 0] = np.maximum(twins[:, 0] - twins[:, 6] * commitment.discount, twins[:, 6] * LEAST_SHARE)
-            twins[:, 7] = number
-            parts.append(twins)
-        whole = np.vstack(parts)
-        return whole[np.argsort(whole[:, 0], kind="stable")]
+        prices, sources, _memory, _enis, types, zones = np.array(sorted(rows), dtype=float).reshape(-1, 6).T
+        return _Columns(
+            price=prices,
+            list_price=prices,
+            instance_type=types.astype(np.int64),
+            zone=zones.astype(np.int64),
+            source=sources.astype(np.int64),
+            commitment=np.full(len(rows), _NO_COMMITMENT),
+        )
 
-    def _list(self) -> list[Offering]:
-        names = [*(each.name for each in self._snapshot.commitments), ""]
-        columns = (self.type_of, self._zone_of, self._market_of, self.list_price, self.price, self._commitment_of)
+    def _meeting_pool_requirements(self) -> Mask:
+        """Returns the rows that meet the pool's requirements on the labels that follow from an offering."""
+        template = self.node_template
+        requirements = [requirement for requirement in template.requirements if requirement.key in labels.DERIVED]
+        return self.label_index(template.shared_labels()).satisfying(requirements)
+
+    def _with_overlays(self) -> _Columns:
+        """Returns the columns with the price overlays applied. Of the overlays that match a row, the first wins."""
+        price = self.price.copy()
+        label_index = self.label_index(self.node_template.shared_labels())
+        for overlay in reversed(self._snapshot.cluster.overlays):
+            if overlay.factor is not None:
+                rows = label_index.satisfying(overlay.requirements) & ~self.is_reserved
+                price[rows] = [overlay.applied_to(list_price) for list_price in self.list_price[rows].tolist()]
+        return self._columns._replace(price=price)
+
+    def _with_commitments(self, columns: _Columns) -> _Columns:
+        """Returns the columns with a discounted copy of each row that a commitment covers, sorted by price again."""
+        offerings = self._build_offerings()
+        parts = [columns]
+        for index, commitment in enumerate(self._snapshot.commitments):
+            covered = columns.take(np.array([commitment.covers(offering) for offering in offerings], dtype=bool))
+            discounted = covered.price - covered.list_price * commitment.discount
+            price = np.maximum(discounted, covered.list_price * LEAST_SHARE)
+            parts.append(covered._replace(price=price, commitment=np.full(len(price), index)))
+        joined = _Columns._make(np.concatenate(column_parts) for column_parts in zip(*parts, strict=True))
+        return joined.take(np.argsort(joined.price, kind="stable"))
+
+    def _build_offerings(self) -> list[Offering]:
+        commitments = self._snapshot.commitments
+        rows = zip(*(column.tolist() for column in self._columns), strict=True)
         return [
             Offering(
-                self._types[kind].name,
-                self.zones[zone],
-                self._markets[market][0],
-                price,
-                self._markets[market][1],
-                None if effective == price else effective,
-                names[commitment],
+                instance_type=self._types[instance_type].name,
+                zone=self.zones[zone],
+                capacity_type=self._sources[source].capacity_type,
+                price=list_price,
+                reservation=self._sources[source].reservation,
+                effective=None if price == list_price else price,
+                commitment="" if commitment == _NO_COMMITMENT else commitments[commitment].name,
             )
-            for kind, zone, market, price, effective, commitment in zip(*(c.tolist() for c in columns), strict=True)
+            for price, list_price, instance_type, zone, source, commitment in rows
         ]
 
-    def _select(self, table: Floats) -> None:
-        self.price: Floats = table[:, 0]
-        self.list_price: Floats = table[:, 6]
-        self._commitment_of = table[:, 7].astype(np.int64)
-        self.is_committed: Mask = self._commitment_of >= 0
-        self._market_of, self.type_of, self._zone_of = (table[:, column].astype(np.int64) for column in (1, 4, 5))
-        self.is_spot: Mask = self._market_of == _CAPACITY_TYPES.index(SPOT)
-        self.is_reserved: Mask = self._market_of >= len(_CAPACITY_TYPES)
-        markets = [self.node_template.market_labels(Offering("", "", name, 0, slot)) for name, slot in self._markets]
-        self._facets: list[Facet] = [
-            ([kind.labels() for kind in self._types], self.type_of),
-            ([self.node_template.zone_labels(zone) for zone in self.zones], self._zone_of),
-            (markets, self._market_of),
+    def _source_labels(self, source: _CapacitySource) -> dict[str, str]:
+        return self.node_template.market_labels(Offering("", "", source.capacity_type, 0, source.reservation))
+
+    @cached_property
+    def _reservations(self) -> list[Reservation]:
+        """The node class's capacity reservations that are of an allowed type, and in a zone with a subnet."""
+        type_names = {instance_type.name for instance_type in self._types}
+        return [
+            reservation
+            for reservation in self.node_template.resolved.reservations
+            if reservation.instance_type in type_names and reservation.zone in self.zones
         ]
+
+    @cached_property
+    def _type_labels(self) -> list[dict[str, str]]:
+        return [instance_type.labels() for instance_type in self._types]
+
+    @cached_property
+    def _allocatable_by_type(self) -> list[Resources]:
+        return [self.node_template.schedulable_resources(instance_type) for instance_type in self._types]
+
+    @cached_property
+    def _capacity_by_type(self) -> list[Resources]:
+        return [self.node_template.capacity(instance_type) | {NODES: 1} for instance_type in self._types]

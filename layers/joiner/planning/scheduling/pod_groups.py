@@ -1,4 +1,4 @@
-"""The planner's working form of a shape: with its volumes resolved, and with the preferences that it still holds."""
+"""Pod groups: pods that the scheduler treats as interchangeable, so that its work grows with groups, not pods."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -8,150 +8,224 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod, PodShape
 from joiner.model.k8s.quantities import ATTACH_PREFIX, Resources
-from joiner.model.k8s.requirements import Term, Terms
-from joiner.model.k8s.storage import EBS_DRIVER
+from joiner.model.k8s.requirements import Requirement, Term, Terms
+from joiner.model.k8s.storage import EBS_DRIVER, Storage
 from joiner.model.k8s.topology import PodSelector, PodTerm, Spread
 from joiner.model.snapshot import Snapshot
 
+# Pod affinity terms that one and the same pod must match. kube-scheduler treats all of a pod's required terms so.
+# A preferred term is an affinity by itself. The pods that match are the affinity's targets.
+Affinity = tuple[PodTerm, ...]
+
 
 class PodGroup(Struct, frozen=True, cache_hash=True):
-    shape: PodShape
-    matched_by: frozenset[PodSelector] = frozenset()  # of the selectors that matter in this pass
-    places: tuple[Terms, ...] = ()  # where its volumes can be
-    attachments: tuple[tuple[str, int], ...] = ()
-    shared_volumes: tuple[str, ...] = ()  # claims, not yet bound to a zone, that other pending pods use too
-    relaxed_preferences: int = 0  # how many preferences, in the order of `_rules`
+    """A pod shape, with its volumes resolved and with the preferences that have not been relaxed.
 
-    # Worked out for each attempt from the rules that relate it to other pods.
+    Until it is relaxed, a preference is treated as a requirement.
+    """
+
+    shape: PodShape
+    matched_by: frozenset[PodSelector] = frozenset()  # the selectors of topology rules that select these pods
+    volume_terms: tuple[Terms, ...] = ()  # the node affinity of the pods' volumes: a node must satisfy one term of each
+    attachments: tuple[tuple[str, int], ...] = ()  # each attach-limit resource, and how many of it one pod takes
+    shared_volumes: tuple[str, ...] = ()  # unbound EBS PersistentVolumeClaims that other pending pods use too
+    relaxed_preferences: int = 0  # how many preferences have been given up, in the order of `_active_rules`
+
+    # topology.py sets these in each attempt. A group with them is a subgroup of its `without_topology`.
     topology_requirements: Term = ()
-    existing_node_requirements: Term = ()  # for existing nodes only
-    beside: tuple[PodShape, ...] = ()  # DaemonSets, one of which must run on its new node
-    avoids: tuple[PodShape, ...] = ()  # and those that must not
-    is_colocated: bool = False  # whether it can go only to a node where a pod that it is drawn to has gone
+    existing_node_requirements: Term = ()  # further requirements, which new nodes need not meet
+    affine_daemon_sets: tuple[PodShape, ...] = ()  # a new node must run one of these DaemonSets
+    anti_affine_daemon_sets: tuple[PodShape, ...] = ()  # a new node must run none of these
+    is_colocated: bool = False  # whether the pods can only join their affinity's targets, so are placed after them
 
     @property
     def requests(self) -> Resources:
+        """What one pod takes of a node, with its volume attachments."""
         return dict(self.shape.request_items + self.attachments)
 
     @property
     def without_topology(self) -> "PodGroup":
+        """The group as it was before topology domains were assigned."""
         return PodGroup(
-            self.shape, self.matched_by, self.places, self.attachments, self.shared_volumes, self.relaxed_preferences
+            self.shape,
+            self.matched_by,
+            self.volume_terms,
+            self.attachments,
+            self.shared_volumes,
+            self.relaxed_preferences,
         )
 
     @property
-    def affinities(self) -> tuple[tuple[PodTerm, ...], ...]:
-        """Groups of terms. One pod must match a whole group: the scheduler treats all required terms as one."""
-        return _rules(self.shape, self.relaxed_preferences).affinities
+    def affinities(self) -> tuple[Affinity, ...]:
+        return _active_rules(self.shape, self.relaxed_preferences).affinities
+
+    @property
+    def hostname_affinities(self) -> list[Affinity]:
+        """The affinities that ask for the same node as their target."""
+        return [affinity for affinity in self.affinities if any(term.key == labels.HOSTNAME for term in affinity)]
 
     @property
     def anti_affinities(self) -> tuple[PodTerm, ...]:
-        return _rules(self.shape, self.relaxed_preferences).anti_affinities
+        return _active_rules(self.shape, self.relaxed_preferences).anti_affinities
+
+    @property
+    def domain_anti_affinities(self) -> list[PodTerm]:
+        """The anti-affinity terms over a zone, or over any other key but the hostname."""
+        return [term for term in self.anti_affinities if term.key != labels.HOSTNAME]
 
     @property
     def preferred_terms(self) -> tuple[Term, ...]:
-        return _rules(self.shape, self.relaxed_preferences).preferred_terms
+        """The terms of preferred node affinity, heaviest first."""
+        return _active_rules(self.shape, self.relaxed_preferences).preferred_terms
 
     @property
     def spreads(self) -> tuple[Spread, ...]:
-        return _rules(self.shape, self.relaxed_preferences).spreads
+        return _active_rules(self.shape, self.relaxed_preferences).spreads
 
     @property
-    def minds_soft_taints(self) -> bool:
-        """PreferNoSchedule is the last preference to go."""
-        return self.relaxed_preferences <= self.preferences
+    def preference_count(self) -> int:
+        """How many preferences the shape has, relaxed or not."""
+        return _active_rules(self.shape, self.relaxed_preferences).preference_count
 
     @property
-    def preferences(self) -> int:
-        return _rules(self.shape, self.relaxed_preferences).preferences
+    def avoids_soft_taints(self) -> bool:
+        """Whether PreferNoSchedule taints still count. They are relaxed after all of the shape's preferences."""
+        return self.relaxed_preferences <= self.preference_count
 
     @property
-    def has_rules(self) -> bool:
-        rules = _rules(self.shape, self.relaxed_preferences)
+    def has_topology_rules(self) -> bool:
+        """Whether any topology spread, pod affinity or anti-affinity applies."""
+        rules = _active_rules(self.shape, self.relaxed_preferences)
         return bool(rules.affinities or rules.anti_affinities or rules.spreads)
 
-    def is_target_of(self, group: Iterable[PodTerm]) -> bool:
-        return all(term.selector in self.matched_by for term in group)
+    def is_target_of(self, affinity: Affinity) -> bool:
+        return all(term.selector in self.matched_by for term in affinity)
 
     def is_anti_affine_to(self, term: PodTerm) -> bool:
-        """A preference that these pods have given up themselves no longer keeps them from those that still hold it."""
-        return term.selector in self.matched_by and (
-            term not in self.shape.anti_affinity or term in self.anti_affinities
-        )
+        """Whether the anti-affinity term keeps these pods away from the pods that have the term.
+
+        A preference that these pods have relaxed themselves no longer keeps them from the pods that still have it.
+        """
+        if term.selector not in self.matched_by:
+            return False
+        is_relaxed = term in self.shape.anti_affinity and term not in self.anti_affinities
+        return not is_relaxed
+
+    def with_requirements(self, requirements: Iterable[Requirement]) -> "PodGroup":
+        """Returns the group with further topology requirements."""
+        return replace(self, topology_requirements=(*self.topology_requirements, *requirements))
 
     def relax_one(self) -> "PodGroup":
+        """Returns the group without its next preference."""
         return replace(self.without_topology, relaxed_preferences=self.relaxed_preferences + 1)
 
     def relax_all(self) -> "PodGroup":
-        return replace(self.without_topology, relaxed_preferences=self.preferences + 1)
-
-
-class _Rules(NamedTuple):
-    affinities: tuple[tuple[PodTerm, ...], ...]
-    anti_affinities: tuple[PodTerm, ...]
-    preferred_terms: tuple[Term, ...]
-    spreads: tuple[Spread, ...]
-    preferences: int  # kept or not
-
-
-@lru_cache(maxsize=2**14)
-def _rules(shape: PodShape, relaxed_preferences: int) -> _Rules:
-    """Preferred pod affinity is given up first, then anti-affinity, node affinity and spread."""
-    affinity = [term for term in shape.affinity if term.weight]
-    anti = [term for term in shape.anti_affinity if term.weight]
-    spreads = [each for each in shape.spreads if not each.required]
-    from_anti = max(relaxed_preferences - len(affinity), 0)
-    from_terms = max(from_anti - len(anti), 0)
-    from_spreads = max(from_terms - len(shape.preferred_terms), 0)
-    required = tuple(term for term in shape.affinity if not term.weight)
-    return _Rules(
-        (*([required] if required else []), *((term,) for term in affinity[relaxed_preferences:])),
-        (*(term for term in shape.anti_affinity if not term.weight), *anti[from_anti:]),
-        shape.preferred_terms[from_terms:],
-        (*(each for each in shape.spreads if each.required), *spreads[from_spreads:]),
-        len(affinity) + len(anti) + len(shape.preferred_terms) + len(spreads),
-    )
+        """Returns the group without any preference, and without regard for PreferNoSchedule taints."""
+        return replace(self.without_topology, relaxed_preferences=self.preference_count + 1)
 
 
 PodsByGroup = dict[PodGroup, list[Pod]]
 
 
+class _Rules(NamedTuple):
+    affinities: tuple[Affinity, ...]
+    anti_affinities: tuple[PodTerm, ...]
+    preferred_terms: tuple[Term, ...]
+    spreads: tuple[Spread, ...]
+    preference_count: int
+
+
+@lru_cache(maxsize=2**14)
+def _active_rules(shape: PodShape, relaxed_preferences: int) -> _Rules:
+    """Returns the shape's required rules, and the preferences that are left after so many have been relaxed.
+
+    Preferred pod affinity is relaxed first, then anti-affinity, then node affinity, and then topology spread.
+    """
+    preferred_affinity = [term for term in shape.affinity if term.weight]
+    preferred_anti_affinity = [term for term in shape.anti_affinity if term.weight]
+    preferred_spreads = [spread for spread in shape.spreads if not spread.required]
+    relaxed_anti_affinity = max(relaxed_preferences - len(preferred_affinity), 0)
+    relaxed_node_affinity = max(relaxed_anti_affinity - len(preferred_anti_affinity), 0)
+    relaxed_spreads = max(relaxed_node_affinity - len(shape.preferred_terms), 0)
+
+    required_affinity = tuple(term for term in shape.affinity if not term.weight)
+    required_anti_affinity = [term for term in shape.anti_affinity if not term.weight]
+    required_spreads = [spread for spread in shape.spreads if spread.required]
+    affinities = [required_affinity] if required_affinity else []
+    affinities += [(term,) for term in preferred_affinity[relaxed_preferences:]]
+    preferences = (preferred_affinity, preferred_anti_affinity, shape.preferred_terms, preferred_spreads)
+    return _Rules(
+        affinities=tuple(affinities),
+        anti_affinities=(*required_anti_affinity, *preferred_anti_affinity[relaxed_anti_affinity:]),
+        preferred_terms=shape.preferred_terms[relaxed_node_affinity:],
+        spreads=(*required_spreads, *preferred_spreads[relaxed_spreads:]),
+        preference_count=sum(map(len, preferences)),
+    )
+
+
 def group_pods(snapshot: Snapshot, pods: list[Pod], selectors: set[PodSelector]) -> PodsByGroup:
-    """Labels tell pods apart only where a selector does. Within a group, higher priority comes first."""
-    keys = sorted({each.key for selector in selectors for each in selector.labels or ()})
-    matches: dict[tuple[str | None, ...], frozenset[PodSelector]] = {}
+    """Returns the pods by group, each group's highest priority first.
+
+    Labels tell pods apart only where one of the `selectors` does.
+    """
+    namespaces = snapshot.namespaces
+    label_keys = sorted({requirement.key for selector in selectors for requirement in selector.labels or ()})
+    volume_users = Counter(key for pod in pods if pod.volume_claims for key in pod.volume_keys)
+
+    # The loop runs for every pod, so its answers are cached. A pod's identity is all that a selector can see of it.
+    selectors_in = cache(lambda name: [selector for selector in selectors if selector.looks_in(name, namespaces)])
+    selectors_by_identity: dict[tuple[str | None, ...], frozenset[PodSelector]] = {}
+    members_without_volumes: dict[tuple[PodShape, tuple[str | None, ...]], list[Pod]] = {}
+
     groups: PodsByGroup = defaultdict(list)
-    users = Counter(key for pod in pods if pod.volume_claims for key in pod.volume_keys)
-    looking_in = cache(lambda name: [each for each in selectors if each.looks_in(name, snapshot.namespaces)])
-    plain: dict[tuple[object, ...], list[Pod]] = {}
     for pod in sorted(pods, key=lambda pod: (-pod.priority, pod.namespace, len(pod.name), pod.name)):
-        seen = (pod.namespace, *map(pod.labels.get, keys)) if keys else (pod.namespace,)
-        if not pod.volume_claims and (alike := plain.get((pod.shape, seen))):
-            alike.append(pod)
+        identity = (pod.namespace, *map(pod.labels.get, label_keys)) if label_keys else (pod.namespace,)
+        if not pod.volume_claims and (members := members_without_volumes.get((pod.shape, identity))):
+            members.append(pod)
             continue
-        if seen not in matches:
-            matches[seen] = frozenset(
-                s for s in looking_in(pod.namespace) if s.matches(pod.namespace, pod.labels, snapshot.namespaces)
+        if identity not in selectors_by_identity:
+            selectors_by_identity[identity] = frozenset(
+                selector
+                for selector in selectors_in(pod.namespace)
+                if selector.matches(pod.namespace, pod.labels, namespaces)
             )
-        pod_group = PodGroup(pod.shape, matches[seen])
+        group = PodGroup(pod.shape, selectors_by_identity[identity])
         if pod.volume_claims:
-            volumes = snapshot.storage.needs_of(pod)
-            attachments = Counter(resource for resource, _ in volumes.attachments)
-            zonal = (key for resource, key in volumes.attachments if resource == ATTACH_PREFIX + EBS_DRIVER)
-            shared = tuple(key for key in zonal if users[key] > 1 and not snapshot.storage.claims[key].volume)
-            pod_group = replace(
-                pod_group, places=volumes.places, attachments=tuple(sorted(attachments.items())), shared_volumes=shared
-            )
+            group = _with_volumes(group, pod, snapshot.storage, volume_users)
         else:
-            plain[pod.shape, seen] = groups[pod_group]
-        groups[pod_group].append(pod)
+            members_without_volumes[pod.shape, identity] = groups[group]
+        groups[group].append(pod)
+    return dict(groups)
+
+
+def _with_volumes(group: PodGroup, pod: Pod, storage: Storage, volume_users: Counter[str]) -> PodGroup:
+    """Returns the group with what the pod's volumes need. `volume_users` counts pods by PersistentVolumeClaim."""
+    needs = storage.needs_of(pod)
+    attachments = Counter(resource for resource, _ in needs.attachments)
+    zonal_claims = (key for resource, key in needs.attachments if resource == ATTACH_PREFIX + EBS_DRIVER)
+    shared = tuple(key for key in zonal_claims if volume_users[key] > 1 and not storage.claims[key].volume)
+    return replace(
+        group, volume_terms=needs.places, attachments=tuple(sorted(attachments.items())), shared_volumes=shared
+    )
+
+
+def merge_groups(parts: Iterable[tuple[PodGroup, list[Pod]]]) -> PodsByGroup:
+    """Joins the pods of equal groups, and leaves out the groups that have no pod."""
+    groups: PodsByGroup = defaultdict(list)
+    for group, pods in parts:
+        if pods:
+            groups[group] += pods
     return dict(groups)
 
 
 def selectors_of(shape: PodShape, required_only: bool = False) -> Iterator[PodSelector]:
-    yield from (
-        term.selector for term in (*shape.affinity, *shape.anti_affinity) if not (required_only and term.weight)
-    )
-    yield from (each.selector for each in shape.spreads if each.required or not required_only)
+    """Yields the pod selectors of the shape's pod affinity, anti-affinity and topology spread."""
+    for term in (*shape.affinity, *shape.anti_affinity):
+        if not (required_only and term.weight):
+            yield term.selector
+    for spread in shape.spreads:
+        if spread.required or not required_only:
+            yield spread.selector

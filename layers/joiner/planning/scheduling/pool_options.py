@@ -1,4 +1,4 @@
-"""A pool's offerings under one choice of its open labels, and which of them suit each want."""
+"""Pool options: a pool's offerings under one choice of its custom labels, and which of them suit each pod group."""
 
 from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
@@ -8,217 +8,259 @@ import numpy as np
 from joiner.model.ec2.catalog import SPOT
 from joiner.model.k8s import labels
 from joiner.model.k8s.pods import PodShape
+from joiner.model.k8s.quantities import Resources
 from joiner.model.k8s.requirements import Term
 from joiner.model.node_template import ONCE_READY
 from joiner.model.records.backoffs import shape_key
 from joiner.model.snapshot import Snapshot
-from joiner.planning.deadline import Deadline
+from joiner.planning.deadline import Deadline, never
 from joiner.planning.packing.problem import Ints, Mask
 from joiner.planning.scheduling.custom_labels import label_choices
+from joiner.planning.scheduling.domain_counts import Domain, TopologyKeys
 from joiner.planning.scheduling.offerings import Offerings
 from joiner.planning.scheduling.pod_groups import PodGroup
-from joiner.planning.scheduling.pod_matrix import BASIC_RESOURCES, PodMatrix
+from joiner.planning.scheduling.pod_matrix import BASIC_RESOURCES
 
-_STATIC_LEEWAY = 1.2
-_UNNAMED = {labels.HOSTNAME: "(new node)", labels.NODE_NAME_FIELD: "(new node)"}
+_STATIC_PRICE_LEEWAY = 1.2  # a static pool's new node may cost this many times the pool's usual price
+_MAX_DAEMON_SET_REQUEST = 2**55  # keeps a sum of absurd requests within an int64
+# A new node will have a name, but not one that any pod can be asking for.
+_NEW_NODE_NAME = {labels.HOSTNAME: "(new node)", labels.NODE_NAME_FIELD: "(new node)"}
 
 
 class PoolOptions:
-    """`selected`, `suitable` and `usable` are masks over the offerings, each narrower than the last."""
+    """The nodes that one pool could launch with these custom labels.
 
-    def __init__(self, snapshot: Snapshot, offerings: Offerings, chosen: dict[str, str]) -> None:
-        self.snapshot, self.offerings, self.chosen = snapshot, offerings, chosen
-        self.node_template, self.pool = offerings.node_template, offerings.node_template.pool
-        self.labels = offerings.labelled(self.node_template.shared_labels() | chosen | ONCE_READY | _UNNAMED)
+    `matching`, `fitting` and `usable` return masks over the offerings, each narrower than the one before. Results are
+    cached, because every attempt and every what-if asks again.
+    """
+
+    def __init__(self, snapshot: Snapshot, offerings: Offerings, custom_labels: dict[str, str]) -> None:
+        self.snapshot = snapshot
+        self.offerings = offerings
+        self.custom_labels = custom_labels
+        self.node_template = offerings.node_template
+        self.pool = offerings.node_template.pool
         self.pool_status = snapshot.pool_statuses[self.pool.name]
+        shared_labels = self.node_template.shared_labels() | custom_labels | ONCE_READY | _NEW_NODE_NAME
+        self.labels = offerings.label_index(shared_labels)
+
         self._soft_taints = [taint for taint in self.pool.taints if taint.effect == "PreferNoSchedule"]
-        self._room: dict[str, Ints] = {}
-        self._suitable: dict[Hashable, Mask] = {}
+        self._free_by_resource: dict[str, Ints] = {}
+        self._fitting: dict[Hashable, Mask] = {}
         self._usable: dict[Hashable, Mask] = {}
-        self._cells: dict[Hashable, dict[tuple[str | None, ...], int]] = {}
+        self._domains: dict[Hashable, list[Domain]] = {}
 
     def room(self, resources: Iterable[str]) -> Ints:
-        """offerings x resources: allocatable, less the DaemonSets that would run there."""
-        return np.column_stack([self._left_by_daemons(name) * self._holds_daemons for name in resources]).clip(0)
+        """Returns offerings x resources: allocatable, less the requests of the DaemonSets that would run there.
 
-    def room_for(self, matrix: PodMatrix) -> Ints:
-        caps = (np.full(len(self.offerings), skew) for _, skew in matrix.shared_caps)
-        return np.column_stack([self.room(matrix.resources), *caps])
+        An offering that is too small for its DaemonSets has nothing free at all.
+        """
+        return np.column_stack([self._free(resource) * self._holds_daemon_sets for resource in resources]).clip(0)
 
-    def runs(self, shape: PodShape) -> Mask:
+    def accepting(self, shape: PodShape) -> Mask:
+        """Returns the offerings that meet the shape's node affinity, or none if a taint of the pool keeps it out."""
         return self.labels.satisfying_any(shape.terms) & shape.tolerates(self.pool.taints)
 
-    def selected(self, pod_group: PodGroup) -> Mask:
-        """By labels and taints."""
-        mask = self.runs(pod_group.shape) & self._in_pool
-        for terms in pod_group.places:
+    def matching(self, group: PodGroup) -> Mask:
+        """Returns the offerings whose labels and taints suit the pool, the group's pods and their volumes."""
+        mask = self.accepting(group.shape) & self._allowed_by_pool
+        for terms in group.volume_terms:
             mask &= self.labels.satisfying_any(terms)
         return mask
 
-    def suitable(self, pod_group: PodGroup) -> Mask:
-        """With room for one such pod."""
-        if (key := _outline(pod_group)) not in self._suitable:
-            needs = pod_group.requests
-            self._suitable[key] = self.selected(pod_group) & (self.room(needs) >= list(needs.values())).all(1)
-        return self._suitable[key]
+    def fitting(self, group: PodGroup) -> Mask:
+        """Returns the matching offerings that have room for one of the group's pods."""
+        key = _fit_key(group)
+        if key not in self._fitting:
+            requests = group.requests
+            self._fitting[key] = self.matching(group) & (self.room(requests) >= list(requests.values())).all(1)
+        return self._fitting[key]
 
-    def usable(self, pod_group: PodGroup, preferred: Term = ()) -> Mask:
-        """On sale now, and in keeping with the want's pins and preferences. The result is shared, and read-only."""
-        is_discouraged = self._soft_taints and pod_group.minds_soft_taints and self.discourages(pod_group.shape)
-        is_open = not (is_discouraged or self.refusal(pod_group.shape))
-        if (
-            mask := self._usable.get(
-                key := (
-                    _outline(pod_group),
-                    pod_group.topology_requirements,
-                    preferred,
-                    pod_group.beside,
-                    pod_group.avoids,
-                    is_open,
-                )
-            )
-        ) is None:
-            mask = (
-                self.suitable(pod_group)
-                & self._on_sale
-                & self.labels.satisfying((*pod_group.topology_requirements, *preferred))
-            )
-            if pod_group.beside:
-                mask &= np.any([self.runs(shape) for shape in pod_group.beside], axis=0)
-            for shape in pod_group.avoids:
-                mask &= ~self.runs(shape)
-            mask = self._usable[key] = mask & (is_open and self.spanning(mask) is not None)
+    def usable(self, group: PodGroup, preferred: Term = ()) -> Mask:
+        """Returns the fitting offerings that can be launched now, and meet the group's topology and `preferred`.
+
+        The result is shared between callers, and is read-only.
+        """
+        is_avoided = self._soft_taints and group.avoids_soft_taints and self.has_untolerated_soft_taint(group.shape)
+        is_excluded = bool(is_avoided or self.backoff_reason(group.shape))
+        key = (
+            _fit_key(group),
+            group.topology_requirements,
+            group.affine_daemon_sets,
+            group.anti_affine_daemon_sets,
+            preferred,
+            is_excluded,
+        )
+        mask = self._usable.get(key)
+        if mask is None:
+            mask = self._meeting_constraints(group, preferred)
+            if is_excluded or self.cheapest_meeting_min_values(mask) is None:
+                mask = np.zeros_like(mask)
             mask.flags.writeable = False
+            self._usable[key] = mask
         return mask
 
-    def cells(self, keys: tuple[str, ...], rows: Mask) -> dict[tuple[str | None, ...], int]:
-        """The values that these labels take together in some offerings, cheapest first."""
-        if (key := (keys, rows.tobytes())) not in self._cells:
-            self._cells[key] = self.labels.combinations(keys, rows)
-        return self._cells[key]
+    def domains(self, keys: TopologyKeys, rows: Mask) -> list[Domain]:
+        """Returns the topology domains that these offerings are in, the cheapest offering's domain first."""
+        cache_key = (keys, rows.tobytes())
+        if cache_key not in self._domains:
+            self._domains[cache_key] = list(self.labels.combinations(keys, rows))
+        return self._domains[cache_key]
 
-    def discourages(self, shape: PodShape) -> bool:
-        return any(not any(each.tolerates(taint) for each in shape.tolerations) for taint in self._soft_taints)
-
-    def refusal(self, shape: PodShape) -> str | None:
-        """Why this pool buys nothing for the shape for a while."""
-        return (
-            self.snapshot.active_backoffs.get(shape_key(self.pool.name, shape))
-            if self.snapshot.active_backoffs
-            else None
+    def has_untolerated_soft_taint(self, shape: PodShape) -> bool:
+        """Whether the pool has a PreferNoSchedule taint that the shape does not tolerate."""
+        return any(
+            not any(toleration.tolerates(taint) for toleration in shape.tolerations) for taint in self._soft_taints
         )
 
-    def spanning(self, rows: Mask) -> list[int] | None:
-        """The cheapest of these offerings that one launch needs to meet the pool's minValues. None if none do."""
-        if not self.pool.min_values or (rows & self.offerings.is_reserved).any():  # a reservation is no gamble
-            return np.flatnonzero(rows)[:1].tolist() or None
+    def backoff_reason(self, shape: PodShape) -> str | None:
+        """Returns why the pool launches no node for this shape for a while, or None if it is not backed off."""
+        backoffs = self.snapshot.active_backoffs
+        if not backoffs:  # the usual case, which saves working out the shape's key
+            return None
+        return backoffs.get(shape_key(self.pool.name, shape))
+
+    def cheapest_meeting_min_values(self, candidates: Mask) -> list[int] | None:
+        """Returns the cheapest candidates that one launch needs to meet the pool's minValues, or None if none do.
+
+        Without minValues that is the cheapest candidate alone. The same goes if a reservation is among the candidates,
+        because its capacity is certain.
+        """
+        if not self.pool.min_values or (candidates & self.offerings.is_reserved).any():
+            return np.flatnonzero(candidates)[:1].tolist() or None
+        # One launch has one capacity type. Try first the capacity type that has the cheapest candidate.
         is_spot = self.offerings.is_spot
-        for same_kind in sorted((rows & is_spot, rows & ~is_spot), key=lambda mask: mask.argmax()):
-            found, needed = np.flatnonzero(same_kind), set[int]()
-            for key, wanted in self.pool.min_values_per_launch.items():
-                firsts = np.sort(np.unique(self.labels.column(key)[1][found], return_index=True)[1])[:wanted]
-                if len(firsts) < wanted:
-                    break
-                needed.update(found[firsts].tolist())
-            else:
-                return sorted(needed)
+        for same_capacity_type in sorted((candidates & is_spot, candidates & ~is_spot), key=lambda mask: mask.argmax()):
+            rows = self._rows_for_min_values(np.flatnonzero(same_capacity_type))
+            if rows is not None:
+                return rows
         return None
 
+    def _rows_for_min_values(self, rows: Ints) -> list[int] | None:
+        """Returns the first of these rows for as many values of each label as minValues asks, or None if too few."""
+        needed: set[int] = set()
+        for key, min_values in self.pool.min_values_per_launch.items():
+            _, first_with_each_value = np.unique(self.labels.column(key).codes[rows], return_index=True)
+            if len(first_with_each_value) < min_values:
+                return None
+            needed.update(rows[np.sort(first_with_each_value)[:min_values]].tolist())
+        return sorted(needed)
+
+    def _meeting_constraints(self, group: PodGroup, preferred: Term) -> Mask:
+        mask = self.fitting(group) & self._launchable
+        mask &= self.labels.satisfying((*group.topology_requirements, *preferred))
+        if group.affine_daemon_sets:
+            mask &= np.any([self.accepting(shape) for shape in group.affine_daemon_sets], axis=0)
+        for shape in group.anti_affine_daemon_sets:
+            mask &= ~self.accepting(shape)
+        return mask
+
     @cached_property
-    def _on_sale(self) -> Mask:
-        """Nothing consolidates a static pool, so pending pods must not make its nodes any larger."""
-        available, price = self.offerings.available, self.offerings.list_price
+    def _launchable(self) -> Mask:
+        """The available offerings, and in a static pool only those near the pool's usual price.
+
+        Nothing consolidates a static pool, so pending pods must not make its nodes any larger. The usual price of a
+        capacity type is that of its cheapest offering, or of the pool's most expensive node if that is higher.
+        """
+        offerings = self.offerings
         if not self.pool_status.is_static:
-            return available
-        plain = available & self._in_pool & self.room(BASIC_RESOURCES).all(1) & ~self.offerings.is_reserved
-        own = [c.offering for c in self.snapshot.state.claims if c.pool == self.pool.name and c.offering]
-        ceiling = np.zeros(len(price))
+            return offerings.available
+        has_room = self.room(BASIC_RESOURCES).all(1)
+        could_be_empty_node = offerings.available & self._allowed_by_pool & has_room & ~offerings.is_reserved
+        claims = self.snapshot.state.claims
+        running = [claim.offering for claim in claims if claim.pool == self.pool.name and claim.offering]
+
+        max_price = np.zeros(len(offerings))
         for is_spot in (False, True):
-            rows = self.offerings.is_spot == is_spot
-            running = (each.price for each in own if (each.capacity_type == SPOT) == is_spot)
-            ceiling[rows] = _STATIC_LEEWAY * max([price[plain & rows].min(initial=np.inf), *running])
-        return np.asarray(available & (price <= ceiling))
+            rows = offerings.is_spot == is_spot
+            cheapest = offerings.list_price[could_be_empty_node & rows].min(initial=np.inf)
+            running_prices = [offering.price for offering in running if (offering.capacity_type == SPOT) == is_spot]
+            max_price[rows] = _STATIC_PRICE_LEEWAY * max([cheapest, *running_prices])
+        return np.asarray(offerings.available & (offerings.list_price <= max_price))
 
     @cached_property
-    def _in_pool(self) -> Mask:
-        is_dedicated = self.chosen.get(labels.TENANCY) == "dedicated"  # which no reservation that Joiner uses is
-        return self.labels.satisfying(self.node_template.requirements) & ~(self.offerings.is_reserved & is_dedicated)
+    def _allowed_by_pool(self) -> Mask:
+        """The offerings that meet all of the pool's requirements, given these custom labels."""
+        allowed = self.labels.satisfying(self.node_template.requirements)
+        if self.custom_labels.get(labels.TENANCY) == "dedicated":  # Joiner uses no reservation of dedicated tenancy
+            allowed &= ~self.offerings.is_reserved
+        return allowed
 
     @cached_property
-    def _holds_daemons(self) -> Mask:
-        return np.asarray(np.all([self._left_by_daemons(name) >= 0 for name in BASIC_RESOURCES], axis=0))
+    def _holds_daemon_sets(self) -> Mask:
+        return np.asarray(np.all([self._free(resource) >= 0 for resource in BASIC_RESOURCES], axis=0))
 
     @cached_property
-    def _daemons(self) -> list[tuple[dict[str, int], Mask]]:
-        return [(each.shape.requests, self.runs(each.shape)) for each in self.snapshot.daemon_sets]
+    def _daemon_sets(self) -> list[tuple[Resources, Mask]]:
+        """Each DaemonSet's requests, and the offerings on which it would run."""
+        shapes = [daemon_set.shape for daemon_set in self.snapshot.daemon_sets]
+        return [(shape.requests, self.accepting(shape)) for shape in shapes]
 
-    def _left_by_daemons(self, resource: str) -> Ints:
-        if resource not in self._room:
-            taken = sum(min(needs.get(resource, 0), 2**55) * runs for needs, runs in self._daemons)
-            self._room[resource] = self.offerings.allocatable(resource) - taken
-        return self._room[resource]
+    def _free(self, resource: str) -> Ints:
+        """Returns what the DaemonSets leave of the resource on each offering, which can be negative."""
+        if resource not in self._free_by_resource:
+            requested = sum(
+                min(requests.get(resource, 0), _MAX_DAEMON_SET_REQUEST) * runs_there
+                for requests, runs_there in self._daemon_sets
+            )
+            self._free_by_resource[resource] = self.offerings.allocatable(resource) - requested
+        return self._free_by_resource[resource]
 
 
-def _outline(pod_group: PodGroup) -> Hashable:
-    """All that decides which offerings could hold one such pod."""
-    return (
-        pod_group.shape.request_items,
-        pod_group.shape.terms,
-        pod_group.shape.tolerations,
-        pod_group.places,
-        pod_group.attachments,
-    )
+def _fit_key(group: PodGroup) -> Hashable:
+    """Returns everything about the group that decides which offerings could hold one of its pods."""
+    shape = group.shape
+    return shape.request_items, shape.terms, shape.tolerations, group.volume_terms, group.attachments
 
 
 class RankedPoolOptions:
-    """Every pool's, heaviest pool first."""
+    """The options of every managed pool, in the order in which they are tried: static pools, then by weight."""
 
-    def __init__(self, ranked_options: list[PoolOptions], deadline: Deadline) -> None:
-        self.all, self.deadline = ranked_options, deadline
-        self._preferred: dict[PodGroup, Term] = {}
+    def __init__(self, ranked: list[PoolOptions], deadline: Deadline) -> None:
+        self.all = ranked
+        self.deadline = deadline
+        self._preferred_terms: dict[PodGroup, Term] = {}
 
-    def usable(self, options: PoolOptions, pod_group: PodGroup) -> Mask:
-        return options.usable(
-            pod_group, self._kept_preferences(pod_group.without_topology) if pod_group.preferred_terms else ()
-        )
+    def usable(self, options: PoolOptions, group: PodGroup) -> Mask:
+        """Returns the offerings of `options` that the group can use, given its preferred node affinity."""
+        if not group.preferred_terms:
+            return options.usable(group)
+        return options.usable(group, self._preferred_term(group.without_topology))
 
-    def _kept_preferences(self, pod_group: PodGroup) -> Term:
-        """The heaviest preferred term that it still holds, and each lighter one that some offering meets as well."""
-        if pod_group not in self._preferred:
-            kept, *lighter = pod_group.preferred_terms
-            for term in lighter:
-                if any(options.usable(pod_group, (*kept, *term)).any() for options in self.all):
-                    kept = (*kept, *term)
-            self._preferred[pod_group] = kept
-        return self._preferred[pod_group]
+    def _preferred_term(self, group: PodGroup) -> Term:
+        """Returns the group's heaviest preferred term, joined with each lighter term that some offering also meets."""
+        if group not in self._preferred_terms:
+            joined, *lighter_terms = group.preferred_terms
+            for term in lighter_terms:
+                if any(options.usable(group, (*joined, *term)).any() for options in self.all):
+                    joined = (*joined, *term)
+            self._preferred_terms[group] = joined
+        return self._preferred_terms[group]
 
 
 class OptionsCache:
-    """Keeps the menus of one snapshot, as a consolidation search makes many plans from them."""
+    """The pool options and the deadline for one snapshot. A consolidation search makes many plans from them."""
 
-    def __init__(self, snapshot: Snapshot, is_expired: Callable[[], bool] = bool) -> None:
-        self._snapshot, self.deadline = snapshot, Deadline(is_expired)
+    def __init__(self, snapshot: Snapshot, is_expired: Callable[[], bool] = never) -> None:
+        self.deadline = Deadline(is_expired)
+        self._snapshot = snapshot
         self._offerings: dict[str, Offerings] = {}
-        self._ranked_options: dict[tuple[object, ...], PoolOptions] = {}
+        self._options: dict[Hashable, PoolOptions] = {}
 
-    def ranked_options(self, shapes: list[PodShape], domains: set[str]) -> RankedPoolOptions:
-        node_templates = [
-            own
-            for name, own in self._snapshot.node_templates.items()
-            if shapes and self._snapshot.pool_statuses[name].is_managed
-        ]
-        return RankedPoolOptions(
-            [
-                self.options(each.pool.name, chosen)
-                for each in node_templates
-                for chosen in label_choices(each, shapes, domains)
-            ],
-            self.deadline,
-        )
+    def ranked_options(self, shapes: list[PodShape], topology_keys: set[str]) -> RankedPoolOptions:
+        """Returns the options of every managed pool, with each choice of custom labels that the shapes call for."""
+        if not shapes:
+            return RankedPoolOptions([], self.deadline)
+        ranked = []
+        for pool, template in self._snapshot.node_templates.items():
+            if self._snapshot.pool_statuses[pool].is_managed:
+                ranked += [self.options(pool, choice) for choice in label_choices(template, shapes, topology_keys)]
+        return RankedPoolOptions(ranked, self.deadline)
 
-    def options(self, pool: str, chosen: dict[str, str]) -> PoolOptions:
+    def options(self, pool: str, custom_labels: dict[str, str]) -> PoolOptions:
         if pool not in self._offerings:
             self._offerings[pool] = Offerings(self._snapshot, self._snapshot.node_templates[pool])
-        if (key := (pool, *chosen.items())) not in self._ranked_options:
-            self._ranked_options[key] = PoolOptions(self._snapshot, self._offerings[pool], chosen)
-        return self._ranked_options[key]
+        key = (pool, *custom_labels.items())
+        if key not in self._options:
+            self._options[key] = PoolOptions(self._snapshot, self._offerings[pool], custom_labels)
+        return self._options[key]

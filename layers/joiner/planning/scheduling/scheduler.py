@@ -1,244 +1,249 @@
-"""The provisioning pipeline: subtract claims, pin domains, fill existing nodes, then pack each pool by weight.
+"""The scheduler: decides which pods go to existing nodes, and which nodes to launch for the rest.
 
-An attempt that leaves pods over is repeated with less room in the domain that ran out, or with a preference given up.
+    1. Subtract NodeClaims           first_fit.py
+    2. Assign topology domains       topology.py, with topology_spread.py and pod_affinity.py
+    3. Fill existing nodes           first_fit.py
+    4. Pack new nodes                new_nodes.py
+    5. Relax, and go back to 2       relaxation.py
+    6. Add alternative offerings     alternative_offerings.py
+    7. Check topology                simulation/topology_check.py
+
+Step 1 is done once, and steps 2 to 7 are one attempt. Rules by hostname apply in steps 3 and 4: see hostname_rules.py.
 """
 
-from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from joiner.model.k8s.pods import Pod, PodShape
-from joiner.model.k8s.requirements import Term
-from joiner.model.plan import Placement, Plan, UnschedulablePod
+from joiner.model.k8s.topology import PodSelector
+from joiner.model.plan import Placement, Plan
 from joiner.model.scenario import Scenario
-from joiner.planning.scheduling import pod_groups, unschedulable
-from joiner.planning.scheduling.existing_nodes import ExistingNodes
-from joiner.planning.scheduling.first_fit import Arrivals, FirstFit, left_in, subtract_claims
+from joiner.model.snapshot import Snapshot
+from joiner.planning.scheduling import unschedulable
+from joiner.planning.scheduling.alternative_offerings import with_alternative_offerings
+from joiner.planning.scheduling.existing_nodes import ExistingNodes, PodsByNode
+from joiner.planning.scheduling.first_fit import FirstFit, subtract_node_claims
 from joiner.planning.scheduling.limits import RemainingLimits
 from joiner.planning.scheduling.new_nodes import NewNodePacker
-from joiner.planning.scheduling.pod_groups import PodGroup, PodsByGroup
+from joiner.planning.scheduling.pod_groups import PodsByGroup, group_pods, merge_groups, selectors_of
 from joiner.planning.scheduling.pod_matrix import PodMatrix
 from joiner.planning.scheduling.pool_options import OptionsCache, RankedPoolOptions
+from joiner.planning.scheduling.relaxation import Relaxation
 from joiner.planning.scheduling.topology import DomainAssignment, Topology
 from joiner.planning.simulation.topology_check import check_topology
 
-_CAP_ROUNDS = 12  # after which a domain that runs out is closed to that want altogether
-
 
 def solve(scenario: Scenario, options_cache: OptionsCache) -> Plan:
+    """Returns a plan in which each of the scenario's pods has a new node, an existing node, or a reason for neither."""
     snapshot = scenario.snapshot
-    suspects = (pod for pod in scenario.pods_to_schedule if pod.volume_claims or pod.shape.unsupported)
-    hopeless = {pod.key: stuck for pod in suspects if (stuck := unschedulable.beyond_help(snapshot, pod))}
-    pods = (
-        [pod for pod in scenario.pods_to_schedule if pod.key not in hopeless] if hopeless else scenario.pods_to_schedule
-    )
-    plan = _plan(scenario, options_cache, pods) if pods else Plan(lower_bound=0)
+    pods = scenario.pods_to_schedule
+    beyond_help = {pod.key: entry for pod in pods if (entry := unschedulable.beyond_help(snapshot, pod))}
+    if beyond_help:
+        pods = [pod for pod in pods if pod.key not in beyond_help]
+    plan = _schedule(scenario, options_cache, pods) if pods else Plan(lower_bound=0)
     warnings = unschedulable.daemon_set_warnings(snapshot, {node.pool for node in plan.launch})
-    return replace(plan, unschedulable=(*plan.unschedulable, *hopeless.values()), warnings=tuple(warnings))
+    return replace(plan, unschedulable=(*plan.unschedulable, *beyond_help.values()), warnings=tuple(warnings))
 
 
 @dataclass(frozen=True)
-class _Stage:
-    """What every attempt starts from."""
+class _Start:
+    """What every attempt starts from, once the NodeClaims have been subtracted."""
 
     scenario: Scenario
-    existing: ExistingNodes
     ranked_options: RankedPoolOptions
-    held: Arrivals
-    settled: Arrivals  # placed before the first attempt, apart from those held
+    groups: PodsByGroup  # the pods that still need a node
+    existing: ExistingNodes  # with the pods of the next two fields on them
+    held_pods: PodsByNode  # the pods that each NodeClaim was launched for
+    early_pods: PodsByNode  # the pods that fit on a ready node if their preferences are ignored
 
 
-def _plan(scenario: Scenario, options_cache: OptionsCache, pods: list[Pod]) -> Plan:
+def _schedule(scenario: Scenario, options_cache: OptionsCache, pods: list[Pod]) -> Plan:
+    start = _prepare(scenario, options_cache, pods)
+    plan = _best_plan(start, start.groups)
+    if not (plan.unschedulable and any(group.preference_count for group in start.groups)):
+        return plan
+    # Under a limit, one pod's preference can cost another pod its node. So plan without preferences too.
+    relaxed = merge_groups((group.relax_all(), members) for group, members in start.groups.items())
+    return _fewest_unschedulable(plan, _best_plan(start, relaxed))
+
+
+def _prepare(scenario: Scenario, options_cache: OptionsCache, pods: list[Pod]) -> _Start:
+    """Groups the pods, subtracts the NodeClaims, and places the pods that need no attempt."""
     snapshot = scenario.snapshot
-    existing, shapes = (
-        ExistingNodes(snapshot, scenario.state_nodes, minds_preferences=scenario.is_what_if),
-        {pod.shape for pod in pods},
-    )
-    repelling = {term.selector for term in existing.repelling}
-    repelling |= {t.selector for each in snapshot.daemon_sets for t in each.shape.anti_affinity if not t.weight}
-    groups = pod_groups.group_pods(snapshot, pods, repelling.union(*map(pod_groups.selectors_of, shapes)))
-    held, groups = subtract_claims(existing, groups)
-    existing = existing.with_pods(held)
+    existing = ExistingNodes(snapshot, scenario.state_nodes, respects_preferences=scenario.is_what_if)
+    shapes = {pod.shape for pod in pods}
+    anti_affinity_selectors = _existing_anti_affinity_selectors(snapshot, existing)
+    groups = group_pods(snapshot, pods, anti_affinity_selectors.union(*map(selectors_of, shapes)))
 
-    # A ready node takes a pod whatever the pod prefers, so nothing is to be bought for one that fits.
-    # A pod that is running is another matter: it is not moved to a place that it likes less, just to save a node.
-    binding = repelling.union(*(pod_groups.selectors_of(shape, required_only=True) for shape in shapes))
-    loose = {
-        w.relax_all(): w
-        for w in groups
-        if w.preferences and not (scenario.is_what_if or w.relax_all().has_rules or w.matched_by & binding)
-    }
-    matrix = PodMatrix({relaxed: groups[pod_group] for relaxed, pod_group in loose.items()})
-    filling = FirstFit(existing, matrix)
-    filling.fill(existing.is_ready)
-    for pod_group in loose.values():
-        del groups[pod_group]
-    groups |= {loose[relaxed]: left for relaxed, left in left_in(matrix).items()}
+    held_pods, groups = subtract_node_claims(existing, groups)
+    existing = existing.with_pods(held_pods)
 
-    waiting = list(dict.fromkeys(pod_group.shape for pod_group in groups))
-    ranked_options = options_cache.ranked_options(waiting, _topology_keys(waiting))
-    stage = _Stage(scenario, existing.with_pods(filling.arrivals), ranked_options, held, filling.arrivals)
-    plan = _best(stage, groups)
-    if plan.unschedulable and any(pod_group.preferences for pod_group in groups):
-        # One pod's preference must not cost another its place, as it can under a limit.
-        plain = _best(stage, _merged((pod_group.relax_all(), pods) for pod_group, pods in groups.items()))
-        return min(plan, plain, key=lambda each: len(each.unschedulable))
+    early_pods: PodsByNode = {}
+    if not scenario.is_what_if:  # a running pod is not moved to a node that it likes less, just to save a node
+        required = anti_affinity_selectors.union(*(selectors_of(shape, required_only=True) for shape in shapes))
+        early_pods, groups = _place_despite_preferences(existing, groups, required)
+        existing = existing.with_pods(early_pods)
+
+    waiting_shapes = list(dict.fromkeys(group.shape for group in groups))
+    ranked_options = options_cache.ranked_options(waiting_shapes, _topology_keys(waiting_shapes))
+    return _Start(scenario, ranked_options, groups, existing, held_pods, early_pods)
+
+
+def _place_despite_preferences(
+    existing: ExistingNodes, groups: PodsByGroup, required_selectors: set[PodSelector]
+) -> tuple[PodsByNode, PodsByGroup]:
+    """Fills the ready nodes with pods that have preferences. Returns the pods placed, and all the pods that are left.
+
+    kube-scheduler binds a pod to a ready node whatever the pod prefers, so no node is launched for a pod that fits.
+    Pods that have a required topology rule, or that such a rule selects, are left for the attempts.
+    """
+    original_of = {}
+    for group in groups:
+        if group.preference_count and not (
+            group.relax_all().has_topology_rules or group.matched_by & required_selectors
+        ):
+            original_of[group.relax_all()] = group
+    matrix = PodMatrix({relaxed: groups[group] for relaxed, group in original_of.items()})
+    first_fit = FirstFit(existing, matrix)
+    first_fit.fill(existing.is_ready)
+
+    tried = set(original_of.values())
+    left = {group: pods for group, pods in groups.items() if group not in tried}
+    left |= {original_of[relaxed]: pods for relaxed, pods in matrix.unplaced().items()}
+    return first_fit.placed, left
+
+
+def _best_plan(start: _Start, groups: PodsByGroup) -> Plan:
+    """Returns the better of two ways to cut a topology spread short at a limit.
+
+    Either every domain gets fewer pods, or some domains get none. Each way can place more pods than the other.
+    """
+    relaxation = Relaxation(groups, start.ranked_options, caps_evenly=True)
+    plan = _attempt_until_done(start, relaxation)
+    if not (relaxation.has_capped_evenly and plan.unschedulable):
+        return plan
+    uneven_plan = _attempt_until_done(start, Relaxation(groups, start.ranked_options, caps_evenly=False))
+    return _fewest_unschedulable(plan, uneven_plan)
+
+
+def _attempt_until_done(start: _Start, relaxation: Relaxation) -> Plan:
+    """Repeats the attempt. The loop ends, as each failed attempt relaxes a preference, lowers a cap or drops a pod."""
+    while (plan := _attempt(start, relaxation)) is None:
+        pass
     return plan
 
 
-def _best(stage: _Stage, groups: PodsByGroup) -> Plan:
-    """Where a limit cuts a spread short, either every domain gets fewer pods or some get none. Each can place more."""
-    search = _Search(stage, groups, trims_evenly=True)
-    plan = search.run()
-    if not (search.was_trimmed and plan.unschedulable):
-        return plan
-    return min(plan, _Search(stage, groups, trims_evenly=False).run(), key=lambda each: len(each.unschedulable))
-
-
-class _Search:
-    """Each round gives up a preference, lowers a cap or drops a pod, so it comes to an end."""
-
-    def __init__(self, stage: _Stage, groups: PodsByGroup, trims_evenly: bool) -> None:
-        self._stage, self._groups, self._trims_evenly = stage, groups, trims_evenly
-        self._limited: set[PodGroup] = set()  # for which there were offerings, but not within the limits
-        self._caps: dict[tuple[PodGroup, Term], int] = {}
-        self._cap_rounds = 0
-        self._dropped: list[UnschedulablePod] = []
-
-    def run(self) -> Plan:
-        while (plan := self._attempt()) is None:
-            pass
-        return plan
-
-    def _attempt(self) -> Plan | None:
-        """None where something has changed, and another attempt may do better."""
-        stage = self._stage
-        pinned = Topology(stage.scenario.snapshot, stage.existing, stage.ranked_options, self._groups, self._caps).pin()
-        if self._give_up_preferences(pinned.unplaced):
-            return None
-        matrix = PodMatrix(pinned.groups, (pod_group.without_topology for pod_group, _ in pinned.order))
-        filling, remaining_limits, orders = FirstFit(stage.existing, matrix), RemainingLimits(stage.scenario), []
-        filling.fill(stage.existing.is_open)
-        for options in stage.ranked_options.all:
-            if (matrix.count * ~matrix.is_colocated).any():
-                orders.append(
-                    order := NewNodePacker(
-                        stage.ranked_options, options, matrix, remaining_limits, stage.scenario.is_what_if
-                    )
-                )
-                order.buy()
-        orders = [order for order in orders if order.bought]
-        for index in (
-            matrix.pod_groups.index(pod_group)
-            for pod_group in dict.fromkeys(pod_group for pod_group, _ in pinned.order)
-            if pod_group.is_colocated
-        ):
-            filling.follow(index)
-            for order in orders:
-                order.follow(index)
-        left = left_in(matrix)
-        self._limited |= {part.without_topology for part in left if self._is_for_sale(part)}
-        if self._lower_caps(pinned, matrix) or self._give_up_preferences(left):
-            return None
-
-        stuck = unschedulable.explain(
-            stage.ranked_options, {**pinned.unplaced, **left}, remaining_limits, self._limited, pinned.why
-        )
-        plan = Plan(
-            place=self._placements(filling.arrivals),
-            unschedulable=(*stuck, *self._dropped),
-            lower_bound=sum(order.lower_bound() for order in orders),
-            order=tuple(pod for _, pod in pinned.order),
-        )
-        return self._with_nodes(plan, orders, remaining_limits)
-
-    def _with_nodes(self, plan: Plan, orders: list[NewNodePacker], remaining_limits: RemainingLimits) -> Plan | None:
-        """Alternatives come last, so that they use only the part of a limit that no pod needs.
-
-        Pins cannot foresee all, such as a node bought for other pods that adds a domain. So the bindings are played
-        through, with fewer alternatives if need be, and the pods that would be refused wait for a later pass.
-        """
-        scenario, before = self._stage.scenario, remaining_limits.saved()
-        for alike_in in (set(), _telling_labels(self._groups)):
-            remaining_limits.restore(before)
-            plan = replace(plan, launch=tuple(node for order in orders for node in order.nodes(alike_in)))
-            order, refused = check_topology(scenario, plan)
-            if not refused:
-                return replace(plan, order=tuple(order))
-        self._dropped += [unschedulable.refused(scenario.snapshot, pod, rule) for pod, rule in refused]
-        keys = {pod.key for pod, _ in refused}
-        self._groups = _merged(
-            (pod_group, [pod for pod in pods if pod.key not in keys]) for pod_group, pods in self._groups.items()
-        )
+def _attempt(start: _Start, relaxation: Relaxation) -> Plan | None:
+    """Runs the steps once. Returns None if `relaxation` has changed, so that another attempt may do better."""
+    # 1. Subtract NodeClaims: the result is the same for every attempt, and is in `start`.
+    # 2. Assign topology domains.
+    assignment = _assign_topology_domains(start, relaxation)
+    if relaxation.relax_preferences(assignment.unassigned):
         return None
+    matrix = PodMatrix(assignment.groups, (group.without_topology for group in assignment.ordered_groups()))
+    limits = RemainingLimits(start.scenario)
 
-    @property
-    def was_trimmed(self) -> bool:
-        return any(not cell for _, cell in self._caps)
+    # 3 and 4. Fill existing nodes, and pack new nodes.
+    first_fit = _fill_existing_nodes(start, matrix)
+    packers = _pack_new_nodes(start, matrix, limits)
+    _place_colocated_pods(assignment, matrix, first_fit, packers)
 
-    def _lower_caps(self, pinned: DomainAssignment, matrix: PodMatrix) -> bool:
-        placed, short = Counter[tuple[PodGroup, Term]](), set()
-        for index, part in enumerate(matrix.pod_groups):
-            if cell := pinned.cells.get(part):
-                placed.update(
-                    dict.fromkeys([(part.without_topology, cell), (part.without_topology, ())], matrix.placed(index))
-                )
-                if matrix.count[index]:
-                    short.add((part.without_topology, () if self._trims_evenly and self._is_for_sale(part) else cell))
-        self._cap_rounds += bool(short)
-        self._caps |= {key: placed[key] * (self._cap_rounds <= _CAP_ROUNDS) for key in short}
-        return bool(short)
+    # 5. Relax.
+    if relaxation.relax(assignment, matrix):
+        return None
+    draft = Plan(
+        place=_placements(start, first_fit.placed),
+        unschedulable=relaxation.unschedulable_pods(assignment, matrix, limits),
+        lower_bound=sum(packer.lower_bound() for packer in packers),
+        order=tuple(pod for _, pod in assignment.binding_order),
+    )
 
-    def _is_for_sale(self, pod_group: PodGroup) -> bool:
-        return not pod_group.is_colocated and any(
-            self._stage.ranked_options.usable(options, pod_group).any() for options in self._stage.ranked_options.all
-        )
-
-    def _give_up_preferences(self, left: PodsByGroup) -> bool:
-        moved = {
-            pod.key: pod_group.relax_one()
-            for pod_group, pods in left.items()
-            if self._can_relax(pod_group)
-            for pod in pods
-        }
-        if moved:
-            self._groups = _merged(
-                (moved.get(pod.key, pod_group), [pod]) for pod_group, pods in self._groups.items() for pod in pods
-            )
-        return bool(moved)
-
-    def _can_relax(self, pod_group: PodGroup) -> bool:
-        if pod_group.relaxed_preferences == pod_group.preferences:
-            return any(options.discourages(pod_group.shape) for options in self._stage.ranked_options.all)
-        return pod_group.relaxed_preferences < pod_group.preferences
-
-    def _placements(self, arrivals: Arrivals) -> tuple[Placement, ...]:
-        stage, placements = self._stage, []
-        for index in sorted({*stage.held, *stage.settled, *arrivals}):
-            held = stage.held.get(index, [])
-            if pods := (*held, *stage.settled.get(index, ()), *arrivals.get(index, ())):
-                placements.append(Placement(stage.existing.state_nodes[index].name, pods, len(held)))
-        return tuple(placements)
+    # 6 and 7. Add alternative offerings, and check topology. Step 2 cannot foresee everything, such as a domain that
+    # is added by a node for other pods. If a pod is refused, keep each node's alternatives to its planned domain.
+    for fixed_labels in (set(), _domain_labels(relaxation.groups)):
+        plan = replace(draft, launch=with_alternative_offerings(packers, limits, fixed_labels))
+        order, refused = check_topology(start.scenario, plan)
+        if not refused:
+            return replace(plan, order=tuple(order))
+    relaxation.drop([unschedulable.refused(start.scenario.snapshot, pod, rule) for pod, rule in refused])
+    return None
 
 
-def _merged(parts: Iterable[tuple[PodGroup, list[Pod]]]) -> PodsByGroup:
-    groups: PodsByGroup = defaultdict(list)
-    for pod_group, pods in parts:
+def _assign_topology_domains(start: _Start, relaxation: Relaxation) -> DomainAssignment:
+    snapshot = start.scenario.snapshot
+    return Topology(snapshot, start.existing, start.ranked_options, relaxation.groups, relaxation.caps).assign()
+
+
+def _fill_existing_nodes(start: _Start, matrix: PodMatrix) -> FirstFit:
+    first_fit = FirstFit(start.existing, matrix)
+    first_fit.fill(start.existing.is_open)
+    return first_fit
+
+
+def _pack_new_nodes(start: _Start, matrix: PodMatrix, limits: RemainingLimits) -> list[NewNodePacker]:
+    """Packs the waiting pods into each pool in order of weight. Returns the packers that have nodes to launch."""
+    packers = []
+    for options in start.ranked_options.all:
+        if not matrix.packable_count().any():
+            break
+        packer = NewNodePacker(start.ranked_options, options, matrix, limits, start.scenario.is_what_if)
+        packer.pack()
+        if packer.nodes:
+            packers.append(packer)
+    return packers
+
+
+def _place_colocated_pods(
+    assignment: DomainAssignment, matrix: PodMatrix, first_fit: FirstFit, packers: list[NewNodePacker]
+) -> None:
+    """Places the pods that must share a node with other planned pods, now that those pods have nodes."""
+    for group in assignment.ordered_groups():
+        if group.is_colocated:
+            index = matrix.pod_groups.index(group)
+            first_fit.place_colocated(index)
+            for packer in packers:
+                packer.place_colocated(index)
+
+
+def _placements(start: _Start, filled_pods: PodsByNode) -> tuple[Placement, ...]:
+    """Returns all the pods that each existing node is given, beginning with the pods that it was launched for."""
+    placements = []
+    for index in sorted({*start.held_pods, *start.early_pods, *filled_pods}):
+        held = start.held_pods.get(index, [])
+        pods = (*held, *start.early_pods.get(index, ()), *filled_pods.get(index, ()))
         if pods:
-            groups[pod_group] += pods
-    return dict(groups)
+            placements.append(Placement(start.existing.state_nodes[index].name, pods, len(held)))
+    return tuple(placements)
+
+
+def _fewest_unschedulable(*plans: Plan) -> Plan:
+    return min(plans, key=lambda plan: len(plan.unschedulable))
+
+
+def _existing_anti_affinity_selectors(snapshot: Snapshot, existing: ExistingNodes) -> set[PodSelector]:
+    """Returns the selectors in the required anti-affinity of running pods and of DaemonSets."""
+    selectors = {term.selector for term in existing.anti_affinity_terms}
+    for daemon_set in snapshot.daemon_sets:
+        selectors |= {term.selector for term in daemon_set.shape.anti_affinity if not term.weight}
+    return selectors
 
 
 def _topology_keys(shapes: Iterable[PodShape]) -> set[str]:
-    return {
-        rule.key for shape in shapes for rules in (shape.spreads, shape.affinity, shape.anti_affinity) for rule in rules
-    }
+    """Returns the topology key of every spread, pod affinity and anti-affinity of the shapes."""
+    keys = set()
+    for shape in shapes:
+        keys |= {spread.key for spread in shape.spreads}
+        keys |= {term.key for term in (*shape.affinity, *shape.anti_affinity)}
+    return keys
 
 
-def _telling_labels(groups: PodsByGroup) -> set[str]:
-    """The node labels that decide which domain a node is in, and whether a spread counts it."""
-    shapes = {pod_group.shape for pod_group in groups}
+def _domain_labels(groups: PodsByGroup) -> set[str]:
+    """Returns the node labels that decide which domain a node is in, and whether a spread counts the node."""
+    shapes = {group.shape for group in groups}
     keys = _topology_keys(shapes)
-    return keys | {each.key for shape in shapes if shape.spreads for term in shape.terms for each in term}
+    for shape in shapes:
+        if shape.spreads:
+            keys |= {requirement.key for term in shape.terms for requirement in term}
+    return keys

@@ -1,4 +1,4 @@
-"""How a pool's vCPUs are split between spot and the rest."""
+"""How a pool's vCPUs are split between spot and the other capacity types."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -11,23 +11,37 @@ from joiner.model.scenario import Scenario
 
 
 class Split(NamedTuple):
-    """In millicores."""
+    """A pool's spot CPU and its total CPU, in millicores."""
 
     spot: int
     total: int
 
     def excess(self, share: SpotShare) -> int:
-        """Negative where there is room for more spot."""
+        """Returns the spot millicores beyond the share. The result is negative if there is room for more spot."""
         return self.spot - share.max_spot(self.total)
 
 
 def split_of(scenario: Scenario, pool: str, launch: Iterable[NewNode] = ()) -> Split:
-    """Of EC2's choices for the new nodes, this takes those that leave spot the largest share."""
-    own, types = scenario.nodes_in(pool), scenario.snapshot.catalog.types
-    spot = sum(each.limit_usage.get(CPU, 0) for each in own if each.offering.capacity_type == SPOT)
-    total = sum(each.limit_usage.get(CPU, 0) for each in own)
-    for node in (node for node in launch if node.pool == pool):
-        sizes = [types[each.instance_type].vcpu * 1000 for each in node.offerings]
-        is_spot = node.offerings[0].capacity_type == SPOT
-        spot, total = spot + max(sizes) * is_spot, total + (sizes[0] if is_spot else min(sizes))
+    """Returns the pool's split once the nodes in `launch` are added.
+
+    EC2 may pick any of a new node's offerings, so this errs towards the largest spot share.
+    """
+    spot = 0
+    total = 0
+    for usage in scenario.nodes_in(pool):
+        millicores = usage.limit_usage.get(CPU, 0)
+        total += millicores
+        if usage.offering.capacity_type == SPOT:
+            spot += millicores
+
+    instance_types = scenario.snapshot.catalog.types
+    for node in launch:
+        if node.pool != pool:
+            continue
+        sizes = [instance_types[offering.instance_type].vcpu * 1000 for offering in node.offerings]
+        if node.offerings[0].capacity_type == SPOT:
+            spot += max(sizes)
+            total += sizes[0]
+        else:
+            total += min(sizes)
     return Split(spot, total)
