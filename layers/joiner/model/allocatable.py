@@ -50,7 +50,7 @@ def pod_device(node_class: NodeClass) -> str:
     return "/dev/xvda"
 
 
-def max_pods(node_class: NodeClass, kind: InstanceType, cluster: Cluster) -> int:
+def max_pods(node_class: NodeClass, instance_type: InstanceType, cluster: Cluster) -> int:
     """Returns the node's maxPods: the node class's setting, or else as many pods as the VPC CNI has addresses for."""
     kubelet = node_class.kubelet
     assigns_prefixes = cluster.prefix_delegation or cluster.ipv6
@@ -58,74 +58,76 @@ def max_pods(node_class: NodeClass, kind: InstanceType, cluster: Cluster) -> int
         pods = kubelet.max_pods
     elif node_class.is_windows:
         pods = _KUBERNETES_MAX_PODS
-    elif assigns_prefixes and supports_prefixes(kind) and node_class.family != CUSTOM:
+    elif assigns_prefixes and supports_prefixes(instance_type) and node_class.family != CUSTOM:
         # These are the ceilings that EKS recommends, and gives its managed node groups.
-        ceiling = 250 if kind.vcpu > 30 else _KUBERNETES_MAX_PODS
-        pods = min(_pod_address_slots(node_class, kind) * _ADDRESSES_PER_PREFIX + _HOST_NETWORK_PODS, ceiling)
+        ceiling = 250 if instance_type.vcpu > 30 else _KUBERNETES_MAX_PODS
+        pods = min(_pod_address_slots(node_class, instance_type) * _ADDRESSES_PER_PREFIX + _HOST_NETWORK_PODS, ceiling)
     else:
-        pods = _pod_address_slots(node_class, kind) + _HOST_NETWORK_PODS
+        pods = _pod_address_slots(node_class, instance_type) + _HOST_NETWORK_PODS
     if kubelet.pods_per_core and node_class.family != BOTTLEROCKET:
-        pods = min(pods, kubelet.pods_per_core * kind.vcpu)
+        pods = min(pods, kubelet.pods_per_core * instance_type.vcpu)
     return pods
 
 
-def supports_prefixes(kind: InstanceType) -> bool:
+def supports_prefixes(instance_type: InstanceType) -> bool:
     """Whether the type's network interfaces can be assigned address prefixes. Those of Xen types cannot."""
-    return kind.attributes.get("hypervisor") != "xen"
+    return instance_type.attributes.get("hypervisor") != "xen"
 
 
-def capacity(node_class: NodeClass, kind: InstanceType, cluster: Cluster, seen_memory: int | None = None) -> Resources:
+def capacity(
+    node_class: NodeClass, instance_type: InstanceType, cluster: Cluster, seen_memory: int | None = None
+) -> Resources:
     """Returns the status.capacity that a node is expected to report.
 
     `seen_memory` is what a real node of this type and AMI has reported, and replaces the estimate of memory.
     """
-    resources = kind.devices | {
-        CPU: kind.vcpu * 1000,
-        MEMORY: seen_memory or _estimated_memory(kind),
-        PODS: max_pods(node_class, kind, cluster),
-        EPHEMERAL_STORAGE: _ephemeral_storage(node_class, kind),
+    resources = instance_type.devices | {
+        CPU: instance_type.vcpu * 1000,
+        MEMORY: seen_memory or _estimated_memory(instance_type),
+        PODS: max_pods(node_class, instance_type, cluster),
+        EPHEMERAL_STORAGE: _ephemeral_storage(node_class, instance_type),
     }
     if node_class.interfaces:
         resources[EFA] = node_class.efa_interface_count
     if node_class.is_windows:
-        resources["vpc.amazonaws.com/PrivateIPv4Address"] = kind.ipv4_per_eni - 1
+        resources["vpc.amazonaws.com/PrivateIPv4Address"] = instance_type.ipv4_per_eni - 1
     return resources
 
 
-def kubelet_settings(node_class: NodeClass, kind: InstanceType, cluster: Cluster) -> Kubelet:
+def kubelet_settings(node_class: NodeClass, instance_type: InstanceType, cluster: Cluster) -> Kubelet:
     """Returns the kubelet settings that user data must hold for the node's allocatable to come out as predicted."""
     kubelet = node_class.kubelet
-    pods = max_pods(node_class, kind, cluster)
+    pods = max_pods(node_class, instance_type, cluster)
     # Setting one hard eviction threshold switches the defaults of the others off, so they are spelt out.
     thresholds = EVICTION_DEFAULTS | kubelet.eviction_hard if kubelet.eviction_hard else {}
     # Likewise, a kubelet flag that reserves one resource drops the reservations of the others.
     reserved = kubelet.kube_reserved
     if (reserved and node_class.family == AL2) or node_class.is_windows:
-        defaults = kube_reserved(node_class, kind, pods)
+        defaults = kube_reserved(node_class, instance_type, pods)
         reserved = {CPU: f"{defaults[CPU]}m", MEMORY: str(defaults[MEMORY]), EPHEMERAL_STORAGE: "1Gi"} | reserved
     return replace(kubelet, max_pods=pods, eviction_hard=thresholds, kube_reserved=reserved)
 
 
-def kube_reserved(node_class: NodeClass, kind: InstanceType, pods: int) -> Resources:
+def kube_reserved(node_class: NodeClass, instance_type: InstanceType, pods: int) -> Resources:
     """Returns the node's kubeReserved: EKS's defaults for a maxPods of `pods`, overridden by the node class's."""
     # Amazon Linux sizes the reserved memory from the ENI limit, whatever maxPods says.
     if node_class.family in (AL2, AL2023):
-        pods = kind.max_enis * (kind.ipv4_per_eni - 1) + _HOST_NETWORK_PODS
-    defaults = {CPU: _reserved_cpu(kind), MEMORY: (255 + 11 * pods) * MIB, EPHEMERAL_STORAGE: GIB}
+        pods = instance_type.max_enis * (instance_type.ipv4_per_eni - 1) + _HOST_NETWORK_PODS
+    defaults = {CPU: _reserved_cpu(instance_type), MEMORY: (255 + 11 * pods) * MIB, EPHEMERAL_STORAGE: GIB}
     return defaults | {name: parse_amount(name, value) for name, value in node_class.kubelet.kube_reserved.items()}
 
 
-def allocatable(node_class: NodeClass, kind: InstanceType, total: Resources) -> Resources:
+def allocatable(node_class: NodeClass, instance_type: InstanceType, node_capacity: Resources) -> Resources:
     """Returns a node's capacity less its kubeReserved, systemReserved and hard eviction thresholds."""
     kubelet = node_class.kubelet
-    reserved = kube_reserved(node_class, kind, total[PODS])
+    reserved = kube_reserved(node_class, instance_type, node_capacity[PODS])
     thresholds = EVICTION_DEFAULTS | kubelet.eviction_hard
-    for_pods = dict(total)
+    for_pods = dict(node_capacity)
     for resource in (CPU, MEMORY, EPHEMERAL_STORAGE):
         overhead = reserved[resource] + parse_amount(resource, kubelet.system_reserved.get(resource, "0"))
         if signal := _EVICTION_SIGNALS.get(resource):
-            overhead += _eviction_margin(thresholds[signal], total[resource])
-        for_pods[resource] = max(total[resource] - overhead, 0)
+            overhead += _eviction_margin(thresholds[signal], node_capacity[resource])
+        for_pods[resource] = max(node_capacity[resource] - overhead, 0)
     return for_pods
 
 

@@ -124,15 +124,17 @@ class NodeTemplate:
             topology[labels.ZONE_ID] = subnet.zone_id
         return labels.with_synonyms(topology)
 
-    def node_labels(self, chosen: dict[str, str], kind: InstanceType, offering: Offering) -> dict[str, str]:
+    def node_labels(
+        self, chosen_labels: dict[str, str], instance_type: InstanceType, offering: Offering
+    ) -> dict[str, str]:
         """Returns all the labels of a node of this offering.
 
-        `chosen` holds the values picked for custom labels that the pool's requirements leave open.
+        `chosen_labels` holds the values picked for custom labels that the pool's requirements leave open.
         """
         return (
             self.shared_labels()
-            | chosen
-            | kind.labels()
+            | chosen_labels
+            | instance_type.labels()
             | self.zone_labels(offering.zone)
             | self.market_labels(offering)
         )
@@ -142,60 +144,60 @@ class NodeTemplate:
         reservation = self.reservation(offering) if offering.reservation else None
         return {labels.CAPACITY_TYPE: offering.capacity_type} | (reservation.labels() if reservation else {})
 
-    def image(self, kind: InstanceType) -> Image | None:
+    def image(self, instance_type: InstanceType) -> Image | None:
         """Returns the first of the node class's AMIs that suits the instance type."""
-        type_labels = kind.labels()
+        type_labels = instance_type.labels()
         return next((image for image in self.resolved.images if satisfied(image.suits, type_labels)), None)
 
-    def can_boot(self, kind: InstanceType) -> bool:
+    def can_boot(self, instance_type: InstanceType) -> bool:
         """Whether the instance type supports everything that the node class asks of EC2, and has an AMI."""
         node_class = self.node_class
-        if node_class.is_windows and kind.arch != "amd64":
+        if node_class.is_windows and instance_type.arch != "amd64":
             return False
         placement_group = self.resolved.placement_group
-        if placement_group and placement_group.strategy not in kind.placement_strategies:
+        if placement_group and placement_group.strategy not in instance_type.placement_strategies:
             return False
         needs_nesting = node_class.cpu_options.get("NestedVirtualization") == "enabled"
-        if needs_nesting and not kind.nested_virtualization:
+        if needs_nesting and not instance_type.nested_virtualization:
             return False
-        return self._supports_networking(kind) and self.image(kind) is not None
+        return self._supports_networking(instance_type) and self.image(instance_type) is not None
 
-    def capacity(self, kind: InstanceType) -> Resources:
+    def capacity(self, instance_type: InstanceType) -> Resources:
         """Returns the capacity of a node of this type, with the extended resources that NodeOverlays add."""
-        image = self.image(kind) if self.seen_memory else None
-        observed_memory = self.seen_memory.get(memory_key(kind.name, image.id)) if image else None
-        predicted = allocatable.capacity(self.node_class, kind, self.cluster, observed_memory)
-        return predicted | self._overlaid_capacity(kind)
+        image = self.image(instance_type) if self.seen_memory else None
+        observed_memory = self.seen_memory.get(memory_key(instance_type.name, image.id)) if image else None
+        predicted = allocatable.capacity(self.node_class, instance_type, self.cluster, observed_memory)
+        return predicted | self._overlaid_capacity(instance_type)
 
-    def overlaid_price(self, kind: InstanceType, offering: Offering) -> float:
+    def overlaid_price(self, instance_type: InstanceType, offering: Offering) -> float:
         """Returns the offering's price after the first NodeOverlay that matches. None applies to a reservation."""
         overlays = [overlay for overlay in self.cluster.overlays if overlay.factor is not None]
         if offering.reservation or not overlays:
             return offering.price
-        node_labels = self.node_labels({}, kind, offering)
+        node_labels = self.node_labels({}, instance_type, offering)
         for overlay in overlays:
             if satisfied(overlay.requirements, node_labels):
                 return overlay.applied_to(offering.price)
         return offering.price
 
-    def allocatable(self, kind: InstanceType) -> Resources:
+    def allocatable(self, instance_type: InstanceType) -> Resources:
         """Returns the status.allocatable that a node of this type is expected to report."""
-        return allocatable.allocatable(self.node_class, kind, self.capacity(kind))
+        return allocatable.allocatable(self.node_class, instance_type, self.capacity(instance_type))
 
-    def attach_limits(self, kind: InstanceType) -> Resources:
+    def attach_limits(self, instance_type: InstanceType) -> Resources:
         """Returns how many volumes of each CSI driver a node of this type can attach.
 
         What real nodes of the type report wins. Otherwise, the EBS limit is the type's, less the node's own disks.
         """
         disks = max(len(allocatable.block_devices(self.node_class)), 1)
-        estimate = max(kind.ebs_attachments - disks, 1)
+        estimate = max(instance_type.ebs_attachments - disks, 1)
         of_any_type = self.seen_limits.get(_ANY_TYPE, {})
         ebs_limit = min(estimate, of_any_type.get(_EBS_ATTACHMENTS, estimate))
-        return of_any_type | {_EBS_ATTACHMENTS: ebs_limit} | self.seen_limits.get(kind.name, {})
+        return of_any_type | {_EBS_ATTACHMENTS: ebs_limit} | self.seen_limits.get(instance_type.name, {})
 
-    def schedulable_resources(self, kind: InstanceType) -> Resources:
+    def schedulable_resources(self, instance_type: InstanceType) -> Resources:
         """Returns everything that pods can use up on a node of this type: its allocatable and its attach limits."""
-        return self.allocatable(kind) | self.attach_limits(kind)
+        return self.allocatable(instance_type) | self.attach_limits(instance_type)
 
     def _supports_networking(self, instance_type: InstanceType) -> bool:
         """Whether the type can have the address prefixes and network interfaces that its node would be given."""

@@ -44,9 +44,9 @@ class CapacityBuffer(Struct, frozen=True, omit_defaults=True):
         """The key of the source object in `Snapshot.pod_templates`: "namespace/kind/name"."""
         return "/".join((self.namespace, *self.source))
 
-    def template_in(self, read: Mapping[str, PodTemplate]) -> PodTemplate | None:
+    def template_in(self, cluster_templates: Mapping[str, PodTemplate]) -> PodTemplate | None:
         """Returns the buffer's template from the manifests, or else from the templates read from the cluster."""
-        return self.template or read.get(self.source_key)
+        return self.template or cluster_templates.get(self.source_key)
 
     def count(self, template: PodTemplate, now: float) -> int:
         """Returns how many placeholder pods the buffer asks for now.

@@ -117,12 +117,14 @@ class Catalog(Struct, frozen=True):
         return self.on_demand.get(instance_type)  # for spot, this is the most that it can cost
 
 
-def formula_price(kind: InstanceType, capacity_type: str = ON_DEMAND) -> float:
+def formula_price(instance_type: InstanceType, capacity_type: str = ON_DEMAND) -> float:
     """Returns an estimated price, which ranks instance types about as AWS's list prices do."""
-    price = 0.035 * kind.vcpu + 0.0035 * kind.memory_mib / 1024 + 0.00008 * kind.local_disk_gb
-    if kind.arch == "arm64":
+    price = (
+        0.035 * instance_type.vcpu + 0.0035 * instance_type.memory_mib / 1024 + 0.00008 * instance_type.local_disk_gb
+    )
+    if instance_type.arch == "arm64":
         price *= 0.8
-    accelerators = sum(count for name, count in kind.devices.items() if name.endswith(_ACCELERATOR_SUFFIXES))
+    accelerators = sum(count for name, count in instance_type.devices.items() if name.endswith(_ACCELERATOR_SUFFIXES))
     price += 0.6 * accelerators
     if capacity_type == SPOT:
         price *= 0.4
