@@ -23,7 +23,7 @@ from joiner.model.snapshot import Snapshot
 from joiner.planning import planner
 from joiner.planning.disruption.methods.consolidation_search import ROTATION_SECONDS
 from joiner.planning.packing.problem import Ints
-from joiner.planning.simulation.scoring import default_score
+from joiner.planning.simulation.scoring import score_by_plugin
 
 NODES = 500
 _TYPES = [f"{family}7i.{size}xlarge" for family in "cmr" for size in (2, 4, 8)]
@@ -82,7 +82,7 @@ class Fleet:
         free = whole - self.as_arrays()[1] @ self.workload.size
         for pod in pods:
             idle = (after := free - self._size[pod])[:, :2] / whole[:, :2]
-            score = np.where((after >= 0).all(1), default_score(idle.T), -np.inf)
+            score = np.where((after >= 0).all(1), score_by_plugin(idle.T), -np.inf)
             if score[best := score.argmax()] == -np.inf:
                 stranded.append(pod)
             else:

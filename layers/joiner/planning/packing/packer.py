@@ -25,10 +25,10 @@ _SMALL_BATCH_PODS = 1000  # up to here, rounding the linear program can lose to 
 _MERGE_WINDOW = 24  # how many of the cheapest nodes are considered for merging
 
 
-def pack(problem: Problem, count: Ints, is_expired: Callable[[], bool] = never, is_trial: bool = False) -> Ints:
+def pack(problem: Problem, count: Ints, is_expired: Callable[[], bool] = never, is_what_if: bool = False) -> Ints:
     """Returns patterns that together hold `count` pods of each shape. Some offering has to allow each such shape.
 
-    A what-if is one of many, so `is_trial` gives up about a percent of cost for a fifth of the time.
+    A what-if is one of many, so `is_what_if` gives up about a percent of cost for a fifth of the time.
     """
     present = np.flatnonzero(count)
     has_every_shape = len(present) == len(count)
@@ -37,7 +37,7 @@ def pack(problem: Problem, count: Ints, is_expired: Callable[[], bool] = never, 
     if len(present) > _MAX_LP_SHAPES and _has_too_many_nodes(reduced, count[present]):
         best = bulk.pack(reduced, count[present])
     else:
-        best = _search(reduced, count[present], is_expired, is_trial)
+        best = _search(reduced, count[present], is_expired, is_what_if)
     if has_every_shape:
         return best
     patterns = np.zeros((len(best), len(count)), dtype=best.dtype)
@@ -62,11 +62,11 @@ def _has_too_many_nodes(problem: Problem, count: Ints) -> bool:
     return least > _MAX_GREEDY_NODES or bulk.nodes_to_keep_apart(problem, count) >= max(least, _MAX_NODES_KEPT_APART)
 
 
-def _search(problem: Problem, count: Ints, is_expired: Callable[[], bool], is_trial: bool) -> Ints:
+def _search(problem: Problem, count: Ints, is_expired: Callable[[], bool], is_what_if: bool) -> Ints:
     """Starts from the linear program's whole nodes, from no node, or from each. Returns the cheapest completion."""
     rng = np.random.default_rng(0)
     shapes = len(count)
-    few_shapes = _FEW_SHAPES_IN_A_WHAT_IF if is_trial else _FEW_SHAPES
+    few_shapes = _FEW_SHAPES_IN_A_WHAT_IF if is_what_if else _FEW_SHAPES
 
     starts = []
     if shapes <= few_shapes or _repeats_patterns(problem, count):
@@ -78,7 +78,7 @@ def _search(problem: Problem, count: Ints, is_expired: Callable[[], bool], is_tr
 
     # Further greedy passes pay where they are cheap, and where greedy does all the work.
     passes_are_cheap = shapes <= few_shapes / 2
-    greedy_does_all = not is_trial and _MAX_LP_SHAPES < shapes <= _MAX_SHAPES_FOR_EXTRA_PASSES
+    greedy_does_all = not is_what_if and _MAX_LP_SHAPES < shapes <= _MAX_SHAPES_FOR_EXTRA_PASSES
     passes = 3 if passes_are_cheap or greedy_does_all else 1
 
     solutions = [

@@ -11,9 +11,12 @@ from joiner.model.ec2.catalog import Offering
 from joiner.model.plan import NewNode
 from joiner.planning.packing.problem import Mask
 from joiner.planning.scheduling.limits import PoolLimits, RemainingLimits
-from joiner.planning.scheduling.new_nodes import MIN_SPOT_OFFERINGS, NewNodePacker, PackedNode
+from joiner.planning.scheduling.new_nodes import NewNodePacker, PackedNode
 from joiner.planning.scheduling.offerings import Offerings
 
+# How many offerings a spot launch should name. With fewer, EC2 has too little choice to avoid the capacity that it is
+# about to reclaim.
+MIN_SPOT_OFFERINGS = 15
 SIMILAR_PRICE = 1.2  # an alternative may cost this many times the planned offering's price
 MAX_TYPES = 60  # instance types in one launch, unless minValues needs more
 

@@ -16,10 +16,6 @@ from joiner.planning.scheduling.offerings import node_cost
 from joiner.planning.scheduling.pod_matrix import PodMatrix, take_in_order
 from joiner.planning.scheduling.pool_options import PoolOptions, RankedPoolOptions
 
-# How many offerings a spot launch should name. With fewer, EC2 has too little choice to avoid the capacity that it is
-# about to reclaim.
-MIN_SPOT_OFFERINGS = 15
-
 # Columns of a pod matrix's resources.
 _CPU = 0
 _CPU_AND_MEMORY = slice(2)

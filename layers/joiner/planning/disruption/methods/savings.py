@@ -11,7 +11,7 @@ from joiner.model.records.reasons import Reason
 from joiner.model.scenario import Scenario
 from joiner.model.snapshot import Snapshot
 from joiner.planning.disruption.candidates import Candidate, candidates_of
-from joiner.planning.scheduling.new_nodes import MIN_SPOT_OFFERINGS
+from joiner.planning.scheduling.alternative_offerings import MIN_SPOT_OFFERINGS
 from joiner.planning.scheduling.offerings import node_cost
 from joiner.planning.simulation.node_labels import PossibleLabels
 
