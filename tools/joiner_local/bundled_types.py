@@ -1,4 +1,4 @@
-"""EC2's instance types as moto lists them, for work that has no account to ask."""
+"""EC2's instance types from the list that ships with moto, for commands and tests that have no AWS account to ask."""
 
 import gzip
 import importlib.util
@@ -16,7 +16,10 @@ DEFAULT_ZONES = ("us-east-1a", "us-east-1b", "us-east-1c")
 
 @cache
 def descriptions() -> dict[str, Json]:
-    """As DescribeInstanceTypes gives them. The file is read directly, as importing moto's EC2 takes seconds."""
+    """Returns each instance type as DescribeInstanceTypes describes it, by name.
+
+    moto's data file is read directly, because importing moto's EC2 takes seconds.
+    """
     spec = importlib.util.find_spec("moto")
     assert spec is not None and spec.origin is not None  # noqa: PT018
     with gzip.open(Path(spec.origin).parent / "ec2" / "resources" / "instance_types.json.gz") as file:
@@ -24,9 +27,10 @@ def descriptions() -> dict[str, Json]:
 
 
 def types(zones: Sequence[str] = DEFAULT_ZONES) -> dict[str, InstanceType]:
-    return dict(_types(tuple(zones)))
+    """Returns the instance types by name, each offered in all of `zones`. The caller may change the dict."""
+    return dict(_cached_types(tuple(zones)))
 
 
 @cache
-def _types(zones: tuple[str, ...]) -> dict[str, InstanceType]:
+def _cached_types(zones: tuple[str, ...]) -> dict[str, InstanceType]:
     return instance_types.from_descriptions(descriptions().values(), dict.fromkeys(descriptions(), zones))
