@@ -1,8 +1,7 @@
-"""The catalogue file that `--catalog` names: a CSV with one row for each instance type."""
+"""Reads and writes the catalogue file that `--catalog` names: a CSV with one row for each instance type."""
 
 import csv
 import io
-import math
 import re
 import statistics
 from collections.abc import Sequence
@@ -15,28 +14,38 @@ from joiner.manifests.sources import read_paths
 from joiner.model.ec2.catalog import Catalog, InstanceType
 from joiner_local import bundled_types
 
-_COUNTS = {"vcpu": 1, "memory_mib": 1, "gpus": 0, "max_enis": 1, "ipv4_per_eni": 1}  # with the least of each
-_ON_DEMAND, _SPOT = "on_demand_usd_per_hour", "spot_usd_per_hour"
-COLUMNS = ("name", "arch", *_COUNTS, "gpu_manufacturer", "hypervisor", _ON_DEMAND)
-_MAX_FAULTS = 20
+# The columns that hold a whole number, and the smallest value of each.
+_COUNT_MINIMUMS = {"vcpu": 1, "memory_mib": 1, "gpus": 0, "max_enis": 1, "ipv4_per_eni": 1}
+_ON_DEMAND = "on_demand_usd_per_hour"
+_SPOT = "spot_usd_per_hour"  # the only optional column
+_REQUIRED_COLUMNS = ("name", "arch", *_COUNT_MINIMUMS, "gpu_manufacturer", "hypervisor", _ON_DEMAND)
+_MAX_ERRORS = 20  # later rows are not checked
+_HEADER_SEARCH_LINES = 20
+
+Row = dict[str, str]  # by column
 
 
 def read(path: str | None, zones: Sequence[str]) -> Catalog:
-    """With no path, the bundled types at formula prices."""
-    known = bundled_types.types(zones)
+    """Returns the file's catalogue, with every type offered in all of `zones`. Raises InvalidInputError.
+
+    With no path, returns the bundled instance types at illustrative prices.
+    """
+    bundled = bundled_types.types(zones)
     if path is None:
-        return Catalog(known)
-    findings, catalog = Findings(), Catalog({}, {}, {})
-    for name, text in read_paths([path], None, findings):
+        return Catalog(bundled)
+    findings = Findings()
+    catalog = Catalog({}, {}, {})
+    for file_name, text in read_paths([path], None, findings):
         try:
-            for place, row in _rows(name, text, findings):
-                if findings.count(Severity.ERROR) < _MAX_FAULTS and _is_valid(row, place, catalog, findings):
-                    catalog.types[row["name"]] = _instance_type(row, known.get(row["name"]), tuple(zones))
-                    catalog.on_demand[row["name"]] = float(row[_ON_DEMAND])
+            for place, row in _parse_rows(file_name, text, findings):
+                if findings.count(Severity.ERROR) < _MAX_ERRORS and _validate_row(row, place, catalog, findings):
+                    name = row["name"]
+                    catalog.types[name] = _instance_type(row, bundled.get(name), tuple(zones))
+                    catalog.on_demand[name] = float(row[_ON_DEMAND])
                     if row.get(_SPOT):
-                        catalog.spot[row["name"]] = dict.fromkeys(zones, float(row[_SPOT]))
+                        catalog.spot[name] = dict.fromkeys(zones, float(row[_SPOT]))
         except csv.Error as error:
-            findings.error(Place(name), f"is not CSV: {error}")
+            findings.error(Place(file_name), f"is not CSV: {error}")
     if not catalog.types and not findings.count(Severity.ERROR):
         findings.error(Place(path), "lists no instance type; add a row for each")
     if findings.count(Severity.ERROR):
@@ -45,64 +54,70 @@ def read(path: str | None, zones: Sequence[str]) -> Catalog:
 
 
 def as_csv(catalog: Catalog) -> str:
-    """A file has one spot price for all zones, so it is their median."""
+    """Returns the priced instance types as CSV. A row has one spot price, which is the median over the zones."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow((*COLUMNS, _SPOT))
+    writer.writerow((*_REQUIRED_COLUMNS, _SPOT))
     for name in sorted(catalog.types.keys() & catalog.on_demand.keys()):
-        kind, spot = catalog.types[name], catalog.spot.get(name)
-        gpus = sum(kind.devices.get(resource, 0) for resource in GPU_RESOURCES.values())
-        counts = (gpus if column == "gpus" else getattr(kind, column) for column in _COUNTS)
-        notes = (kind.attributes.get(column, "") for column in ("gpu-manufacturer", "hypervisor"))
-        median = round(statistics.median(spot.values()), 6) if spot else ""
-        writer.writerow((name, kind.arch, *counts, *notes, catalog.on_demand[name], median))
+        instance_type = catalog.types[name]
+        gpus = sum(instance_type.devices.get(resource, 0) for resource in GPU_RESOURCES.values())
+        counts = (gpus if column == "gpus" else getattr(instance_type, column) for column in _COUNT_MINIMUMS)
+        attributes = (instance_type.attributes.get(key, "") for key in ("gpu-manufacturer", "hypervisor"))
+        spot_by_zone = catalog.spot.get(name)
+        spot_price = round(statistics.median(spot_by_zone.values()), 6) if spot_by_zone else ""
+        writer.writerow((name, instance_type.arch, *counts, *attributes, catalog.on_demand[name], spot_price))
     return text.getvalue()
 
 
-def _rows(name: str, text: str, findings: Findings) -> list[tuple[Place, dict[str, str]]]:
+def _parse_rows(file_name: str, text: str, findings: Findings) -> list[tuple[Place, Row]]:
+    """Returns the rows below the header that are not blank, each with its place in the file."""
     lines = text.split("\n")
-    # A spreadsheet may put a title or a "sep=" line above the header, and separate with semicolons or tabs.
-    start = next((index for index, line in enumerate(lines[:20]) if "vcpu" in line.lower()), 0)
-    reader = csv.reader(lines[start:], delimiter=max(",;\t|", key=lines[start].count), skipinitialspace=True)
+    # A spreadsheet may put a title or a "sep=" line above the header, and may separate with semicolons or tabs.
+    header_index = next((index for index, line in enumerate(lines[:_HEADER_SEARCH_LINES]) if "vcpu" in line.lower()), 0)
+    delimiter = max(",;\t|", key=lines[header_index].count)
+    reader = csv.reader(lines[header_index:], delimiter=delimiter, skipinitialspace=True)
     header = [cell.strip().lower() for cell in next(reader, [])]
-    if missing := [column for column in COLUMNS if column not in header]:
-        findings.error(Place(name, start + 1), f"the header lacks {', '.join(missing)}; it needs {','.join(COLUMNS)}")
+    header_line = header_index + 1
+    if missing := [column for column in _REQUIRED_COLUMNS if column not in header]:
+        message = f"the header lacks {', '.join(missing)}; it needs {','.join(_REQUIRED_COLUMNS)}"
+        findings.error(Place(file_name, header_line), message)
         return []
     for column in filter(None, header):
         if header.count(column) > 1:
-            findings.error(Place(name, start + 1, column), "this column appears twice; keep one")
-        elif column not in (*COLUMNS, _SPOT) and closest(column, [_SPOT], 0.6):
-            findings.error(Place(name, start + 1, column), f"unknown column; did you mean {_SPOT}?")
+            findings.error(Place(file_name, header_line, column), "this column appears twice; keep one")
+        elif column not in (*_REQUIRED_COLUMNS, _SPOT) and closest(column, [_SPOT], 0.6):
+            # Other columns are ignored, so a misspelt spot column would silently lose its prices.
+            findings.error(Place(file_name, header_line, column), f"unknown column; did you mean {_SPOT}?")
     rows = []
-    for row in reader:
-        cells, place = [cell.strip() for cell in row], Place(name, start + reader.line_num)
+    for raw_cells in reader:
+        cells = [cell.strip() for cell in raw_cells]
+        place = Place(file_name, header_index + reader.line_num)
         if any(cells[len(header) :]):
-            findings.error(
-                place, f"has {len(cells)} cells, and the header has {len(header)}; write decimals with a point"
-            )
+            message = f"has {len(cells)} cells, and the header has {len(header)}; write decimals with a point"
+            findings.error(place, message)
         elif any(cells):
             rows.append((place, dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))))
     return rows
 
 
-def _is_valid(row: dict[str, str], place: Place, catalog: Catalog, findings: Findings) -> bool:
-    fixes = {
-        column: f"write a whole number, at least {least}"
-        for column, least in _COUNTS.items()
-        if not (re.fullmatch(r"[0-9]{1,9}(?:\.0+)?", row[column]) and float(row[column]) >= least)
-    }
-    fixes |= {
-        column: "write dollars an hour, above zero, as in 0.153"
-        for column in (_ON_DEMAND, _SPOT)
-        if (column == _ON_DEMAND or row.get(column)) and not _is_price(row[column])
-    }
+def _validate_row(row: Row, place: Place, catalog: Catalog, findings: Findings) -> bool:
+    """Adds an error to `findings` for each invalid cell, and returns whether the row is valid."""
+    fixes = {}  # by column
+    for column, minimum in _COUNT_MINIMUMS.items():
+        if not (re.fullmatch(r"[0-9]{1,9}(?:\.0+)?", row[column]) and float(row[column]) >= minimum):
+            fixes[column] = f"write a whole number, at least {minimum}"
+    price_columns = (_ON_DEMAND, _SPOT) if row.get(_SPOT) else (_ON_DEMAND,)
+    for column in price_columns:
+        if not _is_price(row[column]):
+            fixes[column] = "write dollars an hour, above zero, as in 0.153"
     if not re.fullmatch(r"[a-z0-9-]+\.[a-z0-9-]+", row["name"]):
         fixes["name"] = "write an instance type, such as m7i.large"
     elif row["name"] in catalog.types:
         fixes["name"] = "it is listed twice; keep one row"
     if row["arch"] not in (*ARCHITECTURES, *ARCHITECTURES.values()):
         fixes["arch"] = "write amd64 or arm64"
-    if "gpus" not in fixes and float(row["gpus"]) and row["gpu_manufacturer"].lower() not in GPU_RESOURCES:
+    has_gpus = "gpus" not in fixes and float(row["gpus"])
+    if has_gpus and row["gpu_manufacturer"].lower() not in GPU_RESOURCES:
         fixes["gpu_manufacturer"] = f"write one of {', '.join(GPU_RESOURCES)}"
     for column, fix in fixes.items():
         findings.error(Place(place.file, place.line, column), f"{quoted(row[column])} is not valid; {fix}")
@@ -111,21 +126,22 @@ def _is_valid(row: dict[str, str], place: Place, catalog: Catalog, findings: Fin
 
 def _is_price(text: str) -> bool:
     try:
-        return math.isfinite(float(text)) and 1e-6 <= float(text) < 1e6
+        return 1e-6 <= float(text) < 1e6  # false for "nan" and "inf" too
     except ValueError:
         return False
 
 
-def _instance_type(row: dict[str, str], known: InstanceType | None, zones: tuple[str, ...]) -> InstanceType:
-    """The file decides what it has columns for. The other labels come from the bundled type of that name."""
-    counts = {column: int(float(row[column])) for column in _COUNTS}
-    gpus, maker = counts.pop("gpus"), row["gpu_manufacturer"].lower()
-    base = known or InstanceType(row["name"], "", 0, 0, 0, 0)
+def _instance_type(row: Row, bundled: InstanceType | None, zones: tuple[str, ...]) -> InstanceType:
+    """Returns the row's instance type. Whatever the file has no column for comes from the bundled type of that name."""
+    counts = {column: int(float(row[column])) for column in _COUNT_MINIMUMS}
+    gpus = counts.pop("gpus")
+    manufacturer = row["gpu_manufacturer"].lower()
+    base = bundled or InstanceType(row["name"], "", 0, 0, 0, 0)
     devices = {name: count for name, count in base.devices.items() if name not in GPU_RESOURCES.values()}
     attributes = base.attributes | {"hypervisor": row["hypervisor"].lower()}
-    if maker:
-        attributes |= {"gpu-manufacturer": maker, "gpu-count": str(gpus)}
+    if manufacturer:
+        attributes |= {"gpu-manufacturer": manufacturer, "gpu-count": str(gpus)}
     if gpus:
-        devices[GPU_RESOURCES[maker]] = gpus
+        devices[GPU_RESOURCES[manufacturer]] = gpus
     arch = ARCHITECTURES.get(row["arch"], row["arch"])
     return replace(base, arch=arch, zones=zones, devices=devices, attributes=attributes, **counts)

@@ -1,99 +1,132 @@
-"""What `joiner init` can learn from the account. A part that cannot be read is noted, and left at its default."""
+"""Reads the account to work out the settings that `joiner init` writes.
+
+A setting that cannot be read is left at its default, with a note.
+"""
 
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from joiner.aws.clients import AwsError
+from joiner.aws.clients import AwsError, Json
 from joiner.kube.transport import KubeError
 from joiner_cli.survey import Survey, default_route
 
 
 @dataclass
 class Discovered:
-    spec: dict[str, Any] = field(default_factory=dict)  # of the Cluster
-    subnets: list[str] = field(default_factory=list)  # these two stay empty where the discovery tag finds some
+    """The settings for a new cluster folder."""
+
+    spec: dict[str, Any] = field(default_factory=dict)  # the Cluster's spec
+    # Ids for the node class's selectors. Each list stays empty if the karpenter.sh/discovery tag selects something.
+    subnets: list[str] = field(default_factory=list)
     security_groups: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # printed, and written as comments in cluster.yaml
 
     @contextlib.contextmanager
-    def trying(self, what: str) -> Iterator[None]:
+    def noting_errors(self, subject: str) -> Iterator[None]:
+        """Turns an AWS or Kubernetes error in the block into a note that `subject` could not be read."""
         try:
             yield
         except (AwsError, KubeError) as error:
-            self.notes.append(f"Could not read {what}: {' '.join(str(error).split())[:200]}")
+            one_line = " ".join(str(error).split())
+            self.notes.append(f"Could not read {subject}: {one_line[:200]}")
 
 
 def discover(survey: Survey) -> Discovered:
-    """Raises where the cluster itself cannot be described."""
-    cluster, aws, found, existing = survey.cluster, survey.aws, Discovered(), dict[str, Any]()
-    found.spec = {
-        "region": aws.region,
-        "account": cluster["arn"].split(":")[4],
-        "kubernetesVersion": cluster["version"],
-    }
-    found.spec |= {"ipFamily": "IPv6"} if survey.plane.ipv6 else {}
-    rivals = None
-    with found.trying("the cluster's Deployments"):
-        rivals = survey.rivals()
-    found.spec["mode"] = "active" if rivals == [] else "shadow"
-    if rivals != []:
-        running = f"{' and '.join(rivals)} is running" if rivals else "another autoscaler may be running"
-        found.notes.append(f"The mode is shadow, as {running}. Set it to active once Joiner is the only one.")
-    with found.trying("the VPC"):
-        _network(survey, found)
-    with found.trying("the node roles"):
-        existing |= _node_identity(survey)
-    with found.trying("the cluster role's permissions boundary"):
+    """Returns the settings that suit the cluster. Raises AwsError if the cluster itself cannot be described."""
+    cluster = survey.cluster
+    aws = survey.aws
+    discovered = Discovered({"region": aws.region, "account": survey.account, "kubernetesVersion": cluster["version"]})
+    if survey.plane.ipv6:
+        discovered.spec["ipFamily"] = "IPv6"
+    _discover_mode(survey, discovered)
+    with discovered.noting_errors("the VPC"):
+        _discover_network(survey, discovered)
+
+    existing: dict[str, Any] = {}
+    with discovered.noting_errors("the node roles"):
+        existing |= _karpenter_node_role(survey)
+    with discovered.noting_errors("the cluster role's permissions boundary"):
         role = aws.call("iam", "get_role", RoleName=cluster["roleArn"].rpartition("/")[2])["Role"]
         if boundary := role.get("PermissionsBoundary"):
             existing["permissionsBoundary"] = boundary["PermissionsBoundaryArn"]
-    with found.trying("the default EBS key"):
-        if ":key/" in (key := aws.call("ec2", "get_ebs_default_kms_key_id")["KmsKeyId"]):
+    with discovered.noting_errors("the default EBS key"):
+        key = aws.call("ec2", "get_ebs_default_kms_key_id")["KmsKeyId"]
+        if ":key/" in key:  # a key's ARN, and not the alias of the key that AWS manages
             existing["ebsKeys"] = [key]
-    found.spec |= {"existing": existing} if existing else {}
-    return found
+    if existing:
+        discovered.spec["existing"] = existing
+    return discovered
 
 
-def _node_identity(survey: Survey) -> dict[str, Any]:
-    """Karpenter's role is taken over. A node group's is not, as EKS deletes its access entry with the group."""
-    roles = [name for name, kind in survey.node_roles.items() if kind == "EC2_LINUX" and "karpenter" in name.lower()]
-    if not roles:
+def _discover_mode(survey: Survey, discovered: Discovered) -> None:
+    """Sets the mode to active only if it is certain that no other autoscaler is running, and otherwise to shadow."""
+    autoscalers = None  # unknown
+    with discovered.noting_errors("the cluster's Deployments"):
+        autoscalers = [autoscaler.description for autoscaler in survey.other_autoscalers()]
+    if autoscalers == []:
+        discovered.spec["mode"] = "active"
+        return
+    discovered.spec["mode"] = "shadow"
+    reason = f"{' and '.join(autoscalers)} is running" if autoscalers else "another autoscaler may be running"
+    discovered.notes.append(f"The mode is shadow, as {reason}. Set it to active once Joiner is the only one.")
+
+
+def _karpenter_node_role(survey: Survey) -> dict[str, Any]:
+    """Returns the `existing` settings that reuse Karpenter's node role, or an empty dict if there is no such role.
+
+    A node group's role is not reused, because EKS deletes its access entry along with the group.
+    """
+    linux_roles = (name for name, entry_type in survey.node_roles.items() if entry_type == "EC2_LINUX")
+    role = next((name for name in linux_roles if "karpenter" in name.lower()), None)
+    if role is None:
         return {}
-    profiles = survey.aws.collect("iam", "list_instance_profiles_for_role", "InstanceProfiles", RoleName=roles[0])
-    # Karpenter deletes the profiles that it made itself.
-    lasting = [each["InstanceProfileName"] for each in profiles if not each["Path"].startswith("/karpenter/")]
-    lasting = [name for name in lasting if not name.startswith(f"{survey.name}_")]
-    return {"nodeRole": roles[0], "accessEntries": roles[:1]} | (
-        {"instanceProfiles": {roles[0]: lasting[0]}} if lasting else {}
-    )
+    settings: dict[str, Any] = {"nodeRole": role, "accessEntries": [role]}
+    for profile in survey.aws.collect("iam", "list_instance_profiles_for_role", "InstanceProfiles", RoleName=role):
+        name = profile["InstanceProfileName"]
+        made_by_karpenter = profile["Path"].startswith("/karpenter/") or name.startswith(f"{survey.name}_")
+        if not made_by_karpenter:  # Karpenter deletes the profiles that it made
+            settings["instanceProfiles"] = {role: name}
+            break
+    return settings
 
 
-def _network(survey: Survey, found: Discovered) -> None:
-    own, vpc, in_vpc = survey.cluster["resourcesVpcConfig"], survey.plane.vpc, survey.in_vpc
-    tagged = {"Name": "tag:karpenter.sh/discovery", "Values": [survey.name]}
-    subnets = [each for each in in_vpc("describe_subnets", "Subnets") if each["SubnetId"] in own["subnetIds"]]
-    tables = survey.route_tables(each["SubnetId"] for each in subnets)
-    private = [s for s in subnets if not default_route(tables[s["SubnetId"]]).get("GatewayId", "").startswith("igw-")]
-    if not in_vpc("describe_subnets", "Subnets", tagged):
-        found.subnets = [each["SubnetId"] for each in private or subnets]
-    if not in_vpc("describe_security_groups", "SecurityGroups", tagged):
-        found.security_groups = [own["clusterSecurityGroupId"]]
+def _discover_network(survey: Survey, discovered: Discovered) -> None:
+    """Chooses the nodes' subnets and security group, and a network for the functions if they need to be in the VPC."""
+    vpc_config = survey.cluster["resourcesVpcConfig"]
+    vpc_subnets = survey.in_vpc("describe_subnets", "Subnets")
+    cluster_subnets = [subnet for subnet in vpc_subnets if subnet["SubnetId"] in vpc_config["subnetIds"]]
+    tables = survey.route_tables(subnet["SubnetId"] for subnet in cluster_subnets)
+    private_subnets = [subnet for subnet in cluster_subnets if not _is_public(tables[subnet["SubnetId"]])]
+    subnets = private_subnets or cluster_subnets
+
+    discovery_tag = {"Name": "tag:karpenter.sh/discovery", "Values": [survey.name]}
+    if not survey.in_vpc("describe_subnets", "Subnets", discovery_tag):
+        discovered.subnets = [subnet["SubnetId"] for subnet in subnets]
+    if not survey.in_vpc("describe_security_groups", "SecurityGroups", discovery_tag):
+        discovered.security_groups = [vpc_config["clusterSecurityGroupId"]]
     if survey.is_open_to_lambda:
         return
-    chosen = list({each["AvailabilityZone"]: each for each in private or subnets}.values())
+
+    one_per_zone = list({subnet["AvailabilityZone"]: subnet["SubnetId"] for subnet in subnets}.values())
     network = {
-        "vpc": vpc,
-        "subnets": [each["SubnetId"] for each in chosen],
-        "clusterSecurityGroup": own["clusterSecurityGroupId"],
+        "vpc": survey.plane.vpc,
+        "subnets": one_per_zone,
+        "clusterSecurityGroup": vpc_config["clusterSecurityGroupId"],
     }
-    found.spec["network"] = network
-    if not survey.have_nat(network["subnets"]):
-        ranges = in_vpc("describe_vpcs", "Vpcs")[0]["CidrBlockAssociationSet"]
+    discovered.spec["network"] = network
+    if not survey.all_have_nat(one_per_zone):
+        cidr_blocks = survey.in_vpc("describe_vpcs", "Vpcs")[0]["CidrBlockAssociationSet"]
         network |= {
-            "endpoints": survey.absent_endpoints(),
-            "routeTables": sorted({tables[each["SubnetId"]]["RouteTableId"] for each in chosen}),
-            "cidrs": [each["CidrBlock"] for each in ranges],
+            "endpoints": survey.missing_endpoints(),
+            "routeTables": sorted({tables[subnet_id]["RouteTableId"] for subnet_id in one_per_zone}),
+            "cidrs": [block["CidrBlock"] for block in cidr_blocks],
         }
-        found.notes.append("These subnets have no NAT, so the stack adds the endpoints listed. Most are billed hourly.")
+        note = "These subnets have no NAT, so the stack adds the endpoints listed. Most are billed hourly."
+        discovered.notes.append(note)
+
+
+def _is_public(route_table: Json) -> bool:
+    """Whether the table's default route goes to an internet gateway."""
+    return bool(default_route(route_table).get("GatewayId", "").startswith("igw-"))

@@ -1,7 +1,11 @@
-"""`joiner doctor`: what would keep Joiner from working, and the fix for each. It uses the caller's own rights."""
+"""`joiner doctor`: finds what would keep Joiner from working, and gives the fix for each problem.
+
+The checks run with the user's credentials, not with the functions' roles.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 import yaml
 
@@ -19,189 +23,242 @@ from joiner.state import bucket
 from joiner.workflows.setup import rbac_yaml
 from joiner_cli import account_checks, smoke_test
 from joiner_cli.account_checks import FAILED, OK, WARNING, Finding
-from joiner_cli.deployed import Deployed
+from joiner_cli.deployed import CommandError, Deployed
 from joiner_cli.survey import Survey
 
-_QUOTAS = {ON_DEMAND: "L-1216C47A", SPOT: "L-34B43A08"}  # vCPUs of the standard families
+_VCPU_QUOTA_CODES = {ON_DEMAND: "L-1216C47A", SPOT: "L-34B43A08"}  # for the standard instance families
+_ASSUMED_MILLICORES = 32_000  # what a pool with no CPU limit counts as, against a quota
 _FEW_ADDRESSES = 64
-_SILENT_SECONDS = 300
+_MAX_SECONDS_BETWEEN_PASSES = 300
+
+
+class _Check(NamedTuple):
+    name: str
+    run: Callable[[], Iterator[Finding]]
+    success: str  # what to report if `run` yields nothing
 
 
 class Doctor:
-    """Each check yields its faults. `joiner` is None before the first deploy."""
+    """Checks a configuration against its cluster and account. `joiner` is None before the first deploy.
+
+    Each `_check_` method yields the problems that it finds.
+    """
 
     def __init__(self, survey: Survey, config: Config, joiner: Deployed | None, now: float) -> None:
-        self._survey, self._config, self._joiner, self._now = survey, config, joiner, now
-        self._update = f"aws eks update-cluster-config --name {survey.name}"
+        self._survey = survey
+        self._config = config
+        self._joiner = joiner
+        self._now = now
+        self._update_command = f"aws eks update-cluster-config --name {survey.name}"
 
-    def examine(self) -> Iterator[tuple[str, Finding]]:
-        checks: dict[str, tuple[Callable[[], Iterator[Finding]], str]] = {
-            "authentication mode": (self._authentication, "the cluster takes access entries"),
-            "endpoint": (self._endpoint, "the functions have a way to the API server"),
-            "account": (self._account, "what the Cluster names exists"),
-            "access": (self._access, "Joiner and its nodes are admitted, as far as it is deployed"),
-            "node classes": (self._classes, "subnets, security groups and images are found"),
-            "quotas": (self._quotas, "the vCPU quotas cover the limits"),
-            "audit logging": (self._audit, "it is on, or not needed"),
-            "CreateFleet": (self._dry_run, "a dry run succeeds for each pool, with your rights"),
-            "webhooks": (self._webhooks, "none would block a first node"),
-            "other autoscalers": (self._rivals, "none is running"),
-        }
-        if self._config.cluster.live_pools:
-            checks["live pools"] = self._live_pools, "each is valid"
-        if namespace_rbac.rules_by_namespace(self._config.cluster) and self._joiner:
-            checks["namespaces"] = self._grants, "Joiner has its Role in each that needs one"
-        for name, (check, when_well) in checks.items():
+    def run_checks(self) -> Iterator[tuple[str, Finding]]:
+        """Yields each finding with its check's name. A check that cannot read what it needs gives a warning."""
+        for check in self._checks():
             try:
-                findings = list(check()) or [Finding(OK, when_well)]
+                findings = list(check.run()) or [Finding(OK, check.success)]
             except (AwsError, KubeError) as error:
                 advice = "run it with credentials that may read this, from a network that reaches the API server"
                 findings = [Finding(WARNING, f"not checked: {error}", advice)]
-            yield from ((name, each) for each in findings)
+            for finding in findings:
+                yield check.name, finding
+
+    def _checks(self) -> list[_Check]:
+        checks = [
+            _Check("authentication mode", self._check_authentication_mode, "the cluster takes access entries"),
+            _Check("endpoint", self._check_endpoint, "the functions have a way to the API server"),
+            _Check("account", self._check_account, "what the Cluster names exists"),
+            _Check("access", self._check_access, "Joiner and its nodes are admitted, as far as it is deployed"),
+            _Check("node classes", self._check_node_classes, "subnets, security groups and images are found"),
+            _Check("quotas", self._check_quotas, "the vCPU quotas cover the limits"),
+            _Check("audit logging", self._check_audit_logging, "it is on, or not needed"),
+            _Check("CreateFleet", self._check_create_fleet, "a dry run succeeds for each pool, with your rights"),
+            _Check("webhooks", self._check_webhooks, "none would block a first node"),
+            _Check("other autoscalers", self._check_other_autoscalers, "none is running"),
+        ]
+        if self._config.cluster.live_pools:
+            checks.append(_Check("live pools", self._check_live_pools, "each is valid"))
+        if namespace_rbac.rules_by_namespace(self._config.cluster) and self._joiner:
+            checks.append(_Check("namespaces", self._check_roles, "Joiner has its Role in each that needs one"))
+        return checks
 
     @cached_property
-    def _resolved(self) -> dict[str, ResolvedClass]:
-        survey, age = self._survey, self._config.cluster.rollout.min_image_age
+    def _resolved_classes(self) -> dict[str, ResolvedClass]:
+        """What each node class's selectors match in the account, by the class's name."""
+        min_image_age = self._config.cluster.rollout.min_image_age
         return {
-            n: selectors.resolve(survey.aws, c, survey.plane, self._now, age) for n, c in self._config.classes.items()
+            name: selectors.resolve(self._survey.aws, node_class, self._survey.plane, self._now, min_image_age)
+            for name, node_class in self._config.classes.items()
         }
 
-    def _authentication(self) -> Iterator[Finding]:
-        if (
-            mode := self._survey.cluster.get("accessConfig", {}).get("authenticationMode", "CONFIG_MAP")
-        ) == "CONFIG_MAP":
-            fix = f"{self._update} --access-config authenticationMode=API_AND_CONFIG_MAP"
+    def _check_authentication_mode(self) -> Iterator[Finding]:
+        mode = self._survey.cluster.get("accessConfig", {}).get("authenticationMode", "CONFIG_MAP")
+        if mode == "CONFIG_MAP":
+            fix = f"{self._update_command} --access-config authenticationMode=API_AND_CONFIG_MAP"
             yield Finding(FAILED, f"it is {mode}, which takes no access entries", fix)
 
-    def _endpoint(self) -> Iterator[Finding]:
-        network, own = self._config.cluster.deployment.network, self._survey.cluster["resourcesVpcConfig"]
+    def _check_endpoint(self) -> Iterator[Finding]:
+        """Checks that the functions can reach the API server, from inside the VPC or from outside."""
+        network = self._config.cluster.deployment.network
+        has_private_endpoint = self._survey.cluster["resourcesVpcConfig"].get("endpointPrivateAccess")
         if network is None and not self._survey.is_open_to_lambda:
+            finding = "the API endpoint is private or has an allow-list, and the functions are in no VPC"
             fix = "set spec.network in the Cluster; joiner init, in an empty folder, works it out"
-            yield Finding(
-                FAILED, "the API endpoint is private or has an allow-list, and the functions are in no VPC", fix
-            )
-        elif network and not (own.get("endpointPrivateAccess") or self._survey.is_open_to_lambda):
-            fix = f"{self._update} --resources-vpc-config endpointPrivateAccess=true"
+            yield Finding(FAILED, finding, fix)
+        elif network and not (has_private_endpoint or self._survey.is_open_to_lambda):
+            fix = f"{self._update_command} --resources-vpc-config endpointPrivateAccess=true"
             yield Finding(WARNING, "the private endpoint is off, so the allow-list has to have the NAT's address", fix)
         if network:
-            yield from account_checks.network(self._survey, network)
+            yield from account_checks.check_network(self._survey, network)
 
-    def _account(self) -> Iterator[Finding]:
-        return account_checks.existing(self._survey, self._config.cluster, is_deployed=self._joiner is not None)
+    def _check_account(self) -> Iterator[Finding]:
+        return account_checks.check_existing(self._survey, self._config.cluster, is_deployed=self._joiner is not None)
 
-    def _access(self) -> Iterator[Finding]:
-        deployment, name = self._config.cluster.deployment, self._survey.name
-        roles = {each.role: each for each in self._config.classes.values() if not each.instance_profile}
-        if (stacks := roles.pop(STACK_ROLE, None)) and deployment.node_role in deployment.access_entries:
-            roles[deployment.node_role] = stacks
-        for role in sorted(roles.keys() - self._survey.node_roles.keys()):
-            kind = "EC2_WINDOWS" if roles[role].is_windows else "EC2_LINUX"
-            fix = f"aws eks create-access-entry --cluster-name {name} --type {kind} --principal-arn ARN_OF_{role}"
+    def _check_access(self) -> Iterator[Finding]:
+        """Checks that nodes may join and, once Joiner is deployed, that its functions can work in the cluster."""
+        yield from self._check_node_access_entries()
+        if self._joiner is not None:
+            yield from self._check_recent_pass(self._joiner)
+            yield from self._check_cluster_roles()
+
+    def _check_node_access_entries(self) -> Iterator[Finding]:
+        deployment = self._config.cluster.deployment
+        classes = self._config.classes.values()
+        class_by_role = {node_class.role: node_class for node_class in classes if not node_class.instance_profile}
+        # The stack creates the access entry for its node role, unless the Cluster says that the entry exists.
+        class_with_stack_role = class_by_role.pop(STACK_ROLE, None)
+        if class_with_stack_role and deployment.node_role in deployment.access_entries:
+            class_by_role[deployment.node_role] = class_with_stack_role
+        for role in sorted(class_by_role.keys() - self._survey.node_roles.keys()):
+            entry_type = "EC2_WINDOWS" if class_by_role[role].is_windows else "EC2_LINUX"
+            fix = f"aws eks create-access-entry --cluster-name {self._survey.name} --type {entry_type}"
+            fix += f" --principal-arn ARN_OF_{role}"
             yield Finding(WARNING, f"the node role {role} has no access entry, so it needs to be in aws-auth", fix)
-        if self._joiner is None:
-            return
-        last = bucket.read_explanations(self._joiner.aws, self._joiner.settings.bucket)
-        if self._joiner.table.pauses().stops_every_write(self._now):
-            yield Finding(WARNING, "every write is paused", "joiner resume")
-        elif last is None or self._now > last.at + _SILENT_SECONDS:
-            yield Finding(FAILED, "consolidate has finished no pass in five minutes", "read its log in CloudWatch")
-        applied = {
-            each["metadata"]["name"]: each for each in self._list("/apis/rbac.authorization.k8s.io/v1/clusterroles")
-        }
-        for wanted in (each for each in yaml.safe_load_all(rbac_yaml()) if each["kind"] == "ClusterRole"):
-            role = wanted["metadata"]["name"]
-            is_needed = role != "joiner-live-pools" or self._config.cluster.live_pools
-            if is_needed and any(rule not in (applied.get(role, {}).get("rules") or ()) for rule in wanted["rules"]):
-                yield Finding(
-                    FAILED, f"the ClusterRole {role} is missing or outdated", "joiner rbac | kubectl apply -f -"
-                )
 
-    def _classes(self) -> Iterator[Finding]:
-        for name, resolved in self._resolved.items():
+    def _check_recent_pass(self, joiner: Deployed) -> Iterator[Finding]:
+        explanations = bucket.read_explanations(joiner.aws, joiner.settings.bucket)
+        if joiner.table.pauses().stops_every_write(self._now):
+            yield Finding(WARNING, "every write is paused", "joiner resume")
+        elif explanations is None or self._now > explanations.at + _MAX_SECONDS_BETWEEN_PASSES:
+            yield Finding(FAILED, "consolidate has finished no pass in five minutes", "read its log in CloudWatch")
+
+    def _check_cluster_roles(self) -> Iterator[Finding]:
+        """Checks that the cluster's ClusterRoles have every rule that `joiner rbac` prints."""
+        cluster_roles = self._list("/apis/rbac.authorization.k8s.io/v1/clusterroles")
+        applied = {role["metadata"]["name"]: role for role in cluster_roles}
+        for document in yaml.safe_load_all(rbac_yaml()):
+            if document["kind"] != "ClusterRole":
+                continue
+            name = document["metadata"]["name"]
+            is_needed = name != "joiner-live-pools" or self._config.cluster.live_pools
+            applied_rules = applied.get(name, {}).get("rules") or ()
+            if is_needed and any(rule not in applied_rules for rule in document["rules"]):
+                fix = "joiner rbac | kubectl apply -f -"
+                yield Finding(FAILED, f"the ClusterRole {name} is missing or outdated", fix)
+
+    def _check_node_classes(self) -> Iterator[Finding]:
+        for name, resolved in self._resolved_classes.items():
             if resolved.problem:
                 fix = "tag what it should select, or change the selector and deploy"
                 yield Finding(FAILED, f"EC2NodeClass {name}: {resolved.problem}", fix)
-            for subnet in (each for each in resolved.subnets if each.free_addresses < _FEW_ADDRESSES):
-                fix = f"select a further subnet in {subnet.zone}"
-                yield Finding(
-                    WARNING, f"EC2NodeClass {name}: {subnet.id} has {subnet.free_addresses} free addresses", fix
-                )
+            for subnet in resolved.subnets:
+                if subnet.free_addresses < _FEW_ADDRESSES:
+                    finding = f"EC2NodeClass {name}: {subnet.id} has {subnet.free_addresses} free addresses"
+                    yield Finding(WARNING, finding, f"select a further subnet in {subnet.zone}")
 
-    def _quotas(self) -> Iterator[Finding]:
-        for market, code in _QUOTAS.items():
-            pools = [
-                pool
-                for pool in self._config.pools
-                if satisfied((each for each in pool.requirements if each.key == CAPACITY_TYPE), {CAPACITY_TYPE: market})
-            ]
-            wanted = sum(pool.limits.get(CPU, 32_000) for pool in pools)
-            if wanted := min(wanted, self._config.cluster.limits.get(CPU, wanted)) // 1000:
-                quota = self._survey.aws.call("service-quotas", "get_service_quota", ServiceCode="ec2", QuotaCode=code)
-                if (value := int(quota["Quota"]["Value"])) < wanted:
-                    fix = f"aws service-quotas request-service-quota-increase --service-code ec2 --quota-code {code}"
-                    finding = f"the {market} quota is {value} vCPUs, and the pools may grow to {wanted}"
-                    yield Finding(WARNING if value else FAILED, finding, f"{fix} --desired-value {wanted}")
+    def _check_quotas(self) -> Iterator[Finding]:
+        for capacity_type, code in _VCPU_QUOTA_CODES.items():
+            needed = self._max_vcpus(capacity_type)
+            if not needed:
+                continue
+            response = self._survey.aws.call("service-quotas", "get_service_quota", ServiceCode="ec2", QuotaCode=code)
+            quota = int(response["Quota"]["Value"])
+            if quota < needed:
+                finding = f"the {capacity_type} quota is {quota} vCPUs, and the pools may grow to {needed}"
+                fix = f"aws service-quotas request-service-quota-increase --service-code ec2 --quota-code {code}"
+                yield Finding(WARNING if quota else FAILED, finding, f"{fix} --desired-value {needed}")
 
-    def _audit(self) -> Iterator[Finding]:
-        logs = self._survey.cluster.get("logging", {}).get("clusterLogging", ())
-        if "audit" in self._config.cluster.triggers and not any(e["enabled"] and "audit" in e["types"] for e in logs):
-            fix = f"""{self._update} --logging '{{"clusterLogging":[{{"types":["audit"],"enabled":true}}]}}'"""
+    def _max_vcpus(self, capacity_type: str) -> int:
+        """Returns the vCPUs to which the pools that allow the capacity type may grow, within the Cluster's limit."""
+        millicores = 0
+        for pool in self._config.pools:
+            requirements = (requirement for requirement in pool.requirements if requirement.key == CAPACITY_TYPE)
+            if satisfied(requirements, {CAPACITY_TYPE: capacity_type}):
+                millicores += pool.limits.get(CPU, _ASSUMED_MILLICORES)
+        return min(millicores, self._config.cluster.limits.get(CPU, millicores)) // 1000
+
+    def _check_audit_logging(self) -> Iterator[Finding]:
+        log_setups = self._survey.cluster.get("logging", {}).get("clusterLogging", ())
+        if "audit" not in self._config.cluster.triggers:
+            return
+        if not any(setup["enabled"] and "audit" in setup["types"] for setup in log_setups):
+            fix = self._update_command + """ --logging '{"clusterLogging":[{"types":["audit"],"enabled":true}]}'"""
             yield Finding(FAILED, "triggers has audit, and the cluster's audit log is off", fix)
 
-    def _dry_run(self) -> Iterator[Finding]:
+    def _check_create_fleet(self) -> Iterator[Finding]:
         for pool in self._config.pools:
-            if self._resolved[pool.node_class].problem:
+            resolved = self._resolved_classes
+            if resolved[pool.node_class].problem:
                 yield Finding(WARNING, f"pool {pool.name}: not tried", "put its node class right first")
-            elif fault := smoke_test.dry_run(self._survey, self._config, self._resolved, pool, self._joiner, self._now):
+            elif problem := smoke_test.dry_run(self._survey, self._config, resolved, pool, self._joiner, self._now):
                 fix = "check the pool's requirements, your own rights, and any service control policy"
-                yield Finding(FAILED, f"pool {pool.name}: {fault}", fix)
+                yield Finding(FAILED, f"pool {pool.name}: {problem}", fix)
 
-    def _webhooks(self) -> Iterator[Finding]:
-        system = self._survey.kube("GET", "/api/v1/namespaces/kube-system")["metadata"]["labels"]
-        for kind in ("validating", "mutating"):
-            for each in self._list(f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations"):
-                for hook in each.get("webhooks") or ():
-                    if blocked := _blocked_by(hook, system):
-                        finding = f"{hook['name']} refuses {blocked} while it has no node to run on"
+    def _check_webhooks(self) -> Iterator[Finding]:
+        kube_system_labels = self._survey.kube("GET", "/api/v1/namespaces/kube-system")["metadata"]["labels"]
+        for phase in ("validating", "mutating"):
+            for configuration in self._list(f"/apis/admissionregistration.k8s.io/v1/{phase}webhookconfigurations"):
+                for webhook in configuration.get("webhooks") or ():
+                    if blocked := _blocked_while_down(webhook, kube_system_labels):
+                        finding = f"{webhook['name']} refuses {blocked} while it has no node to run on"
                         yield Finding(WARNING, finding, "set failurePolicy: Ignore, or leave out nodes and kube-system")
 
-    def _rivals(self) -> Iterator[Finding]:
-        cluster = self._config.cluster
-        active = [pool for pool in self._config.pools if cluster.mode_of(pool.name) is Mode.ACTIVE]
-        for rival in self._survey.rivals():
-            theirs = karpenter.listed(self._survey.transport, karpenter.NODE_POOLS) if "karpenter" in rival else None
-            names = (each["metadata"]["name"] for each in theirs or ())
-            known = (name for name in names if cluster.live_pools or name in (pool.name for pool in active))
-            shared = sorted(name for name in known if cluster.mode_of(name) is Mode.ACTIVE)
+    def _check_other_autoscalers(self) -> Iterator[Finding]:
+        """Yields a finding for each other autoscaler, which fails if Joiner could launch nodes for the same pods."""
+        active = [pool for pool in self._config.pools if self._config.cluster.mode_of(pool.name) is Mode.ACTIVE]
+        for autoscaler in self._survey.other_autoscalers():
+            running = f"{autoscaler.description} is running"
+            shared = self._pools_shared_with_karpenter() if autoscaler.is_karpenter else []
             if shared:
                 fix = "stop it; or give the pool mode: shadow, and deploy"
-                yield Finding(FAILED, f"{rival} is running, and both have the pool {', '.join(shared)}", fix)
-            elif open_to_all := [pool.name for pool in active if not pool.taints]:
-                finding = f"{rival} is running, so both would buy nodes for the pods of pool {', '.join(open_to_all)}"
+                yield Finding(FAILED, f"{running}, and both have the pool {', '.join(shared)}", fix)
+            elif untainted := [pool.name for pool in active if not pool.taints]:
+                finding = f"{running}, so both would buy nodes for the pods of pool {', '.join(untainted)}"
                 yield Finding(FAILED, finding, "stop it, or deploy with mode: shadow")
             else:
-                own = "buys only for pools with taints" if active else "is in shadow mode, or is handing back"
-                yield Finding(OK, f"{rival} is running, and Joiner {own}")
+                reason = "buys only for pools with taints" if active else "is in shadow mode, or is handing back"
+                yield Finding(OK, f"{running}, and Joiner {reason}")
 
-    def _live_pools(self) -> Iterator[Finding]:
+    def _pools_shared_with_karpenter(self) -> list[str]:
+        """Returns the names of the cluster's NodePools that Joiner also has, in active mode."""
+        cluster = self._config.cluster
+        configured = {pool.name for pool in self._config.pools}
+        shared = []
+        for node_pool in karpenter.listed(self._survey.transport, karpenter.NODE_POOLS) or ():
+            name = node_pool["metadata"]["name"]
+            joiner_has_pool = cluster.live_pools or name in configured
+            if joiner_has_pool and cluster.mode_of(name) is Mode.ACTIVE:
+                shared.append(name)
+        return sorted(shared)
+
+    def _check_live_pools(self) -> Iterator[Finding]:
         if self._joiner is None:
             return
         live = bucket.read_live(self._joiner.aws, self._joiner.settings.bucket)
         if not live.is_served:
             yield Finding(WARNING, "the cluster has no NodePool definition", "joiner crds | kubectl create -f -")
-        faults = {f"NodePool {name}": each.fault for name, each in live.pools.items()}
-        for name, fault in (
-            faults | {f"EC2NodeClass {name}": each.fault for name, each in live.classes.items()}
-        ).items():
+        faults = {f"NodePool {name}": pool.fault for name, pool in live.pools.items()}
+        faults |= {f"EC2NodeClass {name}": node_class.fault for name, node_class in live.classes.items()}
+        for name, fault in faults.items():
             if fault:
                 yield Finding(WARNING, f"{name}: {fault.message}", "put it right, and apply it again")
 
-    def _grants(self) -> Iterator[Finding]:
-        applied = {
-            each["metadata"]["namespace"]: each["rules"] for each in namespace_rbac.applied(self._survey.transport)
-        }
+    def _check_roles(self) -> Iterator[Finding]:
+        """Checks Joiner's Role in each namespace in which the Cluster's policies need extra rights."""
+        roles = namespace_rbac.applied(self._survey.transport)
+        applied = {role["metadata"]["namespace"]: role["rules"] for role in roles}
         for namespace, rules in namespace_rbac.rules_by_namespace(self._config.cluster).items():
-            if any(rule not in (applied.get(namespace) or ()) for rule in rules):
+            applied_rules = applied.get(namespace) or ()
+            if any(rule not in applied_rules for rule in rules):
                 fix = "create the namespace if need be; then joiner rbac FOLDER | kubectl apply -f -"
                 yield Finding(FAILED, f"the Role joiner in {namespace} is missing or outdated", fix)
 
@@ -209,21 +266,37 @@ class Doctor:
         return list(self._survey.kube("GET", path)["items"])
 
 
-def _blocked_by(hook: Json, system_labels: dict[str, str]) -> str | None:
-    """A webhook that runs in the cluster and fails closed is down whenever the cluster has no node."""
-    if hook.get("failurePolicy") == "Ignore" or "service" not in hook["clientConfig"] or hook.get("objectSelector"):
+def run_smoke_test(
+    survey: Survey, joiner: Deployed, image: str, say: Callable[[str], None]
+) -> Iterator[tuple[str, Finding]]:
+    """Launches and removes one real node. Yields each step's name and finding, up to the first that fails."""
+    try:
+        for step, result in smoke_test.Smoke(survey, joiner, say).run(image):
+            yield f"smoke, {step}", Finding(OK, result)
+    except (CommandError, AwsError, KubeError) as error:
+        yield "smoke", Finding(FAILED, str(error), "see the checks above, and joiner status for its node")
+
+
+def _blocked_while_down(webhook: Json, kube_system_labels: dict[str, str]) -> str | None:
+    """Returns, in words, what an admission webhook would reject that a first node needs; or None.
+
+    A webhook that runs in the cluster is down whenever the cluster has no node. If it fails closed, it then rejects
+    every request that it matches.
+    """
+    fails_open = webhook.get("failurePolicy") == "Ignore"
+    if fails_open or "service" not in webhook["clientConfig"] or webhook.get("objectSelector"):
         return None
-    core = (
-        r
-        for r in hook.get("rules", ())
-        if {"", "*"} & set(r["apiGroups"]) and set(r["operations"]) - {"DELETE", "CONNECT"}
-    )
-    resources = {name for rule in core for name in rule["resources"]}
+    resources = set()
+    for rule in webhook.get("rules", ()):
+        matches_core_group = {"", "*"} & set(rule["apiGroups"])
+        if matches_core_group and set(rule["operations"]) - {"DELETE", "CONNECT"}:
+            resources.update(rule["resources"])
     if resources & {"nodes", "*", "*/*"}:
         return "nodes"
-    selector = hook.get("namespaceSelector", {})
-    terms = [
-        Requirement(e["key"], e["operator"], tuple(e.get("values", ()))) for e in selector.get("matchExpressions", ())
+    selector = webhook.get("namespaceSelector", {})
+    expressions = [
+        Requirement(expression["key"], expression["operator"], tuple(expression.get("values", ())))
+        for expression in selector.get("matchExpressions", ())
     ]
-    is_covered = satisfied((*equal_to(selector.get("matchLabels", {})), *terms), system_labels)
-    return "kube-system's pods" if "pods" in resources and is_covered else None
+    matches_kube_system = satisfied((*equal_to(selector.get("matchLabels", {})), *expressions), kube_system_labels)
+    return "kube-system's pods" if "pods" in resources and matches_kube_system else None

@@ -1,7 +1,10 @@
-"""`joiner explain`: the last pass's verdict, brought up to date from the table."""
+"""`joiner explain`: says why a pod is pending, or why a node stays or goes.
+
+The last pass saved its explanations in the bucket. The table is newer, so what it says about a node takes precedence.
+"""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -15,106 +18,153 @@ from joiner.state import bucket
 from joiner_cli.deployed import CommandError, Deployed
 
 
+class _NodeOutcome(NamedTuple):
+    """Whether a node is being removed, and why or why not."""
+
+    goes: bool
+    code: str
+    reason: str
+
+
+_NOT_JUDGED = _NodeOutcome(
+    False, BlockCode.NOT_TRIED.value, "no pass has judged it as it is now; ask again in a minute"
+)
+
+
 def explain(joiner: Deployed, name: str, namespace: str | None) -> dict[str, Any]:
-    """`name` is a node's, its instance's id, or a pending pod's. It may start with node/, pod/ or a namespace."""
-    aws, bucket_name = joiner.aws, joiner.settings.bucket
-    for report in node_reports(joiner, joiner.table.read(), verdicts := bucket.read_explanations(aws, bucket_name)):
+    """Returns the JSON report on a node or a pending pod.
+
+    `name` is a node's name, an instance id or a pod's name. It may start with node/, pod/ or a namespace.
+    """
+    state = joiner.table.read()
+    explanations = bucket.read_explanations(joiner.aws, joiner.settings.bucket)
+    for report in node_reports(joiner, state, explanations):
         if name.removeprefix("node/") in (report["node"], report["instance"]):
-            own = [each for each in verdicts.policies if each.pool in (None, report["pool"])] if verdicts else []
-            return report | {"policies": msgspec.to_builtins(own)}
-    last, bare = bucket.read_pod_explanations(aws, bucket_name), name.removeprefix("pod/")
-    wanted = f"{namespace}/{bare}" if namespace and "/" not in bare else bare
-    found = [each for each in last.pods if wanted in (each.pod, each.pod.partition("/")[2])] if last else []
-    if len(found) > 1:
-        raise CommandError(f"several pending pods have that name; write one of {', '.join(each.pod for each in found)}")
-    if not (last and found):
-        no_node = "" if name.startswith("pod/") else f"has no node {name} in {joiner.settings.cluster}, and "
-        raise CommandError(f"Joiner {no_node}saw no pod {wanted} pending in its last pass")
-    return {**msgspec.to_builtins(found[0]), "at": rfc3339(last.at)}
+            policies = explanations.policies if explanations else ()
+            applicable = [policy for policy in policies if policy.pool in (None, report["pool"])]
+            return report | {"policies": msgspec.to_builtins(applicable)}
+    return _pod_report(joiner, name, namespace)
 
 
-def node_reports(joiner: Deployed, state: State, verdicts: Explanations | None) -> Iterator[dict[str, Any]]:
-    """Joiner's own nodes, and then the other autoscaler's in the pools that are in shadow mode."""
-    known, judged_at = ({each.instance_id: each for each in verdicts.nodes}, verdicts.at) if verdicts else ({}, 0)
-    for claim in (claim for claim in state.claims if claim.instance_id):
-        now, last = joiner.clock.now(), known.pop(claim.instance_id, None)
-        current = _from_table(state, claim, now)
-        if current is None and last and _still_holds(last):
-            yield _report(last, judged_at)
+def node_reports(joiner: Deployed, state: State, explanations: Explanations | None) -> Iterator[dict[str, Any]]:
+    """Yields a report on each of Joiner's nodes, and then on the other autoscaler's nodes in shadow pools."""
+    unreported = {node.instance_id: node for node in explanations.nodes} if explanations else {}
+    explained_at = explanations.at if explanations else 0
+    for claim in state.claims:
+        if not claim.instance_id:
             continue
-        current = current or (
-            False,
-            BlockCode.NOT_TRIED.value,
-            "no pass has judged it as it is now; ask again in a minute",
-        )
-        name = claim.node or (last.node if last else claim.instance_id)
-        yield _report(Explanation(name, claim.instance_id, claim.pool, claim.offering, *current), now)
-    yield from (_report(each, judged_at) for each in known.values() if each.is_shadow)
+        now = joiner.clock.now()
+        saved = unreported.pop(claim.instance_id, None)
+        outcome = _outcome_from_table(state, claim, now)
+        if outcome is None and saved and _is_still_true(saved):
+            yield _node_report(saved, explained_at)
+            continue
+        name = claim.node or (saved.node if saved else claim.instance_id)
+        goes, code, reason = outcome or _NOT_JUDGED
+        yield _node_report(Explanation(name, claim.instance_id, claim.pool, claim.offering, goes, code, reason), now)
+    for explanation in unreported.values():
+        if explanation.is_shadow:
+            yield _node_report(explanation, explained_at)
 
 
-def _report(verdict: Explanation, at: float) -> dict[str, Any]:
-    offering = verdict.offering
+def describe_outcome(report: dict[str, Any]) -> str:
+    """Returns a node report's outcome and code in brief, as in "goes (Empty)" or "would stay (Budget)"."""
+    if report["verdict"] == "remove":
+        outcome = "would go" if report["shadow"] else "goes"
+    else:
+        outcome = "would stay" if report["shadow"] else "stays"
+    return f"{outcome} ({report['code']})"
+
+
+def as_text(report: dict[str, Any]) -> str:
+    """Returns a report from `explain` as lines for the terminal."""
+    if "pod" in report:
+        lines = [f"{report['pod']} waits ({report['code']}): {report['reason']}"]
+        for pool, reason in report["pools"].items():
+            if not report["reason"].endswith(reason):  # or the first line has said it
+                lines.append(f"  pool {pool}: {reason}")
+        lines.append(f"  as of {report['at']}")
+    else:
+        lines = [
+            f"{report['node']} {describe_outcome(report)}: {report['reason']}",
+            f"  {report['instance']}, {report['capacityType']} {report['instanceType']} in {report['zone']}, "
+            f"pool {report['pool']}, ${report['hourlyPrice'] or 0:.4f}/h; as of {report['at']}",
+        ]
+        lines += [f"  {policy['setting']}: {policy['state']}" for policy in report["policies"]]
+    return "\n".join(lines)
+
+
+def _pod_report(joiner: Deployed, name: str, namespace: str | None) -> dict[str, Any]:
+    """Returns the last pass's explanation of the named pod. Raises CommandError unless exactly one pod matches."""
+    explanations = bucket.read_pod_explanations(joiner.aws, joiner.settings.bucket)
+    pod_name = name.removeprefix("pod/")
+    if namespace and "/" not in pod_name:
+        pod_name = f"{namespace}/{pod_name}"
+    pending = explanations.pods if explanations else ()
+    matches = [entry for entry in pending if pod_name in (entry.pod, entry.pod.partition("/")[2])]
+    if len(matches) > 1:
+        choices = ", ".join(match.pod for match in matches)
+        raise CommandError(f"several pending pods have that name; write one of {choices}")
+    if not (explanations and matches):
+        no_node = "" if name.startswith("pod/") else f"has no node {name} in {joiner.settings.cluster}, and "
+        raise CommandError(f"Joiner {no_node}saw no pod {pod_name} pending in its last pass")
+    return {**msgspec.to_builtins(matches[0]), "at": rfc3339(explanations.at)}
+
+
+def _node_report(explanation: Explanation, at: float) -> dict[str, Any]:
+    offering = explanation.offering
     return {
-        "node": verdict.node,
-        "instance": verdict.instance_id,
-        "pool": verdict.pool,
+        "node": explanation.node,
+        "instance": explanation.instance_id,
+        "pool": explanation.pool,
         "instanceType": offering and offering.instance_type,
         "zone": offering and offering.zone,
         "capacityType": offering and offering.capacity_type,
         "hourlyPrice": offering and offering.price,
-        "verdict": "remove" if verdict.goes else "keep",
-        "code": verdict.code,
-        "reason": verdict.reason,
-        "shadow": verdict.is_shadow,
+        "verdict": "remove" if explanation.goes else "keep",
+        "code": explanation.code,
+        "reason": explanation.reason,
+        "shadow": explanation.is_shadow,
         "at": rfc3339(at),
     }
 
 
-def fate(report: dict[str, Any]) -> str:
-    words = ("would stay", "would go") if report["shadow"] else ("stays", "goes")
-    return f"{words[report['verdict'] == 'remove']} ({report['code']})"
+def _is_still_true(saved: Explanation) -> bool:
+    """Whether a saved explanation can stand, given that the table shows the node ready, unpaused and not leaving."""
+    says_leaving = saved.goes and not saved.is_shadow
+    return not says_leaving and saved.code not in (BlockCode.PAUSED, BlockCode.JOINING)
 
 
-def in_words(report: dict[str, Any]) -> str:
-    if "pod" in report:
-        pools = [f"  pool {pool}: {why}" for pool, why in report["pools"].items() if not report["reason"].endswith(why)]
-        return "\n".join(
-            [f"{report['pod']} waits ({report['code']}): {report['reason']}", *pools, f"  as of {report['at']}"]
-        )
-    return (
-        f"{report['node']} {fate(report)}: "
-        f"{report['reason']}\n"
-        f"  {report['instance']}, {report['capacityType']} {report['instanceType']} in {report['zone']}, "
-        f"pool {report['pool']}, ${report['hourlyPrice'] or 0:.4f}/h; as of {report['at']}"
-    ) + "".join(f"\n  {each['setting']}: {each['state']}" for each in report["policies"])
-
-
-def _still_holds(verdict: Explanation) -> bool:
-    """The table is newer, and has no sign of a removal, a pause or a boot."""
-    return (verdict.is_shadow or not verdict.goes) and verdict.code not in (BlockCode.PAUSED, BlockCode.JOINING)
-
-
-def _from_table(state: State, claim: NodeClaim, now: float) -> tuple[bool, str, str] | None:
-    own = (each for each in state.disruptions if any(t.instance_id == claim.instance_id for t in each.targets))
-    active = [each for each in own if each.phase is not Phase.ABANDONED]
-    if disruption := max(active, key=lambda each: (not each.evicts, each.started_at), default=None):
-        frozen = "every write is paused" if state.pauses.stops_every_write(now) else ""
-        return (
-            not disruption.evicts,
-            disruption.reason.value,
-            "; ".join(filter(None, [disruption.detail, _progress(disruption), frozen])),
-        )
+def _outcome_from_table(state: State, claim: NodeClaim, now: float) -> _NodeOutcome | None:
+    """Returns the outcome for a node that the table shows to be disrupted, joining or paused; otherwise None."""
+    disruptions = [
+        disruption
+        for disruption in state.disruptions
+        if disruption.phase is not Phase.ABANDONED
+        and any(target.instance_id == claim.instance_id for target in disruption.targets)
+    ]
+    if disruptions:
+        # A removal comes before a disruption that only evicts some pods, and then the newest comes first.
+        chosen = max(disruptions, key=lambda disruption: (not disruption.evicts, disruption.started_at))
+        parts = [chosen.detail, _describe_progress(chosen)]
+        if state.pauses.stops_every_write(now):
+            parts.append("every write is paused")
+        return _NodeOutcome(not chosen.evicts, chosen.reason.value, "; ".join(filter(None, parts)))
     if claim.phase is not NodeClaimPhase.READY:
-        return False, BlockCode.JOINING.value, "it is not ready yet"
-    pause = state.pauses.holding(claim.pool, now)
-    return (False, BlockCode.PAUSED.value, pause) if pause else None
+        return _NodeOutcome(False, BlockCode.JOINING.value, "it is not ready yet")
+    if pause := state.pauses.holding(claim.pool, now):
+        return _NodeOutcome(False, BlockCode.PAUSED.value, pause)
+    return None
 
 
-def _progress(disruption: Disruption) -> str:
+def _describe_progress(disruption: Disruption) -> str:
     if disruption.phase is Phase.TERMINATING:
         return "its instance is being ended"
     if disruption.awaits_room:
         return "its pods stay until their replacement is ready"
-    ending = f", and ends by {rfc3339(disruption.deadline)}" if disruption.has_forced_deadline else ""
-    waiting = f"; {disruption.waits_for}" if disruption.waits_for else ""
-    return f"it has been draining since {rfc3339(disruption.draining_at or disruption.started_at)}{ending}{waiting}"
+    text = f"it has been draining since {rfc3339(disruption.draining_at or disruption.started_at)}"
+    if disruption.has_forced_deadline:
+        text += f", and ends by {rfc3339(disruption.deadline)}"
+    if disruption.waits_for:
+        text += f"; {disruption.waits_for}"
+    return text

@@ -1,4 +1,4 @@
-"""A snapshot made from files alone."""
+"""Builds a snapshot from manifests and Kubernetes objects, with no call to a cluster or to AWS."""
 
 from collections.abc import Sequence
 
@@ -20,51 +20,62 @@ from joiner.planning.shadow import pool_of, what_if_claim
 
 
 def snapshot(manifests: Manifests, catalog: Catalog, zones: Sequence[str], now: float) -> Snapshot:
+    """Returns a snapshot of the configuration and the objects in the manifests."""
     return snapshot_of(manifests.config, manifests.objects, catalog, zones, now)
 
 
-def snapshot_of(config: Config, found: Objects, catalog: Catalog, zones: Sequence[str], now: float) -> Snapshot:
+def snapshot_of(config: Config, objects: Objects, catalog: Catalog, zones: Sequence[str], now: float) -> Snapshot:
+    """Returns a snapshot in which each node that names a pool has a NodeClaim, as if Joiner had launched it.
+
+    Every node class is taken to have a subnet in each of `zones`.
+    """
     resolved = {name: resolve_offline(node_class, zones) for name, node_class in config.classes.items()}
     cluster = replace(config.cluster, region=zones[0][:-1])
     empty = Snapshot(now, cluster, config.pools, config.classes, resolved, catalog)
-    nodes = tuple(_sized(empty, node) for node in found.nodes)
-    running = replace(empty, pods=found.pods)
-    claims = tuple(what_if_claim(running, node, pool_of(node)) for node in nodes if pool_of(node))
-    state = State(claims, seen_memory=_seen_memory(empty, found.nodes))
+    nodes = tuple(_with_size(empty, node) for node in objects.nodes)
+    with_pods = replace(empty, pods=objects.pods)
+    claims = tuple(what_if_claim(with_pods, node, pool_of(node)) for node in nodes if pool_of(node))
     return replace(
         empty,
-        state=state,
+        state=State(claims, seen_memory=_seen_memory(empty, objects.nodes)),
         nodes=nodes,
-        pods=found.pods,
-        daemon_sets=found.daemon_sets,
-        storage=found.storage,
-        namespaces=found.namespaces,
-        pod_budgets=found.pod_budgets,
-        pod_templates=found.templates,
+        pods=objects.pods,
+        daemon_sets=objects.daemon_sets,
+        storage=objects.storage,
+        namespaces=objects.namespaces,
+        pod_budgets=objects.pod_budgets,
+        pod_templates=objects.templates,
     )
 
 
 def _seen_memory(empty: Snapshot, nodes: Sequence[Node]) -> tuple[SeenMemory, ...]:
-    least: dict[str, int] = {}
+    """Returns the smallest memory capacity that the nodes report for each pair of instance type and image."""
+    smallest: dict[str, int] = {}
     for node in nodes:
-        kind, node_template = _built_from(empty, node)
-        if kind and node_template and (image := node_template.image(kind)) and (memory := node.capacity.get(MEMORY)):
-            key = memory_key(kind.name, image.id)
-            least[key] = min(memory, least.get(key, memory))
-    return tuple(SeenMemory(id=key, capacity=memory) for key, memory in least.items())
+        instance_type, node_template = _type_and_template(empty, node)
+        if not (instance_type and node_template):
+            continue
+        image = node_template.image(instance_type)
+        memory = node.capacity.get(MEMORY)
+        if image and memory:
+            key = memory_key(instance_type.name, image.id)
+            smallest[key] = min(memory, smallest.get(key, memory))
+    return tuple(SeenMemory(id=key, capacity=memory) for key, memory in smallest.items())
 
 
-def _built_from(empty: Snapshot, node: Node) -> tuple[InstanceType | None, NodeTemplate | None]:
-    return empty.catalog.types.get(node.labels.get(labels.INSTANCE_TYPE, "")), empty.node_templates.get(pool_of(node))
+def _type_and_template(empty: Snapshot, node: Node) -> tuple[InstanceType | None, NodeTemplate | None]:
+    """Returns the instance type and the pool's node template that the node's labels name. Either may be unknown."""
+    instance_type = empty.catalog.types.get(node.labels.get(labels.INSTANCE_TYPE, ""))
+    return instance_type, empty.node_templates.get(pool_of(node))
 
 
-def _sized(empty: Snapshot, node: Node) -> Node:
-    """A Node written by hand may leave out its size."""
-    kind, node_template = _built_from(empty, node)
-    if kind and node_template:
+def _with_size(empty: Snapshot, node: Node) -> Node:
+    """Returns the node with its capacity and allocatable filled in. A Node written by hand may leave them out."""
+    instance_type, node_template = _type_and_template(empty, node)
+    if instance_type and node_template:
         node = replace(
             node,
-            capacity=node_template.capacity(kind) | node.capacity,
-            allocatable=node.allocatable or node.capacity or node_template.allocatable(kind),
+            capacity=node_template.capacity(instance_type) | node.capacity,
+            allocatable=node.allocatable or node.capacity or node_template.allocatable(instance_type),
         )
     return replace(node, capacity=node.capacity or node.allocatable, allocatable=node.allocatable or node.capacity)

@@ -1,24 +1,21 @@
-"""Results go to standard output, in the form asked for. Everything else goes to standard error."""
+"""Where commands print. Results go to standard output, and everything else goes to standard error."""
 
 import sys
-from enum import StrEnum
-from typing import Annotated
 
-import typer
 from rich.console import Console
 
-
-class Output(StrEnum):
-    TABLE = "table"
-    JSON = "json"
-
-
-OutputOption = Annotated[Output, typer.Option("--output", "-o", help="The form of the result.")]
+_PIPED_WIDTH = 160  # rich's default of 80 columns would fold the tables
 
 
 def say(message: str) -> None:
+    """Prints progress, a note or an error to standard error."""
     print(message, file=sys.stderr)
 
 
+def warn(message: str) -> None:
+    say(f"warning: {message}")
+
+
 def console() -> Console:
-    return Console(highlight=False, width=None if sys.stdout.isatty() else 160)
+    """Returns a console that prints results to standard output."""
+    return Console(highlight=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)

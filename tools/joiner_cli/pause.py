@@ -1,8 +1,9 @@
-"""`joiner pause` and `joiner resume`."""
+"""`joiner pause` and `joiner resume`: edit the pauses in the table, and wake the functions to act on the change."""
 
 import contextlib
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,17 +17,29 @@ from joiner.state import bucket, lease
 from joiner.state.table import StaleError
 from joiner_cli.deployed import CommandError, Deployed
 
-Pauses = dict[str, float | None]
+Scopes = dict[str, float | None]  # by paused scope: when the pause ends by itself, or None if it does not
 Warn = Callable[[str], None]
 
 
-def pause(joiner: Deployed, pool: str | None, everything: bool, seconds: float | None, warn: Warn) -> Pauses:
-    """Returns the pauses now in force."""
+class PauseChange(NamedTuple):
+    """The pauses in force before and after an edit."""
+
+    before: Scopes
+    after: Scopes
+
+
+def pause(joiner: Deployed, pool: str | None, everything: bool, seconds: float | None, warn: Warn) -> Scopes:
+    """Pauses every write, or voluntary disruption in one pool or all of them. Returns the pauses now in force."""
     if pool is not None:
-        _check_pool(joiner, pool, warn)
-    scope = EVERY_WRITE if everything else EVERY_POOL if pool is None else pool_key(pool)
+        _check_pool_exists(joiner, pool, warn)
+    if everything:
+        scope = EVERY_WRITE
+    elif pool is None:
+        scope = EVERY_POOL
+    else:
+        scope = pool_key(pool)
     until = None if seconds is None else joiner.clock.now() + seconds
-    before, after = _change(joiner, lambda pauses: pauses | {scope: until})
+    before, after = _edit_pauses(joiner, lambda scopes: scopes | {scope: until})
     if until and scope in before and until < (before[scope] or math.inf):
         warn(f"this shortens an earlier pause, by which {describe(scope, before[scope])}")
     lease.revoke(joiner.table)  # a pass that began before the pause must not go on to record anything
@@ -34,45 +47,57 @@ def pause(joiner: Deployed, pool: str | None, everything: bool, seconds: float |
     return after
 
 
-def resume(joiner: Deployed, pool: str | None, warn: Warn) -> tuple[Pauses, Pauses]:
-    """Lifts one pool's pause, or else every pause. Returns those that were in force, and those that still are."""
+def resume(joiner: Deployed, pool: str | None, warn: Warn) -> PauseChange:
+    """Lifts the pause of one pool or, if no pool is given, every pause."""
     if pool is not None and pool_key(pool) not in joiner.table.pauses().scopes:
-        _check_pool(joiner, pool, warn)
-    result = _change(joiner, lambda pauses: {s: end for s, end in pauses.items() if pool and s != pool_key(pool)})
+        _check_pool_exists(joiner, pool, warn)
+
+    def remaining(scopes: Scopes) -> Scopes:
+        if not pool:
+            return {}
+        return {scope: until for scope, until in scopes.items() if scope != pool_key(pool)}
+
+    change = _edit_pauses(joiner, remaining)
     wake(joiner, warn)
-    return result
+    return change
 
 
 def replace_pauses(joiner: Deployed, scope: str, warn: Warn) -> None:
-    """For an uninstall, which no other pause is to hold up."""
-    _change(joiner, lambda _: {scope: None})
+    """Makes `scope` the only pause, with no end. An uninstall does this so that no other pause delays it."""
+    _edit_pauses(joiner, lambda _: {scope: None})
     lease.revoke(joiner.table)
     wake(joiner, warn)
 
 
-def _change(joiner: Deployed, edit: Callable[[Pauses], Pauses]) -> tuple[Pauses, Pauses]:
+def wake(joiner: Deployed, warn: Warn) -> None:
+    """Asks provision and consolidate for a pass now. A failure is only a warning, since the next tick wakes them."""
+    try:
+        bus.publish(joiner.aws, joiner.settings.bus, {events.CONSOLIDATE_REQUESTED: {}, events.PROVISION_REQUESTED: {}})
+    except AwsError as error:
+        warn(f"this is saved, but the functions were not woken, so it can take a minute to show: {error}")
+
+
+def _edit_pauses(joiner: Deployed, edit: Callable[[Scopes], Scopes]) -> PauseChange:
+    """Saves `edit` of the pauses in force. Starts again if someone else saves the record first."""
     while True:
-        pauses = joiner.table.pauses()
-        before = pauses.active(joiner.clock.now())
-        with contextlib.suppress(StaleError):  # someone else is pausing too
-            return before, joiner.table.save(replace(pauses, scopes=edit(before))).scopes
+        record = joiner.table.pauses()
+        before = record.active(joiner.clock.now())
+        with contextlib.suppress(StaleError):
+            saved = joiner.table.save(replace(record, scopes=edit(before)))
+            return PauseChange(before, saved.scopes)
 
 
-def _check_pool(joiner: Deployed, pool: str, warn: Warn) -> None:
-    """A misspelt name would pause nothing. A pool that has been removed can still have nodes."""
+def _check_pool_exists(joiner: Deployed, pool: str, warn: Warn) -> None:
+    """Raises CommandError for an unknown pool, because a misspelt name would pause nothing.
+
+    A pool that has been removed from the configuration counts as known while it still has nodes.
+    """
     try:
         config = joiner.config
     except bucket.ConfigError as error:
         warn(f"the pool's name is not checked: {error}")
         return
-    known = {each.name for each in config.pools}
-    if pool not in known and pool not in (claim.pool for claim in joiner.table.read().claims):
-        hint = did_you_mean(pool, known) or f"; its pools are {', '.join(sorted(known)) or 'none'}"
+    names = {configured.name for configured in config.pools}
+    if pool not in names and pool not in (claim.pool for claim in joiner.table.read().claims):
+        hint = did_you_mean(pool, names) or f"; its pools are {', '.join(sorted(names)) or 'none'}"
         raise CommandError(f"the cluster {joiner.settings.cluster} has no pool {pool}{hint}")
-
-
-def wake(joiner: Deployed, warn: Warn) -> None:
-    try:
-        bus.publish(joiner.aws, joiner.settings.bus, {events.CONSOLIDATE_REQUESTED: {}, events.PROVISION_REQUESTED: {}})
-    except AwsError as error:
-        warn(f"this is saved, but the functions were not woken, so it can take a minute to show: {error}")

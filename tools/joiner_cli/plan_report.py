@@ -1,82 +1,72 @@
-"""A plan as JSON and as tables."""
+"""The output of `joiner plan`: a JSON report, and tables drawn from that report."""
 
 from collections import Counter, defaultdict
 from typing import Any
 
 import msgspec
 from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from joiner.model.plan import NewNode, Plan
 from joiner.model.snapshot import Snapshot
 from joiner.planning.policy_status import policy_statuses
+from joiner_cli.tables import POLICY_COLUMNS, policy_rows, table
 
-POLICY_COLUMNS = ("Setting", "Pool", "State")
+Row = tuple[str, ...]
+
+_MAX_NAMED_PODS = 2
+_MAX_POD_PREFIXES = 3
 
 
-def as_json(snapshot: Snapshot, plan: Plan, seconds: float) -> dict[str, Any]:
-    prices = {claim.id: claim.offering.price if claim.offering else 0 for claim in snapshot.state.claims}
-    before = sum(prices.values())
+def as_json(snapshot: Snapshot, plan: Plan, solve_seconds: float) -> dict[str, Any]:
+    """Returns the plan as `joiner plan -o json` prints it."""
+    # Each disruption command has a plan of its own, for the pods that it displaces.
     parts = [plan, *(command.plan for command in plan.commands)]
-    cost, bound = sum(part.hourly_cost for part in parts), sum(part.lower_bound or 0 for part in parts)
-    after = before + cost - sum(prices[removal.claim] for removal in plan.remove)
-    placed: dict[str, list[str]] = defaultdict(list)
-    for each in (each for part in parts for each in part.place):
-        placed[each.node] += [pod.key for pod in each.pods]
+    prices = {claim.id: claim.offering.price if claim.offering else 0 for claim in snapshot.state.claims}
+    cost_before = sum(prices.values())
+    launch_cost = sum(part.hourly_cost for part in parts)
+    lower_bound = sum(part.lower_bound or 0 for part in parts)
+    cost_after = cost_before + launch_cost - sum(prices[removal.claim] for removal in plan.remove)
+    pods_by_node: dict[str, list[str]] = defaultdict(list)
+    for part in parts:
+        for placement in part.place:
+            pods_by_node[placement.node] += [pod.key for pod in placement.pods]
     return {
-        "launch": [_launch(node) for part in parts for node in part.launch],
-        "place": [{"node": node, "pods": pods} for node, pods in placed.items()],
-        "remove": [{"node": each.node, "reason": each.reason} for each in plan.remove],
-        "removeDetails": {each.node: each.detail for each in plan.remove},
-        "evict": [{"node": each.node, "pods": [pod.key for pod in each.evicts]} for each in plan.evict],
-        "keep": [{"node": each.node, "code": each.code, "reason": each.reason} for each in plan.blocked],
+        "launch": [_new_node_json(node) for part in parts for node in part.launch],
+        "place": [{"node": node, "pods": pods} for node, pods in pods_by_node.items()],
+        "remove": [{"node": removal.node, "reason": removal.reason} for removal in plan.remove],
+        "removeDetails": {removal.node: removal.detail for removal in plan.remove},
+        "evict": [{"node": eviction.node, "pods": [pod.key for pod in eviction.evicts]} for eviction in plan.evict],
+        "keep": [{"node": blocked.node, "code": blocked.code, "reason": blocked.reason} for blocked in plan.blocked],
         "unschedulable": [
-            {"pod": each.pod.key, "code": each.code, "reason": each.reason, "pools": each.pools}
+            {"pod": pending.pod.key, "code": pending.code, "reason": pending.reason, "pools": pending.pools}
             for part in parts
-            for each in part.unschedulable
+            for pending in part.unschedulable
         ],
-        "hourlyCost": _dollars(cost),
-        "lowerBound": None if plan.lower_bound is None else _dollars(min(bound, cost)),
-        "fleetHourlyCost": {"before": _dollars(before), "after": _dollars(after)},
+        "hourlyCost": _dollars(launch_cost),
+        "lowerBound": None if plan.lower_bound is None else _dollars(min(lower_bound, launch_cost)),
+        "fleetHourlyCost": {"before": _dollars(cost_before), "after": _dollars(cost_after)},
         "policies": list(msgspec.to_builtins(policy_statuses(snapshot, plan))),
-        "solveSeconds": round(seconds, 3),
+        "solveSeconds": round(solve_seconds, 3),
         "cutShort": plan.cut_short,
         "illustrativePrices": snapshot.catalog.illustrative,
     }
 
 
 def print_tables(report: dict[str, Any], console: Console) -> None:
+    """Prints a report from `as_json` as tables, leaving out the empty ones, and then the totals."""
     note = " (illustrative)" if report["illustrativePrices"] else ""
-    alike: dict[tuple[str, ...], list[dict[str, Any]]] = defaultdict(list)
-    for node in report["launch"]:
-        price, effective = (f"{node[field]:.4f}" for field in ("hourlyPrice", "effectiveHourlyPrice"))
-        price += f" (as {effective})" * (effective != price)
-        alike[node["pool"], node["instanceType"], node["capacityType"], node["zone"], price].append(node)
-    stuck: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for each in report["unschedulable"]:
-        details = [f"{pool}: {text}" for pool, text in each["pools"].items() if not each["reason"].endswith(text)]
-        stuck[each["code"], "\n".join([each["reason"], *details])].append(each["pod"])
-    launches = [
-        (str(len(nodes)), *key, _some([pod for node in nodes for pod in node["pods"]])) for key, nodes in alike.items()
-    ]
-    sections: list[tuple[str, tuple[str, ...], list[Any]]] = [
-        ("Launch", ("Nodes", "Pool", "Type", "Capacity", "Zone", f"$/h each{note}", "Pods"), launches),
-        (
-            "Place on existing nodes",
-            ("Node", "Pods"),
-            [(each["node"], _some(each["pods"])) for each in report["place"]],
-        ),
-        (
-            "Remove",
-            ("Node", "Code", "Reason"),
-            [(each["node"], each["reason"], report["removeDetails"][each["node"]]) for each in report["remove"]],
-        ),
-        ("Keep", ("Node", "Code", "Reason"), [(each["node"], each["code"], each["reason"]) for each in report["keep"]]),
-        ("Unschedulable", ("Pods", "Code", "Reason"), [(_some(pods), *key) for key, pods in stuck.items()]),
+    placements = [(entry["node"], _summarize_pods(entry["pods"])) for entry in report["place"]]
+    removals = [(entry["node"], entry["reason"], report["removeDetails"][entry["node"]]) for entry in report["remove"]]
+    blocked = [(entry["node"], entry["code"], entry["reason"]) for entry in report["keep"]]
+    launch_columns = ("Nodes", "Pool", "Type", "Capacity", "Zone", f"$/h each{note}", "Pods")
+    for title, columns, rows in (
+        ("Launch", launch_columns, _launch_rows(report["launch"])),
+        ("Place on existing nodes", ("Node", "Pods"), placements),
+        ("Remove", ("Node", "Code", "Reason"), removals),
+        ("Keep", ("Node", "Code", "Reason"), blocked),
+        ("Unschedulable", ("Pods", "Code", "Reason"), _unschedulable_rows(report["unschedulable"])),
         ("Policies, before this plan", POLICY_COLUMNS, policy_rows(report["policies"], note)),
-    ]
-    for title, columns, rows in sections:
+    ):
         if rows:
             console.print(table(title, columns, rows), "")
     if not (report["launch"] or report["remove"] or report["evict"]):
@@ -86,26 +76,11 @@ def print_tables(report: dict[str, Any], console: Console) -> None:
             f"New nodes: {len(report['launch'])}, at ${report['hourlyCost']:.4f}/h{note}. "
             f"Lower bound: ${report['lowerBound']:.4f}/h."
         )
-    fleet = report["fleetHourlyCost"]
-    console.print(f"Fleet: ${fleet['before']:.4f}/h before, ${fleet['after']:.4f}/h after{note}.")
+    total = report["fleetHourlyCost"]
+    console.print(f"Fleet: ${total['before']:.4f}/h before, ${total['after']:.4f}/h after{note}.")
 
 
-def policy_rows(policies: list[dict[str, Any]], price_note: str = "") -> list[tuple[str, ...]]:
-    return [(p["setting"], p["pool"] or "all", p["state"] + price_note * ("$" in p["state"])) for p in policies]
-
-
-def table(title: str, columns: tuple[str, ...], rows: list[Any]) -> Table:
-    result = Table(title=title, title_justify="left", title_style="bold", box=None, pad_edge=False)
-    for column in columns:
-        result.add_column(
-            column, overflow="fold", no_wrap=column not in ("Pods", "Reason", "State") and "$" not in column
-        )
-    for row in rows:
-        result.add_row(*map(Text, row))  # as Text, so that brackets in a name are not read as markup
-    return result
-
-
-def _launch(node: NewNode) -> dict[str, Any]:
+def _new_node_json(node: NewNode) -> dict[str, Any]:
     planned = node.offerings[0]
     return {
         "pool": node.pool,
@@ -115,21 +90,54 @@ def _launch(node: NewNode) -> dict[str, Any]:
         "hourlyPrice": planned.price,
         "effectiveHourlyPrice": round(planned.cost, 6),
         "commitment": planned.commitment or None,
-        "alternatives": list(dict.fromkeys(each.instance_type for each in node.offerings))[1:],
+        "alternatives": list(dict.fromkeys(offering.instance_type for offering in node.offerings))[1:],
         "pods": [pod.key for pod in node.pods],
         "replaces": sorted({pod.node for pod in node.pods if pod.node}),
     }
 
 
-def _some(pods: list[str]) -> str:
-    """Pods by name while they are few, and otherwise counted by the stem of their names."""
-    if len(pods) <= 2:
+def _launch_rows(new_nodes: list[dict[str, Any]]) -> list[Row]:
+    """Returns one row for each group of new nodes with the same pool, offering and price."""
+    groups: dict[Row, list[dict[str, Any]]] = defaultdict(list)
+    for node in new_nodes:
+        price = f"{node['hourlyPrice']:.4f}"
+        effective_price = f"{node['effectiveHourlyPrice']:.4f}"
+        if effective_price != price:
+            price += f" (as {effective_price})"
+        groups[node["pool"], node["instanceType"], node["capacityType"], node["zone"], price].append(node)
+    return [
+        (str(len(nodes)), *cells, _summarize_pods([pod for node in nodes for pod in node["pods"]]))
+        for cells, nodes in groups.items()
+    ]
+
+
+def _unschedulable_rows(unschedulable: list[dict[str, Any]]) -> list[Row]:
+    """Returns one row for each group of pods with the same code and reasons."""
+    groups: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for entry in unschedulable:
+        # A pool's reason is left out where the overall reason already quotes it.
+        by_pool = [f"{pool}: {text}" for pool, text in entry["pools"].items() if not entry["reason"].endswith(text)]
+        groups[entry["code"], "\n".join([entry["reason"], *by_pool])].append(entry["pod"])
+    return [(_summarize_pods(pods), code, reasons) for (code, reasons), pods in groups.items()]
+
+
+def _summarize_pods(pods: list[str]) -> str:
+    """Returns the names of a few pods. Many pods are counted by prefix instead, as in "default/web-* (40)"."""
+    if len(pods) <= _MAX_NAMED_PODS:
         return ", ".join(pods)
-    stems = Counter(pod.rpartition("-")[0] + "-*" if "-" in pod.partition("/")[2] else pod for pod in pods)
-    shown = [f"{stem} ({count})" for stem, count in stems.most_common(3)]
-    rest = len(pods) - sum(count for _, count in stems.most_common(3))
-    return ", ".join(shown) + (f" and {rest} more" if rest else "")
+    commonest = Counter(map(_name_pattern, pods)).most_common(_MAX_POD_PREFIXES)
+    text = ", ".join(f"{pattern} ({count})" for pattern, count in commonest)
+    if others := len(pods) - sum(count for _, count in commonest):
+        text += f" and {others} more"
+    return text
+
+
+def _name_pattern(pod_key: str) -> str:
+    """Returns "namespace/name" with the name's last hyphenated part, if it has one, replaced by "*"."""
+    name = pod_key.partition("/")[2]
+    return pod_key.rpartition("-")[0] + "-*" if "-" in name else pod_key
 
 
 def _dollars(amount: float) -> float:
+    """Removes floating-point noise from an amount, which could otherwise print as -0.0."""
     return round(abs(amount), 8)

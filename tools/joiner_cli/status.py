@@ -1,4 +1,4 @@
-"""`joiner status`: pools, nodes and cost, from the table and the last passes."""
+"""`joiner status`: reports pools, nodes and cost, from the table and from what the last passes saved in the bucket."""
 
 import contextlib
 from collections import Counter
@@ -15,91 +15,103 @@ from joiner.model.records import pauses
 from joiner.model.records.node_claims import NodeClaim
 from joiner.state import bucket
 from joiner_cli.deployed import Deployed
-from joiner_cli.explain import fate, node_reports
-from joiner_cli.plan_report import POLICY_COLUMNS, policy_rows, table
+from joiner_cli.explain import describe_outcome, node_reports
+from joiner_cli.tables import POLICY_COLUMNS, policy_rows, table
 
-_STALE_SECONDS = 300
+_STALE_SECONDS = 300  # with no pass for this long, Joiner is reported as silent
 
 
 def status(joiner: Deployed) -> dict[str, Any]:
-    aws, bucket_name, state, now = joiner.aws, joiner.settings.bucket, joiner.table.read(), joiner.clock.now()
-    verdicts, pods, config = (
-        bucket.read_explanations(aws, bucket_name),
-        bucket.read_pod_explanations(aws, bucket_name),
-        None,
-    )
-    with contextlib.suppress(bucket.ConfigError):  # which costs only the limits, and the pools with no node
+    """Returns the report that `joiner status -o json` prints."""
+    state = joiner.table.read()
+    now = joiner.clock.now()
+    explanations = bucket.read_explanations(joiner.aws, joiner.settings.bucket)
+    pending = bucket.read_pod_explanations(joiner.aws, joiner.settings.bucket)
+    config = None
+    # Without the configuration, the report lacks only the modes, the limits and the pools that have no node.
+    with contextlib.suppress(bucket.ConfigError):
         config = joiner.config
-    names = sorted({claim.pool for claim in state.claims} | {pool.name for pool in (config.pools if config else ())})
-    modes = {config.cluster.mode_of(name) for name in names} if config else set()
+    configured_pools = config.pools if config else ()
+    names = sorted({claim.pool for claim in state.claims} | {pool.name for pool in configured_pools})
     return {
         "cluster": joiner.settings.cluster,
-        "mode": "shadow" if joiner.settings.shadow else Mode.HAND_BACK if modes == {Mode.HAND_BACK} else "active",
-        "lastPass": verdicts and rfc3339(verdicts.at),
-        "silent": verdicts is None or now > verdicts.at + _STALE_SECONDS,
+        "mode": _overall_mode(joiner, config, names),
+        "lastPass": explanations and rfc3339(explanations.at),
+        "silent": explanations is None or now > explanations.at + _STALE_SECONDS,
         "pauses": [{"scope": scope, "until": end and rfc3339(end)} for scope, end in state.pauses.active(now).items()],
-        "hourlyCost": _cost(list(state.claims)),
-        "pendingPods": dict(Counter(each.code for each in pods.pods)) if pods else {},
-        "pools": [_pool(name, [claim for claim in state.claims if claim.pool == name], config) for name in names],
-        "policies": list(msgspec.to_builtins(verdicts.policies if verdicts else ())),
-        "nodes": sorted(node_reports(joiner, state, verdicts), key=lambda each: (each["pool"], each["node"])),
+        "hourlyCost": _hourly_cost(list(state.claims)),
+        "pendingPods": dict(Counter(pod.code for pod in pending.pods)) if pending else {},
+        "pools": [_pool_json(name, [claim for claim in state.claims if claim.pool == name], config) for name in names],
+        "policies": list(msgspec.to_builtins(explanations.policies if explanations else ())),
+        "nodes": sorted(node_reports(joiner, state, explanations), key=lambda node: (node["pool"], node["node"])),
     }
 
 
-def rendered(report: dict[str, Any]) -> RenderableType:
-    pending = ", ".join(f"{count} {code}" for code, count in report["pendingPods"].items()) or "none"
-    lines = [
-        f"{report['cluster']} ({report['mode']}): {sum(each['nodes'] for each in report['pools'])} node(s), "
-        f"${report['hourlyCost']:.4f}/h. "
-        f"Pending pods: {pending}. Last pass: {report['lastPass'] or 'none yet'}."
-    ]
-    lines += [
-        f"Paused until {each['until'] or 'joiner resume'}: {pauses.subject(each['scope'])}."
-        for each in report["pauses"]
-    ]
-    lines += ["Joiner has been silent for a while; run joiner doctor."] * (report["silent"] and not report["pauses"])
-    pools = [
-        (
-            p["pool"],
-            p["mode"] or "",
-            str(p["nodes"]),
-            f"{p['hourlyCost']:.4f}",
-            "; ".join(p["limits"].values()) or "none",
-        )
-        for p in report["pools"]
-    ]
-    nodes = [
-        (
-            *(str(each[field]) for field in ("node", "pool", "instanceType", "capacityType", "zone")),
-            f"{each['hourlyPrice'] or 0:.4f}",
-            fate(each),
-        )
-        for each in report["nodes"]
-    ]
-    parts: list[RenderableType] = [
-        *map(Text, lines),
-        "",
-        table("Pools", ("Pool", "Mode", "Nodes", "$/h", "Limits"), pools),
-    ]
-    parts += ["", table("Policies", POLICY_COLUMNS, policy_rows(report["policies"]))] if report["policies"] else []
-    columns = ("Node", "Pool", "Type", "Capacity", "Zone", "$/h", "Verdict")
-    parts += ["", table("Nodes", columns, nodes)] if nodes else []
+def render(report: dict[str, Any]) -> RenderableType:
+    """Returns a report from `status` as a summary, followed by tables of pools, policies and nodes."""
+    parts: list[RenderableType] = [Text(line) for line in _summary_lines(report)]
+    parts += ["", table("Pools", ("Pool", "Mode", "Nodes", "$/h", "Limits"), map(_pool_row, report["pools"]))]
+    if report["policies"]:
+        parts += ["", table("Policies", POLICY_COLUMNS, policy_rows(report["policies"]))]
+    if report["nodes"]:
+        columns = ("Node", "Pool", "Type", "Capacity", "Zone", "$/h", "Verdict")
+        parts += ["", table("Nodes", columns, map(_node_row, report["nodes"]))]
     return Group(*parts)
 
 
-def _pool(name: str, claims: list[NodeClaim], config: Config | None) -> dict[str, Any]:
-    limits: Resources = {}
-    for own in (
-        [*(p.limits for p in config.pools if p.name == name), config.cluster.pool_limits.get(name, {})]
-        if config
-        else []
-    ):
-        limits |= {resource: min(most, limits.get(resource, most)) for resource, most in own.items()}
+def _overall_mode(joiner: Deployed, config: Config | None, pool_names: list[str]) -> str:
+    """Returns shadow if the deployment is in shadow mode, handBack if every pool is, and otherwise active."""
+    if joiner.settings.shadow:
+        return "shadow"
+    if config and {config.cluster.mode_of(name) for name in pool_names} == {Mode.HAND_BACK}:
+        return Mode.HAND_BACK
+    return "active"
+
+
+def _pool_json(name: str, claims: list[NodeClaim], config: Config | None) -> dict[str, Any]:
+    limits = _effective_limits(name, config) if config else {}
     used = sum((Counter(claim.limit_usage) for claim in claims), Counter[str]())
-    shares = {each: f"{used[each] / max(most, 1):.0%} of {describe(each, most)}" for each, most in limits.items()}
+    usage = {
+        resource: f"{used[resource] / max(limit, 1):.0%} of {describe(resource, limit)}"
+        for resource, limit in limits.items()
+    }
     mode = config and config.cluster.mode_of(name)
-    return {"pool": name, "mode": mode, "nodes": len(claims), "hourlyCost": _cost(claims), "limits": shares}
+    return {"pool": name, "mode": mode, "nodes": len(claims), "hourlyCost": _hourly_cost(claims), "limits": usage}
 
 
-def _cost(claims: list[NodeClaim]) -> float:
+def _effective_limits(name: str, config: Config) -> Resources:
+    """Returns, for each resource, the lower of the pool's limit and the limit that the Cluster sets for the pool."""
+    sources = [pool.limits for pool in config.pools if pool.name == name]
+    sources.append(config.cluster.pool_limits.get(name, {}))
+    lowest: Resources = {}
+    for limits in sources:
+        lowest |= {resource: min(limit, lowest.get(resource, limit)) for resource, limit in limits.items()}
+    return lowest
+
+
+def _hourly_cost(claims: list[NodeClaim]) -> float:
     return round(sum(claim.offering.price for claim in claims if claim.offering), 6)
+
+
+def _summary_lines(report: dict[str, Any]) -> list[str]:
+    node_count = sum(pool["nodes"] for pool in report["pools"])
+    pending = ", ".join(f"{count} {code}" for code, count in report["pendingPods"].items()) or "none"
+    lines = [
+        f"{report['cluster']} ({report['mode']}): {node_count} node(s), ${report['hourlyCost']:.4f}/h. "
+        f"Pending pods: {pending}. Last pass: {report['lastPass'] or 'none yet'}."
+    ]
+    for pause in report["pauses"]:
+        lines.append(f"Paused until {pause['until'] or 'joiner resume'}: {pauses.subject(pause['scope'])}.")
+    if report["silent"] and not report["pauses"]:
+        lines.append("Joiner has been silent for a while; run joiner doctor.")
+    return lines
+
+
+def _pool_row(pool: dict[str, Any]) -> tuple[str, ...]:
+    limits = "; ".join(pool["limits"].values()) or "none"
+    return pool["pool"], pool["mode"] or "", str(pool["nodes"]), f"{pool['hourlyCost']:.4f}", limits
+
+
+def _node_row(node: dict[str, Any]) -> tuple[str, ...]:
+    cells = (str(node[key]) for key in ("node", "pool", "instanceType", "capacityType", "zone"))
+    return *cells, f"{node['hourlyPrice'] or 0:.4f}", describe_outcome(node)

@@ -1,10 +1,10 @@
-"""Reading an EKS cluster with the user's own credentials, for `init` and `doctor`."""
+"""Reads an EKS cluster and its VPC with the user's credentials, for `init`, `doctor` and `adopt`."""
 
 import json
 import re
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from joiner.aws import eks
 from joiner.aws.clients import Aws, Json
@@ -12,22 +12,40 @@ from joiner.kube.transport import HttpTransport
 from joiner.model.config.cluster import ControlPlane
 from joiner.model.config.deployment import FUNCTION_ENDPOINTS, NODE_ENDPOINTS, PRICING_REGIONS
 
-_WAYS_OUT = ("NatGatewayId", "TransitGatewayId", "NetworkInterfaceId", "CoreNetworkArn")
-_RIVALS = re.compile(r"karpenter|cluster-autoscaler|castai-cluster-controller|ocean-controller")
+# The targets of a default route that let a client with no public address reach the internet.
+_EGRESS_TARGETS = ("NatGatewayId", "TransitGatewayId", "NetworkInterfaceId", "CoreNetworkArn")
+# Searched for in the name and the images of each Deployment.
+_AUTOSCALER_NAMES = re.compile(r"karpenter|cluster-autoscaler|castai-cluster-controller|ocean-controller")
+
+
+class Autoscaler(NamedTuple):
+    """Another node autoscaler that is running in the cluster."""
+
+    description: str
+    is_karpenter: bool
 
 
 class Survey:
+    """An EKS cluster, as the user's credentials see it. Nothing is requested until it is needed."""
+
     def __init__(self, aws: Aws, name: str) -> None:
-        self.aws, self.name = aws, name
+        self.aws = aws
+        self.name = name
         self.transport = HttpTransport(lambda: self.plane, lambda: eks.token(aws, name))
 
     @cached_property
     def cluster(self) -> Json:
+        """The cluster as DescribeCluster returns it."""
         return dict(self.aws.call("eks", "describe_cluster", name=self.name)["cluster"])
 
     @cached_property
     def plane(self) -> ControlPlane:
         return eks.describe(self.aws, self.name)
+
+    @property
+    def account(self) -> str:
+        """The id of the AWS account that owns the cluster."""
+        return str(self.cluster["arn"].split(":")[4])
 
     @property
     def is_open_to_lambda(self) -> bool:
@@ -37,44 +55,64 @@ class Survey:
 
     @cached_property
     def node_roles(self) -> dict[str, str]:
-        """The roles whose access entries are for nodes: each one's name, and its entry's type."""
-        arns = self.aws.collect("eks", "list_access_entries", "accessEntries", clusterName=self.name)
-        found = (self.aws.call("eks", "describe_access_entry", clusterName=self.name, principalArn=arn) for arn in arns)
-        entries = (each["accessEntry"] for each in found)
-        return {e["principalArn"].rpartition("/")[2]: e["type"] for e in entries if e["type"].startswith("EC2")}
+        """The type of each access entry that is for nodes, such as EC2_LINUX, by the name of its IAM role."""
+        types = {}
+        for arn in self.aws.collect("eks", "list_access_entries", "accessEntries", clusterName=self.name):
+            response = self.aws.call("eks", "describe_access_entry", clusterName=self.name, principalArn=arn)
+            entry = response["accessEntry"]
+            if entry["type"].startswith("EC2"):
+                types[entry["principalArn"].rpartition("/")[2]] = entry["type"]
+        return types
 
     def in_vpc(self, operation: str, key: str, *filters: Json, vpc: str = "") -> list[Json]:
-        """By default, the cluster's."""
-        own = {"Name": "vpc-id", "Values": [vpc or self.plane.vpc]}
-        return self.aws.collect("ec2", operation, key, Filters=[own, *filters])
+        """Returns the items under `key` of an EC2 describe call, limited to one VPC: by default, the cluster's."""
+        vpc_filter = {"Name": "vpc-id", "Values": [vpc or self.plane.vpc]}
+        return self.aws.collect("ec2", operation, key, Filters=[vpc_filter, *filters])
 
     def route_tables(self, subnets: Iterable[str], vpc: str = "") -> dict[str, Json]:
-        """By subnet."""
-        tables = self.in_vpc("describe_route_tables", "RouteTables", vpc=vpc)
-        own = {"main" if link.get("Main") else link.get("SubnetId"): t for t in tables for link in t["Associations"]}
-        return {subnet: own.get(subnet) or own["main"] for subnet in subnets}
+        """Returns the route table of each subnet, by subnet id. A subnet with no association uses the main table."""
+        associated = {}
+        for table in self.in_vpc("describe_route_tables", "RouteTables", vpc=vpc):
+            for association in table["Associations"]:
+                key = "main" if association.get("Main") else association.get("SubnetId")
+                associated[key] = table
+        return {subnet: associated.get(subnet) or associated["main"] for subnet in subnets}
 
-    def have_nat(self, subnets: Iterable[str], vpc: str = "") -> bool:
-        """An internet gateway is no way out for a function, which has no public address."""
-        return all(default_route(table).keys() & _WAYS_OUT for table in self.route_tables(subnets, vpc).values())
+    def all_have_nat(self, subnets: Iterable[str], vpc: str = "") -> bool:
+        """Whether a function could reach the internet from every one of the subnets.
 
-    def absent_endpoints(self, vpc: str = "") -> list[str]:
-        """Of those that the functions and the nodes need."""
-        present = {each["ServiceName"] for each in self.in_vpc("describe_vpc_endpoints", "VpcEndpoints", vpc=vpc)}
-        needed = (*FUNCTION_ENDPOINTS, *NODE_ENDPOINTS, *["pricing.api"] * (self.aws.region in PRICING_REGIONS))
+        An internet gateway does not count, because a function has no public address.
+        """
+        tables = self.route_tables(subnets, vpc).values()
+        return all(default_route(table).keys() & _EGRESS_TARGETS for table in tables)
+
+    def missing_endpoints(self, vpc: str = "") -> list[str]:
+        """Returns the services that the functions or the nodes call, and for which the VPC has no endpoint."""
+        endpoints = self.in_vpc("describe_vpc_endpoints", "VpcEndpoints", vpc=vpc)
+        present = {endpoint["ServiceName"] for endpoint in endpoints}
+        needed = [*FUNCTION_ENDPOINTS, *NODE_ENDPOINTS]
+        if self.aws.region in PRICING_REGIONS:
+            needed.append("pricing.api")
         return [name for name in dict.fromkeys(needed) if f"com.amazonaws.{self.aws.region}.{name}" not in present]
 
     def kube(self, method: str, path: str, body: object = None) -> Any:
+        """Sends a request to the API server, and returns the decoded response."""
         return json.loads(self.transport.request(method, path, body))
 
-    def rivals(self) -> list[str]:
-        found = ["EKS Auto Mode"] if self.cluster.get("computeConfig", {}).get("enabled") else []
-        for each in self.kube("GET", "/apis/apps/v1/deployments")["items"]:
-            images = [container["image"] for container in each["spec"]["template"]["spec"]["containers"]]
-            if each["spec"]["replicas"] and _RIVALS.search(" ".join([each["metadata"]["name"], *images])):
-                found.append(f"Deployment {each['metadata']['namespace']}/{each['metadata']['name']}")
-        return found
+    def other_autoscalers(self) -> list[Autoscaler]:
+        """Returns EKS Auto Mode if it is on, and each Deployment of a known autoscaler that has replicas."""
+        autoscalers = []
+        if self.cluster.get("computeConfig", {}).get("enabled"):
+            autoscalers.append(Autoscaler("EKS Auto Mode", is_karpenter=False))
+        for deployment in self.kube("GET", "/apis/apps/v1/deployments")["items"]:
+            metadata = deployment["metadata"]
+            images = [container["image"] for container in deployment["spec"]["template"]["spec"]["containers"]]
+            if deployment["spec"]["replicas"] and _AUTOSCALER_NAMES.search(" ".join([metadata["name"], *images])):
+                name = f"{metadata['namespace']}/{metadata['name']}"
+                autoscalers.append(Autoscaler(f"Deployment {name}", is_karpenter="karpenter" in name))
+        return autoscalers
 
 
 def default_route(table: Json) -> Json:
+    """Returns the route table's route for 0.0.0.0/0, or an empty dict."""
     return next((route for route in table["Routes"] if route.get("DestinationCidrBlock") == "0.0.0.0/0"), {})

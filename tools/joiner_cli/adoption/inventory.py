@@ -1,4 +1,4 @@
-"""Karpenter's nodes, and what adopting each would mean. It only reads."""
+"""Lists Karpenter's nodes, and works out what adopting each would mean. Nothing here writes to the cluster or AWS."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -24,15 +24,17 @@ from joiner_cli.survey import Survey
 
 
 @dataclass
-class Adoptee:
+class KarpenterNode:
+    """One of Karpenter's NodeClaims, with its instance and its Node where they exist."""
+
     node_claim: Object
-    path: str
+    node_claim_path: str  # on the API server
     instance: Instance | None
     node: Node | None
-    obstacle: str = ""  # why it has to stay Karpenter's
+    # `compare_with_pools` fills in the rest.
     node_class: str = ""
-    fingerprint: str = ""
-    differences: dict[str, str] = field(default_factory=dict)  # from its pool, by key
+    fingerprint: str = ""  # of the node template of Joiner's pool
+    drifts: dict[str, str] = field(default_factory=dict)  # how the node differs from that template, by drift key
     has_expired: bool = False
 
     @property
@@ -45,78 +47,95 @@ class Adoptee:
 
     @property
     def created_at(self) -> float:
-        own = datetime.fromisoformat(self.node_claim["metadata"]["creationTimestamp"]).timestamp()
-        return min(own, self.instance.launched_at) if self.instance else own  # a restored NodeClaim is younger
+        """When the NodeClaim was created, or the instance's launch if that is earlier, as it is after a restore."""
+        created_at = datetime.fromisoformat(self.node_claim["metadata"]["creationTimestamp"]).timestamp()
+        return min(created_at, self.instance.launched_at) if self.instance else created_at
 
     @property
     def has_ended(self) -> bool:
+        """Whether the Node has gone and the instance is terminating or terminated, which leaves only the NodeClaim."""
         return self.node is None and self.instance is not None and self.instance.ending
 
+    @property
+    def skip_reason(self) -> str:
+        """Why the node has to stay Karpenter's, or "" if it can be adopted."""
+        if self.has_ended:
+            return ""
+        if karpenter.is_deleting(self.node_claim) or (self.node and self.node.deleting):
+            return "Karpenter was removing it"
+        if self.instance is None:
+            return "EC2 lists no instance for it"
+        if not self.instance.alive:
+            return f"its instance is {self.instance.state}"
+        return "" if self.node else "it has not joined the cluster yet"
 
-def adoptees(survey: Survey) -> list[Adoptee]:
-    kind, found = _node_claims(survey)
-    ids = [str(karpenter.at(each, "status", "providerID") or "").rpartition("/")[2] for each in found]
-    running = {each.id: each for each in instances.find_all(survey.aws, survey.name, list(filter(None, ids)))}
-    nodes = {node.instance_id: node for node in KubeApi(survey.transport).nodes() if node.instance_id}
-    listed = [
-        Adoptee(each, f"{kind.path}/{each['metadata']['name']}", running.get(own), nodes.get(own))
-        for each, own in zip(found, ids, strict=True)
-    ]
-    for each in listed:
-        each.obstacle = _obstacle(each)
-    return sorted(listed, key=lambda each: (each.pool, each.name))
+
+def list_karpenter_nodes(survey: Survey) -> list[KarpenterNode]:
+    """Returns an entry for each of Karpenter's NodeClaims, sorted by pool and name."""
+    kind, claims = _list_node_claims(survey)
+    instance_ids = [str(karpenter.at(claim, "status", "providerID") or "").rpartition("/")[2] for claim in claims]
+    described = instances.find_all(survey.aws, survey.name, list(filter(None, instance_ids)))
+    instances_by_id = {instance.id: instance for instance in described}
+    nodes_by_id = {node.instance_id: node for node in KubeApi(survey.transport).nodes() if node.instance_id}
+    entries = []
+    for claim, instance_id in zip(claims, instance_ids, strict=True):
+        path = f"{kind.path}/{claim['metadata']['name']}"
+        entries.append(KarpenterNode(claim, path, instances_by_id.get(instance_id), nodes_by_id.get(instance_id)))
+    return sorted(entries, key=lambda entry: (entry.pool, entry.name))
 
 
-def compare_with_pools(joiner: Deployed, survey: Survey, config: Config, found: list[Adoptee]) -> list[str]:
-    """Notes how each differs from its pool. Returns what would keep a pool from launching."""
-    now, names = joiner.clock.now(), {each.pool for each in found}
-    pools = tuple(pool for pool in config.pools if pool.name in names)
-    used = {pool.node_class for pool in pools}
+def compare_with_pools(joiner: Deployed, survey: Survey, config: Config, entries: list[KarpenterNode]) -> list[str]:
+    """Records on each entry how it differs from Joiner's pool. Returns what would keep the pools from launching."""
+    now = joiner.clock.now()
+    pool_names = {entry.pool for entry in entries}
+    pools = tuple(pool for pool in config.pools if pool.name in pool_names)
+    min_image_age = config.cluster.rollout.min_image_age
     resolved = {
-        name: selectors.resolve(
-            joiner.aws, config.classes[name], survey.plane, now + 1, config.cluster.rollout.min_image_age
-        )
-        for name in used
+        name: selectors.resolve(joiner.aws, config.classes[name], survey.plane, now + 1, min_image_age)
+        for name in {pool.node_class for pool in pools}
     }
     catalog = bucket.read_catalog(joiner.aws, joiner.settings.bucket) or Catalog({})
     snapshot = Snapshot(now, config.cluster, pools, config.classes, resolved, catalog)
-    for each in found:
-        if each.instance and (node_template := snapshot.node_templates.get(each.pool)):
-            each.node_class, each.fingerprint = node_template.node_class.name, node_template.fingerprint
-            ownership = Ownership(each.pool, each.node_class, tags.ADOPTED, each.created_at)
-            claim = replace(
-                transitions.rebuilt(snapshot, each.instance, ownership),
-                fingerprint=each.fingerprint,
-                subnet=each.instance.subnet,
-                security_groups=each.instance.security_groups,
-            )
-            if each.node:
-                candidate = Candidate(snapshot, claim, each.node)
-                each.differences = dict(drifts(candidate, node_template))
-                each.has_expired = (moment := candidate.expires_at) is not None and moment <= now
-    problems = [f"EC2NodeClass {name}: {own.problem}" for name, own in sorted(resolved.items()) if own.problem]
-    return problems + ([] if catalog.types else ["Joiner has finished no pass yet; try again in a minute"])
+    for entry in entries:
+        _compare_with_pool(snapshot, entry)
+    problems = [f"EC2NodeClass {name}: {result.problem}" for name, result in sorted(resolved.items()) if result.problem]
+    if not catalog.types:
+        problems.append("Joiner has finished no pass yet; try again in a minute")
+    return problems
 
 
-def _node_claims(survey: Survey) -> tuple[Kind, list[Object]]:
+def _compare_with_pool(snapshot: Snapshot, entry: KarpenterNode) -> None:
+    """Fills in the entry's node class, fingerprint, drifts and expiry, from the NodeClaim that Joiner would give it."""
+    if not entry.instance:
+        return
+    node_template = snapshot.node_templates.get(entry.pool)
+    if not node_template:
+        return
+    entry.node_class = node_template.node_class.name
+    entry.fingerprint = node_template.fingerprint
+    ownership = Ownership(entry.pool, entry.node_class, tags.ADOPTED, entry.created_at)
+    claim = replace(
+        transitions.rebuilt(snapshot, entry.instance, ownership),
+        fingerprint=entry.fingerprint,
+        subnet=entry.instance.subnet,
+        security_groups=entry.instance.security_groups,
+    )
+    if entry.node:
+        candidate = Candidate(snapshot, claim, entry.node)
+        entry.drifts = dict(drifts(candidate, node_template))
+        expires_at = candidate.expires_at
+        entry.has_expired = expires_at is not None and expires_at <= snapshot.now
+
+
+def _list_node_claims(survey: Survey) -> tuple[Kind, list[Object]]:
+    """Returns the newest version of the NodeClaim kind that the cluster serves, and its objects."""
     for version in ("v1", "v1beta1"):
         kind = karpenter.NODE_CLAIMS._replace(version=version)
-        if (found := karpenter.listed(survey.transport, kind)) is not None:
-            return kind, found
+        claims = karpenter.listed(survey.transport, kind)
+        if claims is not None:
+            return kind, claims
     if karpenter.listed(survey.transport, Kind("karpenter.sh", "machines", "v1alpha5")):
         raise CommandError(
             "these nodes have Machines, from before Karpenter 0.32; upgrade it, or let Joiner replace them"
         )
     return karpenter.NODE_CLAIMS, []
-
-
-def _obstacle(each: Adoptee) -> str:
-    if each.has_ended:
-        return ""
-    if karpenter.is_deleting(each.node_claim) or (each.node and each.node.deleting):
-        return "Karpenter was removing it"
-    if each.instance is None:
-        return "EC2 lists no instance for it"
-    if not each.instance.alive:
-        return f"its instance is {each.instance.state}"
-    return "" if each.node else "it has not joined the cluster yet"

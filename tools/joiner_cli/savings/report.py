@@ -1,11 +1,11 @@
-"""What `joiner savings` found, as JSON. The table and the page are both drawn from this."""
+"""Builds the JSON report of `joiner savings`. The tables and the HTML page are both drawn from this report."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from joiner.model.clock import rfc3339
-from joiner.model.ec2.catalog import SPOT, Offering
+from joiner.model.ec2.catalog import RESERVED, SPOT, Offering
 from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod
 from joiner.model.k8s.quantities import CPU, HOST_PORT_PREFIX, MEMORY, Resources
@@ -15,52 +15,73 @@ from joiner.model.state_nodes import state_node_of, total_requests
 from joiner.planning.disruption.candidates import Candidate
 from joiner.planning.nodeclaim import transitions
 from joiner.planning.savings_estimate import Repacking, repack
+from joiner_cli.savings.cluster_snapshot import STAND_IN_CLASS_PREFIX
 
 HOURS_A_MONTH = 730
 Json = dict[str, Any]
 
 
-def report(snapshot: Snapshot, name: str, notes: Iterable[str] = ()) -> Json:
-    found = repack(snapshot)
-    arrivals = {each.node: each.pods for each in found.plan.place}
-    before = [_existing(each, ()) for each in found.nodes]
-    after = [_existing(each, arrivals.get(each.node.name, ())) for each in found.nodes if each in found.staying]
-    after += [_new(snapshot, node) for node in found.plan.launch]
-    now, joiner = _cost(before), _cost(after)
+def as_json(snapshot: Snapshot, cluster_name: str, notes: Iterable[str] = ()) -> Json:
+    """Repacks the cluster, and returns its nodes and cost before and after, with what blocks further savings."""
+    repacking = repack(snapshot)
+    arrivals = {placement.node: placement.pods for placement in repacking.plan.place}
+    staying = [candidate for candidate in repacking.nodes if candidate in repacking.staying]
+    leaving = [candidate for candidate in repacking.nodes if candidate not in repacking.staying]
+    before = [_existing_node_json(candidate, ()) for candidate in repacking.nodes]
+    after = [_existing_node_json(candidate, arrivals.get(candidate.node.name, ())) for candidate in staying]
+    after += [_new_node_json(snapshot, node) for node in repacking.plan.launch]
+    cost_before = _hourly_cost(before)
+    cost_after = _hourly_cost(after)
+    lower_bound = round(min(repacking.lower_bound, cost_after), 6)
     return {
-        "cluster": name,
+        "cluster": cluster_name,
         "at": rfc3339(snapshot.now),
         "illustrativePrices": snapshot.catalog.illustrative,
-        "hourlyCost": {"now": now, "joiner": joiner, "lowerBound": round(min(found.lower_bound, joiner), 6)},
-        "monthlySaving": round((now - joiner) * HOURS_A_MONTH, 2),
-        "podsMoved": sum(len(each.reschedulable_pods) for each in found.nodes if each not in found.staying),
-        "before": sorted(before, key=_dearest_first),
-        "after": sorted(after, key=_dearest_first),
-        "blockers": _blockers(found),
-        "rules": sorted(_rules(found), key=lambda each: (-each["nodes"], each["workload"])),
-        "notes": [*notes, *_notes(snapshot, before + after), *_conditions(snapshot, found)],
+        "hourlyCost": {"now": cost_before, "joiner": cost_after, "lowerBound": lower_bound},
+        "monthlySaving": round((cost_before - cost_after) * HOURS_A_MONTH, 2),
+        "podsMoved": sum(len(candidate.reschedulable_pods) for candidate in leaving),
+        "before": sorted(before, key=_most_expensive_first),
+        "after": sorted(after, key=_most_expensive_first),
+        "blockers": _blockers(repacking, arrivals),
+        "rules": sorted(
+            _one_per_node_workloads(snapshot, repacking), key=lambda rule: (-rule["nodes"], rule["workload"])
+        ),
+        "notes": [*notes, *_notes_on_inputs(snapshot, before + after), *_notes_on_plan(snapshot, repacking, leaving)],
     }
 
 
-def _existing(each: Candidate, arrivals: Iterable[Pod]) -> Json:
-    pods = [pod for pod in (*each.snapshot.pods_on(each.node), *arrivals) if not pod.finished]
-    assert each.claim.offering is not None
-    load = total_requests(pods, each.snapshot.storage)
-    return _node(each.node.name, each.claim.pool, each.claim.offering, each.node.allocatable, load, len(pods))
+def used_share(node: Json) -> float:
+    """Returns the fraction that is requested of the node's most requested resource, from 0 to 1."""
+    shares = (node["requested"][name] / amount for name, amount in node["allocatable"].items() if amount)
+    return float(min(max(shares, default=0), 1))
 
 
-def _new(snapshot: Snapshot, node: NewNode) -> Json:
+def _existing_node_json(candidate: Candidate, arrivals: Iterable[Pod]) -> Json:
+    """Returns the entry for an existing node, counting the pods that would move to it."""
+    node = candidate.node
+    claim = candidate.claim
+    pods = [pod for pod in (*candidate.snapshot.pods_on(node), *arrivals) if not pod.finished]
+    assert claim.offering is not None
+    requested = total_requests(pods, candidate.snapshot.storage)
+    return _node_json(node.name, claim.pool, claim.offering, node.allocatable, requested, len(pods))
+
+
+def _new_node_json(snapshot: Snapshot, node: NewNode) -> Json:
+    """Returns the entry for a planned node, as it would be once launched, with its DaemonSet pods."""
+    offering = node.offerings[0]
     claim = transitions.planned(snapshot, node, "new", "", snapshot.now)
-    host = state_node_of(
-        snapshot, None, transitions.started(snapshot, claim, "new", "", node.offerings[0], snapshot.now)
-    )
-    host = host.with_pods((*host.pods, *node.pods), snapshot.storage)  # beside its DaemonSets' pods
-    return _node(None, node.pool, node.offerings[0], host.allocatable, host.requested, len(host.pods))
+    claim = transitions.started(snapshot, claim, "new", "", offering, snapshot.now)
+    state_node = state_node_of(snapshot, None, claim)
+    state_node = state_node.with_pods((*state_node.pods, *node.pods), snapshot.storage)
+    return _node_json(None, node.pool, offering, state_node.allocatable, state_node.requested, len(state_node.pods))
 
 
-def _node(name: str | None, pool: str, offering: Offering, room: Resources, load: Resources, pods: int) -> Json:
-    shown = [CPU, MEMORY, *(each for each in room if each.endswith("/gpu") and room[each])]
-    unit = {CPU: 1000}
+def _node_json(
+    name: str | None, pool: str, offering: Offering, allocatable: Resources, requested: Resources, pod_count: int
+) -> Json:
+    gpus = [resource for resource, amount in allocatable.items() if resource.endswith("/gpu") and amount]
+    shown = [CPU, MEMORY, *gpus]
+    divisors = {CPU: 1000}  # millicores are shown as cores
     return {
         "node": name,
         "pool": pool,
@@ -68,97 +89,110 @@ def _node(name: str | None, pool: str, offering: Offering, room: Resources, load
         "capacityType": offering.capacity_type,
         "zone": offering.zone,
         "hourlyPrice": offering.price,
-        "pods": pods,
-        "requested": {each: load.get(each, 0) / unit.get(each, 1) for each in shown},
-        "allocatable": {each: room.get(each, 0) / unit.get(each, 1) for each in shown},
+        "pods": pod_count,
+        "requested": {resource: requested.get(resource, 0) / divisors.get(resource, 1) for resource in shown},
+        "allocatable": {resource: allocatable.get(resource, 0) / divisors.get(resource, 1) for resource in shown},
     }
 
 
-def _blockers(found: Repacking) -> list[Json]:
-    """A node's idle share is what is left of its most requested resource, once other nodes' pods have moved in."""
-    arrivals, alike = {each.node: each.pods for each in found.plan.place}, defaultdict(list)
-    for each, (code, reason) in found.staying.items():
+def _blockers(repacking: Repacking, arrivals: Mapping[str, Iterable[Pod]]) -> list[Json]:
+    """Returns each blocker with the nodes that it keeps, the blocker with the most idle cost first.
+
+    A node's idle share is what is left of its most requested resource, once other nodes' pods have moved in.
+    """
+    nodes_by_blocker = defaultdict(list)
+    for candidate, (code, reason) in repacking.staying.items():
         if code is not BlockCode.NO_SAVING:
-            alike[code, reason].append(_existing(each, arrivals.get(each.node.name, ())))
+            node = _existing_node_json(candidate, arrivals.get(candidate.node.name, ()))
+            nodes_by_blocker[code, reason].append(node)
     blockers = [
         {
             "code": code.value,
             "reason": reason,
             "nodes": sorted(node["node"] for node in nodes),
-            "hourlyCost": _cost(nodes),
+            "hourlyCost": _hourly_cost(nodes),
             "idleHourlyCost": round(sum(node["hourlyPrice"] * (1 - used_share(node)) for node in nodes), 6),
         }
-        for (code, reason), nodes in alike.items()
+        for (code, reason), nodes in nodes_by_blocker.items()
     ]
-    return sorted(blockers, key=lambda each: (-each["idleHourlyCost"], each["reason"]))
+    return sorted(blockers, key=lambda blocker: (-blocker["idleHourlyCost"], blocker["reason"]))
 
 
-def used_share(node: Json) -> float:
-    shares = (node["requested"][name] / room for name, room in node["allocatable"].items() if room)
-    return float(min(max(shares, default=0), 1))
-
-
-def _rules(found: Repacking) -> Iterator[Json]:
-    """The workloads of which no two pods can share a node."""
-    pods = [pod for each in found.nodes for pod in each.reschedulable_pods]
-    counts, namespaces = Counter(pod.workload for pod in pods), found.nodes[0].snapshot.namespaces if pods else {}
-    for workload, pod in {pod.workload: pod for pod in pods if counts[pod.workload] > 1}.items():
-        apart = (term for term in pod.shape.anti_affinity if term.key == labels.HOSTNAME and not term.weight)
-        if any(term.selector.matches(pod.namespace, pod.labels, namespaces) for term in apart):
-            yield {"workload": workload, "rule": "podAntiAffinity", "nodes": counts[workload]}
+def _one_per_node_workloads(snapshot: Snapshot, repacking: Repacking) -> Iterator[Json]:
+    """Yields the workloads of which no two pods can share a node, because of anti-affinity or a host port."""
+    pods = [pod for candidate in repacking.nodes for pod in candidate.reschedulable_pods]
+    replicas = Counter(pod.workload for pod in pods)
+    sample_pods = {pod.workload: pod for pod in pods if replicas[pod.workload] > 1}
+    for workload, pod in sample_pods.items():
+        required_terms = (term for term in pod.shape.anti_affinity if term.key == labels.HOSTNAME and not term.weight)
+        if any(term.selector.matches(pod.namespace, pod.labels, snapshot.namespaces) for term in required_terms):
+            yield {"workload": workload, "rule": "podAntiAffinity", "nodes": replicas[workload]}
         elif any(name.startswith(HOST_PORT_PREFIX) for name in pod.shape.requests):
-            yield {"workload": workload, "rule": "hostPort", "nodes": counts[workload]}
+            yield {"workload": workload, "rule": "hostPort", "nodes": replicas[workload]}
 
 
-def _notes(snapshot: Snapshot, nodes: list[Json]) -> Iterator[str]:
+def _notes_on_inputs(snapshot: Snapshot, nodes: list[Json]) -> Iterator[str]:
+    """Yields notes on the prices and pools that were assumed, and on the nodes that were left out."""
     if snapshot.catalog.illustrative:
         yield "Prices are illustrative, from a formula. For real ones, run joiner catalog and give --catalog."
-    elif not snapshot.catalog.spot and any(each["capacityType"] == SPOT for each in nodes):
+    elif not snapshot.catalog.spot and any(node["capacityType"] == SPOT for node in nodes):
         yield "The catalogue has no spot prices, so spot nodes are shown at on-demand prices."
-    if made_up := [pool.name for pool in snapshot.pools if pool.node_class.startswith("like ")]:
+
+    stand_ins = [pool.name for pool in snapshot.pools if pool.node_class.startswith(STAND_IN_CLASS_PREFIX)]
+    if stand_ins and snapshot.unmanaged_pools:
         yield (
-            f"No NodePool covers the nodes of {', '.join(made_up)}, so their pods go to the NodePools that there are. "
-            "Joiner does not remove such nodes; you would."
-            if snapshot.unmanaged_pools
-            else "There is no NodePool of Karpenter's, so each group of nodes is given one with its own taints, "
+            f"No NodePool covers the nodes of {', '.join(stand_ins)}, so their pods go to the NodePools that there "
+            "are. Joiner does not remove such nodes; you would."
+        )
+    elif stand_ins:
+        yield (
+            "There is no NodePool of Karpenter's, so each group of nodes is given one with its own taints, "
             "architecture, capacity type and zones, which may buy its own families and c, m and r types of "
             "generation 5 and later, up to the size of its largest node."
         )
-    types = [node.labels.get(labels.INSTANCE_TYPE, "") for node in snapshot.nodes]
-    if unpriced := [name for name in types if name not in snapshot.catalog.types]:
-        lacking = ", ".join(sorted(set(filter(None, unpriced))))
-        why = (
-            f"the catalogue lacks {lacking}; give one from joiner catalog" if lacking else "they have no instance type"
-        )
-        yield f"{len(unpriced)} node(s) are left out, of {len(types)}, as {why}."
-    if any(each["capacityType"] == "reserved" for each in nodes):
+
+    node_types = [node.labels.get(labels.INSTANCE_TYPE, "") for node in snapshot.nodes]
+    if unpriced := [name for name in node_types if name not in snapshot.catalog.types]:
+        if missing_types := ", ".join(sorted(set(filter(None, unpriced)))):
+            reason = f"the catalogue lacks {missing_types}; give one from joiner catalog"
+        else:
+            reason = "they have no instance type"
+        yield f"{len(unpriced)} node(s) are left out, of {len(node_types)}, as {reason}."
+    if any(node["capacityType"] == RESERVED for node in nodes):
         yield "Reserved nodes count as paid for, and no reservation is used for new ones."
 
 
-def _conditions(snapshot: Snapshot, found: Repacking) -> Iterator[str]:
-    """What the figures rest on, that a reader might not want to."""
-    leaving = [each for each in found.nodes if each not in found.staying]
-    if unsized := sum(
-        not {CPU, MEMORY} <= pod.shape.requests.keys() for each in leaving for pod in each.reschedulable_pods
-    ):
+def _notes_on_plan(snapshot: Snapshot, repacking: Repacking, leaving: list[Candidate]) -> Iterator[str]:
+    """Yields notes on what the saving depends on that the user might not accept, such as pods moving to spot."""
+    moved_pods = [pod for candidate in leaving for pod in candidate.reschedulable_pods]
+    if unsized := sum(CPU not in pod.shape.requests or MEMORY not in pod.shape.requests for pod in moved_pods):
         yield f"{unsized} moved pod(s) lack a CPU or memory request, and count as needing none. Set those first."
-    homes = {each.node.name: each for each in leaving}
-    to_spot = to_other_arch = 0
-    for node, old in ((new, homes[pod.node]) for new in found.plan.launch for pod in new.pods if pod.node in homes):
-        arch = snapshot.catalog.types[node.offerings[0].instance_type].arch
-        to_spot += node.offerings[0].capacity_type == SPOT and not old.is_spot
-        to_other_arch += old.node.labels.get(labels.ARCH, arch) != arch
+
+    leaving_by_name = {candidate.node.name: candidate for candidate in leaving}
+    to_spot = 0
+    to_other_arch = 0
+    for new_node in repacking.plan.launch:
+        offering = new_node.offerings[0]
+        arch = snapshot.catalog.types[offering.instance_type].arch
+        for pod in new_node.pods:
+            if pod.node not in leaving_by_name:
+                continue
+            origin = leaving_by_name[pod.node]
+            if offering.capacity_type == SPOT and not origin.is_spot:
+                to_spot += 1
+            if origin.node.labels.get(labels.ARCH, arch) != arch:
+                to_other_arch += 1
     if to_spot:
         yield f"{to_spot} pod(s) move from on-demand to spot, as their pools allow it."
     if to_other_arch:
         yield f"{to_other_arch} pod(s) move to another architecture, as their pools allow it. Their images must too."
-    if found.unbounded:
-        yield f"The lower bound leaves out {found.unbounded} pod(s) that no new node could hold."
+    if repacking.unbounded:
+        yield f"The lower bound leaves out {repacking.unbounded} pod(s) that no new node could hold."
 
 
-def _cost(nodes: list[Json]) -> float:
-    return float(round(sum(each["hourlyPrice"] for each in nodes), 6))
+def _hourly_cost(nodes: list[Json]) -> float:
+    return float(round(sum(node["hourlyPrice"] for node in nodes), 6))
 
 
-def _dearest_first(node: Json) -> tuple[float, str]:
+def _most_expensive_first(node: Json) -> tuple[float, str]:
     return -node["hourlyPrice"], node["node"] or ""

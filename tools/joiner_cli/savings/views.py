@@ -1,63 +1,74 @@
-"""The savings report as tables, and as one page that needs nothing else."""
+"""Shows the savings report as terminal tables, and as a self-contained HTML page."""
 
 import importlib.resources
 from pathlib import Path
+from typing import NamedTuple
 
 import jinja2
 from rich.console import Console
 
 from joiner_cli.deployed import CommandError
-from joiner_cli.plan_report import table
 from joiner_cli.savings.report import HOURS_A_MONTH, Json, used_share
+from joiner_cli.tables import table
 
-_LISTED = 15
-_RULES = {"podAntiAffinity": "its pods must be on different nodes", "hostPort": "its pods share a host port"}
+_MAX_ROWS = 15
+_RULE_TEXTS = {"podAntiAffinity": "its pods must be on different nodes", "hostPort": "its pods share a host port"}
+
+
+class _CostRow(NamedTuple):
+    title: str
+    node_count: int | None  # None for the lower bound
+    hourly_cost: float
 
 
 def print_tables(report: Json, console: Console) -> None:
+    """Prints the costs, the blockers, the workloads that need a node for each pod, and the headline."""
     costs = [
         (title, "" if nodes is None else str(nodes), f"{cost:.4f}", f"{cost * HOURS_A_MONTH:,.0f}")
-        for title, nodes, cost in _costs(report)
+        for title, nodes, cost in _cost_rows(report)
     ]
-    marked = ", at illustrative prices" * report["illustrativePrices"]
+    price_note = ", at illustrative prices" if report["illustrativePrices"] else ""
     console.print(f"Cluster: {report['cluster']}", markup=False, soft_wrap=True)
-    console.print(table(f"Cost{marked}", ("Fleet", "Nodes", "$/h", "$ a month"), costs), "")
+    console.print(table(f"Cost{price_note}", ("Fleet", "Nodes", "$/h", "$ a month"), costs), "")
     blockers = [
-        (each["code"], str(len(each["nodes"])), f"{each['idleHourlyCost']:.4f}", each["reason"])
-        for each in report["blockers"]
+        (blocker["code"], str(len(blocker["nodes"])), f"{blocker['idleHourlyCost']:.4f}", blocker["reason"])
+        for blocker in report["blockers"]
     ]
-    rules = [(each["workload"], str(each["nodes"]), _RULES[each["rule"]]) for each in report["rules"]]
+    rules = [(rule["workload"], str(rule["nodes"]), _RULE_TEXTS[rule["rule"]]) for rule in report["rules"]]
     for title, columns, rows in (
         ("What holds nodes", ("Code", "Nodes", "Idle $/h", "Reason"), blockers),
         ("Workloads that need a node for each pod", ("Workload", "Nodes", "Reason"), rules),
     ):
         if rows:
-            more = f"and {len(rows) - _LISTED} more, in -o json\n" if len(rows) > _LISTED else ""
-            console.print(table(title, columns, rows[:_LISTED]), more)
+            more = f"and {len(rows) - _MAX_ROWS} more, in -o json\n" if len(rows) > _MAX_ROWS else ""
+            console.print(table(title, columns, rows[:_MAX_ROWS]), more)
     console.print(headline(report), markup=False, soft_wrap=True)
 
 
 def headline(report: Json) -> str:
-    if (saving := report["monthlySaving"]) <= 0:
+    """Returns the report's conclusion in one sentence."""
+    saving = report["monthlySaving"]
+    if saving <= 0:
         return "Joiner would not make this fleet cheaper, as it is now."
     share = saving / HOURS_A_MONTH / report["hourlyCost"]["now"]
     return f"Joiner would save ${saving:,.0f} a month ({share:.0%}), by moving {report['podsMoved']:,} pod(s)."
 
 
 def write_page(report: Json, path: Path) -> None:
-    source = (importlib.resources.files("joiner_cli.savings") / "page.html").read_text(encoding="utf-8")
+    """Writes the report as an HTML page with charts. Raises CommandError if the file cannot be written."""
+    template = (importlib.resources.files("joiner_cli.savings") / "page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    everything = [*report["before"], *report["after"]]
-    page = environment.from_string(source).render(
+    prices = [node["hourlyPrice"] for node in (*report["before"], *report["after"])]
+    page = environment.from_string(template).render(
         **report,
         headline=headline(report),
-        costs=_costs(report),
+        costs=_cost_rows(report),
         hours=HOURS_A_MONTH,
-        dearest=max([1e-9, *(each["hourlyPrice"] for each in everything)]),
+        highest_price=max([1e-9, *prices]),  # the page divides by this
         used_share=used_share,
-        rule_texts=_RULES,
+        rule_texts=_RULE_TEXTS,
     )
     try:
         path.write_text(page, encoding="utf-8", errors="replace")
@@ -65,10 +76,10 @@ def write_page(report: Json, path: Path) -> None:
         raise CommandError(f"cannot write {path}: {error.strerror}; give --html another path") from None
 
 
-def _costs(report: Json) -> list[tuple[str, int | None, float]]:
+def _cost_rows(report: Json) -> list[_CostRow]:
     cost = report["hourlyCost"]
     return [
-        ("Now", len(report["before"]), cost["now"]),
-        ("With Joiner", len(report["after"]), cost["joiner"]),
-        ("Lower bound", None, cost["lowerBound"]),
+        _CostRow("Now", len(report["before"]), cost["now"]),
+        _CostRow("With Joiner", len(report["after"]), cost["joiner"]),
+        _CostRow("Lower bound", None, cost["lowerBound"]),
     ]

@@ -1,29 +1,28 @@
-"""The commands that act on a deployed cluster, or on a sandbox."""
+"""The commands that operate a deployed Joiner, or a sandbox: pause, resume, explain, status and replay."""
 
 import contextlib
 import json
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from rich.console import Console
 
 from joiner.model.clock import rfc3339
 from joiner.model.k8s.quantities import parse_duration
 from joiner.model.records import pauses
 from joiner_cli import inputs
-from joiner_cli.output import Output, OutputOption, console, say
+from joiner_cli.commands.errors import reporting_errors
+from joiner_cli.commands.options import ClusterOption, Output, OutputOption, RegionOption
+from joiner_cli.output import console, say, warn
 
 if TYPE_CHECKING:
     from joiner_cli.deployed import Deployed
 
 commands = typer.Typer()
 
-ClusterOption = Annotated[
-    str | None, typer.Option(metavar="NAME", help="The EKS cluster. Default: the only one that has Joiner.")
-]
-RegionOption = Annotated[str | None, typer.Option(metavar="NAME", help="Default: the AWS configuration's.")]
 _WATCH_SECONDS = 5
-_LONGEST_SECONDS = 366 * 24 * 3600
+_MAX_DURATION_SECONDS = 366 * 24 * 3600
 
 
 @commands.command()
@@ -40,12 +39,11 @@ def pause(
     """Stop voluntary disruption, and call off its drains. Launches and interruptions go on."""
     from joiner_cli import pause
 
-    if everything and pool is not None:
-        raise typer.BadParameter("it applies to the whole cluster; leave out --pool", param_hint="--all")
-    seconds = None if duration is None else _seconds(duration, "--for")
+    _reject_all_with_pool(everything, pool)
+    seconds = None if duration is None else _parse_seconds(duration, "--for")
     with _deployed(cluster, region) as joiner:
-        pauses = pause.pause(joiner, pool, everything, seconds, _warn)
-    _print_pauses(joiner, pauses, [], output)
+        active = pause.pause(joiner, pool, everything, seconds, warn)
+    _print_pauses(joiner, active, [], output)
 
 
 @commands.command()
@@ -59,11 +57,11 @@ def resume(
     """Lift every pause, or one pool's."""
     from joiner_cli import pause
 
-    if everything and pool is not None:
-        raise typer.BadParameter("it applies to the whole cluster; leave out --pool", param_hint="--all")
+    _reject_all_with_pool(everything, pool)
     with _deployed(cluster, region) as joiner:
-        before, after = pause.resume(joiner, pool, _warn)
-    _print_pauses(joiner, after, [scope for scope in before if scope not in after], output)
+        change = pause.resume(joiner, pool, warn)
+    lifted = [scope for scope in change.before if scope not in change.after]
+    _print_pauses(joiner, change.after, lifted, output)
 
 
 @commands.command()
@@ -79,7 +77,7 @@ def explain(
 
     with _deployed(cluster, region) as joiner:
         report = explain.explain(joiner, name, namespace)
-    print(json.dumps(report, indent=2) if output is Output.JSON else explain.in_words(report))
+    print(json.dumps(report, indent=2) if output is Output.JSON else explain.as_text(report))
 
 
 @commands.command()
@@ -90,21 +88,19 @@ def status(
     output: OutputOption = Output.TABLE,
 ) -> None:
     """Show pools, nodes and cost."""
-    from joiner_cli import status as view
+    from joiner_cli import status
 
-    screen, shown = console(), None
+    screen = console()
+    last_shown = None
     with _deployed(cluster, region) as joiner, contextlib.suppress(KeyboardInterrupt):
-        while shown is None or watch:
-            report = view.status(joiner)
-            if (gist := report | {"nodes": [each | {"at": ""} for each in report["nodes"]]}) != shown:
-                shown = gist
-                if output is Output.JSON:
-                    print(json.dumps(report, indent=None if watch else 2), flush=True)
-                else:
-                    if watch:
-                        screen.clear()
-                    screen.print(view.rendered(report))
-            joiner.clock.sleep(_WATCH_SECONDS * watch)
+        while last_shown is None or watch:
+            report = status.status(joiner)
+            # A node's timestamp can differ on every read, which is no reason to print the report again.
+            comparable = report | {"nodes": [node | {"at": ""} for node in report["nodes"]]}
+            if comparable != last_shown:
+                last_shown = comparable
+                _print_status(report, screen, output, watch)
+            joiner.clock.sleep(_WATCH_SECONDS if watch else 0)
 
 
 @commands.command()
@@ -122,9 +118,10 @@ def replay(
     """Replay the archive, and show each past decision beside today's. Nothing that is replayed acts."""
     from joiner_cli import replay
 
-    seconds, changed = _seconds(since, "--since"), inputs.read([config], None)[0].config if config else None
+    seconds = _parse_seconds(since, "--since")
+    changed_config = inputs.read([config]).manifests.config if config else None
     with _deployed(cluster, region) as joiner:
-        report = replay.replay(joiner, seconds, changed, say)
+        report = replay.replay(joiner, seconds, changed_config, say)
     if output is Output.JSON:
         print(json.dumps(report, indent=2))
     else:
@@ -132,47 +129,49 @@ def replay(
 
 
 @contextlib.contextmanager
-def reporting_errors() -> Iterator[None]:
-    from joiner.aws.clients import AwsError
-    from joiner.kube.transport import KubeError
-    from joiner.state.bucket import ConfigError
-    from joiner_cli.deployed import CommandError
-
-    try:
-        yield
-    except (CommandError, AwsError, ConfigError, KubeError) as error:
-        say(f"error: {error}")
-        raise typer.Exit(1) from None
-
-
-@contextlib.contextmanager
 def _deployed(cluster: str | None, region: str | None) -> Iterator["Deployed"]:
+    """Yields the deployed Joiner, and reports any expected error that the block raises."""
     from joiner_cli import deployed
 
     with reporting_errors():
         yield deployed.find(cluster, region)
 
 
-def _print_pauses(joiner: "Deployed", active: dict[str, float | None], lifted: list[str], output: Output) -> None:
-    name = joiner.settings.cluster
+def _print_status(report: dict[str, Any], screen: Console, output: Output, watch: bool) -> None:
+    """Prints a status report. When watching, JSON is one report a line, and tables replace the screen."""
+    from joiner_cli import status
+
     if output is Output.JSON:
-        listed = [{"scope": scope, "until": until and rfc3339(until)} for scope, until in active.items()]
-        print(json.dumps({"cluster": name, "pauses": listed}, indent=2))
+        print(json.dumps(report, indent=None if watch else 2), flush=True)
+        return
+    if watch:
+        screen.clear()
+    screen.print(status.render(report))
+
+
+def _print_pauses(joiner: "Deployed", active: dict[str, float | None], lifted: list[str], output: Output) -> None:
+    """Prints the pauses in force and, except in JSON, the scopes that have just been resumed."""
+    cluster = joiner.settings.cluster
+    if output is Output.JSON:
+        rows = [{"scope": scope, "until": until and rfc3339(until)} for scope, until in active.items()]
+        print(json.dumps({"cluster": cluster, "pauses": rows}, indent=2))
         return
     lines = [f"{pauses.subject(scope)} is resumed" for scope in lifted]
     lines += [pauses.describe(scope, until) for scope, until in active.items()]
-    print("\n".join(f"{name}: {line}" for line in lines or ["nothing is paused"]))
+    print("\n".join(f"{cluster}: {line}" for line in lines or ["nothing is paused"]))
 
 
-def _seconds(text: str, option: str) -> float:
+def _parse_seconds(text: str, option: str) -> float:
+    """Returns a duration such as "2h" in seconds. `option` is the flag to name in an error."""
     try:
         seconds = parse_duration(text)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint=option) from None
-    if not 0 < seconds <= _LONGEST_SECONDS:
+    if not 0 < seconds <= _MAX_DURATION_SECONDS:
         raise typer.BadParameter("give more than 0s and up to a year, or leave it out", param_hint=option)
     return seconds
 
 
-def _warn(message: str) -> None:
-    say(f"warning: {message}")
+def _reject_all_with_pool(everything: bool, pool: str | None) -> None:
+    if everything and pool is not None:
+        raise typer.BadParameter("it applies to the whole cluster; leave out --pool", param_hint="--all")

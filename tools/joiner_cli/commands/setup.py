@@ -1,19 +1,24 @@
-"""The commands that come before a deploy and after the last one."""
+"""The commands for setting Joiner up and taking it down: init, doctor, rbac and uninstall."""
 
-import contextlib
 import json
 import re
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from joiner_cli import inputs
-from joiner_cli.operating import ClusterOption, RegionOption, reporting_errors
-from joiner_cli.output import Output, OutputOption, say
+from joiner_cli.commands.errors import reporting_errors
+from joiner_cli.commands.options import ClusterOption, Output, OutputOption, RegionOption
+from joiner_cli.output import say, warn
+
+if TYPE_CHECKING:
+    from joiner_cli.deployed import Deployed
 
 commands = typer.Typer()
+
+_EKS_CLUSTER_NAME = r"[0-9A-Za-z][A-Za-z0-9_-]{0,99}"
 
 
 @commands.command()
@@ -27,23 +32,25 @@ def init(
     from joiner.manifests.schema.base import REGION
     from joiner_cli import deployed, discovery, init, survey
 
-    if not re.fullmatch(r"[0-9A-Za-z][A-Za-z0-9_-]{0,99}", name):
+    if not re.fullmatch(_EKS_CLUSTER_NAME, name):
         raise typer.BadParameter("an EKS cluster's name has only letters, digits, '-' and '_'", param_hint="NAME")
     if region and not re.fullmatch(REGION, region):
         raise typer.BadParameter("write a region such as us-east-1", param_hint="--region")
-    found = discovery.Discovered({"region": region} if region else {})
+    discovered = discovery.Discovered({"region": region} if region else {})
     with reporting_errors():
         folder = init.folder_for(Path(), name)
         try:
-            found = found if offline else discovery.discover(survey.Survey(deployed.connect(region), name))
+            if not offline:
+                discovered = discovery.discover(survey.Survey(deployed.connect(region), name))
         except (deployed.CommandError, AwsError) as error:
             if isinstance(error, AwsError) and error.code == "ResourceNotFoundException":
                 fix = "check the name and --region; or give --offline, for one that is yet to be made"
                 raise deployed.CommandError(f"this account and region have no EKS cluster {name}; {fix}") from None
-            say(f"warning: the cluster was not read, so these are the defaults, with mode: active: {error}")
-        for note in found.notes:
+            warn(f"the cluster was not read, so these are the defaults, with mode: active: {error}")
+        for note in discovered.notes:
             say(f"note: {note}")
-        print("\n".join(map(str, init.write(Path(), name, found))))
+        written = init.write(Path(), name, discovered)
+        print("\n".join(map(str, written)))
     say(f"Next: joiner doctor {folder}; then npx aws-cdk deploy joiner-{folder.name}")
 
 
@@ -61,44 +68,43 @@ def doctor(
     output: OutputOption = Output.TABLE,
 ) -> None:
     """Check the cluster and the account, and print each fix."""
-    from joiner.aws.clients import AwsError
-    from joiner.kube.transport import KubeError
-    from joiner_cli import deployed, smoke_test, survey
-    from joiner_cli.account_checks import FAILED, OK, Finding
-    from joiner_cli.doctor import Doctor
+    from joiner_cli import deployed, doctor, survey
+    from joiner_cli.account_checks import FAILED, Finding
 
     results = []
 
-    def report(check: str, found: Finding) -> None:
-        results.append({"check": check, **found._asdict()})
+    def report(check: str, result: Finding) -> None:
+        results.append({"check": check, **result._asdict()})
         if output is Output.TABLE:
-            print(f"{found.status:<8}{check}: {found.finding}" + (f"\n        fix: {found.fix}" if found.fix else ""))
+            print(f"{result.status:<8}{check}: {result.finding}")
+            if result.fix:
+                print(f"        fix: {result.fix}")
 
-    config = inputs.read([path], None, cluster_name=cluster or Path(path).resolve().name)[0].config if path else None
-    if config and cluster not in (None, config.cluster.name):
-        raise typer.BadParameter(f"{path} is for the cluster {config.cluster.name}", param_hint="--cluster")
+    config = None
+    if path:
+        config = inputs.read([path], cluster_name=cluster or Path(path).resolve().name).manifests.config
+        if cluster not in (None, config.cluster.name):
+            raise typer.BadParameter(f"{path} is for the cluster {config.cluster.name}", param_hint="--cluster")
+        cluster = config.cluster.name
+        region = region or config.cluster.region
     with reporting_errors():
-        joiner, region = None, region or (config.cluster.region if config else None)
-        with contextlib.suppress(*([deployed.NotDeployedError] if config and not smoke else [])):
-            joiner = deployed.find(config.cluster.name if config else cluster, region)
-            config = config or joiner.config
-        assert config is not None
+        # A folder can be checked before its first deploy, but the smoke test needs the deployed functions.
+        joiner = _find_deployed(cluster, region, required=config is None or smoke)
+        if config is None:
+            assert joiner is not None
+            config = joiner.config
         eks = survey.Survey(deployed.connect(region), config.cluster.name)
         say(f"Checking {eks.cluster['arn']}" + ("" if joiner else ", which has no Joiner yet"))
-        for check, found in Doctor(
-            eks, config, joiner, (joiner.clock if joiner else deployed.SystemClock()).now()
-        ).examine():
-            report(check, found)
+        clock = joiner.clock if joiner else deployed.SystemClock()
+        for check, result in doctor.Doctor(eks, config, joiner, clock.now()).run_checks():
+            report(check, result)
     if smoke and joiner:
-        try:
-            for step, shown in smoke_test.Smoke(eks, joiner, say).run(smoke_image):
-                report(f"smoke, {step}", Finding(OK, shown))
-        except (deployed.CommandError, AwsError, KubeError) as error:
-            report("smoke", Finding(FAILED, str(error), "see the checks above, and joiner status for its node"))
-    is_well = all(each["status"] != FAILED for each in results)
+        for check, result in doctor.run_smoke_test(eks, joiner, smoke_image, say):
+            report(check, result)
+    passed = all(row["status"] != FAILED for row in results)
     if output is Output.JSON:
-        print(json.dumps({"ok": is_well, "checks": results}, indent=2))
-    raise typer.Exit(0 if is_well else 1)
+        print(json.dumps({"ok": passed, "checks": results}, indent=2))
+    raise typer.Exit(0 if passed else 1)
 
 
 @commands.command()
@@ -113,7 +119,7 @@ def rbac(
     from joiner.kube import namespace_rbac
     from joiner.workflows.setup import rbac_yaml
 
-    rules = namespace_rbac.rules_by_namespace(inputs.read(paths, None)[0].config.cluster) if paths else {}
+    rules = namespace_rbac.rules_by_namespace(inputs.read(paths).manifests.config.cluster) if paths else {}
     print(rbac_yaml(), end="")
     for document in namespace_rbac.documents(rules):
         print(f"---\n{yaml.safe_dump(document, sort_keys=False)}", end="")
@@ -132,9 +138,22 @@ def uninstall(
     with reporting_errors():
         joiner = deployed.find(cluster, region)
         if sys.stdin.isatty() and not yes:
-            what = "Evict every pod from Joiner's nodes and end them" if drain else "Stop Joiner"
-            typer.confirm(f"{what}, in the cluster {joiner.settings.cluster}?", abort=True, err=True)
-        left = uninstall.uninstall(joiner, drain, say)
+            action = "Evict every pod from Joiner's nodes and end them" if drain else "Stop Joiner"
+            typer.confirm(f"{action}, in the cluster {joiner.settings.cluster}?", abort=True, err=True)
+        still_running = uninstall.uninstall(joiner, drain, say)
     print(
-        f"Joiner is stopped, and {left} of its node(s) keep running. Now run cdk destroy; or joiner resume, to go back."
+        f"Joiner is stopped, and {still_running} of its node(s) keep running. "
+        "Now run cdk destroy; or joiner resume, to go back."
     )
+
+
+def _find_deployed(cluster: str | None, region: str | None, required: bool) -> "Deployed | None":
+    """Returns the deployed Joiner. If there is none, raises when `required`, and otherwise returns None."""
+    from joiner_cli import deployed
+
+    try:
+        return deployed.find(cluster, region)
+    except deployed.NotDeployedError:
+        if required:
+            raise
+        return None

@@ -1,4 +1,4 @@
-"""The commands for coming from another autoscaler."""
+"""The commands for migrating from another autoscaler: savings, catalog, adopt and crds."""
 
 import json
 import time
@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from joiner.manifests.findings import InvalidInputError
-from joiner_cli.inputs import CatalogOption
-from joiner_cli.operating import ClusterOption, RegionOption, reporting_errors
-from joiner_cli.output import Output, OutputOption, console, say
+from joiner_cli.commands.errors import reporting_errors
+from joiner_cli.commands.options import CatalogOption, ClusterOption, Output, OutputOption, RegionOption
+from joiner_cli.output import console, say
 
 commands = typer.Typer()
 
@@ -34,7 +34,7 @@ def savings(
 
     with reporting_errors():
         try:
-            report = command.savings(paths or [], command.Source(kubeconfig, context), catalog, time.time())
+            report = command.savings(paths or [], command.KubeconfigOptions(kubeconfig, context), catalog, time.time())
         except InvalidInputError as error:
             say(str(error))
             raise typer.Exit(1) from None
@@ -59,10 +59,10 @@ def catalog(region: RegionOption = None) -> None:
     with reporting_errors():
         aws = deployed.connect(region)
         say(f"Reading the types and prices of {aws.region}")
-        found = Catalog(instance_types.fetch(aws), prices.on_demand(aws), prices.spot(aws, time.time()))
-        if not found.types.keys() & found.on_demand.keys():
+        fetched = Catalog(instance_types.fetch(aws), prices.on_demand(aws), prices.spot(aws, time.time()))
+        if not fetched.types.keys() & fetched.on_demand.keys():
             raise deployed.CommandError(f"AWS's Pricing API has no price for any type of {aws.region}")
-    print(catalog_file.as_csv(found), end="")
+    print(catalog_file.as_csv(fetched), end="")
 
 
 @commands.command()
@@ -88,7 +88,7 @@ def adopt(
         command.print_report(report, console())
     for refusal in report["refusals"]:
         say(f"error: {refusal}")
-    raise typer.Exit(0 if command.is_whole(report) else 1)
+    raise typer.Exit(0 if command.is_complete(report) else 1)
 
 
 @commands.command()

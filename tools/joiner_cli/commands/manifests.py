@@ -1,0 +1,163 @@
+"""The commands that work on manifest files alone: plan, validate and convert."""
+
+import contextlib
+import json
+import re
+import time
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from joiner.manifests.findings import Severity
+from joiner_cli import inputs
+from joiner_cli.commands.options import CatalogOption, Output, OutputOption, Paths
+from joiner_cli.output import console, say, warn
+
+if TYPE_CHECKING:
+    from joiner.model.plan import Plan
+    from joiner.model.snapshot import Snapshot
+
+commands = typer.Typer()
+
+_PLANNING_SECONDS = 60
+_DEFAULT_ZONES = "us-east-1a,us-east-1b,us-east-1c"
+_ZONE = r"[a-z]{2,4}(?:-[a-z]+)+-[0-9]+[a-z]"  # a region's name and one letter
+
+
+@commands.command()
+def plan(
+    paths: Paths,
+    catalog: CatalogOption = None,
+    zones: Annotated[str, typer.Option(help="The zones that have a subnet, separated by commas.")] = _DEFAULT_ZONES,
+    at: Annotated[str | None, typer.Option(metavar="TIME", help="Plan as of this RFC 3339 time. Default: now.")] = None,
+    output: OutputOption = Output.TABLE,
+) -> None:
+    """Say what Joiner would do, and why. Changes nothing."""
+    from joiner.planning import planner
+    from joiner_cli import offline, plan_report
+
+    zone_names = _parse_zones(zones)
+    now = _parse_time(at)
+    given = inputs.read(paths, catalog, zone_names)
+    cluster_region = given.manifests.config.cluster.region
+    plan_region = zone_names[0][:-1]
+    if cluster_region and cluster_region != plan_region:
+        warn(f"the Cluster is in {cluster_region}, and this plan is for {plan_region}; set --zones")
+    snapshot = offline.snapshot(given.manifests, given.catalog, zone_names, now)
+
+    started = time.perf_counter()
+    result = planner.plan(snapshot, is_expired=lambda: time.perf_counter() > started + _PLANNING_SECONDS)
+    if result.cut_short:
+        warn(f"the search was cut short after {_PLANNING_SECONDS} s, so a cheaper plan may exist")
+    report = plan_report.as_json(snapshot, result, time.perf_counter() - started)
+
+    _say_caveats(snapshot, result, catalog)
+    if output is Output.JSON:
+        print(json.dumps(report, indent=2))
+    else:
+        plan_report.print_tables(report, console())
+
+
+@commands.command()
+def validate(
+    paths: Paths,
+    strict: Annotated[bool, typer.Option("--strict", help="Treat warnings as errors.")] = False,
+    catalog: CatalogOption = None,
+    output: OutputOption = Output.TABLE,
+) -> None:
+    """Check manifests, and report every fault."""
+    summary = ""
+    try:
+        manifests = inputs.read(paths, catalog).manifests
+    except inputs.InvalidInputExit as invalid:
+        findings = invalid.findings
+    else:
+        findings = manifests.findings
+        class_count = sum(document["kind"] == "EC2NodeClass" for document in manifests.as_v1)
+        summary = f"{_counted(len(manifests.config.pools), 'pool')}, {_counted(class_count, 'node class')}, "
+    errors = findings.count(Severity.ERROR)
+    warnings = findings.count(Severity.WARNING)
+    is_valid = not errors and not (strict and warnings)
+    if output is Output.JSON:
+        rows = [
+            {
+                "severity": finding.severity,
+                "file": finding.place.file,
+                "line": finding.place.line,
+                "field": finding.place.field,
+                "message": finding.message,
+            }
+            for finding in findings
+        ]
+        print(json.dumps({"valid": is_valid, "findings": rows}, indent=2))
+    else:
+        headline = "Valid" if is_valid else "Not valid"
+        print(f"{headline}: {summary}{_counted(errors, 'error')}, {_counted(warnings, 'warning')}.")
+    raise typer.Exit(0 if is_valid else 1)
+
+
+@commands.command()
+def convert(
+    paths: Paths,
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="yaml|json", help="The form of the result.")
+    ] = "yaml",
+) -> None:
+    """Print manifests as Karpenter v1. Other objects pass through."""
+    from joiner.manifests import yaml_writer
+
+    if output not in ("yaml", "json"):
+        raise typer.BadParameter("use yaml or json", param_hint="--output")
+    documents = inputs.read(paths).manifests.as_v1
+    if output == "json":
+        print(json.dumps({"apiVersion": "v1", "kind": "List", "items": documents}, indent=2))
+    else:
+        print(yaml_writer.dump(documents), end="")
+
+
+def _say_caveats(snapshot: "Snapshot", result: "Plan", catalog_path: str | None) -> None:
+    """Prints the plan's warnings, and the ways in which a plan from files may differ from a real one."""
+    from joiner.model.ec2.catalog import SPOT
+
+    for warning in result.warnings:
+        warn(warning)
+    if any(node_class.reservations for node_class in snapshot.classes.values()):
+        say("note: only the account knows which reservations have free slots, so this plan uses none")
+    if snapshot.catalog.illustrative:
+        say("note: prices are illustrative, from a formula; give real ones with --catalog")
+    elif not snapshot.catalog.spot and any(node.offerings[0].capacity_type == SPOT for node in result.launch):
+        say(f"note: {catalog_path} has no spot_usd_per_hour, so spot nodes are shown at on-demand prices")
+    for claim in snapshot.state.claims:
+        if not (claim.offering and claim.offering.price):
+            warn(f"the catalogue has no price for the type of node {claim.node}, so it counts as $0")
+
+
+def _parse_zones(text: str) -> list[str]:
+    """Returns the distinct zones in the value of `--zones`, in their order."""
+    zones = list(dict.fromkeys(zone.strip() for zone in text.split(",") if zone.strip()))
+    if not zones or not all(re.fullmatch(_ZONE, zone) for zone in zones):
+        raise typer.BadParameter("write zone names, as in us-west-2a,us-west-2b", param_hint="--zones")
+    regions = {zone[:-1] for zone in zones}
+    if len(regions) > 1:
+        raise typer.BadParameter("a cluster's zones are all in one region", param_hint="--zones")
+    return zones
+
+
+def _parse_time(text: str | None) -> float:
+    """Returns the value of `--at` as a Unix time, or the present if there is no value."""
+    if text is None:
+        return time.time()
+    with contextlib.suppress(ValueError):
+        moment = datetime.fromisoformat(text.upper())
+        if moment.tzinfo and 1980 < moment.year < 9000:
+            return moment.timestamp()
+    raise typer.BadParameter("write an RFC 3339 time with its offset, as in 2026-03-01T14:00:00Z", param_hint="--at")
+
+
+def _counted(count: int, noun: str) -> str:
+    """Returns a count with its noun, as in "1 pool" or "2 node classes"."""
+    if count == 1:
+        return f"{count} {noun}"
+    ending = "es" if noun.endswith("s") else "s"
+    return f"{count} {noun}{ending}"
