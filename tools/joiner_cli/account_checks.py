@@ -6,7 +6,7 @@ from typing import NamedTuple
 from joiner.aws.clients import AwsError, Json
 from joiner.model.config.cluster import Cluster
 from joiner.model.config.deployment import FUNCTION_ENDPOINTS, NODE_ENDPOINTS, Network
-from joiner_cli.survey import Survey
+from joiner_cli.eks_cluster import EksCluster
 
 OK = "ok"
 WARNING = "warning"
@@ -21,53 +21,53 @@ class Finding(NamedTuple):
     fix: str = ""
 
 
-def check_existing(survey: Survey, cluster: Cluster, is_deployed: bool) -> Iterator[Finding]:
+def check_existing(eks: EksCluster, cluster: Cluster, is_deployed: bool) -> Iterator[Finding]:
     """Yields the problems with the account id, the IAM roles and the instance profiles that the Cluster names."""
     deployment = cluster.deployment
-    if cluster.account not in (None, survey.account):
-        finding = f"the Cluster names the account {cluster.account}, and these credentials are for {survey.account}"
+    if cluster.account not in (None, eks.account):
+        finding = f"the Cluster names the account {cluster.account}, and these credentials are for {eks.account}"
         yield Finding(FAILED, finding, "correct spec.account, or use that account's credentials")
     function_roles = (arn.rpartition("/")[2] for arn in deployment.function_roles.values())
     for name in sorted({deployment.node_role, *deployment.instance_profiles, *function_roles} - {""}):
-        role = _get_from_iam(survey, "get_role", RoleName=name).get("Role")
+        role = _get_from_iam(eks, "get_role", RoleName=name).get("Role")
         if role is None:
             yield Finding(FAILED, f"the role {name} does not exist", "correct spec.existing")
         elif name == deployment.node_role and name not in deployment.access_entries and not is_deployed:
-            yield from _check_new_access_entry(survey, name, role)
+            yield from _check_new_access_entry(eks, name, role)
     for role_name, name in deployment.instance_profiles.items():
-        profile = _get_from_iam(survey, "get_instance_profile", InstanceProfileName=name).get("InstanceProfile", {})
+        profile = _get_from_iam(eks, "get_instance_profile", InstanceProfileName=name).get("InstanceProfile", {})
         if role_name not in [member["RoleName"] for member in profile.get("Roles", ())]:
             yield Finding(FAILED, f"no instance profile {name} holds the role {role_name}", "correct spec.existing")
 
 
-def check_network(survey: Survey, network: Network) -> Iterator[Finding]:
+def check_network(eks: EksCluster, network: Network) -> Iterator[Finding]:
     """Yields the problems with the VPC, subnets and security groups in which the functions are to run."""
     vpc = network.vpc
-    if vpc != survey.plane.vpc:
-        finding = f"network.vpc is {vpc}, and the cluster is in {survey.plane.vpc}"
+    if vpc != eks.control_plane.vpc:
+        finding = f"network.vpc is {vpc}, and the cluster is in {eks.control_plane.vpc}"
         yield Finding(WARNING, finding, "correct it, unless the two are connected")
-    subnets = {subnet["SubnetId"] for subnet in survey.in_vpc("describe_subnets", "Subnets", vpc=vpc)}
-    groups = {group["GroupId"] for group in survey.in_vpc("describe_security_groups", "SecurityGroups", vpc=vpc)}
+    subnets = {subnet["SubnetId"] for subnet in eks.in_vpc("describe_subnets", "Subnets", vpc=vpc)}
+    groups = {group["GroupId"] for group in eks.in_vpc("describe_security_groups", "SecurityGroups", vpc=vpc)}
     named_groups = network.security_groups or [network.cluster_security_group]
     if missing := sorted({*network.subnets, *named_groups} - subnets - groups):
         yield Finding(FAILED, f"{vpc} has no {' or '.join(missing)}", "correct spec.network")
-    elif not survey.all_have_nat(network.subnets, vpc):
-        yield from _check_vpc_endpoints(survey, network)
+    elif not eks.all_have_nat(network.subnets, vpc):
+        yield from _check_vpc_endpoints(eks, network)
 
 
-def _check_new_access_entry(survey: Survey, name: str, role: Json) -> Iterator[Finding]:
+def _check_new_access_entry(eks: EksCluster, name: str, role: Json) -> Iterator[Finding]:
     """Yields what would stop the first deploy from creating an access entry for the node role."""
-    if name in survey.node_roles:
+    if name in eks.node_roles:
         yield Finding(FAILED, f"{name} has an access entry already", "list it in existing.accessEntries")
     elif role["Path"] != "/":
-        fix = f"aws eks create-access-entry --cluster-name {survey.name} --type EC2_LINUX"
+        fix = f"aws eks create-access-entry --cluster-name {eks.name} --type EC2_LINUX"
         fix += f" --principal-arn {role['Arn']}; then list it in existing.accessEntries"
         yield Finding(FAILED, f"{name} has a path, so the stack cannot make its access entry", fix)
 
 
-def _check_vpc_endpoints(survey: Survey, network: Network) -> Iterator[Finding]:
+def _check_vpc_endpoints(eks: EksCluster, network: Network) -> Iterator[Finding]:
     """Yields the VPC endpoints that subnets without NAT need, and that neither the VPC nor the stack provides."""
-    absent = survey.missing_endpoints(network.vpc)
+    absent = eks.missing_endpoints(network.vpc)
     for callers, status, needed in (
         ("functions", FAILED, FUNCTION_ENDPOINTS),
         ("nodes there", WARNING, NODE_ENDPOINTS),
@@ -77,10 +77,10 @@ def _check_vpc_endpoints(survey: Survey, network: Network) -> Iterator[Finding]:
             yield Finding(status, finding, "add those to network.endpoints")
 
 
-def _get_from_iam(survey: Survey, operation: str, **parameters: str) -> Json:
+def _get_from_iam(eks: EksCluster, operation: str, **parameters: str) -> Json:
     """Returns IAM's response, or an empty dict if the entity does not exist."""
     try:
-        return survey.aws.call("iam", operation, **parameters)
+        return eks.aws.call("iam", operation, **parameters)
     except AwsError as error:
         if error.code != "NoSuchEntity":
             raise

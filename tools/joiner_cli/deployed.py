@@ -1,4 +1,7 @@
-"""Finding a deployed Joiner, or a sandbox, with nothing but AWS credentials."""
+"""Finds a deployed Joiner, or a sandbox, from the SSM parameter that its stack writes.
+
+Only AWS credentials are needed.
+"""
 
 from dataclasses import dataclass
 
@@ -16,28 +19,33 @@ from joiner_functions.wiring import SystemClock as SystemClock
 
 
 class CommandError(Exception):
-    """Its message is for the user, and says what to do."""
+    """An expected failure of a command. The message is for the user, and says what to do."""
 
 
 class NotDeployedError(CommandError):
-    pass
+    """The account and region have no Joiner, or none for the named cluster."""
 
 
 @dataclass(frozen=True)
 class Deployed:
+    """The Joiner of one cluster, reached with the user's credentials."""
+
     aws: Aws
     settings: Settings
     clock: SystemClock
 
     @property
-    def files(self) -> Config:
+    def file_config(self) -> Config:
+        """The configuration that was deployed from the cluster's folder. Each use reads it from S3."""
         return bucket.read_config(self.aws, self.settings.config_bucket, self.settings.config_key)
 
     @property
     def config(self) -> Config:
-        """With the cluster's own pools, as the last pass read them."""
-        files = self.files
-        return bucket.read_live(self.aws, self.settings.bucket).over(files) if files.cluster.live_pools else files
+        """The configuration in force: the deployed files, with any live pools as the last pass read them."""
+        file_config = self.file_config
+        if not file_config.cluster.live_pools:
+            return file_config
+        return bucket.read_live(self.aws, self.settings.bucket).over(file_config)
 
     @property
     def table(self) -> Table:
@@ -45,6 +53,7 @@ class Deployed:
 
 
 def connect(region: str | None) -> Aws:
+    """Returns AWS clients with the user's credentials, for `region` or else for the configured region."""
     try:
         aws = Aws(boto3.Session(region_name=region))
     except BotoCoreError as error:
@@ -55,20 +64,23 @@ def connect(region: str | None) -> Aws:
 
 
 def find(cluster: str | None, region: str | None) -> Deployed:
-    """With no name, the one cluster that has Joiner in the account and region."""
+    """Returns the Joiner of the named cluster or, with no name, the only Joiner in the account and region."""
     aws = connect(region)
     parameters = aws.collect("ssm", "get_parameters_by_path", "Parameters", Path=SETTINGS_PATH)
-    found = {each["Name"].rpartition("/")[2]: each["Value"] for each in parameters}
-    if not found:
+    settings_by_cluster = {parameter["Name"].rpartition("/")[2]: parameter["Value"] for parameter in parameters}
+    names = sorted(settings_by_cluster)
+    if not names:
         raise NotDeployedError(
             f"Joiner is not deployed in {aws.region} of this account; check the credentials and --region"
         )
-    if cluster is None and len(found) > 1:
-        raise CommandError(f"several clusters have Joiner here; give --cluster with one of {', '.join(sorted(found))}")
-    if (name := next(iter(found)) if cluster is None else cluster) not in found:
-        hint = did_you_mean(name, found) or f"; it is deployed for {', '.join(sorted(found))}"
+    if cluster is None and len(names) > 1:
+        raise CommandError(f"several clusters have Joiner here; give --cluster with one of {', '.join(names)}")
+    name = names[0] if cluster is None else cluster
+    if name not in names:
+        hint = did_you_mean(name, settings_by_cluster) or f"; it is deployed for {', '.join(names)}"
         raise NotDeployedError(f"Joiner is not deployed for the cluster {name} in {aws.region}{hint}")
     try:
-        return Deployed(aws, msgspec.json.decode(found[name], type=Settings, strict=False), SystemClock())
+        settings = msgspec.json.decode(settings_by_cluster[name], type=Settings, strict=False)
     except msgspec.DecodeError as error:
         raise CommandError(f"cannot read the parameter {SETTINGS_PATH}/{name} ({error}); deploy again") from None
+    return Deployed(aws, settings, SystemClock())

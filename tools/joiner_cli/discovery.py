@@ -10,7 +10,7 @@ from typing import Any
 
 from joiner.aws.clients import AwsError, Json
 from joiner.kube.transport import KubeError
-from joiner_cli.survey import Survey, default_route
+from joiner_cli.eks_cluster import EksCluster, default_route
 
 
 @dataclass
@@ -33,20 +33,20 @@ class Discovered:
             self.notes.append(f"Could not read {subject}: {one_line[:200]}")
 
 
-def discover(survey: Survey) -> Discovered:
+def discover(eks: EksCluster) -> Discovered:
     """Returns the settings that suit the cluster. Raises AwsError if the cluster itself cannot be described."""
-    cluster = survey.cluster
-    aws = survey.aws
-    discovered = Discovered({"region": aws.region, "account": survey.account, "kubernetesVersion": cluster["version"]})
-    if survey.plane.ipv6:
+    cluster = eks.description
+    aws = eks.aws
+    discovered = Discovered({"region": aws.region, "account": eks.account, "kubernetesVersion": cluster["version"]})
+    if eks.control_plane.ipv6:
         discovered.spec["ipFamily"] = "IPv6"
-    _discover_mode(survey, discovered)
+    _discover_mode(eks, discovered)
     with discovered.noting_errors("the VPC"):
-        _discover_network(survey, discovered)
+        _discover_network(eks, discovered)
 
     existing: dict[str, Any] = {}
     with discovered.noting_errors("the node roles"):
-        existing |= _karpenter_node_role(survey)
+        existing |= _karpenter_node_role(eks)
     with discovered.noting_errors("the cluster role's permissions boundary"):
         role = aws.call("iam", "get_role", RoleName=cluster["roleArn"].rpartition("/")[2])["Role"]
         if boundary := role.get("PermissionsBoundary"):
@@ -60,11 +60,11 @@ def discover(survey: Survey) -> Discovered:
     return discovered
 
 
-def _discover_mode(survey: Survey, discovered: Discovered) -> None:
+def _discover_mode(eks: EksCluster, discovered: Discovered) -> None:
     """Sets the mode to active only if it is certain that no other autoscaler is running, and otherwise to shadow."""
     autoscalers = None  # unknown
     with discovered.noting_errors("the cluster's Deployments"):
-        autoscalers = [autoscaler.description for autoscaler in survey.other_autoscalers()]
+        autoscalers = [autoscaler.description for autoscaler in eks.other_autoscalers()]
     if autoscalers == []:
         discovered.spec["mode"] = "active"
         return
@@ -73,53 +73,53 @@ def _discover_mode(survey: Survey, discovered: Discovered) -> None:
     discovered.notes.append(f"The mode is shadow, as {reason}. Set it to active once Joiner is the only one.")
 
 
-def _karpenter_node_role(survey: Survey) -> dict[str, Any]:
+def _karpenter_node_role(eks: EksCluster) -> dict[str, Any]:
     """Returns the `existing` settings that reuse Karpenter's node role, or an empty dict if there is no such role.
 
     A node group's role is not reused, because EKS deletes its access entry along with the group.
     """
-    linux_roles = (name for name, entry_type in survey.node_roles.items() if entry_type == "EC2_LINUX")
+    linux_roles = (name for name, entry_type in eks.node_roles.items() if entry_type == "EC2_LINUX")
     role = next((name for name in linux_roles if "karpenter" in name.lower()), None)
     if role is None:
         return {}
     settings: dict[str, Any] = {"nodeRole": role, "accessEntries": [role]}
-    for profile in survey.aws.collect("iam", "list_instance_profiles_for_role", "InstanceProfiles", RoleName=role):
+    for profile in eks.aws.collect("iam", "list_instance_profiles_for_role", "InstanceProfiles", RoleName=role):
         name = profile["InstanceProfileName"]
-        made_by_karpenter = profile["Path"].startswith("/karpenter/") or name.startswith(f"{survey.name}_")
+        made_by_karpenter = profile["Path"].startswith("/karpenter/") or name.startswith(f"{eks.name}_")
         if not made_by_karpenter:  # Karpenter deletes the profiles that it made
             settings["instanceProfiles"] = {role: name}
             break
     return settings
 
 
-def _discover_network(survey: Survey, discovered: Discovered) -> None:
+def _discover_network(eks: EksCluster, discovered: Discovered) -> None:
     """Chooses the nodes' subnets and security group, and a network for the functions if they need to be in the VPC."""
-    vpc_config = survey.cluster["resourcesVpcConfig"]
-    vpc_subnets = survey.in_vpc("describe_subnets", "Subnets")
+    vpc_config = eks.description["resourcesVpcConfig"]
+    vpc_subnets = eks.in_vpc("describe_subnets", "Subnets")
     cluster_subnets = [subnet for subnet in vpc_subnets if subnet["SubnetId"] in vpc_config["subnetIds"]]
-    tables = survey.route_tables(subnet["SubnetId"] for subnet in cluster_subnets)
+    tables = eks.route_tables(subnet["SubnetId"] for subnet in cluster_subnets)
     private_subnets = [subnet for subnet in cluster_subnets if not _is_public(tables[subnet["SubnetId"]])]
     subnets = private_subnets or cluster_subnets
 
-    discovery_tag = {"Name": "tag:karpenter.sh/discovery", "Values": [survey.name]}
-    if not survey.in_vpc("describe_subnets", "Subnets", discovery_tag):
+    discovery_tag = {"Name": "tag:karpenter.sh/discovery", "Values": [eks.name]}
+    if not eks.in_vpc("describe_subnets", "Subnets", discovery_tag):
         discovered.subnets = [subnet["SubnetId"] for subnet in subnets]
-    if not survey.in_vpc("describe_security_groups", "SecurityGroups", discovery_tag):
+    if not eks.in_vpc("describe_security_groups", "SecurityGroups", discovery_tag):
         discovered.security_groups = [vpc_config["clusterSecurityGroupId"]]
-    if survey.is_open_to_lambda:
+    if eks.is_open_to_lambda:
         return
 
     one_per_zone = list({subnet["AvailabilityZone"]: subnet["SubnetId"] for subnet in subnets}.values())
     network = {
-        "vpc": survey.plane.vpc,
+        "vpc": eks.control_plane.vpc,
         "subnets": one_per_zone,
         "clusterSecurityGroup": vpc_config["clusterSecurityGroupId"],
     }
     discovered.spec["network"] = network
-    if not survey.all_have_nat(one_per_zone):
-        cidr_blocks = survey.in_vpc("describe_vpcs", "Vpcs")[0]["CidrBlockAssociationSet"]
+    if not eks.all_have_nat(one_per_zone):
+        cidr_blocks = eks.in_vpc("describe_vpcs", "Vpcs")[0]["CidrBlockAssociationSet"]
         network |= {
-            "endpoints": survey.missing_endpoints(),
+            "endpoints": eks.missing_endpoints(),
             "routeTables": sorted({tables[subnet_id]["RouteTableId"] for subnet_id in one_per_zone}),
             "cidrs": [block["CidrBlock"] for block in cidr_blocks],
         }

@@ -21,10 +21,10 @@ from joiner.model.k8s.quantities import CPU
 from joiner.model.k8s.requirements import Requirement, equal_to, satisfied
 from joiner.state import bucket
 from joiner.workflows.setup import rbac_yaml
-from joiner_cli import account_checks, smoke_test
+from joiner_cli import account_checks, dry_run, smoke_test
 from joiner_cli.account_checks import FAILED, OK, WARNING, Finding
 from joiner_cli.deployed import CommandError, Deployed
-from joiner_cli.survey import Survey
+from joiner_cli.eks_cluster import EksCluster
 
 _VCPU_QUOTA_CODES = {ON_DEMAND: "L-1216C47A", SPOT: "L-34B43A08"}  # for the standard instance families
 _ASSUMED_MILLICORES = 32_000  # what a pool with no CPU limit counts as, against a quota
@@ -44,12 +44,12 @@ class Doctor:
     Each `_check_` method yields the problems that it finds.
     """
 
-    def __init__(self, survey: Survey, config: Config, joiner: Deployed | None, now: float) -> None:
-        self._survey = survey
+    def __init__(self, eks: EksCluster, config: Config, joiner: Deployed | None, now: float) -> None:
+        self._eks = eks
         self._config = config
         self._joiner = joiner
         self._now = now
-        self._update_command = f"aws eks update-cluster-config --name {survey.name}"
+        self._update_command = f"aws eks update-cluster-config --name {eks.name}"
 
     def run_checks(self) -> Iterator[tuple[str, Finding]]:
         """Yields each finding with its check's name. A check that cannot read what it needs gives a warning."""
@@ -86,12 +86,12 @@ class Doctor:
         """What each node class's selectors match in the account, by the class's name."""
         min_image_age = self._config.cluster.rollout.min_image_age
         return {
-            name: selectors.resolve(self._survey.aws, node_class, self._survey.plane, self._now, min_image_age)
+            name: selectors.resolve(self._eks.aws, node_class, self._eks.control_plane, self._now, min_image_age)
             for name, node_class in self._config.classes.items()
         }
 
     def _check_authentication_mode(self) -> Iterator[Finding]:
-        mode = self._survey.cluster.get("accessConfig", {}).get("authenticationMode", "CONFIG_MAP")
+        mode = self._eks.description.get("accessConfig", {}).get("authenticationMode", "CONFIG_MAP")
         if mode == "CONFIG_MAP":
             fix = f"{self._update_command} --access-config authenticationMode=API_AND_CONFIG_MAP"
             yield Finding(FAILED, f"it is {mode}, which takes no access entries", fix)
@@ -99,19 +99,19 @@ class Doctor:
     def _check_endpoint(self) -> Iterator[Finding]:
         """Checks that the functions can reach the API server, from inside the VPC or from outside."""
         network = self._config.cluster.deployment.network
-        has_private_endpoint = self._survey.cluster["resourcesVpcConfig"].get("endpointPrivateAccess")
-        if network is None and not self._survey.is_open_to_lambda:
+        has_private_endpoint = self._eks.description["resourcesVpcConfig"].get("endpointPrivateAccess")
+        if network is None and not self._eks.is_open_to_lambda:
             finding = "the API endpoint is private or has an allow-list, and the functions are in no VPC"
             fix = "set spec.network in the Cluster; joiner init, in an empty folder, works it out"
             yield Finding(FAILED, finding, fix)
-        elif network and not (has_private_endpoint or self._survey.is_open_to_lambda):
+        elif network and not (has_private_endpoint or self._eks.is_open_to_lambda):
             fix = f"{self._update_command} --resources-vpc-config endpointPrivateAccess=true"
             yield Finding(WARNING, "the private endpoint is off, so the allow-list has to have the NAT's address", fix)
         if network:
-            yield from account_checks.check_network(self._survey, network)
+            yield from account_checks.check_network(self._eks, network)
 
     def _check_account(self) -> Iterator[Finding]:
-        return account_checks.check_existing(self._survey, self._config.cluster, is_deployed=self._joiner is not None)
+        return account_checks.check_existing(self._eks, self._config.cluster, is_deployed=self._joiner is not None)
 
     def _check_access(self) -> Iterator[Finding]:
         """Checks that nodes may join and, once Joiner is deployed, that its functions can work in the cluster."""
@@ -128,9 +128,9 @@ class Doctor:
         class_with_stack_role = class_by_role.pop(STACK_ROLE, None)
         if class_with_stack_role and deployment.node_role in deployment.access_entries:
             class_by_role[deployment.node_role] = class_with_stack_role
-        for role in sorted(class_by_role.keys() - self._survey.node_roles.keys()):
+        for role in sorted(class_by_role.keys() - self._eks.node_roles.keys()):
             entry_type = "EC2_WINDOWS" if class_by_role[role].is_windows else "EC2_LINUX"
-            fix = f"aws eks create-access-entry --cluster-name {self._survey.name} --type {entry_type}"
+            fix = f"aws eks create-access-entry --cluster-name {self._eks.name} --type {entry_type}"
             fix += f" --principal-arn ARN_OF_{role}"
             yield Finding(WARNING, f"the node role {role} has no access entry, so it needs to be in aws-auth", fix)
 
@@ -170,7 +170,7 @@ class Doctor:
             needed = self._max_vcpus(capacity_type)
             if not needed:
                 continue
-            response = self._survey.aws.call("service-quotas", "get_service_quota", ServiceCode="ec2", QuotaCode=code)
+            response = self._eks.aws.call("service-quotas", "get_service_quota", ServiceCode="ec2", QuotaCode=code)
             quota = int(response["Quota"]["Value"])
             if quota < needed:
                 finding = f"the {capacity_type} quota is {quota} vCPUs, and the pools may grow to {needed}"
@@ -187,7 +187,7 @@ class Doctor:
         return min(millicores, self._config.cluster.limits.get(CPU, millicores)) // 1000
 
     def _check_audit_logging(self) -> Iterator[Finding]:
-        log_setups = self._survey.cluster.get("logging", {}).get("clusterLogging", ())
+        log_setups = self._eks.description.get("logging", {}).get("clusterLogging", ())
         if "audit" not in self._config.cluster.triggers:
             return
         if not any(setup["enabled"] and "audit" in setup["types"] for setup in log_setups):
@@ -199,12 +199,12 @@ class Doctor:
             resolved = self._resolved_classes
             if resolved[pool.node_class].problem:
                 yield Finding(WARNING, f"pool {pool.name}: not tried", "put its node class right first")
-            elif problem := smoke_test.dry_run(self._survey, self._config, resolved, pool, self._joiner, self._now):
+            elif problem := dry_run.try_launch(self._eks, self._config, resolved, pool, self._joiner, self._now):
                 fix = "check the pool's requirements, your own rights, and any service control policy"
                 yield Finding(FAILED, f"pool {pool.name}: {problem}", fix)
 
     def _check_webhooks(self) -> Iterator[Finding]:
-        kube_system_labels = self._survey.kube("GET", "/api/v1/namespaces/kube-system")["metadata"]["labels"]
+        kube_system_labels = self._eks.kube("GET", "/api/v1/namespaces/kube-system")["metadata"]["labels"]
         for phase in ("validating", "mutating"):
             for configuration in self._list(f"/apis/admissionregistration.k8s.io/v1/{phase}webhookconfigurations"):
                 for webhook in configuration.get("webhooks") or ():
@@ -215,7 +215,7 @@ class Doctor:
     def _check_other_autoscalers(self) -> Iterator[Finding]:
         """Yields a finding for each other autoscaler, which fails if Joiner could launch nodes for the same pods."""
         active = [pool for pool in self._config.pools if self._config.cluster.mode_of(pool.name) is Mode.ACTIVE]
-        for autoscaler in self._survey.other_autoscalers():
+        for autoscaler in self._eks.other_autoscalers():
             running = f"{autoscaler.description} is running"
             shared = self._pools_shared_with_karpenter() if autoscaler.is_karpenter else []
             if shared:
@@ -233,7 +233,7 @@ class Doctor:
         cluster = self._config.cluster
         configured = {pool.name for pool in self._config.pools}
         shared = []
-        for node_pool in karpenter.listed(self._survey.transport, karpenter.NODE_POOLS) or ():
+        for node_pool in karpenter.listed(self._eks.transport, karpenter.NODE_POOLS) or ():
             name = node_pool["metadata"]["name"]
             joiner_has_pool = cluster.live_pools or name in configured
             if joiner_has_pool and cluster.mode_of(name) is Mode.ACTIVE:
@@ -254,7 +254,7 @@ class Doctor:
 
     def _check_roles(self) -> Iterator[Finding]:
         """Checks Joiner's Role in each namespace in which the Cluster's policies need extra rights."""
-        roles = namespace_rbac.applied(self._survey.transport)
+        roles = namespace_rbac.applied(self._eks.transport)
         applied = {role["metadata"]["namespace"]: role["rules"] for role in roles}
         for namespace, rules in namespace_rbac.rules_by_namespace(self._config.cluster).items():
             applied_rules = applied.get(namespace) or ()
@@ -263,15 +263,15 @@ class Doctor:
                 yield Finding(FAILED, f"the Role joiner in {namespace} is missing or outdated", fix)
 
     def _list(self, path: str) -> list[Json]:
-        return list(self._survey.kube("GET", path)["items"])
+        return list(self._eks.kube("GET", path)["items"])
 
 
 def run_smoke_test(
-    survey: Survey, joiner: Deployed, image: str, say: Callable[[str], None]
+    eks: EksCluster, joiner: Deployed, image: str, say: Callable[[str], None]
 ) -> Iterator[tuple[str, Finding]]:
     """Launches and removes one real node. Yields each step's name and finding, up to the first that fails."""
     try:
-        for step, result in smoke_test.Smoke(survey, joiner, say).run(image):
+        for step, result in smoke_test.SmokeTest(eks, joiner, say).run(image):
             yield f"smoke, {step}", Finding(OK, result)
     except (CommandError, AwsError, KubeError) as error:
         yield "smoke", Finding(FAILED, str(error), "see the checks above, and joiner status for its node")

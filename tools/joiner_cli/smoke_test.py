@@ -1,32 +1,21 @@
-"""Trying a launch for `joiner doctor`: as a dry run, or for real with one node that no workload can land on."""
+"""`joiner doctor --smoke`: launches one real node, tainted to keep workloads off, runs a pod there and removes it."""
 
 import contextlib
 import io
 import math
-import uuid
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from joiner.aws import fleet, instances, templates
-from joiner.aws.clients import Aws, AwsError, Json
-from joiner.bootstrap import user_data
+from joiner.aws import fleet, instances
+from joiner.aws.clients import Aws, Json
 from joiner.kube.transport import KubeError
-from joiner.model import allocatable
-from joiner.model.config.cluster import Cluster, Config
-from joiner.model.config.node_class import ResolvedClass
-from joiner.model.config.node_pool import NodePool
-from joiner.model.ec2.catalog import Catalog
-from joiner.model.ec2.create_fleet import Override
 from joiner.model.k8s import labels
-from joiner.model.k8s.pods import Pod, PodShape
-from joiner.model.k8s.quantities import CPU, MEMORY, MIB, PODS
-from joiner.model.k8s.taints import Taint, Toleration
+from joiner.model.k8s.taints import Taint
 from joiner.model.records.node_claims import JOIN_SECONDS, NodeClaim, NodeClaimPhase
 from joiner.model.snapshot import Snapshot
 from joiner.planning import planner
-from joiner.state import bucket
 from joiner.state.lease import Lease
 from joiner.workflows.nodeclaim import launch
 from joiner.workflows.observe.snapshot import observe
@@ -37,72 +26,19 @@ from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.runtime.telemetry import Telemetry
 from joiner_cli import pause
 from joiner_cli.deployed import CommandError, Deployed
-from joiner_cli.survey import Survey
-from joiner_local import bundled_types
+from joiner_cli.dry_run import PROBE_POD
+from joiner_cli.eks_cluster import EksCluster
 
-SMOKE = Taint("joiner.dev/smoke", "NoSchedule")
-_SHAPE = PodShape(((CPU, 10), (MEMORY, 16 * MIB), (PODS, 1)), tolerations=(Toleration(operator="Exists"),))
-_POD = Pod("default", "joiner-smoke", _SHAPE, unschedulable=True)
+_SMOKE_TAINT = Taint("joiner.dev/smoke", "NoSchedule")
+_PODS_PATH = "/api/v1/namespaces/default/pods"
 _POLL_SECONDS = 2
 
 Value = TypeVar("Value")
 
 
-def dry_run(
-    survey: Survey,
-    config: Config,
-    resolved: dict[str, ResolvedClass],
-    pool: NodePool,
-    joiner: Deployed | None,
-    now: float,
-) -> str | None:
-    """What is wrong, if anything. A dry run needs a launch template, so one is made and deleted."""
-    stored = bucket.read_catalog(joiner.aws, joiner.settings.bucket) if joiner else None
-    catalog = stored or Catalog(bundled_types.types(sorted({each.zone for each in resolved[pool.node_class].subnets})))
-    # The question is whether EC2 would launch, so no mode, limit or policy has a say.
-    own_cluster = config.cluster
-    cluster = Cluster(
-        own_cluster.name,
-        survey.aws.region,
-        version=own_cluster.version,
-        prefix_delegation=own_cluster.prefix_delegation,
-        ipv6=survey.plane.ipv6,
-        deployment=own_cluster.deployment,
-    )
-    snapshot = Snapshot(
-        now, cluster, (replace(pool, limits={}, replicas=None),), config.classes, resolved, catalog, pods=(_POD,)
-    )
-    if not (plan := planner.plan_launches(snapshot)).launch:
-        return plan.unschedulable[0].pools[pool.name]
-    node_template, (node,) = snapshot.node_templates[pool.name], plan.launch
-    offering, node_class = node.offerings[0], node_template.node_class
-    kind, image = catalog.types[offering.instance_type], node_template.image(catalog.types[offering.instance_type])
-    assert image is not None
-    kubelet, own = allocatable.kubelet_settings(node_class, kind, cluster), config.user_data.get(node_class.name, "")
-    boot = user_data.render(node_template, node.chosen_labels, kubelet, survey.plane, own)
-    profile = templates.instance_profile(joiner.settings.profile_prefix if joiner else "", node_class, cluster)
-    template = templates.data(node_template, node.chosen_labels, boot, profile, offering, 0)
-    if joiner is None:
-        del template["IamInstanceProfile"]  # which the stack has yet to make
-    name, tags = f"joiner/doctor-{uuid.uuid4().hex}", templates.pool_tags(node_template)
-    override = Override(name, kind.name, offering.zone, node_template.subnets[offering.zone].id, image.id)
-    market = node_template.reservation(offering) or offering.capacity_type
-    templates.ensure(survey.aws, name, template, tags)
-    try:
-        survey.aws.call(
-            "ec2",
-            "create_fleet",
-            DryRun=True,
-            **fleet.request(name[-32:], [override], market, 1, tags, node_class.context),
-        )
-    except AwsError as error:
-        return None if error.code == "DryRunOperation" else str(error)
-    finally:
-        templates.delete(survey.aws, name)
-    return "EC2 did not treat the request as a dry run"
+class _RecordingAws(Aws):
+    """AWS clients that remember the last CreateFleet request, so that it can be sent again."""
 
-
-class _Recording(Aws):
     fleet_request: Json | None = None
 
     def call(self, service: str, operation: str, /, **parameters: Any) -> Json:
@@ -111,53 +47,56 @@ class _Recording(Aws):
         return super().call(service, operation, **parameters)
 
 
-class Smoke:
-    """The launch is recorded like any other, so the deployed functions join the node, drain it and end it."""
+class SmokeTest:
+    """One run of the smoke test.
 
-    def __init__(self, survey: Survey, joiner: Deployed, say: Callable[[str], None]) -> None:
-        self._survey, self._joiner, self._say, self._aws = survey, joiner, say, _Recording(joiner.aws.session)
-        self._log, self._claim_id = io.StringIO(), ""
-        clock, quiet = joiner.clock, Telemetry(survey.name, "doctor", "", self._log)
+    The launch is made from this process but recorded like any other. So it is the deployed functions that register the
+    node, drain it and terminate its instance.
+    """
+
+    def __init__(self, eks: EksCluster, joiner: Deployed, say: Callable[[str], None]) -> None:
+        self._eks = eks
+        self._joiner = joiner
+        self._say = say
+        self._aws = _RecordingAws(joiner.aws.session)
+        self._log = io.StringIO()  # shown only if the launch fails
+        self._claim_id = ""
+        clock = joiner.clock
+        telemetry = Telemetry(eks.name, "doctor", "", self._log)
         self._runtime = Runtime(
-            joiner.settings, clock, self._aws, survey.transport, TtlCache(clock), Cooldowns(clock), quiet, math.inf
+            joiner.settings, clock, self._aws, eks.transport, TtlCache(clock), Cooldowns(clock), telemetry, math.inf
         )
 
     def run(self, image: str) -> Iterator[tuple[str, str]]:
-        """Yields each step and what it showed. Raises at the first that fails, once the node is on its way out."""
+        """Yields each step's name and result. If a step fails, starts the node's removal and then raises."""
         if self._joiner.settings.shadow or self._joiner.table.pauses().stops_launches(self._joiner.clock.now()):
             raise CommandError("Joiner is in shadow mode or paused, so it would not finish a node")
-        claim = self._await("the lease", 60, lambda: run_under_lease(self._runtime, PROVISION, self._launch, repeats=0))
-        pod = f"/api/v1/namespaces/default/pods/joiner-smoke-{claim.instance_id}"
+        claim = self._wait_for(
+            "the lease", 60, lambda: run_under_lease(self._runtime, PROVISION, self._launch, repeats=0)
+        )
         try:
             yield "launch", f"{claim.instance_id}, {claim.offering.instance_type if claim.offering else ''}"
-            yield "repeated ClientToken", self._repeat(claim)
-            node = self._await("the node to be ready", JOIN_SECONDS, lambda: self._ready_node(claim))
+            yield "repeated ClientToken", self._repeat_request(claim)
+            node = self._wait_for("the node to be ready", JOIN_SECONDS, lambda: self._ready_node(claim))
             yield "join", f"{node} was ready {self._joiner.clock.now() - claim.created_at:.0f} s after its launch"
-            self._survey.kube("POST", pod.rpartition("/")[0], _manifest(pod.rpartition("/")[2], node, image))
-            self._await("the pod to run", 300, lambda: self._survey.kube("GET", pod)["status"]["phase"] == "Running")
+            self._run_pod(f"joiner-smoke-{claim.instance_id}", node, image)
             yield "pod", "it was scheduled, and ran"
         finally:
             self._delete_node(claim)
-        self._await("the drain", 600, lambda: self._runtime.table.get(NodeClaim, claim.id) is None)
+        self._wait_for("the drain", 600, lambda: self._runtime.table.get(NodeClaim, claim.id) is None)
         yield "drain and termination", "the pod, the instance and the Node have gone"
 
     def _launch(self, runtime: Runtime, lease: Lease) -> NodeClaim:
-        seen, class_user_data = observe(runtime, lease)
-        if self._claim_id:  # the lease was lost part way, and a second node would be left behind
-            launch.resend_unanswered(runtime, lease, seen)
+        """Launches the node under the lease, and returns its NodeClaim."""
+        observed, class_user_data = observe(runtime, lease)
+        if self._claim_id:
+            # An earlier attempt lost the lease part way. Finish that launch, or its node would be left behind.
+            launch.resend_unanswered(runtime, lease, observed)
             if claim := runtime.table.get(NodeClaim, self._claim_id):
                 return claim
-        marks = {labels.DO_NOT_DISRUPT: "true"}  # or it would go at once, as empty and drifted
-        dynamic = (pool for pool in seen.pools if pool.replicas is None)  # a static one would give up a node for it
-        pools = tuple(replace(p, taints=(*p.taints, SMOKE), annotations=p.annotations | marks) for p in dynamic)
-        nowhere_yet = tuple(replace(node, ready=False) for node in seen.nodes)
-        state = replace(
-            seen.state, claims=tuple(replace(c, phase=NodeClaimPhase.READY) for c in seen.state.claims), disruptions=()
-        )
-        snapshot = replace(
-            seen, cluster=replace(seen.cluster, buffers=()), pools=pools, pods=(_POD,), nodes=nowhere_yet, state=state
-        )
-        if not (plan := planner.plan_launches(snapshot)).launch:
+        snapshot = _needing_one_node(observed)
+        plan = planner.plan_launches(snapshot)
+        if not plan.launch:
             raise CommandError(f"no node can be launched: {plan.unschedulable[0].reason}")
         (batch,) = launch.batched(plan.launch)
         (self._claim_id,) = batch.by_claim
@@ -167,47 +106,89 @@ class Smoke:
             raise CommandError(f"EC2 launched nothing: {self._log.getvalue().strip()[-600:]}")
         return claim
 
-    def _repeat(self, claim: NodeClaim) -> str:
-        answer = fleet.send(self._aws, self._aws.fleet_request or {})
-        ids = [each.instance_id for each in answer.started]
-        for extra in set(ids) - {claim.instance_id}:
-            instances.terminate(self._aws, extra)  # seconds old, and known to nothing else
-        if ids != [claim.instance_id]:
-            found = ids or [each.message for each in answer.refusals]
+    def _repeat_request(self, claim: NodeClaim) -> str:
+        """Sends the CreateFleet request again, and checks that EC2 answers with the same instance and no other."""
+        response = fleet.send(self._aws, self._aws.fleet_request or {})
+        instance_ids = [instance.instance_id for instance in response.started]
+        for extra in set(instance_ids) - {claim.instance_id}:
+            instances.terminate(self._aws, extra)  # safe without a drain: it is seconds old, and has no NodeClaim
+        if instance_ids != [claim.instance_id]:
+            received = instance_ids or [error.message for error in response.refusals]
             raise CommandError(
-                f"a repeated ClientToken gave {found}, and Joiner relies on its giving {claim.instance_id}"
+                f"a repeated ClientToken gave {received}, and Joiner relies on its giving {claim.instance_id}"
             )
         return "EC2 launched nothing more, and named the same instance"
 
     def _ready_node(self, claim: NodeClaim) -> str:
-        if (current := self._runtime.table.get(NodeClaim, claim.id)) is None:
+        """Returns the name of the NodeClaim's Node, or "" while the NodeClaim has none."""
+        current = self._runtime.table.get(NodeClaim, claim.id)
+        if current is None:
             raise CommandError(f"{claim.instance_id} ended before it joined")
         return current.node
 
-    def _delete_node(self, claim: NodeClaim) -> None:
-        """An instance that has no Node is ended by Joiner at its deadline."""
-        with contextlib.suppress(KubeError):
-            for node in (node for node in self._runtime.kube.nodes() if node.instance_id == claim.instance_id):
-                self._survey.kube("DELETE", f"/api/v1/nodes/{node.name}")
-                pause.wake(self._joiner, self._say)
+    def _run_pod(self, name: str, node: str, image: str) -> None:
+        """Creates a pod for the node, and waits until the pod is running."""
+        self._eks.kube("POST", _PODS_PATH, _pod_manifest(name, node, image))
 
-    def _await(self, what: str, seconds: float, probe: Callable[[], Value | None]) -> Value:
-        self._say(f"Waiting for {what}")
-        until = self._joiner.clock.now() + seconds
+        def is_running() -> bool:
+            return bool(self._eks.kube("GET", f"{_PODS_PATH}/{name}")["status"]["phase"] == "Running")
+
+        self._wait_for("the pod to run", 300, is_running)
+
+    def _delete_node(self, claim: NodeClaim) -> None:
+        """Deletes the Node, so that Joiner drains it. With no Node, Joiner terminates the instance at its deadline."""
+        with contextlib.suppress(KubeError):
+            for node in self._runtime.kube.nodes():
+                if node.instance_id == claim.instance_id:
+                    self._eks.kube("DELETE", f"/api/v1/nodes/{node.name}")
+                    pause.wake(self._joiner, self._say)
+
+    def _wait_for(self, description: str, seconds: float, probe: Callable[[], Value | None]) -> Value:
+        """Polls until `probe` gives a true value, and returns that value. Raises CommandError after `seconds`."""
+        self._say(f"Waiting for {description}")
+        deadline = self._joiner.clock.now() + seconds
         while not (result := probe()):
-            if self._joiner.clock.now() > until:
-                raise CommandError(f"gave up waiting for {what} after {seconds:.0f} s")
+            if self._joiner.clock.now() > deadline:
+                raise CommandError(f"gave up waiting for {description} after {seconds:.0f} s")
             self._joiner.clock.sleep(_POLL_SECONDS)
         return result
 
 
-def _manifest(name: str, node: str, image: str) -> Json:
-    here = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
-    confined: Json = {"allowPrivilegeEscalation": False, "runAsNonRoot": True, "runAsUser": 65535}
-    confined |= {"capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"}}
+def _needing_one_node(observed: Snapshot) -> Snapshot:
+    """Returns the snapshot changed so that its plan is a single tainted node, for the probe pod."""
+    # Without this annotation, the node would be removed at once, as empty and drifted.
+    protection = {labels.DO_NOT_DISRUPT: "true"}
+    pools = tuple(
+        replace(pool, taints=(*pool.taints, _SMOKE_TAINT), annotations=pool.annotations | protection)
+        for pool in observed.pools
+        if pool.replicas is None  # a static pool would remove one of its nodes to make up for the new node
+    )
+    # No existing node may take the probe pod, so none is Ready and none is still joining.
+    nodes = tuple(replace(node, ready=False) for node in observed.nodes)
+    claims = tuple(replace(claim, phase=NodeClaimPhase.READY) for claim in observed.state.claims)
+    return replace(
+        observed,
+        cluster=replace(observed.cluster, buffers=()),
+        pools=pools,
+        pods=(PROBE_POD,),
+        nodes=nodes,
+        state=replace(observed.state, claims=claims, disruptions=()),
+    )
+
+
+def _pod_manifest(name: str, node: str, image: str) -> Json:
+    """Returns a pod that kube-scheduler must bind to the node, and that the restricted Pod Security level admits."""
+    term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+    security_context = {
+        "allowPrivilegeEscalation": False,
+        "runAsNonRoot": True,
+        "runAsUser": 65535,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
     spec = {
-        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [here]}}},
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}},
         "tolerations": [{"operator": "Exists"}],
-        "containers": [{"name": "pause", "image": image, "securityContext": confined}],
+        "containers": [{"name": "pause", "image": image, "securityContext": security_context}],
     }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}

@@ -19,7 +19,7 @@ from joiner_cli.adoption import inventory, steps
 from joiner_cli.adoption.inventory import KarpenterNode
 from joiner_cli.adoption.karpenter_controller import sign_of_karpenter
 from joiner_cli.deployed import CommandError, Deployed
-from joiner_cli.survey import Survey
+from joiner_cli.eks_cluster import EksCluster
 from joiner_cli.tables import table
 
 _RECHECK_SECONDS = 3  # less than Karpenter takes to start, in case a tool such as Argo CD brings it back
@@ -31,9 +31,9 @@ def adopt(joiner: Deployed, pools: list[str], dry_run: bool, say: Callable[[str]
     With no pool named, it takes the pools that are active in Joiner. If none is, it takes all of Karpenter's pools, so
     that the report says what is in the way.
     """
-    survey = Survey(joiner.aws, joiner.settings.cluster)
+    eks = EksCluster(joiner.aws, joiner.settings.cluster)
     config = joiner.config
-    all_nodes = inventory.list_karpenter_nodes(survey)
+    all_nodes = inventory.list_karpenter_nodes(eks)
     karpenter_pools = {node.pool for node in all_nodes}
     joiner_pools = {pool.name for pool in config.pools}
     if unknown := sorted(set(pools) - karpenter_pools - joiner_pools):
@@ -43,21 +43,21 @@ def adopt(joiner: Deployed, pools: list[str], dry_run: bool, say: Callable[[str]
     selected_pools = set(pools) or active_pools or karpenter_pools
     selected = [node for node in all_nodes if node.pool in selected_pools]
 
-    refusals = list(_refusals(joiner, survey, config, selected)) if selected else []
+    refusals = list(_refusals(joiner, eks, config, selected)) if selected else []
     will_act = not (dry_run or refusals)
     if will_act:
-        _adopt_nodes(joiner, survey, all_nodes, [node for node in selected if not node.skip_reason], say)
+        _adopt_nodes(joiner, eks, all_nodes, [node for node in selected if not node.skip_reason], say)
 
     if will_act and selected and joiner.table.pauses().stops_every_write(joiner.clock.now()):
         say("warning: every write is paused, so nothing looks after these nodes until joiner resume")
-    live_only_pools = joiner_pools - {pool.name for pool in joiner.files.pools}
+    live_only_pools = joiner_pools - {pool.name for pool in joiner.file_config.pools}
     if at_risk := sorted({node.pool for node in selected} & live_only_pools):
         say(
             f"warning: Joiner has pool {', '.join(at_risk)} only from the cluster, so deleting that NodePool drains "
             "its nodes. Before you delete it, or uninstall a chart that owns it, add it to the files and deploy"
         )
     return {
-        "cluster": survey.name,
+        "cluster": eks.name,
         "dryRun": dry_run,
         "refusals": refusals,
         "nodes": [_node_json(node, will_act) for node in selected],
@@ -93,23 +93,23 @@ def print_report(report: dict[str, Any], console: Console) -> None:
     console.print("\n".join(lines), markup=False, soft_wrap=True)
 
 
-def _refusals(joiner: Deployed, survey: Survey, config: Config, nodes: list[KarpenterNode]) -> Iterator[str]:
+def _refusals(joiner: Deployed, eks: EksCluster, config: Config, nodes: list[KarpenterNode]) -> Iterator[str]:
     """Yields each reason why adopting the nodes would be unsafe. Also fills in how each node compares with its pool."""
     pools = sorted({node.pool for node in nodes})
     joiner_pools = {pool.name for pool in config.pools}
-    if sign := sign_of_karpenter(survey.transport, joiner.clock.now()):
+    if sign := sign_of_karpenter(eks.transport, joiner.clock.now()):
         yield f"Karpenter still manages pool {', '.join(pools)}: {sign}"
     for name in pools:
         if name not in joiner_pools:
             yield f"Joiner has no pool {name}, and would drain its nodes; add the pool under that name, and deploy"
         elif (mode := config.cluster.mode_of(name)) is not Mode.ACTIVE:
             yield f"pool {name} has mode: {mode}; set it to active, and deploy"
-    yield from inventory.compare_with_pools(joiner, survey, config, nodes)
+    yield from inventory.compare_with_pools(joiner, eks, config, nodes)
 
 
 def _adopt_nodes(
     joiner: Deployed,
-    survey: Survey,
+    eks: EksCluster,
     all_nodes: list[KarpenterNode],
     to_adopt: list[KarpenterNode],
     say: Callable[[str], None],
@@ -124,16 +124,16 @@ def _adopt_nodes(
         for node in to_adopt:
             if joiner.clock.now() >= checked_at + _RECHECK_SECONDS:
                 checked_at = joiner.clock.now()
-                if sign := sign_of_karpenter(survey.transport, checked_at):
+                if sign := sign_of_karpenter(eks.transport, checked_at):
                     raise CommandError(f"Karpenter has come back: {sign}")
-            steps.adopt_node(survey, node)
+            steps.adopt_node(eks, node)
             adopted += 1
             say(f"{adopted}/{len(to_adopt)} {node.name}")
         # With no node to adopt, nothing has checked yet that Karpenter is stopped.
-        if to_adopt or not sign_of_karpenter(survey.transport, joiner.clock.now()):
+        if to_adopt or not sign_of_karpenter(eks.transport, joiner.clock.now()):
             remaining = (node.node_claim for node in all_nodes if node not in to_adopt)
             classes_in_use = {karpenter.at(claim, "spec", "nodeClassRef", "name") for claim in remaining}
-            steps.release_node_classes(survey, classes_in_use)
+            steps.release_node_classes(eks, classes_in_use)
     except (AwsError, KubeError, CommandError) as error:
         raise CommandError(
             f"stopped after {adopted} of {len(to_adopt)} node(s): {error}. "

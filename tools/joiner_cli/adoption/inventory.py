@@ -20,7 +20,7 @@ from joiner.planning.disruption.drift import drifts
 from joiner.planning.nodeclaim import transitions
 from joiner.state import bucket
 from joiner_cli.deployed import CommandError, Deployed
-from joiner_cli.survey import Survey
+from joiner_cli.eks_cluster import EksCluster
 
 
 @dataclass
@@ -70,13 +70,13 @@ class KarpenterNode:
         return "" if self.node else "it has not joined the cluster yet"
 
 
-def list_karpenter_nodes(survey: Survey) -> list[KarpenterNode]:
+def list_karpenter_nodes(eks: EksCluster) -> list[KarpenterNode]:
     """Returns an entry for each of Karpenter's NodeClaims, sorted by pool and name."""
-    kind, claims = _list_node_claims(survey)
+    kind, claims = _list_node_claims(eks)
     instance_ids = [str(karpenter.at(claim, "status", "providerID") or "").rpartition("/")[2] for claim in claims]
-    described = instances.find_all(survey.aws, survey.name, list(filter(None, instance_ids)))
+    described = instances.find_all(eks.aws, eks.name, list(filter(None, instance_ids)))
     instances_by_id = {instance.id: instance for instance in described}
-    nodes_by_id = {node.instance_id: node for node in KubeApi(survey.transport).nodes() if node.instance_id}
+    nodes_by_id = {node.instance_id: node for node in KubeApi(eks.transport).nodes() if node.instance_id}
     entries = []
     for claim, instance_id in zip(claims, instance_ids, strict=True):
         path = f"{kind.path}/{claim['metadata']['name']}"
@@ -84,14 +84,14 @@ def list_karpenter_nodes(survey: Survey) -> list[KarpenterNode]:
     return sorted(entries, key=lambda entry: (entry.pool, entry.name))
 
 
-def compare_with_pools(joiner: Deployed, survey: Survey, config: Config, entries: list[KarpenterNode]) -> list[str]:
+def compare_with_pools(joiner: Deployed, eks: EksCluster, config: Config, entries: list[KarpenterNode]) -> list[str]:
     """Records on each entry how it differs from Joiner's pool. Returns what would keep the pools from launching."""
     now = joiner.clock.now()
     pool_names = {entry.pool for entry in entries}
     pools = tuple(pool for pool in config.pools if pool.name in pool_names)
     min_image_age = config.cluster.rollout.min_image_age
     resolved = {
-        name: selectors.resolve(joiner.aws, config.classes[name], survey.plane, now + 1, min_image_age)
+        name: selectors.resolve(joiner.aws, config.classes[name], eks.control_plane, now + 1, min_image_age)
         for name in {pool.node_class for pool in pools}
     }
     catalog = bucket.read_catalog(joiner.aws, joiner.settings.bucket) or Catalog({})
@@ -127,14 +127,14 @@ def _compare_with_pool(snapshot: Snapshot, entry: KarpenterNode) -> None:
         entry.has_expired = expires_at is not None and expires_at <= snapshot.now
 
 
-def _list_node_claims(survey: Survey) -> tuple[Kind, list[Object]]:
+def _list_node_claims(eks: EksCluster) -> tuple[Kind, list[Object]]:
     """Returns the newest version of the NodeClaim kind that the cluster serves, and its objects."""
     for version in ("v1", "v1beta1"):
         kind = karpenter.NODE_CLAIMS._replace(version=version)
-        claims = karpenter.listed(survey.transport, kind)
+        claims = karpenter.listed(eks.transport, kind)
         if claims is not None:
             return kind, claims
-    if karpenter.listed(survey.transport, Kind("karpenter.sh", "machines", "v1alpha5")):
+    if karpenter.listed(eks.transport, Kind("karpenter.sh", "machines", "v1alpha5")):
         raise CommandError(
             "these nodes have Machines, from before Karpenter 0.32; upgrade it, or let Joiner replace them"
         )

@@ -16,7 +16,7 @@ from joiner.model.k8s import labels
 from joiner.model.k8s.taints import DISRUPTED
 from joiner_cli.adoption.inventory import KarpenterNode
 from joiner_cli.deployed import CommandError
-from joiner_cli.survey import Survey
+from joiner_cli.eks_cluster import EksCluster
 
 _KARPENTER_FINALIZERS = ("karpenter.sh/termination", "karpenter.k8s.aws/termination")
 _KARPENTER_TAGS = (
@@ -29,12 +29,12 @@ _KARPENTER_TAGS = (
 _PATCH_ATTEMPTS = 5
 
 
-def adopt_node(survey: Survey, entry: KarpenterNode) -> None:
+def adopt_node(eks: EksCluster, entry: KarpenterNode) -> None:
     """Patches the Node, swaps Karpenter's tags on the instance for Joiner's, and deletes Karpenter's NodeClaim."""
     if entry.node and entry.instance:
-        _patch(survey.transport, f"{NODES}/{entry.node.name}", lambda node: _adoption_patch(node, entry))
+        _patch(eks.transport, f"{NODES}/{entry.node.name}", lambda node: _adoption_patch(node, entry))
         joiner_tags = {
-            tags.CLUSTER: survey.name,
+            tags.CLUSTER: eks.name,
             tags.POOL: entry.pool,
             tags.NODE_CLASS: entry.node_class,
             tags.LAUNCH: tags.ADOPTED,
@@ -42,21 +42,21 @@ def adopt_node(survey: Survey, entry: KarpenterNode) -> None:
         }
         to_create = [{"Key": key, "Value": value} for key, value in joiner_tags.items()]
         to_delete = [{"Key": key} for key in _KARPENTER_TAGS]
-        survey.aws.call("ec2", "create_tags", Resources=[entry.instance.id], Tags=to_create)
-        survey.aws.call("ec2", "delete_tags", Resources=[entry.instance.id], Tags=to_delete)
-    _delete_node_claim(survey.transport, entry.node_claim_path)
+        eks.aws.call("ec2", "create_tags", Resources=[entry.instance.id], Tags=to_create)
+        eks.aws.call("ec2", "delete_tags", Resources=[entry.instance.id], Tags=to_delete)
+    _delete_node_claim(eks.transport, entry.node_claim_path)
 
 
-def release_node_classes(survey: Survey, still_used: set[str]) -> None:
+def release_node_classes(eks: EksCluster, still_used: set[str]) -> None:
     """Removes Karpenter's finalizer from each EC2NodeClass that is not in `still_used`.
 
     The finalizer would hang the class's deletion, or have Karpenter delete the instance profile of the adopted nodes.
     """
-    for node_class in karpenter.listed(survey.transport, karpenter.NODE_CLASSES) or ():
+    for node_class in karpenter.listed(eks.transport, karpenter.NODE_CLASSES) or ():
         metadata = node_class["metadata"]
         has_finalizer = set(metadata.get("finalizers", ())) & set(_KARPENTER_FINALIZERS)
         if has_finalizer and metadata["name"] not in still_used:
-            _patch(survey.transport, f"{karpenter.NODE_CLASSES.path}/{metadata['name']}", _release_patch)
+            _patch(eks.transport, f"{karpenter.NODE_CLASSES.path}/{metadata['name']}", _release_patch)
 
 
 def _delete_node_claim(transport: Transport, path: str) -> None:

@@ -30,7 +30,7 @@ def init(
     """Write clusters/NAME, and a CDK app where there is none. With credentials, it reads the cluster first."""
     from joiner.aws.clients import AwsError
     from joiner.manifests.schema.base import REGION
-    from joiner_cli import deployed, discovery, init, survey
+    from joiner_cli import deployed, discovery, eks_cluster, init
 
     if not re.fullmatch(_EKS_CLUSTER_NAME, name):
         raise typer.BadParameter("an EKS cluster's name has only letters, digits, '-' and '_'", param_hint="NAME")
@@ -41,7 +41,7 @@ def init(
         folder = init.folder_for(Path(), name)
         try:
             if not offline:
-                discovered = discovery.discover(survey.Survey(deployed.connect(region), name))
+                discovered = discovery.discover(eks_cluster.EksCluster(deployed.connect(region), name))
         except (deployed.CommandError, AwsError) as error:
             if isinstance(error, AwsError) and error.code == "ResourceNotFoundException":
                 fix = "check the name and --region; or give --offline, for one that is yet to be made"
@@ -68,7 +68,7 @@ def doctor(
     output: OutputOption = Output.TABLE,
 ) -> None:
     """Check the cluster and the account, and print each fix."""
-    from joiner_cli import deployed, doctor, survey
+    from joiner_cli import deployed, doctor, eks_cluster
     from joiner_cli.account_checks import FAILED, Finding
 
     results = []
@@ -93,8 +93,8 @@ def doctor(
         if config is None:
             assert joiner is not None
             config = joiner.config
-        eks = survey.Survey(deployed.connect(region), config.cluster.name)
-        say(f"Checking {eks.cluster['arn']}" + ("" if joiner else ", which has no Joiner yet"))
+        eks = eks_cluster.EksCluster(deployed.connect(region), config.cluster.name)
+        say(f"Checking {eks.description['arn']}" + ("" if joiner else ", which has no Joiner yet"))
         clock = joiner.clock if joiner else deployed.SystemClock()
         for check, result in doctor.Doctor(eks, config, joiner, clock.now()).run_checks():
             report(check, result)

@@ -25,32 +25,32 @@ class Autoscaler(NamedTuple):
     is_karpenter: bool
 
 
-class Survey:
+class EksCluster:
     """An EKS cluster, as the user's credentials see it. Nothing is requested until it is needed."""
 
     def __init__(self, aws: Aws, name: str) -> None:
         self.aws = aws
         self.name = name
-        self.transport = HttpTransport(lambda: self.plane, lambda: eks.token(aws, name))
+        self.transport = HttpTransport(lambda: self.control_plane, lambda: eks.token(aws, name))
 
     @cached_property
-    def cluster(self) -> Json:
+    def description(self) -> Json:
         """The cluster as DescribeCluster returns it."""
         return dict(self.aws.call("eks", "describe_cluster", name=self.name)["cluster"])
 
     @cached_property
-    def plane(self) -> ControlPlane:
+    def control_plane(self) -> ControlPlane:
         return eks.describe(self.aws, self.name)
 
     @property
     def account(self) -> str:
         """The id of the AWS account that owns the cluster."""
-        return str(self.cluster["arn"].split(":")[4])
+        return str(self.description["arn"].split(":")[4])
 
     @property
     def is_open_to_lambda(self) -> bool:
         """Whether a function outside any VPC can reach the API server."""
-        network = self.cluster["resourcesVpcConfig"]
+        network = self.description["resourcesVpcConfig"]
         return bool(network.get("endpointPublicAccess") and "0.0.0.0/0" in network.get("publicAccessCidrs", ()))
 
     @cached_property
@@ -66,7 +66,7 @@ class Survey:
 
     def in_vpc(self, operation: str, key: str, *filters: Json, vpc: str = "") -> list[Json]:
         """Returns the items under `key` of an EC2 describe call, limited to one VPC: by default, the cluster's."""
-        vpc_filter = {"Name": "vpc-id", "Values": [vpc or self.plane.vpc]}
+        vpc_filter = {"Name": "vpc-id", "Values": [vpc or self.control_plane.vpc]}
         return self.aws.collect("ec2", operation, key, Filters=[vpc_filter, *filters])
 
     def route_tables(self, subnets: Iterable[str], vpc: str = "") -> dict[str, Json]:
@@ -102,7 +102,7 @@ class Survey:
     def other_autoscalers(self) -> list[Autoscaler]:
         """Returns EKS Auto Mode if it is on, and each Deployment of a known autoscaler that has replicas."""
         autoscalers = []
-        if self.cluster.get("computeConfig", {}).get("enabled"):
+        if self.description.get("computeConfig", {}).get("enabled"):
             autoscalers.append(Autoscaler("EKS Auto Mode", is_karpenter=False))
         for deployment in self.kube("GET", "/apis/apps/v1/deployments")["items"]:
             metadata = deployment["metadata"]
