@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from bench import workloads
-from bench.market import Market
+from bench.bench_pool import BenchPool
 from bench.results import as_markdown
 from joiner.manifests.findings import InvalidInputError
 from joiner_sandbox import environment
@@ -44,13 +44,13 @@ def main() -> None:
 
 
 def _fault_in(data: Path) -> str | None:
-    """Found before the first benchmark, and not an hour into them."""
+    """Returns what is wrong with the data folder, so that it shows before the benchmarks and not an hour into them."""
     if not data.is_dir():
         return f"there is no folder {data}"
     if missing := [name for name in _FILES if not (data / name).is_file()]:
         return f"{data} lacks {', '.join(missing)}"
     try:
-        Market.of(data)
+        BenchPool.of(data)
         workloads.every(data)
     except (InvalidInputError, ValueError) as error:
         return str(error)

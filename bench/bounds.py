@@ -15,7 +15,7 @@ _SEARCH_NODES = 200
 
 
 def lower_bound(problem: Problem, count: Ints) -> float:
-    """Farley's bound: whatever the pods are said to be worth, no dollar buys more of it than the best node does."""
+    """Farley's bound: for any values given to the pods, no node holds more value for each dollar than the best one."""
     problem = problem.with_offerings(problem.undominated())
     best = max(packer.lower_bound(problem, count), _by_whole_nodes(problem, count))
     if len(count) >= _MOST_SHAPES:
@@ -29,7 +29,9 @@ def lower_bound(problem: Problem, count: Ints) -> float:
         if best > 0.99 * (amounts @ costs):
             break
         worth = duals if anchor is None else (duals + anchor) / 2  # duals alone swing from round to round
-        limits, found = zip(*(_knapsack(room, problem.size, count, worth) for room in problem.allocatable), strict=True)
+        limits, found = zip(
+            *(_knapsack(allocatable, problem.size, count, worth) for allocatable in problem.allocatable), strict=True
+        )
         bound = float(worth @ count / (np.array(limits) / problem.cost).max())
         if anchor is None or bound > anchor_bound:
             anchor, anchor_bound = worth, bound
@@ -38,7 +40,7 @@ def lower_bound(problem: Problem, count: Ints) -> float:
 
 
 def _by_whole_nodes(problem: Problem, count: Ints) -> float:
-    """The cheapest nodes whose room adds up to the pods' requests, as if a pod could be split."""
+    """The cheapest nodes whose allocatable adds up to the pods' requests, as if a pod could be split."""
     solver, total = _integers(np.full(len(problem.cost), count.sum()), problem.cost), count @ problem.size.astype(float)
     for resource in np.flatnonzero(total):
         solver.addRow(
@@ -67,14 +69,14 @@ def _integers(most: Ints, cost: Floats) -> Any:
     return solver
 
 
-def _knapsack(room: Ints, size: Ints, count: Ints, worth: Floats) -> tuple[float, Ints]:
+def _knapsack(allocatable: Ints, size: Ints, count: Ints, worth: Floats) -> tuple[float, Ints]:
     """A proven limit on the worth of one node's pods, and the best pattern found."""
-    most = np.minimum(count, [copies(room, each) for each in size])
+    most = np.minimum(count, [copies(allocatable, each) for each in size])
     if not (most * worth).any():
         return 0, 0 * count
     solver, shapes = _integers(most, -worth * 1e3), np.arange(len(size), dtype=np.int32)
-    for resource in np.flatnonzero(room):
-        solver.addRow(0, 1e3, len(size), shapes, size[:, resource] / room[resource] * 1e3)
+    for resource in np.flatnonzero(allocatable):
+        solver.addRow(0, 1e3, len(size), shapes, size[:, resource] / allocatable[resource] * 1e3)
     solver.run()
     pattern = np.round(solver.getSolution().col_value).astype(np.int64)
-    return -solver.getInfo().mip_dual_bound / 1e3, pattern * (pattern @ size <= room).all()
+    return -solver.getInfo().mip_dual_bound / 1e3, pattern * (pattern @ size <= allocatable).all()

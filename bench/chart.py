@@ -5,7 +5,7 @@ import sys
 from html import escape
 from pathlib import Path
 
-from bench.market import NARROW, WIDE
+from bench.bench_pool import NARROW, WIDE
 
 CHART = Path("docs/images/settled.svg")
 _COLOURS = {WIDE: "#2563c9", NARROW: "#16a08a"}

@@ -1,4 +1,4 @@
-"""A fleet that has lost many of its pods, consolidated until it is at rest.
+"""A cluster that has lost many of its pods, consolidated until nothing changes.
 
 The planner is the real one. The scheduler is a model, as the real one would take hours over this many passes.
 """
@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from bench import karpenter_model, workloads
-from bench.market import NARROW, NOW, WIDE, Market
+from bench.bench_pool import NARROW, NOW, WIDE, BenchPool
 from bench.results import Row, percent_over
 from joiner.model.ec2.catalog import Offering
 from joiner.model.k8s import labels
@@ -27,22 +27,22 @@ from joiner.planning.simulation.scoring import score_by_plugin
 
 NODES = 500
 _TYPES = [f"{family}7i.{size}xlarge" for family in "cmr" for size in (2, 4, 8)]
-_LEFT = 0.6  # the share of its pods that the fleet still has
+_LEFT = 0.6  # the share of its pods that the cluster still has
 _QUIET_PASSES = 12
 
 
 def run(data: Path | None) -> Iterator[Row]:
     for pool in (WIDE, NARROW):
-        market = Market.of(data, pool)
-        fleet = _fragmented(market)
-        before, problem = fleet.cost, market.problem(fleet.workload)
-        model = karpenter_model.Consolidation(problem, *fleet.as_arrays())
-        fresh = planner.plan_launches(market.snapshot(fleet.workload.pending()))
-        best = fresh.hourly_cost + len(fresh.launch) * market.node_cost
-        fleet.consolidate()
-        common: Row = {"Pool": pool, "Pods": len(fleet.homes), "Before, $/h": before, "Fresh plan": best}
+        bench_pool = BenchPool.of(data, pool)
+        cluster = _fragmented(bench_pool)
+        before, problem = cluster.cost, bench_pool.problem(cluster.workload)
+        model = karpenter_model.Consolidation(problem, *cluster.as_arrays())
+        fresh = planner.plan_launches(bench_pool.snapshot(cluster.workload.pending()))
+        best = fresh.hourly_cost + len(fresh.launch) * bench_pool.node_cost
+        cluster.consolidate()
+        common: Row = {"Pool": pool, "Pods": len(cluster.homes), "Before, $/h": before, "Fresh plan": best}
         for name, cost, evictions in (
-            ("Joiner", fleet.cost, fleet.evictions),
+            ("Joiner", cluster.cost, cluster.evictions),
             ("Model of Karpenter", model.run(), model.evictions),
         ):
             yield common | {
@@ -53,11 +53,13 @@ def run(data: Path | None) -> Iterator[Row]:
             }
 
 
-class Fleet:
-    def __init__(self, market: Market, workload: workloads.Workload, offerings: Sequence[Offering]) -> None:
-        self.workload, self._market, self._numbers = workload, market, itertools.count()
+class SimulatedCluster:
+    def __init__(self, bench_pool: BenchPool, workload: workloads.Workload, offerings: Sequence[Offering]) -> None:
+        self.workload, self._bench_pool, self._numbers = workload, bench_pool, itertools.count()
         self._pods, self._size = workload.pending(), workload.size[workload.queue]
-        self._room = dict(zip(market.options.offerings.listed, market.options.room(workloads.RESOURCES), strict=True))
+        self._allocatable = dict(
+            zip(bench_pool.options.offerings.listed, bench_pool.options.room(workloads.RESOURCES), strict=True)
+        )
         self.nodes: dict[str, Offering] = {}
         self.homes: dict[int, str] = {}  # by the pod's number
         self.evictions, self._now = 0, NOW
@@ -65,29 +67,32 @@ class Fleet:
 
     @property
     def cost(self) -> float:
-        return sum(each.price + self._market.node_cost for each in self.nodes.values())
+        return sum(each.price + self._bench_pool.node_cost for each in self.nodes.values())
 
     def as_arrays(self) -> tuple[Ints, Ints]:
-        listed, names = self._market.options.offerings.listed, {name: index for index, name in enumerate(self.nodes)}
-        columns = {listed[row].instance_type: column for column, row in enumerate(self._market.rows)}
+        listed, names = (
+            self._bench_pool.options.offerings.listed,
+            {name: index for index, name in enumerate(self.nodes)},
+        )
+        columns = {listed[row].instance_type: column for column, row in enumerate(self._bench_pool.rows)}
         patterns = np.zeros((len(names), len(self.workload.size)), dtype=np.int64)
         for pod, node in self.homes.items():
             patterns[names[node], self.workload.queue[pod]] += 1
         return np.array([columns[each.instance_type] for each in self.nodes.values()]), patterns
 
     def schedule(self, pods: Sequence[int]) -> list[int]:
-        """By LeastAllocated and BalancedAllocation. Returns the pods that fit nowhere."""
-        names, stranded = list(self.nodes), []
-        whole = np.array([self._room[each] for each in self.nodes.values()])
+        """Binds pods by kube-scheduler's LeastAllocated and BalancedAllocation. Returns the pods that fit nowhere."""
+        names, left_pending = list(self.nodes), []
+        whole = np.array([self._allocatable[each] for each in self.nodes.values()])
         free = whole - self.as_arrays()[1] @ self.workload.size
         for pod in pods:
             idle = (after := free - self._size[pod])[:, :2] / whole[:, :2]
             score = np.where((after >= 0).all(1), score_by_plugin(idle.T), -np.inf)
             if score[best := score.argmax()] == -np.inf:
-                stranded.append(pod)
+                left_pending.append(pod)
             else:
                 free[best], self.homes[pod] = after[best], names[best]
-        return stranded
+        return left_pending
 
     def consolidate(self) -> None:
         quiet = 0
@@ -103,7 +108,7 @@ class Fleet:
         self.evictions += len(evicted)
         self.nodes = {name: each for name, each in self.nodes.items() if name not in leaving}
         self.homes = {pod: node for pod, node in self.homes.items() if node not in leaving}
-        self._add([node.offerings[0] for move in plan.commands for node in move.plan.launch])
+        self._add([node.offerings[0] for command in plan.commands for node in command.plan.launch])
         by_size = sorted(evicted, key=lambda pod: (-self._size[pod, 0], -self._size[pod, 1]))
         while by_size := self.schedule(by_size):
             self._add([node.offerings[0] for node in planner.plan_launches(self._snapshot()).launch])
@@ -112,7 +117,12 @@ class Fleet:
         self.nodes |= {f"node-{next(self._numbers):05}": each for each in offerings}
 
     def _snapshot(self) -> Snapshot:
-        node_template, types, nodes, claims = self._market.options.node_template, self._market.catalog.types, [], []
+        node_template, types, nodes, claims = (
+            self._bench_pool.options.node_template,
+            self._bench_pool.catalog.types,
+            [],
+            [],
+        )
         for name, offering in self.nodes.items():
             kind = types[offering.instance_type]
             own, capacity = (
@@ -125,7 +135,7 @@ class Fleet:
             replace(pod, node=self.homes[number], unschedulable=False) if number in self.homes else pod
             for number, pod in enumerate(self._pods)
         )
-        return replace(self._market.snapshot(pods), now=self._now, nodes=tuple(nodes), state=State(tuple(claims)))
+        return replace(self._bench_pool.snapshot(pods), now=self._now, nodes=tuple(nodes), state=State(tuple(claims)))
 
 
 def ready_claim(node: str, instance_id: str, offering: Offering, capacity: dict[str, int]) -> NodeClaim:
@@ -143,14 +153,16 @@ def ready_claim(node: str, instance_id: str, offering: Offering, capacity: dict[
     )
 
 
-def _fragmented(market: Market) -> Fleet:
+def _fragmented(bench_pool: BenchPool) -> SimulatedCluster:
     """Nodes of nine types are filled by the scheduler, and then pods leave at random."""
     rng, plenty = np.random.default_rng(0), workloads.in_200_shapes(12_000)
-    on_sale = [each for each in market.options.offerings.listed if each.instance_type in _TYPES]
-    offerings = [on_sale[index] for index in rng.integers(len(on_sale), size=NODES)]
-    full = Fleet(market, plenty, offerings)
+    available = [each for each in bench_pool.options.offerings.listed if each.instance_type in _TYPES]
+    offerings = [available[index] for index in rng.integers(len(available), size=NODES)]
+    full = SimulatedCluster(bench_pool, plenty, offerings)
     full.schedule(range(len(plenty.queue)))
-    kept = [pod for pod in full.homes if rng.random() < _LEFT]
-    fleet = Fleet(market, workloads.Workload(plenty.name, plenty.size, plenty.queue[kept]), offerings)
-    fleet.homes = {number: full.homes[pod] for number, pod in enumerate(kept)}
-    return fleet
+    remaining_pods = [pod for pod in full.homes if rng.random() < _LEFT]
+    cluster = SimulatedCluster(
+        bench_pool, workloads.Workload(plenty.name, plenty.size, plenty.queue[remaining_pods]), offerings
+    )
+    cluster.homes = {number: full.homes[pod] for number, pod in enumerate(remaining_pods)}
+    return cluster

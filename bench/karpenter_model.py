@@ -11,19 +11,19 @@ _LARGEST_GROUP = 100
 
 def pack(problem: Problem, count: Ints) -> Ints:
     """Largest pod first, onto the planned node with fewest pods that some type could still hold. Price comes last."""
-    room = np.unique(problem.allocatable[problem.allowed.any(0)], axis=0)
-    largest = room[(room[None] >= room[:, None]).all(2).sum(1) == 1]
-    nodes, loads = np.zeros((0, len(count)), dtype=np.int64), np.zeros((0, room.shape[1]), dtype=np.int64)
+    allocatable = np.unique(problem.allocatable[problem.allowed.any(0)], axis=0)
+    largest = allocatable[(allocatable[None] >= allocatable[:, None]).all(2).sum(1) == 1]
+    nodes, requested = np.zeros((0, len(count)), dtype=np.int64), np.zeros((0, allocatable.shape[1]), dtype=np.int64)
     for shape in (each for each in _largest_first(problem) if count[each]):
         size = problem.size[shape]
-        free = largest - loads[:, None]
+        free = largest - requested[:, None]
         space = (copies(free, size) * (free >= 0).all(2)).max(1)
-        taken = _to_the_emptiest(loads[:, 2], space, int(count[shape]))
+        taken = _to_the_emptiest(requested[:, 2], space, int(count[shape]))
         if left := count[shape] - taken.sum():
             taken = np.r_[taken, np.diff(np.r_[0 : left : copies(largest, size).max(), left])]
-            nodes, loads = (np.pad(each, ((0, len(taken) - len(each)), (0, 0))) for each in (nodes, loads))
+            nodes, requested = (np.pad(each, ((0, len(taken) - len(each)), (0, 0))) for each in (nodes, requested))
         nodes[:, shape] = taken
-        loads += taken[:, None] * size
+        requested += taken[:, None] * size
     return nodes
 
 
@@ -41,14 +41,14 @@ class Consolidation:
         self.evictions = 0
 
     def run(self) -> float:
-        """Returns the cost of the fleet that is left."""
+        """Returns the cost of the nodes that are left."""
         before = -1
         while self.evictions > before:
             before = self.evictions
             while group := self._longest_prefix():
-                self._move(group, for_real=True)
+                self._consolidate(group, for_real=True)
             for node in self._candidates():
-                self._move([node], for_real=True)
+                self._consolidate([node], for_real=True)
         return float(self._problem.cost[self._offerings[self._is_alive]].sum())
 
     def _candidates(self) -> list[int]:
@@ -60,13 +60,13 @@ class Consolidation:
         nodes, best = self._candidates()[:_LARGEST_GROUP], []
         low, high = 2, len(nodes)
         while low <= high:
-            if self._move(nodes[: (middle := (low + high) // 2)], for_real=False):
+            if self._consolidate(nodes[: (middle := (low + high) // 2)], for_real=False):
                 best, low = nodes[:middle], middle + 1
             else:
                 high = middle - 1
         return best
 
-    def _move(self, group: Sequence[int], for_real: bool) -> bool:
+    def _consolidate(self, group: Sequence[int], for_real: bool) -> bool:
         problem, free, left = self._problem, self._free * self._is_alive[:, None], self._nodes[group].sum(0)
         free[group], arrivals = 0, []
         for shape in self._order[left[self._order] > 0]:
@@ -93,7 +93,7 @@ def _largest_first(problem: Problem) -> Ints:
 
 
 def _to_the_emptiest(held: Ints, space: Ints, pods: int) -> Ints:
-    """As if each pod in turn went to the node with fewest that has space."""
+    """Distributes pods as if each in turn went to the node with the fewest pods that has room for it."""
     if space.sum() <= pods:
         return space
     low, high = 0, int((held + space).max())

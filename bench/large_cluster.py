@@ -14,9 +14,9 @@ from moto.core.responses import ActionResult
 from moto.ec2.responses import EC2Response
 from msgspec.structs import replace
 
-from bench import stage
+from bench import live_sandbox
+from bench.bench_pool import DAEMON_SETS, BenchPool
 from bench.fragmented import ready_claim
-from bench.market import DAEMON_SETS, Market
 from joiner.aws.clients import Json
 from joiner.model.ec2.catalog import ON_DEMAND, Offering
 from joiner.model.k8s import labels
@@ -35,8 +35,8 @@ _PENDING_SHARE = 300
 class LargeCluster:
     """A third of its Deployments spread over zones, a third prefer to keep apart, and half have a budget."""
 
-    def __init__(self, box: Sandbox, market: Market, nodes: int, has_pending: bool) -> None:
-        self._market = market
+    def __init__(self, box: Sandbox, bench_pool: BenchPool, nodes: int, has_pending: bool) -> None:
+        self._bench_pool = bench_pool
         self._pod, self._node, self._claim, self._instance = _samples(box)
         draw, apps = random.Random(0), nodes * (PODS_PER_NODE - len(DAEMON_SETS)) // _REPLICAS
         self._sizes = [(draw.choice([100, 250, 500, 750]), draw.choice([256, 512, 1024, 2048])) for _ in range(apps)]
@@ -65,16 +65,22 @@ class LargeCluster:
         }
 
     def claims(self) -> Iterator[NodeClaim]:
-        market, kept = self._market, ("created_at", "image", "fingerprint", "subnet", "security_groups", "launch")
+        bench_pool, copied = (
+            self._bench_pool,
+            ("created_at", "image", "fingerprint", "subnet", "security_groups", "launch"),
+        )
         for name, instance_id, kind, zone in self._nodes:
-            offering = Offering(kind, zone, ON_DEMAND, market.catalog.price(kind, zone, ON_DEMAND) or 0)
+            offering = Offering(kind, zone, ON_DEMAND, bench_pool.catalog.price(kind, zone, ON_DEMAND) or 0)
             claim = ready_claim(
-                name, instance_id, offering, market.options.node_template.capacity(market.catalog.types[kind])
+                name, instance_id, offering, bench_pool.options.node_template.capacity(bench_pool.catalog.types[kind])
             )
-            yield replace(claim, **{field: getattr(self._claim, field) for field in kept})
+            yield replace(claim, **{field: getattr(self._claim, field) for field in copied})
 
     def instance_pages(self, box: Sandbox) -> list[str]:
-        """Each has two interfaces of 15 addresses, as with the VPC CNI. moto writes one, and is too slow for more."""
+        """DescribeInstances pages. Each instance has two interfaces of 15 addresses, as with the VPC CNI.
+
+        moto writes one interface, and is too slow for more.
+        """
         addresses = [
             {"PrivateIpAddress": f"10.1.0.{n}", "PrivateDnsName": f"ip-10-1-0-{n}.ec2.internal", "Primary": not n}
             for n in range(15)
@@ -106,7 +112,11 @@ class LargeCluster:
         return pages
 
     def _as_node(self, name: str, instance_id: str, kind: str, zone: str) -> Object:
-        node_template, of_type, node = self._market.options.node_template, self._market.catalog.types[kind], self._node
+        node_template, of_type, node = (
+            self._bench_pool.options.node_template,
+            self._bench_pool.catalog.types[kind],
+            self._node,
+        )
         own = node_template.node_labels({}, of_type, Offering(kind, zone, ON_DEMAND, 0)) | {labels.HOSTNAME: name}
         amounts = {"capacity": node_template.capacity(of_type), "allocatable": node_template.allocatable(of_type)}
         status = {field: {k: f"{v}{'m' * (k == 'cpu')}" for k, v in each.items()} for field, each in amounts.items()}
@@ -178,15 +188,17 @@ def _rules(app: int) -> Object:
 
 
 def _samples(box: Sandbox) -> tuple[Object, Object, NodeClaim, Json]:
-    """A real pod, on a node that Joiner has bought."""
-    box.kube.create(stage.like_a_service(stage.pod("sample", 500, 512 * MIB), "sample"))
+    """Returns objects to copy, from a real pod on a node that Joiner has launched."""
+    box.kube.create(live_sandbox.like_a_service(live_sandbox.pod("sample", 500, 512 * MIB), "sample"))
 
     def step() -> bool:
         box.tick("provision")
         box.kubelets.boot()
-        return not any(pod.unready for pod in stage.api(box).pods()) and all(c.ready_at for c in box.state().claims)
+        return not any(pod.unready for pod in live_sandbox.api(box).pods()) and all(
+            c.ready_at for c in box.state().claims
+        )
 
-    stage.wait(step)
+    live_sandbox.wait(step)
     box.tick("consolidate")
     (claim,), (node,) = box.state().claims, box.kube.nodes()
     box.table.write(delete=[claim])

@@ -1,4 +1,4 @@
-"""From a pod's creation to CreateFleet, through watch, the bus and a warm provision."""
+"""The time from a pod's creation to CreateFleet, through watch, the bus and a warm provision."""
 
 import math
 import random
@@ -9,7 +9,7 @@ from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
-from bench import stage, steady
+from bench import live_sandbox, steady
 from bench.results import Row
 from joiner.model.k8s import labels
 from joiner.model.k8s.quantities import GIB
@@ -17,7 +17,7 @@ from joiner_sandbox.calls import Call
 from joiner_sandbox.cloud.fleets import Machine
 from joiner_sandbox.live import Live
 
-_TRIALS = 25
+_SAMPLES = 25
 _BOOT_SECONDS = {"at rest": 600, "while a node joins every few seconds": 10}
 _VCPUS = labels.INSTANCE + "cpu"  # pods ask for a size that no running node has, and fill it: each needs a launch
 _BURST_SECONDS, _BURST_QPS = 45, 20
@@ -38,10 +38,10 @@ def run(data: Path | None) -> Iterator[Row]:
         for condition, boot in _BOOT_SECONDS.items():
             waits, earlier = list[float](), set(box.account.fleets.machines)
             box.kubelets.boot_seconds = partial(_boot_seconds, earlier, boot)
-            for _ in range(_TRIALS + 1):
+            for _ in range(_SAMPLES + 1):
                 calls.clear()
                 start, name = time.monotonic(), f"late-{len(earlier) + len(waits)}"
-                box.kube.create(stage.pod(name, 3700, 4 * GIB, nodeSelector={_VCPUS: "4"}))
+                box.kube.create(live_sandbox.pod(name, 3700, 4 * GIB, nodeSelector={_VCPUS: "4"}))
                 assert live.run_until(lambda: calls, 60), failures
                 waits.append(calls[0] - start)
                 live.run_until(bool, draw.uniform(2, 4))
@@ -53,7 +53,7 @@ def run(data: Path | None) -> Iterator[Row]:
         plans.clear()
         start = time.monotonic()
         for number in range(_BURST_SECONDS * _BURST_QPS):
-            box.kube.create(stage.pod(f"burst-{number}", 1000, 2 * GIB, nodeSelector={_VCPUS: "8"}))
+            box.kube.create(live_sandbox.pod(f"burst-{number}", 1000, 2 * GIB, nodeSelector={_VCPUS: "8"}))
             live.run_until(bool, start + (number + 1) / _BURST_QPS - time.monotonic() - 0.03)
         during = list(plans)
         assert not failures, failures

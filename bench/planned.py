@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench import bounds, karpenter_model, workloads
-from bench.market import NARROW, WIDE, Market
+from bench.bench_pool import NARROW, WIDE, BenchPool
 from bench.results import Row, percent_over
 from joiner.planning import planner
 
@@ -12,10 +12,10 @@ from joiner.planning import planner
 def run(data: Path | None) -> Iterator[Row]:
     for pool in (WIDE, NARROW):
         for workload in (each for each in workloads.every(data) if pool == WIDE or not each.needs_gpus):
-            market = Market.of(data, pool, workload.needs_gpus)
-            plan, problem = planner.plan_launches(market.snapshot(workload.pending())), market.problem(workload)
+            bench_pool = BenchPool.of(data, pool, workload.needs_gpus)
+            plan, problem = planner.plan_launches(bench_pool.snapshot(workload.pending())), bench_pool.problem(workload)
             assert not plan.unschedulable
-            cost = plan.hourly_cost + len(plan.launch) * market.node_cost
+            cost = plan.hourly_cost + len(plan.launch) * bench_pool.node_cost
             nodes = karpenter_model.pack(problem, workload.count)
             consolidated = karpenter_model.Consolidation(problem, problem.cheapest(nodes), nodes).run()
             yield {

@@ -11,7 +11,7 @@ Result = TypeVar("Result")
 
 
 def cpu_seconds(work: Callable[[], Result], runs: int = 3) -> tuple[float, Result]:
-    """The median of some runs, and the last one's result."""
+    """Returns the median CPU time of several runs, and the last run's result."""
     taken = []
     for _ in range(runs):
         gc.collect()

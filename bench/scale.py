@@ -19,9 +19,9 @@ from urllib.parse import parse_qs, urlsplit
 import msgspec
 from moto.ec2.responses import EC2Response
 
-from bench import stage
+from bench import live_sandbox
+from bench.bench_pool import BenchPool
 from bench.large_cluster import PODS_PER_NODE, LargeCluster
-from bench.market import Market
 from bench.results import Row
 from joiner.state.table import MAX_WRITES
 from joiner_sandbox.environment import LOOPBACK
@@ -35,13 +35,13 @@ def run(data: Path | None) -> Iterator[Row]:
     for function in ("provision", "consolidate"):
         for nodes in (500, 5000):
             yield {"Function": function, "Nodes": nodes, "Pods": nodes * PODS_PER_NODE} | measure(
-                Market.of(data), function, nodes
+                BenchPool.of(data), function, nodes
             )
 
 
-def measure(market: Market, function: str, nodes: int) -> Row:
-    with stage.running(market) as box:
-        cluster = LargeCluster(box, market, nodes, has_pending=function == "provision")
+def measure(bench_pool: BenchPool, function: str, nodes: int) -> Row:
+    with live_sandbox.running(bench_pool) as box:
+        cluster = LargeCluster(box, bench_pool, nodes, has_pending=function == "provision")
         pages = cluster.instance_pages(box)
         claims = list(cluster.claims())
         for start in range(0, nodes, MAX_WRITES):
@@ -54,7 +54,7 @@ def measure(market: Market, function: str, nodes: int) -> Row:
             settings = {
                 k: str(v).lower() if v is False else v for k, v in msgspec.to_builtins(box.lambdas.settings).items()
             }
-            command = [sys.executable, "-m", "bench.invoking", function, json.dumps(box.bus.tick())]
+            command = [sys.executable, "-m", "bench.invoke_handler", function, json.dumps(box.bus.tick())]
             output = subprocess.run(command, env=os.environ | settings, stdout=subprocess.PIPE, check=True).stdout
     *lines, used = map(json.loads, output.splitlines())
     said = Counter(line.get("message") for line in lines)
@@ -64,7 +64,7 @@ def measure(market: Market, function: str, nodes: int) -> Row:
 
 @contextlib.contextmanager
 def _api_server(box: Sandbox, lists: dict[str, Iterator[Object]]) -> Iterator[str]:
-    """It serves lists in compressed pages, as the real one does, and refuses every write."""
+    """A stub API server that serves lists in compressed pages, as the real one does, and refuses every write."""
     pages = {path: _pages(items) for path, items in lists.items()}
 
     class Handler(BaseHTTPRequestHandler):

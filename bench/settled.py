@@ -1,4 +1,4 @@
-"""The fleet that results: the real handlers and the real scheduler, with nodes that boot at different speeds."""
+"""What the nodes cost once settled, with the real handlers and scheduler and nodes that boot at different speeds."""
 
 import contextlib
 import random
@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
-from bench import karpenter_model, stage, workloads
-from bench.market import NARROW, WIDE, Market
+from bench import karpenter_model, live_sandbox, workloads
+from bench.bench_pool import NARROW, WIDE, BenchPool
 from bench.results import Row, percent_over
 from joiner.planning.packing import packer, scheduler_aware
 from joiner_sandbox import sandbox
@@ -30,9 +30,9 @@ class Outcome(NamedTuple):
 
 def run(data: Path | None) -> Iterator[Row]:
     for pool in (WIDE, NARROW):
-        market, over_plan, over_model = Market.of(data, pool), [], []
+        bench_pool, over_plan, over_model = BenchPool.of(data, pool), [], []
         for workload in (each for each in workloads.every(data) if len(each.queue) <= 5000):
-            own, model = settle(market, workload), settle(market, workload, as_karpenter=True)
+            own, model = settle(bench_pool, workload), settle(bench_pool, workload, as_karpenter=True)
             over_plan.append(own.settled / own.planned)
             over_model.append(own.settled / model.settled)
             yield {
@@ -52,23 +52,23 @@ def run(data: Path | None) -> Iterator[Row]:
         }
 
 
-def settle(market: Market, workload: workloads.Workload, as_karpenter: bool = False) -> Outcome:
+def settle(bench_pool: BenchPool, workload: workloads.Workload, as_karpenter: bool = False) -> Outcome:
     """The model of Karpenter runs in the same handlers: it takes the packer's place, and no node waits for others."""
     with contextlib.ExitStack() as stack:
         if as_karpenter:
             stack.enter_context(mock.patch.object(packer, "pack", lambda *given, **_: karpenter_model.pack(*given)))
             stack.enter_context(mock.patch.object(scheduler_aware, "steadier", return_value=None))
         stack.enter_context(mock.patch.object(sandbox, "PodRunner"))  # which would slow the handlers, in one process
-        box = stack.enter_context(stage.running(market, **({"join_wait": 0} if as_karpenter else {})))
+        box = stack.enter_context(live_sandbox.running(bench_pool, **({"join_wait": 0} if as_karpenter else {})))
         sizes = workload.size[workload.queue, :2].tolist()
-        stage.create(box, (stage.pod(f"pod-{number}", *size) for number, size in enumerate(sizes)))
-        stage.wait(lambda: all(pod.unschedulable for pod in stage.api(box).unbound_pods()))
+        live_sandbox.create(box, (live_sandbox.pod(f"pod-{number}", *size) for number, size in enumerate(sizes)))
+        live_sandbox.wait(lambda: all(pod.unschedulable for pod in live_sandbox.api(box).unbound_pods()))
         _until_all_are_bound(box)
-        used = {pod.node for pod in stage.api(box).pods() if not pod.is_daemon_or_static}
+        used = {pod.node for pod in live_sandbox.api(box).pods() if not pod.is_daemon_or_static}
         first, machines = box.lambdas.logs("Planned")[0], box.account.fleets.machines.values()
         return Outcome(
-            first["hourly_cost"] + first["nodes"] * market.node_cost,
-            sum(each.price + market.node_cost for each in machines if each.hostname in used),
+            first["hourly_cost"] + first["nodes"] * bench_pool.node_cost,
+            sum(each.price + bench_pool.node_cost for each in machines if each.hostname in used),
             len(machines) - first["nodes"],
         )
 
@@ -91,7 +91,7 @@ def _until_all_are_bound(box: Sandbox) -> None:
             return all(each["metadata"].get("ownerReferences") for each in waiting) and len(waiting) < 200
 
         try:
-            stage.wait(step, 0.05)
+            live_sandbox.wait(step, 0.05)
         finally:
             box.lambdas.kill_all()
     for call in calls:

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from bench import workloads
-from bench.market import Market
+from bench.bench_pool import BenchPool
 from bench.results import Row, cpu_seconds
 from joiner.model.ec2.catalog import Catalog, InstanceType
 from joiner.model.k8s import labels
@@ -21,20 +21,20 @@ from joiner_local.bundled_types import DEFAULT_ZONES
 
 
 def run(data: Path | None) -> Iterator[Row]:
-    market = Market.of(data)
+    bench_pool = BenchPool.of(data)
     for pods in (10_000, 100_000):
-        yield _timed("200 shapes", market.snapshot(workloads.in_200_shapes(pods).pending()))
+        yield _timed("200 shapes", bench_pool.snapshot(workloads.in_200_shapes(pods).pending()))
     for pods in (5_000, 20_000):
-        yield _timed("the mix of Karpenter's benchmark", karpenters_mix(pods))
+        yield _timed("the mix of Karpenter's benchmark", karpenters_benchmark(pods))
 
 
-def karpenters_mix(pods: int) -> Snapshot:
+def karpenters_benchmark(pods: int) -> Snapshot:
     """Type n of 400 has n CPUs, 2n GiB and 10n pods. A fifth of the pods has no rule, and each other fifth has one."""
     types = [InstanceType(f"n1.size{n}", "amd64", n, 2048 * n, 2, 5 * n, DEFAULT_ZONES) for n in range(1, 401)]
     prices = {kind.name: 0.1 * kind.vcpu + 0.1 * kind.memory_mib * MIB / 1e9 for kind in types}
     draw = random.Random(0)
-    market = Market(Catalog({kind.name: kind for kind in types}, prices), has_daemons=False)
-    return market.snapshot(_pod(draw, number, 5 * number // pods) for number in range(pods))
+    bench_pool = BenchPool(Catalog({kind.name: kind for kind in types}, prices), has_daemons=False)
+    return bench_pool.snapshot(_pod(draw, number, 5 * number // pods) for number in range(pods))
 
 
 def _pod(draw: random.Random, number: int, fifth: int) -> Pod:

@@ -22,7 +22,7 @@ class Workload:
 
     @classmethod
     def of(cls, name: str, rows: Ints) -> "Workload":
-        """From a row of millicores, MiB and GPUs for each pod."""
+        """Builds a workload from a row of millicores, MiB and GPUs for each pod."""
         shapes, queue = np.unique(np.asarray(rows, dtype=np.int64), axis=0, return_inverse=True)
         size = np.column_stack([shapes[:, 0], shapes[:, 1] * MIB, np.ones(len(shapes), np.int64), shapes[:, 2]])
         return cls(name, size, queue.ravel())
@@ -87,14 +87,14 @@ def distinct() -> Workload:
 
 
 def every(data: Path | None) -> list[Workload]:
-    """With the folder of data, the real ones too."""
+    """The synthetic workloads and, given the data folder, the real ones too."""
     synthetic = [microservices(), mixed(), distinct(), in_200_shapes(100_000)]
     if data is None:
         return synthetic
-    shop = _columns(data / "online-boutique.csv", "cpu_milli", "memory_mib")
+    boutique = _columns(data / "online-boutique.csv", "cpu_milli", "memory_mib")
     trace = _columns(data / "alibaba-gpu-2023.csv", "cpu_milli", "memory_mib", "gpus")
     real = [
-        Workload.of("Online Boutique", np.repeat(np.column_stack([shop, 0 * shop[:, 0]]), 25, axis=0)),
+        Workload.of("Online Boutique", np.repeat(np.column_stack([boutique, 0 * boutique[:, 0]]), 25, axis=0)),
         Workload.of("Alibaba, CPU only", trace[trace[:, 2] == 0]),
         Workload.of("Alibaba, with GPUs", trace),
     ]

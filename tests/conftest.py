@@ -39,7 +39,7 @@ def assembly():
 
 @pytest.fixture(scope="session")
 def policies(assembly):
-    """Every AWS call of every test on the sandbox is held to the synthesized policies."""
+    """The synthesized IAM policies, against which every AWS call of every test on the sandbox is checked."""
     from tests.iam import Policies
 
     return Policies(assembly)

@@ -31,7 +31,7 @@ def needs(key, operator, *values):
 
 
 def node_pool(name="default", requirements=(), *, node_class="default", labels=None, template=None, **spec):
-    """On-demand c7i, m7i and r7i, unless `requirements` speak of those keys."""
+    """A NodePool of on-demand c7i, m7i and r7i, unless `requirements` set those keys."""
     defaults = [needs(FAMILY, "In", "c7i", "m7i", "r7i"), needs(CAPACITY_TYPE, "In", "on-demand")]
     given = {each["key"] for each in requirements}
     inner = {
@@ -143,7 +143,7 @@ def read_text(text):
 
 
 def read(*documents):
-    """Adds the default node class where none is given."""
+    """Reads the documents as manifests, adding the default node class if none is given."""
     has_class = any(each["kind"] == "EC2NodeClass" for each in documents)
     return read_text(as_yaml(*documents, *([] if has_class else [node_class()])))
 
@@ -168,12 +168,12 @@ def pod_term(app, key=HOSTNAME, **fields):
 
 
 def required(kind, *terms):
-    """`kind` is podAffinity or podAntiAffinity."""
+    """An affinity with required terms. `kind` is podAffinity or podAntiAffinity."""
     return {kind: {"requiredDuringSchedulingIgnoredDuringExecution": list(terms)}}
 
 
 def preferred(kind, *terms):
-    """Heaviest first. `kind` may be nodeAffinity too."""
+    """An affinity with preferred terms, the heaviest first. `kind` may be nodeAffinity too."""
     field = "preference" if kind == "nodeAffinity" else "podAffinityTerm"
     weighted = [{"weight": 100 - index, field: term} for index, term in enumerate(terms)]
     return {kind: {"preferredDuringSchedulingIgnoredDuringExecution": weighted}}

@@ -14,7 +14,7 @@ from joiner_sandbox.kubelet import volumes
 from tests import documents, karpenter
 
 _A_MONDAY = 4 * 86400
-PATIENCE_SECONDS = 60  # only ever reached by a failing test
+TIMEOUT_SECONDS = 60  # only ever reached by a failing test
 _CONTROLLERS = [f"/apis/apps/v1/{kind}" for kind in ("deployments", "replicasets", "daemonsets", "statefulsets")]
 _CONTROLLERS += ["/apis/batch/v1/cronjobs", "/apis/batch/v1/jobs"]
 _CLEARED = [
@@ -28,7 +28,7 @@ _CLEARED = [
 DISRUPTED = "karpenter.sh/disrupted"
 
 
-def _has_verdict(pod):
+def _is_running_or_unschedulable(pod):
     is_refused = any(each.get("reason") == "Unschedulable" for each in pod["status"].get("conditions", ()))
     is_held = bool(pod["metadata"].get("finalizers"))
     return (is_refused or pod["status"]["phase"] == "Running") and (
@@ -42,7 +42,7 @@ class Loop:
         self._threads, self._errors = [], []
 
     def start(self, *manifests, refresh=True, types=documents.SMALL_CATALOG):
-        """With the default pool where none is given, and the catalogue already cached."""
+        """Deploys Joiner, with the default pool if none is given, and caches the catalogue."""
         has_pool = any(each["kind"] in ("NodePool", "Provisioner") for each in manifests)
         self.box.install(documents.read(*manifests, *([] if has_pool else [documents.node_pool()])).config, types)
         if refresh:
@@ -74,7 +74,7 @@ class Loop:
         self.settle(lambda: len(self.running()) == pods and self.claims_settled(), tick=["provision"])
 
     def wait(self, condition):
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while not (result := condition()):
             assert not self._errors
             assert time.monotonic() < deadline, [line for line in self.lambdas.output if "message" in line][-15:]
@@ -118,7 +118,7 @@ class Loop:
         return names and self.wait(are_seen) and names
 
     def await_binding(self):
-        """A pod reads Unschedulable until the scheduler tries it again. Some may rightly stay so, hence the limit."""
+        """Waits for the scheduler to retry the Unschedulable pods. Some may rightly stay so, hence the time limit."""
         limit = time.monotonic() + 2
         self.wait(lambda: not self.unschedulable() or time.monotonic() > limit)
 
@@ -130,18 +130,18 @@ class Loop:
         raise AssertionError([line for line in self.lambdas.output if "message" in line][-15:])
 
     def await_scheduler(self):
-        """Until every Deployment has its pods, and each is running or has been refused."""
+        """Waits until every Deployment has its pods, and each pod is running or unschedulable."""
 
         def is_done():
             wanted = sum(each["spec"]["replicas"] for each in self.kube.items("/apis/apps/v1/deployments"))
             pods = [pod for pod in self.kube.pods() if pod["status"]["phase"] != "Succeeded"]
             owners = [each["kind"] for pod in pods for each in pod["metadata"].get("ownerReferences", ())]
-            return owners.count("ReplicaSet") == wanted and all(map(_has_verdict, pods))
+            return owners.count("ReplicaSet") == wanted and all(map(_is_running_or_unschedulable, pods))
 
         self.wait(is_done)
 
     def jump_to(self, moment):
-        """To the next time that the week, which begins on Monday in UTC, is this many seconds old."""
+        """Moves the clock to the next time that is this many seconds after the start of a Monday in UTC."""
         self.clock.jump((moment - (self.clock.now() - _A_MONDAY)) % (7 * 86400))
 
     def redeploy(self, *manifests):

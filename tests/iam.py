@@ -1,4 +1,4 @@
-"""Holds a call to the synthesized policies, as AWS documents its authorization. moto would ignore conditions."""
+"""Checks AWS calls against the synthesized IAM policies, as AWS documents it. moto would ignore conditions."""
 
 import json
 import re
@@ -18,7 +18,7 @@ _PSEUDO = {"AWS::Partition": "aws", "AWS::Region": "REGION", "AWS::AccountId": A
 
 
 class Policies:
-    """Those of the stack for the cluster `test`, with the sandbox's resources in place of the stack's own."""
+    """The IAM policies of the stack for the cluster `test`, with the sandbox's resources in place of the stack's."""
 
     def __init__(self, assembly):
         self._resources = json.loads((assembly / "joiner-test.template.json").read_text())["Resources"]
@@ -140,7 +140,7 @@ def _ec2_needs(operation, sent, ec2):
 
 
 def _launch_needs(request, config, data, template_tags):
-    """A fleet runs its instances with the caller's rights."""
+    """The permissions that CreateFleet needs. It runs its instances with the caller's rights."""
     actions, is_spot = ["CreateFleet", "RunInstances"], "SpotOptions" in request
     made = ["fleet", "instance", "volume", "network-interface", *["spot-instances-request"] * is_spot]
     yield from _created(actions, made, [*request["TagSpecifications"], *data["TagSpecifications"]])

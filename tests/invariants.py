@@ -27,8 +27,8 @@ class Invariants:
     def check_instances(self):
         state, alive = self.loop.box.state(), self.loop.alive()
         known = {claim.instance_id for claim in state.claims}
-        room = Counter({launch.id: len(launch.claims) for launch in state.launches})
-        if unrecorded := Counter(machine.token for machine in alive if machine.instance_id not in known) - room:
+        expected = Counter({launch.id: len(launch.claims) for launch in state.launches})
+        if unrecorded := Counter(machine.token for machine in alive if machine.instance_id not in known) - expected:
             self.violations.append(f"{unrecorded.total()} instance(s) beyond those recorded")
         if (count := sum(machine.instance_id not in self._ever_leaving for machine in alive)) > self.node_limit:
             self.violations.append(f"{count} nodes under a limit of {self.node_limit}")

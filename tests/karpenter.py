@@ -1,4 +1,4 @@
-"""A fleet as Karpenter leaves it: NodePool, NodeClaim and Node in a chain of owners, with finalizers and tags."""
+"""Nodes as Karpenter leaves them: NodePool, NodeClaim and Node in a chain of owners, with finalizers and tags."""
 
 import yaml
 
@@ -43,7 +43,7 @@ def clear(loop):
 
 
 def start_controller(loop):
-    """Its pod has no node to go to, and is none of Joiner's business."""
+    """Creates Karpenter's Deployment. Its pod fits no node, and Joiner launches none for it."""
     loop.apply(deployment("karpenter", 1, schedulerName="none"))
 
 
@@ -53,7 +53,7 @@ def stop_controller(loop):
 
 
 def take_over(loop, *pools):
-    """Rewrites the nodes that Joiner has bought for these NodePools, so that nothing of Joiner's is left on them."""
+    """Rewrites the nodes that Joiner has launched for these NodePools, so that they look like Karpenter's."""
     install_definitions(loop)
     own = node_class()
     loop.apply(own | {"metadata": own["metadata"] | {"finalizers": ["karpenter.k8s.aws/termination"]}})
@@ -85,7 +85,10 @@ def take_over(loop, *pools):
 
 
 def await_garbage_collector(loop):
-    """It finds new kinds only twice a minute. Until then, deleting an owner would prove nothing."""
+    """Waits until Kubernetes' garbage collector knows the new kinds, which it looks for only twice a minute.
+
+    Until then, deleting an owner would prove nothing.
+    """
     (owner,) = loop.apply({"apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "metadata": {"name": "probe"}})
     metadata = {"name": "probe", "ownerReferences": _owned_by(owner)["ownerReferences"]}
     (probe,) = loop.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})

@@ -8,6 +8,6 @@ from tests.documents import all_types
 def test_an_m5_large_has_the_allocatable_that_eks_documents():
     kind, node_class = all_types()["m5.large"], NodeClass("default")
 
-    room = allocatable.allocatable(node_class, kind, allocatable.capacity(node_class, kind, Cluster("test")))
+    result = allocatable.allocatable(node_class, kind, allocatable.capacity(node_class, kind, Cluster("test")))
 
-    assert room == {"cpu": 1930, "memory": 6903 * MIB, "pods": 29, "ephemeral-storage": 17 * GIB}
+    assert result == {"cpu": 1930, "memory": 6903 * MIB, "pods": 29, "ephemeral-storage": 17 * GIB}

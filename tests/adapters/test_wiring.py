@@ -17,7 +17,7 @@ SETTINGS = ("CLUSTER", "TABLE", "BUCKET", "BUS", "CONFIG_BUCKET", "CONFIG_KEY", 
 
 
 @pytest.mark.parametrize("function", ["watch", "audit"])
-def test_a_feeder_starts_from_its_environment_without_the_planner_and_writes_a_log_line_and_a_metric(function):
+def test_a_trigger_starts_from_its_environment_without_the_planner_and_writes_a_log_line_and_a_metric(function):
     variables = os.environ | {f"JOINER_{name}": "prod" for name in SETTINGS} | {"JOINER_SHADOW": "false"}
 
     result = subprocess.run(

@@ -26,13 +26,13 @@ m7i.xlarge,amd64,4,16384,0,,4,15,nitro,0.2
 m7i.4xlarge,amd64,16,65536,0,,8,30,nitro,0.8
 m7g.large,arm64,2,8192,0,,3,10,nitro,0.01
 """
-ROOM = {"cpu": "15890m", "memory": "58Gi", "pods": "234"}
+ALLOCATABLE = {"cpu": "15890m", "memory": "58Gi", "pods": "234"}
 GROUP = {"eks.amazonaws.com/nodegroup": "workers", "kubernetes.io/arch": "amd64"}
 
 
 def big(name, pool=None, labels=GROUP, **fields):
     conditions = [{"type": "Ready", "status": "True"}]
-    status = {"capacity": ROOM, "allocatable": ROOM, "conditions": conditions}
+    status = {"capacity": ALLOCATABLE, "allocatable": ALLOCATABLE, "conditions": conditions}
     spec = {"providerID": f"aws:///us-east-1a/i-{name}", **fields.pop("spec", {})}
     return node(name, "m7i.4xlarge", pool, labels=labels, status=status, spec=spec, **fields)
 
@@ -63,7 +63,7 @@ def savings(joiner):
 
 @pytest.mark.parametrize("form", [as_dump, as_yaml])
 def test_a_node_group_is_repacked_on_its_own_architecture_with_its_daemon_sets(savings, form):
-    fargate = node("fargate-1", "", None, status={"allocatable": ROOM})
+    fargate = node("fargate-1", "", None, status={"allocatable": ALLOCATABLE})
     pods = [running("web-0", "a", "1"), running("web-1", "b", "800m"), running("job-0", "fargate-1"), pod("pending")]
 
     report = savings(big("a"), big("b"), fargate, *pods, daemon_set("agent"), form=form)
@@ -126,11 +126,14 @@ def test_the_clusters_own_pools_are_used_unless_others_are_given(savings, pool, 
 
 def test_what_a_saving_rests_on_is_said_and_a_limit_does_not_lower_the_bound(savings):
     pool = consolidating(requirements=[needs(FAMILY, "In", "m7g"), needs("karpenter.sh/capacity-type", "In", "spot")])
-    fleet = [big("a", "default"), big("b", "default"), node_class(), running("idle-0", "a", "0")]
-    fleet += [*(running(f"web-{n}", "a", "1") for n in range(4)), running("odd-0", "b", "14", nodeSelector={"a": "b"})]
+    objects = [big("a", "default"), big("b", "default"), node_class(), running("idle-0", "a", "0")]
+    objects += [
+        *(running(f"web-{n}", "a", "1") for n in range(4)),
+        running("odd-0", "b", "14", nodeSelector={"a": "b"}),
+    ]
 
-    report = savings(*fleet, pool)
-    limited = savings(*fleet, pool | {"spec": pool["spec"] | {"limits": {"cpu": 2}}})
+    report = savings(*objects, pool)
+    limited = savings(*objects, pool | {"spec": pool["spec"] | {"limits": {"cpu": 2}}})
 
     notes = " ".join(report["notes"])
     assert "1 moved pod(s) lack a CPU or memory request" in notes
@@ -138,7 +141,7 @@ def test_what_a_saving_rests_on_is_said_and_a_limit_does_not_lower_the_bound(sav
     assert limited["hourlyCost"]["lowerBound"] == report["hourlyCost"]["lowerBound"] > 0
 
 
-def test_a_tight_fleet_is_not_promised_a_saving(savings):
+def test_a_tightly_packed_cluster_is_not_promised_a_saving(savings):
     report = savings(big("a"), running("web-0", "a", "15"))
 
     assert (report["monthlySaving"], report["podsMoved"], report["after"]) == (0, 0, report["before"])

@@ -12,7 +12,7 @@ HARD = {"key": "dedicated", "value": "batch", "effect": "NoSchedule"}
 SOFT = {"key": "pricey", "effect": "PreferNoSchedule"}
 STARTUP = {"key": "example.com/starting", "effect": "NoSchedule"}
 ATTACH_LIMIT = 3
-_CRITICAL = "system-node-critical"  # for residents too, or a DaemonSet could preempt one and change the case
+_CRITICAL = "system-node-critical"  # for workload pods too, or a DaemonSet could preempt one and change the case
 _NODE_CONDITIONS = [
     *(needs(ZONE, operator, zone) for operator in ("In", "NotIn") for zone in ZONES),
     needs(ZONE, "In", *ZONES[1:]),
@@ -37,7 +37,7 @@ class Case:
         self.nodes = [self._node(index) for index in range(self._pick(0, 0, 1, 2, 3))]
         self.storage += [csi_node(node["metadata"]["name"], ATTACH_LIMIT) for node in self.nodes]
         self.workload_pods = [
-            self._resident(node, index) for node in self.nodes for index in range(self._pick(0, 1, 2))
+            self._workload_pod(node, index) for node in self.nodes for index in range(self._pick(0, 1, 2))
         ]
         self.daemon_sets = [self._daemon_set(index) for index in range(self._pick(0, 0, 1, 2))]
         self.pods = [pod for app in self._apps for pod in self._workload(app)]
@@ -73,7 +73,7 @@ class Case:
         )
 
     def _node(self, index):
-        room = {
+        allocatable = {
             "cpu": self._pick("1", "4"),
             "memory": "8Gi",
             "pods": "12",
@@ -81,7 +81,11 @@ class Case:
             "hugepages-2Mi": "64Mi",
         }
         own = {ZONE: self._pick(*ZONES), ARCH: "amd64"} | self._pick({}, {RACK: "r1"}, {CAPACITY_TYPE: "on-demand"})
-        status = {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
+        status = {
+            "capacity": allocatable,
+            "allocatable": allocatable,
+            "conditions": [{"type": "Ready", "status": "True"}],
+        }
         return d.node(
             f"{self.id}-old-{index}", pool=None, labels=own, spec={"taints": self._pick([], [], [HARD])}, status=status
         )
@@ -92,7 +96,7 @@ class Case:
             "namespace": self._pick(*["default"] * 5, OTHER_NAMESPACE),
         }
 
-    def _resident(self, node, index):
+    def _workload_pod(self, node, index):
         name, app = node["metadata"]["name"], self._pick(*self._apps)
         repels = d.required("podAntiAffinity", self._pod_term(app, own_odds=0.3)) if self._chance(0.25) else {}
         ports = [self._port()] if index == 0 and self._chance(0.2) else []

@@ -36,11 +36,11 @@ def judge(shared_sandbox):
 def real_node(snapshot, name, pool, chosen, offering):
     node_template, kind = snapshot.node_templates[pool], snapshot.catalog.types[offering.instance_type]
     own = node_template.node_labels(chosen, kind, offering) | ONCE_READY
-    room = {
+    resources = {
         key: f"{amount}m" if key == "cpu" else str(amount) for key, amount in node_template.allocatable(kind).items()
     }
     taints = [{"key": taint.key, "value": taint.value, "effect": taint.effect} for taint in node_template.pool.taints]
-    status = {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
+    status = {"capacity": resources, "allocatable": resources, "conditions": [{"type": "Ready", "status": "True"}]}
     return d.node(name, pool=None, labels=own, spec={"taints": taints}, status=status)
 
 
@@ -65,21 +65,21 @@ def await_controllers(loop):
 
 
 def await_judge(loop, judge, case):
-    """Its caches take writes in order, so once it has seen the last write to a node, it has seen them all."""
-    mark = {"example.com/last": case.id}
-    loop.kube.patch(f"/api/v1/nodes/{loop.kube.nodes()[0]['metadata']['name']}", {"metadata": {"labels": mark}})
-    probe = d.pod(f"{case.id}-probe", "0", "0", nodeSelector=mark, tolerations=[{"operator": "Exists"}])
+    """Waits until the second scheduler has seen every write. Its caches take writes in order, so the last will do."""
+    label = {"example.com/last": case.id}
+    loop.kube.patch(f"/api/v1/nodes/{loop.kube.nodes()[0]['metadata']['name']}", {"metadata": {"labels": label}})
+    probe = d.pod(f"{case.id}-probe", "0", "0", nodeSelector=label, tolerations=[{"operator": "Exists"}])
     loop.kube.create(judged(probe, "nowhere"))
     loop.wait(lambda: probe["metadata"]["name"] in judge.passed)
     loop.kube.call("DELETE", path_of(probe))
 
 
-def verdicts(loop, judge, pods):
-    """For each pod and node, submitted in order, the nodes that passed; or the scheduler's message if none did."""
+def filter_results(loop, judge, pods):
+    """Submits the pods in order. For each, returns the nodes that passed, or the scheduler's message if none did."""
     create(loop, [judged(pod, node) for pod, node in pods])
     names = [pod["metadata"]["name"] for pod, _ in pods]
 
-    def every_verdict():
+    def every_result():
         waiting = [name for name in names if name not in judge.passed]
         refused = (
             {pod["metadata"]["name"]: pod["status"]["conditions"][0]["message"] for pod in loop.unschedulable()}
@@ -89,7 +89,7 @@ def verdicts(loop, judge, pods):
         found = {name: refused.get(name) or judge.passed.get(name) for name in names}
         return all(found.values()) and found
 
-    return loop.wait(every_verdict)
+    return loop.wait(every_result)
 
 
 def disagreements(loop, judge, case, snapshot, plan):
@@ -107,7 +107,7 @@ def disagreements(loop, judge, case, snapshot, plan):
     await_judge(loop, judge, case)
     by_name = {pod["metadata"]["name"]: pod for pod in case.pods}
     order = dict.fromkeys([*(pod.name for pod in plan.order), *homes])
-    found = verdicts(loop, judge, [(by_name[name], homes[name]) for name in order])
+    found = filter_results(loop, judge, [(by_name[name], homes[name]) for name in order])
     return {
         name: (homes[name], nodes)
         for name, nodes in found.items()
@@ -139,7 +139,7 @@ def test_the_judge_refuses_a_plan_that_is_wrong(loop, judge):
 
 
 def run_until_quiet(loop):
-    """Until every unbound pod is one that Joiner has given up on."""
+    """Runs Joiner until it has given up on every pod that is still unbound."""
     last = [None, time.monotonic()]
 
     def is_quiet():
@@ -169,7 +169,7 @@ def run_until_quiet(loop):
 
 
 def largest_nodes(snapshot, case):
-    """One for each kind of node that a pool without limits or minValues could add."""
+    """The largest node of each kind that a pool without limits or minValues could add."""
     for node_template in (
         each for each in snapshot.node_templates.values() if not (each.pool.limits or each.pool.min_values)
     ):
@@ -229,7 +229,7 @@ def test_the_unaided_loop_runs_every_feasible_pod_and_then_launches_no_more(loop
         await_controllers(loop)
         await_judge(loop, judge, Case(seed + 10**9))
         judge.passed.clear()
-        found = verdicts(loop, judge, [(pod, "nowhere") for pod in pending])
+        found = filter_results(loop, judge, [(pod, "nowhere") for pod in pending])
         assert {
             name: nodes for name, nodes in judge.passed.items() if name in found and names.intersection(nodes)
         } == {}

@@ -81,7 +81,7 @@ class PolicyRun(Run):
         return [machine for machine in self.loop.alive() if machine.instance_id in ids]
 
     def _manifests(self, sleep=_NEVER, floor=2, leave=(), replicas=1, headroom=1):
-        room = [{"replicas": headroom, "requests": {"cpu": "1200m"}}]
+        buffers = [{"replicas": headroom, "requests": {"cpu": "1200m"}}]
         settings = cluster(
             limits={"nodes": _NODE_LIMIT, "hourlyCost": 1},
             sleep=[sleep],
@@ -89,7 +89,7 @@ class PolicyRun(Run):
             surge={"namespaces": ["default"]},
             rollout={"minImageAge": "72h", "canary": "1m", "makeRoomForDaemonSets": True},
             zones={"leave": list(leave), "followZonalShift": True},
-            pools={"default": {"spotPercent": 50, "onDemandFloor": floor, "headroom": room}},
+            pools={"default": {"spotPercent": 50, "onDemandFloor": floor, "headroom": buffers}},
         )
         both = [needs(CAPACITY_TYPE, "In", "spot", "on-demand")]
         fixed = node_pool(

@@ -21,12 +21,12 @@ class Size:
 
 
 class Run:
-    """Making one sets the scene with no faults. `begin` starts the action, and `finish` judges its outcome."""
+    """One scenario. It is set up with no faults; `begin` starts the action, and `finish` checks the outcome."""
 
     def __init__(self, loop, scenario, size=Size(), seed=0):
         self.loop, self.scenario, self.size = loop, scenario, size
-        market = [needs(CAPACITY_TYPE, "In", "spot" if scenario == "interruption" else "on-demand")]
-        self._pool = consolidating(requirements=market, budgets=["1"], limits={"nodes": size.nodes})
+        requirements = [needs(CAPACITY_TYPE, "In", "spot" if scenario == "interruption" else "on-demand")]
+        self._pool = consolidating(requirements=requirements, budgets=["1"], limits={"nodes": size.nodes})
         loop.start(self._pool, types=TYPES)
         apart = required("podAntiAffinity", pod_term("web"))
         self._workloads = [deployment("web", size.nodes, "1", affinity=apart)]

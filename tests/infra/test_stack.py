@@ -113,7 +113,7 @@ def test_the_rules_are_the_ones_that_the_sandbox_routes_by_and_one_alone_takes_r
         ("other", ["provision", "consolidate"], [routes.AUDIT_FILTER]),
     ],
 )
-def test_each_feeder_is_connected_only_where_it_is_asked_for(assembly, stack, ticked, filters):
+def test_each_trigger_is_connected_only_where_it_is_asked_for(assembly, stack, ticked, filters):
     (tick,) = [rule for rule in resources(assembly, "Events::Rule", stack).values() if "ScheduleExpression" in rule]
 
     assert (tick["ScheduleExpression"], targets(assembly, tick, stack)) == ("rate(1 minute)", ticked)
@@ -208,10 +208,10 @@ def test_a_private_cluster_gets_its_functions_in_the_vpc_a_rule_and_the_endpoint
     assert (rule["GroupId"], rule["FromPort"]) == ("sg-0123456789abcdef0", 443)
     assert [each.get("VpcEndpointType", "Gateway") for each in endpoints] == ["Interface", "Gateway"]
     whole = json.loads((assembly / "joiner-private.template.json").read_text())["Resources"].values()
-    kept = [
+    retained = [
         each["Type"] for each in whole if "EC2" in each["Type"] and each.get("DeletionPolicy", "").startswith("Retain")
     ]
-    assert sorted(kept) == ["AWS::EC2::SecurityGroup", "AWS::EC2::VPCEndpoint"]  # ec2, which nodes use
+    assert sorted(retained) == ["AWS::EC2::SecurityGroup", "AWS::EC2::VPCEndpoint"]  # ec2, which nodes use
     assert "VpcConfig" not in functions(assembly)["provision"][1]
 
 
@@ -228,8 +228,8 @@ def test_a_destroy_stops_the_events_then_releases_the_nodes_and_keeps_what_they_
 
     assert all(setup in each["DependsOn"] for each in found.values() if each["Type"] == "AWS::Events::Rule")
     assert any("SetupAccess" in name for name in found[setup]["DependsOn"])
-    kept = [each["Type"][5:] for each in found.values() if each.get("DeletionPolicy") == "RetainExceptOnCreate"]
-    assert sorted(kept) == ["EKS::AccessEntry", "IAM::InstanceProfile", "IAM::Role", "S3::Bucket"]
+    retained = [each["Type"][5:] for each in found.values() if each.get("DeletionPolicy") == "RetainExceptOnCreate"]
+    assert sorted(retained) == ["EKS::AccessEntry", "IAM::InstanceProfile", "IAM::Role", "S3::Bucket"]
 
 
 def test_every_alarm_tells_the_topic_and_logs_last_as_long_as_asked(assembly):

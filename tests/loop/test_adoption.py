@@ -1,4 +1,4 @@
-"""`joiner adopt`, on a fleet that is set up as Karpenter leaves it."""
+"""`joiner adopt`, on nodes that are set up as Karpenter leaves them."""
 
 import itertools
 import json
@@ -17,7 +17,7 @@ from tests.documents import FAMILY, cluster, deployment, needs, node_class, node
 APART = {"affinity": required("podAntiAffinity", pod_term("web"))}
 
 
-def fleet(loop, *pools, replicas=2):
+def karpenter_nodes(loop, *pools, replicas=2):
     pools = pools or [node_pool()]
     loop.start(*pools)
     loop.run_fleet(deployment("web", replicas, **APART), pods=replicas)
@@ -33,10 +33,10 @@ def pod_uids(loop):
     return sorted(pod["metadata"]["uid"] for pod in loop.running())
 
 
-def test_a_fleet_is_adopted_with_no_pod_evicted_and_outlives_karpenters_crds(loop, command):
+def test_nodes_are_adopted_with_no_pod_evicted_and_outlive_karpenters_crds(loop, command):
     karpenter.install_definitions(loop)
-    theirs, pods = fleet(loop), pod_uids(loop)
-    # Since Karpenter bought them, the pool has come to want another family, image and set of groups.
+    theirs, pods = karpenter_nodes(loop), pod_uids(loop)
+    # Since Karpenter launched them, the pool has changed to another family, image and set of groups.
     groups = [{"tags": {"karpenter.sh/discovery": "test"}}, {"tags": {"extra": "yes"}}]
     newer = node_class(amiSelectorTerms=[{"alias": "al2023@v20250101"}], securityGroupSelectorTerms=groups)
     pool = node_pool(requirements=[needs(FAMILY, "In", "r7i")], template={"expireAfter": "48h"})
@@ -61,13 +61,13 @@ def test_a_fleet_is_adopted_with_no_pod_evicted_and_outlives_karpenters_crds(loo
     assert [key for key in tags if "karpenter" in key or "eks" in key] == []
     assert tags["kubernetes.io/cluster/test"] == "owned"
 
-    loop.clock.jump(24 * 3600)  # two days since they were bought, and one since they were adopted
+    loop.clock.jump(24 * 3600)  # two days since they were launched, and one since they were adopted
     loop.minute()
     assert [line["reason"] for line in loop.lambdas.logs("Removal planned")] == ["Expired"] * 2
 
 
 def test_an_adopted_node_drifts_at_the_next_change(loop, command):
-    fleet(loop, replicas=1)
+    karpenter_nodes(loop, replicas=1)
     loop.redeploy(node_pool(), node_class(amiSelectorTerms=[{"alias": "al2023@v20250101"}]))
     adopt(command)
     loop.minute()
@@ -81,7 +81,7 @@ def test_an_adopted_node_drifts_at_the_next_change(loop, command):
 
 
 def test_a_dry_run_and_every_refusal_change_nothing(loop, command):
-    (theirs,) = fleet(loop, replicas=1)
+    (theirs,) = karpenter_nodes(loop, replicas=1)
 
     def everything():
         return loop.kube.nodes(), loop.kube.items(karpenter.CLAIMS), karpenter.tags_of(loop, theirs.instance_id)
@@ -116,7 +116,7 @@ def test_a_dry_run_and_every_refusal_change_nothing(loop, command):
 
 def test_an_adoption_cut_short_at_any_write_is_safe_and_resumes(loop, command):
     """Each run is cut after one write more than the last. Joiner's own passes come in between."""
-    (theirs,), pods = fleet(loop, replicas=1), pod_uids(loop)
+    (theirs,), pods = karpenter_nodes(loop, replicas=1), pod_uids(loop)
     send, call = HttpTransport.request, Aws.call
 
     def cut_after(count):
@@ -152,7 +152,7 @@ def test_an_adoption_cut_short_at_any_write_is_safe_and_resumes(loop, command):
 
 
 def test_a_node_that_karpenter_was_removing_is_left_and_a_returning_karpenter_stops_the_rest(loop, command):
-    fleet(loop, replicas=3)
+    karpenter_nodes(loop, replicas=3)
     leaving = min(node["metadata"]["name"] for node in loop.kube.nodes())
     loop.kube.call("DELETE", f"/api/v1/nodes/{leaving}")
 

@@ -56,7 +56,7 @@ def test_a_window_that_closes_while_the_replacement_boots_calls_the_removal_off(
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("BUDGET_SEEDS", "3"))))
-def test_no_sequence_of_passes_breaks_a_budget_or_a_protection_and_a_steady_fleet_stops_changing(loop, seed):
+def test_no_sequence_of_passes_breaks_a_budget_or_a_protection_and_a_steady_cluster_stops_changing(loop, seed):
     rng = random.Random(seed)
     budget = rng.choice(["1", "2", "34%"])
     pool = consolidating(budgets=[budget], disruption={"consolidateAfter": rng.choice(["0s", "1m"])})

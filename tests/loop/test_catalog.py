@@ -13,7 +13,7 @@ def test_every_page_of_types_offerings_and_prices_is_read(loop):
     with loop.recording() as calls:
         loop.box.tick("consolidate")
 
-    catalog, market = stored(loop), loop.box.account.market
+    catalog, mock_catalog = stored(loop), loop.box.account.catalog
     paged = (
         "ec2.DescribeInstanceTypes",
         "ec2.DescribeInstanceTypeOfferings",
@@ -21,9 +21,9 @@ def test_every_page_of_types_offerings_and_prices_is_read(loop):
         "pricing.GetProducts",
     )
     assert all(calls.count(name) > 1 for name in paged)
-    assert catalog.types == market.types
-    assert catalog.on_demand == {name: market.price(name, "", "on-demand") for name in names}
-    assert catalog.price(names[-1], "us-east-1c", "spot") == market.price(names[-1], "us-east-1c", "spot")
+    assert catalog.types == mock_catalog.types
+    assert catalog.on_demand == {name: mock_catalog.price(name, "", "on-demand") for name in names}
+    assert catalog.price(names[-1], "us-east-1c", "spot") == mock_catalog.price(names[-1], "us-east-1c", "spot")
 
 
 def test_a_launch_reads_the_cache_and_asks_for_no_types_or_prices(loop):

@@ -1,4 +1,4 @@
-"""The fleet gets cheaper, and then stays still."""
+"""Consolidation makes the cluster cheaper, and then leaves it alone."""
 
 import pytest
 
@@ -65,7 +65,7 @@ def test_two_half_full_nodes_become_one_and_no_pod_moves_twice(halves):
 
 
 @pytest.mark.parametrize("provision_notices", [True, False])
-def test_when_other_pods_take_the_room_the_node_is_given_back_and_its_workload_backs_off(halves, provision_notices):
+def test_when_other_pods_take_the_room_the_node_is_untainted_and_its_workload_backs_off(halves, provision_notices):
     def take_the_room(_):
         (other,) = {machine.hostname for machine in halves.alive()} - set(halves.tainted())
         halves.apply(pod("intruder", "2", nodeName=other))
@@ -93,7 +93,7 @@ def test_when_other_pods_take_the_room_the_node_is_given_back_and_its_workload_b
     assert back_off.until - halves.clock.now() > 500
 
 
-def test_a_consolidation_whose_saving_is_bought_back_is_not_repeated_at_once(halves):
+def test_a_consolidation_whose_saving_is_undone_is_not_repeated_at_once(halves):
     halves.minute()
     moved = halves.evicted()[0].removeprefix("default/")[:3]
     halves.rescale(**{moved: 4})
@@ -108,7 +108,7 @@ def test_a_consolidation_whose_saving_is_bought_back_is_not_repeated_at_once(hal
     assert len(halves.evicted()) == evicted
 
 
-def test_when_ec2_has_none_of_the_cheaper_type_nothing_dearer_is_bought_and_no_pod_moves(loop):
+def test_when_ec2_has_none_of_the_cheaper_type_nothing_more_expensive_is_launched_and_no_pod_moves(loop):
     loop.start(consolidating())
     loop.run_fleet(deployment("web", 4, "900m"), pods=4)
     loop.rescale(web=1)
@@ -121,7 +121,7 @@ def test_when_ec2_has_none_of_the_cheaper_type_nothing_dearer_is_bought_and_no_p
     assert "did not provide" in loop.lambdas.logs("Removal called off")[0]["why"]
 
 
-def test_case_18_a_dear_spot_node_becomes_two_cheaper_ones(loop):
+def test_case_18_an_expensive_spot_node_becomes_two_cheaper_ones(loop):
     spot = [needs(FAMILY, "In", "m5dn"), needs(CAPACITY_TYPE, "In", "spot")]
     loop.start(consolidating(requirements=spot), types=("m5dn.xlarge", "m5dn.2xlarge"))
 

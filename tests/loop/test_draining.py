@@ -63,7 +63,7 @@ def test_a_deleted_node_is_replaced_and_then_drained_in_order(busy, command):
     invariants.check()
 
 
-def test_a_drain_that_a_budget_holds_for_hours_raises_an_alarm_forces_nothing_and_then_finishes(busy, command):
+def test_a_drain_that_a_budget_blocks_for_hours_raises_an_alarm_forces_nothing_and_then_finishes(busy, command):
     (budget,) = busy.apply(pod_budget("web", minAvailable=2))
     delete_node(busy)
 
@@ -79,7 +79,7 @@ def test_a_drain_that_a_budget_holds_for_hours_raises_an_alarm_forces_nothing_an
     assert (len(busy.running()), len(busy.launched())) == (2, 2)
 
 
-def test_a_pod_that_tolerates_every_taint_does_not_hold_a_deleted_node(busy):
+def test_a_pod_that_tolerates_every_taint_does_not_block_a_deleted_node(busy):
     busy.apply(deployment("operator", 1, "10m", tolerations=[{"operator": "Exists"}]))
     busy.await_scheduler()
 

@@ -24,7 +24,7 @@ APART = required("podAntiAffinity", pod_term("web"))
 
 
 def start(loop, *manifests, replicas=2, **fields):
-    """A node for each replica. Returns those machines."""
+    """Runs a Deployment with a node for each replica, and returns those machines."""
     loop.start(*manifests)
     loop.run_fleet(deployment("web", replicas, affinity=APART, **fields), pods=replicas)
     loop.minute()
@@ -54,7 +54,7 @@ def test_removing_a_subnets_tag_empties_it_with_no_budget_broken_even_in_a_pool_
     invariants.check()
 
 
-def test_after_a_kubernetes_upgrade_the_alias_resolves_anew_and_the_fleet_rolls_within_budget(loop):
+def test_after_a_kubernetes_upgrade_the_alias_resolves_anew_and_the_nodes_roll_within_budget(loop):
     old = start(loop, node_pool(disruption=ONE_AT_A_TIME))
     invariants = Invariants(loop, "1")
 

@@ -1,4 +1,4 @@
-"""An instance, a claim or a Node that has lost the others."""
+"""Garbage collection of an instance, a NodeClaim or a Node that has lost the other two."""
 
 import pytest
 
@@ -23,7 +23,7 @@ def empty_the_table(loop):
         loop.box.table.call("delete_item", Key={"kind": item["kind"], "id": item["id"]})
 
 
-def test_with_the_table_emptied_provision_rebuilds_the_claims_before_it_buys_anything(one):
+def test_with_the_table_emptied_provision_rebuilds_the_node_claims_before_it_launches_anything(one):
     one.rescale(web=2)
     empty_the_table(one)
 
@@ -55,20 +55,20 @@ def test_a_claim_whose_instance_is_not_listed_is_marked_and_cleared_only_if_that
     forgotten.add(one.machine.instance_id)
     one.clock.jump(INVISIBLE_SECONDS)
 
-    def marks():
+    def noted_missing():
         one.box.tick("consolidate")
         return [claim.missing_since is not None for claim in one.box.state().claims]
 
-    assert marks() == [False]  # its kubelet still reports
+    assert noted_missing() == [False]  # its kubelet still reports
     one.box.kubelets.set_ready(one.machine.hostname, False)
-    assert marks() == marks() == [True]
+    assert noted_missing() == noted_missing() == [True]
     forgotten.clear()
     one.clock.jump(60)
-    assert marks() == [False]
+    assert noted_missing() == [False]
     forgotten.add(one.machine.instance_id)
-    assert marks() == [True]
+    assert noted_missing() == [True]
     one.clock.jump(60)
-    assert marks() == one.kube.nodes() == []
+    assert noted_missing() == one.kube.nodes() == []
 
 
 @pytest.mark.parametrize("is_forgotten", [False, True], ids=["ended", "long gone"])

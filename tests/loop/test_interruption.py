@@ -37,7 +37,7 @@ def test_a_spot_warning_drains_by_eviction_and_gets_a_replacement_even_in_a_full
     with spot.recording() as calls:
         spot.box.deliver()
 
-    assert len(spot.launched()) == 2  # with no tick and no feeder
+    assert len(spot.launched()) == 2  # with no tick and no trigger
     assert sum(call.endswith("/eviction") for call in calls) == 3
     assert not [call for call in calls if call.startswith("DELETE /api/v1/namespaces")]
     replacement = assert_replaced(spot)
@@ -60,7 +60,7 @@ def test_doubled_and_late_notices_change_nothing(spot):
     assert len(spot.alive()) == 1
 
 
-def test_pods_that_a_budget_holds_are_deleted_in_time_for_their_grace_period(spot):
+def test_pods_that_a_budget_blocks_are_deleted_in_time_for_their_grace_period(spot):
     budget = {"minAvailable": 3, "selector": {"matchLabels": {"app": "web"}}}
     spot.apply({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "web"}, "spec": budget})
     deleted_at = []

@@ -74,14 +74,14 @@ def hand_back(loop):
     loop.run_fleet(deployment("web", 2, **APART), pods=2)
     loop.redeploy(cluster(pools={"default": {"mode": "handBack"}}), pool)
     loop.minute()
-    assert loop.reasons() == []  # as nothing would buy a node for their pods
+    assert loop.reasons() == []  # as nothing would launch a node for their pods
     loop.apply(pod("controller", nodeName="fargate", metadata={"labels": {"app.kubernetes.io/name": "karpenter"}}))
     loop.apply(node("fargate", pool=None, created=None))
     loop.box.kubelets.set_ready("fargate")
     loop.await_scheduler()
 
 
-def karpenter_buys(loop, name):
+def karpenter_launches(loop, name):
     room = {"cpu": "2", "memory": "4Gi", "pods": "20"}
     loop.apply(node(name, created=None, status={"capacity": room, "allocatable": room}))
     loop.box.kubelets.set_ready(name)
@@ -96,7 +96,7 @@ def test_a_pool_is_handed_back_within_its_budget_as_the_other_autoscaler_deliver
         loop.minutes_until(loop.unschedulable)
         loop.minute()
         assert (len(loop.evicted()), len(loop.alive())) == (number, 3 - number)  # the node waits for its pod's sake
-        karpenter_buys(loop, f"theirs-{number}")
+        karpenter_launches(loop, f"theirs-{number}")
     loop.minutes_until(lambda: not loop.alive())
 
     invariants.check()

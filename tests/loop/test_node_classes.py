@@ -92,7 +92,7 @@ def test_a_node_of_each_family_joins_with_the_predicted_labels_taints_and_alloca
     loop.settle(lambda: loop.running() and loop.claims_settled(), tick=["provision"])
 
     node, node_template = real_node(loop, machine), snapshot_of(*documents).node_templates["default"]
-    kind = loop.box.account.market.types[machine.description["InstanceType"]]
+    kind = loop.box.account.catalog.types[machine.description["InstanceType"]]
     predicted = (
         node_template.node_labels({labels.TENANCY: "default"}, kind, Offering(kind.name, machine.zone, "on-demand", 0))
         | ONCE_READY

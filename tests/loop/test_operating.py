@@ -46,7 +46,7 @@ def as_json(command, *arguments):
 
 
 def custom_resource(loop, request_type, **fields):
-    """Plays CloudFormation, and returns the function's answer."""
+    """Calls the setup function as CloudFormation would, and returns its response."""
     answers = []
 
     class Bucket(BaseHTTPRequestHandler):
@@ -64,7 +64,7 @@ def custom_resource(loop, request_type, **fields):
 
 
 def meanwhile(loop, monkeypatch):
-    """A command waits for the functions, which run whenever it sleeps."""
+    """Runs the functions whenever a command sleeps, since the command is waiting for them."""
     sleep, is_inside = loop.clock.sleep, []
 
     def step(seconds):
@@ -137,7 +137,7 @@ def test_init_finds_what_exists_and_writes_shadow_beside_another_autoscaler(loop
         )
     iam("create_instance_profile", InstanceProfileName="nodes")
     iam("add_role_to_instance_profile", InstanceProfileName="nodes", RoleName=role)
-    loop.box.account.admit_node_role(role)
+    loop.box.account.authorize_node_role(role)
     loop.box.account.described = {"resourcesVpcConfig": {"endpointPublicAccess": False, "endpointPrivateAccess": True}}
     loop.apply(deployment("karpenter", 1))
     (tmp_path / "app.py").write_text("# mine\n")

@@ -24,7 +24,7 @@ def explained(command, name):
     return report["verdict"], report["code"]
 
 
-def test_a_pause_calls_off_a_drain_in_mid_course_and_outlives_a_deploy_while_launches_and_interruptions_go_on(
+def test_a_pause_cancels_a_drain_in_mid_course_and_outlives_a_deploy_while_launches_and_interruptions_go_on(
     oversized, command
 ):
     loop, name = oversized, oversized.old.hostname
@@ -49,7 +49,7 @@ def test_a_pause_calls_off_a_drain_in_mid_course_and_outlives_a_deploy_while_lau
     loop.minutes_until(lambda: loop.old.ended_at)
 
 
-def test_a_pools_pause_holds_that_pool_alone_and_ends_by_itself(oversized, command):
+def test_a_pools_pause_blocks_that_pool_alone_and_ends_by_itself(oversized, command):
     command("pause", "--pool", "default", "--for", "2h", "--cluster", "test")
     command("pause", "--pool", "other")
     oversized.clock.jump(7000)

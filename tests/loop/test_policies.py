@@ -108,7 +108,7 @@ def test_a_protected_pod_keeps_its_node_awake_and_a_pause_wakes_the_rest(loop, c
 def test_the_spot_share_is_kept_and_is_restored_after_a_fallback_either_way(loop, command):
     loop.start(*example("spot-share"))
     invariants, sold_out = Invariants(loop, "10%"), ["spot"]
-    loop.fleets.sold_out = lambda kind, zone, market: market in sold_out
+    loop.fleets.sold_out = lambda kind, zone, capacity_type: capacity_type in sold_out
     loop.run_fleet(deployment("web", 4, "1500m", **APART), pods=4)
     loop.minute()
     assert vcpus(loop) == {"on-demand": 8}
@@ -148,7 +148,7 @@ def test_reserved_instances_are_used_up_to_their_count_and_left_when_they_expire
     loop.minutes_until(lambda: loop.types() == ["c7i.large"] * 3)
 
 
-def test_headroom_is_bought_on_schedule_refilled_as_it_is_used_and_given_up_afterwards(loop, command):
+def test_headroom_is_launched_on_schedule_refilled_as_it_is_used_and_given_up_afterwards(loop, command):
     loop.start(*example("headroom"), consolidating(requirements=[needs(FAMILY, "In", "m7i")]))
     loop.jump_to(TUESDAY + 15 * HOUR)
 

@@ -41,7 +41,7 @@ def test_five_replicas_get_one_node_and_passes_while_it_boots_launch_nothing(loo
 
 
 @pytest.mark.parametrize("trigger", ["watch", "audit"])
-def test_one_feeder_alone_completes_the_scale_up(loop, trigger):
+def test_one_trigger_alone_completes_the_scale_up(loop, trigger):
     loop.start(cluster(triggers=[trigger]))
     if trigger == "watch":
         loop.watch()
@@ -49,9 +49,9 @@ def test_one_feeder_alone_completes_the_scale_up(loop, trigger):
 
     loop.settle(lambda: len(loop.running()) == 5 and all(claim.ready_at for claim in loop.box.state().claims))
 
-    fed = [event for event in loop.box.bus.archive if "feeder" in event["detail"]]
-    assert {event["detail"]["feeder"] for event in fed} == {trigger}
-    assert {event["detail-type"] for event in fed} == {"Pods Unschedulable", "Nodes Joining"}
+    triggered = [event for event in loop.box.bus.archive if "feeder" in event["detail"]]
+    assert {event["detail"]["feeder"] for event in triggered} == {trigger}
+    assert {event["detail-type"] for event in triggered} == {"Pods Unschedulable", "Nodes Joining"}
 
     loop.kube.call("DELETE", "/apis/apps/v1/namespaces/default/deployments/web")
     loop.wait(lambda: not loop.kube.pods())
@@ -125,7 +125,7 @@ def test_pods_reach_the_pool_that_their_selectors_and_tolerations_allow(loop):
 
 def test_the_pods_fit_whichever_alternative_ec2_picks(loop):
     loop.start(node_pool(requirements=[needs(CAPACITY_TYPE, "In", "spot")]))
-    loop.fleets.picks_dearest = True
+    loop.fleets.picks_most_expensive = True
     loop.run_fleet(deployment("web", 7, "500m", "900Mi"), pods=7)
 
     (machine,), (claim,) = loop.launched(), loop.box.state().claims
@@ -184,5 +184,5 @@ def test_shadow_mode_plans_and_changes_nothing(loop):
 
     assert loop.lambdas.logs("Planned")[0]["nodes"] == 1
     reads = ("GET ", "ec2.Describe", "eks.Describe", "s3.Get", "ssm.Get", "dynamodb.Scan", "dynamodb.UpdateItem")
-    reports = {"s3.PutObject", "eventbridge.PutEvents"}  # its verdicts, and its Decision
+    reports = {"s3.PutObject", "eventbridge.PutEvents"}  # its explanations, and its Decision
     assert {call for call in calls if not call.startswith((*reads, "dynamodb.GetItem", "dynamodb.Query"))} == reports

@@ -25,7 +25,7 @@ def reserve(loop, count, instance_type="m7i.xlarge", team="apps", **fields):
     return made
 
 
-def markets(loop):
+def capacity_types(loop):
     return sorted(node["metadata"]["labels"][CAPACITY_TYPE] for node in loop.kube.nodes())
 
 
@@ -40,7 +40,7 @@ def test_free_slots_are_used_first_and_counted_across_passes_with_no_refusal(loo
         loop.box.tick("provision")
     loop.minutes_until(lambda: len(loop.running()) == 3)
 
-    assert markets(loop) == ["reserved", "reserved", "spot"]
+    assert capacity_types(loop) == ["reserved", "reserved", "spot"]
     assert [node["metadata"]["labels"].get(LABEL) for node in loop.kube.nodes()].count(reservation) == 2
     assert loop.lambdas.logs("Launch refused") == []
 
@@ -62,14 +62,18 @@ def test_pods_move_into_a_new_reservation_and_their_node_runs_on_as_on_demand_wh
     loop.start(consolidating(requirements=only), CLASS)
     loop.run_fleet(deployment("web", 1, "3"), pods=1)
     reservation = reserve(loop, 1)
-    loop.minutes_until(lambda: markets(loop) == ["reserved"])
+    loop.minutes_until(lambda: capacity_types(loop) == ["reserved"])
 
     loop.box.aws.call("ec2", "cancel_capacity_reservation", CapacityReservationId=reservation)
     loop.minute()
     loop.minute()
 
     (node,), (claim,) = loop.kube.nodes(), loop.box.state().claims
-    assert (markets(loop), LABEL in node["metadata"]["labels"], len(loop.launched())) == (["on-demand"], False, 2)
+    assert (capacity_types(loop), LABEL in node["metadata"]["labels"], len(loop.launched())) == (
+        ["on-demand"],
+        False,
+        2,
+    )
     assert claim.offering.price == loop.alive()[0].price
 
 
@@ -80,7 +84,7 @@ def test_a_reclaimed_reservations_node_is_drained_and_replaced_from_elsewhere(lo
     reserve(loop, 2, **({"Interruptible": True} if kind == "interruptible" else block))
     loop.run_fleet(deployment("web", 1), pods=1)
     (old,) = loop.launched()
-    assert markets(loop) == ["reserved"]
+    assert capacity_types(loop) == ["reserved"]
 
     if kind == "interruptible":
         loop.box.bus.notify(
@@ -91,5 +95,5 @@ def test_a_reclaimed_reservations_node_is_drained_and_replaced_from_elsewhere(lo
         loop.clock.jump(7200 - 42 * 60)
     loop.minutes_until(lambda: old.ended_at and loop.running(), most=3)
 
-    assert (markets(loop), len(loop.evicted())) == (["spot"], 1)
+    assert (capacity_types(loop), len(loop.evicted())) == (["spot"], 1)
     assert loop.lambdas.logs("Interruption")[0]["reason"] == "ReservationReclaimed"

@@ -72,11 +72,11 @@ def test_a_new_image_waits_until_it_is_old_enough_and_then_one_canary_goes_first
 def test_a_canary_on_which_a_pod_is_not_ready_stops_the_roll_for_good(loop, command):
     loop.start(only(canary="1m"), consolidating())
     loop.run_fleet(deployment("web", 3, **APART), pods=3)
-    loop.box.pods.turns_ready = lambda _: False
+    loop.box.pods.becomes_ready = lambda _: False
     loop.redeploy(only(canary="1m"), consolidating(), node_class(tags={"broken": "yes"}))
 
     loop.minutes_until(lambda: len(loop.launched()) == 4 and loop.is_at_rest())
-    loop.box.pods.turns_ready = lambda _: True
+    loop.box.pods.becomes_ready = lambda _: True
     loop.submit(deployment("other", 1, "1900m"), pending=1)  # whose new node is as well as can be
     loop.minutes_until(lambda: loop.ready("other"))
     loop.clock.jump(DAY)
@@ -88,8 +88,8 @@ def test_a_canary_on_which_a_pod_is_not_ready_stops_the_roll_for_good(loop, comm
 
 def test_one_pod_is_evicted_for_a_new_daemon_set_once_it_has_a_node_to_go_to(loop):
     loop.start(only(makeRoomForDaemonSets=True), node_pool())
-    kept = deployment("ledger", 1, "400m", annotations={PROTECTION: "true"})
-    loop.run_fleet(kept, deployment("web", 1, "500m"), deployment("api", 1, "900m"), pods=3)
+    protected = deployment("ledger", 1, "400m", annotations={PROTECTION: "true"})
+    loop.run_fleet(protected, deployment("web", 1, "500m"), deployment("api", 1, "900m"), pods=3)
     (home,), invariants = loop.alive(), Invariants(loop)
     loop.submit(daemon_set("agent", "450m"), pending=1)
 

@@ -1,4 +1,4 @@
-"""When EC2 says no, the same pass finds another way, and later ones remember."""
+"""When EC2 refuses a launch, the same pass tries other offerings, and later passes back off."""
 
 import itertools
 import random
@@ -15,7 +15,7 @@ EITHER = [needs(CAPACITY_TYPE, "In", "spot", "on-demand")]
 APART = required("podAntiAffinity", pod_term("web"))
 
 
-def markets(loop):
+def capacity_types(loop):
     return [request["TargetCapacitySpecification"]["DefaultTargetCapacityType"] for request in loop.fleets.requests]
 
 
@@ -30,7 +30,7 @@ def test_one_pass_goes_from_spot_to_on_demand_to_the_next_pool(loop):
     first = loop.fleets.requests[0]
     assert first["SpotOptions"] == {"AllocationStrategy": "price-capacity-optimized"}
     assert sum(len(each["Overrides"]) for each in first["LaunchTemplateConfigs"]) >= 15
-    assert markets(loop) == sorted(markets(loop), reverse=True)
+    assert capacity_types(loop) == sorted(capacity_types(loop), reverse=True)
     assert [claim.pool for claim in loop.box.state().claims] == ["other"]
 
 
@@ -91,7 +91,7 @@ def refuse_thrown(loop, code, status=400):
     "code",
     ["InvalidLaunchTemplateName.NotFoundException", "InvalidLaunchTemplateId.NotFound", "IdempotentParameterMismatch"],
 )
-def test_a_refusal_that_a_new_request_cures_bars_nothing(loop, code):
+def test_a_refusal_that_a_new_request_cures_causes_no_back_off(loop, code):
     loop.start()
     loop.submit(deployment("web", 1), pending=1)
     refuse_thrown(loop, code)

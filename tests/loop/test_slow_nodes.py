@@ -1,4 +1,4 @@
-"""Nodes that come up late, or not as they were bought, must not cause more launches."""
+"""Nodes that come up late, or differ from what was planned, must not cause more launches."""
 
 import pytest
 
@@ -47,7 +47,7 @@ def test_where_every_new_node_gets_tainted_the_pods_get_a_reason_and_not_a_launc
     assert "was tainted quarantine:NoSchedule" in loop.events("FailedScheduling")[0]["message"]
 
 
-def test_the_pass_that_opens_a_node_counts_its_spare_room(loop):
+def test_the_pass_that_initializes_a_node_counts_its_spare_room(loop):
     loop.start()
     loop.submit(deployment("web", 1), pending=1)
     loop.box.tick("provision")
@@ -62,8 +62,8 @@ def test_the_pass_that_opens_a_node_counts_its_spare_room(loop):
 
 def submit_to_a_scheduler_that_never_binds(loop, name):
     loop.apply(pod(name, "900m", schedulerName="other"))
-    verdict = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
-    loop.kube.patch(f"/api/v1/namespaces/default/pods/{name}/status", {"status": verdict})
+    unschedulable_status = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
+    loop.kube.patch(f"/api/v1/namespaces/default/pods/{name}/status", {"status": unschedulable_status})
 
 
 def test_a_pod_held_back_by_a_rule_that_joiner_lacks_gets_one_node_and_a_reason(loop):
@@ -79,7 +79,7 @@ def test_a_pod_held_back_by_a_rule_that_joiner_lacks_gets_one_node_and_a_reason(
     assert f"the pod fits {machine.hostname}" in event["message"]
 
 
-def test_nothing_is_bought_for_a_batch_while_the_scheduler_is_still_binding_it(loop):
+def test_nothing_is_launched_for_a_batch_while_the_scheduler_is_still_binding_it(loop):
     loop.start(node_pool(requirements=[needs("node.kubernetes.io/instance-type", "In", "c7i.large")]))
     for name in ("p0", "p1"):
         submit_to_a_scheduler_that_never_binds(loop, name)

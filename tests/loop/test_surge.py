@@ -1,4 +1,4 @@
-"""A single replica stays until its successor is Ready elsewhere."""
+"""A single replica stays until its replacement is Ready on another node."""
 
 import pytest
 
@@ -19,7 +19,7 @@ def start(loop, *others):
 
 
 def until_detached(loop):
-    loop.box.pods.turns_ready = lambda _: False
+    loop.box.pods.becomes_ready = lambda _: False
     loop.redeploy(SETTINGS, *DRIFTED)
     loop.minutes_until(lambda: len(loop.running()) == 2)
 
@@ -77,7 +77,7 @@ def test_a_surge_that_is_not_finished_leaves_the_old_pod_as_it_was(loop, command
 
 def test_a_deleted_node_waits_for_the_successor_only_until_the_timeout(loop):
     old = start(loop)
-    loop.box.pods.turns_ready = lambda _: False
+    loop.box.pods.becomes_ready = lambda _: False
     loop.kube.call("DELETE", f"/api/v1/nodes/{old['spec']['nodeName']}")
     loop.minutes_until(lambda: len(loop.running()) == 2)
     loop.minute()

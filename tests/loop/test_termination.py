@@ -1,4 +1,4 @@
-"""Empty nodes go, through the one gate."""
+"""Empty nodes are removed, but only if they pass the termination checks."""
 
 import pytest
 
@@ -63,7 +63,7 @@ def test_terminating_is_committed_before_ec2_is_called_and_only_after_the_taint_
 @pytest.mark.parametrize(
     "moment",
     ["PATCH /api/v1/nodes", "GET /api/v1/pods?fieldSelector=spec.nodeName%3D&"],
-    ids=["at the taint", "at the gate"],
+    ids=["at the taint", "at termination"],
 )
 def test_a_pod_that_lands_during_a_removal_calls_it_off(idle, moment):
     idle.on_call(moment, lambda _: idle.apply(pod("late", nodeName=idle.name)))

@@ -68,10 +68,11 @@ def test_a_provisioner_that_names_types_gets_no_default_categories():
 
 
 def test_only_a_provisioners_nodes_carry_its_old_label():
-    wants = pod("a", nodeSelector={"karpenter.sh/provisioner-name": "old"})
+    selecting_pod = pod("a", nodeSelector={"karpenter.sh/provisioner-name": "old"})
 
     assert [
-        each.pool for each in plan(read(provisioner(), template(), beta_pool(weight=9), beta_class(), wants)).launch
+        each.pool
+        for each in plan(read(provisioner(), template(), beta_pool(weight=9), beta_class(), selecting_pod)).launch
     ] == ["old"]
 
 

@@ -1,4 +1,4 @@
-"""Files as people write them. Each case changes one thing in a sound pair of documents."""
+"""Mistakes that people make in manifests. Each case changes one thing in a valid pair of documents."""
 
 import json
 

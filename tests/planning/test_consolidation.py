@@ -40,35 +40,35 @@ def removed(plan):
     return sorted(each.node for each in plan.remove)
 
 
-def bought(plan):
-    return sorted(each.offerings[0].instance_type for move in plan.commands for each in move.plan.launch)
+def launched(plan):
+    return sorted(each.offerings[0].instance_type for command in plan.commands for each in command.plan.launch)
 
 
 def codes(plan):
     return {each.node: each.code for each in plan.blocked}
 
 
-def test_of_two_half_full_nodes_one_goes_and_nothing_is_bought():
+def test_of_two_half_full_nodes_one_goes_and_nothing_is_launched():
     plan = plan_of(consolidating(), *running("a", 2), *running("b", 2))
 
     assert [each.reason for each in plan.remove] == ["Underutilized"]
-    assert (bought(plan), list(codes(plan).values())) == ([], ["Nominated"])
+    assert (launched(plan), list(codes(plan).values())) == ([], ["Nominated"])
 
 
-def test_two_nodes_that_both_have_too_much_room_become_one_in_a_single_move():
+def test_two_nodes_that_both_have_too_much_room_become_one_in_a_single_command():
     large = {"instance_type": "m7i.4xlarge"}
 
     plan = plan_of(consolidating(), *running("a", 2, **large), *running("b", 2, **large))
 
-    assert (removed(plan), bought(plan)) == (["a", "b"], ["c7i.xlarge"])
+    assert (removed(plan), launched(plan)) == (["a", "b"], ["c7i.xlarge"])
 
 
-def test_nodes_that_are_full_and_well_chosen_are_not_swept_up_with_a_wasteful_one():
+def test_nodes_that_are_full_and_well_chosen_are_not_removed_along_with_a_wasteful_one():
     full = [each for name in "abcde" for each in running(name, 4, "950m")]
 
     plan = plan_of(consolidating(), *full, *running("z", 4, "950m", instance_type="r7i.4xlarge"))
 
-    assert (removed(plan), bought(plan)) == (["z"], ["c7i.xlarge"])
+    assert (removed(plan), launched(plan)) == (["z"], ["c7i.xlarge"])
     assert set(codes(plan).values()) == {"NoSaving"}
 
 
@@ -81,25 +81,25 @@ def test_a_badly_shaped_group_is_repacked_though_no_node_could_go_alone():
     plan = plan_of(pool, *cpu_bound, *memory_bound, *small)
 
     assert len(removed(plan)) > 1
-    assert len(removed(plan)) - len(bought(plan)) == 1
+    assert len(removed(plan)) - len(launched(plan)) == 1
 
 
-def m5dn(*dearer_zones):
+def m5dn(*expensive_zones):
     prices = {"m5dn.2xlarge": 0.2903, "m5dn.xlarge": 0.1348, "m5dn.4xlarge": 0.6, "m5dn.8xlarge": 1.3}
     spot = {name: dict.fromkeys(ZONES, price) for name, price in prices.items()}
-    spot["m5dn.xlarge"] |= dict.fromkeys(dearer_zones, 0.16)
+    spot["m5dn.xlarge"] |= dict.fromkeys(expensive_zones, 0.16)
     catalog = Catalog({name: all_types()[name] for name in prices}, {name: 2 * prices[name] for name in prices}, spot)
     pool = consolidating(requirements=[needs(FAMILY, "In", "m5dn"), needs(CAPACITY_TYPE, "In", "spot")])
-    fleet = running("big", 6, "1", instance_type="m5dn.2xlarge", labels=SPOT)
-    return plan_of(pool, daemon_set("agent"), *fleet, catalog=catalog)
+    objects = running("big", 6, "1", instance_type="m5dn.2xlarge", labels=SPOT)
+    return plan_of(pool, daemon_set("agent"), *objects, catalog=catalog)
 
 
 def test_case_18_one_spot_node_is_split_into_two_that_cost_less():
-    (move,) = m5dn().commands
+    (command,) = m5dn().commands
 
-    assert [len(each.pods) for each in move.plan.launch] == [3, 3]
-    assert move.plan.hourly_cost == pytest.approx(0.2696)
-    assert {each.instance_type for new in move.plan.launch for each in new.offerings} == {"m5dn.xlarge"}
+    assert [len(each.pods) for each in command.plan.launch] == [3, 3]
+    assert command.plan.hourly_cost == pytest.approx(0.2696)
+    assert {each.instance_type for new in command.plan.launch for each in new.offerings} == {"m5dn.xlarge"}
 
 
 def test_spot_is_not_replaced_by_spot_that_leaves_ec2_too_little_choice():
@@ -113,7 +113,7 @@ def test_whichever_type_ec2_picks_a_replacement_is_cheaper():
 
 
 @pytest.mark.parametrize(("settings", "goes"), [({}, True), ({"minSavingPerPod": 0.01}, False)])
-def test_a_move_must_save_the_minimum_for_each_pod_that_it_evicts(settings, goes):
+def test_a_consolidation_must_save_the_minimum_for_each_pod_that_it_evicts(settings, goes):
     plan = plan_of(
         cluster(pools={"default": settings}), consolidating(), *running("a", 4, instance_type="m7i.xlarge")
     )  # which saves $0.028/h
@@ -133,25 +133,25 @@ def test_only_nodes_below_the_utilization_threshold_are_candidates(threshold, go
 
 
 @pytest.mark.parametrize(
-    ("policy", "slightly_dear", "far_too_large"),
+    ("policy", "slightly_expensive", "far_too_large"),
     [("WhenEmptyOrUnderutilized", 1, 1), ("Balanced", 0, 1), ("WhenEmpty", 0, 0)],
 )
-def test_each_policy_takes_the_savings_that_it_should(policy, slightly_dear, far_too_large):
+def test_each_policy_takes_the_savings_that_it_should(policy, slightly_expensive, far_too_large):
     pool = consolidating(disruption={"consolidationPolicy": policy})
 
-    assert len(plan_of(pool, *running("a", 4, instance_type="m7i.xlarge")).remove) == slightly_dear
+    assert len(plan_of(pool, *running("a", 4, instance_type="m7i.xlarge")).remove) == slightly_expensive
     assert len(plan_of(pool, *running("a", 4, instance_type="m7i.4xlarge")).remove) == far_too_large
 
 
-def test_a_move_that_fits_on_paper_is_refused_if_the_scheduler_would_strand_a_pod():
+def test_a_consolidation_that_fits_on_paper_is_refused_if_the_scheduler_would_leave_a_pod_pending():
     stay = {"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}, "app": "fixed"}
-    fleet = [*running("a", 1, "1700m", **stay), *running("b", 1, "2800m", **stay), *running("c", 1, "1", app="small")]
+    objects = [*running("a", 1, "1700m", **stay), *running("b", 1, "2800m", **stay), *running("c", 1, "1", app="small")]
     large = pod("large", "2", nodeName="c", metadata={"labels": {"app": "large"}})
     pool = consolidating(requirements=ONLY_XLARGE)
 
     # Evicted first, the large pod takes the room that only it needs. Held up by a budget, it finds that room taken.
-    assert removed(plan_of(pool, *fleet, large)) == ["c"]
-    assert codes(plan_of(pool, *fleet, large, pod_budget("large", maxUnavailable=1)))["c"] == "WouldStrand"
+    assert removed(plan_of(pool, *objects, large)) == ["c"]
+    assert codes(plan_of(pool, *objects, large, pod_budget("large", maxUnavailable=1)))["c"] == "WouldStrand"
 
 
 @pytest.mark.parametrize("key", [HOSTNAME, ZONE])
@@ -173,9 +173,9 @@ def test_a_spread_that_still_counts_the_tainted_node_keeps_it(key):
 )
 def test_a_running_pod_does_not_lose_what_it_prefers_to_save_a_node(affinity):
     fixed = {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}
-    fleet = [*running("a", 1, metadata=fixed), *running("b", 1, labels={ZONE: ZONES[1]}, affinity=affinity)]
+    objects = [*running("a", 1, metadata=fixed), *running("b", 1, labels={ZONE: ZONES[1]}, affinity=affinity)]
 
-    assert codes(plan_of(consolidating(requirements=ONLY_XLARGE), *fleet))["b"] == "NoSaving"
+    assert codes(plan_of(consolidating(requirements=ONLY_XLARGE), *objects))["b"] == "NoSaving"
 
 
 def annotated(name, value):
@@ -234,46 +234,46 @@ def test_a_pod_that_must_not_move_keeps_an_oversized_node_and_is_named(fields, o
 )
 def test_every_spelling_protects_a_node_and_a_pool(annotation):
     large, *pods = running("a", 1, instance_type="m7i.4xlarge")
-    marked_pool, marks = consolidating(), {"annotations": {annotation: "true"}}
-    marked_pool["spec"]["template"]["metadata"] |= marks
+    protected_pool, protection = consolidating(), {"annotations": {annotation: "true"}}
+    protected_pool["spec"]["template"]["metadata"] |= protection
 
-    assert codes(plan_of(marked_pool, large, *pods)) == {"a": "DoNotDisrupt"}
-    assert codes(plan_of(consolidating(), large | {"metadata": large["metadata"] | marks}, *pods)) == {
+    assert codes(plan_of(protected_pool, large, *pods)) == {"a": "DoNotDisrupt"}
+    assert codes(plan_of(consolidating(), large | {"metadata": large["metadata"] | protection}, *pods)) == {
         "a": "DoNotDisrupt"
     }
 
 
 @pytest.mark.parametrize(("minutes", "gone"), [(9, 0), (10, 1)])
 def test_consolidate_after_runs_from_the_last_pod_to_arrive(minutes, gone):
-    fleet = running("a", 1, instance_type="m7i.4xlarge", status={"startTime": "2027-01-15T08:00:00Z"})
+    objects = running("a", 1, instance_type="m7i.4xlarge", status={"startTime": "2027-01-15T08:00:00Z"})
 
-    plan = plan_of(consolidating(disruption={"consolidateAfter": "10m"}), *fleet, now=NOW + 60 * minutes)
+    plan = plan_of(consolidating(disruption={"consolidateAfter": "10m"}), *objects, now=NOW + 60 * minutes)
 
     assert len(plan.remove) == gone
 
 
 def test_empty_and_underutilized_nodes_share_one_budget():
-    fleet = [each for name in "abcdef" for each in running(name, 1)]
+    objects = [each for name in "abcdef" for each in running(name, 1)]
 
-    plan = plan_of(consolidating(budgets=["3"]), node("idle"), *fleet)
+    plan = plan_of(consolidating(budgets=["3"]), node("idle"), *objects)
 
     assert sorted(each.reason for each in plan.remove) == ["Empty", "Underutilized", "Underutilized"]
 
 
-def test_room_that_pending_pods_need_is_not_given_to_a_move():
+def test_room_that_pending_pods_need_is_not_given_to_a_consolidation():
     plan = plan_of(consolidating(requirements=ONLY_XLARGE), *running("a", 2), *running("b", 2), pod("new", "900m"))
 
     assert (plan.remove, plan.launch) == ((), ())
 
 
-def test_a_node_bought_dearer_is_compared_at_todays_spot_price():
+def test_a_node_launched_at_a_higher_price_is_compared_at_todays_spot_price():
     snapshot = snapshot_of(
         consolidating(requirements=[needs(CAPACITY_TYPE, "In", "spot")]), *running("a", 4, labels=SPOT)
     )
     (claim,) = snapshot.state.claims
-    dear = replace(claim, offering=replace(claim.offering, price=9))
+    expensive = replace(claim, offering=replace(claim.offering, price=9))
 
-    assert planner.plan(replace(snapshot, state=replace(snapshot.state, claims=(dear,)))).remove == ()
+    assert planner.plan(replace(snapshot, state=replace(snapshot.state, claims=(expensive,)))).remove == ()
 
 
 @pytest.mark.parametrize(("minutes", "gone"), [(15, []), (21, ["a"])])

@@ -44,7 +44,7 @@ A, B, C = ZONES
 
 
 def zones_of(plan, app="web"):
-    """Of new nodes. The alternatives must agree, or the count would depend on EC2."""
+    """The zones of the new nodes. A node's offerings must agree, or the count would depend on EC2's choice."""
     counts = Counter()
     for each in plan.launch:
         if pods := sum(pod.labels.get("app") == app for pod in each.pods):
@@ -79,14 +79,14 @@ def test_a_spread_fills_the_emptier_zones_first():
     assert zones_of(plan) == {B: 3, C: 3}
 
 
-def test_a_large_spread_is_dealt_in_cycles_and_not_pod_by_pod(monkeypatch):
+def test_a_large_spread_is_distributed_in_cycles_and_not_pod_by_pod(monkeypatch):
     steps, excess = [], Skew.excess
     monkeypatch.setattr(Skew, "excess", lambda skew: steps.append(1) or excess(skew))
     skew = Skew(0, {"a": 2, "b": 0, "c": 0}, max_skew=1, has_floor=True, counts_itself=True)
 
-    cells = distribute(100_000, {("a",): 10**9, ("b",): 10**9, ("c",): 20_000}, {}, [skew])
+    domains = distribute(100_000, {("a",): 10**9, ("b",): 10**9, ("c",): 20_000}, {}, [skew])
 
-    assert Counter(cells) == {("a",): 19_999, ("b",): 20_001, ("c",): 20_000}
+    assert Counter(domains) == {("a",): 19_999, ("b",): 20_001, ("c",): 20_000}
     assert len(steps) < 50
 
 
@@ -144,15 +144,15 @@ def test_a_running_pods_anti_affinity_reaches_the_namespaces_that_it_selects(sco
     assert {offering.zone for offering in plan.launch[0].offerings} == zones
 
 
-def test_a_pod_is_planned_into_the_zone_of_a_pending_pod_that_it_is_drawn_to():
-    drawn = web(2, affinity=required("podAffinity", pod_term("db", ZONE)), nodeSelector={ZONE: C})
+def test_a_pod_is_planned_into_the_zone_of_a_pending_pod_that_it_has_affinity_for():
+    affine = web(2, affinity=required("podAffinity", pod_term("db", ZONE)), nodeSelector={ZONE: C})
 
-    plan = plan_of(node_pool(), drawn, deployment("db", 1))
+    plan = plan_of(node_pool(), affine, deployment("db", 1))
 
     assert (zones_of(plan), zones_of(plan, "db")) == ({C: 2}, {C: 1})
 
 
-def test_pods_drawn_to_one_another_by_hostname_get_one_node_large_enough():
+def test_pods_with_affinity_for_one_another_by_hostname_get_one_node_large_enough():
     plan = plan_of(node_pool(), web(6, cpu="1", affinity=required("podAffinity", pod_term("web"))))
 
     assert (types_in(plan), plan.unschedulable) == (["c7i.2xlarge"], ())
@@ -165,9 +165,9 @@ def test_pods_drawn_to_one_another_by_hostname_get_one_node_large_enough():
         [web(1, affinity=required("podAffinity", pod_term("db"))), full("a", A), running("db", "db", "a")],
         [web(1, affinity=required("podAntiAffinity", pod_term("agent"))), daemon_set("agent")],
     ],
-    ids=["drawn to nothing", "drawn to a full node", "repelled by a DaemonSet"],
+    ids=["affine to nothing", "affine to a full node", "anti-affine to a DaemonSet"],
 )
-def test_where_no_new_node_would_satisfy_an_affinity_none_is_bought(documents):
+def test_where_no_new_node_would_satisfy_an_affinity_none_is_launched(documents):
     plan = plan_of(node_pool(), *documents)
 
     assert (plan.launch, [each.code for each in plan.unschedulable]) == ((), ["PodAffinity"])
@@ -226,7 +226,7 @@ def test_a_preference_never_costs_a_pod_its_place(limits, nodes):
     assert (len(plan.launch), plan.unschedulable) == (nodes, ())
 
 
-def test_nothing_is_bought_for_the_preference_of_a_pod_that_fits_a_ready_node():
+def test_nothing_is_launched_for_the_preference_of_a_pod_that_fits_a_ready_node():
     assert plan_of(node_pool(), node("old"), web(3, spread("web", whenUnsatisfiable="ScheduleAnyway"))).launch == ()
 
 
@@ -246,7 +246,7 @@ def test_min_values_keeps_nodes_small_enough_for_that_many_families():
     assert [(each.pod.name, each.code) for each in plan.unschedulable] == [("huge", "MinValues")]
 
 
-def test_a_bound_volume_pins_its_pod_to_its_zone():
+def test_a_bound_volume_ties_its_pod_to_its_zone():
     claim = volume_claim("data", volume="pv")
 
     plan = plan_of(node_pool(), claim, volume("pv", claim, C), web(1, volumes=mounting("data")))
@@ -279,7 +279,7 @@ def test_a_stateful_sets_volumes_follow_their_class_and_count_against_new_nodes(
         ),
     ],
 )
-def test_no_node_is_bought_for_a_volume_that_cannot_be_had(documents, text):
+def test_no_node_is_launched_for_a_volume_that_cannot_be_had(documents, text):
     plan = plan_of(node_pool(), web(1, volumes=mounting("data")), *documents)
 
     assert (plan.launch, plan.unschedulable[0].code) == ((), "VolumeNotReady")
@@ -332,7 +332,9 @@ def stateful_set(replicas, bound_in, **spec):
         (3, {2: A}, {"affinity": required("podAntiAffinity", pod_term("web", ZONE))}, {A: 1, B: 1, C: 1}),
     ],
 )
-def test_replicas_that_their_volumes_pin_are_planned_first_and_the_rest_around_them(replicas, bound_in, spec, expected):
+def test_replicas_that_their_volumes_tie_to_a_zone_are_planned_first_and_the_rest_around_them(
+    replicas, bound_in, spec, expected
+):
     assert zones_of(plan_of(node_pool(), *stateful_set(replicas, bound_in, **spec))) == expected
 
 

@@ -44,7 +44,7 @@ def test_the_grace_period_runs_from_the_start_of_the_drain_and_not_of_the_replac
     assert step(replacing, [APP], 1000).record.deadline == 1300
 
 
-def test_pods_leave_in_four_waves_and_each_waits_until_the_last_has_gone():
+def test_pods_leave_in_four_tiers_and_each_waits_until_the_last_has_gone():
     left, drift = [APP, DAEMON, CRITICAL, CRITICAL_DAEMON], draining(Reason.DRIFTED)
 
     while left:
@@ -62,7 +62,7 @@ def test_an_interruption_deletes_a_pod_that_is_not_to_be_evicted_in_time_for_its
     assert step(draining(Reason.SPOT_INTERRUPTION), [held], 86).delete == (held,)
 
 
-def test_a_protected_pod_holds_a_deleted_node_for_ever_unless_the_pool_has_a_grace_period():
+def test_a_protected_pod_blocks_a_deleted_node_for_ever_unless_the_pool_has_a_grace_period():
     assert step(draining(Reason.NODE_DELETED), [PROTECTED], 10**6).action is Action.WAIT
     assert step(draining(Reason.NODE_DELETED, grace_seconds=120), [PROTECTED], 86).delete == (PROTECTED,)
 
@@ -80,14 +80,14 @@ def test_a_protected_pod_that_lands_late_is_never_evicted(disruption, action):
     assert step(disruption, [PROTECTED], 10).action is action
 
 
-def test_a_pod_that_tolerates_the_taint_is_evicted_once_and_its_successor_does_not_hold_the_node():
+def test_a_pod_that_tolerates_the_taint_is_evicted_once_and_its_successor_does_not_block_the_node():
     started = step(replace(draining(Reason.NODE_DELETED), phase=Phase.REPLACING), [TOLERANT], 0).record
 
     assert step(started, [TOLERANT], 10).evict == (TOLERANT,)
     assert step(started, [replace(TOLERANT, uid="2")], 11).action is Action.ENTER_GATE
 
 
-def test_a_consolidation_stops_evicting_and_gives_its_node_back_when_a_moved_pod_finds_no_room():
+def test_a_consolidation_stops_evicting_and_untaints_its_node_when_a_moved_pod_finds_no_room():
     merging, pending = draining(Reason.UNDERUTILIZED, workloads=(APP.workload,)), (replace(APP, node=""),)
 
     noted = step(merging, [APP], 10, pending=pending).record
@@ -98,7 +98,7 @@ def test_a_consolidation_stops_evicting_and_gives_its_node_back_when_a_moved_pod
 
 
 @pytest.mark.parametrize("reason", Reason)
-def test_a_pause_calls_off_what_joiner_chose_and_nothing_else(reason):
+def test_a_pause_cancels_what_joiner_chose_and_nothing_else(reason):
     chosen = reason in ("Empty", "Underutilized", "Drifted", "Expired", "PoolRemoved", "HandedBack", "Rebalance")
     chosen = chosen or reason in ("Asleep", "ScaledIn", "SpotShare", "LeavingZone", "MakingRoom")
 

@@ -44,8 +44,8 @@ def test_a_search_for_savings_that_runs_out_of_time_removes_nothing():
     assert (hurried.remove, hurried.cut_short, hurried.blocked[0].code) == ((), True, "NotTried")
 
 
-def test_the_mix_of_karpenters_benchmark_is_planned_whole_on_about_as_few_nodes_as_its_rules_allow():
-    plan = planner.plan_launches(speed.karpenters_mix(1000))
+def test_karpenters_benchmark_is_planned_whole_on_about_as_few_nodes_as_its_rules_allow():
+    plan = planner.plan_launches(speed.karpenters_benchmark(1000))
 
     assert (plan.unschedulable, sum(len(each.pods) for each in plan.launch)) == ((), 1000)
     assert 200 <= len(plan.launch) <= 220

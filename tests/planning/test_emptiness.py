@@ -8,15 +8,13 @@ HOUR = 3600
 
 
 def test_daemon_static_and_finished_pods_leave_a_node_empty():
-    residents = [
+    pods = [
         pod("daemon", nodeName="one", metadata=DAEMON),
         pod("static", nodeName="one", metadata={"annotations": {"kubernetes.io/config.mirror": "x"}}),
         pod("done", nodeName="one", status={"phase": "Succeeded"}),
     ]
 
-    assert [(each.node, each.reason) for each in plan_of(node_pool(), node("one"), *residents).remove] == [
-        ("one", "Empty")
-    ]
+    assert [(each.node, each.reason) for each in plan_of(node_pool(), node("one"), *pods).remove] == [("one", "Empty")]
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ CPU = "karpenter.k8s.aws/instance-cpu"
 CLOSED = {"unschedulable": True}
 
 
-def test_each_type_is_charged_only_its_own_variant_of_a_daemon_set():
+def test_each_type_reserves_room_only_for_its_own_variant_of_a_daemon_set():
     variants = [
         daemon_set("small", "400m", affinity=affinity_for([needs(CPU, "Lt", "5")])),
         daemon_set("large", "3", affinity=affinity_for([needs(CPU, "Gt", "4")])),
@@ -65,7 +65,7 @@ def test_a_daemon_set_counts_whichever_of_its_terms_matches(step):
     assert types_in(plan) == ["g5.12xlarge"]
 
 
-def test_a_daemon_set_that_selects_a_late_label_is_charged():
+def test_a_daemon_set_that_selects_a_late_label_counts_as_overhead():
     late = daemon_set("late", "2", nodeSelector={"karpenter.sh/registered": "true"})
 
     assert types_in(plan_of(node_pool(), late, daemon_set("others", "125m"), pod("a", "1"))) == ["c7i.xlarge"]

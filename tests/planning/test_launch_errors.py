@@ -1,4 +1,4 @@
-"""What each of CreateFleet's errors keeps the next plan away from."""
+"""The back-off that each of CreateFleet's errors causes."""
 
 import pytest
 from msgspec.structs import replace
@@ -22,8 +22,8 @@ ASKED = tuple(Override("t", "c7i.large", f"us-east-1{zone}", f"subnet-us-east-1{
 
 def next_purchase(code, capacity_type="spot", overrides=ASKED):
     answer = FleetResponse(ASKED, (), (FleetError(code, code, overrides),))
-    bars = backoffs_for(answer, LaunchScope(SNAPSHOT.catalog, "default", capacity_type, ""), is_short=True)
-    stored = tuple(BackOff(id="x", keys=keys, reason=why, until=NOW + seconds) for keys, why, seconds in bars)
+    backoffs = backoffs_for(answer, LaunchScope(SNAPSHOT.catalog, "default", capacity_type, ""), is_short=True)
+    stored = tuple(BackOff(id="x", keys=keys, reason=why, until=NOW + seconds) for keys, why, seconds in backoffs)
     (node,) = planner.plan(replace(SNAPSHOT, state=State(backoffs=stored))).launch
     offering = node.offerings[0]
     return f"{node.pool} {offering.capacity_type} {offering.instance_type} {offering.zone[-1]}"
@@ -57,7 +57,7 @@ def test_a_refusal_of_one_override_leaves_the_rest_of_the_pool_open(code):
     assert next_purchase(code, overrides=ASKED[:1]) == "default spot c7i.large b"
 
 
-def test_a_vcpu_quota_bars_its_own_families_and_capacity_type_from_that_size_up():
+def test_a_vcpu_quota_backs_off_its_own_families_and_capacity_type_from_that_size_up():
     large = (replace(ASKED[0], instance_type="c7i.2xlarge"),)
     answer = FleetResponse(large, (), (FleetError("VcpuLimitExceeded", "", large),))
     ((keys, why, seconds),) = backoffs_for(

@@ -16,12 +16,12 @@ def random_problem(seed, shapes, offerings, most):
     gib = cores * rng.choice([2, 4, 8], offerings)
     cost = (0.03 * cores + 0.004 * gib) * rng.uniform(0.85, 1.15, offerings)
     order = np.argsort(cost)
-    room = np.column_stack([cores * 1000 - 70, (gib * 0.9 * 2**30).astype(np.int64), 10 + 4 * cores])[order]
+    allocatable = np.column_stack([cores * 1000 - 70, (gib * 0.9 * 2**30).astype(np.int64), 10 + 4 * cores])[order]
     size = np.column_stack(
         [rng.integers(0, 4000, shapes), rng.integers(0, 2**33, shapes), np.ones(shapes, dtype=np.int64)]
     )
-    allowed = fits(size, room) & (rng.random((shapes, offerings)) < rng.choice([0.4, 1], (shapes, 1)))
-    return Problem(size, room, cost[order], allowed), rng.integers(1, most + 1, shapes) * allowed.any(1)
+    allowed = fits(size, allocatable) & (rng.random((shapes, offerings)) < rng.choice([0.4, 1], (shapes, 1)))
+    return Problem(size, allocatable, cost[order], allowed), rng.integers(1, most + 1, shapes) * allowed.any(1)
 
 
 def cost_of_valid(problem, count, patterns):
@@ -29,8 +29,8 @@ def cost_of_valid(problem, count, patterns):
     assert (patterns.sum(0) == count).all()
     total = 0
     for pattern in patterns:
-        holds = (problem.allocatable >= pattern @ problem.size).all(1) & problem.allowed[pattern > 0].all(0)
-        total += problem.cost[holds].min()
+        can_hold = (problem.allocatable >= pattern @ problem.size).all(1) & problem.allowed[pattern > 0].all(0)
+        total += problem.cost[can_hold].min()
         assert problem.most is None or (pattern <= problem.most).all()
         assert problem.conflicts is None or not problem.conflicts[np.ix_(pattern > 0, pattern > 0)].any()
     return total
@@ -127,27 +127,29 @@ def test_where_rules_call_for_many_nodes_bulk_packing_is_about_as_cheap_as_greed
 
 
 def test_a_pod_that_fits_to_the_byte_is_taken_and_one_byte_more_is_not():
-    room, cost = np.array([[3 * 2**36 + 3, 9]]), np.array([1.0])
+    allocatable, cost = np.array([[3 * 2**36 + 3, 9]]), np.array([1.0])
 
     def nodes(size):
-        return len(packer.pack(Problem(np.array([[size, 1]]), room, cost, np.ones((1, 1), bool)), np.array([3])))
+        return len(packer.pack(Problem(np.array([[size, 1]]), allocatable, cost, np.ones((1, 1), bool)), np.array([3])))
 
     assert (nodes(2**36 + 1), nodes(2**36 + 2)) == (1, 2)
 
 
-def test_a_fleet_that_the_scheduler_would_strand_a_pod_of_gives_way_to_a_slightly_dearer_one():
+def test_nodes_on_which_the_scheduler_would_leave_a_pod_pending_give_way_to_slightly_more_expensive_ones():
     """The two small pods would go one to each node, and leave neither with room for the large one."""
-    size, room = np.array([[2, 2, 1], [4, 4, 1]]), np.array([[4, 4, 9], [8, 8, 9]])
-    problem = Problem(size, room, np.array([1.0, 2.05]), np.ones((2, 2), bool))
+    size, allocatable = np.array([[2, 2, 1], [4, 4, 1]]), np.array([[4, 4, 9], [8, 8, 9]])
+    problem = Problem(size, allocatable, np.array([1.0, 2.05]), np.ones((2, 2), bool))
     tight = packer.pack(problem, np.array([2, 1]))
 
-    patterns, offerings = scheduler_aware.scheduler_friendly_nodes(problem, room[:, :2], np.array([0, 0, 1]), tight)
+    patterns, offerings = scheduler_aware.scheduler_friendly_nodes(
+        problem, allocatable[:, :2], np.array([0, 0, 1]), tight
+    )
 
     assert (len(tight), patterns.tolist(), offerings.tolist()) == (2, [[2, 1]], [1])
 
 
 @given(st.integers(0, 10**6), st.integers(2, 6))
-def test_a_rehearsed_plan_is_valid_on_the_offerings_that_it_names(seed, shapes):
+def test_a_scheduler_aware_plan_is_valid_on_the_offerings_that_it_names(seed, shapes):
     problem, count = with_rules(seed, shapes, 4)
     if count.all() and len(tight := packer.pack(problem, count)) <= scheduler_aware.MOST_NODES:
         found = scheduler_aware.scheduler_friendly_nodes(

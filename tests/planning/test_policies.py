@@ -47,9 +47,9 @@ def buffer(**spec):
     return header | {"spec": spec}
 
 
-def vcpus(plan, market):
+def vcpus(plan, capacity_type):
     offerings = (each.offerings[0] for each in plan.launch)
-    return sum(all_types()[o.instance_type].vcpu for o in offerings if o.capacity_type == market)
+    return sum(all_types()[o.instance_type].vcpu for o in offerings if o.capacity_type == capacity_type)
 
 
 @pytest.mark.parametrize("path", sorted(EXAMPLES.iterdir()), ids=lambda path: path.stem)
@@ -91,8 +91,8 @@ def test_no_plan_exceeds_the_spot_share_whichever_types_ec2_picks_and_no_pod_wai
     plan, types = plan_of(settings, node_pool(requirements=BOTH), *pods), all_types()
 
     sizes = [(n.offerings[0].capacity_type, [types[o.instance_type].vcpu for o in n.offerings]) for n in plan.launch]
-    spot = sum(max(own) for market, own in sizes if market == "spot")
-    rest = sum(min(own) for market, own in sizes if market != "spot")
+    spot = sum(max(own) for capacity_type, own in sizes if capacity_type == "spot")
+    rest = sum(min(own) for capacity_type, own in sizes if capacity_type != "spot")
     assert plan.unschedulable == ()
     assert spot <= (spot + rest) * percent / 100
     assert rest >= floor or not spot
@@ -110,9 +110,9 @@ def test_a_large_plan_comes_close_to_its_spot_share_and_a_pod_that_insists_on_sp
 
 def test_consolidation_keeps_the_on_demand_floor():
     nodes = [node("a", "c7i.large", labels={CAPACITY_TYPE: "on-demand"}), node("b", labels={CAPACITY_TYPE: "spot"})]
-    fleet = [consolidating(requirements=BOTH), *nodes, pod("x", nodeName="a"), pod("y", "3", "9Gi", nodeName="b")]
+    objects = [consolidating(requirements=BOTH), *nodes, pod("x", nodeName="a"), pod("y", "3", "9Gi", nodeName="b")]
 
-    free, floored = plan_of(*fleet), plan_of(cluster(pools={"default": {"onDemandFloor": 2}}), *fleet)
+    free, floored = plan_of(*objects), plan_of(cluster(pools={"default": {"onDemandFloor": 2}}), *objects)
 
     assert ([each.node for each in free.remove], floored.remove) == (["a"], ())
     assert floored.blocked[0].code == "SpotShare"
@@ -145,8 +145,8 @@ def test_consolidation_gives_up_only_the_nodes_that_no_commitment_covers(count, 
 
     plan = plan_of(settings, consolidating(), node("a"), node("b"), *pods)
 
-    bought = [each.offerings[0].instance_type for move in plan.commands for each in move.plan.launch]
-    assert (len(plan.remove), bought) == (removed, ["c7i.large"] * removed)
+    launched = [each.offerings[0].instance_type for command in plan.commands for each in command.plan.launch]
+    assert (len(plan.remove), launched) == (removed, ["c7i.large"] * removed)
 
 
 @pytest.mark.parametrize(
@@ -169,7 +169,7 @@ def test_overlays_steer_launches_and_consolidation_and_the_heaviest_prevails(ove
     running = plan_of(*overlays, consolidating(), node("a", "c7i.large"), pod("web", nodeName="a"))
 
     assert types_in(plan_of(*overlays, node_pool(), pod("web"))) == [expected]
-    assert [types_in(move.plan) for move in running.commands] == [[expected]] * (expected != "c7i.large")
+    assert [types_in(command.plan) for command in running.commands] == [[expected]] * (expected != "c7i.large")
 
 
 def test_an_overlay_adds_an_extended_resource():
@@ -239,10 +239,10 @@ def test_no_pod_is_moved_onto_a_node_that_is_making_room():
     waiting = pod(
         "agent-a", "1", metadata={"ownerReferences": [{"kind": "DaemonSet", "name": "agent"}]}, affinity=affinity
     )
-    fleet = [node("a"), node("b", "m7i.4xlarge"), pod("web", "3500m", nodeName="a"), pod("idle", "0", nodeName="b")]
-    fleet += [node("c", "m7i.4xlarge"), pod("small", "0", nodeName="c"), daemon_set("agent", "1"), waiting]
+    objects = [node("a"), node("b", "m7i.4xlarge"), pod("web", "3500m", nodeName="a"), pod("idle", "0", nodeName="b")]
+    objects += [node("c", "m7i.4xlarge"), pod("small", "0", nodeName="c"), daemon_set("agent", "1"), waiting]
 
-    plan = plan_of(cluster(rollout={"makeRoomForDaemonSets": True}), consolidating(), *fleet)
+    plan = plan_of(cluster(rollout={"makeRoomForDaemonSets": True}), consolidating(), *objects)
 
     assert [(each.node, each.evicts[0].name) for each in plan.evict] == [("a", "web")]
     assert [(each.node, [p.name for p in each.pods]) for each in plan.commands[1].plan.place] == [("b", ["small"])]

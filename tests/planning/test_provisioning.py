@@ -43,12 +43,12 @@ def offered(plan):
 def test_price_shapes_the_packing():
     plan = plan_of(node_pool(), deployment("cruncher", 3, "5", "4Gi"), deployment("cache", 1, "100m", "100Gi"))
     prices = dict.fromkeys(small_catalog().types, 100.0) | {"c7i.4xlarge": 0.7, "r7i.4xlarge": 1.0}
-    dear_memory = plan_of(
+    expensive_memory = plan_of(
         node_pool(), deployment("cruncher", 6, "5", "4Gi"), catalog=replace(small_catalog(), on_demand=prices)
     )
 
     assert types_in(plan) == ["r7i.4xlarge"]
-    assert types_in(dear_memory) == ["c7i.4xlarge", "c7i.4xlarge"]
+    assert types_in(expensive_memory) == ["c7i.4xlarge", "c7i.4xlarge"]
     assert plan.lower_bound <= plan.hourly_cost
 
 
@@ -79,31 +79,31 @@ def test_selectors_and_ored_affinity_terms_bind_every_alternative():
     assert {(each.instance_type, each.zone) for each in offered(plan)} == {("r7i.large", ZONES[1])}
 
 
-def test_pods_that_want_different_zones_or_label_values_never_share_a_node():
+def test_pods_that_select_different_zones_or_label_values_never_share_a_node():
     pool = node_pool(requirements=[needs("team", "Exists")])
-    wants = {"a": {ZONE: ZONES[0], "team": "x"}, "b": {ZONE: ZONES[1], "team": "x"}, "c": {"team": "y"}}
+    selectors = {"a": {ZONE: ZONES[0], "team": "x"}, "b": {ZONE: ZONES[1], "team": "x"}, "c": {"team": "y"}}
 
-    plan = plan_of(pool, *(pod(name, "100m", nodeSelector=selector) for name, selector in wants.items()))
+    plan = plan_of(pool, *(pod(name, "100m", nodeSelector=selector) for name, selector in selectors.items()))
 
     assert {each.pods[0].name: each.chosen_labels["team"] for each in plan.launch} == {"a": "x", "b": "x", "c": "y"}
 
 
 def test_the_heaviest_pool_is_used_first_and_the_rest_overflows():
-    dear = node_pool("dear", [needs(FAMILY, "In", "r7i")], weight=50, limits={"cpu": 4})
+    expensive = node_pool("dear", [needs(FAMILY, "In", "r7i")], weight=50, limits={"cpu": 4})
 
-    plan = plan_of(dear, node_pool("cheap"), deployment("web", 10, "1"))
+    plan = plan_of(expensive, node_pool("cheap"), deployment("web", 10, "1"))
 
     assert {each.pool: len(each.pods) for each in plan.launch} == {"dear": 3, "cheap": 7}
 
 
 @pytest.mark.parametrize(("selector", "expected"), [({}, "c7i.xlarge"), ({FAMILY: "c7i"}, "m7i.large")])
-def test_daemon_sets_are_charged_to_the_types_they_would_run_on(selector, expected):
+def test_daemon_sets_count_as_overhead_on_the_types_they_would_run_on(selector, expected):
     assert types_in(plan_of(node_pool(), pod("a", "1500m"), daemon_set("agent", "600m", nodeSelector=selector))) == [
         expected
     ]
 
 
-def test_a_daemon_set_that_does_not_tolerate_the_pool_is_not_charged():
+def test_a_daemon_set_that_does_not_tolerate_the_pool_is_no_overhead():
     plan = plan_of(
         node_pool(template={"taints": [TAINT]}), pod("a", "1500m", tolerations=[TAINT]), daemon_set("agent", "600m")
     )
@@ -124,7 +124,7 @@ def test_pods_with_one_host_port_get_a_node_each():
     assert [len(each.pods) for each in plan.launch] == [1, 1, 1]
 
 
-def test_gpu_types_are_bought_only_for_pods_that_need_them():
+def test_gpu_types_are_launched_only_for_pods_that_need_them():
     pool = node_pool(requirements=[needs(FAMILY, "In", "g5", "m7i")])
     catalog = replace(small_catalog(), on_demand={"g5.xlarge": 0.01, "m7i.large": 1.0})
 
@@ -132,7 +132,7 @@ def test_gpu_types_are_bought_only_for_pods_that_need_them():
     assert types_in(plan_of(pool, pod("cpu"), pod("gpu", extended=GPU), catalog=catalog)) == ["g5.xlarge"]
 
 
-def test_existing_room_is_used_before_anything_is_bought():
+def test_existing_room_is_used_before_anything_is_launched():
     plan = plan_of(node_pool(), node("old"), pod("resident", "2", nodeName="old"), deployment("web", 3, "1"))
 
     assert [(each.node, len(each.pods)) for each in plan.place] == [("old", 1)]
@@ -188,7 +188,7 @@ def test_spot_is_offered_at_least_fifteen_pairs_of_type_and_zone():
     assert len(offered(plan_of(pool, pod("a")))) >= 15
 
 
-def test_an_offering_in_shortage_is_avoided_until_that_lapses():
+def test_an_offering_in_shortage_is_avoided_until_its_back_off_expires():
     snapshot = snapshot_of(node_pool(), pod("a"))
     keys = tuple(offering_key("c7i.large", zone, "on-demand") for zone in ZONES)
     short = replace(snapshot, state=State(backoffs=(BackOff(id="x", keys=keys, reason="", until=NOW + 1),)))
@@ -209,7 +209,7 @@ def test_a_tight_plan_in_flight_is_subtracted_whole_and_not_repacked():
     assert (again.launch, again.unschedulable) == ((), ())
 
 
-def test_a_ready_claim_holds_its_shapes_for_a_stated_time():
+def test_a_ready_node_claim_reserves_room_for_its_pod_shapes_for_a_stated_time():
     snapshot = snapshot_of(node_pool(), node("new", spec={"taints": [TAINT]}), pod("a"))
     claim = replace(
         snapshot.state.claims[0], phase=NodeClaimPhase.READY, ready_at=NOW, shapes=((snapshot.pods[0].shape, 1),)
@@ -256,10 +256,10 @@ def test_pods_that_no_new_node_would_help_cause_no_launch(bystander):
     ],
 )
 def test_a_pod_left_pending_gets_a_reason_for_each_pool(documents, code, text):
-    (stuck,) = plan_of(*documents).unschedulable
+    (unschedulable,) = plan_of(*documents).unschedulable
 
-    assert stuck.code == code
-    assert text in stuck.pools["default"]
+    assert unschedulable.code == code
+    assert text in unschedulable.pools["default"]
 
 
 def test_with_no_pool_the_reason_says_so():

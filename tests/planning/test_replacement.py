@@ -60,10 +60,10 @@ def outcome(plan):
     ],
 )
 def test_a_change_that_a_running_node_cannot_take_up_drifts_it_and_is_named(changed, named):
-    (move,) = plan_of(*changed, built_from(node_pool()), APP).commands
+    (command,) = plan_of(*changed, built_from(node_pool()), APP).commands
 
-    assert (move.remove[0].reason, len(move.plan.launch)) == ("Drifted", 1)
-    assert named in move.remove[0].detail
+    assert (command.remove[0].reason, len(command.plan.launch)) == ("Drifted", 1)
+    assert named in command.remove[0].detail
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_other_changes_drift_nothing(changed):
 
 
 def test_the_fingerprint_of_given_manifests_never_changes():
-    """If this fails, an upgrade would roll every fleet. Raise fingerprints.VERSION in place of editing the digests."""
+    """If this fails, an upgrade would replace every node. Raise fingerprints.VERSION instead of editing the digests."""
     pool = node_pool(labels={"team": "a"}, template={"taints": TAINTS[:1], "startupTaints": TAINTS[1:]})
     disk = {"deviceName": "/dev/xvda", "ebs": {"volumeSize": "50Gi", "volumeType": "gp3"}}
     rich = node_class(
@@ -164,9 +164,9 @@ def test_a_grace_period_overrides_a_pods_protection_but_not_a_nodes():
 
 def test_pods_go_to_a_new_node_and_not_to_one_that_is_due_to_be_replaced_too():
     pool = node_pool(template=EXPIRING, disruption={"budgets": [{"nodes": "1"}]})
-    fleet = [node("a"), node("b"), pod("x", nodeName="a"), pod("y", nodeName="b")]
+    objects = [node("a"), node("b"), pod("x", nodeName="a"), pod("y", nodeName="b")]
 
-    plan = plan_of(pool, *fleet)
+    plan = plan_of(pool, *objects)
 
     assert (len(plan.commands[0].plan.launch), plan.commands[0].plan.place) == (1, ())
     assert plan.blocked[0].reason.startswith(
@@ -176,15 +176,15 @@ def test_pods_go_to_a_new_node_and_not_to_one_that_is_due_to_be_replaced_too():
 
 def test_a_node_that_cannot_be_replaced_does_not_use_up_the_budget():
     pool = node_pool(template=EXPIRING, disruption={"budgets": [{"nodes": "1"}]})
-    fleet = [node("a"), node("b"), pod("x", nodeName="a", nodeSelector={"only": "here"}), pod("y", nodeName="b")]
+    objects = [node("a"), node("b"), pod("x", nodeName="a", nodeSelector={"only": "here"}), pod("y", nodeName="b")]
 
-    assert outcome(plan_of(pool, *fleet)) == ["Expired", "NoRoom"]
+    assert outcome(plan_of(pool, *objects)) == ["Expired", "NoRoom"]
 
 
 def test_a_removed_pools_nodes_go_a_tenth_at_a_time():
-    fleet = [node(f"n{index}", pool="removed") for index in range(20)]
+    objects = [node(f"n{index}", pool="removed") for index in range(20)]
 
-    assert outcome(plan_of(node_pool(), *fleet)) == ["PoolRemoved"] * 2 + ["Budget"] * 18
+    assert outcome(plan_of(node_pool(), *objects)) == ["PoolRemoved"] * 2 + ["Budget"] * 18
 
 
 @pytest.mark.parametrize(("zone", "removed"), [("UTC", 1), ("America/Los_Angeles", 0), ("Asia/Tokyo", 1)])
@@ -215,7 +215,7 @@ def test_consolidate_after_counts_as_unset_only_where_it_was_left_out_and_conver
     assert "consolidateAfter: is required here, and is read as unset" in str(next(iter(read(unset[1]).findings)))
 
 
-def test_an_empty_node_is_not_removed_only_for_the_like_of_it_to_be_bought():
+def test_an_empty_node_is_not_removed_only_for_the_like_of_it_to_be_launched():
     fresh = node("fresh", "c7i.xlarge", created="2027-01-15T07:50:00Z")
 
     plan = plan_of(node_pool(template=EXPIRING), node("old"), APP, fresh)

@@ -1,4 +1,4 @@
-"""The checker must refuse each way in which a plan can be wrong."""
+"""Validation must reject each way in which a plan can be wrong."""
 
 import pytest
 from msgspec.structs import replace

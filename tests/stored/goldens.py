@@ -17,7 +17,7 @@ def golden(name):
 
 
 def leaves(value, path=""):
-    """As JSON text by path, so that a failure names the key, and true is not 1."""
+    """Returns each leaf value as JSON text, by its path, so that a failure names the key and true is not 1."""
     if isinstance(value, dict):
         return {at: leaf for key, each in value.items() for at, leaf in leaves(each, f"{path}/{key}").items()}
     if isinstance(value, list):
@@ -27,7 +27,7 @@ def leaves(value, path=""):
 
 
 def lost(stored, written):
-    """What was stored and has not come back, beside what came instead. A later release may add keys."""
+    """Returns each stored value that has not come back, beside what came instead. A later release may add keys."""
     found = leaves(written)
     return {path: (leaf, found.get(path)) for path, leaf in leaves(stored).items() if found.get(path) != leaf}
 

@@ -1,4 +1,4 @@
-"""Strings that are stored and later compared. A changed fingerprint drifts every node; a changed key lifts a bar."""
+"""Strings that are stored and later compared. A changed fingerprint drifts nodes; a changed key ends a back-off."""
 
 import msgspec
 import pytest

@@ -64,6 +64,6 @@ def test_a_key_that_was_left_out_means_what_it_did(path, stored):
 
 
 @pytest.mark.parametrize(("name", "enum"), [("verdicts", BlockCode), ("pod_verdicts", UnschedulableCode)])
-def test_a_verdict_keeps_every_code(name, enum):
+def test_an_explanation_keeps_every_code(name, enum):
     """These are stored as plain strings, so no path leads to their enums."""
     assert set(golden("codes")[name]) <= {member.value for member in enum}

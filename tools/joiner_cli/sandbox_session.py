@@ -25,7 +25,7 @@ def run(manifests: Manifests, user_variables: list[str]) -> None:
         with sandbox.running() as box:
             box.install(manifests.config)
             for node_class in manifests.config.classes.values():
-                box.account.admit_node_role(role_of(node_class, manifests.config.cluster))
+                box.account.authorize_node_role(role_of(node_class, manifests.config.cluster))
             narrator.follow(box)
             box.tick("consolidate")  # this pass caches the catalogue
             script = _shell_script(box, user_variables)

@@ -37,7 +37,7 @@ class Bus:
         return self.tamper(waiting)
 
     def put_events(self, request: Json) -> Json:
-        """Like AWS, it reports success for a bus that does not exist."""
+        """Answers PutEvents. Like AWS, it reports success for a bus that does not exist."""
         sent = [
             self.envelope(each["Source"], each["DetailType"], json.loads(each["Detail"])) for each in request["Entries"]
         ]
@@ -47,7 +47,7 @@ class Bus:
         return {"FailedEntryCount": 0, "Entries": [{"EventId": event["id"]} for event in sent]}
 
     def start_replay(self, request: Json) -> Json:
-        """At once, and with no lag in the archive. Only the rules named get the events."""
+        """Answers StartReplay. The replay is immediate, the archive has no lag, and only the named rules get events."""
         rules = [routes.RULES[arn.rpartition("/")[2]] for arn in request["Destination"]["FilterArns"]]
         for event in list(self.archive):
             if (
@@ -61,7 +61,7 @@ class Bus:
         return {"State": "STARTING"}
 
     def notify(self, kind: str, detail: Json) -> Json:
-        """An event from EC2 or Health, which arrives on the default bus."""
+        """Sends an event from EC2 or AWS Health, which arrives on the default bus."""
         event = self.envelope(routes.source_of(kind), kind, detail)
         if any(_matches(pattern, event) for pattern in routes.FORWARDED.values()):
             self.route(event)
@@ -76,7 +76,7 @@ class Bus:
                 self.deliveries.put((function, event))
 
     def tick(self) -> Json:
-        """A schedule calls its functions directly, so no tick is archived."""
+        """Returns a tick event. A schedule calls its functions directly, so no tick is archived."""
         return self.envelope("aws.events", events.TICK, {})
 
     def envelope(self, source: str, kind: str, detail: Json) -> Json:

@@ -62,7 +62,7 @@ class Call:
 
     @property
     def label(self) -> str:
-        """Tells one kind of write from another, and is the same on every run."""
+        """A name for this kind of write, which is the same on every run."""
         name = re.sub(r"/(nodes|pods)/[^/]+", r"/\1/NAME", self.name.partition("?")[0])
         return f"{self.invocation.function} {name} {self._gist()}".rstrip()
 
@@ -85,6 +85,6 @@ def _written(verb: str, action: dict[str, Any]) -> str:
     if verb == "Delete":
         return f"drop {action['Key']['kind']['S']}"
     body = json.loads(action["Item"]["body"]["S"])
-    marks = ("awaits_room", "tainted_at", "drained_at", "shapes", "subnet", "empty_since")
-    parts = [action["Item"]["kind"]["S"], body.get("phase", ""), *(mark for mark in marks if mark in body)]
+    fields = ("awaits_room", "tainted_at", "drained_at", "shapes", "subnet", "empty_since")
+    parts = [action["Item"]["kind"]["S"], body.get("phase", ""), *(name for name in fields if name in body)]
     return " ".join(filter(None, parts))

@@ -1,4 +1,4 @@
-"""Things going wrong, on purpose. They enter through the hooks on botocore and on the Kubernetes transport."""
+"""Injects faults, through the hooks on botocore and on the Kubernetes transport."""
 
 import random
 from collections.abc import Callable
@@ -30,11 +30,11 @@ class Faults:
         self._once(f"crash {'after' if answered else 'before'}", matches, answered, skip, kill)
 
     def lose_response(self, matches: Matcher, skip: int = 0) -> None:
-        """Of a write that has taken effect."""
+        """Makes a write time out after it has taken effect."""
         self._once("response lost to", matches, True, skip, _time_out)
 
     def stall(self, matches: Matcher, skip: int = 0) -> None:
-        """Holds an invocation up until any lease of its has expired, and lets others run meanwhile."""
+        """Delays an invocation until its lease has expired, and lets other invocations run meanwhile."""
 
         def overtake(_: Call) -> None:
             self._sandbox.clock.jump(LEASE_SECONDS + 1)
@@ -47,7 +47,7 @@ class Faults:
         self._during("throttled", matches, seconds, _throttle)
 
     def outage(self, service: str, seconds: float, skip: int = 0) -> None:
-        """`service` is "kubernetes", or an AWS one such as "dynamodb" or "s3"."""
+        """Refuses connections to `service`: "kubernetes", or an AWS service such as "dynamodb" or "s3"."""
         self._during("outage at", lambda call: call.service == service, seconds, _refuse_connection, skip)
 
     def cut_lists(self, seconds: float) -> None:
@@ -66,13 +66,13 @@ class Faults:
         self.struck.append(f"new instances hidden for {seconds} s")
 
     def garble_events(self, drop: float, repeat: float) -> None:
-        """It also reorders them."""
+        """Drops and repeats events with these probabilities, and reorders them."""
 
         def garbled(waiting: list[Item]) -> list[Item]:
-            kept = [each for each in waiting if self._rng.random() >= drop]
-            kept += [each for each in kept if self._rng.random() < repeat]
-            self._rng.shuffle(kept)
-            return kept
+            delivered = [each for each in waiting if self._rng.random() >= drop]
+            delivered += [each for each in delivered if self._rng.random() < repeat]
+            self._rng.shuffle(delivered)
+            return delivered
 
         self._sandbox.bus.tamper = garbled
         self.struck.append(f"events dropped at {drop} and repeated at {repeat}")
@@ -92,7 +92,7 @@ class Faults:
         self._add(hook)
 
     def _during(self, what: str, matches: Matcher, seconds: float, act: Callable[[Call], None], skip: int = 0) -> None:
-        """From the first call that it strikes."""
+        """Arms a fault that lasts for `seconds`, counted from the first call that it strikes."""
         until: float | None = None
 
         def hook(call: Call) -> None:

@@ -45,7 +45,7 @@ class ProcessGroup:
 
     def close(self) -> None:
         for child in self._children.values():
-            child.kill()  # the state is thrown away, so a graceful stop buys nothing
+            child.kill()  # the state is thrown away, so a graceful stop gains nothing
         for child in self._children.values():
             child.wait()
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""The whole loop with no AWS account. Nothing moves until it is stepped; `live` steps it in real time."""
+"""All of Joiner with no AWS account. Nothing happens until the sandbox is stepped, which `live` does in real time."""
 
 import contextlib
 import hashlib
@@ -40,10 +40,10 @@ class Sandbox:
         self._serving = contextlib.ExitStack()
 
     def install(self, config: Config, types: Collection[str] | None = None) -> None:
-        """Starts over with an empty account, and deploys into it. `types` limits what EC2 sells."""
+        """Starts over with an empty account, and deploys into it. `types` limits the instance types that EC2 offers."""
         self._serving.close()
         self.clock.reset()
-        self.pods.turns_ready = lambda _: True
+        self.pods.becomes_ready = lambda _: True
         self.region = config.cluster.region or DEFAULT_REGION
         self.bus = bus.Bus(self.region, self.clock)
         self.account = Account(self.server, self.plane, config, self.region, types, self.bus, self.clock)
@@ -112,7 +112,7 @@ class Sandbox:
 
 @contextlib.contextmanager
 def running(skips_sleep: bool = False) -> Iterator[Sandbox]:
-    """Starts the control plane and moto. Whatever ends the block ends them."""
+    """Runs the control plane and moto until the block ends, however it ends."""
     binaries = control_plane.programs()
     logging.getLogger("urllib3").setLevel(logging.ERROR)  # its retries while the API server starts are no news
     with contextlib.ExitStack() as stack:

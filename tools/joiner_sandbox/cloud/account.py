@@ -16,10 +16,10 @@ from joiner.model.config.cluster import Config
 from joiner_sandbox.bus import Bus
 from joiner_sandbox.clock import SandboxClock
 from joiner_sandbox.cloud import authenticator, shortcuts
+from joiner_sandbox.cloud.catalog import MockCatalog
 from joiner_sandbox.cloud.fleets import Fleets
 from joiner_sandbox.cloud.images import Images
 from joiner_sandbox.cloud.instances import Instances
-from joiner_sandbox.cloud.market import Market
 from joiner_sandbox.cloud.seed_resources import ResourceSeeder
 from joiner_sandbox.cloud.server import CloudServer
 from joiner_sandbox.control_plane import VERSION, ControlPlane
@@ -29,7 +29,7 @@ CLUSTER_ROLE = "eks-cluster"
 
 
 class Account:
-    """Making one empties moto, so only the newest is of use."""
+    """The mock account. Creating an Account empties moto, so only the newest is of use."""
 
     def __init__(
         self,
@@ -53,13 +53,13 @@ class Account:
             BackendDict.reset()
             self.ec2 = ec2_backends[ACCOUNT][region]
             zones = [zone.name for zone in self.ec2.describe_availability_zones()[:3]]
-            self.market, self.images = Market(zones, types), Images(self.ec2)
-            self.fleets = Fleets(self.ec2, self.market, self.images, clock.now)
+            self.catalog, self.images = MockCatalog(zones, types), Images(self.ec2)
+            self.fleets = Fleets(self.ec2, self.catalog, self.images, clock.now)
             self.instances = Instances(self.ec2, self.fleets, clock.now)
             self.seeder = ResourceSeeder(self.ec2, self.images, zones)
             server.handlers = {
                 "AWSEvents.PutEvents": bus.put_events,
-                "AWSPriceListService.GetProducts": self.market.get_products,
+                "AWSPriceListService.GetProducts": self.catalog.get_products,
                 "AmazonSSM.GetParameters": self.images.get_parameters,
                 "AWSEvents.StartReplay": bus.start_replay,
                 "AWSEvents.DescribeReplay": lambda _: {"State": "COMPLETED"},
@@ -70,18 +70,18 @@ class Account:
                 authenticator.PATH: lambda request: authenticator.review(self.cluster.name, request),
             }
 
-    def admit_node_role(self, name: str) -> None:
+    def authorize_node_role(self, name: str) -> None:
         arn = f"arn:aws:iam::{ACCOUNT}:role/{name}"
         self._entries.append(arn)
         entry = {"accessEntry": {"principalArn": arn, "type": "EC2_LINUX"}}
         self._server.handlers[f"/clusters/{self.cluster.name}/access-entries/{arn}"] = lambda _: entry
 
     def _quota(self, request: Json) -> Json:
-        market = "spot" if request["QuotaCode"] == "L-34B43A08" else "on-demand"
-        return {"Quota": {"Value": self.fleets.vcpu_quotas.get(market, 100_000)}}
+        capacity_type = "spot" if request["QuotaCode"] == "L-34B43A08" else "on-demand"
+        return {"Quota": {"Value": self.fleets.vcpu_quotas.get(capacity_type, 100_000)}}
 
     def end_instance(self, instance_id: str) -> None:
-        """As EC2 does when it reclaims one, or when someone else terminates it."""
+        """Terminates an instance, as when EC2 reclaims it or someone other than Joiner terminates it."""
         self._end([instance_id])
 
     def ec2_operations(self) -> dict[str, Callable[[Json], Json]]:
@@ -94,9 +94,9 @@ class Account:
             "cancel_capacity_reservation": self.fleets.reservations.cancel_capacity_reservation,
             "describe_capacity_reservations": self.fleets.reservations.describe_capacity_reservations,
             "get_ebs_default_kms_key_id": lambda _: {"KmsKeyId": "alias/aws/ebs"},
-            "describe_instance_types": self.market.describe_instance_types,
-            "describe_instance_type_offerings": self.market.describe_instance_type_offerings,
-            "describe_spot_price_history": self.market.describe_spot_price_history,
+            "describe_instance_types": self.catalog.describe_instance_types,
+            "describe_instance_type_offerings": self.catalog.describe_instance_type_offerings,
+            "describe_spot_price_history": self.catalog.describe_spot_price_history,
             "describe_placement_groups": self._describe_placement_groups,
         }
 
@@ -152,7 +152,7 @@ class Account:
 
     @contextlib.contextmanager
     def serving(self) -> Iterator[None]:
-        """moto still parses these EC2 requests and writes the answers."""
+        """Installs the sandbox's handlers for some EC2 calls. moto still parses the requests and writes the answers."""
 
         def served_by(operation: Callable[[Json], Json]) -> Callable[[Any], Any]:
             return lambda response: ActionResult(operation(response._get_params()))

@@ -12,8 +12,8 @@ from moto.core.types import Base64EncodedString
 from moto.ec2.exceptions import EC2ClientError
 
 from joiner.aws.clients import Json
+from joiner_sandbox.cloud.catalog import MockCatalog
 from joiner_sandbox.cloud.images import Images, MachineImage
-from joiner_sandbox.cloud.market import Market
 from joiner_sandbox.cloud.reservations import Reservations
 
 _MAX_USER_DATA = 16 * 1024
@@ -41,14 +41,14 @@ class Machine:
 
 
 class Fleets:
-    def __init__(self, ec2: Any, market: Market, images: Images, now: Callable[[], float]) -> None:
-        self._ec2, self._market, self._images, self._now = ec2, market, images, now
+    def __init__(self, ec2: Any, catalog: MockCatalog, images: Images, now: Callable[[], float]) -> None:
+        self._ec2, self._catalog, self._images, self._now = ec2, catalog, images, now
         self._answers: dict[str, tuple[Json, Json]] = {}
         self.machines: dict[str, Machine] = {}
         self.requests: list[Json] = []
         # Given a type, zone and capacity type, says whether EC2 has none left.
         self.sold_out: Callable[[str, str, str], bool] = lambda *_: False
-        self.picks_dearest = False
+        self.picks_most_expensive = False
         self.dry_run_code = "DryRunOperation"
         self.vcpu_quotas: dict[str, int] = {}  # by capacity type
         self.full_subnets: set[str] = set()  # which DescribeSubnets has not caught up with
@@ -77,10 +77,11 @@ class Fleets:
         ]
         self._validate(request, options, capacity_type)
         options.sort(
-            key=lambda option: self._market.price(*self._where(option[1]), capacity_type), reverse=self.picks_dearest
+            key=lambda option: self._catalog.price(*self._where(option[1]), capacity_type),
+            reverse=self.picks_most_expensive,
         )
         strategy = (request.get("SpotOptions") or request.get("OnDemandOptions") or {}).get("AllocationStrategy", "")
-        if strategy.endswith("prioritized") and not self.picks_dearest:
+        if strategy.endswith("prioritized") and not self.picks_most_expensive:
             options.sort(key=lambda option: float(option[1].get("Priority", "inf")))
         answer: Json = {"FleetId": f"fleet-{uuid.uuid4()}", "Instances": [], "Errors": []}
         for template, override in options:
@@ -111,7 +112,7 @@ class Fleets:
         if capacity_type in self.vcpu_quotas:
             used = sum(_vcpus(each.description) for each in self._running() if each.capacity_type == capacity_type)
             left = (self.vcpu_quotas[capacity_type] - used) // _vcpus(
-                self._market.descriptions[override["InstanceType"]]
+                self._catalog.descriptions[override["InstanceType"]]
             )
             yield max(left, 0), "MaxSpotInstanceCountExceeded" if capacity_type == "spot" else "VcpuLimitExceeded"
         free = 0 if subnet.id in self.full_subnets else subnet.available_ip_address_count
@@ -136,7 +137,7 @@ class Fleets:
         for template, override in options:
             data, (instance_type, zone) = self._template(template), self._where(override)
             subnets[zone].add(override["SubnetId"])
-            image, kind = self._images.by_id.get(override["ImageId"]), self._market.descriptions.get(instance_type)
+            image, kind = self._images.by_id.get(override["ImageId"]), self._catalog.descriptions.get(instance_type)
             if image is None:
                 raise EC2ClientError("InvalidAMIID.NotFound", f"The image id {override['ImageId']} does not exist.")
             if kind is None or image.arch not in kind["ProcessorInfo"]["SupportedArchitectures"]:
@@ -145,8 +146,8 @@ class Fleets:
                 )
             if len(_user_data(data)) > _MAX_USER_DATA:
                 raise EC2ClientError("InvalidUserData.Malformed", "User data is limited to 16384 bytes.")
-            market = self.reservations.market(name) if (name := _reservation(data)) else None
-            if capacity_type not in ([market] if market else ["spot", "on-demand"]):
+            reserved_as = self.reservations.capacity_type(name) if (name := _reservation(data)) else None
+            if capacity_type not in ([reserved_as] if reserved_as else ["spot", "on-demand"]):
                 raise EC2ClientError("InvalidParameterCombination", "The capacity type does not suit the template.")
             tagged = {each["ResourceType"] for each in data.get("TagSpecifications", ())}
             if capacity_type != "spot" and "spot-instances-request" in tagged:
@@ -190,8 +191,8 @@ class Fleets:
                 zone=zone,
                 zone_id=self._ec2.get_subnet(override["SubnetId"]).availability_zone_id,
                 capacity_type=capacity_type,
-                price=self._market.price(instance_type, zone, capacity_type),
-                description=self._market.descriptions[instance_type],
+                price=self._catalog.price(instance_type, zone, capacity_type),
+                description=self._catalog.descriptions[instance_type],
                 image_id=override["ImageId"],
                 image=self._images.by_id[override["ImageId"]],
                 template=template,

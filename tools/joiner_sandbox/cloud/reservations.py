@@ -51,8 +51,8 @@ class Reservations:
     def free(self, name: str) -> int:
         return max(int(self.by_id[name]["TotalInstanceCount"]) - self._in_use(name), 0) * self.is_active(name)
 
-    def market(self, name: str) -> str:
-        """The DefaultTargetCapacityType that a launch into it must have."""
+    def capacity_type(self, name: str) -> str:
+        """The DefaultTargetCapacityType that a launch into the reservation must have."""
         if self.by_id[name].get("ReservationType") == "capacity-block":
             return "capacity-block"
         return "reserved-capacity" if self.by_id[name].get("Interruptible") else "on-demand"

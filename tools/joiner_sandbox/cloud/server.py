@@ -39,7 +39,7 @@ class CloudServer:
         self._server.server_close()
 
     def answer(self, request: Any, **_: object) -> AWSResponse:
-        """For botocore in this process, which is spared the socket. It can then reach no other host either."""
+        """Answers a request from botocore in this process, with no socket. That client can then reach no other host."""
         url = urlsplit(request.url)
         if url.hostname != LOOPBACK:
             raise RuntimeError(f"the sandbox refuses to call {url.hostname}")
@@ -61,7 +61,7 @@ class CloudServer:
 
 
 def page_of(items: list[Any], key: str, parameters: Json) -> Json:
-    """moto ignores MaxResults where it matters most."""
+    """Returns one page of a response. moto ignores MaxResults in the calls where paging matters most."""
     start = int(parameters.get("NextToken", 0))
     end = start + int(parameters.get("MaxResults", 100))
     return {key: items[start:end]} | ({"NextToken": str(end)} if end < len(items) else {})

@@ -1,4 +1,4 @@
-"""Quicker ways to the answers that moto would give. Its own would take half of a test's time."""
+"""Faster replacements for parts of moto, which would otherwise take half of a test's time."""
 
 import contextlib
 import copy

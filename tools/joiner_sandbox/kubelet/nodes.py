@@ -56,7 +56,7 @@ class Kubelets:
         )
 
     def report(self, name: str, condition: str, status: str) -> None:
-        """As a node monitoring agent does, beside a kubelet that is well."""
+        """Sets a Node condition, as a node monitoring agent does while the kubelet stays healthy."""
         conditions = [ready_condition(True), {"type": condition, "status": status}]
         self._client.patch(f"/api/v1/nodes/{name}/status", {"status": {"conditions": conditions}})
 

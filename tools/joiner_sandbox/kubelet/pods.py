@@ -1,4 +1,4 @@
-"""Plays every node's kubelet for pods: starts those that are bound, and finishes their deletion."""
+"""Stands in for every node's kubelet: starts the pods that are bound, and finishes their deletion."""
 
 import contextlib
 import json
@@ -18,7 +18,7 @@ _WORKERS = 2
 class PodRunner:
     def __init__(self, client: KubeClient) -> None:
         self._client = client
-        self.turns_ready: Callable[[Object], bool] = lambda _: True
+        self.becomes_ready: Callable[[Object], bool] = lambda _: True
         self._pods: queue.SimpleQueue[Object | None] = queue.SimpleQueue()
         self._closed = threading.Event()
         self._stream: Stream | None = None
@@ -55,7 +55,7 @@ class PodRunner:
         if metadata.get("deletionGracePeriodSeconds"):
             self._client.call("DELETE", path, {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}})
         elif pod["status"]["phase"] == "Pending" and "deletionTimestamp" not in metadata:
-            ready = str(self.turns_ready(pod))
+            ready = str(self.becomes_ready(pod))
             met = ("PodScheduled", "Initialized", "ContainersReady", "Ready")
             running = {"running": {"startedAt": timestamp()}}
             status = {

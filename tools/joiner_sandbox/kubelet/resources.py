@@ -1,4 +1,4 @@
-"""The stand-in kubelet's own idea of capacity and allocatable, from the instance and its user data alone."""
+"""Computes a node's capacity and allocatable as a kubelet would, from the instance and its user data alone."""
 
 import math
 from decimal import Decimal

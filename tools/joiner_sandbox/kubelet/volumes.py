@@ -1,4 +1,4 @@
-"""Plays the EBS CSI driver: reports each node's attach limit, and makes a volume where the scheduler asks for one."""
+"""Stands in for the EBS CSI driver: reports each node's attach limit, and provisions volumes for the scheduler."""
 
 from joiner_sandbox.kube_client import KubeClient, Object
 
@@ -17,7 +17,7 @@ def csi_node(name: str, limit: int) -> Object:
 
 
 def volume(name: str, claim: Object, *zones: str) -> Object:
-    """Bound to the claim, and usable in any of the zones."""
+    """A PersistentVolume that is bound to the PersistentVolumeClaim, and usable in any of the zones."""
     terms = [{"matchExpressions": [{"key": _ZONE, "operator": "In", "values": [zone]}]} for zone in zones]
     reference = {"namespace": "default"} | {
         k: v for k, v in claim["metadata"].items() if k in ("name", "namespace", "uid")

@@ -1,4 +1,4 @@
-"""The instance types on sale, and their prices. The prices are illustrative."""
+"""The instance types that the mock EC2 offers, and their prices. The prices are illustrative."""
 
 import json
 import zlib
@@ -12,7 +12,7 @@ from joiner_local import bundled_types
 from joiner_sandbox.cloud.server import page_of
 
 
-class Market:
+class MockCatalog:
     def __init__(self, zones: Sequence[str], only: Collection[str] | None) -> None:
         self.zones = tuple(zones)
         self.types = {name: kind for name, kind in bundled_types.types(zones).items() if only is None or name in only}

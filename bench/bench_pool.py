@@ -1,4 +1,4 @@
-"""What both planners may buy: one on-demand pool, with EKS's allocatable and three DaemonSets."""
+"""What both planners may launch: one on-demand pool, with EKS's allocatable and three DaemonSets."""
 
 import io
 import json
@@ -77,12 +77,12 @@ DAEMON_SETS = [_agent("cni", "50m", "64Mi"), _agent("proxy", "100m", "64Mi"), _a
 
 
 @dataclass(frozen=True)
-class Market:
+class BenchPool:
     catalog: Catalog
     has_daemons: bool = True
 
     @classmethod
-    def of(cls, data: Path | None, pool: str = WIDE, gpus: bool = False) -> "Market":
+    def of(cls, data: Path | None, pool: str = WIDE, gpus: bool = False) -> "BenchPool":
         whole = catalog_file.read(str(data / "ec2-us-east-1.csv") if data else None, DEFAULT_ZONES)
         return cls(replace(whole, types={name: kind for name, kind in whole.types.items() if _is_in(pool, kind, gpus)}))
 
@@ -106,13 +106,13 @@ class Market:
 
     @cached_property
     def rows(self) -> list[int]:
-        """One offering of each type, as prices are the same in every zone."""
+        """The index of one offering of each instance type. One is enough, as prices are the same in every zone."""
         return [row for row, each in enumerate(self.options.offerings.listed) if each.zone == DEFAULT_ZONES[0]]
 
     def problem(self, workload: Workload) -> Problem:
-        room = self.options.room(RESOURCES)[self.rows]
-        allowed = np.array([(size <= room).all(1) for size in workload.size])
-        return Problem(workload.size, room, self.options.offerings.price[self.rows] + self.node_cost, allowed)
+        allocatable = self.options.room(RESOURCES)[self.rows]
+        allowed = np.array([(size <= allocatable).all(1) for size in workload.size])
+        return Problem(workload.size, allocatable, self.options.offerings.price[self.rows] + self.node_cost, allowed)
 
 
 def _is_in(pool: str, kind: InstanceType, gpus: bool) -> bool:

@@ -1,4 +1,4 @@
-"""The sandbox in real time, selling a market's types at its prices."""
+"""The sandbox in real time, offering a BenchPool's instance types at its prices."""
 
 import contextlib
 import time
@@ -10,33 +10,33 @@ from unittest import mock
 import msgspec
 from msgspec.structs import replace
 
-from bench.market import DAEMON_SETS, Market
+from bench.bench_pool import DAEMON_SETS, BenchPool
 from joiner.kube.api import KubeApi
 from joiner.model.ec2.catalog import ON_DEMAND
 from joiner_local.bundled_types import DEFAULT_ZONES
 from joiner_sandbox import sandbox
-from joiner_sandbox.cloud import market as sandbox_market
+from joiner_sandbox.cloud import catalog as sandbox_catalog
 from joiner_sandbox.kube_client import Object
 
-_PATIENCE_SECONDS = 900
+_TIMEOUT_SECONDS = 900
 
 
 @contextlib.contextmanager
-def running(market: Market, **cluster: Any) -> Iterator[sandbox.Sandbox]:
-    config = market.manifests.config
+def running(bench_pool: BenchPool, **cluster: Any) -> Iterator[sandbox.Sandbox]:
+    config = bench_pool.manifests.config
 
     def price(kind: Any) -> float | None:
-        return market.catalog.price(kind.name, DEFAULT_ZONES[0], ON_DEMAND)
+        return bench_pool.catalog.price(kind.name, DEFAULT_ZONES[0], ON_DEMAND)
 
-    with mock.patch.object(sandbox_market, "formula_price", price), sandbox.running() as box:
-        box.install(replace(config, cluster=replace(config.cluster, **cluster)), market.catalog.types)
+    with mock.patch.object(sandbox_catalog, "formula_price", price), sandbox.running() as box:
+        box.install(replace(config, cluster=replace(config.cluster, **cluster)), bench_pool.catalog.types)
         create(box, DAEMON_SETS)
         box.tick("consolidate")  # which fetches the catalogue
         yield box
 
 
 def create(box: sandbox.Sandbox, objects: Iterable[Object]) -> None:
-    """Nearly in order."""
+    """Creates the objects in parallel, so only nearly in order."""
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(lambda each: box.kube.create(each)["kind"], objects))
 
@@ -46,7 +46,7 @@ def api(box: sandbox.Sandbox) -> KubeApi:
 
 
 def wait(condition: Callable[[], object], step: float = 0.5) -> None:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     while not condition():
         if time.monotonic() > deadline:
             raise TimeoutError("the sandbox did not settle")
@@ -60,7 +60,7 @@ def pod(name: str, millicores: int, memory: int, **spec: object) -> Object:
 
 
 def like_a_service(bare: Object, app: str) -> Object:
-    """With the settings, probes and mounts that make a real pod slow to read, and that Joiner has no use for."""
+    """Adds the settings, probes and mounts that make a real pod slow to read, and that Joiner has no use for."""
     own: Object = msgspec.json.decode(msgspec.json.encode(bare))
     probe = {"httpGet": {"path": "/healthz", "port": 8080}, "periodSeconds": 10}
     own["metadata"]["labels"] = {"app": app, "pod-template-hash": "7d9f8b6c54", "team": "payments", "tier": "backend"}
