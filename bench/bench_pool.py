@@ -110,7 +110,7 @@ class BenchPool:
         return [row for row, each in enumerate(self.options.offerings.listed) if each.zone == DEFAULT_ZONES[0]]
 
     def problem(self, workload: Workload) -> Problem:
-        allocatable = self.options.room(RESOURCES)[self.rows]
+        allocatable = self.options.free_resources(RESOURCES)[self.rows]
         allowed = np.array([(size <= allocatable).all(1) for size in workload.size])
         return Problem(workload.size, allocatable, self.options.offerings.price[self.rows] + self.node_cost, allowed)
 

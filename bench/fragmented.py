@@ -58,7 +58,9 @@ class SimulatedCluster:
         self.workload, self._bench_pool, self._numbers = workload, bench_pool, itertools.count()
         self._pods, self._size = workload.pending(), workload.size[workload.queue]
         self._allocatable = dict(
-            zip(bench_pool.options.offerings.listed, bench_pool.options.room(workloads.RESOURCES), strict=True)
+            zip(
+                bench_pool.options.offerings.listed, bench_pool.options.free_resources(workloads.RESOURCES), strict=True
+            )
         )
         self.nodes: dict[str, Offering] = {}
         self.homes: dict[int, str] = {}  # by the pod's number

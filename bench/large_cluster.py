@@ -141,7 +141,7 @@ class LargeCluster:
             yield from (_placed(sample, number, node[0]) for number, node in enumerate(self._nodes))
 
     def _unbound(self) -> Iterator[Object]:
-        elsewhere = {"nodeSelector": {labels.INSTANCE + "family": "m6a"}}
+        elsewhere = {"nodeSelector": {labels.INSTANCE_PREFIX + "family": "m6a"}}
         refused = {
             "phase": "Pending",
             "conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}],

@@ -19,7 +19,9 @@ from joiner_sandbox.live import Live
 
 _SAMPLES = 25
 _BOOT_SECONDS = {"at rest": 600, "while a node joins every few seconds": 10}
-_VCPUS = labels.INSTANCE + "cpu"  # pods ask for a size that no running node has, and fill it: each needs a launch
+_VCPUS = (
+    labels.INSTANCE_PREFIX + "cpu"
+)  # pods ask for a size that no running node has, and fill it: each needs a launch
 _BURST_SECONDS, _BURST_QPS = 45, 20
 
 

@@ -14,7 +14,7 @@ from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod, PodShape
 from joiner.model.k8s.quantities import CPU, MEMORY, MIB, PODS
 from joiner.model.k8s.requirements import equal_to
-from joiner.model.k8s.topology import PodSelector, PodTerm, Spread
+from joiner.model.k8s.topology import PodAffinityTerm, PodSelector, TopologySpread
 from joiner.model.snapshot import Snapshot
 from joiner.planning import planner
 from joiner_local.bundled_types import DEFAULT_ZONES
@@ -45,13 +45,13 @@ def _pod(draw: random.Random, number: int, fifth: int) -> Pod:
     shape, own = PodShape(((CPU, cpu), (MEMORY, memory * MIB), (PODS, 1))), {"group": draw.choice("abcdefg")}
     if fifth in (1, 2):
         key = labels.ZONE if fifth == 1 else labels.HOSTNAME
-        shape = replace(shape, spreads=(Spread(key, selecting({"group": draw.choice("abcdefg")}), 1),))
+        shape = replace(shape, spreads=(TopologySpread(key, selecting({"group": draw.choice("abcdefg")}), 1),))
     elif fifth == 3:
         own = {"friends": own["group"]}
-        shape = replace(shape, affinity=(PodTerm(labels.ZONE, selecting(own)),))
+        shape = replace(shape, affinity=(PodAffinityTerm(labels.ZONE, selecting(own)),))
     elif fifth == 4:
         own = {"app": "loner"}
-        shape = replace(shape, anti_affinity=(PodTerm(labels.HOSTNAME, selecting(own)),))
+        shape = replace(shape, anti_affinity=(PodAffinityTerm(labels.HOSTNAME, selecting(own)),))
     return Pod("default", f"pod-{number}", shape, uid=str(number), labels=own, unschedulable=True)
 
 

@@ -25,7 +25,7 @@ def install_definitions(loop):
 
 
 def await_definitions(loop, *kinds):
-    loop.wait(lambda: all(karpenter.listed(loop.kube.transport, kind) is not None for kind in kinds))
+    loop.wait(lambda: all(karpenter.list_objects(loop.kube.transport, kind) is not None for kind in kinds))
 
 
 def delete_definitions(loop):
@@ -37,7 +37,7 @@ def delete_definitions(loop):
 def clear(loop):
     if loop.kube.items(karpenter.DEFINITIONS):
         for kind in (karpenter.NODE_POOLS, karpenter.NODE_CLASSES, karpenter.NODE_CLAIMS):
-            for each in karpenter.listed(loop.kube.transport, kind) or ():
+            for each in karpenter.list_objects(loop.kube.transport, kind) or ():
                 loop.kube.unless_gone("PATCH", path_of(each), {"metadata": {"finalizers": None}})
         delete_definitions(loop)
 

@@ -91,7 +91,7 @@ def source_of(detail_type: str) -> str:
     return events.SOURCE
 
 
-def ticked(triggers: Iterable[str]) -> list[str]:
+def functions_on_tick(triggers: Iterable[str]) -> list[str]:
     """Returns the Lambdas that run every minute. Watch does so only if it is among the Cluster's `triggers`."""
     return [name for name, function in FUNCTIONS.items() if function.on_tick and (name != "watch" or name in triggers)]
 

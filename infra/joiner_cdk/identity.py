@@ -36,7 +36,7 @@ class NodeIdentity(Construct):
         role_by_profile = {profile: role for role, profile in existing.instance_profiles.items()}
         class_by_profile = {
             instance_profile(self.profile_prefix, node_class, config.cluster): node_class
-            for node_class in config.identities
+            for node_class in config.identity_classes
         }
         for profile, node_class in class_by_profile.items():
             # If a node class names a profile, the profile's role is unknown ("*") unless the Cluster document says.

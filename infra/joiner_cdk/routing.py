@@ -42,7 +42,9 @@ class Routing(Construct):
                 aws_events_targets.LambdaFunction(functions[function], dead_letter_queue=dead_letters),
             )
         # Ticks go straight from the default bus to the functions, so that no tick reaches the archive.
-        tick_targets = [aws_events_targets.LambdaFunction(functions[name]) for name in routes.ticked(cluster.triggers)]
+        tick_targets = [
+            aws_events_targets.LambdaFunction(functions[name]) for name in routes.functions_on_tick(cluster.triggers)
+        ]
         aws_events.Rule(self, "Tick", schedule=aws_events.Schedule.rate(Duration.minutes(1)), targets=tick_targets)
         if "audit" in cluster.triggers:
             aws_logs.SubscriptionFilter(

@@ -10,7 +10,7 @@ from cronsim import CronSim
 
 from joiner.model import events
 from joiner.model.config.cluster import Config
-from joiner.model.config.node_pool import Budget
+from joiner.model.config.node_pool import DisruptionBudget
 
 _MINUTES_PER_DAY = 24 * 60
 _WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
@@ -50,7 +50,7 @@ class Windows(Construct):
             )
 
 
-def expressions(budgets: Iterable[Budget]) -> list[str]:
+def expressions(budgets: Iterable[DisruptionBudget]) -> list[str]:
     """Returns cron expressions, in EventBridge's six-field form, that fire when the budgets' windows open and close.
 
     The expressions may also fire at other times. That is harmless, because consolidate checks the budgets itself.

@@ -9,7 +9,7 @@ from moto.core.botocore_stubber import MockRawResponse
 from joiner.aws import bus, fleet
 from joiner.aws.clients import Aws, AwsError
 from joiner.model.ec2.create_fleet import LaunchedInstance, Override
-from joiner.model.records.node_claims import SeenMemory
+from joiner.model.records.node_claims import ObservedMemory
 from joiner.state.table import Table
 from joiner_sandbox.clock import SandboxClock
 
@@ -18,7 +18,7 @@ OVERRIDES = [
     for name in ("m5.large", "c5.large")
     for zone in "ab"
 ]
-REQUEST = fleet.request("token", OVERRIDES, "spot", 3, {}, "")
+REQUEST = fleet.build_request("token", OVERRIDES, "spot", 3, {}, "")
 
 
 @pytest.fixture(scope="module")
@@ -48,8 +48,8 @@ def test_partial_success_is_returned_as_data(aws):
         stub.add_response("create_fleet", response, REQUEST)
         answer = fleet.send(aws, REQUEST)
 
-    assert answer.started == (LaunchedInstance("i-1", OVERRIDES[3]), LaunchedInstance("i-2", OVERRIDES[3]))
-    assert answer.refusals[0].overrides == (OVERRIDES[0],)
+    assert answer.instances == (LaunchedInstance("i-1", OVERRIDES[3]), LaunchedInstance("i-2", OVERRIDES[3]))
+    assert answer.errors[0].overrides == (OVERRIDES[0],)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_a_transaction_cancelled_by_an_overlapping_write_is_tried_again(aws):
         stub.add_client_error("transact_write_items", "TransactionCanceledException", modeled_fields=reasons)
         stub.add_response("transact_write_items", {})
 
-        assert Table(aws, "table", SandboxClock(skips_sleep=True)).save(SeenMemory(id="x", capacity=1)).revision
+        assert Table(aws, "table", SandboxClock(skips_sleep=True)).save(ObservedMemory(id="x", capacity=1)).revision
         stub.assert_no_pending_responses()
 
 

@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from joiner.model.ec2.catalog import Offering
-from joiner.model.node_template import ONCE_READY
+from joiner.model.node_template import READY_LABELS
 from joiner.model.records.node_claims import KEEP_SHAPES_SECONDS
 from joiner.planning import planner
 from joiner_sandbox.kube_client import path_of
@@ -35,7 +35,7 @@ def judge(shared_sandbox):
 
 def real_node(snapshot, name, pool, chosen, offering):
     node_template, kind = snapshot.node_templates[pool], snapshot.catalog.types[offering.instance_type]
-    own = node_template.node_labels(chosen, kind, offering) | ONCE_READY
+    own = node_template.node_labels(chosen, kind, offering) | READY_LABELS
     resources = {
         key: f"{amount}m" if key == "cpu" else str(amount) for key, amount in node_template.allocatable(kind).items()
     }
@@ -106,7 +106,7 @@ def disagreements(loop, judge, case, snapshot, plan):
     await_controllers(loop)
     await_judge(loop, judge, case)
     by_name = {pod["metadata"]["name"]: pod for pod in case.pods}
-    order = dict.fromkeys([*(pod.name for pod in plan.order), *homes])
+    order = dict.fromkeys([*(pod.name for pod in plan.binding_order), *homes])
     found = filter_results(loop, judge, [(by_name[name], homes[name]) for name in order])
     return {
         name: (homes[name], nodes)

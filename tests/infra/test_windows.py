@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from cronsim import CronSim
 
-from joiner.model.config.node_pool import Budget
+from joiner.model.config.node_pool import DisruptionBudget
 from joiner_cdk.windows import expressions
 
 
@@ -13,7 +13,7 @@ from joiner_cdk.windows import expressions
 )
 @pytest.mark.parametrize("minutes", [15, 8 * 60, 50 * 60 + 30])
 def test_some_schedule_fires_at_every_opening_and_every_closing(schedule, minutes):
-    fields = [each[5:-1].split() for each in expressions([Budget("0", (), schedule, minutes * 60)])]
+    fields = [each[5:-1].split() for each in expressions([DisruptionBudget("0", (), schedule, minutes * 60)])]
     crons = [f"{minute} {hour} * * {days}" for minute, hour, _, _, days, _ in fields]
 
     for opening in itertools.islice(CronSim(schedule, datetime(2027, 1, 1, tzinfo=UTC)), 40):

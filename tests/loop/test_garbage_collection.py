@@ -2,7 +2,7 @@
 
 import pytest
 
-from joiner.model.ec2.instances import INVISIBLE_SECONDS
+from joiner.model.ec2.instances import EVENTUAL_CONSISTENCY_SECONDS
 from joiner.model.records.node_claims import JOIN_SECONDS, LAUNCH_SECONDS
 from tests.documents import deployment, node_pool, pod_term, required
 
@@ -53,7 +53,7 @@ def test_an_instance_with_no_claim_and_no_node_gets_time_to_join_and_is_then_end
 def test_a_claim_whose_instance_is_not_listed_is_marked_and_cleared_only_if_that_lasts(one):
     forgotten = one.box.account.instances.forgotten
     forgotten.add(one.machine.instance_id)
-    one.clock.jump(INVISIBLE_SECONDS)
+    one.clock.jump(EVENTUAL_CONSISTENCY_SECONDS)
 
     def noted_missing():
         one.box.tick("consolidate")

@@ -7,7 +7,7 @@ import pytest
 from joiner.kube import api, decode, wire
 from joiner.model.ec2.catalog import Offering
 from joiner.model.k8s import labels
-from joiner.model.node_template import ONCE_READY
+from joiner.model.node_template import READY_LABELS
 from joiner_sandbox.cloud.images import MachineImage
 from tests.adapters.test_user_data import KUBELET, LABELS, TAINTS
 from tests.documents import CAPACITY_TYPE, FAMILY, ZONE, ZONES, cluster, needs, node_class, node_pool, pod, snapshot_of
@@ -95,7 +95,7 @@ def test_a_node_of_each_family_joins_with_the_predicted_labels_taints_and_alloca
     kind = loop.box.account.catalog.types[machine.description["InstanceType"]]
     predicted = (
         node_template.node_labels({labels.TENANCY: "default"}, kind, Offering(kind.name, machine.zone, "on-demand", 0))
-        | ONCE_READY
+        | READY_LABELS
     )
     assert node.labels == predicted | {labels.HOSTNAME: machine.hostname, labels.ZONE_ID: machine.zone_id}
     assert set(node.taints) == set(node_template.pool.taints)
@@ -171,7 +171,7 @@ def test_every_instance_label_selects_a_type_and_appears_on_its_node(loop):
         "kubernetes.io/os": "linux",
     }
     loop.start(node_pool(requirements=[needs(FAMILY, "Exists")]))
-    selectors = [{labels.INSTANCE + name: value for name, value in wanted.items()} for wanted in (gpu, neuron)]
+    selectors = [{labels.INSTANCE_PREFIX + name: value for name, value in wanted.items()} for wanted in (gpu, neuron)]
 
     loop.run_fleet(
         pod("gpu", extended={"nvidia.com/gpu": 1}, nodeSelector=selectors[0] | others),

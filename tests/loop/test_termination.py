@@ -2,7 +2,7 @@
 
 import pytest
 
-from joiner.model.records.disruptions import Phase
+from joiner.model.records.disruptions import DisruptionPhase
 from joiner.state.lease import LEASE_SECONDS
 from joiner.state.table import key
 from tests.documents import daemon_set, deployment, node, node_pool, pod
@@ -55,7 +55,7 @@ def test_terminating_is_committed_before_ec2_is_called_and_only_after_the_taint_
     idle.box.tick("consolidate")
 
     ((state, taints, moment),) = seen
-    assert state.disruptions[0].phase is Phase.TERMINATING
+    assert state.disruptions[0].phase is DisruptionPhase.TERMINATING
     assert DISRUPTED in taints
     assert moment - state.disruptions[0].tainted_at >= 5
 

@@ -3,7 +3,7 @@ import pytest
 from joiner.manifests import yaml_writer
 from joiner.manifests.findings import InvalidInputError, Severity
 from joiner.model.config.node_class import Selector
-from joiner.model.config.node_pool import Budget
+from joiner.model.config.node_pool import DisruptionBudget
 from joiner.model.ec2.catalog import Catalog
 from joiner.planning import planner
 from joiner_cli import offline
@@ -57,7 +57,7 @@ def test_an_old_provisioner_stays_on_demand_and_amd64_and_never_expires_or_scale
     offered = [(all_types()[each.instance_type], each.capacity_type) for each in result.launch[0].offerings]
     assert {(kind.arch, capacity_type) for kind, capacity_type in offered} == {("amd64", "on-demand")}
     assert {kind.name[0] for kind, _ in offered} <= set("cmr")
-    assert (pool.expire_after, pool.budgets) == (None, (Budget("100%"),))
+    assert (pool.expire_after, pool.budgets) == (None, (DisruptionBudget("100%"),))
     assert [each.code for each in result.blocked] == ["ConsolidationOff"]
 
 
@@ -100,7 +100,7 @@ def test_v1beta1_keeps_its_own_defaults():
         (),
         720 * 3600,
         0,
-        (Budget("10%"),),
+        (DisruptionBudget("10%"),),
     )
     assert (node_class.alias, node_class.metadata_options["HttpPutResponseHopLimit"]) == (("Bottlerocket", "latest"), 2)
 

@@ -283,7 +283,7 @@ def test_no_node_is_launched_for_a_volume_that_cannot_be_had(documents, text):
     plan = plan_of(node_pool(), web(1, volumes=mounting("data")), *documents)
 
     assert (plan.launch, plan.unschedulable[0].code) == ((), "VolumeNotReady")
-    assert text in plan.unschedulable[0].pools["default"]
+    assert text in plan.unschedulable[0].reasons_by_pool["default"]
 
 
 @pytest.mark.parametrize(
@@ -389,4 +389,4 @@ def test_a_runtime_class_in_the_input_adds_its_overhead_and_selector():
     ],
 )
 def test_a_reason_names_its_cause(documents, text):
-    assert text in plan_of(*documents).unschedulable[0].pools["default"]
+    assert text in plan_of(*documents).unschedulable[0].reasons_by_pool["default"]

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.pods import Pod, PodShape
 from joiner.model.k8s.taints import DISRUPTED, Toleration
-from joiner.model.records.disruptions import Phase, Target, begin
+from joiner.model.records.disruptions import DisruptionPhase, Target, begin
 from joiner.model.records.reasons import Reason
 from joiner.planning.disruption.drain_steps import Action, ObservedNode, next_step
 
@@ -19,7 +19,7 @@ TOLERANT = replace(APP, shape=PodShape((), tolerations=(Toleration(operator="Exi
 
 
 def draining(reason, deadline=120, **fields):
-    return replace(begin(reason, TARGET, 0, deadline), phase=Phase.DRAINING, tainted_at=0, **fields)
+    return replace(begin(reason, TARGET, 0, deadline), phase=DisruptionPhase.DRAINING, tainted_at=0, **fields)
 
 
 def step(disruption, pods, now, node=TAINTED, **seen):
@@ -30,7 +30,7 @@ def test_a_node_that_has_lost_its_taint_is_tainted_again():
     assert step(draining(Reason.EMPTY), [], 60, Node("n", "i-1")).action is Action.TAINT
 
 
-@pytest.mark.parametrize("phase", [Phase.REPLACING, Phase.DRAINING])
+@pytest.mark.parametrize("phase", [DisruptionPhase.REPLACING, DisruptionPhase.DRAINING])
 def test_no_pod_is_evicted_while_its_room_is_not_ready(phase):
     waiting = replace(draining(Reason.DRIFTED, awaits_room=True), phase=phase)
 
@@ -38,7 +38,7 @@ def test_no_pod_is_evicted_while_its_room_is_not_ready(phase):
 
 
 def test_the_grace_period_runs_from_the_start_of_the_drain_and_not_of_the_replacement():
-    replacing = replace(draining(Reason.DRIFTED, grace_seconds=300), phase=Phase.REPLACING)
+    replacing = replace(draining(Reason.DRIFTED, grace_seconds=300), phase=DisruptionPhase.REPLACING)
 
     assert not replacing.is_past_forced_deadline(1000)
     assert step(replacing, [APP], 1000).record.deadline == 1300
@@ -49,11 +49,11 @@ def test_pods_leave_in_four_tiers_and_each_waits_until_the_last_has_gone():
 
     while left:
         assert step(drift, left[::-1], 10).evict == (left[0],)
-        assert step(drift, [replace(left[0], deleted_by=40), *left[1:]], 11).action is Action.WAIT
+        assert step(drift, [replace(left[0], deletion_timestamp=40), *left[1:]], 11).action is Action.WAIT
         left.pop(0)
 
     assert step(drift, [], 12, volumes=("pv-1",)).reason == "volume pv-1 is still attached"
-    assert step(drift, [], 12).action is Action.ENTER_GATE
+    assert step(drift, [], 12).action is Action.APPROVE_TERMINATION
 
 
 @pytest.mark.parametrize("held", [PROTECTED, TOLERANT])
@@ -70,8 +70,8 @@ def test_a_protected_pod_blocks_a_deleted_node_for_ever_unless_the_pool_has_a_gr
 @pytest.mark.parametrize(
     ("disruption", "action"),
     [
-        (draining(Reason.DRIFTED), Action.ABANDON),
-        (draining(Reason.UNDERUTILIZED, grace_seconds=120), Action.ABANDON),
+        (draining(Reason.DRIFTED), Action.CANCEL),
+        (draining(Reason.UNDERUTILIZED, grace_seconds=120), Action.CANCEL),
         (draining(Reason.DRIFTED, grace_seconds=120), Action.WAIT),
         (draining(Reason.EXPIRED, forceful=True), Action.WAIT),
     ],
@@ -81,10 +81,10 @@ def test_a_protected_pod_that_lands_late_is_never_evicted(disruption, action):
 
 
 def test_a_pod_that_tolerates_the_taint_is_evicted_once_and_its_successor_does_not_block_the_node():
-    started = step(replace(draining(Reason.NODE_DELETED), phase=Phase.REPLACING), [TOLERANT], 0).record
+    started = step(replace(draining(Reason.NODE_DELETED), phase=DisruptionPhase.REPLACING), [TOLERANT], 0).record
 
     assert step(started, [TOLERANT], 10).evict == (TOLERANT,)
-    assert step(started, [replace(TOLERANT, uid="2")], 11).action is Action.ENTER_GATE
+    assert step(started, [replace(TOLERANT, uid="2")], 11).action is Action.APPROVE_TERMINATION
 
 
 def test_a_consolidation_stops_evicting_and_untaints_its_node_when_a_moved_pod_finds_no_room():
@@ -102,4 +102,4 @@ def test_a_pause_cancels_what_joiner_chose_and_nothing_else(reason):
     chosen = reason in ("Empty", "Underutilized", "Drifted", "Expired", "PoolRemoved", "HandedBack", "Rebalance")
     chosen = chosen or reason in ("Asleep", "ScaledIn", "SpotShare", "LeavingZone", "MakingRoom")
 
-    assert (step(draining(reason), [], 10, pause="paused").action is Action.ABANDON) == chosen
+    assert (step(draining(reason), [], 10, pause="paused").action is Action.CANCEL) == chosen

@@ -31,7 +31,7 @@ def cost_of_valid(problem, count, patterns):
     for pattern in patterns:
         can_hold = (problem.allocatable >= pattern @ problem.size).all(1) & problem.allowed[pattern > 0].all(0)
         total += problem.cost[can_hold].min()
-        assert problem.most is None or (pattern <= problem.most).all()
+        assert problem.max_per_node is None or (pattern <= problem.max_per_node).all()
         assert problem.conflicts is None or not problem.conflicts[np.ix_(pattern > 0, pattern > 0)].any()
     return total
 
@@ -99,7 +99,9 @@ def with_rules(seed, shapes, most):
     problem, count = random_problem(seed, shapes, 20, most)
     rng = np.random.default_rng(seed)
     conflicts = np.triu(rng.random((shapes, shapes)) < 0.1, 1)
-    return dataclasses.replace(problem, most=rng.choice([1, 3, 99], shapes), conflicts=conflicts | conflicts.T), count
+    return dataclasses.replace(
+        problem, max_per_node=rng.choice([1, 3, 99], shapes), conflicts=conflicts | conflicts.T
+    ), count
 
 
 @given(st.integers(0, 10**6), st.integers(1, 12), st.sampled_from([1, 5, 60]), st.integers(0, 5))
@@ -151,7 +153,7 @@ def test_nodes_on_which_the_scheduler_would_leave_a_pod_pending_give_way_to_slig
 @given(st.integers(0, 10**6), st.integers(2, 6))
 def test_a_scheduler_aware_plan_is_valid_on_the_offerings_that_it_names(seed, shapes):
     problem, count = with_rules(seed, shapes, 4)
-    if count.all() and len(tight := packer.pack(problem, count)) <= scheduler_aware.MOST_NODES:
+    if count.all() and len(tight := packer.pack(problem, count)) <= scheduler_aware.MAX_NODES:
         found = scheduler_aware.scheduler_friendly_nodes(
             problem, problem.allocatable[:, :2], np.repeat(np.arange(shapes), count), tight
         )

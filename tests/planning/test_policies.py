@@ -244,7 +244,7 @@ def test_no_pod_is_moved_onto_a_node_that_is_making_room():
 
     plan = plan_of(cluster(rollout={"makeRoomForDaemonSets": True}), consolidating(), *objects)
 
-    assert [(each.node, each.evicts[0].name) for each in plan.evict] == [("a", "web")]
+    assert [(each.node, each.pods_to_evict[0].name) for each in plan.partial_drains] == [("a", "web")]
     assert [(each.node, [p.name for p in each.pods]) for each in plan.commands[1].plan.place] == [("b", ["small"])]
 
 

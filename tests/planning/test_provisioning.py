@@ -259,7 +259,7 @@ def test_a_pod_left_pending_gets_a_reason_for_each_pool(documents, code, text):
     (unschedulable,) = plan_of(*documents).unschedulable
 
     assert unschedulable.code == code
-    assert text in unschedulable.pools["default"]
+    assert text in unschedulable.reasons_by_pool["default"]
 
 
 def test_with_no_pool_the_reason_says_so():

@@ -11,7 +11,7 @@ from msgspec import inspect
 
 from joiner.model.config.cluster import Config
 from joiner.model.config.live_pools import LivePools
-from joiner.model.decisions import Decision, Rerun
+from joiner.model.decisions import Decision, ReplayReport
 from joiner.model.explanations import Explanations, PodExplanations
 from joiner.model.plan import BlockCode, UnschedulableCode
 from tests.stored.goldens import golden
@@ -22,7 +22,7 @@ ROOTS = {
     "live_pools": LivePools,
     "verdicts": Explanations,
     "pod_verdicts": PodExplanations,
-    "rerun": Rerun,
+    "rerun": ReplayReport,
 }
 
 

@@ -33,7 +33,7 @@ def test_a_table_item_keeps_every_value(kind):
     ("name", "read", "write"),
     [
         ("catalog", bucket.read_catalog, bucket.write_catalog),
-        ("live_pools", bucket.read_live, bucket.write_live),
+        ("live_pools", bucket.read_live_pools, bucket.write_live_pools),
         ("verdicts", bucket.read_explanations, bucket.write_explanations),
         ("pod_verdicts", bucket.read_pod_explanations, bucket.write_pod_explanations),
     ],

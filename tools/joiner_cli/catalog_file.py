@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from joiner.aws.instance_types import ARCHITECTURES, GPU_RESOURCES
-from joiner.manifests.findings import Findings, InvalidInputError, Place, Severity, closest, quoted
+from joiner.manifests.findings import Findings, InvalidInputError, Place, Severity, closest_match, quoted
 from joiner.manifests.sources import read_paths
 from joiner.model.ec2.catalog import Catalog, InstanceType
 from joiner_local import bundled_types
@@ -85,7 +85,7 @@ def _parse_rows(file_name: str, text: str, findings: Findings) -> list[tuple[Pla
     for column in filter(None, header):
         if header.count(column) > 1:
             findings.error(Place(file_name, header_line, column), "this column appears twice; keep one")
-        elif column not in (*_REQUIRED_COLUMNS, _SPOT) and closest(column, [_SPOT], 0.6):
+        elif column not in (*_REQUIRED_COLUMNS, _SPOT) and closest_match(column, [_SPOT], 0.6):
             # Other columns are ignored, so a misspelt spot column would silently lose its prices.
             findings.error(Place(file_name, header_line, column), f"unknown column; did you mean {_SPOT}?")
     rows = []

@@ -11,7 +11,7 @@ import yaml
 from rich.console import Console
 
 from joiner.manifests import reader
-from joiner.model.explanations import Explanation
+from joiner.model.explanations import NodeExplanation
 from joiner.model.records.node_claims import KEEP_SHAPES_SECONDS
 from joiner.state import bucket
 from joiner_cli.deployed import CommandError
@@ -135,7 +135,7 @@ class _Demo:
             raise SetupError(str(error)) from None
         self._narrator.say("savings", f"{views.headline(report)} The page is {self._savings_page}")
 
-    def _explanations(self, since: float) -> tuple[Explanation, ...]:
+    def _explanations(self, since: float) -> tuple[NodeExplanation, ...]:
         """Returns the nodes' explanations, if consolidate has saved them after `since`."""
         saved = bucket.read_explanations(self._box.aws, self._box.lambdas.settings.bucket)
         return saved.nodes if saved and saved.at > since else ()

@@ -45,7 +45,7 @@ class Deployed:
         file_config = self.file_config
         if not file_config.cluster.live_pools:
             return file_config
-        return bucket.read_live(self.aws, self.settings.bucket).over(file_config)
+        return bucket.read_live_pools(self.aws, self.settings.bucket).merged_with(file_config)
 
     @property
     def table(self) -> Table:

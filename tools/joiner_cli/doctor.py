@@ -233,7 +233,7 @@ class Doctor:
         cluster = self._config.cluster
         configured = {pool.name for pool in self._config.pools}
         shared = []
-        for node_pool in karpenter.listed(self._eks.transport, karpenter.NODE_POOLS) or ():
+        for node_pool in karpenter.list_objects(self._eks.transport, karpenter.NODE_POOLS) or ():
             name = node_pool["metadata"]["name"]
             joiner_has_pool = cluster.live_pools or name in configured
             if joiner_has_pool and cluster.mode_of(name) is Mode.ACTIVE:
@@ -243,7 +243,7 @@ class Doctor:
     def _check_live_pools(self) -> Iterator[Finding]:
         if self._joiner is None:
             return
-        live = bucket.read_live(self._joiner.aws, self._joiner.settings.bucket)
+        live = bucket.read_live_pools(self._joiner.aws, self._joiner.settings.bucket)
         if not live.is_served:
             yield Finding(WARNING, "the cluster has no NodePool definition", "joiner crds | kubectl create -f -")
         faults = {f"NodePool {name}": pool.fault for name, pool in live.pools.items()}
@@ -254,7 +254,7 @@ class Doctor:
 
     def _check_roles(self) -> Iterator[Finding]:
         """Checks Joiner's Role in each namespace in which the Cluster's policies need extra rights."""
-        roles = namespace_rbac.applied(self._eks.transport)
+        roles = namespace_rbac.list_applied(self._eks.transport)
         applied = {role["metadata"]["namespace"]: role["rules"] for role in roles}
         for namespace, rules in namespace_rbac.rules_by_namespace(self._config.cluster).items():
             applied_rules = applied.get(namespace) or ()

@@ -43,7 +43,7 @@ def try_launch(
     snapshot = _snapshot_for(eks, config, resolved, pool, joiner, now)
     plan = planner.plan_launches(snapshot)
     if not plan.launch:
-        return plan.unschedulable[0].pools[pool.name]
+        return plan.unschedulable[0].reasons_by_pool[pool.name]
     (node,) = plan.launch
     offering = node.offerings[0]
     node_template = snapshot.node_templates[pool.name]
@@ -56,7 +56,9 @@ def try_launch(
     class_user_data = config.user_data.get(node_class.name, "")
     full_user_data = user_data.render(node_template, node.chosen_labels, kubelet, eks.control_plane, class_user_data)
     profile = templates.instance_profile(joiner.settings.profile_prefix if joiner else "", node_class, snapshot.cluster)
-    template_data = templates.data(node_template, node.chosen_labels, full_user_data, profile, offering, 0)
+    template_data = templates.launch_template_data(
+        node_template, node.chosen_labels, full_user_data, profile, offering, 0
+    )
     if joiner is None:
         del template_data["IamInstanceProfile"]  # the stack has not created the profile yet
 
@@ -68,7 +70,7 @@ def try_launch(
     capacity = node_template.reservation(offering) or offering.capacity_type
     templates.ensure(eks.aws, template_name, template_data, tags)
     try:
-        request = fleet.request(client_token, [override], capacity, 1, tags, node_class.context)
+        request = fleet.build_request(client_token, [override], capacity, 1, tags, node_class.context)
         eks.aws.call("ec2", "create_fleet", DryRun=True, **request)
     except AwsError as error:
         return None if error.code == "DryRunOperation" else str(error)  # EC2 reports success as this error

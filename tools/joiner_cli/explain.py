@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from joiner.model.clock import rfc3339
-from joiner.model.explanations import Explanation, Explanations
+from joiner.model.explanations import Explanations, NodeExplanation
 from joiner.model.plan import BlockCode
-from joiner.model.records.disruptions import Disruption, Phase
+from joiner.model.records.disruptions import Disruption, DisruptionPhase
 from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase
 from joiner.model.records.state import State
 from joiner.state import bucket
@@ -61,7 +61,9 @@ def node_reports(joiner: Deployed, state: State, explanations: Explanations | No
             continue
         name = claim.node or (saved.node if saved else claim.instance_id)
         goes, code, reason = outcome or _NOT_JUDGED
-        yield _node_report(Explanation(name, claim.instance_id, claim.pool, claim.offering, goes, code, reason), now)
+        yield _node_report(
+            NodeExplanation(name, claim.instance_id, claim.pool, claim.offering, goes, code, reason), now
+        )
     for explanation in unreported.values():
         if explanation.is_shadow:
             yield _node_report(explanation, explained_at)
@@ -111,7 +113,7 @@ def _pod_report(joiner: Deployed, name: str, namespace: str | None) -> dict[str,
     return {**msgspec.to_builtins(matches[0]), "at": rfc3339(explanations.at)}
 
 
-def _node_report(explanation: Explanation, at: float) -> dict[str, Any]:
+def _node_report(explanation: NodeExplanation, at: float) -> dict[str, Any]:
     offering = explanation.offering
     return {
         "node": explanation.node,
@@ -121,7 +123,7 @@ def _node_report(explanation: Explanation, at: float) -> dict[str, Any]:
         "zone": offering and offering.zone,
         "capacityType": offering and offering.capacity_type,
         "hourlyPrice": offering and offering.price,
-        "verdict": "remove" if explanation.goes else "keep",
+        "verdict": "remove" if explanation.is_leaving else "keep",
         "code": explanation.code,
         "reason": explanation.reason,
         "shadow": explanation.is_shadow,
@@ -129,9 +131,9 @@ def _node_report(explanation: Explanation, at: float) -> dict[str, Any]:
     }
 
 
-def _is_still_true(saved: Explanation) -> bool:
+def _is_still_true(saved: NodeExplanation) -> bool:
     """Whether a saved explanation can stand, given that the table shows the node ready, unpaused and not leaving."""
-    says_leaving = saved.goes and not saved.is_shadow
+    says_leaving = saved.is_leaving and not saved.is_shadow
     return not says_leaving and saved.code not in (BlockCode.PAUSED, BlockCode.JOINING)
 
 
@@ -140,25 +142,25 @@ def _outcome_from_table(state: State, claim: NodeClaim, now: float) -> _NodeOutc
     disruptions = [
         disruption
         for disruption in state.disruptions
-        if disruption.phase is not Phase.ABANDONED
+        if disruption.phase is not DisruptionPhase.CANCELLED
         and any(target.instance_id == claim.instance_id for target in disruption.targets)
     ]
     if disruptions:
         # A removal comes before a disruption that only evicts some pods, and then the newest comes first.
-        chosen = max(disruptions, key=lambda disruption: (not disruption.evicts, disruption.started_at))
+        chosen = max(disruptions, key=lambda disruption: (not disruption.pod_uids_to_evict, disruption.started_at))
         parts = [chosen.detail, _describe_progress(chosen)]
         if state.pauses.stops_every_write(now):
             parts.append("every write is paused")
-        return _NodeOutcome(not chosen.evicts, chosen.reason.value, "; ".join(filter(None, parts)))
+        return _NodeOutcome(not chosen.pod_uids_to_evict, chosen.reason.value, "; ".join(filter(None, parts)))
     if claim.phase is not NodeClaimPhase.READY:
         return _NodeOutcome(False, BlockCode.JOINING.value, "it is not ready yet")
-    if pause := state.pauses.holding(claim.pool, now):
+    if pause := state.pauses.reason_for_pool(claim.pool, now):
         return _NodeOutcome(False, BlockCode.PAUSED.value, pause)
     return None
 
 
 def _describe_progress(disruption: Disruption) -> str:
-    if disruption.phase is Phase.TERMINATING:
+    if disruption.phase is DisruptionPhase.TERMINATING:
         return "its instance is being ended"
     if disruption.awaits_room:
         return "its pods stay until their replacement is ready"

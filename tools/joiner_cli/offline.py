@@ -13,7 +13,7 @@ from joiner.model.k8s import labels
 from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.quantities import MEMORY
 from joiner.model.node_template import NodeTemplate, memory_key
-from joiner.model.records.node_claims import SeenMemory
+from joiner.model.records.node_claims import ObservedMemory
 from joiner.model.records.state import State
 from joiner.model.snapshot import Snapshot
 from joiner.planning.shadow import pool_of, what_if_claim
@@ -48,7 +48,7 @@ def snapshot_of(config: Config, objects: Objects, catalog: Catalog, zones: Seque
     )
 
 
-def _seen_memory(empty: Snapshot, nodes: Sequence[Node]) -> tuple[SeenMemory, ...]:
+def _seen_memory(empty: Snapshot, nodes: Sequence[Node]) -> tuple[ObservedMemory, ...]:
     """Returns the smallest memory capacity that the nodes report for each pair of instance type and image."""
     smallest: dict[str, int] = {}
     for node in nodes:
@@ -60,7 +60,7 @@ def _seen_memory(empty: Snapshot, nodes: Sequence[Node]) -> tuple[SeenMemory, ..
         if image and memory:
             key = memory_key(instance_type.name, image.id)
             smallest[key] = min(memory, smallest.get(key, memory))
-    return tuple(SeenMemory(id=key, capacity=memory) for key, memory in smallest.items())
+    return tuple(ObservedMemory(id=key, capacity=memory) for key, memory in smallest.items())
 
 
 def _type_and_template(empty: Snapshot, node: Node) -> tuple[InstanceType | None, NodeTemplate | None]:

@@ -35,10 +35,13 @@ def as_json(snapshot: Snapshot, plan: Plan, solve_seconds: float) -> dict[str, A
         "place": [{"node": node, "pods": pods} for node, pods in pods_by_node.items()],
         "remove": [{"node": removal.node, "reason": removal.reason} for removal in plan.remove],
         "removeDetails": {removal.node: removal.detail for removal in plan.remove},
-        "evict": [{"node": eviction.node, "pods": [pod.key for pod in eviction.evicts]} for eviction in plan.evict],
+        "evict": [
+            {"node": eviction.node, "pods": [pod.key for pod in eviction.pods_to_evict]}
+            for eviction in plan.partial_drains
+        ],
         "keep": [{"node": blocked.node, "code": blocked.code, "reason": blocked.reason} for blocked in plan.blocked],
         "unschedulable": [
-            {"pod": pending.pod.key, "code": pending.code, "reason": pending.reason, "pools": pending.pools}
+            {"pod": pending.pod.key, "code": pending.code, "reason": pending.reason, "pools": pending.reasons_by_pool}
             for part in parts
             for pending in part.unschedulable
         ],
@@ -48,7 +51,7 @@ def as_json(snapshot: Snapshot, plan: Plan, solve_seconds: float) -> dict[str, A
         "policies": list(msgspec.to_builtins(policy_statuses(snapshot, plan))),
         "solveSeconds": round(solve_seconds, 3),
         "cutShort": plan.cut_short,
-        "illustrativePrices": snapshot.catalog.illustrative,
+        "illustrativePrices": snapshot.catalog.has_formula_prices,
     }
 
 

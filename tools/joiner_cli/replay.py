@@ -17,7 +17,7 @@ from rich.console import Console
 from joiner.model.clock import rfc3339
 from joiner.model.config.cluster import Config
 from joiner.model.config.offline_node_class import resolve_offline
-from joiner.model.decisions import Rerun
+from joiner.model.decisions import ReplayReport
 from joiner.model.snapshot import Snapshot
 from joiner.planning import outcomes
 from joiner.state import bucket
@@ -139,7 +139,7 @@ def _with_config(snapshot: Snapshot, config: Config) -> Snapshot:
     return replace(snapshot, cluster=cluster, pools=config.pools, classes=config.classes, resolved=resolved)
 
 
-def _decision_json(rerun: Rerun, key: str, is_local: bool) -> dict[str, Any]:
+def _decision_json(rerun: ReplayReport, key: str, is_local: bool) -> dict[str, Any]:
     return {
         "at": rfc3339(rerun.at),
         "function": rerun.function,

@@ -109,11 +109,11 @@ class SmokeTest:
     def _repeat_request(self, claim: NodeClaim) -> str:
         """Sends the CreateFleet request again, and checks that EC2 answers with the same instance and no other."""
         response = fleet.send(self._aws, self._aws.fleet_request or {})
-        instance_ids = [instance.instance_id for instance in response.started]
+        instance_ids = [instance.instance_id for instance in response.instances]
         for extra in set(instance_ids) - {claim.instance_id}:
             instances.terminate(self._aws, extra)  # safe without a drain: it is seconds old, and has no NodeClaim
         if instance_ids != [claim.instance_id]:
-            received = instance_ids or [error.message for error in response.refusals]
+            received = instance_ids or [error.message for error in response.errors]
             raise CommandError(
                 f"a repeated ClientToken gave {received}, and Joiner relies on its giving {claim.instance_id}"
             )

@@ -101,7 +101,7 @@ def _summary_lines(report: dict[str, Any]) -> list[str]:
         f"Pending pods: {pending}. Last pass: {report['lastPass'] or 'none yet'}."
     ]
     for pause in report["pauses"]:
-        lines.append(f"Paused until {pause['until'] or 'joiner resume'}: {pauses.subject(pause['scope'])}.")
+        lines.append(f"Paused until {pause['until'] or 'joiner resume'}: {pauses.describe_scope(pause['scope'])}.")
     if report["silent"] and not report["pauses"]:
         lines.append("Joiner has been silent for a while; run joiner doctor.")
     return lines

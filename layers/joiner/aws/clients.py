@@ -10,7 +10,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
 from botocore.parsers import ResponseParserError
 
-from joiner.model.ec2.create_fleet import THROTTLED
+from joiner.model.ec2.create_fleet import THROTTLING_ERRORS
 
 Json = dict[str, Any]
 
@@ -20,7 +20,7 @@ _DYNAMODB_CONFIG = _CONFIG.merge(Config(connect_timeout=1, read_timeout=4))
 # The elements of a DescribeInstances response that Joiner never reads.
 _UNUSED_ELEMENTS = re.compile(rb"<(networkInterfaceSet|blockDeviceMapping)>.*?</\1>", re.DOTALL)
 # Error codes that are worth a retry, even when they come with a 4xx status.
-_TRANSIENT_CODES = (*THROTTLED, "ProvisionedThroughputExceededException", "RequestTimeout", "RequestExpired")
+_TRANSIENT_CODES = (*THROTTLING_ERRORS, "ProvisionedThroughputExceededException", "RequestTimeout", "RequestExpired")
 
 
 class AwsError(Exception):

@@ -13,7 +13,7 @@ from joiner.model.ec2.create_fleet import FleetError, FleetResponse, LaunchedIns
 INTERRUPTIBLE = "interruptible-capacity-reservation"
 
 
-def request(
+def build_request(
     token: str,
     overrides: Sequence[Override],
     capacity: str | Reservation,

@@ -12,7 +12,7 @@ from joiner.aws.clients import Aws, Json
 from joiner.aws.filters import filters_for
 from joiner.aws.instance_types import ARCHITECTURES
 from joiner.model.clock import rfc3339
-from joiner.model.config.ami_aliases import AL2_ENDED, NEURON, NVIDIA, alias_parameters
+from joiner.model.config.ami_aliases import AL2_ENDED_MESSAGE, NEURON, NVIDIA, alias_parameters
 from joiner.model.config.cluster import minor_version
 from joiner.model.config.node_class import AL2, LAST_AL2_VERSION, Image, NodeClass, Selector
 from joiner.model.k8s import labels
@@ -55,7 +55,7 @@ def no_image_message(node_class: NodeClass, version: str) -> str:
         return "amiSelectorTerms match no available image"
     family, release = node_class.alias
     if family == AL2 and minor_version(version) > LAST_AL2_VERSION:
-        return f"the cluster runs Kubernetes {version}, and {AL2_ENDED}"
+        return f"the cluster runs Kubernetes {version}, and {AL2_ENDED_MESSAGE}"
     return f"AWS publishes no {family} image of release {release} for Kubernetes {version}"
 
 
@@ -93,7 +93,7 @@ def _with_earlier_releases(aws: Aws, latest: tuple[Image, ...], now: float, min_
             best = max(releases, key=lambda release: _preference(release, now, min_age))
             replacements[image_id] = best["ImageId"]
             considered += releases
-    chosen = tuple(Image(replacements.get(image.id, image.id), image.suits) for image in latest)
+    chosen = tuple(Image(replacements.get(image.id, image.id), image.requirements) for image in latest)
     return ResolvedImages(chosen, _too_young(considered, chosen, now, min_age))
 
 
@@ -169,7 +169,7 @@ def _tag_requirements(description: Json) -> Term:
     instance_labels = {
         tag["Key"]: tag["Value"]
         for tag in description.get("Tags", ())
-        if tag["Key"] == labels.INSTANCE_TYPE or tag["Key"].startswith(labels.INSTANCE)
+        if tag["Key"] == labels.INSTANCE_TYPE or tag["Key"].startswith(labels.INSTANCE_PREFIX)
     }
     return equal_to(instance_labels)
 

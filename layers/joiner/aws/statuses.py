@@ -13,7 +13,7 @@ _FILTERS = {"instance-status.status": ["impaired"], "system-status.status": ["im
 _FINISHED_PREFIXES = ("[Completed]", "[Canceled]")
 
 
-def troubled(aws: Aws) -> dict[str, InstanceStatus]:
+def impaired_or_scheduled(aws: Aws) -> dict[str, InstanceStatus]:
     """Returns the status of every instance that is impaired or has a scheduled event, by instance id.
 
     Asking for the cluster's instances by id would not do, because one id that no longer exists fails the whole call.
@@ -35,7 +35,7 @@ def _status(report: Json) -> InstanceStatus:
         if "NotBefore" in event and not event.get("Description", "").startswith(_FINISHED_PREFIXES)
     ]
     due_at, event_code = min(upcoming, default=(None, ""))
-    return InstanceStatus(_impaired_since(report), event_code, due_at, is_over=bool(events) and not upcoming)
+    return InstanceStatus(_impaired_since(report), event_code, due_at, are_events_over=bool(events) and not upcoming)
 
 
 def _impaired_since(report: Json) -> float | None:

@@ -24,7 +24,7 @@ NOT_FOUND = "InvalidLaunchTemplateName.NotFoundException"
 _DEFAULT_INTERFACES = (Interface(card=0, device=0, kind="interface"),)
 
 
-def data(
+def launch_template_data(
     node_template: NodeTemplate,
     chosen_labels: Mapping[str, str],
     user_data: bytes,

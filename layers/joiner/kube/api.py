@@ -55,7 +55,7 @@ class KubeApi:
     def unbound_pods(self) -> list[Pod]:
         return decode.pods(self._list(PODS, wire.Pod, UNBOUND))
 
-    def recent_unbound_pods(self) -> list[Pod]:
+    def cached_unbound_pods(self) -> list[Pod]:
         """Returns the unbound pods from the API server's watch cache.
 
         This is far quicker than a consistent read, but may lag, so correctness must never depend on the result.
@@ -74,7 +74,7 @@ class KubeApi:
             return decode.template(self._get(f"/api/v1/{path}", wire.PodTemplate).as_workload())
         return decode.template(self._get(f"/apis/apps/v1/{path}", wire.Workload))
 
-    def pods_bound_for(self, node: str) -> list[Pod]:
+    def pods_about_to_bind(self, node: str) -> list[Pod]:
         """Returns the unbound pods that are about to bind to the node, where their volume is being provisioned."""
         pods = [pod for pod in self.unbound_pods() if pod.volume_claims]
         if not pods:
@@ -115,7 +115,7 @@ class KubeApi:
         return [decode.daemon_set(source) for source in self._list("/apis/apps/v1/daemonsets", wire.Workload)]
 
     def pod_budgets(self) -> list[PodDisruptionBudget]:
-        sources = self._list("/apis/policy/v1/poddisruptionbudgets", wire.PodBudget)
+        sources = self._list("/apis/policy/v1/poddisruptionbudgets", wire.PodDisruptionBudget)
         return [decode.pod_budget(source) for source in sources]
 
     def volumes_to_detach(self, nodes: Collection[str], staying: Sequence[Pod]) -> list[str]:
@@ -230,7 +230,7 @@ class KubeApi:
         """Posts the document to the collection at `path`, and returns whether an object was created."""
         return self._try_request("POST", path, document)
 
-    def announce(self, about: Pod | Node, reason: str, message: str, now: float, warning: bool = False) -> None:
+    def create_event(self, about: Pod | Node, reason: str, message: str, now: float, warning: bool = False) -> None:
         """Creates a Kubernetes Event about a pod or a node.
 
         The Event's name is derived from its content, so repeating a message creates no second Event.

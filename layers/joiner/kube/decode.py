@@ -11,7 +11,7 @@ from joiner.model.k8s.nodes import REPAIR_POLICIES, Node
 from joiner.model.k8s.pods import DaemonSet, Pod, PodDisruptionBudget
 from joiner.model.k8s.quantities import ATTACH_PREFIX, Resources, parse_duration
 from joiner.model.k8s.requirements import ANYWHERE, INTEGER, Requirement
-from joiner.model.k8s.storage import EBS_DRIVER, Storage, StorageClass, Volume, VolumeClaim
+from joiner.model.k8s.storage import EBS_DRIVER, PersistentVolume, PersistentVolumeClaim, Storage, StorageClass
 from joiner.model.k8s.taints import CORDONED, Taint, Toleration
 
 # The DaemonSet controller gives these to each of its pods.
@@ -75,7 +75,7 @@ def pod(source: wire.Pod, twin: Pod | None = None) -> Pod:
         grace_seconds=spec.termination_grace_period_seconds,
         created_at=_timestamp(metadata.creation_timestamp),
         started_at=_timestamp(status.start_time),
-        deleted_by=_timestamp(metadata.deletion_timestamp),
+        deletion_timestamp=_timestamp(metadata.deletion_timestamp),
         volume_claims=_volume_claim_names(source),
         asks_to_surge=detached_at is not None or (is_deployment_pod and annotations.surge == "true"),
         detached_at=detached_at,
@@ -98,14 +98,14 @@ def daemon_set(source: wire.Workload) -> DaemonSet:
     return DaemonSet(namespace, source.metadata.name, shape, pod_template.metadata.labels, has_priority)
 
 
-def pod_budget(source: wire.PodBudget) -> PodDisruptionBudget:
+def pod_budget(source: wire.PodDisruptionBudget) -> PodDisruptionBudget:
     """Converts a PodDisruptionBudget. A budget that has no status yet allows no eviction, as in the Eviction API."""
     return PodDisruptionBudget(
         namespace=_namespace(source.metadata),
         name=source.metadata.name,
         selector=shapes.label_selector(source.spec.selector) if source.spec.selector else None,
         allowed=source.status.disruptions_allowed or 0,
-        frees_unready=source.spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
+        always_allows_unready=source.spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
     )
 
 
@@ -124,8 +124,8 @@ def storage(
     )
 
 
-def volume_claim(source: wire.VolumeClaim) -> VolumeClaim:
-    return VolumeClaim(
+def volume_claim(source: wire.VolumeClaim) -> PersistentVolumeClaim:
+    return PersistentVolumeClaim(
         volume=source.spec.volume_name,
         storage_class=source.spec.storage_class_name,
         selected_node=source.metadata.annotations.selected_node,
@@ -188,7 +188,7 @@ def _volume_claim_names(source: wire.Pod) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _volume(source: wire.PersistentVolume) -> Volume:
+def _volume(source: wire.PersistentVolume) -> PersistentVolume:
     spec = source.spec
     # Volumes made before node affinity existed give their zones in a label, joined by two underscores.
     zone_requirements = tuple(
@@ -202,7 +202,7 @@ def _volume(source: wire.PersistentVolume) -> Volume:
         driver = EBS_DRIVER  # CSI migration hands in-tree EBS volumes to this driver
     else:
         driver = ""
-    return Volume(driver, shapes.node_terms(zone_requirements, spec.node_affinity.required))
+    return PersistentVolume(driver, shapes.node_terms(zone_requirements, spec.node_affinity.required))
 
 
 def _storage_class(source: wire.StorageClass) -> StorageClass:

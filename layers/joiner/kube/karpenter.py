@@ -36,7 +36,7 @@ def definitions_yaml() -> str:
     return (importlib.resources.files("joiner.kube") / "crds.yaml").read_text()
 
 
-def listed(transport: Transport, kind: Kind) -> list[Object] | None:
+def list_objects(transport: Transport, kind: Kind) -> list[Object] | None:
     """Returns the cluster's objects of this kind, or None if the kind is not installed.
 
     EKS Auto Mode uses the same kinds, and its objects are left out.
@@ -50,7 +50,7 @@ def listed(transport: Transport, kind: Kind) -> list[Object] | None:
     return [item for item in items if not _belongs_to_auto_mode(item)]
 
 
-def definition(transport: Transport, kind: Kind) -> str:
+def definition_uid(transport: Transport, kind: Kind) -> str:
     """Returns the uid of the kind's CustomResourceDefinition, or "" if the CRD is missing or is being deleted."""
     crd = get(transport, f"{DEFINITIONS}/{kind.plural}.{kind.group}")
     return crd["metadata"]["uid"] if crd and not is_deleting(crd) else ""
@@ -70,7 +70,7 @@ def is_deleting(item: Object) -> bool:
     return "deletionTimestamp" in item["metadata"]
 
 
-def at(item: Any, *path: str) -> Any:
+def value_at(item: Any, *path: str) -> Any:
     """Returns the value under a path of keys, or None if the path leads nowhere.
 
     Every step is checked, because an object whose definition has no schema can hold any value in any field.
@@ -82,6 +82,6 @@ def at(item: Any, *path: str) -> Any:
 
 def _belongs_to_auto_mode(item: Object) -> bool:
     """Whether the object is a NodeClaim or a NodePool that refers to a node class of EKS Auto Mode."""
-    node_claim_group = at(item, "spec", "nodeClassRef", "group")
-    node_pool_group = at(item, "spec", "template", "spec", "nodeClassRef", "group")
+    node_claim_group = value_at(item, "spec", "nodeClassRef", "group")
+    node_pool_group = value_at(item, "spec", "template", "spec", "nodeClassRef", "group")
     return _AUTO_MODE_GROUP in (node_claim_group, node_pool_group)

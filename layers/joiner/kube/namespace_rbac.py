@@ -55,7 +55,7 @@ def apply(transport: Transport, rules: dict[str, list[Document]]) -> list[str]:
     Returns the namespaces that do not exist, in which nothing could be granted yet.
     """
     for kind in ("RoleBinding", "Role"):
-        for existing in applied(transport, kind):
+        for existing in list_applied(transport, kind):
             namespace = existing["metadata"]["namespace"]
             if namespace not in rules:
                 transport.request("DELETE", f"{_collection_path(kind, namespace)}/{_NAME}")
@@ -75,7 +75,7 @@ def apply(transport: Transport, rules: dict[str, list[Document]]) -> list[str]:
     return sorted(missing_namespaces)
 
 
-def applied(transport: Transport, kind: str = "Role") -> Sequence[Document]:
+def list_applied(transport: Transport, kind: str = "Role") -> Sequence[Document]:
     """Returns Joiner's Roles, or its RoleBindings, from all namespaces of the cluster."""
     body = transport.request("GET", f"/apis/{_API_GROUP}/v1/{kind.lower()}s?labelSelector={_LABEL}")
     return list(json.loads(body)["items"])

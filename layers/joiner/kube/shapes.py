@@ -10,7 +10,7 @@ from joiner.model.k8s.pods import PodShape
 from joiner.model.k8s.quantities import HOST_PORT_PREFIX, PODS, WHOLE_PORT, Resources, add, from_thousandths
 from joiner.model.k8s.requirements import Requirement, Term, Terms, equal_to
 from joiner.model.k8s.taints import Toleration
-from joiner.model.k8s.topology import PodSelector, PodTerm, Spread
+from joiner.model.k8s.topology import PodAffinityTerm, PodSelector, TopologySpread
 
 
 def shape(pod: wire.Pod, namespace: str, implied_tolerations: tuple[Toleration, ...] = ()) -> PodShape:
@@ -25,9 +25,9 @@ def shape(pod: wire.Pod, namespace: str, implied_tolerations: tuple[Toleration, 
     return _interned(
         PodShape(
             request_items=tuple(sorted((resource, amount) for resource, amount in requests.items() if amount)),
-            terms=node_terms(equal_to(spec.node_selector), node_affinity.required),
+            node_affinity=node_terms(equal_to(spec.node_selector), node_affinity.required),
             tolerations=tuple(sorted(tolerations.union(implied_tolerations))),
-            preferred_terms=_preferred_node_terms(node_affinity),
+            preferred_node_affinity=_preferred_node_terms(node_affinity),
             affinity=_pod_terms(spec.affinity.pod_affinity, namespace, pod_labels),
             anti_affinity=_pod_terms(spec.affinity.pod_anti_affinity, namespace, pod_labels),
             spreads=tuple(_spread(source, namespace, pod_labels) for source in spec.topology_spread_constraints),
@@ -132,7 +132,7 @@ def _preferred_node_terms(source: wire.NodeAffinity) -> Terms:
     return tuple(term for term in terms if term)
 
 
-def _pod_terms(source: wire.PodAffinity, namespace: str, pod_labels: Mapping[str, str]) -> tuple[PodTerm, ...]:
+def _pod_terms(source: wire.PodAffinity, namespace: str, pod_labels: Mapping[str, str]) -> tuple[PodAffinityTerm, ...]:
     """Returns the required terms of a pod affinity or anti-affinity, then the preferred terms, lightest first."""
     terms = [_pod_term(term, namespace, pod_labels, weight=0) for term in source.required]
     for weighted in sorted(source.preferred, key=lambda weighted: weighted.weight):
@@ -140,19 +140,19 @@ def _pod_terms(source: wire.PodAffinity, namespace: str, pod_labels: Mapping[str
     return tuple(terms)
 
 
-def _pod_term(source: wire.PodTerm, namespace: str, pod_labels: Mapping[str, str], weight: int) -> PodTerm:
+def _pod_term(source: wire.PodTerm, namespace: str, pod_labels: Mapping[str, str], weight: int) -> PodAffinityTerm:
     selected = _selector_term(source.label_selector, pod_labels, source.match_label_keys, source.mismatch_label_keys)
     if source.namespace_selector is None:
         selector = PodSelector(selected, source.namespaces or (namespace,))
     else:
         selector = PodSelector(selected, source.namespaces, label_selector(source.namespace_selector))
-    return PodTerm(source.topology_key, selector, weight)
+    return PodAffinityTerm(source.topology_key, selector, weight)
 
 
-def _spread(source: wire.Spread, namespace: str, pod_labels: Mapping[str, str]) -> Spread:
+def _spread(source: wire.Spread, namespace: str, pod_labels: Mapping[str, str]) -> TopologySpread:
     # An empty selector matches every pod in an affinity term, but counts no pod in a topology spread constraint.
     selected = _selector_term(source.label_selector, pod_labels, source.match_label_keys) or None
-    return Spread(
+    return TopologySpread(
         key=source.topology_key,
         selector=PodSelector(selected, (namespace,)),
         max_skew=source.max_skew,

@@ -61,7 +61,7 @@ def reattach(transport: Transport, pod: Pod) -> None:
     _patch_metadata(transport, pod, changes)
 
 
-def has_successor(transport: Transport, pod: Pod) -> bool:
+def has_ready_replacement(transport: Transport, pod: Pod) -> bool:
     """Whether a detached pod is no longer needed: its ReplicaSet has all its replicas Ready, or has gone.
 
     The pods are counted directly, because the ReplicaSet's status may not have caught up with the detachment.
@@ -77,7 +77,7 @@ def has_successor(transport: Transport, pod: Pod) -> bool:
 
 
 def _is_serving(pod: Pod) -> bool:
-    return bool(pod.node) and not (pod.unready or pod.finished or pod.deleted_by)
+    return bool(pod.node) and not (pod.unready or pod.finished or pod.deletion_timestamp)
 
 
 def _replica_set(transport: Transport, pod: Pod) -> dict[str, Any] | None:

@@ -337,7 +337,7 @@ class PodBudgetStatus(Wire, frozen=True):
     disruptions_allowed: int | None = None
 
 
-class PodBudget(Wire, frozen=True):
+class PodDisruptionBudget(Wire, frozen=True):
     """A PodDisruptionBudget."""
 
     metadata: Metadata
@@ -464,7 +464,7 @@ class Page(Wire, Generic[Item], frozen=True):
     items: list[Item]
 
 
-class Change(Wire, frozen=True):
+class WatchEvent(Wire, frozen=True):
     """One event of a watch."""
 
     type: str

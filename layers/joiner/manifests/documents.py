@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from joiner.manifests import objects
-from joiner.manifests.findings import Findings, Place, closest, quoted
+from joiner.manifests.findings import Findings, Place, closest_match, quoted
 from joiner.manifests.tree import Map, Seq
 
 POOL_GROUP = "karpenter.sh"
@@ -126,7 +126,7 @@ def _destination(documents: Documents, document: Map, findings: Findings) -> lis
         return None
     if _is_meant_as_config(group, kind):
         return _config_destination(documents, document, findings)
-    object_kind = closest(kind, objects.KINDS, cutoff=0.85) if group in _BUILT_IN_GROUPS else None
+    object_kind = closest_match(kind, objects.KINDS, cutoff=0.85) if group in _BUILT_IN_GROUPS else None
     if object_kind is None:
         return documents.others
     return documents.objects if _check_kind_spelling(document, object_kind, findings) else None
@@ -139,7 +139,7 @@ def _check_header(document: Map, findings: Findings) -> bool:
         if isinstance(document.get(key), str) and document[key]:
             continue
         has_both = False
-        if misspelt := closest(key, document.keys() - {key}):
+        if misspelt := closest_match(key, document.keys() - {key}):
             findings.error(document.place_of(misspelt), f"unknown field; did you mean {key}?")
         else:
             findings.error(document.place_of(key), "is required; add it")
@@ -148,7 +148,7 @@ def _check_header(document: Map, findings: Findings) -> bool:
 
 def _is_meant_as_config(group: str, kind: str) -> bool:
     """Whether the author meant one of _CONFIG_KINDS, even if the API group is misspelt or left out."""
-    if group in _CONFIG_GROUPS or "karpenter" in group or closest(group, _CONFIG_GROUPS, cutoff=0.85):
+    if group in _CONFIG_GROUPS or "karpenter" in group or closest_match(group, _CONFIG_GROUPS, cutoff=0.85):
         return True
     return kind == "CapacityBuffer" or (group in _BUILT_IN_GROUPS and kind in _CONFIG_KINDS)
 
@@ -157,7 +157,7 @@ def _config_destination(documents: Documents, document: Map, findings: Findings)
     """Like `_destination`, for a document that is meant as configuration. Corrects a wrong API group."""
     if document["kind"] in ("NodeClaim", "Machine"):
         return documents.others
-    kind = closest(document["kind"], _CONFIG_KINDS, cutoff=0.6)
+    kind = closest_match(document["kind"], _CONFIG_KINDS, cutoff=0.6)
     if kind is None:
         message = f"{quoted(document['kind'])} is unknown; use one of {', '.join(_CONFIG_KINDS)}"
         findings.error(document.place_of("kind"), message)

@@ -85,7 +85,7 @@ class InvalidInputError(Exception):
         self.findings = findings
 
 
-def closest(word: str, choices: Iterable[str], cutoff: float = 0.75) -> str | None:
+def closest_match(word: str, choices: Iterable[str], cutoff: float = 0.75) -> str | None:
     """Returns the choice most like `word`, ignoring case, or None if no similarity (0 to 1) reaches `cutoff`."""
     by_lower_case = {choice.lower(): choice for choice in choices}
     matches = difflib.get_close_matches(word[:_MAX_COMPARED_LENGTH].lower(), sorted(by_lower_case), 1, cutoff)
@@ -94,7 +94,7 @@ def closest(word: str, choices: Iterable[str], cutoff: float = 0.75) -> str | No
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """Returns "; did you mean X?" to end a message with, or the empty string if no choice is close to `word`."""
-    match = closest(word, choices)
+    match = closest_match(word, choices)
     return f"; did you mean {match}?" if match else ""
 
 

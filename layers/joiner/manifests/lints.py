@@ -16,12 +16,12 @@ from joiner.model.node_template import NodeTemplate
 
 _TypeLabels = dict[str, str]  # the labels of one instance type
 
-_FAMILY = labels.INSTANCE + "family"
+_FAMILY = labels.INSTANCE_PREFIX + "family"
 _TYPE_OR_FAMILY = (labels.INSTANCE_TYPE, _FAMILY)
 # The labels whose values are names, and so can be misspelt.
-_NAME_LABELS = (*_TYPE_OR_FAMILY, labels.INSTANCE + "category", labels.INSTANCE + "size")
+_NAME_LABELS = (*_TYPE_OR_FAMILY, labels.INSTANCE_PREFIX + "category", labels.INSTANCE_PREFIX + "size")
 # The labels whose values depend only on the instance type.
-_INSTANCE_TYPE_LABELS = {key for key in labels.DERIVED if key.startswith(labels.INSTANCE)} | {
+_INSTANCE_TYPE_LABELS = {key for key in labels.DERIVED if key.startswith(labels.INSTANCE_PREFIX)} | {
     labels.ARCH,
     labels.INSTANCE_TYPE,
     labels.NITRO_SANDBOX,

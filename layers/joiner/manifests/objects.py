@@ -20,7 +20,7 @@ from joiner.model.k8s.labels import SURGE
 from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.pods import DaemonSet, Pod, PodDisruptionBudget
 from joiner.model.k8s.requirements import satisfied
-from joiner.model.k8s.storage import EBS_DRIVER, Storage, StorageClass, VolumeClaim
+from joiner.model.k8s.storage import EBS_DRIVER, PersistentVolumeClaim, Storage, StorageClass
 
 _WORKLOAD_KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "Job")
 _STORAGE_KINDS = ("PersistentVolumeClaim", "PersistentVolume", "StorageClass", "CSINode")
@@ -77,7 +77,7 @@ def read(documents: Sequence[Map], findings: Findings) -> Objects:
     written_pods = [admission.admit_pod(source) for source in decode_all("Pod", wire.Pod)]
     workloads = _read_workloads(documents, admission, findings)
 
-    generated_claims: dict[str, VolumeClaim] = {}  # the PersistentVolumeClaims that controllers would create
+    generated_claims: dict[str, PersistentVolumeClaim] = {}  # the PersistentVolumeClaims that controllers would create
     pods = [_pod(source, generated_claims) for source in written_pods]
     for workload in _workloads_without_pods(workloads, written_pods):
         pods += _replicas(workload, generated_claims, findings)
@@ -101,7 +101,9 @@ def read(documents: Sequence[Map], findings: Findings) -> Objects:
         daemon_sets=tuple(map(decode.daemon_set, daemon_sets)),
         storage=_with_assumed_classes(replace(storage, claims=generated_claims | storage.claims)),
         namespaces={source.metadata.name: source.metadata.labels for source in decode_all("Namespace", wire.Namespace)},
-        pod_budgets=tuple(_pod_budget(source, pods) for source in decode_all("PodDisruptionBudget", wire.PodBudget)),
+        pod_budgets=tuple(
+            _pod_budget(source, pods) for source in decode_all("PodDisruptionBudget", wire.PodDisruptionBudget)
+        ),
         templates=templates,
     )
 
@@ -179,7 +181,7 @@ def _replica_count(workload: _Workload) -> int:
     return spec.parallelism if spec.completions is None else min(spec.parallelism, spec.completions)
 
 
-def _replicas(workload: _Workload, generated_claims: dict[str, VolumeClaim], findings: Findings) -> list[Pod]:
+def _replicas(workload: _Workload, generated_claims: dict[str, PersistentVolumeClaim], findings: Findings) -> list[Pod]:
     """Returns the pods that the workload's controller would create, and adds their volumes to `generated_claims`."""
     count = _replica_count(workload)
     if count > MAX_REPLICAS:
@@ -208,7 +210,7 @@ def _replicas(workload: _Workload, generated_claims: dict[str, VolumeClaim], fin
     return pods
 
 
-def _pod(source: wire.Pod, generated_claims: dict[str, VolumeClaim]) -> Pod:
+def _pod(source: wire.Pod, generated_claims: dict[str, PersistentVolumeClaim]) -> Pod:
     """Returns the model's pod, and adds its ephemeral volumes to `generated_claims`.
 
     No scheduler has seen a pod in a file, so a pod with no node and no scheduling gate counts as unschedulable.
@@ -236,12 +238,12 @@ def _node(source: wire.Node) -> Node:
     return replace(node, ready=node.ready or not has_ready_condition, instance_id=node.instance_id or node.name)
 
 
-def _pod_budget(source: wire.PodBudget, pods: Sequence[Pod]) -> PodDisruptionBudget:
+def _pod_budget(source: wire.PodDisruptionBudget, pods: Sequence[Pod]) -> PodDisruptionBudget:
     """Returns the model's budget. Without a status, its allowed disruptions are computed from the input's pods."""
     budget = decode.pod_budget(source)
     if source.status.disruptions_allowed is not None:
         return budget
-    covered = [pod for pod in pods if budget.covers(pod) and not pod.finished and pod.deleted_by is None]
+    covered = [pod for pod in pods if budget.covers(pod) and not pod.finished and pod.deletion_timestamp is None]
     if source.spec.max_unavailable is None:
         desired_healthy = _pod_count(source.spec.min_available or 0, len(covered))
     else:

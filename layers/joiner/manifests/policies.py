@@ -13,7 +13,7 @@ from joiner.manifests.schema.node_pool import cron_expression
 from joiner.manifests.tree import Map
 from joiner.manifests.validation import validate
 from joiner.model.config.cluster import Cluster
-from joiner.model.config.headroom import CapacityBuffer, PodTemplate, shape_in
+from joiner.model.config.headroom import CapacityBuffer, PodTemplate, shape_for_pool
 from joiner.model.config.node_pool import NodePool
 from joiner.model.config.policies import Rollout, Sleep, SpotShare, Surge, Window
 from joiner.model.config.pricing import UNBOUNDED, Commitment, Overlay
@@ -77,7 +77,7 @@ def _headroom_buffers(spec: ClusterSpec) -> Iterator[CapacityBuffer]:
                 replicas=headroom.replicas,
                 window=_window(headroom, spec),
                 pool=pool_name,
-                template=PodTemplate(shape_in(pool_name, _parse_resources(headroom.requests))),
+                template=PodTemplate(shape_for_pool(pool_name, _parse_resources(headroom.requests))),
             )
 
 

@@ -34,7 +34,7 @@ from joiner.manifests.conversion import pools_and_classes
 from joiner.manifests.conversion.fields import strip_server_fields
 from joiner.manifests.conversion.pools_and_classes import V1Documents
 from joiner.manifests.documents import Documents, name_of
-from joiner.manifests.findings import Findings, InvalidInputError, Place, Severity, closest, did_you_mean
+from joiner.manifests.findings import Findings, InvalidInputError, Place, Severity, closest_match, did_you_mean
 from joiner.manifests.schema import cluster as cluster_schema
 from joiner.manifests.schema import kubelet as kubelet_schema
 from joiner.manifests.schema import node_class as class_schema
@@ -202,7 +202,7 @@ def _resolve_class(
         return pool if class_name in classes else None
     place = document.at("spec", "template", "spec", "nodeClassRef").place_of("name")
     unused_names = set(written_names) - set(map(pools_and_classes.class_name_of, converted.pools))
-    if meant := closest(class_name, unused_names, cutoff=0.8):
+    if meant := closest_match(class_name, unused_names, cutoff=0.8):
         findings.error(place, f"there is no node class {class_name}; did you mean {meant}, which no pool uses?")
         return None
     fix = did_you_mean(class_name, written_names) or "; add the class"

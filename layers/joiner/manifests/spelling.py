@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import inspect
 
 from joiner.kube import wire
-from joiner.manifests.findings import Findings, closest
+from joiner.manifests.findings import Findings, closest_match
 from joiner.manifests.tree import Map, Seq
 
 _UNCHECKED_FIELDS = ("status", "annotations")
@@ -42,4 +42,4 @@ def _check_value(value: object, expected: inspect.Type, findings: Findings) -> N
 
 @cache  # every pod of a cluster dump has the same unread fields, and comparing names is slow
 def _intended_field(key: str, fields: frozenset[str]) -> str | None:
-    return closest(key, fields, cutoff=0.85)
+    return closest_match(key, fields, cutoff=0.85)

@@ -15,7 +15,7 @@ from joiner.manifests.schema.base import seconds_or_never
 from joiner.model.config.cluster import Cluster, Mode, Thresholds
 from joiner.model.config.deployment import Deployment
 from joiner.model.config.node_class import STACK_ROLE, BlockDevice, Interface, Kubelet, NodeClass, Selector
-from joiner.model.config.node_pool import Budget, NodePool
+from joiner.model.config.node_pool import DisruptionBudget, NodePool
 from joiner.model.k8s import labels
 from joiner.model.k8s.quantities import (
     GIB,
@@ -91,11 +91,13 @@ def _has_adaptive_consolidate_after(manifest: pool_schema.NodePool) -> bool:
     return is_annotated and seconds_or_never(disruption.consolidate_after) == 0
 
 
-def _budget(budget: pool_schema.Budget) -> Budget:
+def _budget(budget: pool_schema.Budget) -> DisruptionBudget:
     reasons = tuple(budget.reasons)
     if budget.schedule is None or budget.duration is None:
-        return Budget(budget.nodes, reasons)
-    return Budget(budget.nodes, reasons, pool_schema.cron_expression(budget.schedule), parse_duration(budget.duration))
+        return DisruptionBudget(budget.nodes, reasons)
+    return DisruptionBudget(
+        budget.nodes, reasons, pool_schema.cron_expression(budget.schedule), parse_duration(budget.duration)
+    )
 
 
 def _limits(quantities: Mapping[str, str]) -> Resources:

@@ -11,7 +11,7 @@ from joiner.bootstrap import bottlerocket, mime
 from joiner.bootstrap.node import UserDataError
 from joiner.bootstrap.user_data import MAX_BYTES, render
 from joiner.manifests import tree, yaml_reader
-from joiner.manifests.findings import Findings, Place, Severity, closest
+from joiner.manifests.findings import Findings, Place, Severity, closest_match
 from joiner.manifests.schema.kubelet import NODE_CONFIG_KUBELET_FIELDS, Kubelet
 from joiner.manifests.tree import Map
 from joiner.manifests.validation import validate
@@ -168,5 +168,5 @@ def _parse_node_config(text: str) -> Map:
 def _refuse_misspelt_fields(section: Map, valid_fields: frozenset[str]) -> None:
     """Raises UserDataError for an unknown field that is close to a valid one. Any other may be newer than Joiner."""
     for name in section.keys() - valid_fields:
-        if meant := closest(name, valid_fields, cutoff=0.85):
+        if meant := closest_match(name, valid_fields, cutoff=0.85):
             raise UserDataError(f"its NodeConfig has the unknown field {name}; did you mean {meant}?")

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from pydantic_core import ErrorDetails
 
 from joiner.manifests import unexpanded
-from joiner.manifests.findings import closest, quoted
+from joiner.manifests.findings import closest_match, quoted
 from joiner.manifests.tree import Key
 from joiner.manifests.yaml_errors import NO_BREAK_SPACES
 
@@ -38,7 +38,7 @@ def explain(schema: type[BaseModel], error: ErrorDetails) -> str:
         return str(error["ctx"]["error"])
     if error_type == "literal_error":
         allowed = allowed_values(error)
-        match = closest(str(value), allowed)
+        match = closest_match(str(value), allowed)
         hint = f". Did you mean {match}?" if match else ""
         return f"{quoted(value)} is not allowed; use {', '.join(allowed)}{hint}"
     if error_type in _EXPECTED_BY_ERROR_TYPE:
@@ -55,7 +55,7 @@ def allowed_values(error: ErrorDetails) -> list[str]:
 
 def intended_field(schema: type[BaseModel], path: Sequence[Key]) -> str | None:
     """Returns the field that the unknown field at `path` is probably a misspelling of, or None."""
-    return closest(str(path[-1]), _field_names_at(schema, path[:-1]))
+    return closest_match(str(path[-1]), _field_names_at(schema, path[:-1]))
 
 
 def _explain_unknown_field(schema: type[BaseModel], path: Sequence[Key]) -> str:

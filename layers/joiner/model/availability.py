@@ -17,10 +17,10 @@ from joiner.model.snapshot import Snapshot
 # A launch can take this long to show in its reservation's count.
 _COUNT_LAG_SECONDS = 10
 # Why a pool launches nothing while it is on probation and already has a node on the way.
-ON_PROBATION = "its last nodes never joined, so it launches one at a time until one does"
+PROBATION_MESSAGE = "its last nodes never joined, so it launches one at a time until one does"
 
 
-class Cause(Enum):
+class UnavailableCause(Enum):
     """The kinds of unavailability that call for different advice to the user."""
 
     ZONE_BEING_LEFT = auto()  # by the Cluster's setting, or by a zonal shift
@@ -31,7 +31,7 @@ class Cause(Enum):
 class Unavailable(NamedTuple):
     """Why one offering cannot be launched now."""
 
-    cause: Cause
+    cause: UnavailableCause
     message: str
 
 
@@ -43,7 +43,7 @@ class OfferingAvailability:
         self._active_backoffs = snapshot.active_backoffs
         self._refused_vcpus = backoffs.refused_vcpus(self._active_backoffs)
 
-    def pool_refusal(self, node_template: NodeTemplate) -> str | None:
+    def why_pool_unavailable(self, node_template: NodeTemplate) -> str | None:
         """Returns why the pool can launch nothing at all now, or None if it can launch."""
         pool = node_template.pool.name
         if blocker := self._snapshot.pool_statuses[pool].launch_blocker:
@@ -53,7 +53,7 @@ class OfferingAvailability:
         if reason := self._active_backoffs.get(node_template.join_failure_key):
             return reason
         if self._has_node_on_the_way(pool) and self.is_on_probation(node_template):
-            return ON_PROBATION
+            return PROBATION_MESSAGE
         return None
 
     def is_on_probation(self, node_template: NodeTemplate) -> bool:
@@ -63,24 +63,26 @@ class OfferingAvailability:
             for backoff in self._snapshot.state.backoffs
         )
 
-    def refusal(self, node_template: NodeTemplate, offering: Offering) -> Unavailable | None:
+    def why_unavailable(self, node_template: NodeTemplate, offering: Offering) -> Unavailable | None:
         """Returns why the pool cannot launch this offering now, or None if it can."""
         if offering.zone in self._snapshot.zones_to_leave:
-            return Unavailable(Cause.ZONE_BEING_LEFT, self._snapshot.zones_to_leave[offering.zone])
+            return Unavailable(UnavailableCause.ZONE_BEING_LEFT, self._snapshot.zones_to_leave[offering.zone])
         if offering.zone in node_template.full_zones:
-            return Unavailable(Cause.SHORTAGE, f"no subnet in {offering.zone} has a free address")
-        if offering.reservation and self.free_slots.get(offering.reservation, 0) < 1:
-            return Unavailable(Cause.SHORTAGE, f"the reservation {offering.reservation} has no free slot")
+            return Unavailable(UnavailableCause.SHORTAGE, f"no subnet in {offering.zone} has a free address")
+        if offering.reservation and self.free_reservation_slots.get(offering.reservation, 0) < 1:
+            return Unavailable(UnavailableCause.SHORTAGE, f"the reservation {offering.reservation} has no free slot")
         if not self._active_backoffs:  # the usual case, which saves building the keys of thousands of offerings
             return None
         for key in self._backoff_keys(node_template.pool.name, offering):
             if key in self._active_backoffs:
                 reason = self._active_backoffs[key]  # after a shortage, this is EC2's error code
-                return Unavailable(Cause.VCPU_QUOTA if reason in VCPU_QUOTA_ERRORS else Cause.SHORTAGE, reason)
+                return Unavailable(
+                    UnavailableCause.VCPU_QUOTA if reason in VCPU_QUOTA_ERRORS else UnavailableCause.SHORTAGE, reason
+                )
         return None
 
     @cached_property
-    def free_slots(self) -> Mapping[str, int]:
+    def free_reservation_slots(self) -> Mapping[str, int]:
         """How many more instances each capacity reservation has room for, by its id.
 
         This is the count that EC2 last gave, less the NodeClaims that the count may not include yet. A Capacity Block

@@ -24,7 +24,7 @@ class Decision(Struct, frozen=True):
     format: int = 1
 
 
-class Rerun(Struct, frozen=True):
+class ReplayReport(Struct, frozen=True):
     """The report of a replay: a decision's outcome, beside the outcome of planning from its snapshot again."""
 
     at: float  # the time of the original snapshot

@@ -96,7 +96,7 @@ def instance_ids(event: Event) -> list[str]:
     return [entity.entity_value for entity in health.affected_entities if re.match(_INSTANCE_ID, entity.entity_value)]
 
 
-def is_over(event: Event, instance_id: str) -> bool:
+def is_resolved(event: Event, instance_id: str) -> bool:
     """Whether a Health event has been closed, or no longer concerns the instance."""
     health = _detail(event, _HealthDetail)
     statuses = (entity.status for entity in health.affected_entities if entity.entity_value == instance_id)

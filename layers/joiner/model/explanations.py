@@ -1,18 +1,18 @@
 """What the last pass decided about each node and each pending pod. It is stored in the bucket for `joiner explain`."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from joiner.model.ec2.catalog import Offering
 
 
-class Explanation(Struct, frozen=True):
+class NodeExplanation(Struct, frozen=True):
     """Why one node is being removed, or why it stays."""
 
     node: str
     instance_id: str
     pool: str
     offering: Offering | None
-    goes: bool  # whether the node is being removed
+    is_leaving: bool = field(name="goes")  # whether the node is being removed
     code: str  # a Reason if the node is being removed, and otherwise a BlockCode
     reason: str  # the same, in words
     is_shadow: bool = False  # whether its pool is in shadow mode, so that this only says what Joiner would do
@@ -30,7 +30,7 @@ class Explanations(Struct, frozen=True):
     """The explanations of all nodes and policies, from one pass of consolidate."""
 
     at: float  # the time of the pass
-    nodes: tuple[Explanation, ...]
+    nodes: tuple[NodeExplanation, ...]
     released: bool = False  # whether an uninstall has taken Joiner's finalizers, taints and labels off the nodes
     policies: tuple[PolicyStatus, ...] = ()
     format: int = 1

@@ -17,7 +17,7 @@ from joiner.model.k8s.requirements import Requirement, Term, equal_to, satisfied
 from joiner.model.k8s.storage import EBS_DRIVER, Storage
 from joiner.model.records import backoffs
 
-ONCE_READY = {labels.REGISTERED: "true", labels.INITIALIZED: "true"}  # the labels that a node gains as it joins
+READY_LABELS = {labels.REGISTERED: "true", labels.INITIALIZED: "true"}  # the labels that a node gains as it joins
 
 # The labels that depend on the offering, and not on the instance type.
 _OFFERING_LABELS = (labels.ZONE, labels.ZONE_ID, labels.REGION, labels.CAPACITY_TYPE)
@@ -62,8 +62,8 @@ class NodeTemplate:
     pool: NodePool
     node_class: NodeClass
     resolved: ResolvedClass
-    seen_memory: dict[str, int]  # the memory capacity that real nodes have reported, by `memory_key`
-    seen_limits: dict[str, Resources] = field(default_factory=dict)  # from `observed_attach_limits`
+    observed_memory: dict[str, int]  # the memory capacity that real nodes have reported, by `memory_key`
+    observed_attach_limits: dict[str, Resources] = field(default_factory=dict)  # from `observed_attach_limits`
     active_backoffs: Mapping[backoffs.BackOffKey, str] = field(default_factory=dict)
 
     @property
@@ -136,10 +136,10 @@ class NodeTemplate:
             | chosen_labels
             | instance_type.labels()
             | self.zone_labels(offering.zone)
-            | self.market_labels(offering)
+            | self.capacity_type_labels(offering)
         )
 
-    def market_labels(self, offering: Offering) -> dict[str, str]:
+    def capacity_type_labels(self, offering: Offering) -> dict[str, str]:
         """Returns the offering's capacity type label, and the labels of its capacity reservation if it has one."""
         reservation = self.reservation(offering) if offering.reservation else None
         return {labels.CAPACITY_TYPE: offering.capacity_type} | (reservation.labels() if reservation else {})
@@ -147,7 +147,7 @@ class NodeTemplate:
     def image(self, instance_type: InstanceType) -> Image | None:
         """Returns the first of the node class's AMIs that suits the instance type."""
         type_labels = instance_type.labels()
-        return next((image for image in self.resolved.images if satisfied(image.suits, type_labels)), None)
+        return next((image for image in self.resolved.images if satisfied(image.requirements, type_labels)), None)
 
     def can_boot(self, instance_type: InstanceType) -> bool:
         """Whether the instance type supports everything that the node class asks of EC2, and has an AMI."""
@@ -164,8 +164,8 @@ class NodeTemplate:
 
     def capacity(self, instance_type: InstanceType) -> Resources:
         """Returns the capacity of a node of this type, with the extended resources that NodeOverlays add."""
-        image = self.image(instance_type) if self.seen_memory else None
-        observed_memory = self.seen_memory.get(memory_key(instance_type.name, image.id)) if image else None
+        image = self.image(instance_type) if self.observed_memory else None
+        observed_memory = self.observed_memory.get(memory_key(instance_type.name, image.id)) if image else None
         predicted = allocatable.capacity(self.node_class, instance_type, self.cluster, observed_memory)
         return predicted | self._overlaid_capacity(instance_type)
 
@@ -191,9 +191,9 @@ class NodeTemplate:
         """
         disks = max(len(allocatable.block_devices(self.node_class)), 1)
         estimate = max(instance_type.ebs_attachments - disks, 1)
-        of_any_type = self.seen_limits.get(_ANY_TYPE, {})
+        of_any_type = self.observed_attach_limits.get(_ANY_TYPE, {})
         ebs_limit = min(estimate, of_any_type.get(_EBS_ATTACHMENTS, estimate))
-        return of_any_type | {_EBS_ATTACHMENTS: ebs_limit} | self.seen_limits.get(instance_type.name, {})
+        return of_any_type | {_EBS_ATTACHMENTS: ebs_limit} | self.observed_attach_limits.get(instance_type.name, {})
 
     def schedulable_resources(self, instance_type: InstanceType) -> Resources:
         """Returns everything that pods can use up on a node of this type: its allocatable and its attach limits."""

@@ -25,13 +25,13 @@ def unbound_placeholders(
     taints_by_pool = {pool.name: pool.taints for pool in pools}
     wanted: list[Pod] = []
     for buffer in cluster.buffers:
-        template = buffer.template_in(pod_templates)
+        template = buffer.resolve_template(pod_templates)
         if template is None or not pool_statuses[buffer.pool].accepts_pods:
             continue
         if buffer.pool:
             # The shape is built anew, because the taints of a live pool can change after a deploy.
             taints = taints_by_pool.get(buffer.pool, ())
-            template = PodTemplate(headroom.shape_in(buffer.pool, template.shape.requests, taints))
+            template = PodTemplate(headroom.shape_for_pool(buffer.pool, template.shape.requests, taints))
         wanted += headroom.placeholders(buffer.namespace, buffer.name, template, buffer.count(template, now))
     if not wanted:
         return []

@@ -58,7 +58,9 @@ class BlockCode(StrEnum):
     NO_ROOM = "NoRoom"  # one of its pods has nowhere else to run
     NO_SAVING = "NoSaving"  # rescheduling its pods would save too little
     FEW_SPOT_TYPES = "FewSpotTypes"  # a cheaper spot replacement would leave EC2 too few offerings to choose from
-    WOULD_STRAND = "WouldStrand"  # its pods fit elsewhere, but kube-scheduler's placement would leave one pending
+    WOULD_LEAVE_PENDING = (
+        "WouldStrand"  # its pods fit elsewhere, but kube-scheduler's placement would leave one pending
+    )
     NOT_TRIED = "NotTried"  # the search has not reached it yet
     NO_AUTOSCALER = "NoAutoscaler"  # its pool is being handed back, and no other autoscaler is running
     STATIC = "Static"  # its pool has a fixed number of nodes
@@ -101,7 +103,7 @@ class Placement(Struct, frozen=True):
 
     node: str  # the Node's name, or the id of a NodeClaim whose Node has not registered
     pods: tuple[Pod, ...]
-    held: int = 0  # the node was launched for the first this many of `pods`
+    nominated_count: int = 0  # the node was launched for the first this many of `pods`
 
     @property
     def real_pods(self) -> list[Pod]:
@@ -122,7 +124,7 @@ class Removal(Struct, frozen=True):
     reason: Reason
     detail: str = ""  # the cause, in words
     forceful: bool = False  # whether this is an expiry that waits for no replacement, and that no annotation cancels
-    evicts: tuple[Pod, ...] = ()  # the pods to evict, if only those leave and the node stays
+    pods_to_evict: tuple[Pod, ...] = ()  # the pods to evict, if only those leave and the node stays
 
 
 class BlockedNode(Struct, frozen=True):
@@ -131,7 +133,7 @@ class BlockedNode(Struct, frozen=True):
     node: str
     code: BlockCode
     reason: str  # the code, in words
-    is_due: bool = False  # whether it has a reason to be removed, such as drift or expiry
+    is_due_for_removal: bool = False  # whether it has a reason to be removed, such as drift or expiry
 
 
 class UnschedulablePod(Struct, frozen=True):
@@ -140,7 +142,7 @@ class UnschedulablePod(Struct, frozen=True):
     pod: Pod
     code: UnschedulableCode
     reason: str  # the code, in words
-    pools: dict[str, str]  # why each pool launches no node for it, by pool name
+    reasons_by_pool: dict[str, str]  # why each pool launches no node for it, by pool name
 
     @property
     def is_alertable(self) -> bool:
@@ -161,7 +163,9 @@ class Plan(Struct, frozen=True):
     blocked: tuple[BlockedNode, ...] = ()
     unschedulable: tuple[UnschedulablePod, ...] = ()
     lower_bound: float | None = None  # a lower bound on the cost of the new nodes, in dollars an hour
-    order: tuple[Pod, ...] = ()  # an order in which kube-scheduler can bind the pods; empty if any order will do
+    binding_order: tuple[
+        Pod, ...
+    ] = ()  # an order in which kube-scheduler can bind the pods; empty if any order will do
     warnings: tuple[str, ...] = ()
     cut_short: bool = False  # whether time ran out, so that the same input might give a cheaper plan
 
@@ -184,12 +188,12 @@ class Plan(Struct, frozen=True):
     @property
     def remove(self) -> tuple[Removal, ...]:
         """The removals of all commands that remove a whole node."""
-        return tuple(removal for command in self.commands for removal in command.remove if not removal.evicts)
+        return tuple(removal for command in self.commands for removal in command.remove if not removal.pods_to_evict)
 
     @property
-    def evict(self) -> tuple[Removal, ...]:
+    def partial_drains(self) -> tuple[Removal, ...]:
         """The removals of all commands that evict some pods and keep the node."""
-        return tuple(removal for command in self.commands for removal in command.remove if removal.evicts)
+        return tuple(removal for command in self.commands for removal in command.remove if removal.pods_to_evict)
 
     @property
     def hourly_cost(self) -> float:

@@ -104,7 +104,7 @@ class PoolStatuses:
 
         A pause wakes the pool, because a pause promises that launches go on.
         """
-        if self._pauses.holding(name, self._now):
+        if self._pauses.reason_for_pool(name, self._now):
             return None
         sleeps = [sleep for sleep in self._cluster.sleeps if sleep.covers(name) and sleep.window.is_open(self._now)]
         sleeps.sort(key=lambda sleep: sleep.window.next_change(self._now))
@@ -125,7 +125,7 @@ class PoolStatuses:
             return Blocker(BlockCode.UNKNOWN_POOL, f"no valid NodePool {name} can be read from the cluster")
         if not self._pools and DRAIN_ALL not in self._pauses.scopes:
             return Blocker(BlockCode.UNKNOWN_POOL, "the configuration has no pool at all, which is taken for a mistake")
-        if pause := self._pauses.holding(name, self._now):
+        if pause := self._pauses.reason_for_pool(name, self._now):
             return Blocker(BlockCode.PAUSED, pause)
         return None
 

@@ -30,16 +30,16 @@ class Scenario:
     snapshot: Snapshot
     pods_to_schedule: list[Pod]
     usage_by_claim: dict[str, LimitUsage]  # the nodes that count against limits, by NodeClaim id
-    known_nodes: list[StateNode] | None = None  # the existing nodes, if they differ from the snapshot's
+    state_nodes_override: list[StateNode] | None = None  # the existing nodes, if they differ from the snapshot's
     # A capacity reservation's id, once for each node that an earlier plan launches in it.
-    slots_taken: tuple[str, ...] = ()
+    reservation_slots_taken: tuple[str, ...] = ()
     is_what_if: bool = False  # whether the pods to schedule are running, and would be evicted by choice
     spot_caps: Mapping[str, int] = field(default_factory=dict)  # the most spot millicores, by pool
 
     @cached_property
     def state_nodes(self) -> list[StateNode]:
         """The existing nodes, including those that are still being launched."""
-        return state_nodes_of(self.snapshot) if self.known_nodes is None else self.known_nodes
+        return state_nodes_of(self.snapshot) if self.state_nodes_override is None else self.state_nodes_override
 
     @cached_property
     def coverage(self) -> Coverage:
@@ -50,7 +50,7 @@ class Scenario:
         """Returns the offering of each node that counts against limits."""
         return (usage.offering for usage in self.usage_by_claim.values())
 
-    def nodes_in(self, pool: str) -> list[LimitUsage]:
+    def usage_in_pool(self, pool: str) -> list[LimitUsage]:
         """Returns the usage of each node that counts against the pool's limits."""
         return [usage for usage in self.usage_by_claim.values() if usage.pool == pool]
 

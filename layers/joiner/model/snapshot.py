@@ -21,7 +21,7 @@ from joiner.model.node_template import NodeTemplate, observed_attach_limits
 from joiner.model.placeholders import unbound_placeholders
 from joiner.model.pool_status import PoolStatuses
 from joiner.model.records.backoffs import BackOffKey
-from joiner.model.records.disruptions import Disruption, Phase
+from joiner.model.records.disruptions import Disruption, DisruptionPhase
 from joiner.model.records.node_claims import KEEP_SHAPES_SECONDS, NodeClaim
 from joiner.model.records.state import State
 from joiner.model.zones import reasons_to_leave_zones
@@ -77,7 +77,7 @@ class Snapshot(Struct, frozen=True, dict=True):
         return {
             target.instance_id: disruption
             for disruption in self.state.disruptions
-            if disruption.phase is not Phase.ABANDONED and not disruption.evicts
+            if disruption.phase is not DisruptionPhase.CANCELLED and not disruption.pod_uids_to_evict
             for target in disruption.targets
         }
 
@@ -87,7 +87,7 @@ class Snapshot(Struct, frozen=True, dict=True):
         return {
             target.instance_id: disruption
             for disruption in self.state.disruptions
-            if disruption.evicts and disruption.is_under_way
+            if disruption.pod_uids_to_evict and disruption.is_under_way
             for target in disruption.targets
         }
 
@@ -119,7 +119,7 @@ class Snapshot(Struct, frozen=True, dict=True):
         )
 
     @property
-    def is_interrupted(self) -> bool:
+    def has_forced_disruption(self) -> bool:
         """Whether some instance is about to end whatever becomes of its pods, as after a spot interruption."""
         return any(disruption.reason.rules.forced for disruption in self.leaving.values())
 
@@ -139,7 +139,7 @@ class Snapshot(Struct, frozen=True, dict=True):
     def pods_to_schedule(self) -> list[Pod]:
         """The pods that need a node: pending pods, pods whose eviction will bring a successor, and placeholders."""
         leaving_nodes = {node.name for node in self.nodes if node.instance_id in self.leaving}
-        evicted_uids = {uid for disruption in self.making_room.values() for uid in disruption.evicts}
+        evicted_uids = {uid for disruption in self.making_room.values() for uid in disruption.pod_uids_to_evict}
         pods = []
         for pod in self.pods:
             will_be_evicted = pod.node in leaving_nodes or pod.uid in evicted_uids
@@ -148,17 +148,21 @@ class Snapshot(Struct, frozen=True, dict=True):
         return pods + self.placeholders
 
     @cached_property
-    def waiting_daemons(self) -> dict[str, list[Pod]]:
+    def unschedulable_daemon_pods(self) -> dict[str, list[Pod]]:
         """The unschedulable DaemonSet pods that cannot preempt their way in, by the name of the node they are for."""
         by_node = defaultdict(list)
         for pod in self._unbound_pods:
-            if pod.owner_kind == "DaemonSet" and pod.unschedulable and not (pod.nominated_node or pod.deleted_by):
+            if (
+                pod.owner_kind == "DaemonSet"
+                and pod.unschedulable
+                and not (pod.nominated_node or pod.deletion_timestamp)
+            ):
                 for node_name in _nodes_named_by(pod):
                     by_node[node_name].append(pod)
         return by_node
 
     @cached_property
-    def nominated(self) -> dict[str, list[Pod]]:
+    def preempting_pods(self) -> dict[str, list[Pod]]:
         """The unbound workload pods that are preempting their way onto a node, by the name of that node."""
         by_node = defaultdict(list)
         for pod in self._unbound_pods:
@@ -183,7 +187,7 @@ class Snapshot(Struct, frozen=True, dict=True):
         pod_shapes = {pod.shape for pod in (*self.pods, *self.placeholders)}
         return pod_shapes | {daemon_set.shape for daemon_set in self.daemon_sets}
 
-    def held_shapes(self, claim: NodeClaim) -> tuple[tuple[PodShape, int], ...]:
+    def nominated_shapes(self, claim: NodeClaim) -> tuple[tuple[PodShape, int], ...]:
         """Returns the pod shapes that a NodeClaim was launched for, with their counts, until they expire.
 
         They expire soon after the node is ready. A replacement keeps them for as long as the drain that it was
@@ -192,7 +196,7 @@ class Snapshot(Struct, frozen=True, dict=True):
         has_expired = claim.ready_at is not None and self.now >= claim.ready_at + KEEP_SHAPES_SECONDS
         return () if has_expired and claim.id not in self._replacement_claim_ids else claim.shapes
 
-    def budgets_over(self, pod: Pod) -> list[PodDisruptionBudget]:
+    def pdbs_covering(self, pod: Pod) -> list[PodDisruptionBudget]:
         """Returns the PodDisruptionBudgets that cover the pod. Pods with equal labels share one cached answer."""
         cache = self._pdbs_by_pod_labels
         key = (pod.namespace, *pod.labels.items())
@@ -258,7 +262,7 @@ def _nodes_named_by(pod: Pod) -> set[str]:
     """Returns the node names in the pod's node affinity, which is how a DaemonSet ties each of its pods to a node."""
     return {
         node_name
-        for term in pod.shape.terms
+        for term in pod.shape.node_affinity
         for requirement in term
         if requirement.key == labels.NODE_NAME_FIELD
         for node_name in requirement.values

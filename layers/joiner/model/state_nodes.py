@@ -16,9 +16,9 @@ from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.pods import Pod, PodShape
 from joiner.model.k8s.quantities import CPU, Resources, default_allocatable
 from joiner.model.k8s.storage import Storage
-from joiner.model.k8s.taints import BOOTING, Taint
-from joiner.model.k8s.topology import PodTerm
-from joiner.model.node_template import ONCE_READY
+from joiner.model.k8s.taints import BOOT_TAINT_KEYS, Taint
+from joiner.model.k8s.topology import PodAffinityTerm
+from joiner.model.node_template import READY_LABELS
 from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase
 from joiner.model.snapshot import Snapshot
 
@@ -32,13 +32,13 @@ class StateNode:
     taints: tuple[Taint, ...]
     allocatable: Resources  # with its volume attach limits
     pods: tuple[Pod, ...]  # its bound pods, the DaemonSet pods still to come, and the pods nominated to it
-    held: Counter[PodShape]  # the pods that it was launched for and that are not bound to it yet
+    outstanding_shapes: Counter[PodShape]  # the pods that it was launched for and that are not bound to it yet
     is_ready: bool
-    is_open: bool  # whether the planner may give it pods other than those that it was launched for
+    accepts_other_pods: bool  # whether the planner may give it pods other than those that it was launched for
     requested: Resources  # the total requests of `pods`
 
     @cached_property
-    def repelling(self) -> tuple[PodTerm, ...]:
+    def required_anti_affinity(self) -> tuple[PodAffinityTerm, ...]:
         """The distinct required anti-affinity terms of the node's pods."""
         return tuple(dict.fromkeys(term for pod in self.pods for term in pod.shape.anti_affinity if not term.weight))
 
@@ -67,7 +67,7 @@ def state_nodes_of(snapshot: Snapshot) -> list[StateNode]:
     if snapshot.cluster.surge.namespaces:
         leaving = [state_node_of(snapshot, nodes[key], None) for key in snapshot.leaving if key in nodes]
         for state_node in leaving:
-            if surge_node := surging_node_of(snapshot, state_node):
+            if surge_node := surge_node_of(snapshot, state_node):
                 state_nodes.append(surge_node)
 
     state_nodes.sort(key=lambda state_node: (not state_node.is_ready, state_node.name))
@@ -87,8 +87,8 @@ def state_node_of(snapshot: Snapshot, node: Node | None, claim: NodeClaim | None
     is_ready = bool(node and node.ready)
     is_open = is_ready
     if claim and claim.phase is not NodeClaimPhase.READY:
-        node_labels = claim.labels | ONCE_READY | node_labels
-        temporary_keys = BOOTING | {taint.key for taint in claim.startup_taints}
+        node_labels = claim.labels | READY_LABELS | node_labels
+        temporary_keys = BOOT_TAINT_KEYS | {taint.key for taint in claim.startup_taints}
         taints = (*claim.taints, *(taint for taint in taints if taint.key not in temporary_keys))
         # A device plugin advertises its resource only some time after the node registers.
         allocatable = claim.allocatable | {resource: amount for resource, amount in allocatable.items() if amount}
@@ -98,7 +98,7 @@ def state_node_of(snapshot: Snapshot, node: Node | None, claim: NodeClaim | None
 
     bound_pods = [pod for pod in snapshot.pods_on(node) if not pod.finished]
     pods = _with_expected_daemon_pods(snapshot, bound_pods, node_labels, taints, allocatable)
-    pods += snapshot.nominated.get(name, ())
+    pods += snapshot.preempting_pods.get(name, ())
     attach_limits = _predicted_attach_limits(snapshot, claim) | snapshot.storage.attach_limits.get(name, {})
     return StateNode(
         name,
@@ -113,7 +113,7 @@ def state_node_of(snapshot: Snapshot, node: Node | None, claim: NodeClaim | None
     )
 
 
-def surging_node_of(snapshot: Snapshot, leaving: StateNode) -> StateNode | None:
+def surge_node_of(snapshot: Snapshot, leaving: StateNode) -> StateNode | None:
     """Returns a leaving node with only its surge pods that have required anti-affinity wider than a host, or None.
 
     Those pods still run when their successors are scheduled, and so can keep them out of a whole zone. The node that
@@ -125,13 +125,13 @@ def surging_node_of(snapshot: Snapshot, leaving: StateNode) -> StateNode | None:
     surge_pods = [pod for pod in leaving.pods if pod.surges_in(namespaces) and _has_wide_anti_affinity(pod)]
     if not surge_pods:
         return None
-    unschedulable = dataclasses.replace(leaving, held=Counter(), is_ready=False, is_open=False)
+    unschedulable = dataclasses.replace(leaving, outstanding_shapes=Counter(), is_ready=False, accepts_other_pods=False)
     return unschedulable.with_pods(surge_pods, snapshot.storage)
 
 
 def outstanding_shapes(snapshot: Snapshot, claim: NodeClaim) -> Counter[PodShape]:
     """Returns how many pods of each shape a NodeClaim was launched for and has not received yet."""
-    launched_for = Counter(dict(snapshot.held_shapes(claim)))
+    launched_for = Counter(dict(snapshot.nominated_shapes(claim)))
     if not launched_for:
         return launched_for
     return launched_for - Counter(pod.shape for pod in snapshot.pods_on(snapshot.node_of(claim)))
@@ -145,7 +145,7 @@ def total_requests(pods: Iterable[Pod], storage: Storage) -> Resources:
     for pod in pods:
         count_by_shape[pod.shape] = count_by_shape.get(pod.shape, 0) + 1
         if pod.volume_claims:
-            attachments.update(storage.needs_of(pod).attachments)
+            attachments.update(storage.requirements_of(pod).attachments)
     requested = dict(Counter(resource for resource, _ in attachments)) if attachments else {}
     for shape, count in count_by_shape.items():
         for resource, amount in shape.request_items:

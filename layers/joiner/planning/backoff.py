@@ -10,7 +10,7 @@ from joiner.model.records.state import State
 from joiner.model.snapshot import Snapshot
 from joiner.model.state_nodes import total_requests
 
-BOUGHT_BACK_SECONDS = 1800  # a launch this soon after a removal shows that the node should have stayed
+RELAUNCH_WINDOW_SECONDS = 1800  # a launch this soon after a removal shows that the node should have stayed
 _MIN_ADAPTIVE_SECONDS = 600
 _MAX_ADAPTIVE_SECONDS = 2 * 3600
 _UNDONE_WITHIN_SECONDS = 600  # a launch this soon after a consolidation, for the same workloads, counts against it
@@ -48,7 +48,7 @@ def adaptive_consolidate_after(snapshot: Snapshot, node: NewNode) -> float:
     recently_removed = [
         removed
         for removed in snapshot.state.removed_nodes
-        if removed.pool == node.pool and snapshot.now < removed.left_at + BOUGHT_BACK_SECONDS
+        if removed.pool == node.pool and snapshot.now < removed.left_at + RELAUNCH_WINDOW_SECONDS
     ]
     if not recently_removed:
         return 0

@@ -15,7 +15,7 @@ class Deadline:
         self._has_time_passed = is_expired
         self.ran_out = False
 
-    def is_over(self) -> bool:
+    def is_expired(self) -> bool:
         """Whether time is up. Ask only where there is more to try, because a yes marks the plan as cut short."""
         self.ran_out = self.ran_out or self._has_time_passed()
         return self.ran_out

@@ -1,6 +1,6 @@
 """A plan's outcome: the summary that a Decision event carries, and that a replay compares."""
 
-from joiner.model.decisions import Decision, Outcome, Rerun
+from joiner.model.decisions import Decision, Outcome, ReplayReport
 from joiner.model.plan import Plan
 from joiner.model.snapshot import Snapshot
 from joiner.planning import planner
@@ -27,10 +27,12 @@ def outcome_of(function: str, snapshot: Snapshot, plan: Plan) -> Outcome:
     )
 
 
-def rerun(decision: Decision, snapshot: Snapshot) -> Rerun:
+def rerun(decision: Decision, snapshot: Snapshot) -> ReplayReport:
     """Plans a stored decision again. `snapshot` is the decision's own, or a copy of it with other pools."""
     if decision.function == "provision":
         plan = planner.plan_launches(snapshot)
     else:
         plan = planner.plan(snapshot, shortlist=None if decision.searched else ())
-    return Rerun(snapshot.now, decision.function, decision.outcome, outcome_of(decision.function, snapshot, plan))
+    return ReplayReport(
+        snapshot.now, decision.function, decision.outcome, outcome_of(decision.function, snapshot, plan)
+    )

@@ -11,7 +11,7 @@ from joiner.model.k8s.quantities import describe
 from joiner.model.plan import BlockCode, Plan
 from joiner.model.scenario import Scenario, scenario_of
 from joiner.model.snapshot import Snapshot
-from joiner.planning.scheduling.spot_split import split_of
+from joiner.planning.scheduling.spot_split import spot_split_of
 
 
 def policy_statuses(snapshot: Snapshot, plan: Plan) -> tuple[PolicyStatus, ...]:
@@ -36,7 +36,7 @@ def _limits(scenario: Scenario) -> Iterator[PolicyStatus]:
     for pool, limits in ((None, cluster.limits), *cluster.pool_limits.items()):
         if not limits:
             continue
-        nodes = scenario.nodes_in(pool) if pool else scenario.usage_by_claim.values()
+        nodes = scenario.usage_in_pool(pool) if pool else scenario.usage_by_claim.values()
         used = Counter[str]()
         for node in nodes:
             used.update(node.limit_usage)
@@ -46,7 +46,7 @@ def _limits(scenario: Scenario) -> Iterator[PolicyStatus]:
 
 def _spot_shares(scenario: Scenario) -> Iterator[PolicyStatus]:
     for pool, share in scenario.snapshot.cluster.spot_shares.items():
-        split = split_of(scenario, pool)
+        split = spot_split_of(scenario, pool)
         most = share.max_spot(split.total)
         state = f"{split.spot / 1000:g} of {split.total / 1000:g} vCPUs are spot, and up to {most / 1000:g} may be"
         yield PolicyStatus("spotShare", pool, state)
@@ -56,7 +56,7 @@ def _static_pools(scenario: Scenario) -> Iterator[PolicyStatus]:
     for pool in scenario.snapshot.pools:
         target = scenario.snapshot.pool_statuses[pool.name].target_nodes
         if target is not None:
-            yield PolicyStatus("replicas", pool.name, f"{len(scenario.nodes_in(pool.name))} of {target} node(s)")
+            yield PolicyStatus("replicas", pool.name, f"{len(scenario.usage_in_pool(pool.name))} of {target} node(s)")
 
 
 def _sleeps(snapshot: Snapshot) -> Iterator[PolicyStatus]:
@@ -65,7 +65,7 @@ def _sleeps(snapshot: Snapshot) -> Iterator[PolicyStatus]:
         for pool in sleep.pools or (None,):
             if not sleep.window.is_open(snapshot.now):
                 state = f"awake until {next_change}"
-            elif snapshot.state.pauses.holding(pool or "", snapshot.now):
+            elif snapshot.state.pauses.reason_for_pool(pool or "", snapshot.now):
                 state = "awake for a pause"
             else:
                 state = f"asleep until {next_change}"
@@ -74,7 +74,7 @@ def _sleeps(snapshot: Snapshot) -> Iterator[PolicyStatus]:
 
 def _commitments(scenario: Scenario) -> Iterator[PolicyStatus]:
     for commitment in scenario.snapshot.cluster.commitments:
-        unused = scenario.coverage.left.get(commitment.name)
+        unused = scenario.coverage.unused.get(commitment.name)
         if unused is None:
             state = "has expired"
         elif commitment.amount == UNBOUNDED:
@@ -99,7 +99,7 @@ def _headroom(snapshot: Snapshot, plan: Plan) -> Iterator[PolicyStatus]:
 
 
 def _buffer_state(snapshot: Snapshot, plan: Plan, buffer: CapacityBuffer) -> str:
-    template = buffer.template_in(snapshot.pod_templates)
+    template = buffer.resolve_template(snapshot.pod_templates)
     if template is None:
         return f"keeps no room, as there is no {' '.join(buffer.source)} in namespace {buffer.namespace} to read"
     if buffer.window and not buffer.window.is_open(snapshot.now):
@@ -139,10 +139,10 @@ def _rollout(snapshot: Snapshot, plan: Plan) -> Iterator[PolicyStatus]:
             if_none = "no image waits" if resolved.read_at else "images' ages are known only in an account"
             yield PolicyStatus("minImageAge", pool, "; ".join(waiting) or if_none)
     if rollout.canary_seconds is not None:
-        count = sum(node.code is BlockCode.CANARY and node.is_due for node in plan.blocked)
+        count = sum(node.code is BlockCode.CANARY and node.is_due_for_removal for node in plan.blocked)
         yield PolicyStatus("canary", None, f"{count} drifted node(s) wait for a canary")
     if rollout.makes_room:
-        count = sum(len(pods) for pods in snapshot.waiting_daemons.values())
+        count = sum(len(pods) for pods in snapshot.unschedulable_daemon_pods.values())
         yield PolicyStatus("makeRoomForDaemonSets", None, f"{count} pod(s) of DaemonSets are pending")
 
 

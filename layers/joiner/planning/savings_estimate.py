@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from joiner.model.config.node_pool import Budget
+from joiner.model.config.node_pool import DisruptionBudget
 from joiner.model.plan import BlockCode, Blocker, Plan
 from joiner.model.records.reasons import Reason
 from joiner.model.scenario import Scenario, scenario_of
@@ -28,7 +28,7 @@ class Repacking:
     staying: dict[Candidate, Blocker]
     plan: Plan  # for the pods of the nodes that do not stay
     lower_bound: float  # dollars an hour, if there were no limits and no blockers
-    unbounded: int  # how many pods the bound leaves out, because no pool could hold them
+    pods_left_out: int  # how many pods the bound leaves out, because no pool could hold them
 
 
 def repack(snapshot: Snapshot) -> Repacking:
@@ -89,7 +89,7 @@ def _lasting_blocker(blockers: Blockers, candidate: Candidate) -> Blocker | None
     return None  # its pods are all shutting down
 
 
-def _never_allows(budget: Budget, reason: Reason) -> bool:
+def _never_allows(budget: DisruptionBudget, reason: Reason) -> bool:
     is_zero = int(budget.nodes.removesuffix("%")) == 0
     applies = not budget.reasons or reason.rules.budget in budget.reasons
     return is_zero and applies and not budget.schedule

@@ -42,7 +42,7 @@ def pool_of(node: Node) -> str:
 
 def capacity_type_of(node: Node) -> str:
     """Returns the capacity type from Karpenter's label or a node group's. A Node without one is on-demand."""
-    values = [node.labels[key].lower() for key in labels.OF_CAPACITY_TYPE if node.labels.get(key)]
+    values = [node.labels[key].lower() for key in labels.CAPACITY_TYPE_LABELS if node.labels.get(key)]
     return values[0] if values and values[0] in (SPOT, RESERVED) else ON_DEMAND
 
 

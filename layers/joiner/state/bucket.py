@@ -15,7 +15,7 @@ from joiner.aws.clients import Aws, AwsError, translated_errors
 from joiner.model.clock import rfc3339
 from joiner.model.config.cluster import Config
 from joiner.model.config.live_pools import LivePools
-from joiner.model.decisions import Decision, Rerun
+from joiner.model.decisions import Decision, ReplayReport
 from joiner.model.ec2.catalog import Catalog
 from joiner.model.explanations import Explanations, PodExplanations
 
@@ -29,7 +29,7 @@ REPLAYS = "replays/"  # the prefix of the reports that `joiner replay` reads
 SNAPSHOT_KEY = re.compile(SNAPSHOTS + r"[\w:-]{1,64}\.json\.gz")
 _GZIP_LEVEL = 3
 
-Content = TypeVar("Content", Catalog, Explanations, PodExplanations, Decision, Rerun, LivePools)
+Content = TypeVar("Content", Catalog, Explanations, PodExplanations, Decision, ReplayReport, LivePools)
 
 
 class ConfigError(Exception):
@@ -54,12 +54,12 @@ def read_config(aws: Aws, bucket: str, key: str) -> Config:
     return config
 
 
-def read_live(aws: Aws, bucket: str) -> LivePools:
+def read_live_pools(aws: Aws, bucket: str) -> LivePools:
     """Returns the last good versions of the cluster's NodePools and EC2NodeClasses. Empty if none were saved."""
     return _read_if_any(aws, bucket, _LIVE_POOLS_KEY, LivePools) or LivePools()
 
 
-def write_live(aws: Aws, bucket: str, live: LivePools) -> None:
+def write_live_pools(aws: Aws, bucket: str, live: LivePools) -> None:
     _write(aws, bucket, _LIVE_POOLS_KEY, live)
 
 
@@ -108,13 +108,13 @@ def decision_keys(aws: Aws, bucket: str, since: float) -> list[str]:
     return [s3_object["Key"] for s3_object in objects]
 
 
-def write_rerun(aws: Aws, bucket: str, replay: str, key: str, rerun: Rerun) -> None:
+def write_rerun(aws: Aws, bucket: str, replay: str, key: str, rerun: ReplayReport) -> None:
     """Saves what the replay named `replay` made of the decision at `key`."""
     _write(aws, bucket, f"{REPLAYS}{replay}/{key}", rerun)
 
 
-def read_rerun(aws: Aws, bucket: str, replay: str, key: str) -> Rerun | None:
-    return _read_if_any(aws, bucket, f"{REPLAYS}{replay}/{key}", Rerun)
+def read_rerun(aws: Aws, bucket: str, replay: str, key: str) -> ReplayReport | None:
+    return _read_if_any(aws, bucket, f"{REPLAYS}{replay}/{key}", ReplayReport)
 
 
 def count_reruns(aws: Aws, bucket: str, replay: str) -> int:

@@ -16,7 +16,7 @@ from joiner.model.clock import Clock
 from joiner.model.records.backoffs import BackOff
 from joiner.model.records.base import ClaimsRebuiltMarker, Record
 from joiner.model.records.disruptions import Disruption, RemovedNode
-from joiner.model.records.node_claims import Launch, NodeClaim, SeenMemory, TemplateUse
+from joiner.model.records.node_claims import Launch, LaunchTemplateUse, NodeClaim, ObservedMemory
 from joiner.model.records.pauses import Pauses
 from joiner.model.records.state import State
 from joiner.state.record_store import RecordStore, Stored
@@ -33,8 +33,8 @@ _KINDS: dict[type[Record], str] = {
     Launch: "launch",
     Disruption: "disruption",
     BackOff: "unavailable",
-    SeenMemory: "memory",
-    TemplateUse: "template",
+    ObservedMemory: "memory",
+    LaunchTemplateUse: "template",
     RemovedNode: "departure",
     Pauses: "brake",
     ClaimsRebuiltMarker: "census",
@@ -82,8 +82,8 @@ class Table(RecordStore):
             launches=sorted_by_id(Launch),
             disruptions=sorted_by_id(Disruption),
             backoffs=sorted_by_id(BackOff),
-            seen_memory=sorted_by_id(SeenMemory),
-            templates=sorted_by_id(TemplateUse),
+            seen_memory=sorted_by_id(ObservedMemory),
+            templates=sorted_by_id(LaunchTemplateUse),
             removed_nodes=sorted_by_id(RemovedNode),
             pause_records=sorted_by_id(Pauses),
             rebuilt_markers=sorted_by_id(ClaimsRebuiltMarker),

@@ -17,7 +17,7 @@ from joiner.model import events
 from joiner.model.ec2.instances import Instance
 from joiner.model.records import backoffs, disruptions
 from joiner.model.records.backoffs import BackOff, BackOffKey
-from joiner.model.records.disruptions import SETTLE_SECONDS, Disruption, Phase, Target
+from joiner.model.records.disruptions import SETTLE_SECONDS, Disruption, DisruptionPhase, Target
 from joiner.model.records.reasons import Reason
 from joiner.state.memory_table import MemoryTable
 from joiner.state.table import StaleError
@@ -53,7 +53,7 @@ def run(runtime: Runtime, event: events.Event) -> None:
 
 def _handle_notice(runtime: Runtime, instance: Instance, event: events.Event) -> None:
     # The instance's current state decides, not the state in the notice: notices can repeat, and arrive out of order.
-    if not instance.alive:
+    if not instance.is_alive:
         Interruption(runtime, instance, Reason.INSTANCE_STOPPED, runtime.clock.now()).drain_until_deadline()
     elif event.kind in _WARNING_REASONS:
         deadline = event.time.timestamp() + _NOTICE_SECONDS
@@ -106,7 +106,7 @@ class Interruption:
             try:
                 return self._take_recorded_steps()
             except AwsError as error:
-                if error.service != "dynamodb" or not self._instance.alive:
+                if error.service != "dynamodb" or not self._instance.is_alive:
                     raise
                 runtime.telemetry.warning("Draining without the table", instance=self._instance.id, error=str(error))
                 self._retry_table_at = runtime.clock.now() + _TABLE_RETRY_SECONDS
@@ -131,11 +131,11 @@ class Interruption:
     def _must_record_again(self) -> bool:
         """Whether the disruption's record has gone although the instance still runs, as when the table was emptied."""
         runtime = self._runtime
-        if not (self._recorded and self._instance.alive) or runtime.table.disruptions_of(self._instance.id):
+        if not (self._recorded and self._instance.is_alive) or runtime.table.disruptions_of(self._instance.id):
             return False
         current = instances.find(runtime.aws, runtime.settings.cluster, self._instance.id)
         self._recorded = None
-        return bool(current and current.alive and current.ownership)
+        return bool(current and current.is_alive and current.ownership)
 
     def _record(self) -> list[Disruption]:
         """Returns the disruptions to carry on with. Records a new disruption if need be, and wakes provision."""
@@ -147,14 +147,14 @@ class Interruption:
         sufficient = [
             disruption
             for disruption in recorded
-            if disruption.reason is self._reason or disruption.phase is Phase.TERMINATING
+            if disruption.reason is self._reason or disruption.phase is DisruptionPhase.TERMINATING
         ]
         if sufficient:
             recorded = sufficient
         else:
             target = _target_from_claim(runtime, instance)
             # For an ended instance with no NodeClaim, the notice only echoes a termination that is already cleaned up.
-            if target or instance.alive:
+            if target or instance.is_alive:
                 new_disruption = self._new_disruption(target or _target_from_instance(runtime, instance))
                 _store_disruption(runtime, new_disruption, *self._offering_backoffs())
                 recorded = [new_disruption]
@@ -181,7 +181,7 @@ def _record_scheduled_event(runtime: Runtime, instance: Instance, event: events.
     if _is_ignored_while_paused(runtime, instance):
         return
     event_code, due_at = events.scheduled_change(event)
-    is_over = events.is_over(event, instance.id)
+    is_over = events.is_resolved(event, instance.id)
     for disruption in runtime.table.disruptions_of(instance.id):
         if disruption.reason.rules.scheduled_by_ec2:
             follow_schedule(runtime, disruption, due_at, is_over)
@@ -189,7 +189,9 @@ def _record_scheduled_event(runtime: Runtime, instance: Instance, event: events.
             return
     if not is_over:
         target = _target_from_claim(runtime, instance) or _target_from_instance(runtime, instance)
-        _store_disruption(runtime, disruptions.scheduled(target, event_code, due_at, runtime.clock.now()))
+        _store_disruption(
+            runtime, disruptions.begin_for_scheduled_event(target, event_code, due_at, runtime.clock.now())
+        )
         _wake(runtime, events.PROVISION_REQUESTED, instance)
 
 

@@ -67,5 +67,7 @@ def plan_removals(runtime: Runtime, snapshot: Snapshot) -> PlannedSnapshot | Non
 
 def _merge_explanations(real: UnschedulablePod, shadow: UnschedulablePod) -> UnschedulablePod:
     """Returns the explanation from the plan that came closer to a node for the pod, with both plans' pools."""
-    closer = max(real, shadow, key=lambda entry: (bool(entry.pools), list(UnschedulableCode).index(entry.code)))
-    return replace(closer, pools=real.pools | shadow.pools)
+    closer = max(
+        real, shadow, key=lambda entry: (bool(entry.reasons_by_pool), list(UnschedulableCode).index(entry.code))
+    )
+    return replace(closer, reasons_by_pool=real.reasons_by_pool | shadow.reasons_by_pool)

@@ -132,7 +132,7 @@ def _adopt_nodes(
         # With no node to adopt, nothing has checked yet that Karpenter is stopped.
         if to_adopt or not sign_of_karpenter(eks.transport, joiner.clock.now()):
             remaining = (node.node_claim for node in all_nodes if node not in to_adopt)
-            classes_in_use = {karpenter.at(claim, "spec", "nodeClassRef", "name") for claim in remaining}
+            classes_in_use = {karpenter.value_at(claim, "spec", "nodeClassRef", "name") for claim in remaining}
             steps.release_node_classes(eks, classes_in_use)
     except (AwsError, KubeError, CommandError) as error:
         raise CommandError(

@@ -43,7 +43,7 @@ class KarpenterNode:
 
     @property
     def pool(self) -> str:
-        return str(karpenter.at(self.node_claim, "metadata", "labels", labels.NODE_POOL) or "")
+        return str(karpenter.value_at(self.node_claim, "metadata", "labels", labels.NODE_POOL) or "")
 
     @property
     def created_at(self) -> float:
@@ -54,7 +54,7 @@ class KarpenterNode:
     @property
     def has_ended(self) -> bool:
         """Whether the Node has gone and the instance is terminating or terminated, which leaves only the NodeClaim."""
-        return self.node is None and self.instance is not None and self.instance.ending
+        return self.node is None and self.instance is not None and self.instance.is_terminating
 
     @property
     def skip_reason(self) -> str:
@@ -65,7 +65,7 @@ class KarpenterNode:
             return "Karpenter was removing it"
         if self.instance is None:
             return "EC2 lists no instance for it"
-        if not self.instance.alive:
+        if not self.instance.is_alive:
             return f"its instance is {self.instance.state}"
         return "" if self.node else "it has not joined the cluster yet"
 
@@ -73,7 +73,7 @@ class KarpenterNode:
 def list_karpenter_nodes(eks: EksCluster) -> list[KarpenterNode]:
     """Returns an entry for each of Karpenter's NodeClaims, sorted by pool and name."""
     kind, claims = _list_node_claims(eks)
-    instance_ids = [str(karpenter.at(claim, "status", "providerID") or "").rpartition("/")[2] for claim in claims]
+    instance_ids = [str(karpenter.value_at(claim, "status", "providerID") or "").rpartition("/")[2] for claim in claims]
     described = instances.find_all(eks.aws, eks.name, list(filter(None, instance_ids)))
     instances_by_id = {instance.id: instance for instance in described}
     nodes_by_id = {node.instance_id: node for node in KubeApi(eks.transport).nodes() if node.instance_id}
@@ -131,10 +131,10 @@ def _list_node_claims(eks: EksCluster) -> tuple[Kind, list[Object]]:
     """Returns the newest version of the NodeClaim kind that the cluster serves, and its objects."""
     for version in ("v1", "v1beta1"):
         kind = karpenter.NODE_CLAIMS._replace(version=version)
-        claims = karpenter.listed(eks.transport, kind)
+        claims = karpenter.list_objects(eks.transport, kind)
         if claims is not None:
             return kind, claims
-    if karpenter.listed(eks.transport, Kind("karpenter.sh", "machines", "v1alpha5")):
+    if karpenter.list_objects(eks.transport, Kind("karpenter.sh", "machines", "v1alpha5")):
         raise CommandError(
             "these nodes have Machines, from before Karpenter 0.32; upgrade it, or let Joiner replace them"
         )

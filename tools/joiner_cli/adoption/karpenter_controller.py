@@ -42,6 +42,6 @@ def _is_controller(deployment: karpenter.Object) -> bool:
     images = [container["image"].partition("@")[0] for container in template["spec"]["containers"]]
     return (
         deployment["metadata"]["name"] == "karpenter"
-        or karpenter.at(template, "metadata", "labels", "app.kubernetes.io/name") == "karpenter"
+        or karpenter.value_at(template, "metadata", "labels", "app.kubernetes.io/name") == "karpenter"
         or any("karpenter/controller" in image for image in images)
     )

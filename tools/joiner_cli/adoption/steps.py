@@ -52,7 +52,7 @@ def release_node_classes(eks: EksCluster, still_used: set[str]) -> None:
 
     The finalizer would hang the class's deletion, or have Karpenter delete the instance profile of the adopted nodes.
     """
-    for node_class in karpenter.listed(eks.transport, karpenter.NODE_CLASSES) or ():
+    for node_class in karpenter.list_objects(eks.transport, karpenter.NODE_CLASSES) or ():
         metadata = node_class["metadata"]
         has_finalizer = set(metadata.get("finalizers", ())) & set(_KARPENTER_FINALIZERS)
         if has_finalizer and metadata["name"] not in still_used:

@@ -124,7 +124,7 @@ def _say_caveats(snapshot: "Snapshot", result: "Plan", catalog_path: str | None)
         warn(warning)
     if any(node_class.reservations for node_class in snapshot.classes.values()):
         say("note: only the account knows which reservations have free slots, so this plan uses none")
-    if snapshot.catalog.illustrative:
+    if snapshot.catalog.has_formula_prices:
         say("note: prices are illustrative, from a formula; give real ones with --catalog")
     elif not snapshot.catalog.spot and any(node.offerings[0].capacity_type == SPOT for node in result.launch):
         say(f"note: {catalog_path} has no spot_usd_per_hour, so spot nodes are shown at on-demand prices")

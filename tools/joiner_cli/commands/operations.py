@@ -156,7 +156,7 @@ def _print_pauses(joiner: "Deployed", active: dict[str, float | None], lifted: l
         rows = [{"scope": scope, "until": until and rfc3339(until)} for scope, until in active.items()]
         print(json.dumps({"cluster": cluster, "pauses": rows}, indent=2))
         return
-    lines = [f"{pauses.subject(scope)} is resumed" for scope in lifted]
+    lines = [f"{pauses.describe_scope(scope)} is resumed" for scope in lifted]
     lines += [pauses.describe(scope, until) for scope, until in active.items()]
     print("\n".join(f"{cluster}: {line}" for line in lines or ["nothing is paused"]))
 

@@ -92,7 +92,9 @@ def _label_keys_used_by_pods(base: Snapshot) -> set[str]:
     """Returns the node label keys in the pods' node affinity, pod affinity, anti-affinity and topology spread."""
     keys: set[str] = set()
     for shape in base.shapes:
-        keys.update(requirement.key for term in (*shape.terms, *shape.preferred_terms) for requirement in term)
+        keys.update(
+            requirement.key for term in (*shape.node_affinity, *shape.preferred_node_affinity) for requirement in term
+        )
         keys.update(term.key for term in (*shape.affinity, *shape.anti_affinity))
         keys.update(spread.key for spread in shape.spreads)
     return keys
@@ -139,14 +141,14 @@ def _stand_in_pool(name: str, traits: _NodeTraits, nodes: list[Node], catalog: C
     instance_types = [catalog.types[node.labels[labels.INSTANCE_TYPE]] for node in nodes]
     families = {instance_type.name.partition(".")[0] for instance_type in instance_types}
     allowed_values = {
-        labels.INSTANCE + "family": families | _modern_families(catalog),
+        labels.INSTANCE_PREFIX + "family": families | _modern_families(catalog),
         labels.ARCH: {instance_type.arch for instance_type in instance_types},
         labels.CAPACITY_TYPE: {traits.capacity_type},
         labels.ZONE: {node.labels[labels.ZONE] for node in nodes if labels.ZONE in node.labels},
     }
     requirements = [Requirement(key, "In", tuple(sorted(values))) for key, values in allowed_values.items() if values]
     most_vcpus = max(instance_type.vcpu for instance_type in instance_types)
-    requirements.append(Requirement(labels.INSTANCE + "cpu", "Lte", (str(most_vcpus),)))
+    requirements.append(Requirement(labels.INSTANCE_PREFIX + "cpu", "Lte", (str(most_vcpus),)))
     node_class = STAND_IN_CLASS_PREFIX + name
     return NodePool(name, node_class, tuple(requirements), labels=dict(traits.labels), taints=traits.taints)
 
@@ -156,9 +158,9 @@ def _modern_families(catalog: Catalog) -> set[str]:
     families = set()
     for instance_type in catalog.types.values():
         type_labels = instance_type.labels()
-        category = type_labels.get(labels.INSTANCE + "category")
-        if category in ("c", "m", "r") and int(type_labels[labels.INSTANCE + "generation"]) >= 5:
-            families.add(type_labels[labels.INSTANCE + "family"])
+        category = type_labels.get(labels.INSTANCE_PREFIX + "category")
+        if category in ("c", "m", "r") and int(type_labels[labels.INSTANCE_PREFIX + "generation"]) >= 5:
+            families.add(type_labels[labels.INSTANCE_PREFIX + "family"])
     return families
 
 

@@ -36,7 +36,7 @@ def as_json(snapshot: Snapshot, cluster_name: str, notes: Iterable[str] = ()) ->
     return {
         "cluster": cluster_name,
         "at": rfc3339(snapshot.now),
-        "illustrativePrices": snapshot.catalog.illustrative,
+        "illustrativePrices": snapshot.catalog.has_formula_prices,
         "hourlyCost": {"now": cost_before, "joiner": cost_after, "lowerBound": lower_bound},
         "monthlySaving": round((cost_before - cost_after) * HOURS_A_MONTH, 2),
         "podsMoved": sum(len(candidate.reschedulable_pods) for candidate in leaving),
@@ -133,7 +133,7 @@ def _one_per_node_workloads(snapshot: Snapshot, repacking: Repacking) -> Iterato
 
 def _notes_on_inputs(snapshot: Snapshot, nodes: list[Json]) -> Iterator[str]:
     """Yields notes on the prices and pools that were assumed, and on the nodes that were left out."""
-    if snapshot.catalog.illustrative:
+    if snapshot.catalog.has_formula_prices:
         yield "Prices are illustrative, from a formula. For real ones, run joiner catalog and give --catalog."
     elif not snapshot.catalog.spot and any(node["capacityType"] == SPOT for node in nodes):
         yield "The catalogue has no spot prices, so spot nodes are shown at on-demand prices."
@@ -186,8 +186,8 @@ def _notes_on_plan(snapshot: Snapshot, repacking: Repacking, leaving: list[Candi
         yield f"{to_spot} pod(s) move from on-demand to spot, as their pools allow it."
     if to_other_arch:
         yield f"{to_other_arch} pod(s) move to another architecture, as their pools allow it. Their images must too."
-    if repacking.unbounded:
-        yield f"The lower bound leaves out {repacking.unbounded} pod(s) that no new node could hold."
+    if repacking.pods_left_out:
+        yield f"The lower bound leaves out {repacking.pods_left_out} pod(s) that no new node could hold."
 
 
 def _hourly_cost(nodes: list[Json]) -> float:

@@ -38,7 +38,7 @@ def read(transport: Transport) -> ClusterContents:
     notes = []
     for kind, name in _POOL_KINDS.items():
         try:
-            manifests += karpenter.listed(transport, kind) or []
+            manifests += karpenter.list_objects(transport, kind) or []
         except KubeError as error:
             if error.status != HTTPStatus.FORBIDDEN:
                 raise

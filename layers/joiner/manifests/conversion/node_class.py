@@ -7,7 +7,7 @@ from joiner.manifests.documents import CLASS_GROUP, version_of
 from joiner.manifests.findings import Findings
 from joiner.manifests.schema.node_class import FAMILIES
 from joiner.manifests.tree import Map
-from joiner.model.config.ami_aliases import AL2_ENDED
+from joiner.model.config.ami_aliases import AL2_ENDED_MESSAGE
 from joiner.model.config.cluster import minor_version
 from joiner.model.config.node_class import AL2, AL2023, CUSTOM, LAST_AL2_VERSION
 
@@ -105,6 +105,8 @@ def _check_al2_alias(term: Map, kubernetes_version: str | None, findings: Findin
     if not term.text("alias").startswith("al2@") or _has_al2_images(kubernetes_version):
         return
     if kubernetes_version:
-        findings.error(term.place_of("alias"), f"the cluster runs Kubernetes {kubernetes_version}, and {AL2_ENDED}")
+        findings.error(
+            term.place_of("alias"), f"the cluster runs Kubernetes {kubernetes_version}, and {AL2_ENDED_MESSAGE}"
+        )
     else:
-        findings.warning(term.place_of("alias"), f"{AL2_ENDED}. {_VERSION_ADVICE}")
+        findings.warning(term.place_of("alias"), f"{AL2_ENDED_MESSAGE}. {_VERSION_ADVICE}")

@@ -27,7 +27,9 @@ _TAINT_TEXT = re.compile(r"(?P<key>[^=:\s]+)(?:=(?P<value>[^=:\s]*))?:(?P<effect
 _LABEL_CORRECTIONS = {
     "karpenter.k8s.aws/capacity-type": labels.CAPACITY_TYPE,
     "karpenter.k8s.aws/instance-type": labels.INSTANCE_TYPE,
-    **{key.replace(CLASS_GROUP, POOL_GROUP): key for key in labels.WELL_KNOWN if key.startswith(labels.INSTANCE)},
+    **{
+        key.replace(CLASS_GROUP, POOL_GROUP): key for key in labels.WELL_KNOWN if key.startswith(labels.INSTANCE_PREFIX)
+    },
 }
 
 

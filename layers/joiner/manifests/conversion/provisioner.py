@@ -23,10 +23,10 @@ _SPEC_FIELDS = (
     "ttlSecondsUntilExpired",
 )
 _DEFAULT_REQUIREMENTS = {labels.OS: "linux", labels.ARCH: "amd64", labels.CAPACITY_TYPE: "on-demand"}
-_CATEGORY = labels.INSTANCE + "category"
-_GENERATION = labels.INSTANCE + "generation"
+_CATEGORY = labels.INSTANCE_PREFIX + "category"
+_GENERATION = labels.INSTANCE_PREFIX + "generation"
 # A Provisioner that constrains none of these labels gets the default categories and generations.
-_INSTANCE_TYPE_LABELS = {labels.INSTANCE_TYPE, labels.INSTANCE + "family", _CATEGORY, _GENERATION}
+_INSTANCE_TYPE_LABELS = {labels.INSTANCE_TYPE, labels.INSTANCE_PREFIX + "family", _CATEGORY, _GENERATION}
 
 
 def to_node_pool(document: Map, findings: Findings) -> Map | None:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field, StrictInt, model_validator
 
-from joiner.manifests.findings import closest, did_you_mean, quoted
+from joiner.manifests.findings import closest_match, did_you_mean, quoted
 from joiner.manifests.schema.base import (
     REGION,
     Document,
@@ -85,14 +85,14 @@ def _intended_label(key: str) -> str | None:
     domain, _, name = key.rpartition("/")
     if key in labels.WELL_KNOWN or domain.startswith(_USER_LABEL_PREFIXES):
         return None
-    resembles_karpenter_domain = closest(domain, _KARPENTER_DOMAINS, cutoff=0.8)
+    resembles_karpenter_domain = closest_match(domain, _KARPENTER_DOMAINS, cutoff=0.8)
     if not resembles_karpenter_domain and not labels.in_domain(key, "kubernetes.io", "k8s.io", "k8s.aws"):
         return None
     # First look for the right name under the wrong domain, and then for a small typo.
     for label in sorted(labels.WELL_KNOWN - labels.SYNONYMS.keys()):
         if name in _names_of(label):
             return label
-    return closest(key, labels.WELL_KNOWN, cutoff=0.92)
+    return closest_match(key, labels.WELL_KNOWN, cutoff=0.92)
 
 
 def _names_of(key: str) -> tuple[str, ...]:

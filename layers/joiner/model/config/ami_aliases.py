@@ -4,7 +4,7 @@ from joiner.model.config.node_class import AL2, AL2023, BOTTLEROCKET
 from joiner.model.k8s import labels
 from joiner.model.k8s.requirements import Requirement, Term
 
-AL2_ENDED = (
+AL2_ENDED_MESSAGE = (
     "AWS publishes no AL2 images after Kubernetes 1.32; "
     "use `amiSelectorTerms: [{alias: al2023@latest}]` in place of the AL2 family, or pin an image by id"
 )

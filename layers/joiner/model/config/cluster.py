@@ -81,7 +81,7 @@ class Config(Struct, frozen=True):
     format: int = 1
 
     @property
-    def identities(self) -> list[NodeClass]:
+    def identity_classes(self) -> list[NodeClass]:
         """Node classes that between them name every IAM role and instance profile that a node may have.
 
         Live node classes are represented by stand-ins for the roles that the Cluster allows them, because editing a

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from joiner.model.config.policies import Window
 from joiner.model.k8s import labels
-from joiner.model.k8s.pods import PLACEHOLDER, Pod, PodShape
+from joiner.model.k8s.pods import PLACEHOLDER_KIND, Pod, PodShape
 from joiner.model.k8s.quantities import PODS, Resources
 from joiner.model.k8s.requirements import equal_to
 from joiner.model.k8s.taints import Taint, Toleration
@@ -44,7 +44,7 @@ class CapacityBuffer(Struct, frozen=True, omit_defaults=True):
         """The key of the source object in `Snapshot.pod_templates`: "namespace/kind/name"."""
         return "/".join((self.namespace, *self.source))
 
-    def template_in(self, cluster_templates: Mapping[str, PodTemplate]) -> PodTemplate | None:
+    def resolve_template(self, cluster_templates: Mapping[str, PodTemplate]) -> PodTemplate | None:
         """Returns the buffer's template from the manifests, or else from the templates read from the cluster."""
         return self.template or cluster_templates.get(self.source_key)
 
@@ -66,7 +66,7 @@ class CapacityBuffer(Struct, frozen=True, omit_defaults=True):
         return min(wanted, *caps, MAX_PLACEHOLDERS)
 
 
-def shape_in(pool: str, requests: Resources, taints: tuple[Taint, ...] = ()) -> PodShape:
+def shape_for_pool(pool: str, requests: Resources, taints: tuple[Taint, ...] = ()) -> PodShape:
     """Returns the shape of a pod with these requests that selects the pool and tolerates these taints."""
     tolerations = tuple(sorted(Toleration(taint.key, "Exists") for taint in taints))
     request_items = tuple(sorted((resource, amount) for resource, amount in (requests | {PODS: 1}).items() if amount))
@@ -88,7 +88,7 @@ def placeholders(namespace: str, name: str, template: PodTemplate, count: int) -
             f"headroom:{name}-{index}",  # no real pod's name can have a colon
             shape,
             labels=placeholder_labels,
-            owner_kind=PLACEHOLDER,
+            owner_kind=PLACEHOLDER_KIND,
             owner_name=name,
             priority=_LOWEST_PRIORITY,
             unschedulable=True,

@@ -5,7 +5,7 @@ The last valid version of each is stored in the bucket, and stays in use while a
 
 from typing import Generic, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from joiner.model.config.cluster import Config
@@ -13,9 +13,9 @@ from joiner.model.config.node_class import NodeClass
 from joiner.model.config.node_pool import NodePool
 
 # The reasons for which an object is rejected, as its status conditions show them.
-INVALID = "ValidationFailed"
-NO_CLASS = "NodeClassNotFound"
-IN_FILES = "DefinedInFiles"
+VALIDATION_FAILED = "ValidationFailed"
+NODE_CLASS_NOT_FOUND = "NodeClassNotFound"
+DEFINED_IN_FILES = "DefinedInFiles"
 ROLE_NOT_ALLOWED = "RoleNotAllowed"
 
 Content = TypeVar("Content", NodePool, NodeClass)
@@ -37,7 +37,7 @@ class LiveObject(Struct, Generic[Content], frozen=True, omit_defaults=True):
     # The uid of its CustomResourceDefinition. Deleting a CRD deletes its objects, which must not be taken for a request
     # to remove their nodes.
     definition: str
-    good: Content | None = None  # its last valid version, if it has had one
+    last_valid: Content | None = field(default=None, name="good")  # its last valid version, if it has had one
     user_data: str = ""  # of that version, for a node class
     fault: Fault | None = None  # why the latest generation was rejected
     warnings: str = ""
@@ -51,25 +51,25 @@ class LivePools(Struct, frozen=True):
     is_served: bool = True  # whether the API server had the NodePool CRD
     format: int = 1
 
-    def over(self, files: Config) -> Config:
+    def merged_with(self, files: Config) -> Config:
         """Returns the configuration from Joiner's files, with the valid live pools and their node classes added.
 
         Where both have an object of the same name, the one in the files wins.
         """
         live_classes = {name: live for name, live in self.classes.items() if name not in files.classes}
-        classes = {name: live.good for name, live in live_classes.items() if live.good} | files.classes
+        classes = {name: live.last_valid for name, live in live_classes.items() if live.last_valid} | files.classes
         user_data = {name: live.user_data for name, live in live_classes.items() if live.user_data} | files.user_data
 
         names_in_files = {pool.name for pool in files.pools}
         pools = list(files.pools)
         for name, live in sorted(self.pools.items()):
-            if live.good and name not in names_in_files and live.good.node_class in classes:
-                pools.append(live.good)
+            if live.last_valid and name not in names_in_files and live.last_valid.node_class in classes:
+                pools.append(live.last_valid)
 
         used_class_names = files.classes.keys() | {pool.node_class for pool in pools}
         used_classes = {name: classes[name] for name in sorted(used_class_names)}
         return replace(files, pools=tuple(pools), classes=used_classes, user_data=user_data)
 
-    def may_have(self, pool: str) -> bool:
+    def may_have_pool(self, pool: str) -> bool:
         """Whether the cluster has a NodePool of this name, valid or not, or cannot say because the CRD is missing."""
         return pool in self.pools or not self.is_served

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from joiner.model.k8s.labels import OF_RESERVATION
+from joiner.model.k8s.labels import RESERVATION_LABELS
 from joiner.model.k8s.quantities import GIB
 from joiner.model.k8s.requirements import Term
 
@@ -129,7 +129,9 @@ class Image(Struct, frozen=True):
     """An AMI that a node class selects."""
 
     id: str
-    suits: Term  # the requirements that an instance type's labels must meet for it to boot this AMI
+    requirements: Term = field(
+        name="suits"
+    )  # the requirements that an instance type's labels must meet for it to boot this AMI
 
 
 class PlacementGroup(Struct, frozen=True):
@@ -168,7 +170,7 @@ class Reservation(Struct, frozen=True, omit_defaults=True):
 
     def labels(self) -> dict[str, str]:
         """Returns the labels of a node that runs in this reservation."""
-        return dict(zip(OF_RESERVATION, (self.id, self.kind, str(self.interruptible).lower()), strict=True))
+        return dict(zip(RESERVATION_LABELS, (self.id, self.kind, str(self.interruptible).lower()), strict=True))
 
 
 class ResolvedClass(Struct, frozen=True, omit_defaults=True):

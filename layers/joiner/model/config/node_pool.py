@@ -8,7 +8,7 @@ from joiner.model.k8s.requirements import Term
 from joiner.model.k8s.taints import Taint
 
 
-class Budget(Struct, frozen=True, omit_defaults=True):
+class DisruptionBudget(Struct, frozen=True, omit_defaults=True):
     """One of a NodePool's disruption budgets."""
 
     nodes: str  # how many nodes may be disrupted at once: a count, or a percentage
@@ -17,7 +17,7 @@ class Budget(Struct, frozen=True, omit_defaults=True):
     duration: float = 0  # how many seconds it then stays active
 
 
-DEFAULT_BUDGETS = (Budget("10%"),)  # as in Karpenter
+DEFAULT_BUDGETS = (DisruptionBudget("10%"),)  # as in Karpenter
 
 
 class NodePool(Struct, frozen=True, omit_defaults=True):
@@ -40,7 +40,7 @@ class NodePool(Struct, frozen=True, omit_defaults=True):
     is_adaptive: bool = field(default=False, name="adapts")
     expire_after: float | None = None
     termination_grace_period: float | None = None
-    budgets: tuple[Budget, ...] = DEFAULT_BUDGETS
+    budgets: tuple[DisruptionBudget, ...] = DEFAULT_BUDGETS
     replicas: int | None = None  # the size of a static pool; None for a pool that follows demand
 
     @property

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from joiner.model.ec2.catalog import ON_DEMAND, Catalog, Offering
 from joiner.model.k8s.quantities import CPU, HOURLY_COST, MICRODOLLARS, NODES, Resources
 from joiner.model.k8s.requirements import Term
 
 UNBOUNDED = 2**60  # the amount of a commitment that is a discount with no limit
-LEAST_SHARE = 1e-6  # an effective price is at least this share of the list price, so free offerings keep an order
+MIN_PRICE_SHARE = 1e-6  # an effective price is at least this share of the list price, so free offerings keep an order
 
 
 class Overlay(Struct, frozen=True, omit_defaults=True):
@@ -26,14 +26,14 @@ class Overlay(Struct, frozen=True, omit_defaults=True):
         """Returns the price as the overlay adjusts it."""
         if self.factor is None:
             return price
-        return max(price * self.factor + self.surcharge, price * LEAST_SHARE)
+        return max(price * self.factor + self.surcharge, price * MIN_PRICE_SHARE)
 
 
 class Commitment(Struct, frozen=True, omit_defaults=True):
     """A discount on some on-demand capacity: Reserved Instances, a Savings Plan, or a discount with no limit."""
 
     name: str
-    covered: str  # the instance type or instance family that it applies to
+    type_or_family: str = field(name="covered")  # the instance type or instance family that it applies to
     discount: float  # as a share of the on-demand price
     unit: str = NODES  # of `amount`: NODES, CPU, or HOURLY_COST at the discounted price
     amount: int = UNBOUNDED
@@ -45,11 +45,11 @@ class Commitment(Struct, frozen=True, omit_defaults=True):
         family, _, _ = offering.instance_type.partition(".")
         return (
             offering.capacity_type == ON_DEMAND
-            and self.covered in (offering.instance_type, family)
+            and self.type_or_family in (offering.instance_type, family)
             and self.zone in ("", offering.zone)
         )
 
-    def use_by(self, offering: Offering, catalog: Catalog) -> int:
+    def usage_of(self, offering: Offering, catalog: Catalog) -> int:
         """Returns how much of the commitment's amount one node of this offering uses."""
         if self.unit == HOURLY_COST:
             return max(round(offering.price * (1 - self.discount) * MICRODOLLARS), 1)
@@ -63,7 +63,7 @@ class Coverage(NamedTuple):
     """What the commitments save on a set of nodes, and how much of each is unused."""
 
     discount: float  # in dollars an hour
-    left: dict[str, int]  # the unused amount of each commitment, by name
+    unused: dict[str, int]  # the unused amount of each commitment, by name
 
 
 def coverage(commitments: Sequence[Commitment], offerings: Iterable[Offering], catalog: Catalog) -> Coverage:
@@ -82,7 +82,7 @@ def coverage(commitments: Sequence[Commitment], offerings: Iterable[Offering], c
         remaining = float(commitment.amount)
         for index, offering in enumerate(running):
             if remaining > 0 and uncovered_shares[index] and commitment.covers(offering):
-                usage = commitment.use_by(offering, catalog)
+                usage = commitment.usage_of(offering, catalog)
                 share = min(uncovered_shares[index], remaining / usage)
                 uncovered_shares[index] -= share
                 remaining -= share * usage

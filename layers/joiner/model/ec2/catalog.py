@@ -65,7 +65,7 @@ class InstanceType(Struct, frozen=True, omit_defaults=True):
         if match := _FAMILY.match(family):
             category, generation = match.groups()
             attributes |= {"category": category, "generation": generation}
-        type_labels = {labels.INSTANCE + name: value for name, value in attributes.items()}
+        type_labels = {labels.INSTANCE_PREFIX + name: value for name, value in attributes.items()}
         type_labels[labels.NITRO_SANDBOX] = str(self.enclaves).lower()
         return labels.with_synonyms(type_labels | {labels.INSTANCE_TYPE: self.name, labels.ARCH: self.arch})
 
@@ -97,7 +97,7 @@ class Catalog(Struct, frozen=True):
     format: int = 1
 
     @property
-    def illustrative(self) -> bool:
+    def has_formula_prices(self) -> bool:
         """Whether no on-demand price is known yet, so that `formula_price` stands in for them."""
         return not self.on_demand
 
@@ -112,7 +112,7 @@ class Catalog(Struct, frozen=True):
             return None
         if capacity_type == SPOT and self.spot:
             return self.spot.get(instance_type, {}).get(zone)
-        if self.illustrative:
+        if self.has_formula_prices:
             return formula_price(details, capacity_type)
         return self.on_demand.get(instance_type)  # for spot, this is the most that it can cost
 

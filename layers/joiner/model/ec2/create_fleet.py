@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 # EC2's error codes for too many requests, and for an exhausted on-demand or spot vCPU quota.
-THROTTLED = ("RequestLimitExceeded", "Throttling", "ThrottlingException")
+THROTTLING_ERRORS = ("RequestLimitExceeded", "Throttling", "ThrottlingException")
 
 VCPU_QUOTA_ERRORS = ("VcpuLimitExceeded", "MaxSpotInstanceCountExceeded")
 
@@ -36,6 +36,6 @@ class FleetError(Struct, frozen=True):
 class FleetResponse(Struct, frozen=True):
     """The result of a CreateFleet call, which can launch some instances and fail to launch the rest."""
 
-    asked: tuple[Override, ...]  # every override in the request
-    started: tuple[LaunchedInstance, ...]
-    refusals: tuple[FleetError, ...]
+    overrides: tuple[Override, ...]  # every override in the request
+    instances: tuple[LaunchedInstance, ...]
+    errors: tuple[FleetError, ...]

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 # How long a new instance may be missing from DescribeInstances before Joiner takes it to be gone.
 # The API is eventually consistent, and EC2 gives no bound.
-INVISIBLE_SECONDS = 600
+EVENTUAL_CONSISTENCY_SECONDS = 600
 
 
 class Ownership(Struct, frozen=True):
@@ -33,12 +33,12 @@ class Instance(Struct, frozen=True):
     reservation: str = ""  # the capacity reservation that it was launched into, while that reservation lasts
 
     @property
-    def alive(self) -> bool:
+    def is_alive(self) -> bool:
         """Whether the instance is starting or running."""
         return self.state in ("pending", "running")
 
     @property
-    def ending(self) -> bool:
+    def is_terminating(self) -> bool:
         """Whether the instance is being terminated, or has been. A stopped instance is not."""
         return self.state in ("shutting-down", "terminated")
 
@@ -49,4 +49,4 @@ class InstanceStatus(Struct, frozen=True):
     impaired_since: float | None = None  # when a status check began to fail
     event: str = ""  # the code of a scheduled event, such as "instance-retirement"
     due_at: float | None = None  # the earliest time at which that event can start
-    is_over: bool = False  # whether its scheduled events have all been completed or cancelled
+    are_events_over: bool = False  # whether its scheduled events have all been completed or cancelled

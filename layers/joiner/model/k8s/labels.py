@@ -13,7 +13,7 @@ ZONE = "topology.kubernetes.io/zone"
 REGION = "topology.kubernetes.io/region"
 ZONE_ID = "topology.k8s.aws/zone-id"
 EXCLUDE_FROM_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
-BY_JOINER = "joiner"  # the value that Joiner gives the label above, so that it never removes someone else's
+EXCLUDED_BY_JOINER = "joiner"  # the value that Joiner gives the label above, so that it never removes someone else's
 NODE_NAME_FIELD = "metadata.name"  # node affinity's matchFields key, which Joiner matches as if it were a label
 
 # Karpenter's node labels.
@@ -21,7 +21,7 @@ NODE_POOL = "karpenter.sh/nodepool"
 PROVISIONER_NAME = "karpenter.sh/provisioner-name"  # what Karpenter's alpha API has in place of NODE_POOL
 CAPACITY_TYPE = "karpenter.sh/capacity-type"
 # The labels that can show the capacity type of a node that another autoscaler launched.
-OF_CAPACITY_TYPE = (CAPACITY_TYPE, "eks.amazonaws.com/capacityType", "node.kubernetes.io/lifecycle")
+CAPACITY_TYPE_LABELS = (CAPACITY_TYPE, "eks.amazonaws.com/capacityType", "node.kubernetes.io/lifecycle")
 REGISTERED = "karpenter.sh/registered"
 INITIALIZED = "karpenter.sh/initialized"
 DO_NOT_SYNC_TAINTS = "karpenter.sh/do-not-sync-taints"
@@ -30,16 +30,16 @@ NITRO_SANDBOX = "karpenter.k8s.aws/nitro-sandbox"
 PLACEMENT_GROUP = "karpenter.k8s.aws/placement-group-id"
 PLACEMENT_PARTITION = "karpenter.k8s.aws/placement-group-partition"
 
-INSTANCE = "karpenter.k8s.aws/instance-"  # the prefix of the labels that describe an instance type
-TENANCY = INSTANCE + "tenancy"
+INSTANCE_PREFIX = "karpenter.k8s.aws/instance-"  # the prefix of the labels that describe an instance type
+TENANCY = INSTANCE_PREFIX + "tenancy"
 RESERVATION = "karpenter.k8s.aws/capacity-reservation-id"
-OF_RESERVATION = (
+RESERVATION_LABELS = (
     RESERVATION,
     "karpenter.k8s.aws/capacity-reservation-type",
     "karpenter.k8s.aws/capacity-reservation-interruptible",
 )
-GPU_MANUFACTURER = INSTANCE + "gpu-manufacturer"
-ACCELERATOR_COUNT = INSTANCE + "accelerator-count"
+GPU_MANUFACTURER = INSTANCE_PREFIX + "gpu-manufacturer"
+ACCELERATOR_COUNT = INSTANCE_PREFIX + "accelerator-count"
 
 # The annotations with which Karpenter and Cluster Autoscaler protect a pod or a node from disruption.
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
@@ -84,8 +84,8 @@ _INSTANCE_ATTRIBUTES = (
 DERIVED = frozenset(
     {ARCH, OS, INSTANCE_TYPE, WINDOWS_BUILD, ZONE, REGION, ZONE_ID, CAPACITY_TYPE}
     | {NODE_CLASS, NITRO_SANDBOX, PLACEMENT_GROUP}
-    | {INSTANCE + attribute for attribute in _INSTANCE_ATTRIBUTES}
-    | set(OF_RESERVATION)
+    | {INSTANCE_PREFIX + attribute for attribute in _INSTANCE_ATTRIBUTES}
+    | set(RESERVATION_LABELS)
     | SYNONYMS.keys()
 )
 WELL_KNOWN = DERIVED | {TENANCY, PLACEMENT_PARTITION}  # a NodePool may assign any other label

@@ -8,11 +8,11 @@ from msgspec import Struct, field
 from joiner.model.k8s.quantities import Resources
 from joiner.model.k8s.requirements import ANYWHERE, Term, Terms, any_satisfied, satisfied
 from joiner.model.k8s.taints import DISRUPTED, Taint, Toleration, first_untolerated
-from joiner.model.k8s.topology import PodTerm, Spread
+from joiner.model.k8s.topology import PodAffinityTerm, TopologySpread
 
 # A pod still present this long after its grace period ended has lost its kubelet, or is held by a finalizer.
 STUCK_TERMINATING_SECONDS = 60
-PLACEHOLDER = "Headroom"  # the owner kind of a placeholder pod, which exists only in plans
+PLACEHOLDER_KIND = "Headroom"  # the owner kind of a placeholder pod, which exists only in plans
 _CRITICAL_PRIORITY = 2_000_000_000  # system-cluster-critical
 
 
@@ -23,12 +23,14 @@ class PodShape(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     """
 
     request_items: tuple[tuple[str, int], ...] = field(name="requests")  # pairs, as a dict cannot be hashed
-    terms: Terms = ANYWHERE  # nodeSelector and required node affinity
+    node_affinity: Terms = field(default=ANYWHERE, name="terms")  # nodeSelector and required node affinity
     tolerations: tuple[Toleration, ...] = ()
-    preferred_terms: tuple[Term, ...] = ()  # preferred node affinity, heaviest first
-    affinity: tuple[PodTerm, ...] = ()  # pod affinity, required and preferred
-    anti_affinity: tuple[PodTerm, ...] = ()  # pod anti-affinity, required and preferred
-    spreads: tuple[Spread, ...] = ()  # topologySpreadConstraints
+    preferred_node_affinity: tuple[Term, ...] = field(
+        default=(), name="preferred_terms"
+    )  # preferred node affinity, heaviest first
+    affinity: tuple[PodAffinityTerm, ...] = ()  # pod affinity, required and preferred
+    anti_affinity: tuple[PodAffinityTerm, ...] = ()  # pod anti-affinity, required and preferred
+    spreads: tuple[TopologySpread, ...] = ()  # topologySpreadConstraints
     unsupported: tuple[str, ...] = ()  # hard constraints that the planner does not model
 
     @property
@@ -41,7 +43,7 @@ class PodShape(Struct, frozen=True, cache_hash=True, omit_defaults=True):
 
     def selects(self, labels: Mapping[str, str]) -> bool:
         """Whether a node with these labels meets the pod's nodeSelector and required node affinity."""
-        return any_satisfied(self.terms, labels)
+        return any_satisfied(self.node_affinity, labels)
 
 
 @lru_cache(maxsize=2**14)
@@ -73,7 +75,9 @@ class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
     grace_seconds: int = 30  # terminationGracePeriodSeconds
     created_at: float | None = None
     started_at: float | None = None
-    deleted_by: float | None = None  # its deletionTimestamp, which is when its grace period ends
+    deletion_timestamp: float | None = field(
+        default=None, name="deleted_by"
+    )  # its deletionTimestamp, which is when its grace period ends
     volume_claims: tuple[str, ...] = ()  # the names of its PersistentVolumeClaims
     asks_to_surge: bool = False  # whether it has opted in to stay until its successor is Ready
     detached_at: float | None = None  # when surge detached it from its ReplicaSet, which then makes the successor
@@ -89,7 +93,7 @@ class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def is_placeholder(self) -> bool:
-        return self.owner_kind == PLACEHOLDER
+        return self.owner_kind == PLACEHOLDER_KIND
 
     @property
     def is_critical(self) -> bool:
@@ -98,7 +102,7 @@ class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def is_irreplaceable(self) -> bool:
         """Whether eviction would lose the pod: no controller would recreate it, and it is not marked safe to evict."""
-        return not (self.owner_kind or self.safe_to_evict or self.finished) and self.deleted_by is None
+        return not (self.owner_kind or self.safe_to_evict or self.finished) and self.deletion_timestamp is None
 
     @property
     def volume_keys(self) -> list[str]:
@@ -116,7 +120,7 @@ class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
         return (
             self.unschedulable
             and not self.node
-            and self.deleted_by is None
+            and self.deletion_timestamp is None
             and not (self.nominated_node or self.finished or self.is_daemon_or_static)
         )
 
@@ -128,7 +132,7 @@ class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
         """
         if self.finished or self.is_daemon_or_static or not self.owner_kind or self.detached_at is not None:
             return False
-        return self.deleted_by is None or self.owner_kind == "StatefulSet"
+        return self.deletion_timestamp is None or self.owner_kind == "StatefulSet"
 
     def surges_in(self, namespaces: Collection[str]) -> bool:
         """Whether a successor starts before this pod is evicted, given the namespaces that allow surge.
@@ -139,17 +143,19 @@ class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
         has_opted_in = self.asks_to_surge and self.namespace in namespaces
         return has_opted_in and not (self.unready or self.shape.tolerates([DISRUPTED]))
 
-    def holds_node(self, now: float) -> bool:
+    def is_active_workload(self, now: float) -> bool:
         """Whether this is an active workload pod, which terminating its node would cut short."""
-        return not self.is_daemon_or_static and self.is_live(now)
+        return not self.is_daemon_or_static and self.is_active(now)
 
-    def is_live(self, now: float) -> bool:
+    def is_active(self, now: float) -> bool:
         """Whether the pod has neither finished nor become stuck in Terminating."""
-        return not self.finished and (self.deleted_by is None or now < self.deleted_by + STUCK_TERMINATING_SECONDS)
+        return not self.finished and (
+            self.deletion_timestamp is None or now < self.deletion_timestamp + STUCK_TERMINATING_SECONDS
+        )
 
     def is_protected(self, now: float) -> bool:
         """Whether an annotation such as karpenter.sh/do-not-disrupt forbids evicting the pod now."""
-        if not self.protected_by or self.finished or self.deleted_by is not None:
+        if not self.protected_by or self.finished or self.deletion_timestamp is not None:
             return False
         return self.protected_for is None or self.started_at is None or now < self.started_at + self.protected_for
 
@@ -161,7 +167,9 @@ class PodDisruptionBudget(Struct, frozen=True, omit_defaults=True):
     name: str
     selector: Term | None  # None selects no pod
     allowed: int  # status.disruptionsAllowed
-    frees_unready: bool = False  # whether its unhealthyPodEvictionPolicy is AlwaysAllow
+    always_allows_unready: bool = field(
+        default=False, name="frees_unready"
+    )  # whether its unhealthyPodEvictionPolicy is AlwaysAllow
 
     @property
     def key(self) -> str:

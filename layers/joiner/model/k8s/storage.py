@@ -1,6 +1,6 @@
 """Persistent volumes, and what they require of a pod's node."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod
@@ -11,7 +11,7 @@ EBS_DRIVER = "ebs.csi.aws.com"
 NO_PROVISIONER = "kubernetes.io/no-provisioner"  # the provisioner of a StorageClass whose volumes are made by hand
 
 
-class VolumeClaim(Struct, frozen=True, omit_defaults=True):
+class PersistentVolumeClaim(Struct, frozen=True, omit_defaults=True):
     """A PersistentVolumeClaim."""
 
     volume: str = ""  # the PersistentVolume that it is bound to; empty while it is unbound
@@ -21,11 +21,11 @@ class VolumeClaim(Struct, frozen=True, omit_defaults=True):
     deleting: bool = False  # whether it has a deletionTimestamp
 
 
-class Volume(Struct, frozen=True, omit_defaults=True):
+class PersistentVolume(Struct, frozen=True, omit_defaults=True):
     """A PersistentVolume, or the one that a StorageClass is expected to provision."""
 
     driver: str = ""  # its CSI driver; empty if it has none
-    terms: Terms = ANYWHERE  # its required node affinity
+    node_affinity: Terms = field(default=ANYWHERE, name="terms")  # its required node affinity
 
 
 class StorageClass(Struct, frozen=True, omit_defaults=True):
@@ -37,10 +37,10 @@ class StorageClass(Struct, frozen=True, omit_defaults=True):
     is_default: bool = False
 
 
-class VolumeNeeds(Struct, frozen=True):
+class VolumeRequirements(Struct, frozen=True):
     """What all of one pod's volumes require of its node."""
 
-    places: tuple[Terms, ...] = ()  # the volumes' node affinities; the node must satisfy one term of each
+    node_affinities: tuple[Terms, ...] = ()  # the volumes' node affinities; the node must satisfy one term of each
     # For each CSI volume: the attach-limit resource that it takes one unit of, and its PersistentVolumeClaim's key.
     attachments: tuple[tuple[str, str], ...] = ()
     problem: str = ""  # why the pod cannot run, whichever node is launched
@@ -49,12 +49,12 @@ class VolumeNeeds(Struct, frozen=True):
 class Storage(Struct, frozen=True, omit_defaults=True):
     """The cluster's PersistentVolumeClaims, PersistentVolumes, StorageClasses and CSINode attach limits."""
 
-    claims: dict[str, VolumeClaim] = {}  # by "namespace/name"
-    volumes: dict[str, Volume] = {}
+    claims: dict[str, PersistentVolumeClaim] = {}  # by "namespace/name"
+    volumes: dict[str, PersistentVolume] = {}
     classes: dict[str, StorageClass] = {}
     attach_limits: dict[str, dict[str, int]] = {}  # by node, then resource
 
-    def needs_of(self, pod: Pod) -> VolumeNeeds:
+    def requirements_of(self, pod: Pod) -> VolumeRequirements:
         """Returns what the pod's volumes require of its node, with the first problem that one of them has."""
         node_affinities = []
         attachments = []
@@ -64,13 +64,13 @@ class Storage(Struct, frozen=True, omit_defaults=True):
             if isinstance(volume, str):
                 problem = problem or f"PersistentVolumeClaim {claim_key} {volume}"
                 continue
-            if volume.terms != ANYWHERE:
-                node_affinities.append(volume.terms)
+            if volume.node_affinity != ANYWHERE:
+                node_affinities.append(volume.node_affinity)
             if volume.driver:
                 attachments.append((ATTACH_PREFIX + volume.driver, claim_key))
-        return VolumeNeeds(tuple(dict.fromkeys(node_affinities)), tuple(attachments), problem)
+        return VolumeRequirements(tuple(dict.fromkeys(node_affinities)), tuple(attachments), problem)
 
-    def _volume_or_problem(self, claim_key: str) -> Volume | str:
+    def _volume_or_problem(self, claim_key: str) -> PersistentVolume | str:
         """Returns the volume that a PersistentVolumeClaim has or will get, or a phrase that says why it has none."""
         claim = self.claims.get(claim_key)
         if claim is None:
@@ -90,8 +90,8 @@ class Storage(Struct, frozen=True, omit_defaults=True):
             return f"is not bound, and StorageClass {class_name} would not make its volume for a new node"
         if claim.selected_node:
             on_selected_node = (Requirement(labels.NODE_NAME_FIELD, "In", (claim.selected_node,)),)
-            return Volume(storage_class.driver, (on_selected_node,))
-        return Volume(storage_class.driver, storage_class.terms)
+            return PersistentVolume(storage_class.driver, (on_selected_node,))
+        return PersistentVolume(storage_class.driver, storage_class.terms)
 
     def _default_class_name(self) -> str:
         return next((name for name, storage_class in self.classes.items() if storage_class.is_default), "")

@@ -41,7 +41,7 @@ DISRUPTED = Taint("karpenter.sh/disrupted", "NoSchedule")  # on a node that Join
 CORDONED = Taint("node.kubernetes.io/unschedulable", "NoSchedule")  # what `kubectl cordon` results in
 
 # The keys of the taints that a node has for a moment while it boots.
-BOOTING = frozenset(
+BOOT_TAINT_KEYS = frozenset(
     {
         UNREGISTERED.key,
         "node.kubernetes.io/not-ready",

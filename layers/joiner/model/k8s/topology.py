@@ -19,9 +19,11 @@ class PodSelector(Struct, frozen=True, cache_hash=True, omit_defaults=True):
 
     def matches(self, namespace: str, labels: Mapping[str, str], namespaces: Namespaces) -> bool:
         """Whether a pod in this namespace and with these labels is selected."""
-        return self.looks_in(namespace, namespaces) and self.labels is not None and satisfied(self.labels, labels)
+        return (
+            self.covers_namespace(namespace, namespaces) and self.labels is not None and satisfied(self.labels, labels)
+        )
 
-    def looks_in(self, namespace: str, namespaces: Namespaces) -> bool:
+    def covers_namespace(self, namespace: str, namespaces: Namespaces) -> bool:
         """Whether the selector covers this namespace, by its name or by its labels."""
         if namespace in self.namespaces:
             return True
@@ -30,7 +32,7 @@ class PodSelector(Struct, frozen=True, cache_hash=True, omit_defaults=True):
         return satisfied(self.namespace_labels, {**namespaces.get(namespace, {}), _NAME_LABEL: namespace})
 
 
-class PodTerm(Struct, frozen=True, cache_hash=True, omit_defaults=True):
+class PodAffinityTerm(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     """A PodAffinityTerm, of pod affinity or anti-affinity."""
 
     key: str  # topologyKey: the nodes that share a value of this label are one topology domain
@@ -38,7 +40,7 @@ class PodTerm(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     weight: int = 0  # of a preferred term; 0 means that the term is required
 
 
-class Spread(Struct, frozen=True, cache_hash=True, omit_defaults=True):
+class TopologySpread(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     """A TopologySpreadConstraint."""
 
     key: str  # topologyKey

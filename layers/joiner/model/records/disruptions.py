@@ -18,17 +18,17 @@ from joiner.model.records.reasons import Reason
 # Long enough for the scheduler to see a new taint, and for a binding already under way to land.
 SETTLE_SECONDS = 5
 REPLACE_SECONDS = LAUNCH_SECONDS + JOIN_SECONDS  # how long a replacement has to become ready
-VOLUNTARY_SECONDS = 3600  # how long a drain with no forced deadline may take before it counts as overdue
+VOLUNTARY_DRAIN_SECONDS = 3600  # how long a drain with no forced deadline may take before it counts as overdue
 EVENT_LEAD_SECONDS = 300  # this long before a scheduled event, a drain stops waiting for replacements
 
 
-class Phase(StrEnum):
+class DisruptionPhase(StrEnum):
     """How far a disruption has come. The values are stored."""
 
     REPLACING = "replacing"  # the node is tainted, and its pods wait for ready capacity elsewhere
     DRAINING = "draining"  # its pods are being evicted
     TERMINATING = "terminating"  # it has passed the termination checks, and there is no way back
-    ABANDONED = "abandoned"  # the disruption is cancelled, and the node is to be untainted
+    CANCELLED = "abandoned"  # the disruption is cancelled, and the node is to be untainted
 
 
 class Target(Struct, frozen=True, omit_defaults=True):
@@ -45,7 +45,7 @@ class Disruption(Record, frozen=True, kw_only=True):
 
     reason: Reason
     targets: tuple[Target, ...]  # always exactly one; see `target`
-    phase: Phase
+    phase: DisruptionPhase
     started_at: float
     deadline: float  # of the current phase
     detail: str = ""  # the cause, in words
@@ -58,7 +58,9 @@ class Disruption(Record, frozen=True, kw_only=True):
     due_at: float | None = None  # when EC2 will stop or reboot the instance
     # The workloads whose pods are evicted. If one of their pods stays pending, the disruption is cancelled.
     workloads: tuple[str, ...] = ()
-    evicts: tuple[str, ...] = ()  # the uids of the pods to evict, if only those leave and the node stays
+    pod_uids_to_evict: tuple[str, ...] = field(
+        default=(), name="evicts"
+    )  # the uids of the pods to evict, if only those leave and the node stays
     # The node's pods that tolerated the disrupted taint when the drain began.
     tolerating_pod_uids: tuple[str, ...] = field(default=(), name="clinging")
     waits_for: str = ""  # what last delayed a slow drain, in words
@@ -76,7 +78,7 @@ class Disruption(Record, frozen=True, kw_only=True):
     @property
     def is_under_way(self) -> bool:
         """Whether the disruption is neither cancelled nor already terminating its instance."""
-        return self.phase in (Phase.REPLACING, Phase.DRAINING)
+        return self.phase in (DisruptionPhase.REPLACING, DisruptionPhase.DRAINING)
 
     @property
     def replaces_first(self) -> bool:
@@ -92,12 +94,12 @@ class Disruption(Record, frozen=True, kw_only=True):
     def has_forced_deadline(self) -> bool:
         """Whether the instance ends at the deadline, whatever runs on it. Any other deadline only raises a metric."""
         is_bounded = self.grace_seconds is not None or self.due_at is not None
-        return self.reason.rules.forced or (is_bounded and self.phase is not Phase.REPLACING)
+        return self.reason.rules.forced or (is_bounded and self.phase is not DisruptionPhase.REPLACING)
 
     def is_past_forced_deadline(self, now: float) -> bool:
         return self.has_forced_deadline and now >= self.deadline
 
-    def is_held_by(self, pod: Pod, now: float) -> bool:
+    def waits_for_pod(self, pod: Pod, now: float) -> bool:
         """Whether the drain has to wait for this pod to go.
 
         A pod that tolerates the disrupted taint can be scheduled straight back. So it is evicted once, and the drain
@@ -109,7 +111,7 @@ class Disruption(Record, frozen=True, kw_only=True):
             and pod.shape.tolerates([DISRUPTED])
             and not pod.is_protected(now)
         )
-        return pod.holds_node(now) and not has_come_back
+        return pod.is_active_workload(now) and not has_come_back
 
 
 class RemovedNode(Record, frozen=True, kw_only=True):
@@ -134,13 +136,13 @@ def begin(reason: Reason, target: Target, now: float, deadline: float | None = N
         id=f"{target.instance_id}/{reason}",
         reason=reason,
         targets=(target,),
-        phase=Phase.REPLACING,
+        phase=DisruptionPhase.REPLACING,
         started_at=now,
         deadline=deadline,
     )
 
 
-def scheduled(target: Target, event: str, due_at: float | None, now: float) -> Disruption:
+def begin_for_scheduled_event(target: Target, event: str, due_at: float | None, now: float) -> Disruption:
     """Returns the record of a disruption for an EC2 scheduled event.
 
     EC2 gives the earliest time at which the event can start. So an event that is imminent or already due is taken to be
@@ -152,7 +154,7 @@ def scheduled(target: Target, event: str, due_at: float | None, now: float) -> D
     return replace(record, detail=f"EC2 has scheduled {event}", awaits_room=True, due_at=due_at)
 
 
-def rescheduled(record: Disruption, due_at: float | None, now: float) -> Disruption:
+def with_event_rescheduled(record: Disruption, due_at: float | None, now: float) -> Disruption:
     """Returns the record with the new time of its scheduled event, or unchanged if there is no new time to take."""
     if due_at is None or not record.is_under_way:
         return record
@@ -161,7 +163,7 @@ def rescheduled(record: Disruption, due_at: float | None, now: float) -> Disrupt
     is_imminent = new_due_at != due_at
     if is_imminent and record.due_at and record.due_at <= new_due_at:
         return record
-    deadline = new_due_at if record.phase is Phase.DRAINING else record.deadline
+    deadline = new_due_at if record.phase is DisruptionPhase.DRAINING else record.deadline
     return replace(record, due_at=new_due_at, deadline=deadline)
 
 

@@ -85,13 +85,13 @@ class Launch(Record, frozen=True, kw_only=True):
     created_at: float
 
 
-class SeenMemory(Record, frozen=True, kw_only=True):
+class ObservedMemory(Record, frozen=True, kw_only=True):
     """The memory capacity that real nodes of one instance type and AMI report. Its id is their `memory_key`."""
 
     capacity: int  # in bytes
 
 
-class TemplateUse(Record, frozen=True, kw_only=True):
+class LaunchTemplateUse(Record, frozen=True, kw_only=True):
     """When a launch template was last needed. Its id is the template's name."""
 
     used_at: float

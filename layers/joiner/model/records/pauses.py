@@ -40,7 +40,7 @@ class Pauses(Record, frozen=True, kw_only=True):
     def stops_launches(self, now: float) -> bool:
         return self.stops_every_write(now) or DRAIN_ALL in self.scopes
 
-    def holding(self, pool: str, now: float) -> str | None:
+    def reason_for_pool(self, pool: str, now: float) -> str | None:
         """Returns a description of the pause that stops the pool's voluntary disruption, or None if none does."""
         active = self.active(now)
         for scope in (EVERY_WRITE, UNINSTALL, EVERY_POOL, pool_key(pool)):
@@ -49,7 +49,7 @@ class Pauses(Record, frozen=True, kw_only=True):
         return None
 
 
-def subject(scope: str) -> str:
+def describe_scope(scope: str) -> str:
     """Returns what a pause of this scope stops, in words."""
     if scope in _SUBJECTS:
         return _SUBJECTS[scope]
@@ -59,4 +59,4 @@ def subject(scope: str) -> str:
 
 def describe(scope: str, until: float | None) -> str:
     """Returns a sentence that says what is paused, and until when."""
-    return f"{subject(scope)} is paused until {rfc3339(until) if until else 'joiner resume'}"
+    return f"{describe_scope(scope)} is paused until {rfc3339(until) if until else 'joiner resume'}"

@@ -4,8 +4,8 @@ from msgspec import Struct, field
 
 from joiner.model.records.backoffs import BackOff
 from joiner.model.records.base import ClaimsRebuiltMarker
-from joiner.model.records.disruptions import Disruption, Phase, RemovedNode
-from joiner.model.records.node_claims import Launch, NodeClaim, SeenMemory, TemplateUse
+from joiner.model.records.disruptions import Disruption, DisruptionPhase, RemovedNode
+from joiner.model.records.node_claims import Launch, LaunchTemplateUse, NodeClaim, ObservedMemory
 from joiner.model.records.pauses import PAUSES_ID, Pauses
 
 
@@ -16,8 +16,8 @@ class State(Struct, frozen=True):
     launches: tuple[Launch, ...] = ()
     disruptions: tuple[Disruption, ...] = ()
     backoffs: tuple[BackOff, ...] = field(default=(), name="unavailable")
-    seen_memory: tuple[SeenMemory, ...] = ()
-    templates: tuple[TemplateUse, ...] = ()  # when each launch template was last needed
+    seen_memory: tuple[ObservedMemory, ...] = ()
+    templates: tuple[LaunchTemplateUse, ...] = ()  # when each launch template was last needed
     removed_nodes: tuple[RemovedNode, ...] = field(default=(), name="departures")
     pause_records: tuple[Pauses, ...] = field(default=(), name="brakes")  # one at most
     rebuilt_markers: tuple[ClaimsRebuiltMarker, ...] = field(default=(), name="censuses")  # one at most
@@ -29,7 +29,7 @@ class State(Struct, frozen=True):
         return {
             disruption.target.instance_id
             for disruption in self.disruptions
-            if disruption.reason.rules.forced or disruption.phase is Phase.TERMINATING
+            if disruption.reason.rules.forced or disruption.phase is DisruptionPhase.TERMINATING
         }
 
     @property

@@ -113,13 +113,18 @@ class Blockers:
 
     def may_evict_alone(self, pod: Pod) -> bool:
         """Whether the pod may be evicted from a node that stays."""
-        if pod.is_placeholder or pod.is_critical or pod.deleted_by is not None or pod.is_protected(self._snapshot.now):
+        if (
+            pod.is_placeholder
+            or pod.is_critical
+            or pod.deletion_timestamp is not None
+            or pod.is_protected(self._snapshot.now)
+        ):
             return False
         return pod_blockers.for_pod(self._snapshot, pod, Reason.MAKING_ROOM) is None
 
     def _expected_pods(self, candidate: Candidate) -> Blocker | None:
         """Blocks a node that a plan or kube-scheduler has chosen for pods, or whose own pods have yet to arrive."""
-        is_nominated = self.is_nominated(candidate) or candidate.node.name in self._snapshot.nominated
+        is_nominated = self.is_nominated(candidate) or candidate.node.name in self._snapshot.preempting_pods
         if is_nominated or outstanding_shapes(self._snapshot, candidate.claim):
             return EXPECTS_PODS
         return None
@@ -168,7 +173,7 @@ class Blockers:
             claim.node for claim in snapshot.state.claims if snapshot.pool_statuses[claim.pool].is_handed_back
         }
         for pod in snapshot.pods:
-            is_serving = pod.node and not (pod.unready or pod.finished or pod.deleted_by)
+            is_serving = pod.node and not (pod.unready or pod.finished or pod.deletion_timestamp)
             names = f"{pod.owner_name} {pod.labels.get('app.kubernetes.io/name', '')}"
             if is_serving and pod.node not in handed_back and _OTHER_AUTOSCALERS.search(names):
                 return True
@@ -206,7 +211,7 @@ def _static_pool(candidate: Candidate) -> Blocker | None:
 def _only_when_empty(candidate: Candidate) -> Blocker | None:
     """Blocks a node whose pool removes only empty nodes, or that will be empty once its pods have terminated."""
     pool, pods = candidate.pool, candidate.workload_pods
-    will_empty_itself = all(pod.deleted_by is not None for pod in pods)
+    will_empty_itself = all(pod.deletion_timestamp is not None for pod in pods)
     if pool is None or pool.consolidation_policy == "WhenEmpty" or will_empty_itself:
         noun = "pods" if len(pods) > 1 else "pod"
         return Blocker(BlockCode.NOT_EMPTY, f"it runs {len(pods)} {noun}")

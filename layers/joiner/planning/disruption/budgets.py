@@ -8,9 +8,9 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 
-from joiner.model.config.node_pool import DEFAULT_BUDGETS, Budget
+from joiner.model.config.node_pool import DEFAULT_BUDGETS, DisruptionBudget
 from joiner.model.plan import BlockCode, Blocker
-from joiner.model.records.disruptions import Phase
+from joiner.model.records.disruptions import DisruptionPhase
 from joiner.model.records.node_claims import NodeClaimPhase
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
@@ -30,7 +30,7 @@ class Budgets:
         terminating = {
             disruption.target.instance_id
             for disruption in snapshot.state.disruptions
-            if disruption.phase is Phase.TERMINATING
+            if disruption.phase is DisruptionPhase.TERMINATING
         }
         for claim in snapshot.state.claims:
             if claim.phase is not NodeClaimPhase.READY or claim.instance_id in terminating:
@@ -86,13 +86,13 @@ class Budgets:
         """Counts one more of the pool's nodes as leaving."""
         self._disrupted_count[pool] += 1
 
-    def _applies(self, budget: Budget, reason: Reason) -> bool:
+    def _applies(self, budget: DisruptionBudget, reason: Reason) -> bool:
         if budget.reasons and reason.rules.budget not in budget.reasons:
             return False
         return is_open(budget, self._snapshot.now, self._snapshot.cluster.time_zone)
 
 
-def is_open(budget: Budget, now: float, time_zone: str) -> bool:
+def is_open(budget: DisruptionBudget, now: float, time_zone: str) -> bool:
     """Whether the budget is in force: it has no schedule, or its schedule has fired within its duration."""
     if budget.schedule is None:
         return True
@@ -101,7 +101,7 @@ def is_open(budget: Budget, now: float, time_zone: str) -> bool:
     return start is not None and start.timestamp() <= now
 
 
-def _in_nodes(budget: Budget, node_count: int) -> int:
+def _in_nodes(budget: DisruptionBudget, node_count: int) -> int:
     """Returns the budget as a number of nodes. A percentage is rounded up."""
     if not budget.nodes.endswith("%"):
         return int(budget.nodes)

@@ -69,7 +69,7 @@ class Candidate:
     @cached_property
     def workload_pods(self) -> list[Pod]:
         """The pods that keep the node from being empty."""
-        return [pod for pod in self.pods if pod.holds_node(self.snapshot.now)]
+        return [pod for pod in self.pods if pod.is_active_workload(self.snapshot.now)]
 
     @property
     def real_pods(self) -> list[Pod]:

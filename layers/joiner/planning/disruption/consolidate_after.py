@@ -36,7 +36,7 @@ def sampled(snapshot: Snapshot, claim: NodeClaim) -> NodeClaim:
     # A Job can come and go between two passes, but its finished pod still shows when it started.
     pod_starts = [min(pod.started_at, now) for pod in pods if pod.started_at and not pod.is_daemon_or_static]
 
-    if not any(pod.holds_node(now) for pod in pods):
+    if not any(pod.is_active_workload(now) for pod in pods):
         empty_since = now if claim.empty_since is None else claim.empty_since
         return replace(claim, empty_since=max([empty_since, *pod_starts]), pods_digest="", quiet_since=None)
 

@@ -15,7 +15,7 @@ def pending_daemon_pods(candidate: Candidate) -> list[Pod]:
     snapshot = candidate.snapshot
     if not snapshot.cluster.rollout.makes_room:
         return []
-    return snapshot.waiting_daemons.get(candidate.node.name, [])
+    return snapshot.unschedulable_daemon_pods.get(candidate.node.name, [])
 
 
 def is_too_small(candidate: Candidate, node_template: NodeTemplate) -> bool:
@@ -38,7 +38,7 @@ def is_too_small(candidate: Candidate, node_template: NodeTemplate) -> bool:
 
 def shortfall_on(candidate: Candidate) -> Resources:
     """Returns what has to be freed for the pending DaemonSet pods, beyond what terminating pods will free."""
-    staying = [pod for pod in candidate.pods if not (pod.finished or pod.deleted_by or pod.is_placeholder)]
+    staying = [pod for pod in candidate.pods if not (pod.finished or pod.deletion_timestamp or pod.is_placeholder)]
     return _shortfall(candidate, staying + pending_daemon_pods(candidate), candidate.node.allocatable)
 
 

@@ -15,7 +15,7 @@ from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.pods import Pod
 from joiner.model.k8s.quantities import CPU, MEMORY
 from joiner.model.k8s.taints import DISRUPTED
-from joiner.model.records.disruptions import SETTLE_SECONDS, VOLUNTARY_SECONDS, Disruption, Phase
+from joiner.model.records.disruptions import SETTLE_SECONDS, VOLUNTARY_DRAIN_SECONDS, Disruption, DisruptionPhase
 
 _DELETE_MARGIN_SECONDS = 5  # a forced delete goes out this much early, because steps are seconds apart
 
@@ -27,12 +27,12 @@ class Action(Enum):
     AWAIT_ROOM = auto()  # wait for replacements; only a plan can end this wait, so polling is no use
     WAIT = auto()
     START_DRAINING = auto()
-    NOTE = auto()  # only save the record
+    SAVE_RECORD = auto()  # only save the record
     REMOVE_PODS = auto()
-    ABANDON = auto()  # cancel the disruption
+    CANCEL = auto()  # cancel the disruption
     FINISH = auto()  # end a disruption that evicts some pods and leaves its node running
-    RELEASE = auto()  # untaint the node of a cancelled disruption, and delete the record
-    ENTER_GATE = auto()  # run the checks that come before termination
+    UNTAINT = auto()  # untaint the node of a cancelled disruption, and delete the record
+    APPROVE_TERMINATION = auto()  # run the checks that come before termination
     TERMINATE = auto()
 
 
@@ -54,7 +54,9 @@ class ObservedNode(Struct, frozen=True):
     volumes: tuple[str, ...] = ()  # still attached, though their pods have gone
     pause: str | None = None  # the pause that covers the node's pool, in words
     surge: Surge = Surge()
-    succeeded: frozenset[str] = frozenset()  # uids of the detached pods whose ReplicaSet has all its pods Ready
+    with_ready_successor: frozenset[str] = (
+        frozenset()
+    )  # uids of the detached pods whose ReplicaSet has all its pods Ready
 
 
 class Step(Struct, frozen=True):
@@ -72,15 +74,15 @@ class Step(Struct, frozen=True):
 
 def next_step(disruption: Disruption, observed: ObservedNode, now: float) -> Step:
     """Returns the step to take now. Every step is safe to repeat."""
-    if disruption.phase is Phase.ABANDONED:
-        return Step(Action.RELEASE)
-    if disruption.phase is Phase.TERMINATING:
+    if disruption.phase is DisruptionPhase.CANCELLED:
+        return Step(Action.UNTAINT)
+    if disruption.phase is DisruptionPhase.TERMINATING:
         return Step(Action.TERMINATE)
-    if why := veto(disruption, observed, now):
-        return Step(Action.ABANDON, reason=why)
+    if why := reason_to_cancel(disruption, observed, now):
+        return Step(Action.CANCEL, reason=why)
     if disruption.tainted_at is None or not all(node.has_taint(DISRUPTED) for node in observed.nodes):
         return Step(Action.TAINT)
-    if disruption.phase is Phase.DRAINING:
+    if disruption.phase is DisruptionPhase.DRAINING:
         began_at = max(disruption.tainted_at, disruption.draining_at or 0)
         return _drain_step(disruption, observed, began_at, now)
     if disruption.awaits_room:
@@ -88,12 +90,12 @@ def next_step(disruption: Disruption, observed: ObservedNode, now: float) -> Ste
     return Step(Action.START_DRAINING, record=_as_draining(disruption, observed, now))
 
 
-def veto(disruption: Disruption, observed: ObservedNode, now: float) -> str | None:
+def reason_to_cancel(disruption: Disruption, observed: ObservedNode, now: float) -> str | None:
     """Returns what has changed since the plan that cancels the disruption: a new pod, a pause or an annotation."""
     rules = disruption.reason.rules
     if rules.needs_empty:
         for pod in observed.pods:
-            if pod.holds_node(now):
+            if pod.is_active_workload(now):
                 return f"{pod.key} arrived"
     if not rules.cancellable:
         return None
@@ -120,7 +122,7 @@ def eviction_order(pod: Pod) -> tuple[int, ...]:
 
 def delete_by(disruption: Disruption, pod: Pod) -> float:
     """Returns when the pod has to be deleted to get its grace period before a forced deadline, or infinity."""
-    is_running_workload = pod.deleted_by is None and not (pod.is_daemon_or_static or pod.finished)
+    is_running_workload = pod.deletion_timestamp is None and not (pod.is_daemon_or_static or pod.finished)
     if disruption.has_forced_deadline and is_running_workload:
         return disruption.deadline - _DELETE_MARGIN_SECONDS - pod.grace_seconds
     return math.inf
@@ -128,25 +130,25 @@ def delete_by(disruption: Disruption, pod: Pod) -> float:
 
 def _as_draining(disruption: Disruption, observed: ObservedNode, now: float) -> Disruption:
     """Returns the record for the start of the drain. A forced disruption keeps the deadline that it came with."""
-    record = replace(disruption, phase=Phase.DRAINING, draining_at=now)
+    record = replace(disruption, phase=DisruptionPhase.DRAINING, draining_at=now)
     if disruption.reason.rules.forced:
         return record
-    tolerating = tuple(pod.uid for pod in observed.pods if pod.holds_node(now) and _tolerates_taint(pod))
+    tolerating = tuple(pod.uid for pod in observed.pods if pod.is_active_workload(now) and _tolerates_taint(pod))
     drain_seconds = disruption.grace_seconds
     if drain_seconds is None:
-        drain_seconds = VOLUNTARY_SECONDS + (disruption.pdb_timeout_seconds or 0)
+        drain_seconds = VOLUNTARY_DRAIN_SECONDS + (disruption.pdb_timeout_seconds or 0)
     return replace(record, tolerating_pod_uids=tolerating, deadline=disruption.due_at or now + drain_seconds)
 
 
 def _drain_step(disruption: Disruption, observed: ObservedNode, began_at: float, now: float) -> Step:
-    remaining = [pod for pod in observed.pods if disruption.is_held_by(pod, now)]
-    running = [pod for pod in remaining if pod.deleted_by is None]
+    remaining = [pod for pod in observed.pods if disruption.waits_for_pod(pod, now)]
+    running = [pod for pod in remaining if pod.deletion_timestamp is None]
     if disruption.is_past_forced_deadline(now):
         # Deleting the pods lets their controllers replace them at once. It stops after a moment, so that pods which
         # keep arriving cannot hold the node for ever.
         if running and now < max(disruption.deadline, began_at) + SETTLE_SECONDS:
             return Step(Action.REMOVE_PODS, delete=tuple(running))
-        return Step(Action.ENTER_GATE)
+        return Step(Action.APPROVE_TERMINATION)
 
     # Load balancers need a moment to drop the node, and a protected pod that was being bound needs one to show.
     is_settled = now >= began_at + SETTLE_SECONDS
@@ -166,7 +168,7 @@ def _drain_step(disruption: Disruption, observed: ObservedNode, began_at: float,
 
     awaited_pods = remaining + to_remove
     if is_settled and not awaited_pods and not observed.volumes:
-        return Step(Action.FINISH if disruption.evicts else Action.ENTER_GATE)
+        return Step(Action.FINISH if disruption.pod_uids_to_evict else Action.APPROVE_TERMINATION)
     waits_for = _describe_wait(disruption, awaited_pods, observed.volumes, now)
     return _removal_step(disruption, observed, evict, delete, waits_for, now)
 
@@ -179,7 +181,9 @@ def _evictable_now(disruption: Disruption, to_remove: list[Pod], now: float) -> 
     return [
         pod
         for pod in to_remove
-        if _eviction_tier(pod) == tier and pod.deleted_by is None and not _must_not_be_evicted(disruption, pod, now)
+        if _eviction_tier(pod) == tier
+        and pod.deletion_timestamp is None
+        and not _must_not_be_evicted(disruption, pod, now)
     ]
 
 
@@ -194,7 +198,7 @@ def _removal_step(
         elif pod.detached_at is None:
             detach.append(pod)
         elif _is_successor_late(pod, observed, now):
-            return Step(Action.ABANDON, reason=f"the successor of {pod.key} was not Ready in time", backs_off=True)
+            return Step(Action.CANCEL, reason=f"the successor of {pod.key} was not Ready in time", backs_off=True)
         else:
             waits_for = f"{pod.key} stays until its successor is Ready"
     if evict_now or delete or detach:
@@ -208,7 +212,7 @@ def _stays_for_successor(disruption: Disruption, pod: Pod, observed: ObservedNod
     Once the successor is late, the pod is evicted, unless the disruption is one that is cancelled instead.
     """
     rules = disruption.reason.rules
-    if not (rules.surges and pod.surges_in(observed.surge.namespaces)) or pod.uid in observed.succeeded:
+    if not (rules.surges and pod.surges_in(observed.surge.namespaces)) or pod.uid in observed.with_ready_successor:
         return False
     cancels_instead = rules.cancellable and not disruption.forceful and not rules.evicts_if_surge_fails
     return cancels_instead or not _is_successor_late(pod, observed, now)
@@ -228,18 +232,18 @@ def _wait_for_evicted_pods(
     if not disruption.workloads:
         return None
     # A successor can be kept out by its own predecessor, so the time counts only once that has gone.
-    if observed.pending and not any(pod.deleted_by for pod in remaining):
+    if observed.pending and not any(pod.deletion_timestamp for pod in remaining):
         if disruption.pending_since is None:
-            return Step(Action.NOTE, record=replace(disruption, pending_since=now))
+            return Step(Action.SAVE_RECORD, record=replace(disruption, pending_since=now))
         if now >= disruption.pending_since + disruption.reason.rules.pending_timeout_seconds:
             why = f"the scheduler found no room for {observed.pending[0].key}"
-            return Step(Action.ABANDON, reason=why, backs_off=True)
+            return Step(Action.CANCEL, reason=why, backs_off=True)
     elif disruption.pending_since is not None:
-        return Step(Action.NOTE, record=replace(disruption, pending_since=None))
+        return Step(Action.SAVE_RECORD, record=replace(disruption, pending_since=None))
 
     # The last successors need a moment to show as pending.
     if not remaining and disruption.drained_at is None:
-        return Step(Action.NOTE, record=replace(disruption, drained_at=now))
+        return Step(Action.SAVE_RECORD, record=replace(disruption, drained_at=now))
     if disruption.drained_at is not None and now < disruption.drained_at + SETTLE_SECONDS:
         return Step(Action.WAIT, until=disruption.drained_at + SETTLE_SECONDS)
     if observed.pending:
@@ -252,7 +256,7 @@ def _describe_wait(disruption: Disruption, pods: list[Pod], volumes: tuple[str, 
     if not pods:
         return f"volume {volumes[0]} is still attached" if volumes else ""
     pod = min(pods, key=_eviction_tier)
-    if pod.deleted_by is not None:
+    if pod.deletion_timestamp is not None:
         return f"{pod.key} is shutting down"
     if _must_not_be_evicted(disruption, pod, now):
         return _describe_protection(pod)
@@ -272,7 +276,10 @@ def _evictable_daemon_pods(observed: ObservedNode, now: float) -> list[Pod]:
     return [
         pod
         for pod in observed.pods
-        if pod.owner_kind == "DaemonSet" and pod.node in ready_nodes and pod.is_live(now) and not _tolerates_taint(pod)
+        if pod.owner_kind == "DaemonSet"
+        and pod.node in ready_nodes
+        and pod.is_active(now)
+        and not _tolerates_taint(pod)
     ]
 
 

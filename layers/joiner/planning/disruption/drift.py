@@ -47,7 +47,7 @@ def _requirement_drifts(
     node_labels = (instance_type.labels() if instance_type else {}) | candidate.node.labels
     for requirement in node_template.requirements:
         key = requirement.key
-        is_decided_by_type = instance_type and key in labels.DERIVED and key.startswith(labels.INSTANCE)
+        is_decided_by_type = instance_type and key in labels.DERIVED and key.startswith(labels.INSTANCE_PREFIX)
         was_set_by_joiner = key not in labels.WELL_KNOWN and candidate.claim.fingerprint
         is_known = key in node_labels or is_decided_by_type or was_set_by_joiner
         if is_known and not requirement.allows(node_labels.get(key)):

@@ -13,7 +13,7 @@ from joiner.planning.disruption.candidates import Candidate
 def for_node(candidate: Candidate, reason: Reason) -> Blocker | None:
     """Returns the first blocker among the node's running pods. A do-not-disrupt pod is named before any other."""
     snapshot = candidate.snapshot
-    running = [pod for pod in candidate.pods if not pod.finished and pod.deleted_by is None]
+    running = [pod for pod in candidate.pods if not pod.finished and pod.deletion_timestamp is None]
     for pod in running:
         if pod.is_protected(snapshot.now):
             message = f"{pod.key} is annotated {pod.protected_by}"
@@ -35,7 +35,7 @@ def for_pod(snapshot: Snapshot, pod: Pod, reason: Reason) -> Blocker | None:
     if pod.is_placeholder or not reason.rules.respects_pdbs:
         return None
 
-    pdbs = snapshot.budgets_over(pod)
+    pdbs = snapshot.pdbs_covering(pod)
     if not pod.shape.tolerates([DISRUPTED]):
         return _pdb_blocker(snapshot, pod, pdbs)
     # The pod's successor may land on the draining node and end with it, which no PodDisruptionBudget could prevent.
@@ -54,7 +54,7 @@ def _pdb_blocker(snapshot: Snapshot, pod: Pod, pdbs: list[PodDisruptionBudget]) 
         return Blocker(BlockCode.POD_DISRUPTION_BUDGET, message)
 
     (pdb,) = pdbs
-    if pdb.allowed >= 1 or (pod.unready and pdb.frees_unready):
+    if pdb.allowed >= 1 or (pod.unready and pdb.always_allows_unready):
         return None
     if pod.surges_in(snapshot.cluster.surge.namespaces):  # its successor starts first, and satisfies the budget
         return None

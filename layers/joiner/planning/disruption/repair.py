@@ -69,7 +69,7 @@ class Repairs:
             return "repair is off"
         if node.protected_by:
             return f"it is annotated {node.protected_by}, so it is not repaired"
-        return self._snapshot.state.pauses.holding(claim.pool, self._snapshot.now) or self.halt(claim.pool)
+        return self._snapshot.state.pauses.reason_for_pool(claim.pool, self._snapshot.now) or self.halt(claim.pool)
 
     def _for_failure(self, claim: NodeClaim, node: Node) -> Disruption | None:
         now = self._snapshot.now
@@ -91,7 +91,9 @@ class Repairs:
             return self._begin(Reason.RESERVATION_RECLAIMED, claim, node, detail, reservation.reclaimed_at)
         status = self._statuses.get(claim.instance_id)
         if status and status.event:
-            return disruptions.scheduled(disruptions.target_of(claim, node.name), status.event, status.due_at, now)
+            return disruptions.begin_for_scheduled_event(
+                disruptions.target_of(claim, node.name), status.event, status.due_at, now
+            )
         return None
 
     def _is_impaired(self, claim: NodeClaim) -> bool:

@@ -44,7 +44,7 @@ def left_pending(scenario: Scenario, plan: Plan, leaving: Sequence[StateNode]) -
 
     prompt, held_up = [], []
     for pod in in_eviction_order:
-        if pod.owner_kind == "StatefulSet" or snapshot.budgets_over(pod):
+        if pod.owner_kind == "StatefulSet" or snapshot.pdbs_covering(pod):
             held_up.append(pod)
         else:
             prompt.append(pod)
@@ -76,9 +76,9 @@ def _as_ready(snapshot: Snapshot, node: NewNode, name: str) -> StateNode:
         taints=taints,
         allocatable=allocatable,
         pods=daemon_pods,
-        held=Counter(),
+        outstanding_shapes=Counter(),
         is_ready=True,
-        is_open=True,
+        accepts_other_pods=True,
         requested=total_requests(daemon_pods, snapshot.storage),
     )
 

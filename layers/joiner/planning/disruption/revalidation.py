@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from joiner.model.k8s.pods import Pod
 from joiner.model.plan import Plan
-from joiner.model.records.disruptions import EVENT_LEAD_SECONDS, REPLACE_SECONDS, Disruption, Phase
+from joiner.model.records.disruptions import EVENT_LEAD_SECONDS, REPLACE_SECONDS, Disruption, DisruptionPhase
 from joiner.model.records.node_claims import NodeClaimPhase
 from joiner.model.snapshot import Snapshot
 from joiner.planning.disruption.budgets import Budgets
@@ -98,13 +98,13 @@ class _Revalidator:
             drain = self._snapshot.pool_statuses[pool].must_drain
             if drain is None or drain.reason is not reason:
                 return "its pool has woken"
-        has_not_evicted = disruption.phase is Phase.REPLACING
+        has_not_evicted = disruption.phase is DisruptionPhase.REPLACING
         if has_not_evicted and reason.rules.respects_budgets and not self._budgets.size(pool, reason):
             return "its budget has closed"
         return None
 
     def _why_replacement_failed(self, disruption: Disruption) -> str | None:
-        is_replacing = disruption.phase is Phase.REPLACING
+        is_replacing = disruption.phase is DisruptionPhase.REPLACING
         if is_replacing and disruption.awaits_room and self._snapshot.now >= disruption.deadline:
             return "its replacement was not ready in time"
         for claim_id in disruption.replacements:

@@ -72,7 +72,7 @@ class Selection:
         self.blockers.nominate(plan)
         for removal in command.remove:
             self.budgets.spend(self._staying[removal.node].claim.pool)
-            if not removal.evicts:
+            if not removal.pods_to_evict:
                 del self._staying[removal.node]
         return command
 
@@ -81,7 +81,9 @@ class Selection:
         blocked = []
         for name, candidate in sorted(self._staying.items()):
             blocker = _naming_headroom(candidate, self.blocked_by[candidate])
-            blocked.append(BlockedNode(name, blocker.code, blocker.message, is_due=candidate in self.causes))
+            blocked.append(
+                BlockedNode(name, blocker.code, blocker.message, is_due_for_removal=candidate in self.causes)
+            )
         return blocked
 
 

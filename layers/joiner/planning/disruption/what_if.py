@@ -12,7 +12,7 @@ from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod
 from joiner.model.plan import Plan
 from joiner.model.scenario import Scenario
-from joiner.model.state_nodes import StateNode, surging_node_of
+from joiner.model.state_nodes import StateNode, surge_node_of
 from joiner.planning.disruption.candidates import Candidate
 from joiner.planning.provisioning import chaining
 from joiner.planning.provisioning.provisioner import provision
@@ -46,10 +46,10 @@ class WhatIf:
         state_nodes = []
         for node in scenario.state_nodes:
             takes_pods = node.is_ready and not self._is_about_to_go(node)
-            if node.held or node.is_open != takes_pods:  # most nodes need no copy
-                node = dataclasses.replace(node, held=Counter(), is_open=takes_pods)
+            if node.outstanding_shapes or node.accepts_other_pods != takes_pods:  # most nodes need no copy
+                node = dataclasses.replace(node, outstanding_shapes=Counter(), accepts_other_pods=takes_pods)
             state_nodes.append(node)
-        return dataclasses.replace(scenario, known_nodes=state_nodes, is_what_if=True)
+        return dataclasses.replace(scenario, state_nodes_override=state_nodes, is_what_if=True)
 
     def without(self, group: Sequence[Candidate], closed: Collection[str] = ()) -> WhatIfResult:
         """Plans for the group's pods as if its nodes had gone. The nodes named in `closed` take no pod."""
@@ -67,15 +67,15 @@ class WhatIf:
         staying, surging = [], []
         for node in self.scenario.state_nodes:
             if node.name not in removed_names:
-                staying.append(dataclasses.replace(node, is_open=False) if node.name in closed else node)
-            elif surging_node := surging_node_of(self.snapshot, node):
+                staying.append(dataclasses.replace(node, accepts_other_pods=False) if node.name in closed else node)
+            elif surging_node := surge_node_of(self.snapshot, node):
                 surging.append(surging_node)
 
         removed_claims = {candidate.claim.id for candidate in group}
         usage = {claim: used for claim, used in self.scenario.usage_by_claim.items() if claim not in removed_claims}
         pods = [pod for candidate in group for pod in candidate.reschedulable_pods]
         return dataclasses.replace(
-            self.scenario, pods_to_schedule=pods, usage_by_claim=usage, known_nodes=staying + surging
+            self.scenario, pods_to_schedule=pods, usage_by_claim=usage, state_nodes_override=staying + surging
         )
 
     def with_new_nodes_for(self, scenario: Scenario, plan: Plan, pods: list[Pod]) -> Plan | None:
@@ -114,5 +114,5 @@ def _without_pods(plan: Plan, pod_keys: set[str]) -> Plan:
         plan,
         launch=tuple(node for node in launch if node.pods),
         place=tuple(placement for placement in place if placement.pods),
-        order=others(plan.order),
+        binding_order=others(plan.binding_order),
     )

@@ -9,7 +9,7 @@ from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.pods import Pod, PodShape
 from joiner.model.k8s.quantities import default_allocatable
 from joiner.model.k8s.storage import Storage
-from joiner.model.k8s.taints import BOOTING, first_untolerated
+from joiner.model.k8s.taints import BOOT_TAINT_KEYS, first_untolerated
 from joiner.model.plan import Plan
 from joiner.model.records.backoffs import BackOff
 from joiner.model.records.node_claims import NodeClaim
@@ -18,12 +18,14 @@ from joiner.model.state_nodes import total_requests
 from joiner.planning.backoff import back_off
 
 _LONGEST_BACK_OFF_SECONDS = 3600
-OPENING_SECONDS = 10  # kube-scheduler's longest back-off: by then it has tried every pending pod on a new node
+SCHEDULER_BACKOFF_SECONDS = (
+    10  # kube-scheduler's longest back-off: by then it has tried every pending pod on a new node
+)
 
 
 def is_ready(claim: NodeClaim, node: Node) -> bool:
     """Whether the node is Ready, has lost its startup taints, and advertises every resource that its pods request."""
-    startup_keys = BOOTING | {taint.key for taint in claim.startup_taints}
+    startup_keys = BOOT_TAINT_KEYS | {taint.key for taint in claim.startup_taints}
     has_startup_taint = any(taint.key in startup_keys and taint not in claim.taints for taint in node.taints)
     requested = {resource for shape, _ in claim.shapes for resource in shape.requests}
     is_advertised = all(node.allocatable.get(resource) for resource in requested if claim.allocatable.get(resource))
@@ -49,7 +51,7 @@ def pool_back_off(snapshot: Snapshot, failed: NodeClaim) -> BackOff | None:
     return replace(record, id=f"{failed.instance_id}/{record.id}")
 
 
-def misfits(claim: NodeClaim, node: Node, pods: Sequence[Pod]) -> dict[PodShape, str]:
+def unsuitable_shapes(claim: NodeClaim, node: Node, pods: Sequence[Pod]) -> dict[PodShape, str]:
     """Returns the pod shapes that the node was launched for and cannot run, each with what is wrong.
 
     `pods` are the pods on the node.
@@ -77,7 +79,9 @@ def shapes_being_bound(snapshot: Snapshot, plan: Plan) -> set[PodShape]:
     will leave pending is not known yet.
     """
     just_ready = [
-        claim for claim in snapshot.state.claims if claim.ready_at and snapshot.now < claim.ready_at + OPENING_SECONDS
+        claim
+        for claim in snapshot.state.claims
+        if claim.ready_at and snapshot.now < claim.ready_at + SCHEDULER_BACKOFF_SECONDS
     ]
     expecting_pods = {placement.node for placement in plan.place if placement.real_pods}
     if not any(claim.node in expecting_pods for claim in just_ready):

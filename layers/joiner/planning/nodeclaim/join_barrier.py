@@ -4,7 +4,7 @@ kube-scheduler fills the first node that takes pods with whichever pods come fir
 pods that the node was launched for. Given all the nodes at once, it spreads pods over them much as the plan did.
 """
 
-from joiner.model.k8s.taints import BOOTING, UNREGISTERED
+from joiner.model.k8s.taints import BOOT_TAINT_KEYS, UNREGISTERED
 from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase
 from joiner.model.snapshot import Snapshot
 
@@ -16,7 +16,7 @@ def held_until(snapshot: Snapshot) -> dict[str, float]:
 
     No node waits while another is being interrupted, or while a critical pod is pending.
     """
-    if snapshot.is_interrupted or any(pod.is_critical for pod in snapshot.pods_to_schedule):
+    if snapshot.has_forced_disruption or any(pod.is_critical for pod in snapshot.pods_to_schedule):
         return {}
     held: dict[str, float] = {}
     for claims in _grouped_by_plan(snapshot):
@@ -47,7 +47,7 @@ def _is_up(snapshot: Snapshot, claim: NodeClaim) -> bool:
     node = snapshot.node_of(claim)
     if node is None or not node.ready:
         return False
-    return not any(taint.key in BOOTING and taint.key != UNREGISTERED.key for taint in node.taints)
+    return not any(taint.key in BOOT_TAINT_KEYS and taint.key != UNREGISTERED.key for taint in node.taints)
 
 
 def _grouped_by_plan(snapshot: Snapshot) -> list[list[NodeClaim]]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from joiner.model.ec2.catalog import SPOT, Catalog, Offering
-from joiner.model.ec2.create_fleet import THROTTLED, VCPU_QUOTA_ERRORS, FleetError, FleetResponse, Override
+from joiner.model.ec2.create_fleet import THROTTLING_ERRORS, VCPU_QUOTA_ERRORS, FleetError, FleetResponse, Override
 from joiner.model.records import backoffs
 from joiner.model.records.backoffs import BackOffKey
 
@@ -18,7 +18,7 @@ _NO_CAPACITY = (
     "ReservationCapacityExceeded",
 )
 # Nothing is wrong with the pool or with the offerings, and a new request will do.
-_RETRYABLE = (*TEMPLATE_GONE, *THROTTLED, "IdempotentParameterMismatch", "IdempotentInstanceTerminated")
+_RETRYABLE = (*TEMPLATE_GONE, *THROTTLING_ERRORS, "IdempotentParameterMismatch", "IdempotentInstanceTerminated")
 _POOL_BACK_OFF_SECONDS = 60
 _MAX_MESSAGE_LENGTH = 300
 
@@ -45,7 +45,7 @@ class LaunchScope(NamedTuple):
         return Offering(chosen.instance_type, chosen.zone, self.capacity_type, price, self.reservation)
 
 
-def pool_pause(pool: str, cause: str) -> NewBackOff:
+def pool_backoff(pool: str, cause: str) -> NewBackOff:
     """Returns a short back-off for a whole pool, after an error that any of its launches would get."""
     reason = f"its last launch failed: {cause[:_MAX_MESSAGE_LENGTH]}"
     return NewBackOff((backoffs.pool_key(pool),), reason, _POOL_BACK_OFF_SECONDS)
@@ -57,8 +57,8 @@ def backoffs_for(response: FleetResponse, scope: LaunchScope, is_short: bool) ->
     Even a request that was filled can name capacity that has run out.
     """
     unexpected: list[FleetError] = []
-    for code in dict.fromkeys(error.code for error in response.refusals):
-        errors = [error for error in response.refusals if error.code == code]
+    for code in dict.fromkeys(error.code for error in response.errors):
+        errors = [error for error in response.errors if error.code == code]
         overrides = [override for error in errors for override in error.overrides]
         if keys := _exhausted_keys(code, overrides, scope):
             yield NewBackOff(tuple(sorted(keys)), code, backoffs.SHORTAGE_SECONDS)
@@ -66,14 +66,14 @@ def backoffs_for(response: FleetResponse, scope: LaunchScope, is_short: bool) ->
             unexpected += errors
 
     failed_overrides = {override for error in unexpected for override in error.overrides}
-    if unexpected and len(failed_overrides) < len(response.asked):
+    if unexpected and len(failed_overrides) < len(response.overrides):
         # Only some overrides failed, as when an instance type lacks something that the node class asks for.
         keys = _offering_keys(failed_overrides, scope)
         yield NewBackOff(tuple(sorted(keys)), unexpected[0].message[:_MAX_MESSAGE_LENGTH], backoffs.SHORTAGE_SECONDS)
     elif is_short and unexpected:
-        yield pool_pause(scope.pool, unexpected[0].message)
-    elif is_short and not response.refusals:
-        yield pool_pause(scope.pool, "EC2 launched nothing and gave no reason")
+        yield pool_backoff(scope.pool, unexpected[0].message)
+    elif is_short and not response.errors:
+        yield pool_backoff(scope.pool, "EC2 launched nothing and gave no reason")
 
 
 def _exhausted_keys(code: str, overrides: list[Override], scope: LaunchScope) -> set[BackOffKey]:

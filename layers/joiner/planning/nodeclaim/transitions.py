@@ -62,7 +62,7 @@ def started(
     if instance_type:
         new_labels |= instance_type.labels()
     if instance_type and node_template:
-        new_labels |= node_template.zone_labels(offering.zone) | node_template.market_labels(offering)
+        new_labels |= node_template.zone_labels(offering.zone) | node_template.capacity_type_labels(offering)
         allocatable = node_template.allocatable(instance_type)
         claim = replace(
             claim,
@@ -120,7 +120,7 @@ def demoted(snapshot: Snapshot, claim: NodeClaim) -> NodeClaim:
 
 def _certain_labels(node_template: NodeTemplate, node: NewNode) -> dict[str, str]:
     """Returns the labels that hold whichever offering EC2 picks, so that a spread can count the node meanwhile."""
-    certain = node_template.market_labels(node.offerings[0])
+    certain = node_template.capacity_type_labels(node.offerings[0])
     zones = {offering.zone for offering in node.offerings}
     if len(zones) == 1:
         certain |= node_template.zone_labels(zones.pop())

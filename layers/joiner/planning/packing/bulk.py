@@ -38,7 +38,7 @@ def pack(problem: Problem, count: Ints) -> Ints:
     while left.any():
         shapes = np.flatnonzero(left)
         remaining = problem.with_shapes(shapes)
-        value = pod_values(remaining, pricing.dearest_for(left @ size))
+        value = pod_values(remaining, pricing.highest_for(left @ size))
         nodes = _one_round(remaining, left[shapes], value)
         if len(nodes) > _FEW_NODES:
             worth_per_dollar = nodes @ value / remaining.cost_of(nodes)

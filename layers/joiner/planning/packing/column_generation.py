@@ -56,7 +56,7 @@ class _MasterProgram:
         """Adds patterns until the cost stops falling. Returns how many nodes of each pattern to use, with fractions."""
         problem, count = self._problem, self._count
         requested = count @ problem.size.astype(float)
-        resource_prices = ResourcePrices(problem.allocatable, problem.cost).dearest_for(requested)
+        resource_prices = ResourcePrices(problem.allocatable, problem.cost).highest_for(requested)
         base_values = pod_values(problem, resource_prices)
         lower_bound = requested @ resource_prices
 

@@ -21,7 +21,7 @@ def greedy(
     Between passes, shapes that ended up on wasteful nodes gain value, and so are placed earlier.
     """
     pricing = ResourcePrices(problem.allocatable, problem.cost)
-    values = pod_values(problem, pricing.dearest_for(count @ problem.size.astype(float)))
+    values = pod_values(problem, pricing.highest_for(count @ problem.size.astype(float)))
     bias = (values / values.max()) ** 0.02  # slightly favours large pods
 
     best, best_cost = None, np.inf
@@ -74,7 +74,7 @@ def _one_pass(
             if cost < finish_cost:
                 finish_cost, finish_after, finish_with = cost, len(nodes), left.copy()
 
-        prices = pricing.dearest_for(requested)
+        prices = pricing.highest_for(requested)
         node = _best_node(problem, left, prices, pod_values(problem, prices) * bias, noise, rng)
         repeats = int((left[node > 0] // node[node > 0]).min())
         if repeats > 1:

@@ -56,7 +56,7 @@ class ResourcePrices:
         self._program = Covering(np.zeros(allocatable.shape[1]))
         self._program.add(allocatable / self._scale, cost)
 
-    def dearest_for(self, requested: Floats) -> Floats:
+    def highest_for(self, requested: Floats) -> Floats:
         """Returns the prices that value these requests highest. That value is a lower bound on the cost of any fit."""
         demand = requested / self._scale
         self._program.set_demand(demand / demand.max())

@@ -51,7 +51,7 @@ def lower_bound(problem: Problem, count: Ints) -> float:
     reduced = problem.with_shapes(present)
     reduced = reduced.with_offerings(reduced.undominated())
     requested = count[present] @ reduced.size.astype(float)
-    by_resources = requested @ ResourcePrices(reduced.allocatable, reduced.cost).dearest_for(requested)
+    by_resources = requested @ ResourcePrices(reduced.allocatable, reduced.cost).highest_for(requested)
     by_costliest_pod = reduced.cost[reduced.allowed.argmax(1)].max()
     return float(max(by_resources, by_costliest_pod))
 

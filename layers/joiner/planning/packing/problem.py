@@ -25,7 +25,7 @@ class Problem:
     allocatable: Ints  # offerings x resources, less what DaemonSets take
     cost: Floats  # for each offering
     allowed: Mask  # shapes x offerings: whether one such pod may run there, and fits
-    most: Ints | None = None  # for each shape: how many of its pods may share a node
+    max_per_node: Ints | None = None  # for each shape: how many of its pods may share a node
     conflicts: Mask | None = None  # shapes x shapes, symmetric: the pairs that may not share a node
 
     def with_offerings(self, keep: Ints) -> "Problem":
@@ -34,13 +34,13 @@ class Problem:
 
     def with_shapes(self, keep: Ints) -> "Problem":
         """Returns the problem with only the shapes at these indexes, in this order."""
-        most = None if self.most is None else self.most[keep]
+        most = None if self.max_per_node is None else self.max_per_node[keep]
         conflicts = None if self.conflicts is None else self.conflicts[np.ix_(keep, keep)]
         return Problem(self.size[keep], self.allocatable, self.cost, self.allowed[keep], most, conflicts)
 
     def capped(self, count: Ints) -> Ints:
         """Returns how many of each shape's `count` pods may be on one node."""
-        return count if self.most is None else np.minimum(count, self.most)
+        return count if self.max_per_node is None else np.minimum(count, self.max_per_node)
 
     def holding(self, patterns: Ints) -> Mask:
         """Returns patterns x offerings: whether each offering could run each pattern."""
@@ -55,8 +55,8 @@ class Problem:
             allows_all = np.unpackbits(allowed_bits, axis=1, count=len(self.cost)).view(bool)
             requested = np.add.reduceat(self.size[shape] * pods[:, None], first_entries)
             holds[start + nodes] = allows_all & fits(requested, self.allocatable)
-            if self.most is not None:
-                holds[start + node[pods > self.most[shape]]] = False
+            if self.max_per_node is not None:
+                holds[start + node[pods > self.max_per_node[shape]]] = False
             if self.conflicts is not None:
                 clashes = self._conflict_bits[shape] & np.packbits(block > 0, axis=1)[node]
                 holds[start + node[clashes.any(1)]] = False

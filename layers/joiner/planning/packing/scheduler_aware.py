@@ -13,8 +13,8 @@ import numpy as np
 from joiner.planning.packing.problem import Floats, Ints, Problem
 from joiner.planning.simulation.scoring import default_score
 
-MOST_PODS = 500
-MOST_NODES = 16
+MAX_PODS = 500
+MAX_NODES = 16
 # The extra nodes are only a forecast, so a fleet may cost only this share more, or as much more as this many pods.
 _MAX_PREMIUM = 0.03
 _MAX_PREMIUM_PODS = 4
@@ -76,7 +76,7 @@ def _alternative_fleets(problem: Problem, planned: Ints, requested: Ints, ceilin
     """Returns a sample, cheapest first, of the fleets that are large enough and cost less than `ceiling`."""
     offerings = problem.undominated()
     offerings = offerings[problem.cost[offerings] < ceiling]
-    width = min(len(planned) + 2, MOST_NODES)
+    width = min(len(planned) + 2, MAX_NODES)
     fleets = np.vstack(
         [_with_one_node_changed(planned, offerings, width), *_mostly_one_offering(problem, offerings, requested, width)]
     )
@@ -148,8 +148,8 @@ def _bind_pods(problem: Problem, whole: Ints, fleets: Ints, pod_orders: Ints) ->
         node, shape = best_node[run], next_shape[run]
         free[:, run, node] = free_after[:, run, node]
         bound[run, node, shape] += 1
-        if problem.most is not None:
-            accepts[run, node, shape] = bound[run, node, shape] < problem.most[shape]
+        if problem.max_per_node is not None:
+            accepts[run, node, shape] = bound[run, node, shape] < problem.max_per_node[shape]
         if problem.conflicts is not None:
             accepts[run, node] &= ~problem.conflicts[shape]
     return bound.reshape(len(fleets), len(pod_orders), *bound.shape[1:])

@@ -35,21 +35,24 @@ def apply_plan(scenario: Scenario, plan: Plan, pods_to_schedule: list[Pod]) -> S
         snapshot,
         pods_to_schedule,
         usage_by_claim,
-        known_nodes=nodes,
-        slots_taken=(*scenario.slots_taken, *reservations),
+        state_nodes_override=nodes,
+        reservation_slots_taken=(*scenario.reservation_slots_taken, *reservations),
         is_what_if=scenario.is_what_if,
     )
 
 
 def with_pods_to_schedule(scenario: Scenario, pods: list[Pod]) -> Scenario:
     """Returns the scenario with other pods to schedule. Its state nodes are reused, which saves building them again."""
-    return dataclasses.replace(scenario, pods_to_schedule=pods, known_nodes=scenario.state_nodes)
+    return dataclasses.replace(scenario, pods_to_schedule=pods, state_nodes_override=scenario.state_nodes)
 
 
 def new_nodes_only(scenario: Scenario) -> Scenario:
     """Returns the scenario with every existing node closed, so that only new nodes can take pods."""
-    closed = [dataclasses.replace(node, is_open=False, held=Counter()) for node in scenario.state_nodes]
-    return dataclasses.replace(scenario, known_nodes=closed)
+    closed = [
+        dataclasses.replace(node, accepts_other_pods=False, outstanding_shapes=Counter())
+        for node in scenario.state_nodes
+    ]
+    return dataclasses.replace(scenario, state_nodes_override=closed)
 
 
 def merge_plans(scenario: Scenario, first: Plan, second: Plan) -> Plan | None:
@@ -66,7 +69,7 @@ def merge_plans(scenario: Scenario, first: Plan, second: Plan) -> Plan | None:
         place=tuple(placements.values()),
         unschedulable=first.unschedulable + second.unschedulable,
         lower_bound=(first.lower_bound or 0) + (second.lower_bound or 0),
-        order=first.order + second.order,
+        binding_order=first.binding_order + second.binding_order,
         warnings=tuple(dict.fromkeys(first.warnings + second.warnings)),
     )
     return None if check_topology(scenario, merged).refused else merged
@@ -78,8 +81,8 @@ def _nodes_with_placed_pods(scenario: Scenario, plan: Plan) -> list[StateNode]:
     nodes = []
     for node in scenario.state_nodes:
         if placement := placements.get(node.name):
-            received = Counter(pod.shape for pod in placement.pods[: placement.held])
-            node = dataclasses.replace(node, held=node.held - received)
+            received = Counter(pod.shape for pod in placement.pods[: placement.nominated_count])
+            node = dataclasses.replace(node, outstanding_shapes=node.outstanding_shapes - received)
             node = node.with_pods((*node.pods, *placement.pods), scenario.snapshot.storage)
         nodes.append(node)
     return nodes
@@ -87,6 +90,6 @@ def _nodes_with_placed_pods(scenario: Scenario, plan: Plan) -> list[StateNode]:
 
 def _merge_placements(first: Placement, second: Placement) -> Placement:
     """Joins two placements on the same node. The pods that the node was launched for stay in front."""
-    held_pods = first.pods[: first.held] + second.pods[: second.held]
-    other_pods = first.pods[first.held :] + second.pods[second.held :]
-    return Placement(second.node, held_pods + other_pods, first.held + second.held)
+    held_pods = first.pods[: first.nominated_count] + second.pods[: second.nominated_count]
+    other_pods = first.pods[first.nominated_count :] + second.pods[second.nominated_count :]
+    return Placement(second.node, held_pods + other_pods, first.nominated_count + second.nominated_count)

@@ -63,11 +63,11 @@ def _headroom_only_nodes(snapshot: Snapshot, plan: Plan) -> dict[str, str]:
         node = snapshot.node_of(claim)
         if node is None or node.name not in given_only_headroom:
             continue
-        if not any(pod.holds_node(snapshot.now) for pod in snapshot.pods_on(node)):
+        if not any(pod.is_active_workload(snapshot.now) for pod in snapshot.pods_on(node)):
             node_by_claim[claim.id] = node.name
     return node_by_claim
 
 
 def _without_placeholders(placement: Placement) -> Placement:
-    held = sum(not pod.is_placeholder for pod in placement.pods[: placement.held])
+    held = sum(not pod.is_placeholder for pod in placement.pods[: placement.nominated_count])
     return Placement(placement.node, tuple(placement.real_pods), held)

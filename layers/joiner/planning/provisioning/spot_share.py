@@ -9,7 +9,7 @@ from joiner.model.plan import Plan
 from joiner.model.scenario import Scenario
 from joiner.planning.provisioning.chaining import apply_plan, merge_plans
 from joiner.planning.provisioning.policy import Solve
-from joiner.planning.scheduling.spot_split import split_of
+from joiner.planning.scheduling.spot_split import spot_split_of
 
 _MAX_ROUNDS = 5  # in the last round, a pool that is still over its share may launch no spot at all
 
@@ -28,7 +28,7 @@ def spot_share(scenario: Scenario, solve: Solve) -> Plan:
         if not exceeded:
             break
         caps |= exceeded if round_number < _MAX_ROUNDS else dict.fromkeys(exceeded, 0)
-        plan = solve(dataclasses.replace(scenario, known_nodes=scenario.state_nodes, spot_caps=caps))
+        plan = solve(dataclasses.replace(scenario, state_nodes_override=scenario.state_nodes, spot_caps=caps))
     if plan is uncapped or not plan.unschedulable:
         return plan
 
@@ -45,7 +45,7 @@ def _exceeded_caps(scenario: Scenario, plan: Plan) -> dict[str, int]:
     pools = {node.pool for node in plan.launch if node.pool in shares and node.offerings[0].capacity_type == SPOT}
     caps = {}
     for pool in sorted(pools):
-        split = split_of(scenario, pool, plan.launch)
+        split = spot_split_of(scenario, pool, plan.launch)
         if split.excess(shares[pool]) > 0:
             caps[pool] = shares[pool].max_spot(split.total)
     return caps

@@ -28,7 +28,7 @@ def static_pools(scenario: Scenario, solve: Solve) -> Plan:
     warnings = set()
     for entry in top_up.unschedulable:
         pool = entry.pod.owner_name
-        warnings.add(f"the static pool {pool} lacks nodes: {entry.pools[pool]}")
+        warnings.add(f"the static pool {pool} lacks nodes: {entry.reasons_by_pool[pool]}")
     empty_nodes = Plan(
         launch=tuple(replace(node, pods=()) for node in top_up.launch),
         lower_bound=top_up.lower_bound,
@@ -49,7 +49,7 @@ def _placeholders_for_missing_nodes(scenario: Scenario, plan: Plan) -> list[Pod]
         if not (status.target_nodes and status.may_launch):
             continue
         planned = sum(node.pool == pool.name for node in plan.launch)
-        missing = status.target_nodes - len(scenario.nodes_in(pool.name)) - planned
-        template = headroom.PodTemplate(headroom.shape_in(pool.name, _ONE_POD_PER_NODE, pool.taints))
+        missing = status.target_nodes - len(scenario.usage_in_pool(pool.name)) - planned
+        template = headroom.PodTemplate(headroom.shape_for_pool(pool.name, _ONE_POD_PER_NODE, pool.taints))
         placeholders += headroom.placeholders("", pool.name, template, min(missing, headroom.MAX_PLACEHOLDERS))
     return placeholders

@@ -98,10 +98,10 @@ class _CustomLabels:
 
 def _node_affinity_terms(shape: PodShape) -> Iterator[Term]:
     """Yields each required term joined with each preferred term, and then the required terms alone."""
-    for preferred in shape.preferred_terms:
-        for term in shape.terms:
+    for preferred in shape.preferred_node_affinity:
+        for term in shape.node_affinity:
             yield (*term, *preferred)
-    yield from shape.terms
+    yield from shape.node_affinity
 
 
 def _candidate_values(requirements: list[Requirement]) -> Iterator[str | None]:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from joiner.model.k8s.topology import PodSelector, PodTerm
+from joiner.model.k8s.topology import PodAffinityTerm, PodSelector
 from joiner.planning.scheduling.pod_groups import Affinity, PodGroup
 
 TopologyKeys = tuple[str, ...]  # the node labels by which a pod group is assigned, such as the zone; never the hostname
@@ -21,7 +21,7 @@ class DomainCounts:
 
     def __init__(self, groups: Iterable[PodGroup]) -> None:
         # The groups' rules by selector, so that adding pods touches only the rules that select those pods.
-        self._anti_affinities: dict[PodSelector, set[PodTerm]] = defaultdict(set)
+        self._anti_affinities: dict[PodSelector, set[PodAffinityTerm]] = defaultdict(set)
         self._affinities: dict[PodSelector, set[Affinity]] = defaultdict(set)
         for group in groups:
             for term in group.domain_anti_affinities:
@@ -33,8 +33,8 @@ class DomainCounts:
         self._by_selector: dict[PodSelector, Counter[DomainLabels]] = defaultdict(Counter)
         self._target_domains: dict[Affinity, set[DomainLabels]] = defaultdict(set)
         # By anti-affinity term: the values of its key where pods have the term, and where the term selects pods.
-        self._owner_values: dict[PodTerm, set[str | None]] = defaultdict(set)
-        self._selected_values: dict[PodTerm, set[str | None]] = defaultdict(set)
+        self._owner_values: dict[PodAffinityTerm, set[str | None]] = defaultdict(set)
+        self._selected_values: dict[PodAffinityTerm, set[str | None]] = defaultdict(set)
 
     def add(self, group: PodGroup, keys: TopologyKeys, domain: Domain, count: int) -> None:
         """Records that `count` pods of the group have been assigned to the domain."""
@@ -70,6 +70,6 @@ class DomainCounts:
         for term in self._anti_affinities_against(group):
             yield term.key, self._owner_values[term]
 
-    def _anti_affinities_against(self, group: PodGroup) -> list[PodTerm]:
+    def _anti_affinities_against(self, group: PodGroup) -> list[PodAffinityTerm]:
         terms = (term for selector in group.matched_by for term in self._anti_affinities.get(selector, ()))
         return [term for term in terms if group.is_anti_affine_to(term)]

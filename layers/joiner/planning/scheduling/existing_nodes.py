@@ -13,7 +13,7 @@ import numpy as np
 from joiner.model.k8s.pods import Pod, PodShape
 from joiner.model.k8s.quantities import default_allocatable
 from joiner.model.k8s.taints import Taint
-from joiner.model.k8s.topology import PodSelector, PodTerm
+from joiner.model.k8s.topology import PodAffinityTerm, PodSelector
 from joiner.model.snapshot import Snapshot
 from joiner.model.state_nodes import StateNode
 from joiner.planning.packing.problem import Ints, Mask
@@ -43,7 +43,7 @@ class ExistingNodes:
         self.state_nodes = state_nodes
         node_labels = Facet([node.labels for node in state_nodes], np.arange(len(state_nodes)))
         self.labels = LabelIndex(len(state_nodes), node_labels)
-        self.is_open = np.array([node.is_open for node in state_nodes], dtype=bool)
+        self.is_open = np.array([node.accepts_other_pods for node in state_nodes], dtype=bool)
         self.is_ready = np.array([node.is_ready for node in state_nodes], dtype=bool)
 
         self._snapshot = snapshot
@@ -73,7 +73,7 @@ class ExistingNodes:
         """Returns the open nodes whose labels and taints suit the group, whether or not they have room."""
         accepts: Mask = self.is_open & self.tolerated_by(group.shape)
         accepts &= self.labels.satisfying((*group.topology_requirements, *group.existing_node_requirements))
-        for terms in (group.shape.terms, *group.volume_terms):
+        for terms in (group.shape.node_affinity, *group.volume_terms):
             accepts &= self.labels.satisfying_any(terms)
         if self._respects_preferences and group.preferred_terms:
             accepts &= self.labels.satisfying(group.preferred_terms[0])
@@ -91,11 +91,11 @@ class ExistingNodes:
         return self._pod_counts[key]
 
     @cached_property
-    def anti_affinity_terms(self) -> dict[PodTerm, Mask]:
+    def anti_affinity_terms(self) -> dict[PodAffinityTerm, Mask]:
         """The required anti-affinity terms of running pods, each with the nodes that run such a pod."""
-        nodes_by_term: dict[PodTerm, Mask] = defaultdict(lambda: np.zeros(len(self.state_nodes), dtype=bool))
+        nodes_by_term: dict[PodAffinityTerm, Mask] = defaultdict(lambda: np.zeros(len(self.state_nodes), dtype=bool))
         for index, node in enumerate(self.state_nodes):
-            for term in node.repelling:
+            for term in node.required_anti_affinity:
                 nodes_by_term[term][index] = True
         return dict(nodes_by_term)
 
@@ -113,10 +113,10 @@ class ExistingNodes:
         namespaces = self._snapshot.namespaces
         counts = np.zeros(len(self.state_nodes), dtype=np.int64)
         for namespace, replica_sets in self._replicas_by_namespace.items():
-            if not selectors[0].looks_in(namespace, namespaces):
+            if not selectors[0].covers_namespace(namespace, namespaces):
                 continue
             for pod, node_indexes in replica_sets:
-                is_counted = include_terminating or pod.deleted_by is None
+                is_counted = include_terminating or pod.deletion_timestamp is None
                 if is_counted and all(selector.matches(namespace, pod.labels, namespaces) for selector in selectors):
                     np.add.at(counts, node_indexes, 1)
         return counts
@@ -128,7 +128,7 @@ class ExistingNodes:
         by_labels_id: dict[Hashable, _Replicas] = {}  # quicker to look up, and replicas mostly share one dict of labels
         for index, node in enumerate(self.state_nodes):
             for pod in node.pods:
-                is_terminating = pod.deleted_by is not None
+                is_terminating = pod.deletion_timestamp is not None
                 quick_key = (pod.namespace, is_terminating, id(pod.labels))
                 replicas = by_labels_id.get(quick_key)
                 if replicas is None:

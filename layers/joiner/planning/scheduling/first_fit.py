@@ -7,7 +7,7 @@ import numpy as np
 from joiner.model.k8s import labels
 from joiner.model.k8s.pods import PodShape
 from joiner.model.k8s.requirements import any_satisfied
-from joiner.model.k8s.topology import Spread
+from joiner.model.k8s.topology import TopologySpread
 from joiner.model.state_nodes import StateNode
 from joiner.planning.packing.problem import Ints, Mask, copies
 from joiner.planning.scheduling.existing_nodes import ExistingNodes, PodsByNode
@@ -21,7 +21,7 @@ def subtract_node_claims(existing: ExistingNodes, groups: PodsByGroup) -> tuple[
     Returns the pods placed, and the pods that are left. Packing such pods afresh could launch more nodes for them,
     because first fit does not find a tight plan again.
     """
-    if not any(node.held for node in existing.state_nodes):
+    if not any(node.outstanding_shapes for node in existing.state_nodes):
         return {}, groups
     matrix = PodMatrix(groups)
     free = existing.free(matrix.resources)
@@ -32,7 +32,7 @@ def subtract_node_claims(existing: ExistingNodes, groups: PodsByGroup) -> tuple[
 
     placed: PodsByNode = defaultdict(list)
     for node_index, node in enumerate(existing.state_nodes):
-        for shape, outstanding in node.held.items():
+        for shape, outstanding in node.outstanding_shapes.items():
             for index in indexes_by_shape.get(shape, ()):
                 if not _may_attach_volumes(node, matrix.pod_groups[index]):
                     continue
@@ -45,7 +45,7 @@ def subtract_node_claims(existing: ExistingNodes, groups: PodsByGroup) -> tuple[
 
 def _may_attach_volumes(node: StateNode, group: PodGroup) -> bool:
     """Whether the group's volumes allow the node. A node that is not open passes: its zone may not be known yet."""
-    return not node.is_open or all(any_satisfied(terms, node.labels) for terms in group.volume_terms)
+    return not node.accepts_other_pods or all(any_satisfied(terms, node.labels) for terms in group.volume_terms)
 
 
 class FirstFit:
@@ -113,7 +113,7 @@ class FirstFit:
                 room = np.minimum(room, slack.clip(0))
         return room
 
-    def _counted_pods(self, spread: Spread) -> Ints:
+    def _counted_pods(self, spread: TopologySpread) -> Ints:
         """Returns how many pods that the spread selects each node runs or has been given."""
         groups = self._matrix.pod_groups
         added = [counts for index, counts in self._added.items() if spread.selector in groups[index].matched_by]

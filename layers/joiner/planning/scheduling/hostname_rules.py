@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from joiner.model.k8s import labels
-from joiner.model.k8s.topology import PodSelector, PodTerm
+from joiner.model.k8s.topology import PodAffinityTerm, PodSelector
 from joiner.planning.packing.problem import UNLIMITED, Ints, Mask
 from joiner.planning.scheduling.pod_groups import PodGroup
 
@@ -62,7 +62,7 @@ class HostnameRules:
         spreads = (spread for group in self._groups for spread in group.spreads)
         return [HostnameCap(spread.selector, spread.max_skew) for spread in spreads if spread.key == labels.HOSTNAME]
 
-    def _anti_affinity_owners(self) -> dict[PodTerm, list[int]]:
+    def _anti_affinity_owners(self) -> dict[PodAffinityTerm, list[int]]:
         """Returns each anti-affinity term by hostname, with the groups that have the term."""
         owners = defaultdict(list)
         for index, group in enumerate(self._groups):
@@ -71,10 +71,10 @@ class HostnameRules:
                     owners[term].append(index)
         return owners
 
-    def _anti_affine_to(self, term: PodTerm) -> list[int]:
+    def _anti_affine_to(self, term: PodAffinityTerm) -> list[int]:
         return [index for index in self._selected[term.selector] if self._groups[index].is_anti_affine_to(term)]
 
-    def _is_one_per_node(self, term: PodTerm, owners: list[int]) -> bool:
+    def _is_one_per_node(self, term: PodAffinityTerm, owners: list[int]) -> bool:
         """Whether the term selects exactly the groups that have it, and so amounts to a cap of one pod."""
         selects_its_owners = owners == self._selected[term.selector] and owners == self._anti_affine_to(term)
         return selects_its_owners and bool(self._is_ordered[owners].all())

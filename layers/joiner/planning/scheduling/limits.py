@@ -16,7 +16,7 @@ from joiner.model.pool_status import PoolStatus
 from joiner.model.scenario import Scenario
 from joiner.planning.packing.problem import Ints, Mask
 from joiner.planning.scheduling.offerings import Offerings
-from joiner.planning.scheduling.spot_split import split_of
+from joiner.planning.scheduling.spot_split import spot_split_of
 
 
 class RemainingLimits:
@@ -30,11 +30,13 @@ class RemainingLimits:
             self.spend(usage.pool, usage.limit_usage)
 
         # The limits from here on already allow for the existing nodes.
-        self._cluster |= {COMMITMENT_PREFIX + name: left for name, left in scenario.coverage.left.items()}
+        self._cluster |= {COMMITMENT_PREFIX + name: left for name, left in scenario.coverage.unused.items()}
         for pool, cap in scenario.spot_caps.items():
-            self._pools[pool][SPOT_CPU] = max(cap - split_of(scenario, pool).spot, 0)
+            self._pools[pool][SPOT_CPU] = max(cap - spot_split_of(scenario, pool).spot, 0)
         availability = OfferingAvailability(snapshot)
-        self.free_slots = Counter(availability.free_slots) - Counter(scenario.slots_taken)  # by capacity reservation
+        self.free_slots = Counter(availability.free_reservation_slots) - Counter(
+            scenario.reservation_slots_taken
+        )  # by capacity reservation
         for pool, template in snapshot.node_templates.items():
             if availability.is_on_probation(template):  # its last nodes never joined, so it launches one at a time
                 self._pools[pool][NODES] = min(1, self._pools[pool].get(NODES, 1))

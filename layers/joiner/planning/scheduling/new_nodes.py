@@ -62,7 +62,7 @@ class NewNodePacker:
 
         allowed = np.array([ranked_options.usable(options, group) for group in matrix.pod_groups])
         cost = options.offerings.price + node_cost(options.node_template)
-        self._problem = matrix.problem(options.room(matrix.resources), cost, allowed)
+        self._problem = matrix.problem(options.free_resources(matrix.resources), cost, allowed)
 
     def pack(self) -> None:
         """Packs the pods that the pool can hold, trims to the limits, and packs the rest into what the limits leave.
@@ -155,7 +155,7 @@ class NewNodePacker:
         return len(self.nodes) > nodes_before
 
     def _run_packer(self, problem: Problem, count: Ints) -> Ints:
-        return packer.pack(problem, count, self._deadline.is_over, self._is_what_if)
+        return packer.pack(problem, count, self._deadline.is_expired, self._is_what_if)
 
     def _without_needless_accelerated_or_metal(self, allowed: Mask) -> Mask:
         """Returns `allowed` with only the accelerated or metal offerings that some waiting pod cannot do without."""
@@ -168,11 +168,11 @@ class NewNodePacker:
 
         A what-if gets none: its pods are running, and their rescheduling is simulated later, on the whole cluster.
         """
-        if self._is_what_if or len(patterns) < 2 or len(patterns) > scheduler_aware.MOST_NODES:
+        if self._is_what_if or len(patterns) < 2 or len(patterns) > scheduler_aware.MAX_NODES:
             return None
         count = patterns.sum(0)
         packed_groups = np.flatnonzero(count)
-        if count.sum() > scheduler_aware.MOST_PODS or len(packed_groups) < 2 or self._deadline.is_over():
+        if count.sum() > scheduler_aware.MAX_PODS or len(packed_groups) < 2 or self._deadline.is_expired():
             return None
 
         resources = self._matrix.resources[_CPU_AND_MEMORY]

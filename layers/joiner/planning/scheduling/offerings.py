@@ -8,7 +8,7 @@ import numpy as np
 from joiner.model import allocatable
 from joiner.model.availability import OfferingAvailability
 from joiner.model.config.node_class import Reservation
-from joiner.model.config.pricing import LEAST_SHARE
+from joiner.model.config.pricing import MIN_PRICE_SHARE
 from joiner.model.ec2.catalog import ON_DEMAND, RESERVED, SPOT, InstanceType, Offering
 from joiner.model.k8s import labels
 from joiner.model.k8s.quantities import (
@@ -115,7 +115,7 @@ class Offerings:
             name = COMMITMENT_PREFIX + commitment.name
             if name in names:
                 rows = np.flatnonzero(self._columns.commitment == index)
-                amounts = [commitment.use_by(self.listed[row], self._snapshot.catalog) for row in rows]
+                amounts = [commitment.usage_of(self.listed[row], self._snapshot.catalog) for row in rows]
                 usage[rows, names.index(name)] = amounts
         return usage
 
@@ -129,12 +129,14 @@ class Offerings:
         """The offerings that may be launched now."""
         snapshot = self._snapshot
         template = self.node_template
-        if self.availability.pool_refusal(template):
+        if self.availability.why_pool_unavailable(template):
             return np.zeros(len(self), dtype=bool)
         # Asking about each offering is slow, and usually nothing can be unavailable.
         if not (snapshot.active_backoffs or snapshot.zones_to_leave or template.full_zones or self.is_reserved.any()):
             return np.ones(len(self), dtype=bool)
-        return np.array([self.availability.refusal(template, offering) is None for offering in self.listed], dtype=bool)
+        return np.array(
+            [self.availability.why_unavailable(template, offering) is None for offering in self.listed], dtype=bool
+        )
 
     @cached_property
     def is_accelerated_or_metal(self) -> Mask:
@@ -211,7 +213,7 @@ class Offerings:
         for index, commitment in enumerate(self._snapshot.commitments):
             covered = columns.take(np.array([commitment.covers(offering) for offering in offerings], dtype=bool))
             discounted = covered.price - covered.list_price * commitment.discount
-            price = np.maximum(discounted, covered.list_price * LEAST_SHARE)
+            price = np.maximum(discounted, covered.list_price * MIN_PRICE_SHARE)
             parts.append(covered._replace(price=price, commitment=np.full(len(price), index)))
         joined = _Columns._make(np.concatenate(column_parts) for column_parts in zip(*parts, strict=True))
         return joined.take(np.argsort(joined.price, kind="stable"))
@@ -233,7 +235,7 @@ class Offerings:
         ]
 
     def _source_labels(self, source: _CapacitySource) -> dict[str, str]:
-        return self.node_template.market_labels(Offering("", "", source.capacity_type, 0, source.reservation))
+        return self.node_template.capacity_type_labels(Offering("", "", source.capacity_type, 0, source.reservation))
 
     @cached_property
     def _reservations(self) -> list[Reservation]:

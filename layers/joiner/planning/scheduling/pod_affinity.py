@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from joiner.model.k8s import labels
 from joiner.model.k8s.pods import DaemonSet, PodShape
 from joiner.model.k8s.requirements import Requirement, Term
-from joiner.model.k8s.topology import PodTerm
+from joiner.model.k8s.topology import PodAffinityTerm
 from joiner.model.snapshot import Snapshot
 from joiner.planning.packing.problem import Mask
 from joiner.planning.scheduling.domain_counts import DomainCounts, sorted_values
@@ -134,5 +134,5 @@ class PodAffinity:
             return True
         return any(term.selector in group.matched_by and not term.weight for term in daemon_set.shape.anti_affinity)
 
-    def _selects(self, term: PodTerm, daemon_set: DaemonSet) -> bool:
+    def _selects(self, term: PodAffinityTerm, daemon_set: DaemonSet) -> bool:
         return term.selector.matches(daemon_set.namespace, daemon_set.labels, self._snapshot.namespaces)

@@ -13,12 +13,12 @@ from joiner.model.k8s.pods import Pod, PodShape
 from joiner.model.k8s.quantities import ATTACH_PREFIX, Resources
 from joiner.model.k8s.requirements import Requirement, Term, Terms
 from joiner.model.k8s.storage import EBS_DRIVER, Storage
-from joiner.model.k8s.topology import PodSelector, PodTerm, Spread
+from joiner.model.k8s.topology import PodAffinityTerm, PodSelector, TopologySpread
 from joiner.model.snapshot import Snapshot
 
 # Pod affinity terms that one and the same pod must match. kube-scheduler treats all of a pod's required terms so.
 # A preferred term is an affinity by itself. The pods that match are the affinity's targets.
-Affinity = tuple[PodTerm, ...]
+Affinity = tuple[PodAffinityTerm, ...]
 
 
 class PodGroup(Struct, frozen=True, cache_hash=True):
@@ -68,11 +68,11 @@ class PodGroup(Struct, frozen=True, cache_hash=True):
         return [affinity for affinity in self.affinities if any(term.key == labels.HOSTNAME for term in affinity)]
 
     @property
-    def anti_affinities(self) -> tuple[PodTerm, ...]:
+    def anti_affinities(self) -> tuple[PodAffinityTerm, ...]:
         return _active_rules(self.shape, self.relaxed_preferences).anti_affinities
 
     @property
-    def domain_anti_affinities(self) -> list[PodTerm]:
+    def domain_anti_affinities(self) -> list[PodAffinityTerm]:
         """The anti-affinity terms over a zone, or over any other key but the hostname."""
         return [term for term in self.anti_affinities if term.key != labels.HOSTNAME]
 
@@ -82,7 +82,7 @@ class PodGroup(Struct, frozen=True, cache_hash=True):
         return _active_rules(self.shape, self.relaxed_preferences).preferred_terms
 
     @property
-    def spreads(self) -> tuple[Spread, ...]:
+    def spreads(self) -> tuple[TopologySpread, ...]:
         return _active_rules(self.shape, self.relaxed_preferences).spreads
 
     @property
@@ -104,7 +104,7 @@ class PodGroup(Struct, frozen=True, cache_hash=True):
     def is_target_of(self, affinity: Affinity) -> bool:
         return all(term.selector in self.matched_by for term in affinity)
 
-    def is_anti_affine_to(self, term: PodTerm) -> bool:
+    def is_anti_affine_to(self, term: PodAffinityTerm) -> bool:
         """Whether the anti-affinity term keeps these pods away from the pods that have the term.
 
         A preference that these pods have relaxed themselves no longer keeps them from the pods that still have it.
@@ -132,9 +132,9 @@ PodsByGroup = dict[PodGroup, list[Pod]]
 
 class _Rules(NamedTuple):
     affinities: tuple[Affinity, ...]
-    anti_affinities: tuple[PodTerm, ...]
+    anti_affinities: tuple[PodAffinityTerm, ...]
     preferred_terms: tuple[Term, ...]
-    spreads: tuple[Spread, ...]
+    spreads: tuple[TopologySpread, ...]
     preference_count: int
 
 
@@ -149,18 +149,18 @@ def _active_rules(shape: PodShape, relaxed_preferences: int) -> _Rules:
     preferred_spreads = [spread for spread in shape.spreads if not spread.required]
     relaxed_anti_affinity = max(relaxed_preferences - len(preferred_affinity), 0)
     relaxed_node_affinity = max(relaxed_anti_affinity - len(preferred_anti_affinity), 0)
-    relaxed_spreads = max(relaxed_node_affinity - len(shape.preferred_terms), 0)
+    relaxed_spreads = max(relaxed_node_affinity - len(shape.preferred_node_affinity), 0)
 
     required_affinity = tuple(term for term in shape.affinity if not term.weight)
     required_anti_affinity = [term for term in shape.anti_affinity if not term.weight]
     required_spreads = [spread for spread in shape.spreads if spread.required]
     affinities = [required_affinity] if required_affinity else []
     affinities += [(term,) for term in preferred_affinity[relaxed_preferences:]]
-    preferences = (preferred_affinity, preferred_anti_affinity, shape.preferred_terms, preferred_spreads)
+    preferences = (preferred_affinity, preferred_anti_affinity, shape.preferred_node_affinity, preferred_spreads)
     return _Rules(
         affinities=tuple(affinities),
         anti_affinities=(*required_anti_affinity, *preferred_anti_affinity[relaxed_anti_affinity:]),
-        preferred_terms=shape.preferred_terms[relaxed_node_affinity:],
+        preferred_terms=shape.preferred_node_affinity[relaxed_node_affinity:],
         spreads=(*required_spreads, *preferred_spreads[relaxed_spreads:]),
         preference_count=sum(map(len, preferences)),
     )
@@ -176,7 +176,9 @@ def group_pods(snapshot: Snapshot, pods: list[Pod], selectors: set[PodSelector])
     volume_users = Counter(key for pod in pods if pod.volume_claims for key in pod.volume_keys)
 
     # The loop runs for every pod, so its answers are cached. A pod's identity is all that a selector can see of it.
-    selectors_in = cache(lambda name: [selector for selector in selectors if selector.looks_in(name, namespaces)])
+    selectors_in = cache(
+        lambda name: [selector for selector in selectors if selector.covers_namespace(name, namespaces)]
+    )
     selectors_by_identity: dict[tuple[str | None, ...], frozenset[PodSelector]] = {}
     members_without_volumes: dict[tuple[PodShape, tuple[str | None, ...]], list[Pod]] = {}
 
@@ -203,12 +205,12 @@ def group_pods(snapshot: Snapshot, pods: list[Pod], selectors: set[PodSelector])
 
 def _with_volumes(group: PodGroup, pod: Pod, storage: Storage, volume_users: Counter[str]) -> PodGroup:
     """Returns the group with what the pod's volumes need. `volume_users` counts pods by PersistentVolumeClaim."""
-    needs = storage.needs_of(pod)
+    needs = storage.requirements_of(pod)
     attachments = Counter(resource for resource, _ in needs.attachments)
     zonal_claims = (key for resource, key in needs.attachments if resource == ATTACH_PREFIX + EBS_DRIVER)
     shared = tuple(key for key in zonal_claims if volume_users[key] > 1 and not storage.claims[key].volume)
     return replace(
-        group, volume_terms=needs.places, attachments=tuple(sorted(attachments.items())), shared_volumes=shared
+        group, volume_terms=needs.node_affinities, attachments=tuple(sorted(attachments.items())), shared_volumes=shared
     )
 
 

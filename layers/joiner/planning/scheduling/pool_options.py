@@ -10,7 +10,7 @@ from joiner.model.k8s import labels
 from joiner.model.k8s.pods import PodShape
 from joiner.model.k8s.quantities import Resources
 from joiner.model.k8s.requirements import Term
-from joiner.model.node_template import ONCE_READY
+from joiner.model.node_template import READY_LABELS
 from joiner.model.records.backoffs import shape_key
 from joiner.model.snapshot import Snapshot
 from joiner.planning.deadline import Deadline, never
@@ -41,7 +41,7 @@ class PoolOptions:
         self.node_template = offerings.node_template
         self.pool = offerings.node_template.pool
         self.pool_status = snapshot.pool_statuses[self.pool.name]
-        shared_labels = self.node_template.shared_labels() | custom_labels | ONCE_READY | _NEW_NODE_NAME
+        shared_labels = self.node_template.shared_labels() | custom_labels | READY_LABELS | _NEW_NODE_NAME
         self.labels = offerings.label_index(shared_labels)
 
         self._soft_taints = [taint for taint in self.pool.taints if taint.effect == "PreferNoSchedule"]
@@ -50,7 +50,7 @@ class PoolOptions:
         self._usable: dict[Hashable, Mask] = {}
         self._domains: dict[Hashable, list[Domain]] = {}
 
-    def room(self, resources: Iterable[str]) -> Ints:
+    def free_resources(self, resources: Iterable[str]) -> Ints:
         """Returns offerings x resources: allocatable, less the requests of the DaemonSets that would run there.
 
         An offering that is too small for its DaemonSets has nothing free at all.
@@ -59,7 +59,7 @@ class PoolOptions:
 
     def accepting(self, shape: PodShape) -> Mask:
         """Returns the offerings that meet the shape's node affinity, or none if a taint of the pool keeps it out."""
-        return self.labels.satisfying_any(shape.terms) & shape.tolerates(self.pool.taints)
+        return self.labels.satisfying_any(shape.node_affinity) & shape.tolerates(self.pool.taints)
 
     def matching(self, group: PodGroup) -> Mask:
         """Returns the offerings whose labels and taints suit the pool, the group's pods and their volumes."""
@@ -73,7 +73,9 @@ class PoolOptions:
         key = _fit_key(group)
         if key not in self._fitting:
             requests = group.requests
-            self._fitting[key] = self.matching(group) & (self.room(requests) >= list(requests.values())).all(1)
+            self._fitting[key] = self.matching(group) & (self.free_resources(requests) >= list(requests.values())).all(
+                1
+            )
         return self._fitting[key]
 
     def usable(self, group: PodGroup, preferred: Term = ()) -> Mask:
@@ -165,7 +167,7 @@ class PoolOptions:
         offerings = self.offerings
         if not self.pool_status.is_static:
             return offerings.available
-        has_room = self.room(BASIC_RESOURCES).all(1)
+        has_room = self.free_resources(BASIC_RESOURCES).all(1)
         could_be_empty_node = offerings.available & self._allowed_by_pool & has_room & ~offerings.is_reserved
         claims = self.snapshot.state.claims
         running = [claim.offering for claim in claims if claim.pool == self.pool.name and claim.offering]
@@ -210,7 +212,7 @@ class PoolOptions:
 def _fit_key(group: PodGroup) -> Hashable:
     """Returns everything about the group that decides which offerings could hold one of its pods."""
     shape = group.shape
-    return shape.request_items, shape.terms, shape.tolerations, group.volume_terms, group.attachments
+    return shape.request_items, shape.node_affinity, shape.tolerations, group.volume_terms, group.attachments
 
 
 class RankedPoolOptions:

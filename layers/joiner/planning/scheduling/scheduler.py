@@ -157,7 +157,7 @@ def _attempt(start: _Start, relaxation: Relaxation) -> Plan | None:
         place=_placements(start, first_fit.placed),
         unschedulable=relaxation.unschedulable_pods(assignment, matrix, limits),
         lower_bound=sum(packer.lower_bound() for packer in packers),
-        order=tuple(pod for _, pod in assignment.binding_order),
+        binding_order=tuple(pod for _, pod in assignment.binding_order),
     )
 
     # 6 and 7. Add alternative offerings, and check topology. Step 2 cannot foresee everything, such as a domain that
@@ -166,7 +166,7 @@ def _attempt(start: _Start, relaxation: Relaxation) -> Plan | None:
         plan = replace(draft, launch=with_alternative_offerings(packers, limits, fixed_labels))
         order, refused = check_topology(start.scenario, plan)
         if not refused:
-            return replace(plan, order=tuple(order))
+            return replace(plan, binding_order=tuple(order))
     relaxation.drop([unschedulable.refused(start.scenario.snapshot, pod, rule) for pod, rule in refused])
     return None
 
@@ -245,5 +245,5 @@ def _domain_labels(groups: PodsByGroup) -> set[str]:
     keys = _topology_keys(shapes)
     for shape in shapes:
         if shape.spreads:
-            keys |= {requirement.key for term in shape.terms for requirement in term}
+            keys |= {requirement.key for term in shape.node_affinity for requirement in term}
     return keys

@@ -10,7 +10,7 @@ from joiner.model.plan import NewNode
 from joiner.model.scenario import Scenario
 
 
-class Split(NamedTuple):
+class SpotSplit(NamedTuple):
     """A pool's spot CPU and its total CPU, in millicores."""
 
     spot: int
@@ -21,14 +21,14 @@ class Split(NamedTuple):
         return self.spot - share.max_spot(self.total)
 
 
-def split_of(scenario: Scenario, pool: str, launch: Iterable[NewNode] = ()) -> Split:
+def spot_split_of(scenario: Scenario, pool: str, launch: Iterable[NewNode] = ()) -> SpotSplit:
     """Returns the pool's split once the nodes in `launch` are added.
 
     EC2 may pick any of a new node's offerings, so this errs towards the largest spot share.
     """
     spot = 0
     total = 0
-    for usage in scenario.nodes_in(pool):
+    for usage in scenario.usage_in_pool(pool):
         millicores = usage.limit_usage.get(CPU, 0)
         total += millicores
         if usage.offering.capacity_type == SPOT:
@@ -44,4 +44,4 @@ def split_of(scenario: Scenario, pool: str, launch: Iterable[NewNode] = ()) -> S
             total += sizes[0]
         else:
             total += min(sizes)
-    return Split(spot, total)
+    return SpotSplit(spot, total)

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from joiner.model.k8s.requirements import ANYWHERE, Requirement
-from joiner.model.k8s.topology import Spread
+from joiner.model.k8s.topology import TopologySpread
 from joiner.model.plan import UnschedulableCode, UnschedulableReason
 from joiner.planning.packing.problem import Mask
 from joiner.planning.scheduling.domain_counts import Domain, DomainCounts, TopologyKeys, sorted_values
@@ -50,7 +50,7 @@ class SpreadCounter:
         self._assigned = assigned
         self._running_counts: dict[Hashable, CountsByValue] = {}
 
-    def skew(self, group: PodGroup, spread: Spread, keys: TopologyKeys, room: dict[Domain, int]) -> Skew:
+    def skew(self, group: PodGroup, spread: TopologySpread, keys: TopologyKeys, room: dict[Domain, int]) -> Skew:
         """Returns the spread's state, over the domains that kube-scheduler sees now or that are in `room`."""
         position = keys.index(spread.key)
         counts = self._running(group, spread).copy()
@@ -70,15 +70,15 @@ class SpreadCounter:
             counts_itself=spread.selector in group.matched_by,
         )
 
-    def _running(self, group: PodGroup, spread: Spread) -> CountsByValue:
-        key = (spread, group.spreads, group.shape.terms, group.shape.tolerations)
+    def _running(self, group: PodGroup, spread: TopologySpread) -> CountsByValue:
+        key = (spread, group.spreads, group.shape.node_affinity, group.shape.tolerations)
         if key not in self._running_counts:
             by_node = self._existing.count_pods(spread.selector, include_terminating=False)
             by_domain = self._existing.labels.combinations([spread.key], self._eligible_nodes(group, spread), by_node)
             self._running_counts[key] = {value: count for (value,), count in by_domain.items()}
         return self._running_counts[key]
 
-    def _eligible_nodes(self, group: PodGroup, spread: Spread) -> Mask:
+    def _eligible_nodes(self, group: PodGroup, spread: TopologySpread) -> Mask:
         """Returns the existing nodes that the spread counts, under its nodeAffinityPolicy and nodeTaintsPolicy.
 
         As in kube-scheduler, a node must have the keys of all the pod's required spreads, or of all its preferred ones.
@@ -86,17 +86,17 @@ class SpreadCounter:
         keys = [other.key for other in group.spreads if other.required == spread.required]
         eligible = self._existing.labels.satisfying(Requirement(key, "Exists") for key in keys)
         if spread.honors_affinity:
-            eligible &= self._existing.labels.satisfying_any(group.shape.terms)
+            eligible &= self._existing.labels.satisfying_any(group.shape.node_affinity)
         if spread.honors_taints:
             eligible &= self._existing.tolerated_by(group.shape)
         return eligible
 
 
-def _may_be_eligible(group: PodGroup, spread: Spread, domain_labels: dict[str, str | None]) -> bool:
+def _may_be_eligible(group: PodGroup, spread: TopologySpread, domain_labels: dict[str, str | None]) -> bool:
     """Whether the group's spread could count a node in this domain, as far as the domain's labels tell."""
-    if group.shape.terms == ANYWHERE or not spread.honors_affinity:
+    if group.shape.node_affinity == ANYWHERE or not spread.honors_affinity:
         return True
-    for term in group.shape.terms:
+    for term in group.shape.node_affinity:
         decidable = [requirement for requirement in term if requirement.key in domain_labels]
         if all(requirement.allows(domain_labels[requirement.key]) for requirement in decidable):
             return True
@@ -181,7 +181,7 @@ def _may_follow(domain: Domain, previous: Domain, apart: Sequence[int], together
     return is_apart and all(domain[position] == previous[position] for position in together)
 
 
-def explain_spread(spread: Spread, skew: Skew, room: dict[Domain, int]) -> UnschedulableReason | None:
+def explain_spread(spread: TopologySpread, skew: Skew, room: dict[Domain, int]) -> UnschedulableReason | None:
     """Returns why the spread has left pods without a domain, if minDomains or a domain without room is the cause."""
     if not skew.has_floor and skew.counts:
         return UnschedulableReason(

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from joiner.model.availability import ON_PROBATION, Cause
+from joiner.model.availability import PROBATION_MESSAGE, UnavailableCause
 from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod
 from joiner.model.k8s.quantities import CPU, EPHEMERAL_STORAGE, HOST_PORT_PREFIX, MEMORY, NODES, PODS, describe
 from joiner.model.k8s.requirements import Term, Terms
 from joiner.model.k8s.taints import UNREGISTERED, first_untolerated
-from joiner.model.k8s.topology import PodTerm, Spread
+from joiner.model.k8s.topology import PodAffinityTerm, TopologySpread
 from joiner.model.plan import UnschedulableCode, UnschedulablePod, UnschedulableReason
 from joiner.model.snapshot import Snapshot
 from joiner.planning.packing.problem import Mask
@@ -33,9 +33,9 @@ def beyond_help(snapshot: Snapshot, pod: Pod) -> UnschedulablePod | None:
     return None
 
 
-def refused(snapshot: Snapshot, pod: Pod, rule: Spread | PodTerm) -> UnschedulablePod:
+def refused(snapshot: Snapshot, pod: Pod, rule: TopologySpread | PodAffinityTerm) -> UnschedulablePod:
     """Returns the entry for a pod that the topology check has refused because of this rule."""
-    if isinstance(rule, Spread):
+    if isinstance(rule, TopologySpread):
         code = UnschedulableCode.TOPOLOGY_SPREAD
         rule_name = "its spread"
     else:
@@ -99,7 +99,7 @@ def _in_every_pool(snapshot: Snapshot, pod: Pod, code: UnschedulableCode, messag
 
 def _volume_problem(snapshot: Snapshot, pod: Pod) -> str | None:
     """Returns why one of the pod's volumes cannot be used on any node."""
-    if problem := snapshot.storage.needs_of(pod).problem:
+    if problem := snapshot.storage.requirements_of(pod).problem:
         return problem
     for key in pod.volume_keys:
         if snapshot.storage.claims[key].for_one_pod:
@@ -141,7 +141,9 @@ def _incompatibility(options: PoolOptions, group: PodGroup) -> UnschedulableReas
     if not len(options.offerings):
         return UnschedulableReason(UnschedulableCode.NO_MATCHING_TYPE, _describe_empty_pool(options))
     if not options.accepting(group.shape).any():
-        return UnschedulableReason(UnschedulableCode.NO_MATCHING_TYPE, _describe_unmet(options, group.shape.terms))
+        return UnschedulableReason(
+            UnschedulableCode.NO_MATCHING_TYPE, _describe_unmet(options, group.shape.node_affinity)
+        )
     if not options.matching(group).any():
         needed = " and ".join(" or ".join(map(_describe_term, terms)) for terms in group.volume_terms)
         message = f"its volumes need {needed}, which no node of the pool that its selectors allow would have"
@@ -159,7 +161,7 @@ def _lack_of_room(options: PoolOptions, group: PodGroup) -> UnschedulableReason:
     """Returns why none of the offerings that match the group has room for one of its pods."""
     requests = group.requests
     matching = options.matching(group)
-    most_free = dict(zip(requests, options.room(requests)[matching].max(0).tolist(), strict=True))
+    most_free = dict(zip(requests, options.free_resources(requests)[matching].max(0).tolist(), strict=True))
     lacking = {resource: free for resource, free in most_free.items() if requests[resource] > free}
     if not lacking:
         return _too_large("no one type has room for all of the pod's requests together")
@@ -212,12 +214,12 @@ def _lack_of_capacity(
     availability = options.offerings.availability
     usable = options.usable(group.without_topology)
     if not usable.any():
-        message = availability.pool_refusal(options.node_template) or _describe_shortage(options, group)
+        message = availability.why_pool_unavailable(options.node_template) or _describe_shortage(options, group)
         return UnschedulableReason(UnschedulableCode.NO_CAPACITY, message)
     if not is_limited:
         return None
     if availability.is_on_probation(options.node_template):
-        return UnschedulableReason(UnschedulableCode.NO_CAPACITY, ON_PROBATION)
+        return UnschedulableReason(UnschedulableCode.NO_CAPACITY, PROBATION_MESSAGE)
     reservations = (options.offerings.listed[row].reservation for row in np.flatnonzero(usable))
     if all(reservation and limits.free_slots[reservation] < 1 for reservation in reservations):
         return UnschedulableReason(UnschedulableCode.NO_CAPACITY, "its reservations have no further free slot")
@@ -275,12 +277,14 @@ def _describe_shortage(options: PoolOptions, group: PodGroup) -> str:
     """Names the commonest causes for which the offerings that fit the group are unavailable."""
     offerings = options.offerings
     rows = np.flatnonzero(options.fitting(group))
-    refusals = Counter(offerings.availability.refusal(options.node_template, offerings.listed[row]) for row in rows)
-    if refusals and all(refusal and refusal.cause is Cause.ZONE_BEING_LEFT for refusal in refusals):
+    refusals = Counter(
+        offerings.availability.why_unavailable(options.node_template, offerings.listed[row]) for row in rows
+    )
+    if refusals and all(refusal and refusal.cause is UnavailableCause.ZONE_BEING_LEFT for refusal in refusals):
         return "; ".join(refusal.message for refusal in refusals if refusal)
     commonest = [refusal for refusal, _ in refusals.most_common(_MAX_CAUSES_NAMED) if refusal]
     causes = ", ".join(refusal.message for refusal in commonest if refusal.message)
-    if any(refusal.cause is Cause.VCPU_QUOTA for refusal in commonest):
+    if any(refusal.cause is UnavailableCause.VCPU_QUOTA for refusal in commonest):
         return f"the account's vCPU quota is used up ({causes}); raise it in Service Quotas"
     detail = f" ({causes})" if causes else ""
     return f"no type that fits can be had{detail}; EC2 will be asked again"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from joiner.model.ec2.catalog import Offering
 from joiner.model.k8s import labels
 from joiner.model.k8s.taints import Taint
-from joiner.model.node_template import ONCE_READY
+from joiner.model.node_template import READY_LABELS
 from joiner.model.plan import NewNode
 from joiner.model.snapshot import Snapshot
 
@@ -50,7 +50,7 @@ class PossibleLabels:
             predicted = self._snapshot.node_templates[node.pool].node_labels(
                 node.chosen_labels, instance_type, offering
             )
-            self._by_offering[key] = predicted | ONCE_READY | _NOT_YET_NAMED
+            self._by_offering[key] = predicted | READY_LABELS | _NOT_YET_NAMED
         return self._by_offering[key]
 
     def all_of(self, node: NewNode) -> list[Labels]:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from joiner.model.k8s.pods import Pod
 from joiner.model.k8s.requirements import ANYWHERE
-from joiner.model.k8s.topology import PodTerm, Spread
+from joiner.model.k8s.topology import PodAffinityTerm, TopologySpread
 from joiner.model.plan import Plan
 from joiner.model.scenario import Scenario
 from joiner.model.snapshot import Snapshot
@@ -16,7 +16,7 @@ class RefusedPod(NamedTuple):
     """A pod that could not be bound, with the rule that keeps it off its planned node."""
 
     pod: Pod
-    rule: Spread | PodTerm
+    rule: TopologySpread | PodAffinityTerm
 
 
 class TopologyCheck(NamedTuple):
@@ -60,7 +60,7 @@ def check_topology(scenario: Scenario, plan: Plan) -> TopologyCheck:
     for running in layout.running:
         topology.add_running_pods(running.node, running.pods, running.is_certain)
 
-    position = {pod.key: index for index, pod in enumerate(plan.order)}
+    position = {pod.key: index for index, pod in enumerate(plan.binding_order)}
     ordered = [binding for binding in layout.bindings if binding.pod.key in position]
     ordered.sort(key=lambda binding: position[binding.pod.key])
     unordered = [binding for binding in layout.bindings if binding.pod.key not in position]
@@ -98,8 +98,8 @@ def _lay_out(scenario: Scenario, plan: Plan) -> _Layout:
         node = SimulatedNode(existing.name, [existing.labels], existing.taints)
         running = existing.pods
         if placement := placements.get(existing.name):
-            running += placement.pods[: placement.held]
-            layout.bindings.extend(_Binding(pod, node) for pod in placement.pods[placement.held :])
+            running += placement.pods[: placement.nominated_count]
+            layout.bindings.extend(_Binding(pod, node) for pod in placement.pods[placement.nominated_count :])
         layout.running.append(_RunningPods(node, running))
 
     snapshot = scenario.snapshot
@@ -116,7 +116,7 @@ def _daemon_pods(snapshot: Snapshot, node: SimulatedNode) -> list[_RunningPods]:
     """Returns the pod of each DaemonSet that could run on a new node."""
     pods = []
     for daemon_set in snapshot.daemon_sets:
-        label_sets = [{}] if daemon_set.shape.terms == ANYWHERE else node.possible_labels
+        label_sets = [{}] if daemon_set.shape.node_affinity == ANYWHERE else node.possible_labels
         runs = {daemon_set.runs_on(node_labels, node.taints) for node_labels in label_sets}
         if any(runs):
             pods.append(_RunningPods(node, (daemon_set.pod,), is_certain=all(runs)))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from joiner.model.k8s.pods import Pod, PodShape
 from joiner.model.k8s.requirements import ANYWHERE
-from joiner.model.k8s.topology import PodSelector, PodTerm, Spread
+from joiner.model.k8s.topology import PodAffinityTerm, PodSelector, TopologySpread
 from joiner.model.snapshot import Snapshot
 from joiner.planning.simulation.node_labels import SimulatedNode
 
@@ -85,7 +85,7 @@ class _Matches(NamedTuple):
     """The rules that select pods of one namespace and one set of labels."""
 
     counted_in: list[_PodCounts]
-    anti_affinity_terms: list[PodTerm]  # the required terms, of any pod in the cluster, that select these pods
+    anti_affinity_terms: list[PodAffinityTerm]  # the required terms, of any pod in the cluster, that select these pods
     labels: dict[str, str]  # kept, so that no other dict can be given this one's id
 
 
@@ -125,7 +125,9 @@ class TopologyFilter:
         for pod in pods:
             matches = self._matches.get((pod.namespace, id(pod.labels))) or self._matches_of(pod)
             if matches.counted_in or pod.shape.anti_affinity:
-                self.bind(pod, node, is_certain, is_terminating=pod.deleted_by is not None and pod.node == node.name)
+                self.bind(
+                    pod, node, is_certain, is_terminating=pod.deletion_timestamp is not None and pod.node == node.name
+                )
 
     def bind(self, pod: Pod, node: SimulatedNode, is_certain: bool = True, is_terminating: bool = False) -> None:
         """Counts the pod as running on the node."""
@@ -136,7 +138,7 @@ class TopologyFilter:
             if not term.weight:
                 self._owners_of_term[term].add(node, is_certain)
 
-    def first_broken_rule(self, pod: Pod, node: SimulatedNode) -> Spread | PodTerm | None:
+    def first_broken_rule(self, pod: Pod, node: SimulatedNode) -> TopologySpread | PodAffinityTerm | None:
         """Returns a required rule that could keep the pod off the node, or None if the pod is sure to pass."""
         matches = self._matches_of(pod)
         return (
@@ -145,7 +147,7 @@ class TopologyFilter:
             or self._broken_spread(pod.shape, matches, node)
         )
 
-    def _broken_anti_affinity(self, shape: PodShape, matches: _Matches, node: SimulatedNode) -> PodTerm | None:
+    def _broken_anti_affinity(self, shape: PodShape, matches: _Matches, node: SimulatedNode) -> PodAffinityTerm | None:
         for term in _required(shape.anti_affinity):
             if self._counts[term].may_be_near(node):
                 return term
@@ -154,7 +156,7 @@ class TopologyFilter:
                 return term
         return None
 
-    def _broken_affinity(self, shape: PodShape, matches: _Matches, node: SimulatedNode) -> PodTerm | None:
+    def _broken_affinity(self, shape: PodShape, matches: _Matches, node: SimulatedNode) -> PodAffinityTerm | None:
         terms = _required(shape.affinity)
         counts_by_term = {term: self._counts[terms, term.key] for term in terms}
         # The first pod of a group that is affine to itself may go anywhere.
@@ -164,7 +166,7 @@ class TopologyFilter:
                 return term
         return None
 
-    def _broken_spread(self, shape: PodShape, matches: _Matches, node: SimulatedNode) -> Spread | None:
+    def _broken_spread(self, shape: PodShape, matches: _Matches, node: SimulatedNode) -> TopologySpread | None:
         for spread in _required_spreads(shape):
             if None in node.values(spread.key):
                 return spread
@@ -200,7 +202,7 @@ class TopologyFilter:
             self._counts_by_namespace[pod.namespace] = [
                 counts
                 for counts in self._counts.values()
-                if counts.selectors[0].looks_in(pod.namespace, self._namespaces)
+                if counts.selectors[0].covers_namespace(pod.namespace, self._namespaces)
             ]
         counted_in = [
             counts for counts in self._counts_by_namespace[pod.namespace] if all(map(selects, counts.selectors))
@@ -208,26 +210,26 @@ class TopologyFilter:
         return _Matches(counted_in, [term for term in self._owners_of_term if selects(term.selector)], pod.labels)
 
 
-def _required(terms: tuple[PodTerm, ...]) -> tuple[PodTerm, ...]:
+def _required(terms: tuple[PodAffinityTerm, ...]) -> tuple[PodAffinityTerm, ...]:
     return tuple(term for term in terms if not term.weight)
 
 
-def _required_spreads(shape: PodShape) -> Iterator[Spread]:
+def _required_spreads(shape: PodShape) -> Iterator[TopologySpread]:
     return (spread for spread in shape.spreads if spread.required)
 
 
-def _inclusion_policy(shape: PodShape, spread: Spread) -> Hashable:
+def _inclusion_policy(shape: PodShape, spread: TopologySpread) -> Hashable:
     """Returns everything that decides which nodes the spread counts. Shapes that agree in it share their counts."""
     keys = tuple(other.key for other in _required_spreads(shape))
-    node_affinity = shape.terms if spread.honors_affinity else None
+    node_affinity = shape.node_affinity if spread.honors_affinity else None
     tolerations = shape.tolerations if spread.honors_taints else None
     return keys, node_affinity, tolerations
 
 
-def _node_filter(shape: PodShape, spread: Spread) -> _NodeFilter:
+def _node_filter(shape: PodShape, spread: TopologySpread) -> _NodeFilter:
     """Returns the spread's nodeAffinityPolicy and nodeTaintsPolicy as a filter. A node needs every spread key too."""
     keys = [other.key for other in _required_spreads(shape)]
-    checks_affinity = spread.honors_affinity and shape.terms != ANYWHERE
+    checks_affinity = spread.honors_affinity and shape.node_affinity != ANYWHERE
 
     def is_counted(node: SimulatedNode) -> set[bool]:
         if spread.honors_taints and not shape.tolerates(node.taints):

@@ -134,8 +134,8 @@ class _Validator:
         offered = (offering for node in plan.launch for offering in node.offerings)
         slots = Counter(offering.reservation for offering in offered if offering.reservation)
         for reservation, wanted in slots.items():
-            taken = self._scenario.slots_taken.count(reservation)
-            if wanted + taken > self._availability.free_slots.get(reservation, 0):
+            taken = self._scenario.reservation_slots_taken.count(reservation)
+            if wanted + taken > self._availability.free_reservation_slots.get(reservation, 0):
                 yield f"the reservation {reservation} could be overdrawn"
 
     def _placement_faults(self, placement: Placement, node: StateNode | None) -> Iterator[str]:
@@ -145,12 +145,12 @@ class _Validator:
         for resource in self._overcommitted(placement.pods, self._minus_requests(node.allocatable, node.pods)):
             yield f"{node.name}: over-full in {resource}"
 
-        launched_for = placement.pods[: placement.held]
-        if Counter(pod.shape for pod in launched_for) - node.held:
+        launched_for = placement.pods[: placement.nominated_count]
+        if Counter(pod.shape for pod in launched_for) - node.outstanding_shapes:
             yield f"{node.name} was not bought for these pods"
-        if others := placement.pods[placement.held :]:
+        if others := placement.pods[placement.nominated_count :]:
             is_selected = all(any_satisfied(terms, node.labels) for terms in self._node_affinities(others))
-            if not (node.is_open and is_selected and _all_tolerate(others, node.taints)):
+            if not (node.accepts_other_pods and is_selected and _all_tolerate(others, node.taints)):
                 yield f"{node.name}: its labels or taints keep a pod off it"
 
     def _worst_case(self, node: NewNode) -> _Prediction | str:
@@ -183,7 +183,7 @@ class _Validator:
         snapshot = self._snapshot
         node_template = snapshot.node_templates[node.pool]
         price = snapshot.catalog.price(offering.instance_type, offering.zone, offering.capacity_type)
-        if price != offering.price or self._availability.refusal(node_template, offering):
+        if price != offering.price or self._availability.why_unavailable(node_template, offering):
             return "not on offer at that price"
 
         instance_type = snapshot.catalog.types[offering.instance_type]
@@ -201,11 +201,11 @@ class _Validator:
 
     def _node_affinities(self, pods: Sequence[Pod]) -> set[Terms]:
         """Returns the node affinities of the pods and of their volumes. Their node has to satisfy every one."""
-        affinities = {shape.terms for shape in {pod.shape for pod in pods}}
+        affinities = {shape.node_affinity for shape in {pod.shape for pod in pods}}
         for pod in pods:
             if pod.volume_claims:
-                volumes = self._snapshot.storage.needs_of(pod)
-                affinities.update(volumes.places)
+                volumes = self._snapshot.storage.requirements_of(pod)
+                affinities.update(volumes.node_affinities)
                 if volumes.problem:
                     affinities.add(_NO_NODE)
         return affinities - {ANYWHERE}

@@ -45,8 +45,8 @@ def _pod_faults(snapshot: Snapshot, command: Command, removal: Removal, node: No
     placed |= {pod.key for placement in command.plan.place for pod in placement.pods}
     may_evict_protected = rules.bounded_by_grace_period and pool.termination_grace_period is not None
 
-    for pod in removal.evicts or snapshot.pods_on(node):
-        is_workload = pod.holds_node(snapshot.now)
+    for pod in removal.pods_to_evict or snapshot.pods_on(node):
+        is_workload = pod.is_active_workload(snapshot.now)
         needs_place = is_workload and pod.returns_after_eviction and not rules.ignores_unschedulable
         if rules.needs_empty and is_workload:
             yield f"{removal.node} is not empty"

@@ -21,7 +21,7 @@ def wake_at_next_change(runtime: Runtime) -> None:
         return
     now = runtime.clock.now()
     next_minute = now - now % 60 + 60
-    pools = [entry.good for entry in live_pools.stored(runtime).pools.values() if entry.good]
+    pools = [entry.last_valid for entry in live_pools.stored(runtime).pools.values() if entry.last_valid]
     will_change = any(
         is_open(budget, now, cluster.time_zone) != is_open(budget, next_minute, cluster.time_zone)
         for pool in pools

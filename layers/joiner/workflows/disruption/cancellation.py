@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from joiner.model.records.backoffs import BackOffKey, daemon_set_room_key, hand_back_key, node_key, workload_key
 from joiner.model.records.base import Record
-from joiner.model.records.disruptions import Disruption, Phase, rescheduled
+from joiner.model.records.disruptions import Disruption, DisruptionPhase, with_event_rescheduled
 from joiner.planning import backoff
 from joiner.state.table import StaleError
 from joiner.workflows.runtime.runtime import Runtime
@@ -18,7 +18,7 @@ def cancel(runtime: Runtime, disruption: Disruption, why: str, backs_off: bool =
 
     With `backs_off`, the node and its workloads are not disrupted again for a while.
     """
-    records: list[Record] = [replace(disruption, phase=Phase.ABANDONED)]
+    records: list[Record] = [replace(disruption, phase=DisruptionPhase.CANCELLED)]
     if backs_off:
         reason = f"an earlier removal was called off, as {why}"
         records.append(backoff.back_off(runtime.table.read(), _backoff_keys(disruption), reason, runtime.clock.now()))
@@ -35,7 +35,7 @@ def follow_schedule(runtime: Runtime, disruption: Disruption, due_at: float | No
     with contextlib.suppress(StaleError):
         if is_over and disruption.is_under_way:
             cancel(runtime, disruption, "its scheduled event is over, or was cancelled")
-        elif (moved := rescheduled(disruption, due_at, runtime.clock.now())) != disruption:
+        elif (moved := with_event_rescheduled(disruption, due_at, runtime.clock.now())) != disruption:
             runtime.table.save(moved)
 
 
@@ -44,6 +44,6 @@ def _backoff_keys(disruption: Disruption) -> list[BackOffKey]:
     keys = [node_key(target.instance_id), *map(workload_key, disruption.workloads)]
     if disruption.reason.rules.needs_other_autoscaler:
         keys.append(hand_back_key(target.pool))
-    if disruption.evicts:
+    if disruption.pod_uids_to_evict:
         keys.append(daemon_set_room_key(target.instance_id))
     return keys

@@ -67,10 +67,10 @@ def _new_disruption(
 
     watched_workloads = set()
     if rules.watches_evicted_pods:
-        evicted_pods = removal.evicts or snapshot.pods_on(snapshot.node_of(claim))
+        evicted_pods = removal.pods_to_evict or snapshot.pods_on(snapshot.node_of(claim))
         watched_workloads = {pod.workload for pod in evicted_pods if pod.returns_after_eviction}
     grace_seconds = None
-    if rules.uses_grace_period and not removal.evicts:
+    if rules.uses_grace_period and not removal.pods_to_evict:
         grace_seconds = status.termination_grace_period
     pdb_timeout_seconds = None
     if status.must_drain and not rules.respects_pdbs:
@@ -84,7 +84,7 @@ def _new_disruption(
         forceful=removal.forceful,
         grace_seconds=grace_seconds,
         pdb_timeout_seconds=pdb_timeout_seconds,
-        evicts=tuple(pod.uid for pod in removal.evicts),
+        pod_uids_to_evict=tuple(pod.uid for pod in removal.pods_to_evict),
         workloads=tuple(sorted(watched_workloads)),
     )
 

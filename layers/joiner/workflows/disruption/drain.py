@@ -15,7 +15,7 @@ from joiner.aws.clients import AwsError
 from joiner.kube.transport import KubeError
 from joiner.model.k8s.pods import Pod
 from joiner.model.records.backoffs import daemon_set_room_key
-from joiner.model.records.disruptions import SETTLE_SECONDS, Disruption, Phase
+from joiner.model.records.disruptions import SETTLE_SECONDS, Disruption, DisruptionPhase
 from joiner.planning import backoff
 from joiner.planning.disruption.drain_steps import Action, ObservedNode, Step, delete_by, next_step
 from joiner.state.table import StaleError
@@ -130,7 +130,7 @@ class DrainPass:
             now = runtime.clock.now()
             if disruption is None or pauses.stops_every_write(now):
                 return False
-            observed = replace(self._observe(disruption), pause=pauses.holding(disruption.target.pool, now))
+            observed = replace(self._observe(disruption), pause=pauses.reason_for_pool(disruption.target.pool, now))
             step = self._decide(disruption, observed)
             try:
                 self._take(disruption, observed, step)
@@ -148,7 +148,7 @@ class DrainPass:
             self._has_taken_step = True
             # Polling is no use after these. Only a plan ends a wait for room, a released disruption has no record
             # left, and EC2 sends an event when an instance has shut down.
-            if step.action in (Action.AWAIT_ROOM, Action.RELEASE, Action.TERMINATE):
+            if step.action in (Action.AWAIT_ROOM, Action.UNTAINT, Action.TERMINATE):
                 return False
         return True
 
@@ -162,10 +162,10 @@ class DrainPass:
         if not disruption.is_under_way:
             return ObservedNode()
         node, pods = self._runtime.kube.node_and_pods(disruption.target.node, disruption.target.instance_id)
-        if disruption.evicts:
-            pods = [pod for pod in pods if pod.uid in disruption.evicts]
+        if disruption.pod_uids_to_evict:
+            pods = [pod for pod in pods if pod.uid in disruption.pod_uids_to_evict]
         observed = ObservedNode(nodes=(node,) if node else (), pods=tuple(pods))
-        if disruption.phase is not Phase.DRAINING:
+        if disruption.phase is not DisruptionPhase.DRAINING:
             return observed
         observed = surge.with_successors(self._runtime, disruption, observed)
         if not disruption.workloads:
@@ -183,7 +183,7 @@ class DrainPass:
         now = self._runtime.clock.now()
         step = next_step(disruption, observed, now)
         ready_nodes = {node.name for node in observed.nodes if node.ready}
-        if step.action is not Action.ENTER_GATE or not ready_nodes or disruption.is_past_forced_deadline(now):
+        if step.action is not Action.APPROVE_TERMINATION or not ready_nodes or disruption.is_past_forced_deadline(now):
             return step
         staying_pods = [pod for pod in observed.pods if not pod.finished]
         volumes = self._runtime.kube.volumes_to_detach(ready_nodes, staying_pods)
@@ -194,18 +194,18 @@ class DrainPass:
         match step.action:
             case Action.TAINT:
                 taints.taint(runtime, disruption)
-            case Action.START_DRAINING if not disruption.evicts:
+            case Action.START_DRAINING if not disruption.pod_uids_to_evict:
                 taints.exclude_from_load_balancers(runtime, observed.nodes)
             case Action.REMOVE_PODS:
                 self._evictor.remove_pods(disruption, step)
             case Action.FINISH:
                 _finish_partial_drain(runtime, disruption)
-            case Action.ABANDON:
+            case Action.CANCEL:
                 cancel(runtime, disruption, step.reason, step.backs_off)
-            case Action.RELEASE:
+            case Action.UNTAINT:
                 taints.untaint(runtime, disruption.target.node, disruption.target.instance_id)
                 runtime.table.write(delete=[disruption])
-            case Action.ENTER_GATE:
+            case Action.APPROVE_TERMINATION:
                 termination.approve(runtime, disruption)
             case Action.TERMINATE:
                 termination.terminate(runtime, disruption)
@@ -217,4 +217,4 @@ def _finish_partial_drain(runtime: Runtime, disruption: Disruption) -> None:
     """Ends a disruption that only made room for a DaemonSet, and backs off further such evictions from the node."""
     key = daemon_set_room_key(disruption.target.instance_id)
     node_backoff = backoff.back_off(runtime.table.read(), [key], "pods have just been evicted", runtime.clock.now())
-    runtime.table.write([replace(disruption, phase=Phase.ABANDONED), node_backoff])
+    runtime.table.write([replace(disruption, phase=DisruptionPhase.CANCELLED), node_backoff])

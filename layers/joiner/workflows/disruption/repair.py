@@ -26,7 +26,7 @@ def start_repairs(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
     for disruption in snapshot.state.disruptions:
         status = instance_statuses.get(disruption.target.instance_id)
         if status and disruption.reason.rules.scheduled_by_ec2:
-            follow_schedule(runtime, disruption, status.due_at, status.is_over)
+            follow_schedule(runtime, disruption, status.due_at, status.are_events_over)
 
     repairs = Repairs(snapshot, instance_statuses)
     _report_health(runtime, repairs)
@@ -42,7 +42,7 @@ def start_repairs(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
 def _read_statuses(runtime: Runtime) -> dict[str, InstanceStatus]:
     """Returns the statuses of the instances that are impaired or have an event, or nothing if EC2 does not answer."""
     try:
-        return statuses.troubled(runtime.aws)
+        return statuses.impaired_or_scheduled(runtime.aws)
     except AwsError as error:
         runtime.telemetry.warning("Instance statuses not read", error=str(error))
         return {}

@@ -24,12 +24,12 @@ def with_successors(runtime: Runtime, disruption: Disruption, observed: Observed
     try:
         policy = runtime.config.cluster.surge
         detached = [pod for pod in observed.pods if pod.detached_at is not None and pod.surges_in(policy.namespaces)]
-        succeeded = frozenset(pod.uid for pod in detached if kube_surge.has_successor(runtime.transport, pod))
+        succeeded = frozenset(pod.uid for pod in detached if kube_surge.has_ready_replacement(runtime.transport, pod))
     except (AwsError, ConfigError, KubeError):
         if not disruption.reason.rules.forced:
             raise
         return observed
-    return replace(observed, surge=policy, succeeded=succeeded)
+    return replace(observed, surge=policy, with_ready_successor=succeeded)
 
 
 def reattach(runtime: Runtime, pods: Iterable[Pod]) -> None:
@@ -38,7 +38,7 @@ def reattach(runtime: Runtime, pods: Iterable[Pod]) -> None:
     A failure is only logged, as each pass of consolidate tries again.
     """
     for pod in pods:
-        if pod.detached_at is None or pod.deleted_by is not None:
+        if pod.detached_at is None or pod.deletion_timestamp is not None:
             continue
         try:
             kube_surge.reattach(runtime.transport, pod)

@@ -9,7 +9,7 @@ from joiner.kube.transport import KubeError
 from joiner.model.k8s import labels
 from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.taints import DISRUPTED
-from joiner.model.records.disruptions import Disruption, Phase
+from joiner.model.records.disruptions import Disruption, DisruptionPhase
 from joiner.workflows.disruption import surge
 from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.runtime.telemetry import Metric
@@ -25,15 +25,15 @@ def taint(runtime: Runtime, disruption: Disruption) -> None:
     if node is None:
         return
     runtime.telemetry.info("Node tainted", node=node.name, reason=disruption.reason)
-    action = "evicting pods from" if disruption.evicts else "removing"
+    action = "evicting pods from" if disruption.pod_uids_to_evict else "removing"
     why = f"{disruption.reason}: {disruption.detail}" if disruption.detail else disruption.reason
     with contextlib.suppress(KubeError):
-        runtime.kube.announce(node, "Disrupting", f"Joiner is {action} this node: {why}", now)
+        runtime.kube.create_event(node, "Disrupting", f"Joiner is {action} this node: {why}", now)
 
 
 def exclude_from_load_balancers(runtime: Runtime, nodes: Iterable[Node]) -> None:
     """Labels the nodes so that load balancers drop them. The label's value says that Joiner set it."""
-    exclusion = {labels.EXCLUDE_FROM_LOAD_BALANCERS: labels.BY_JOINER}
+    exclusion = {labels.EXCLUDE_FROM_LOAD_BALANCERS: labels.EXCLUDED_BY_JOINER}
     for node in nodes:
         if labels.EXCLUDE_FROM_LOAD_BALANCERS not in node.labels:
             runtime.kube.update_node(node.name, node.instance_id, labels=exclusion)
@@ -44,7 +44,9 @@ def untaint(runtime: Runtime, node_name: str, instance_id: str) -> None:
 
     Does nothing while another disruption of the instance needs the marks, as after a spot interruption warning.
     """
-    if any(disruption.phase is not Phase.ABANDONED for disruption in runtime.table.disruptions_of(instance_id)):
+    if any(
+        disruption.phase is not DisruptionPhase.CANCELLED for disruption in runtime.table.disruptions_of(instance_id)
+    ):
         return
     node, pods = runtime.kube.node_and_pods(node_name, instance_id)
     if node:
@@ -54,6 +56,6 @@ def untaint(runtime: Runtime, node_name: str, instance_id: str) -> None:
 
 def labels_to_remove(node: Node) -> dict[str, None]:
     """Returns the label patch that undoes Joiner's exclusion from load balancers. Anyone else's exclusion stays."""
-    if node.labels.get(labels.EXCLUDE_FROM_LOAD_BALANCERS) == labels.BY_JOINER:
+    if node.labels.get(labels.EXCLUDE_FROM_LOAD_BALANCERS) == labels.EXCLUDED_BY_JOINER:
         return {labels.EXCLUDE_FROM_LOAD_BALANCERS: None}
     return {}

@@ -11,11 +11,11 @@ The checks trust nothing that the caller has read. A read that fails raises, bec
 from msgspec.structs import replace
 
 from joiner.aws import instances
-from joiner.model.ec2.instances import INVISIBLE_SECONDS, Instance
+from joiner.model.ec2.instances import EVENTUAL_CONSISTENCY_SECONDS, Instance
 from joiner.model.k8s.taints import DISRUPTED
-from joiner.model.records.disruptions import SETTLE_SECONDS, Disruption, Phase, Target
+from joiner.model.records.disruptions import SETTLE_SECONDS, Disruption, DisruptionPhase, Target
 from joiner.model.records.node_claims import NodeClaim
-from joiner.planning.disruption.drain_steps import ObservedNode, veto
+from joiner.planning.disruption.drain_steps import ObservedNode, reason_to_cancel
 from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.runtime.telemetry import Metric
 
@@ -35,7 +35,7 @@ def approve(runtime: Runtime, disruption: Disruption) -> None:
     """
     now = runtime.clock.now()
     target = disruption.target
-    if disruption.evicts:
+    if disruption.pod_uids_to_evict:
         raise TerminationBlockedError("only some of its pods were to leave", is_permanent=True)
     if unreadable := runtime.table.read().unreadable:
         raise TerminationBlockedError(f"this version cannot read the stored item {unreadable[0]}")
@@ -47,7 +47,7 @@ def approve(runtime: Runtime, disruption: Disruption) -> None:
         if disruption.tainted_at is None or now < disruption.tainted_at + SETTLE_SECONDS:
             raise TerminationBlockedError("the taint has not settled")
         _check_drained(runtime, disruption, now)
-    runtime.table.save(replace(disruption, phase=Phase.TERMINATING))
+    runtime.table.save(replace(disruption, phase=DisruptionPhase.TERMINATING))
 
 
 def terminate(runtime: Runtime, disruption: Disruption) -> None:
@@ -55,10 +55,10 @@ def terminate(runtime: Runtime, disruption: Disruption) -> None:
 
     It is called again until then.
     """
-    assert disruption.phase is Phase.TERMINATING
+    assert disruption.phase is DisruptionPhase.TERMINATING
     target = disruption.target
     instance = _find_instance(runtime, target)
-    if instance and instance.ownership and not instance.ending:
+    if instance and instance.ownership and not instance.is_terminating:
         instances.terminate(runtime.aws, target.instance_id)
         runtime.telemetry.info("Instance terminating", instance=target.instance_id, node=target.node)
         instance = _find_instance(runtime, target)
@@ -90,15 +90,15 @@ def _check_drained(runtime: Runtime, disruption: Disruption, now: float) -> None
     """Raises unless the node still has its taint, and no pod that is on it or bound for it needs the node."""
     target = disruption.target
     # Unbound pods are read first, so that a pod which binds between the two reads is seen by the second.
-    arriving_pods = runtime.kube.pods_bound_for(target.node) if target.node else []
+    arriving_pods = runtime.kube.pods_about_to_bind(target.node) if target.node else []
     node, bound_pods = runtime.kube.node_and_pods(target.node, target.instance_id)
     pods = (*arriving_pods, *bound_pods)
     if node and not node.has_taint(DISRUPTED):
         raise TerminationBlockedError(f"{node.name} has lost its taint")
-    if why := veto(disruption, ObservedNode(nodes=(node,) if node else (), pods=pods), now):
+    if why := reason_to_cancel(disruption, ObservedNode(nodes=(node,) if node else (), pods=pods), now):
         raise TerminationBlockedError(why, is_permanent=True)
     for pod in pods:
-        if disruption.is_held_by(pod, now):
+        if disruption.waits_for_pod(pod, now):
             raise TerminationBlockedError(f"{pod.key} needs {target.node}")
 
 
@@ -126,4 +126,4 @@ def _find_instance(runtime: Runtime, target: Target) -> Instance | None:
 
 def _may_be_unlisted(target: Target, now: float) -> bool:
     """Whether the instance is so new that DescribeInstances may miss it although it is running."""
-    return now < target.launched_at + INVISIBLE_SECONDS
+    return now < target.launched_at + EVENTUAL_CONSISTENCY_SECONDS

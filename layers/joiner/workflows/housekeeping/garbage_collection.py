@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from joiner.aws import instances, tags
 from joiner.model.ec2.catalog import ON_DEMAND
-from joiner.model.ec2.instances import INVISIBLE_SECONDS, Instance
+from joiner.model.ec2.instances import EVENTUAL_CONSISTENCY_SECONDS, Instance
 from joiner.model.k8s import labels
 from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.taints import DISRUPTED
@@ -73,7 +73,7 @@ def _missing_claims(snapshot: Snapshot, owned_instances: list[Instance]) -> list
     unanswered_launches = {launch.id for launch in snapshot.state.launches}
     claims = []
     for instance in owned_instances:
-        if instance.ownership is None or instance.ending or instance.id in recorded_ids:
+        if instance.ownership is None or instance.is_terminating or instance.id in recorded_ids:
             continue
         if instance.ownership.launch not in unanswered_launches:  # resending a launch finds its instances
             claims.append(transitions.rebuilt(snapshot, instance, instance.ownership))
@@ -90,16 +90,16 @@ def _check_claim(
     """Reconciles a NodeClaim with its Node and its instance. `instance` is None if the list by tags lacked it."""
     node = snapshot.node_of(claim)
     target = disruptions.target_of(claim, node.name if node else claim.node)
-    if instance is None and snapshot.now >= target.launched_at + INVISIBLE_SECONDS:
+    if instance is None and snapshot.now >= target.launched_at + EVENTUAL_CONSISTENCY_SECONDS:
         instance = instances.find(runtime.aws, runtime.settings.cluster, claim.instance_id)
         if instance is None and not (node and node.ready):  # a kubelet that still reports outweighs EC2's silence
             _handle_missing_instance(runtime, lease, snapshot, claim, target)
             return
-    if instance and instance.alive and instance.ownership is None:
+    if instance and instance.is_alive and instance.ownership is None:
         runtime.kube.update_node(target.node, target.instance_id, finalizer=False)
         lease.commit(delete=[claim])
         _report_orphan(runtime, "Instance lost its tags, and is left alone", instance.id)
-    elif instance and not instance.alive:
+    elif instance and not instance.is_alive:
         lease.commit([disruptions.begin(Reason.INSTANCE_STOPPED, target, snapshot.now)])
     elif _is_node_deleted(runtime, claim, node):
         _disrupt_deleted_node(lease, snapshot, target)
@@ -146,7 +146,7 @@ def _update_from_instance(
     was_reserved = claim.phase is NodeClaimPhase.READY and claim.offering and claim.offering.reservation
     if was_reserved and not instance.reservation:
         # The reservation has ended, and the instance runs on at the on-demand price.
-        label_patch = {labels.CAPACITY_TYPE: ON_DEMAND, **dict.fromkeys(labels.OF_RESERVATION)}
+        label_patch = {labels.CAPACITY_TYPE: ON_DEMAND, **dict.fromkeys(labels.RESERVATION_LABELS)}
         runtime.kube.update_node(claim.node, claim.instance_id, labels=label_patch)
         updated = transitions.demoted(snapshot, updated)
     if updated != claim:
@@ -165,12 +165,12 @@ def _check_unclaimed_nodes(
         if not node.instance_id or node.instance_id in recorded_ids:
             continue
         listed_instance = owned_instances.get(node.instance_id)
-        may_be_orphaned = listed_instance.ending if listed_instance else node.has_finalizer
+        may_be_orphaned = listed_instance.is_terminating if listed_instance else node.has_finalizer
         if not may_be_orphaned:
             continue
         lease.renew_if_due()
         instance = instances.find(runtime.aws, runtime.settings.cluster, node.instance_id)
-        has_ended = instance.ending if instance else not node.ready
+        has_ended = instance.is_terminating if instance else not node.ready
         if has_ended:
             lease.commit([transitions.orphaned(node, snapshot.now)])
             _report_orphan(runtime, "Node has no instance", node.instance_id)

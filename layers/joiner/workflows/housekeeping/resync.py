@@ -11,7 +11,7 @@ from joiner.model.k8s.nodes import Node
 from joiner.model.records.base import Record
 from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase
 from joiner.model.snapshot import Snapshot
-from joiner.planning.backoff import BOUGHT_BACK_SECONDS
+from joiner.planning.backoff import RELAUNCH_WINDOW_SECONDS
 from joiner.planning.disruption import consolidate_after
 from joiner.state.lease import Lease
 from joiner.state.table import MAX_WRITES, StaleError
@@ -89,7 +89,7 @@ def _delete_expired_records(lease: Lease, snapshot: Snapshot) -> None:
     state = snapshot.state
     expired: list[Record] = [
         *(backoff for backoff in state.backoffs if backoff.forgotten_at <= snapshot.now),
-        *(removed for removed in state.removed_nodes if removed.left_at + BOUGHT_BACK_SECONDS <= snapshot.now),
+        *(removed for removed in state.removed_nodes if removed.left_at + RELAUNCH_WINDOW_SECONDS <= snapshot.now),
     ]
     if expired:
         lease.commit(delete=expired[:MAX_WRITES])

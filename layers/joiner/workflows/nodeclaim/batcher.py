@@ -72,7 +72,7 @@ class Batcher:
     def _batch_deadline(self, snapshot: Snapshot) -> float:
         """Returns when to launch even if pods keep arriving. During an interruption, launches need no gap."""
         first_wait_ends_at = self._started_at + FIRST_WAIT_SECONDS
-        if snapshot.is_interrupted:
+        if snapshot.has_forced_disruption:
             return first_wait_ends_at
         last_launch_at = max((claim.created_at for claim in snapshot.state.claims if claim.shapes), default=0)
         return max(first_wait_ends_at, last_launch_at + PLAN_GAP_SECONDS)
@@ -82,7 +82,7 @@ class Batcher:
 
         A pod that kube-scheduler has yet to try counts if other pods of its shape need a node.
         """
-        unbound_pods = self._runtime.kube.recent_unbound_pods()
+        unbound_pods = self._runtime.kube.cached_unbound_pods()
         demand = {pod.uid for pod in unbound_pods if pod.needs_node or pod.shape in self._burst_shapes}
         disruptions = self._runtime.table.find(Disruption)
         demand |= {disruption.id for disruption in disruptions if disruption.reason.rules.forced}

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from joiner.aws import fleet, templates
 from joiner.aws.clients import AwsError
 from joiner.bootstrap.node import UserDataError
-from joiner.model.ec2.create_fleet import THROTTLED, FleetResponse
+from joiner.model.ec2.create_fleet import THROTTLING_ERRORS, FleetResponse
 from joiner.model.k8s import labels
 from joiner.model.plan import NewNode
 from joiner.model.records.backoffs import BackOff
@@ -124,13 +124,13 @@ def _record(
         if not is_pool_at_fault:
             raise
         _report_error(runtime, "Launch refused", str(error))
-        lease.commit([_backoff_record(runtime, launch_errors.pool_pause(node.pool, str(error)))])
+        lease.commit([_backoff_record(runtime, launch_errors.pool_backoff(node.pool, str(error)))])
         return None
 
     now = runtime.clock.now()
     node_template = snapshot.node_templates[node.pool]
     planned_offering = node.offerings[0]
-    request = fleet.request(
+    request = fleet.build_request(
         batch.token,
         overrides,
         node_template.reservation(planned_offering) or planned_offering.capacity_type,
@@ -157,7 +157,7 @@ def _send(runtime: Runtime, lease: Lease, snapshot: Snapshot, launch: Launch, cl
     now = runtime.clock.now()
     scope = _scope_of(snapshot, launch, claims[0])
     joining = []
-    for claim, instance in zip(claims, response.started, strict=False):
+    for claim, instance in zip(claims, response.instances, strict=False):
         offering = scope.offering(instance.override)
         joining.append(
             transitions.started(snapshot, claim, instance.instance_id, instance.override.image, offering, now)
@@ -169,10 +169,10 @@ def _send(runtime: Runtime, lease: Lease, snapshot: Snapshot, launch: Launch, cl
 
     _report_launched(runtime, joining)
     if unfilled:
-        messages = sorted({refusal.message for refusal in response.refusals})
+        messages = sorted({refusal.message for refusal in response.errors})
         _report_error(runtime, "Launch refused", "; ".join(messages)[:1000])
     _forget_missing_resources(runtime, snapshot, response)
-    if any(refusal.code in THROTTLED for refusal in response.refusals):
+    if any(refusal.code in THROTTLING_ERRORS for refusal in response.errors):
         throttle.back_off(runtime, lease)
     else:
         throttle.clear(runtime, lease)
@@ -188,7 +188,7 @@ def _scope_of(snapshot: Snapshot, launch: Launch, claim: NodeClaim) -> launch_er
 
 def _forget_missing_resources(runtime: Runtime, snapshot: Snapshot, response: FleetResponse) -> None:
     """Has whatever EC2 did not find, such as a launch template or a subnet, made or read again for the next request."""
-    for refusal in response.refusals:
+    for refusal in response.errors:
         if refusal.code in launch_errors.TEMPLATE_GONE:
             for override in refusal.overrides:
                 launch_templates.forget(runtime, override.template)
@@ -201,7 +201,7 @@ def _handle_no_response(runtime: Runtime, lease: Lease, error: AwsError) -> None
     if error.service != "ec2":
         raise error
     _report_error(runtime, "Launch unanswered", str(error))
-    if error.code in THROTTLED:
+    if error.code in THROTTLING_ERRORS:
         throttle.back_off(runtime, lease)
 
 

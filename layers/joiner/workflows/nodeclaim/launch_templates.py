@@ -11,7 +11,7 @@ from joiner.model import allocatable
 from joiner.model.ec2.create_fleet import Override
 from joiner.model.k8s.quantities import EFA
 from joiner.model.plan import NewNode
-from joiner.model.records.node_claims import TemplateUse
+from joiner.model.records.node_claims import LaunchTemplateUse
 from joiner.model.snapshot import Snapshot
 from joiner.planning.nodeclaim.transitions import needs_efa
 from joiner.state.lease import Lease
@@ -48,7 +48,9 @@ def fleet_overrides(
             if len(template_names) == _MAX_TEMPLATES_PER_FLEET:
                 continue
             rendered = render(node_template, node.chosen_labels, kubelet, runtime.control_plane, class_user_data)
-            template = templates.data(node_template, node.chosen_labels, rendered, profile, offering, efa_count)
+            template = templates.launch_template_data(
+                node_template, node.chosen_labels, rendered, profile, offering, efa_count
+            )
             template_names[variant] = _ensure(runtime, lease, template, templates.pool_tags(node_template))
         image = node_template.image(instance_type)
         assert image is not None  # the plan's validation has checked this
@@ -76,8 +78,8 @@ def _ensure(runtime: Runtime, lease: Lease, template: dict[str, object], tags: d
 
     def record_and_create() -> None:
         now = runtime.clock.now()
-        last_use = runtime.table.get(TemplateUse, name)
-        lease.commit([replace(last_use, used_at=now) if last_use else TemplateUse(id=name, used_at=now)])
+        last_use = runtime.table.get(LaunchTemplateUse, name)
+        lease.commit([replace(last_use, used_at=now) if last_use else LaunchTemplateUse(id=name, used_at=now)])
         templates.ensure(runtime.aws, name, template, tags)
 
     runtime.cooldowns.once(name, _RECORD_USE_SECONDS, record_and_create)

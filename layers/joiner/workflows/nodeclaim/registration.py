@@ -24,12 +24,12 @@ from joiner.model.node_template import memory_key
 from joiner.model.records import disruptions
 from joiner.model.records.backoffs import BackOff, shape_key
 from joiner.model.records.base import Record
-from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase, SeenMemory, limit_usage_of
+from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase, ObservedMemory, limit_usage_of
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.model.state_nodes import outstanding_shapes
 from joiner.planning.nodeclaim import join_barrier
-from joiner.planning.nodeclaim.initialization import is_ready, misfits, pool_back_off
+from joiner.planning.nodeclaim.initialization import is_ready, pool_back_off, unsuitable_shapes
 from joiner.state.lease import Lease
 from joiner.state.table import MAX_WRITES, StaleError
 from joiner.workflows.runtime.runtime import Runtime
@@ -171,7 +171,7 @@ def _initialize_or_give_up(
     return initialized
 
 
-def _record_memory(lease: Lease, claim: NodeClaim, node: Node, seen_memory: dict[str, SeenMemory]) -> None:
+def _record_memory(lease: Lease, claim: NodeClaim, node: Node, seen_memory: dict[str, ObservedMemory]) -> None:
     """Stores the least memory that a node of this instance type and AMI has had, and updates `seen_memory`.
 
     Later plans use the figure, so that a launch which turned out too small is not repeated.
@@ -182,7 +182,7 @@ def _record_memory(lease: Lease, claim: NodeClaim, node: Node, seen_memory: dict
     key = memory_key(claim.offering.instance_type, claim.image)
     previous = seen_memory.get(key)
     if previous is None or capacity < previous.capacity:
-        record = replace(previous, capacity=capacity) if previous else SeenMemory(id=key, capacity=capacity)
+        record = replace(previous, capacity=capacity) if previous else ObservedMemory(id=key, capacity=capacity)
         (seen_memory[key],) = lease.commit([record])
 
 
@@ -192,7 +192,9 @@ def _initialize(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeC
     A node that runs workload pods at its deadline counts as ready, whatever it still lacks.
     """
     pods = snapshot.pods_on(node)
-    is_late_but_serving = claim.is_late_to_join(snapshot.now) and any(pod.holds_node(snapshot.now) for pod in pods)
+    is_late_but_serving = claim.is_late_to_join(snapshot.now) and any(
+        pod.is_active_workload(snapshot.now) for pod in pods
+    )
     if not (is_ready(claim, node) or is_late_but_serving):
         return None
     initialized = runtime.kube.update_node(node.name, claim.instance_id, labels={labels.INITIALIZED: "true"})
@@ -253,9 +255,9 @@ def _misfit_backoffs(runtime: Runtime, snapshot: Snapshot, claim: NodeClaim) -> 
     unmet_shapes = {pod.shape for pod in snapshot.pods_to_schedule}
     for other_claim in snapshot.state.claims:
         if other_claim is not claim:
-            unmet_shapes.difference_update(shape for shape, _ in snapshot.held_shapes(other_claim))
+            unmet_shapes.difference_update(shape for shape, _ in snapshot.nominated_shapes(other_claim))
     backoffs = []
-    for shape, fault in misfits(claim, node, snapshot.pods_on(node)).items():
+    for shape, fault in unsuitable_shapes(claim, node, snapshot.pods_on(node)).items():
         if shape in unmet_shapes:
             reason = f"the last node bought for such a pod, {claim.node}, {fault}; another is tried after half an hour"
             until = snapshot.now + _MISFIT_BACKOFF_SECONDS

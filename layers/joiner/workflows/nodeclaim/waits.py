@@ -5,7 +5,7 @@ from typing import NamedTuple
 from joiner.model import events
 from joiner.model.plan import Plan
 from joiner.model.snapshot import Snapshot
-from joiner.planning.nodeclaim.initialization import OPENING_SECONDS
+from joiner.planning.nodeclaim.initialization import SCHEDULER_BACKOFF_SECONDS
 from joiner.workflows.nodeclaim import throttle
 from joiner.workflows.nodeclaim.batcher import Batcher
 from joiner.workflows.runtime.runtime import Runtime
@@ -60,7 +60,7 @@ class Waits:
         if self._scheduler_deadline is None:
             if seconds := self._throttle_wait(result):
                 return seconds
-            self._scheduler_deadline = clock.now() + OPENING_SECONDS
+            self._scheduler_deadline = clock.now() + SCHEDULER_BACKOFF_SECONDS
         if result and result.awaits_scheduler:
             if clock.now() < self._scheduler_deadline:
                 return _SCHEDULER_POLL_SECONDS

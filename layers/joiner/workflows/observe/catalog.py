@@ -28,7 +28,7 @@ def current(runtime: Runtime) -> Catalog:
         catalog = runtime.cache.get(
             "bare catalog", _UNPRICED_CACHE_SECONDS, lambda: Catalog(instance_types.fetch(runtime.aws))
         )
-    runtime.telemetry.gauge(Metric.FORMULA_PRICES, int(catalog.illustrative))
+    runtime.telemetry.gauge(Metric.FORMULA_PRICES, int(catalog.has_formula_prices))
     return catalog
 
 

@@ -14,7 +14,7 @@ from joiner.aws import templates
 from joiner.aws.clients import AwsError
 from joiner.kube import karpenter
 from joiner.kube.karpenter import Kind, Object
-from joiner.model.config.live_pools import IN_FILES, ROLE_NOT_ALLOWED, Content, Fault, LiveObject, LivePools
+from joiner.model.config.live_pools import DEFINED_IN_FILES, ROLE_NOT_ALLOWED, Content, Fault, LiveObject, LivePools
 from joiner.model.config.node_class import NodeClass
 from joiner.model.config.node_pool import NodePool
 from joiner.model.ec2.catalog import InstanceType
@@ -30,25 +30,27 @@ def follow(runtime: Runtime, instance_types: Mapping[str, InstanceType]) -> Live
     if not runtime.config.cluster.live_pools:
         return LivePools()
     # Pools are listed first, so that a node class which is applied before its pool is never missing.
-    listed_pools = karpenter.listed(runtime.transport, karpenter.NODE_POOLS)
-    listed_classes = karpenter.listed(runtime.transport, karpenter.NODE_CLASSES)
+    listed_pools = karpenter.list_objects(runtime.transport, karpenter.NODE_POOLS)
+    listed_classes = karpenter.list_objects(runtime.transport, karpenter.NODE_CLASSES)
     previous = stored(runtime)
 
     validate_class = partial(_validate_class, runtime)
     classes = _update_entries(runtime, karpenter.NODE_CLASSES, listed_classes, previous.classes, validate_class)
-    usable_classes = {name: entry.good for name, entry in classes.items() if entry.good} | runtime.config.classes
+    usable_classes = {
+        name: entry.last_valid for name, entry in classes.items() if entry.last_valid
+    } | runtime.config.classes
     validate_pool = partial(_validate_pool, runtime, usable_classes, instance_types)
     pools = _update_entries(runtime, karpenter.NODE_POOLS, listed_pools, previous.pools, validate_pool)
 
     # A deleted node class serves for as long as a pool refers to it.
-    used_classes = {entry.good.node_class for entry in pools.values() if entry.good}
+    used_classes = {entry.last_valid.node_class for entry in pools.values() if entry.last_valid}
     for name in used_classes & previous.classes.keys():
         classes.setdefault(name, previous.classes[name])
 
     live = LivePools(pools, classes, is_served=listed_pools is not None)
     if live != previous:
         try:
-            bucket.write_live(runtime.aws, runtime.settings.bucket, live)
+            bucket.write_live_pools(runtime.aws, runtime.settings.bucket, live)
         except AwsError as error:
             runtime.telemetry.warning("Live pools not saved", error=str(error))
     return live
@@ -56,7 +58,9 @@ def follow(runtime: Runtime, instance_types: Mapping[str, InstanceType]) -> Live
 
 def stored(runtime: Runtime) -> LivePools:
     """Reads the live pools from the bucket. If S3 does not answer, returns the last ones that were read."""
-    return runtime.cache.get_or_last("live pools", 0, partial(bucket.read_live, runtime.aws, runtime.settings.bucket))
+    return runtime.cache.get_or_last(
+        "live pools", 0, partial(bucket.read_live_pools, runtime.aws, runtime.settings.bucket)
+    )
 
 
 def _update_entries(
@@ -67,7 +71,7 @@ def _update_entries(
     validate: Callable[[Object, LiveObject[Content]], LiveObject[Content]],
 ) -> dict[str, LiveObject[Content]]:
     """Returns the entries for one kind of object, by name. Only new, edited and refused objects are validated."""
-    crd_uid = cache(partial(karpenter.definition, runtime.transport, kind))  # read only if it is needed
+    crd_uid = cache(partial(karpenter.definition_uid, runtime.transport, kind))  # read only if it is needed
     blank_entry: LiveObject[Content] = LiveObject(uid="", generation=0, digest="", definition="")
     entries: dict[str, LiveObject[Content]] = {}
     for item in listed or ():
@@ -111,24 +115,24 @@ def _digest(manifest: Object, config_key: str) -> str:
 
 def _validate_class(runtime: Runtime, manifest: Object, entry: LiveObject[NodeClass]) -> LiveObject[NodeClass]:
     """Returns the entry with this EC2NodeClass as its good version, or with the fault that refuses the edit."""
-    from joiner.manifests import live  # imported late, as it loads pydantic and is needed only after an edit
+    from joiner.manifests import live_objects  # imported late, as it loads pydantic and is needed only after an edit
 
     config = runtime.config
     if manifest["metadata"]["name"] in config.classes:
         return _overridden_by_files(entry)
     cluster = replace(config.cluster, version=runtime.control_plane.version)
     try:
-        node_class, user_data, warnings = live.read_class(manifest, cluster)
-    except live.RefusedError as error:
+        node_class, user_data, warnings = live_objects.read_class(manifest, cluster)
+    except live_objects.RefusedError as error:
         return replace(entry, fault=error.fault)
 
-    allowed_profiles = [templates.instance_profile("", allowed, config.cluster) for allowed in config.identities]
+    allowed_profiles = [templates.instance_profile("", allowed, config.cluster) for allowed in config.identity_classes]
     if templates.instance_profile("", node_class, config.cluster) not in allowed_profiles:
         setting = "existing.instanceProfiles" if node_class.instance_profile else "livePools.nodeRoles"
         identity = node_class.instance_profile or node_class.role
         message = f"Joiner may not launch nodes with {identity}; add it to the Cluster's {setting}, and deploy"
         return replace(entry, fault=Fault(ROLE_NOT_ALLOWED, message))
-    return replace(entry, good=node_class, user_data=user_data, warnings=warnings)
+    return replace(entry, last_valid=node_class, user_data=user_data, warnings=warnings)
 
 
 def _validate_pool(
@@ -139,17 +143,19 @@ def _validate_pool(
     entry: LiveObject[NodePool],
 ) -> LiveObject[NodePool]:
     """Returns the entry with this NodePool as its good version, or with the fault that refuses the edit."""
-    from joiner.manifests import live  # imported late, as above
+    from joiner.manifests import live_objects  # imported late, as above
 
     if any(pool.name == manifest["metadata"]["name"] for pool in runtime.config.pools):
         return _overridden_by_files(entry)
     try:
-        pool, warnings = live.read_pool(manifest, runtime.config.cluster, classes, instance_types)
-    except live.RefusedError as error:
+        pool, warnings = live_objects.read_pool(manifest, runtime.config.cluster, classes, instance_types)
+    except live_objects.RefusedError as error:
         return replace(entry, fault=error.fault)
-    return replace(entry, good=pool, warnings=warnings)
+    return replace(entry, last_valid=pool, warnings=warnings)
 
 
 def _overridden_by_files(entry: LiveObject[Content]) -> LiveObject[Content]:
-    fault = Fault(IN_FILES, "Joiner's own files have one of this name, which is used instead; keep one of the two")
-    return replace(entry, good=None, user_data="", fault=fault)
+    fault = Fault(
+        DEFINED_IN_FILES, "Joiner's own files have one of this name, which is used instead; keep one of the two"
+    )
+    return replace(entry, last_valid=None, user_data="", fault=fault)

@@ -42,7 +42,7 @@ def observe(runtime: Runtime, lease: Lease, for_removals: bool = False) -> Obser
     """Takes a snapshot. `for_removals` adds what planning a disruption needs, such as PodDisruptionBudgets."""
     instance_catalog = catalog.current(runtime)
     live = live_pools.follow(runtime, instance_catalog.types)
-    config = live.over(runtime.config)
+    config = live.merged_with(runtime.config)
     resolved_classes = _resolved_classes(runtime, lease, config)
     control_plane = runtime.control_plane
 
@@ -110,7 +110,7 @@ def _unmanaged_pools(config: Config, live: LivePools, state: State) -> tuple[str
     configured = {pool.name for pool in config.pools}
     with_claims = {claim.pool for claim in state.claims}
     in_shadow_mode = {pool for pool in configured | with_claims if config.cluster.mode_of(pool) is Mode.SHADOW}
-    without_good_version = {pool for pool in with_claims - configured if live.may_have(pool)}
+    without_good_version = {pool for pool in with_claims - configured if live.may_have_pool(pool)}
     return tuple(sorted(in_shadow_mode | without_good_version))
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from joiner.aws.clients import AwsError
-from joiner.model.explanations import Explanation, Explanations, PodExplanation, PodExplanations
+from joiner.model.explanations import Explanations, NodeExplanation, PodExplanation, PodExplanations
 from joiner.model.plan import BlockCode, Plan
 from joiner.model.snapshot import Snapshot
 from joiner.planning.disruption.candidates import candidates_of
@@ -78,23 +78,23 @@ def with_blockers_from(searched: Plan, confirmed: Plan) -> Plan:
     return replace(confirmed, blocked=merged)
 
 
-def _explain_nodes(snapshot: Snapshot, plan: Plan) -> Iterator[Explanation]:
+def _explain_nodes(snapshot: Snapshot, plan: Plan) -> Iterator[NodeExplanation]:
     removals = {removal.node: removal for removal in plan.remove}
     blocked_nodes = {blocked.node: blocked for blocked in plan.blocked}
     for claim in snapshot.state.claims:
         node = snapshot.node_of(claim)
         if node is None:
             continue
-        explain = partial(Explanation, node.name, claim.instance_id, claim.pool, claim.offering)
+        explain = partial(NodeExplanation, node.name, claim.instance_id, claim.pool, claim.offering)
         if removal := removals.get(node.name):
-            yield explain(goes=True, code=removal.reason.value, reason=removal.detail)
+            yield explain(is_leaving=True, code=removal.reason.value, reason=removal.detail)
         elif blocked := blocked_nodes.get(node.name):
-            yield explain(goes=False, code=blocked.code.value, reason=blocked.reason)
+            yield explain(is_leaving=False, code=blocked.code.value, reason=blocked.reason)
 
 
 def _explain_pods(snapshot: Snapshot, plan: Plan) -> Iterator[PodExplanation]:
     for entry in plan.unschedulable:
-        yield PodExplanation(entry.pod.key, entry.code, entry.reason, entry.pools)
+        yield PodExplanation(entry.pod.key, entry.code, entry.reason, entry.reasons_by_pool)
     for new_node in plan.launch:
         message = _launch_message(snapshot, new_node.pool)
         for pod in new_node.pods:

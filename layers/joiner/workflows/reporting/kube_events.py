@@ -54,7 +54,7 @@ def announce_blocked_nodes(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> 
     events = [
         _Event(nodes[blocked.node], f"Joiner keeps this node ({blocked.code}): {blocked.reason}")
         for blocked in plan.blocked
-        if blocked.is_due and blocked.code not in (BlockCode.BUDGET, BlockCode.NOT_TRIED)
+        if blocked.is_due_for_removal and blocked.code not in (BlockCode.BUDGET, BlockCode.NOT_TRIED)
     ]
     _create(runtime, "DisruptionBlocked", events, _MAX_DISRUPTION_BLOCKED)
 
@@ -63,7 +63,9 @@ def _create(runtime: Runtime, reason: str, events: Sequence[_Event], limit: int,
     """Creates up to `limit` of the Events that were not created recently. A later pass retries any that fail."""
     new_events = [event for event in events if not runtime.cooldowns.is_active(event.key)]
     for event in new_events[:limit]:
-        create = partial(runtime.kube.announce, event.subject, reason, event.message, runtime.clock.now(), is_warning)
+        create = partial(
+            runtime.kube.create_event, event.subject, reason, event.message, runtime.clock.now(), is_warning
+        )
         try:
             runtime.cooldowns.once(event.key, _REPEAT_SECONDS, create)
         except KubeError as error:
@@ -72,7 +74,9 @@ def _create(runtime: Runtime, reason: str, events: Sequence[_Event], limit: int,
 
 def _unschedulable_message(entry: UnschedulablePod) -> str:
     """Returns the pod's main reason, followed by each pool's reason where that differs."""
-    pool_reasons = [f"pool {pool}: {reason}" for pool, reason in entry.pools.items() if reason != entry.reason]
+    pool_reasons = [
+        f"pool {pool}: {reason}" for pool, reason in entry.reasons_by_pool.items() if reason != entry.reason
+    ]
     distinct_reasons = dict.fromkeys([entry.reason, *pool_reasons])
     return f"Joiner cannot add a node ({entry.code}): " + "; ".join(distinct_reasons)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from joiner.model.ec2.catalog import ON_DEMAND, SPOT
 from joiner.model.k8s.quantities import Resources
-from joiner.model.records.disruptions import VOLUNTARY_SECONDS, Disruption
+from joiner.model.records.disruptions import VOLUNTARY_DRAIN_SECONDS, Disruption
 from joiner.model.records.node_claims import NodeClaim
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
@@ -50,7 +50,7 @@ def report_overdue(runtime: Runtime, disruptions: Iterable[Disruption]) -> None:
         if disruption.has_forced_deadline:
             overdue_at += _SHUTDOWN_SECONDS
         if disruption.due_at and disruption.draining_at:  # the deadline of a scheduled event can be weeks away
-            overdue_at = min(overdue_at, disruption.draining_at + VOLUNTARY_SECONDS)
+            overdue_at = min(overdue_at, disruption.draining_at + VOLUNTARY_DRAIN_SECONDS)
         if runtime.clock.now() > overdue_at:
             runtime.telemetry.warning("Disruption overdue", disruption=disruption.id, phase=disruption.phase)
             runtime.telemetry.count(Metric.OVERDUE)

@@ -9,7 +9,7 @@ from joiner.kube.karpenter import Kind, Object
 from joiner.kube.transport import KubeError
 from joiner.model.clock import rfc3339
 from joiner.model.config.cluster import Mode
-from joiner.model.config.live_pools import NO_CLASS, Content, Fault, LiveObject, LivePools
+from joiner.model.config.live_pools import NODE_CLASS_NOT_FOUND, Content, Fault, LiveObject, LivePools
 from joiner.model.config.node_class import Image, NodeClass
 from joiner.model.config.node_pool import NodePool
 from joiner.model.k8s.quantities import CPU, EPHEMERAL_STORAGE, MEMORY, NODES, PODS
@@ -52,7 +52,7 @@ def _write_pools(runtime: Runtime, snapshot: Snapshot, live: LivePools) -> set[s
         if snapshot.pool_statuses[name].mode is Mode.ACTIVE:
             _patch(runtime, karpenter.NODE_POOLS, item, entry, _pool_status(snapshot, name, entry))
         else:
-            shared_classes.add(str(karpenter.at(item, "spec", "template", "spec", "nodeClassRef", "name")))
+            shared_classes.add(str(karpenter.value_at(item, "spec", "template", "spec", "nodeClassRef", "name")))
     return shared_classes
 
 
@@ -70,7 +70,7 @@ def _validated_objects(
     runtime: Runtime, kind: Kind, entries: dict[str, LiveObject[Content]]
 ) -> Iterator[tuple[Object, LiveObject[Content]]]:
     """Lists the objects of a kind, and yields each with its entry, unless it has been edited since its validation."""
-    for item in karpenter.listed(runtime.transport, kind) or ():
+    for item in karpenter.list_objects(runtime.transport, kind) or ():
         metadata = item["metadata"]
         entry = entries.get(metadata["name"])
         if entry and entry.uid == metadata["uid"] and entry.generation == metadata["generation"]:
@@ -86,7 +86,7 @@ def _pool_status(snapshot: Snapshot, name: str, entry: LiveObject[NodePool]) -> 
     validation_fault = entry.fault
     class_fault = None
     node_template = snapshot.node_templates.get(name)
-    if entry.fault and entry.fault.reason == NO_CLASS:
+    if entry.fault and entry.fault.reason == NODE_CLASS_NOT_FOUND:
         validation_fault = None
         class_fault = entry.fault
     elif node_template and node_template.resolved.problem:
@@ -97,7 +97,7 @@ def _pool_status(snapshot: Snapshot, name: str, entry: LiveObject[NodePool]) -> 
 
 def _class_status(snapshot: Snapshot, name: str, entry: LiveObject[NodeClass]) -> _Status:
     resolved = snapshot.resolved.get(name)
-    if resolved is None or entry.good is None:  # a node class's selectors are resolved only once a pool uses it
+    if resolved is None or entry.last_valid is None:  # a node class's selectors are resolved only once a pool uses it
         return _Status({_VALIDATION_SUCCEEDED: entry.fault}, {})
     fields = {
         "subnets": [{"id": subnet.id, "zone": subnet.zone, "zoneID": subnet.zone_id} for subnet in resolved.subnets],
@@ -110,7 +110,7 @@ def _class_status(snapshot: Snapshot, name: str, entry: LiveObject[NodeClass]) -
 
 def _ami_status(image: Image) -> Object:
     requirements = []
-    for requirement in image.suits:
+    for requirement in image.requirements:
         encoded: Object = {"key": requirement.key, "operator": requirement.operator}
         if requirement.values:
             encoded["values"] = list(requirement.values)
@@ -121,7 +121,7 @@ def _ami_status(image: Image) -> Object:
 def _patch(runtime: Runtime, kind: Kind, item: Object, entry: LiveObject[Content], status: _Status) -> None:
     """Patches the object's status, unless the object has that status already."""
     wanted = status.fields | {"conditions": _conditions(runtime, item, entry, status.faults)}
-    if not all(_is_written(karpenter.at(item, "status", field), value) for field, value in wanted.items()):
+    if not all(_is_written(karpenter.value_at(item, "status", field), value) for field, value in wanted.items()):
         runtime.transport.request("PATCH", f"{kind.path}/{item['metadata']['name']}/status", {"status": wanted})
 
 
@@ -132,7 +132,7 @@ def _conditions(
     first_fault = next(filter(None, faults.values()), None)
     transition_times = {
         (condition.get("type"), condition.get("status")): condition.get("lastTransitionTime")
-        for condition in karpenter.at(item, "status", "conditions") or ()
+        for condition in karpenter.value_at(item, "status", "conditions") or ()
     }
     conditions = []
     for condition_type, fault in (faults | {"Ready": first_fault}).items():
@@ -153,7 +153,7 @@ def _conditions(
 def _condition_message(entry: LiveObject[Content], condition_type: str, fault: Fault | None) -> str:
     if fault is None:
         return entry.warnings if condition_type == _VALIDATION_SUCCEEDED else ""
-    if fault is entry.fault and entry.good:
+    if fault is entry.fault and entry.last_valid:
         return f"The last good version is still in use. {fault.message}"
     return fault.message
 

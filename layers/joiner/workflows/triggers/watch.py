@@ -15,7 +15,7 @@ WATCH_SECONDS = 62  # ticks are a minute apart; the rest is overlap
 _POLL_SECONDS = 0.1
 _RETRY_SECONDS = 1
 
-_SignalReader = Callable[[wire.Change], Signal | None]
+_SignalReader = Callable[[wire.WatchEvent], Signal | None]
 _Inbox = queue.SimpleQueue[Signal | KubeError]  # from the watches' threads: signals, and why a watch has ended
 
 
@@ -104,7 +104,7 @@ def _forward_signals(stream: Stream, read_signal: _SignalReader, inbox: _Inbox) 
     final_error: KubeError = _WatchEndedError(0, "the watch ended")
     try:
         for line in stream:
-            change = api.parse(line, wire.Change)
+            change = api.parse(line, wire.WatchEvent)
             if change.type == "ERROR":
                 break
             if signal := read_signal(change):
@@ -115,9 +115,9 @@ def _forward_signals(stream: Stream, read_signal: _SignalReader, inbox: _Inbox) 
         inbox.put(final_error)
 
 
-def _signal_of_pod_change(change: wire.Change) -> Signal | None:
+def _signal_of_pod_change(change: wire.WatchEvent) -> Signal | None:
     return None if change.type == "DELETED" else pod_signal(api.parse(bytes(change.object), wire.Pod))
 
 
-def _signal_of_node_change(change: wire.Change) -> Signal | None:
+def _signal_of_node_change(change: wire.WatchEvent) -> Signal | None:
     return node_signal(api.parse(bytes(change.object), wire.Node), deleted=change.type == "DELETED")

@@ -117,6 +117,6 @@ def _unready_pod(node: Candidate, workloads: Collection[str] | None) -> str | No
     """Names a running pod on the node that is not Ready. It has to be of these workloads, if any are given."""
     for pod in node.pods:
         is_relevant = workloads is None or pod.workload in workloads
-        if is_relevant and pod.unready and not pod.finished and pod.deleted_by is None:
+        if is_relevant and pod.unready and not pod.finished and pod.deletion_timestamp is None:
             return f"{pod.key} is not Ready on it"
     return None

@@ -124,7 +124,7 @@ class Search:
 
     def _try_group(self, group: list[Candidate]) -> Blocker | None:
         """Keeps the group if it beats the best so far, and otherwise returns why it does not."""
-        if self._work_left < 0 or self._what_if.deadline.is_over():
+        if self._work_left < 0 or self._what_if.deadline.is_expired():
             return NOT_REACHED
         scenario, plan = self._what_if.without(group)
         self._count_work(scenario, packed_pods=sum(len(node.pods) for node in plan.launch))
@@ -174,7 +174,7 @@ class Search:
                 break
             option, plan = larger_option, larger_plan
         message = f"its pods fit elsewhere, but the scheduler would leave no room for {pending[0].key}"
-        return Blocker(BlockCode.WOULD_STRAND, message)
+        return Blocker(BlockCode.WOULD_LEAVE_PENDING, message)
 
     def _count_work(self, scenario: Scenario, packed_pods: int) -> None:
         self._work_left -= len(scenario.snapshot.pods)

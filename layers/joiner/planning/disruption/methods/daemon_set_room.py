@@ -70,7 +70,7 @@ def _accept(selection: Selection, evictions: dict[Candidate, list[Pod]], result:
     for candidate, pods in evictions.items():
         detail = _explanation(candidate, f"so {', '.join(pod.key for pod in pods)} will be evicted")
         removals.append(
-            Removal(candidate.node.name, candidate.claim.id, Reason.MAKING_ROOM, detail, evicts=tuple(pods))
+            Removal(candidate.node.name, candidate.claim.id, Reason.MAKING_ROOM, detail, pods_to_evict=tuple(pods))
         )
         selection.exclude(candidate, Blocker(BlockCode.MAKING_ROOM, detail))
 
@@ -80,7 +80,9 @@ def _accept(selection: Selection, evictions: dict[Candidate, list[Pod]], result:
         dataclasses.replace(node, is_ready=False) if node.name in tainted else node
         for node in result.scenario.state_nodes
     ]
-    return selection.accept(removals, dataclasses.replace(result.scenario, known_nodes=state_nodes), result.plan)
+    return selection.accept(
+        removals, dataclasses.replace(result.scenario, state_nodes_override=state_nodes), result.plan
+    )
 
 
 def _explanation(candidate: Candidate, ending: str) -> str:

@@ -39,7 +39,7 @@ def waste_per_eviction(candidates: list[Candidate], options_cache: OptionsCache)
 def _priced_waste(nodes: list[Candidate], options: PoolOptions, requirements: Term) -> dict[Candidate, float]:
     """Returns the nodes' waste against the pool's ordinary offerings, or nothing if it has none like them."""
     offerings = options.offerings
-    allocatable = options.room(BASIC_RESOURCES)
+    allocatable = options.free_resources(BASIC_RESOURCES)
     is_ordinary = ~offerings.is_accelerated_or_metal & ~offerings.is_committed
     is_comparable = options.labels.satisfying(requirements) & is_ordinary & allocatable.all(1)
     if not is_comparable.any():
@@ -47,7 +47,7 @@ def _priced_waste(nodes: list[Candidate], options: PoolOptions, requirements: Te
 
     requested = as_matrix((node.requested for node in nodes), BASIC_RESOURCES).astype(float)  # nodes x resources
     costs = offerings.price[is_comparable] + node_cost(options.node_template)
-    unit_prices = ResourcePrices(allocatable[is_comparable], costs).dearest_for(np.maximum(requested.sum(0), 1))
+    unit_prices = ResourcePrices(allocatable[is_comparable], costs).highest_for(np.maximum(requested.sum(0), 1))
     return {
         node: max(node.cost - worth, _MIN_WASTE * node.cost)
         for node, worth in zip(nodes, requested @ unit_prices, strict=True)

@@ -14,7 +14,7 @@ from joiner.planning.disruption import rescheduling
 from joiner.planning.disruption.candidates import Candidate, is_pool_changing
 from joiner.planning.disruption.methods.savings import saving_of
 from joiner.planning.disruption.selection_state import Selection
-from joiner.planning.scheduling.spot_split import split_of
+from joiner.planning.scheduling.spot_split import spot_split_of
 
 _MAX_SINGLE_NODES = 4  # tried in one plan
 _ROTATION_SECONDS = 60
@@ -33,8 +33,8 @@ def restore_spot_shares(selection: Selection) -> list[Command]:
 def worsened_pool(before: Scenario, after: Scenario, plan: Plan) -> str | None:
     """Returns a pool that the plan would take over its spot share, or further over it."""
     for pool, share in after.snapshot.cluster.spot_shares.items():
-        excess_before = max(split_of(before, pool).excess(share), 0)
-        if split_of(after, pool, plan.launch).excess(share) > excess_before:
+        excess_before = max(spot_split_of(before, pool).excess(share), 0)
+        if spot_split_of(after, pool, plan.launch).excess(share) > excess_before:
             return pool
     return None
 
@@ -45,7 +45,7 @@ def _restore(selection: Selection, pool: str) -> Command | None:
     if not replaceable:
         return None
     share = snapshot.cluster.spot_shares[pool]
-    split = split_of(what_if.scenario, pool)
+    split = spot_split_of(what_if.scenario, pool)
     excess = split.excess(share)
     has_too_much_spot = excess > 0
     has_too_little_spot = excess < 0 and share.spot_percent is not None  # a floor alone asks for no spot
@@ -64,7 +64,7 @@ def _restore(selection: Selection, pool: str) -> Command | None:
 
     for group in _groups_to_try(selection, surplus, abs(excess)):
         scenario, plan = what_if.without(group, closed)
-        new_split = split_of(scenario, pool, plan.launch)
+        new_split = spot_split_of(scenario, pool, plan.launch)
         if has_too_much_spot:
             is_better = new_split.excess(share) < excess
         else:

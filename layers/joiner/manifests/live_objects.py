@@ -8,7 +8,7 @@ from joiner.manifests import documents, lints, reader, user_data, yaml_reader
 from joiner.manifests.conversion import pools_and_classes
 from joiner.manifests.findings import Findings, Severity
 from joiner.model.config.cluster import Cluster
-from joiner.model.config.live_pools import INVALID, NO_CLASS, Fault
+from joiner.model.config.live_pools import NODE_CLASS_NOT_FOUND, VALIDATION_FAILED, Fault
 from joiner.model.config.node_class import NodeClass
 from joiner.model.config.node_pool import NodePool
 from joiner.model.ec2.catalog import InstanceType
@@ -68,7 +68,7 @@ def read_pool(
     if pool is None or findings.count(Severity.ERROR):
         raise _invalid(findings)
     if pool.node_class not in classes:
-        raise RefusedError(NO_CLASS, f"there is no valid EC2NodeClass {pool.node_class}")
+        raise RefusedError(NODE_CLASS_NOT_FOUND, f"there is no valid EC2NodeClass {pool.node_class}")
     return AcceptedPool(pool, _summary(findings, Severity.WARNING))
 
 
@@ -79,7 +79,7 @@ def _convert(source: dict[str, Any], cluster: Cluster, findings: Findings) -> po
 
 
 def _invalid(findings: Findings) -> RefusedError:
-    return RefusedError(INVALID, _summary(findings, Severity.ERROR) or "it cannot be read")
+    return RefusedError(VALIDATION_FAILED, _summary(findings, Severity.ERROR) or "it cannot be read")
 
 
 def _summary(findings: Findings, severity: Severity) -> str:
