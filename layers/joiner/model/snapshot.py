@@ -75,20 +75,18 @@ class Snapshot(Struct, frozen=True, dict=True):
     def leaving(self) -> dict[str, Disruption]:
         """The disruptions that are removing a node, by its instance id."""
         return {
-            target.instance_id: disruption
+            disruption.target.instance_id: disruption
             for disruption in self.state.disruptions
             if disruption.phase is not DisruptionPhase.CANCELLED and not disruption.pod_uids_to_evict
-            for target in disruption.targets
         }
 
     @cached_property
     def making_room(self) -> dict[str, Disruption]:
         """The disruptions that are evicting some pods from a node that stays, by its instance id."""
         return {
-            target.instance_id: disruption
+            disruption.target.instance_id: disruption
             for disruption in self.state.disruptions
             if disruption.pod_uids_to_evict and disruption.is_under_way
-            for target in disruption.targets
         }
 
     @cached_property

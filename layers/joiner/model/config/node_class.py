@@ -129,9 +129,8 @@ class Image(Struct, frozen=True):
     """An AMI that a node class selects."""
 
     id: str
-    requirements: Term = field(
-        name="suits"
-    )  # the requirements that an instance type's labels must meet for it to boot this AMI
+    # The requirements that an instance type's labels must meet for it to boot this AMI.
+    requirements: Term = field(name="suits")
 
 
 class PlacementGroup(Struct, frozen=True):

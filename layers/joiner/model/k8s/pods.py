@@ -25,9 +25,8 @@ class PodShape(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     request_items: tuple[tuple[str, int], ...] = field(name="requests")  # pairs, as a dict cannot be hashed
     node_affinity: Terms = field(default=ANYWHERE, name="terms")  # nodeSelector and required node affinity
     tolerations: tuple[Toleration, ...] = ()
-    preferred_node_affinity: tuple[Term, ...] = field(
-        default=(), name="preferred_terms"
-    )  # preferred node affinity, heaviest first
+    # Preferred node affinity, heaviest first.
+    preferred_node_affinity: tuple[Term, ...] = field(default=(), name="preferred_terms")
     affinity: tuple[PodAffinityTerm, ...] = ()  # pod affinity, required and preferred
     anti_affinity: tuple[PodAffinityTerm, ...] = ()  # pod anti-affinity, required and preferred
     spreads: tuple[TopologySpread, ...] = ()  # topologySpreadConstraints
@@ -75,9 +74,8 @@ class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
     grace_seconds: int = 30  # terminationGracePeriodSeconds
     created_at: float | None = None
     started_at: float | None = None
-    deletion_timestamp: float | None = field(
-        default=None, name="deleted_by"
-    )  # its deletionTimestamp, which is when its grace period ends
+    # Its deletionTimestamp, which is when its grace period ends.
+    deletion_timestamp: float | None = field(default=None, name="deleted_by")
     volume_claims: tuple[str, ...] = ()  # the names of its PersistentVolumeClaims
     asks_to_surge: bool = False  # whether it has opted in to stay until its successor is Ready
     detached_at: float | None = None  # when surge detached it from its ReplicaSet, which then makes the successor
@@ -167,9 +165,8 @@ class PodDisruptionBudget(Struct, frozen=True, omit_defaults=True):
     name: str
     selector: Term | None  # None selects no pod
     allowed: int  # status.disruptionsAllowed
-    always_allows_unready: bool = field(
-        default=False, name="frees_unready"
-    )  # whether its unhealthyPodEvictionPolicy is AlwaysAllow
+    # Whether its unhealthyPodEvictionPolicy is AlwaysAllow.
+    always_allows_unready: bool = field(default=False, name="frees_unready")
 
     @property
     def key(self) -> str:

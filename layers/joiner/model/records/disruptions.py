@@ -58,9 +58,8 @@ class Disruption(Record, frozen=True, kw_only=True):
     due_at: float | None = None  # when EC2 will stop or reboot the instance
     # The workloads whose pods are evicted. If one of their pods stays pending, the disruption is cancelled.
     workloads: tuple[str, ...] = ()
-    pod_uids_to_evict: tuple[str, ...] = field(
-        default=(), name="evicts"
-    )  # the uids of the pods to evict, if only those leave and the node stays
+    # The uids of the pods to evict, if only those leave and the node stays.
+    pod_uids_to_evict: tuple[str, ...] = field(default=(), name="evicts")
     # The node's pods that tolerated the disrupted taint when the drain began.
     tolerating_pod_uids: tuple[str, ...] = field(default=(), name="clinging")
     waits_for: str = ""  # what last delayed a slow drain, in words

@@ -54,9 +54,8 @@ class ObservedNode(Struct, frozen=True):
     volumes: tuple[str, ...] = ()  # still attached, though their pods have gone
     pause: str | None = None  # the pause that covers the node's pool, in words
     surge: Surge = Surge()
-    with_ready_successor: frozenset[str] = (
-        frozenset()
-    )  # uids of the detached pods whose ReplicaSet has all its pods Ready
+    # Uids of the detached pods whose ReplicaSet has all its pods Ready.
+    with_ready_successor: frozenset[str] = frozenset()
 
 
 class Step(Struct, frozen=True):

@@ -34,9 +34,8 @@ class RemainingLimits:
         for pool, cap in scenario.spot_caps.items():
             self._pools[pool][SPOT_CPU] = max(cap - spot_split_of(scenario, pool).spot, 0)
         availability = OfferingAvailability(snapshot)
-        self.free_slots = Counter(availability.free_reservation_slots) - Counter(
-            scenario.reservation_slots_taken
-        )  # by capacity reservation
+        # By capacity reservation.
+        self.free_slots = Counter(availability.free_reservation_slots) - Counter(scenario.reservation_slots_taken)
         for pool, template in snapshot.node_templates.items():
             if availability.is_on_probation(template):  # its last nodes never joined, so it launches one at a time
                 self._pools[pool][NODES] = min(1, self._pools[pool].get(NODES, 1))

@@ -14,7 +14,7 @@ from joiner.workflows.runtime.telemetry import Metric
 
 
 def cancel(runtime: Runtime, disruption: Disruption, why: str, backs_off: bool = False) -> None:
-    """Records that a disruption is abandoned. Its next drain step untaints the node.
+    """Records that a disruption is cancelled. Its next drain step untaints the node.
 
     With `backs_off`, the node and its workloads are not disrupted again for a while.
     """

@@ -146,7 +146,7 @@ class DrainPass:
                 self._note_wait(disruption, observed, step)
                 return True
             self._has_taken_step = True
-            # Polling is no use after these. Only a plan ends a wait for room, a released disruption has no record
+            # Polling is no use after these. Only a plan ends a wait for room, an untainted node's disruption has no record
             # left, and EC2 sends an event when an instance has shut down.
             if step.action in (Action.AWAIT_ROOM, Action.UNTAINT, Action.TERMINATE):
                 return False
