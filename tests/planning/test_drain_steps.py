@@ -97,9 +97,14 @@ def test_a_consolidation_stops_evicting_and_untaints_its_node_when_a_moved_pod_f
     assert step(noted, [APP], 26).record.pending_since is None
 
 
-@pytest.mark.parametrize("reason", Reason)
+CHOSEN = ["Empty", "Underutilized", "Drifted", "Expired", "PoolRemoved", "HandedBack", "Rebalance"]
+CHOSEN += ["Asleep", "ScaledIn", "SpotShare", "LeavingZone", "MakingRoom"]
+NOT_CHOSEN = ["NeverJoined", "NodeDeleted", "SpotInterruption", "InstanceStopped", "ReservationReclaimed"]
+NOT_CHOSEN += ["ScheduledEvent", "StatusCheckFailed", "Unhealthy"]
+
+
+@pytest.mark.parametrize("reason", [Reason(name) for name in CHOSEN + NOT_CHOSEN])
 def test_a_pause_cancels_what_joiner_chose_and_nothing_else(reason):
-    chosen = reason in ("Empty", "Underutilized", "Drifted", "Expired", "PoolRemoved", "HandedBack", "Rebalance")
-    chosen = chosen or reason in ("Asleep", "ScaledIn", "SpotShare", "LeavingZone", "MakingRoom")
+    chosen = reason in CHOSEN
 
     assert (step(draining(reason), [], 10, pause="paused").action is Action.CANCEL) == chosen

@@ -9,11 +9,11 @@ import joiner
 
 LAYER = Path(joiner.__file__).parent
 CORE = sorted(path for folder in ("planning", "workflows") for path in (LAYER / folder).rglob("*.py"))
-POOL_SETTINGS = {"sleeps", "mode_of", "pool_modes", "unmanaged_pools", "replicas", "pool_limits"}
+POOL_SETTINGS = {"sleeps", "mode_of", "pool_modes", "unmanaged_pools", "replicas", "pool_limits", "reason_for_pool"}
 MAY_READ_POOL_SETTINGS = {
     "planning/policy_status.py",  # describes the settings to the user
     "workflows/observe/snapshot.py",  # finds the unmanaged pools
-    "workflows/disruption/consolidation_search.py",  # notices when the unmanaged pools change
+    "workflows/disruption/drain.py",  # has no snapshot, and reads the pauses before each step
 }
 
 

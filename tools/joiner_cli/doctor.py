@@ -222,7 +222,7 @@ class Doctor:
                 fix = "stop it; or give the pool mode: shadow, and deploy"
                 yield Finding(FAILED, f"{running}, and both have the pool {', '.join(shared)}", fix)
             elif untainted := [pool.name for pool in active if not pool.taints]:
-                finding = f"{running}, so both would buy nodes for the pods of pool {', '.join(untainted)}"
+                finding = f"{running}, so both would launch nodes for the pods of pool {', '.join(untainted)}"
                 yield Finding(FAILED, finding, "stop it, or deploy with mode: shadow")
             else:
                 reason = "buys only for pools with taints" if active else "is in shadow mode, or is handing back"

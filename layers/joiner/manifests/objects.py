@@ -19,6 +19,7 @@ from joiner.model.config.headroom import PodTemplate
 from joiner.model.k8s.labels import SURGE
 from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.pods import DaemonSet, Pod, PodDisruptionBudget
+from joiner.model.k8s.quantities import divide_rounding_up
 from joiner.model.k8s.requirements import satisfied
 from joiner.model.k8s.storage import EBS_DRIVER, PersistentVolumeClaim, Storage, StorageClass
 
@@ -256,7 +257,7 @@ def _pod_count(count_or_percentage: int | str, total: int) -> int:
     """Returns a count as it is, or a percentage such as "50%" of `total`, rounded up as Kubernetes does."""
     if isinstance(count_or_percentage, int):
         return count_or_percentage
-    return -(-total * int(count_or_percentage[:-1]) // 100)
+    return divide_rounding_up(total * int(count_or_percentage[:-1]), 100)
 
 
 def _with_assumed_classes(storage: Storage) -> Storage:

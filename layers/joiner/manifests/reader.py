@@ -48,6 +48,8 @@ from joiner.model.config.offline_node_class import resolve_offline
 from joiner.model.ec2.catalog import InstanceType
 from joiner.model.node_template import NodeTemplate
 
+NO_POOLS_WARNING = "there is no NodePool or node class in the input"
+
 _DISCOVERY_TAG = "karpenter.sh/discovery"
 
 
@@ -84,7 +86,7 @@ def read(
     has_configuration = by_kind.pools or by_kind.classes or cluster.live_pools
     if not has_configuration and not findings.count(Severity.ERROR):
         whole_input = Place(", ".join(stdin_name if path == "-" else path for path in paths))
-        findings.warning(whole_input, "there is no NodePool or node class in the input")
+        findings.warning(whole_input, NO_POOLS_WARNING)
 
     kube_objects = objects.read(by_kind.objects, findings)
     # After an error a pool may be missing from `pools`, and the policies that name that pool would be blamed.

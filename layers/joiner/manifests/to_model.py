@@ -22,6 +22,7 @@ from joiner.model.k8s.quantities import (
     HOURLY_COST,
     MICRODOLLARS,
     Resources,
+    divide_rounding_up,
     parse_amount,
     parse_duration,
     parse_thousandths,
@@ -173,7 +174,7 @@ def _selector(term: class_schema.Term) -> Selector:
 def _block_device(mapping: class_schema.BlockDeviceMapping) -> BlockDevice:
     ebs = ec2_parameters(mapping.ebs)
     if mapping.ebs.volume_size:
-        ebs["VolumeSize"] = -(-parse_amount("bytes", mapping.ebs.volume_size) // GIB)  # whole GiB, rounded up
+        ebs["VolumeSize"] = divide_rounding_up(parse_amount("bytes", mapping.ebs.volume_size), GIB)
     return BlockDevice(mapping.device_name, ebs, mapping.root_volume)
 
 

@@ -32,6 +32,11 @@ class UnschedulableCode(StrEnum):
     NO_CAPACITY = "NoCapacity"  # EC2 is short of every offering that fits, or the pool is backed off
     LIMIT_REACHED = "LimitReached"  # a limit leaves too little, or a static pool is full
 
+    @property
+    def closeness(self) -> int:
+        """How close a pool came to running the pod. Higher is closer."""
+        return list(UnschedulableCode).index(self)
+
 
 class BlockCode(StrEnum):
     """Why a node is not disrupted. Users see the values."""

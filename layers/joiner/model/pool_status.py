@@ -1,7 +1,10 @@
 """Each NodePool's status: what the Cluster's policies, the pool's mode and any pause allow the pool to do now.
 
 Sleep, shadow mode, hand-back, pauses, static pools and limits are resolved here, once for each snapshot. The planner
-and the workflows read the result, and never the settings behind it. A status is derived, and is not stored.
+and the workflows read the result. A status is derived, and is not stored.
+
+Two checks cannot wait for a snapshot. A workflow first asks whether the whole stack is in shadow mode or paused, and so
+may write nothing. A drain reads the pauses again before each step.
 """
 
 from collections.abc import Collection, Mapping
@@ -36,6 +39,7 @@ class PoolStatus:
     accepts_pods: bool  # its nodes may be given evicted pods and headroom
     launch_blocker: UnschedulableReason | None  # why it launches no node
     disruption_blocker: Blocker | None  # why Joiner disrupts none of its nodes by choice
+    pause: str | None  # the pause that covers it, in words
     must_drain: PoolDrain | None
     target_nodes: int | None  # the size of a static pool
     limits: Resources  # the NodePool's own, tightened by those that the Cluster sets for it
@@ -85,14 +89,17 @@ class PoolStatuses:
         pool = self._pools.get(name)
         mode = self._cluster.mode_of(name)
         is_managed = name not in self._observed_only and mode is not Mode.HAND_BACK
-        sleep = self._current_sleep(name) if pool and is_managed else None
+        pause = self._pauses.reason_for_pool(name, self._now)
+        # A pause wakes the pool, because a pause promises that launches go on.
+        sleep = self._current_sleep(name) if pool and is_managed and not pause else None
         return PoolStatus(
             mode=mode,
             is_observed_only=name in self._observed_only,
             is_managed=is_managed,
             accepts_pods=sleep is None,
             launch_blocker=self._launch_blocker(is_managed, sleep),
-            disruption_blocker=self._disruption_blocker(name, mode),
+            disruption_blocker=self._disruption_blocker(name, mode, pause),
+            pause=pause,
             must_drain=self._drain(name, mode, sleep),
             target_nodes=pool.replicas if pool else None,
             limits=self._limits(pool) if pool else {},
@@ -100,12 +107,7 @@ class PoolStatuses:
         )
 
     def _current_sleep(self, name: str) -> Sleep | None:
-        """The open sleep window that covers the pool and ends last.
-
-        A pause wakes the pool, because a pause promises that launches go on.
-        """
-        if self._pauses.reason_for_pool(name, self._now):
-            return None
+        """The open sleep window that covers the pool and ends last."""
         sleeps = [sleep for sleep in self._cluster.sleeps if sleep.covers(name) and sleep.window.is_open(self._now)]
         sleeps.sort(key=lambda sleep: sleep.window.next_change(self._now))
         return sleeps[-1] if sleeps else None
@@ -118,14 +120,14 @@ class PoolStatuses:
             return UnschedulableReason(UnschedulableCode.ASLEEP, f"it sleeps until {rfc3339(wakes_at)}")
         return None
 
-    def _disruption_blocker(self, name: str, mode: Mode) -> Blocker | None:
+    def _disruption_blocker(self, name: str, mode: Mode, pause: str | None) -> Blocker | None:
         if name in self._observed_only:
             if mode is Mode.SHADOW:
                 return Blocker(BlockCode.SHADOW, f"pool {name} is in shadow mode")
             return Blocker(BlockCode.UNKNOWN_POOL, f"no valid NodePool {name} can be read from the cluster")
         if not self._pools and DRAIN_ALL not in self._pauses.scopes:
             return Blocker(BlockCode.UNKNOWN_POOL, "the configuration has no pool at all, which is taken for a mistake")
-        if pause := self._pauses.reason_for_pool(name, self._now):
+        if pause:
             return Blocker(BlockCode.PAUSED, pause)
         return None
 

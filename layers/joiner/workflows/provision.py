@@ -49,6 +49,7 @@ def run(runtime: Runtime) -> None:
 
 
 def _one_pass(runtime: Runtime, lease: Lease, waits: Waits, report: ProvisionReport) -> PassResult:
+    """Observes, registers the nodes that have joined, plans and launches."""
     snapshot, user_data = observe(runtime, lease)
     if runtime.settings.shadow:  # no pool may launch, so this plan only finds the pods that fit already
         result = PassResult(snapshot, planner.plan_launches(snapshot))

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from joiner.model.plan import Plan, UnschedulableCode, UnschedulablePod
+from joiner.model.plan import Plan, UnschedulablePod
 from joiner.model.snapshot import Snapshot
 from joiner.planning import planner
 from joiner.planning.shadow import as_if_active
@@ -67,7 +67,5 @@ def plan_removals(runtime: Runtime, snapshot: Snapshot) -> PlannedSnapshot | Non
 
 def _merge_explanations(real: UnschedulablePod, shadow: UnschedulablePod) -> UnschedulablePod:
     """Returns the explanation from the plan that came closer to a node for the pod, with both plans' pools."""
-    closer = max(
-        real, shadow, key=lambda entry: (bool(entry.reasons_by_pool), list(UnschedulableCode).index(entry.code))
-    )
+    closer = max(real, shadow, key=lambda entry: (bool(entry.reasons_by_pool), entry.code.closeness))
     return replace(closer, reasons_by_pool=real.reasons_by_pool | shadow.reasons_by_pool)

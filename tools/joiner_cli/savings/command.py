@@ -150,5 +150,5 @@ def _read_cluster(transport: Transport, description: str) -> sources.ClusterCont
 def _say_warnings(findings: Findings) -> None:
     """Prints the manifests' warnings, except the warning that they have no pool: this command needs none."""
     for finding in findings:
-        if finding.severity is Severity.WARNING and "there is no NodePool" not in finding.message:
+        if finding.severity is Severity.WARNING and finding.message != reader.NO_POOLS_WARNING:
             say(str(finding))

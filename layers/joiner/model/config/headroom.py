@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from joiner.model.config.policies import Window
 from joiner.model.k8s import labels
 from joiner.model.k8s.pods import PLACEHOLDER_KIND, Pod, PodShape
-from joiner.model.k8s.quantities import PODS, Resources
+from joiner.model.k8s.quantities import PODS, Resources, divide_rounding_up
 from joiner.model.k8s.requirements import equal_to
 from joiner.model.k8s.taints import Taint, Toleration
 from joiner.model.k8s.topology import PodSelector
@@ -59,7 +59,7 @@ class CapacityBuffer(Struct, frozen=True, omit_defaults=True):
         if self.replicas is not None:
             sizes.append(self.replicas)
         if self.percent is not None:
-            sizes.append(-(-template.replicas * self.percent // 100))  # rounded up
+            sizes.append(divide_rounding_up(template.replicas * self.percent, 100))
         requests = template.shape.requests
         caps = [limit // requests[resource] for resource, limit in self.limits.items() if requests.get(resource)]
         wanted = max(sizes) if sizes else min(caps, default=0)

@@ -58,7 +58,7 @@ def parse_thousandths(quantity: str) -> int:
 
 def from_thousandths(resource: str, thousandths: int) -> int:
     """Converts thousandths to the resource's unit: millicores for CPU, and otherwise whole units, rounded up."""
-    amount = thousandths if resource == CPU else -(-thousandths // 1000)
+    amount = thousandths if resource == CPU else divide_rounding_up(thousandths, 1000)
     return min(amount, _LARGEST)
 
 
@@ -101,3 +101,8 @@ def parse_duration(text: str) -> float:
     if not text or _DURATION_PART.sub("", text):
         raise ValueError(f"{text!r} is not a duration; use the units h, m and s, as in 720h or 1m30s")
     return sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text))
+
+
+def divide_rounding_up(dividend: int, divisor: int) -> int:
+    """Returns the quotient, rounded up. Unlike `math.ceil`, it is exact for any size of integer."""
+    return (dividend + divisor - 1) // divisor

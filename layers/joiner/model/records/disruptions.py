@@ -80,6 +80,11 @@ class Disruption(Record, frozen=True, kw_only=True):
         return self.phase in (DisruptionPhase.REPLACING, DisruptionPhase.DRAINING)
 
     @property
+    def is_voluntary(self) -> bool:
+        """Whether Joiner chose the disruption, and would rather cancel it than harm a pod."""
+        return self.reason.rules.cancellable and not self.forceful
+
+    @property
     def replaces_first(self) -> bool:
         """Whether the drain waits until the node's pods have ready capacity elsewhere."""
         return not (self.reason.rules.forced or self.reason.rules.needs_empty or self.forceful)

@@ -6,7 +6,7 @@ reason is a row here and a detector that returns it. CONTRIBUTING.md walks throu
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Self
+from typing import Literal, Self
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,7 +18,11 @@ class Rules:
     cancellable: bool = False
     """Joiner chose the removal, so a pause, a protected pod or a failed replacement cancels it."""
     forced: bool = False
-    """The instance ends at the deadline, whatever still runs on it."""
+    """The instance ends at the deadline, whatever still runs on it.
+
+    This is for what happens to a node, such as an interruption. A workflow starts it with `disruptions.begin`, and
+    gives the deadline. A detector that must overrule what blocks a removal returns a `forceful` Removal instead.
+    """
     scheduled_by_ec2: bool = False
     """EC2 has set a date, which it may move or cancel. Until shortly before then, the drain waits for a replacement."""
     failed_launch: bool = False
@@ -28,16 +32,16 @@ class Rules:
 
     # What keeps the removal from starting.
 
-    budget: str = "Drifted"
-    """The name under which a NodePool's budgets limit it. Karpenter allows Empty, Underutilized and Drifted."""
+    budget: Literal["Empty", "Underutilized", "Drifted"] = "Drifted"
+    """The name under which a NodePool's budgets limit it. Karpenter allows only these three."""
     respects_budgets: bool = True
     """The NodePool's disruption budgets limit it."""
     respects_pdbs: bool = True
-    """A PodDisruptionBudget blocks it. Otherwise, one only delays the drain until the pool's drain timeout."""
+    """A PodDisruptionBudget blocks it. Otherwise, one only delays the drain, for the PoolDrain's timeout."""
     respects_backoff: bool = True
     """It waits out the back-off that a cancelled removal leaves on the node."""
     needs_empty: bool = False
-    """A pod on the node cancels it, in place of being evicted."""
+    """It may be planned only for an empty node. A pod that arrives later cancels it, in place of being evicted."""
     needs_canary: bool = False
     """With `rollout.canary`, one new node has to prove the change before the rest of the pool is replaced."""
     needs_other_autoscaler: bool = False

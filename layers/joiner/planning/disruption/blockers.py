@@ -245,7 +245,7 @@ def _consolidate_after(candidate: Candidate) -> Blocker | None:
     state = "its pods have just changed" if candidate.workload_pods else "it is empty"
     message = f"{state}, and it may go at {rfc3339(math.ceil(since + wait))}"
     if pool.is_adaptive:
-        message += "; it lingers, as a node like it was bought back quickly"
+        message += "; the wait is longer, as a node like it was needed again soon after its removal"
     return Blocker(BlockCode.CONSOLIDATE_AFTER, message)
 
 

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim
 
 from joiner.model.config.node_pool import DEFAULT_BUDGETS, DisruptionBudget
+from joiner.model.k8s.quantities import divide_rounding_up
 from joiner.model.plan import BlockCode, Blocker
 from joiner.model.records.disruptions import DisruptionPhase
 from joiner.model.records.node_claims import NodeClaimPhase
@@ -61,9 +62,13 @@ class Budgets:
         self, queue: list[Candidate], reason: Reason, already_chosen: Iterable[Candidate] = ()
     ) -> list[Candidate]:
         """Returns the first nodes of the queue, pool by pool, that could leave together with those already chosen."""
+        return self.allowed_by_reason(dict.fromkeys(queue, reason), already_chosen)
+
+    def allowed_by_reason(self, queue: dict[Candidate, Reason], already_chosen: Iterable[Candidate]) -> list[Candidate]:
+        """Returns the same as `allowed`, for a queue in which each node has a reason of its own."""
         chosen_by_pool = Counter(candidate.claim.pool for candidate in already_chosen)
         allowed = []
-        for candidate in queue:
+        for candidate, reason in queue.items():
             pool = candidate.claim.pool
             if chosen_by_pool[pool] < self.left(pool, reason):
                 chosen_by_pool[pool] += 1
@@ -106,4 +111,4 @@ def _in_nodes(budget: DisruptionBudget, node_count: int) -> int:
     if not budget.nodes.endswith("%"):
         return int(budget.nodes)
     percent = int(budget.nodes.removesuffix("%"))
-    return (node_count * percent + 99) // 100
+    return divide_rounding_up(node_count * percent, 100)

@@ -47,7 +47,8 @@ def _drifted(candidate: Candidate) -> Removal | None:
     return None
 
 
-# In order: the first that finds something gives the node's reason. After the first, the node's pool exists.
+# The first detector that finds something gives the node's reason. Keep `_pool_must_drain` first: it takes every node
+# whose pool has been removed, so the others can rely on the pool's existence.
 DETECTORS: tuple[Callable[[Candidate], Removal | None], ...] = (
     _pool_must_drain,
     _zone_is_being_left,

@@ -213,7 +213,7 @@ def _stays_for_successor(disruption: Disruption, pod: Pod, observed: ObservedNod
     rules = disruption.reason.rules
     if not (rules.surges and pod.surges_in(observed.surge.namespaces)) or pod.uid in observed.with_ready_successor:
         return False
-    cancels_instead = rules.cancellable and not disruption.forceful and not rules.evicts_if_surge_fails
+    cancels_instead = disruption.is_voluntary and not rules.evicts_if_surge_fails
     return cancels_instead or not _is_successor_late(pod, observed, now)
 
 
@@ -284,8 +284,7 @@ def _evictable_daemon_pods(observed: ObservedNode, now: float) -> list[Pod]:
 
 def _must_not_be_evicted(disruption: Disruption, pod: Pod, now: float) -> bool:
     """Whether the pod is annotated against eviction, or would be lost to a disruption that Joiner chose."""
-    is_by_choice = disruption.reason.rules.cancellable and not disruption.forceful
-    return pod.is_protected(now) or (is_by_choice and pod.is_irreplaceable)
+    return pod.is_protected(now) or (disruption.is_voluntary and pod.is_irreplaceable)
 
 
 def _tolerates_taint(pod: Pod) -> bool:

@@ -30,7 +30,7 @@ def drifts(candidate: Candidate, node_template: NodeTemplate) -> Iterator[Drift]
         daemon_pod = daemon_set_fit.pending_daemon_pods(candidate)[0]
         yield Drift("daemons", f"even if empty, it would be too small for {daemon_pod.key}")
 
-    # A node that is newer than this reading of the account may have been launched from a newer reading.
+    # The resolved selectors are cached. A node launched since then may have a newer image or subnet than the cache.
     resolved = node_template.resolved
     if not resolved.problem and claim.created_at < resolved.read_at:
         yield from _selector_drifts(candidate, node_template, instance_type)

@@ -24,9 +24,8 @@ class Repairs:
     """Judges the health of the ready NodeClaims from their Nodes' conditions and EC2's instance statuses."""
 
     def __init__(self, snapshot: Snapshot, statuses: Mapping[str, InstanceStatus]) -> None:
-        """`statuses` are by instance id."""
         self._snapshot = snapshot
-        self._statuses = statuses
+        self._statuses = statuses  # by instance id
         ready_claims = [claim for claim in snapshot.state.claims if claim.phase is NodeClaimPhase.READY]
         self._nodes = [(claim, node) for claim in ready_claims if (node := snapshot.node_of(claim))]
         self.unhealthy = [
@@ -41,7 +40,7 @@ class Repairs:
             if disruption := self._for_failure(claim, node) or self._for_ec2_notice(claim, node):
                 yield disruption
 
-    def halt(self, pool: str) -> str | None:
+    def why_halted(self, pool: str) -> str | None:
         """Returns why repair is halted in the pool, if too many of its nodes or of the cluster's are unhealthy.
 
         When many nodes fail at once, the cause is seldom in the nodes, and terminating them would add to the harm.
@@ -69,7 +68,7 @@ class Repairs:
             return "repair is off"
         if node.protected_by:
             return f"it is annotated {node.protected_by}, so it is not repaired"
-        return self._snapshot.state.pauses.reason_for_pool(claim.pool, self._snapshot.now) or self.halt(claim.pool)
+        return self._snapshot.pool_statuses[claim.pool].pause or self.why_halted(claim.pool)
 
     def _for_failure(self, claim: NodeClaim, node: Node) -> Disruption | None:
         now = self._snapshot.now

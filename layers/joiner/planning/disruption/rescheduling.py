@@ -23,7 +23,7 @@ from joiner.planning.scheduling.existing_nodes import ExistingNodes
 from joiner.planning.scheduling.pod_groups import group_pods
 from joiner.planning.scheduling.pod_matrix import PodMatrix, as_matrix
 from joiner.planning.simulation.node_labels import PossibleLabels, SimulatedNode
-from joiner.planning.simulation.scoring import default_score
+from joiner.planning.simulation.scoring import CPU_AND_MEMORY, default_score
 from joiner.planning.simulation.topology_filter import TopologyFilter, has_topology_rules
 
 
@@ -31,7 +31,8 @@ def left_pending(scenario: Scenario, plan: Plan, leaving: Sequence[StateNode]) -
     """Returns the evicted pods for which the scheduler would find no node, once the plan's nodes are ready.
 
     The pods are first scheduled in the order of their eviction. If all find a node, they are scheduled again with
-    those that can be held up coming last: StatefulSet pods, and pods under a PodDisruptionBudget.
+    those that can be held up coming last: StatefulSet pods, and pods under a PodDisruptionBudget. Their order is not
+    known, so the second run tries the opposite one.
     """
     snapshot = scenario.snapshot
     new_nodes = [_as_ready(snapshot, node, f"(new node {index})") for index, node in enumerate(plan.launch)]
@@ -123,7 +124,7 @@ class _Scheduler:
         requests = self._requests[group]
         free_after = free - requests[:, None]
         is_feasible = self._accepting[group] & (free_after[requests > 0] >= 0).all(0)
-        scores = np.where(is_feasible, default_score(free_after[:2] / self._allocatable), -np.inf)
+        scores = np.where(is_feasible, default_score(free_after[CPU_AND_MEMORY] / self._allocatable), -np.inf)
 
         while len(scores):
             best = scores.argmax()

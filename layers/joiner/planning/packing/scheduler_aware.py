@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from joiner.planning.packing.problem import Floats, Ints, Problem
-from joiner.planning.simulation.scoring import default_score
+from joiner.planning.simulation.scoring import CPU_AND_MEMORY, default_score
 
 MAX_PODS = 500
 MAX_NODES = 16
@@ -141,7 +141,7 @@ def _bind_pods(problem: Problem, whole: Ints, fleets: Ints, pod_orders: Ints) ->
     for next_shape, pod_noise in zip(queues.T, noise, strict=True):
         free_after = free - problem.size[next_shape].T[:, :, None]
         is_feasible = (free_after >= 0).all(0) & accepts[runs, :, next_shape]
-        score = default_score(free_after[:2] * share_per_unit) + np.tile(pod_noise, (len(fleets), 1))
+        score = default_score(free_after[CPU_AND_MEMORY] * share_per_unit) + np.tile(pod_noise, (len(fleets), 1))
         best_node = np.where(is_feasible, score, -1).argmax(1)
 
         run = np.flatnonzero(is_feasible[runs, best_node])  # the runs in which the pod finds a node

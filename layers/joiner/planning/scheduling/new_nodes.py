@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from joiner.model.k8s.pods import Pod
+from joiner.model.k8s.quantities import divide_rounding_up
 from joiner.planning.packing import packer, scheduler_aware
 from joiner.planning.packing.problem import Ints, Mask, Problem, copies, fits
 from joiner.planning.scheduling.limit_pricing import Packing, pack_within_limits
@@ -87,7 +88,7 @@ class NewNodePacker:
         ]
         nodes = [node for node in self.nodes if all(node.pattern[is_target].any() for is_target in target_masks)]
         for position, node in enumerate(nodes):
-            share_rounded_up = -(-matrix.count[index] // (len(nodes) - position))
+            share_rounded_up = divide_rounding_up(matrix.count[index], len(nodes) - position)
             self._grow(node, index, share_rounded_up)
         for node in nodes:
             self._grow(node, index, matrix.count[index])

@@ -19,7 +19,6 @@ from joiner.planning.scheduling.limits import PoolLimits, RemainingLimits
 from joiner.planning.scheduling.pod_groups import PodGroup, PodsByGroup
 from joiner.planning.scheduling.pool_options import PoolOptions, RankedPoolOptions
 
-_CLOSENESS = {code: rank for rank, code in enumerate(UnschedulableCode)}  # how near a pool came to taking the pod
 _MAX_CAUSES_NAMED = 3
 
 
@@ -110,13 +109,13 @@ def _volume_problem(snapshot: Snapshot, pod: Pod) -> str | None:
 
 
 def _closeness(reason: UnschedulableReason) -> int:
-    return _CLOSENESS[reason.code]
+    return reason.code.closeness
 
 
 def _summary(reasons: dict[str, UnschedulableReason], group: PodGroup) -> UnschedulableReason:
     """Returns one reason for all pools, from the pool that came closest."""
     if not reasons:
-        return UnschedulableReason(UnschedulableCode.NO_POOL, "there is no NodePool to buy from")
+        return UnschedulableReason(UnschedulableCode.NO_POOL, "there is no NodePool to launch from")
     pool = max(reasons, key=lambda pool: _closeness(reasons[pool]))
     code, message = reasons[pool]
     if code is not UnschedulableCode.TOO_LARGE:

@@ -7,6 +7,8 @@ and memory: the fraction of each that a node would have free with the pod bound.
 import numpy as np
 from numpy.typing import NDArray
 
+CPU_AND_MEMORY = slice(2)  # the resources that are scored; they come first in each of the planner's arrays
+
 
 def score_by_plugin(free_fraction: NDArray[np.float64]) -> NDArray[np.float64]:
     """Returns each node's score as the scheduler's two plugins define it. The benchmarks' scheduler uses this."""

@@ -147,7 +147,7 @@ class _Validator:
 
         launched_for = placement.pods[: placement.nominated_count]
         if Counter(pod.shape for pod in launched_for) - node.outstanding_shapes:
-            yield f"{node.name} was not bought for these pods"
+            yield f"{node.name} was not launched for these pods"
         if others := placement.pods[placement.nominated_count :]:
             is_selected = all(any_satisfied(terms, node.labels) for terms in self._node_affinities(others))
             if not (node.accepts_other_pods and is_selected and _all_tolerate(others, node.taints)):

@@ -138,7 +138,7 @@ class DrainPass:
                 continue  # another Lambda took a step first
             except termination.TerminationBlockedError as blocked:
                 if not blocked.is_permanent:
-                    runtime.telemetry.info("Gate closed", disruption=disruption.id, why=str(blocked))
+                    runtime.telemetry.info("Termination postponed", disruption=disruption.id, why=str(blocked))
                     return True
                 with contextlib.suppress(StaleError):
                     cancel(runtime, disruption, str(blocked))
@@ -146,7 +146,7 @@ class DrainPass:
                 self._note_wait(disruption, observed, step)
                 return True
             self._has_taken_step = True
-            # Polling is no use after these. Only a plan ends a wait for room, an untainted node's disruption has no record
+            # Polling is no use after these. Only a plan ends a wait for room, an untainted node has no record
             # left, and EC2 sends an event when an instance has shut down.
             if step.action in (Action.AWAIT_ROOM, Action.UNTAINT, Action.TERMINATE):
                 return False

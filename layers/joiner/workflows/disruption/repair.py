@@ -49,7 +49,7 @@ def _read_statuses(runtime: Runtime) -> dict[str, InstanceStatus]:
 
 
 def _report_health(runtime: Runtime, repairs: Repairs) -> None:
-    halts = {repairs.halt(claim.pool) for claim, _ in repairs.unhealthy} - {None}
+    halts = {repairs.why_halted(claim.pool) for claim, _ in repairs.unhealthy} - {None}
     runtime.telemetry.gauge(Metric.UNHEALTHY_NODES, len(repairs.unhealthy))
     runtime.telemetry.gauge(Metric.REPAIRS_HALTED, 1 if halts else 0)
     for why in halts:

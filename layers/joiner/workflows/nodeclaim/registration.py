@@ -259,7 +259,7 @@ def _misfit_backoffs(runtime: Runtime, snapshot: Snapshot, claim: NodeClaim) -> 
     backoffs = []
     for shape, fault in unsuitable_shapes(claim, node, snapshot.pods_on(node)).items():
         if shape in unmet_shapes:
-            reason = f"the last node bought for such a pod, {claim.node}, {fault}; another is tried after half an hour"
+            reason = f"the last node for such a pod, {claim.node}, {fault}; another is tried after half an hour"
             until = snapshot.now + _MISFIT_BACKOFF_SECONDS
             keys = (shape_key(claim.pool, shape),)
             backoffs.append(BackOff(id=uuid.uuid4().hex, keys=keys, reason=reason, until=until))

@@ -42,7 +42,7 @@ def publish_nodes(runtime: Runtime, snapshot: Snapshot, plan: Plan, shadow: Plan
     try:
         bucket.write_explanations(runtime.aws, runtime.settings.bucket, explanations)
     except AwsError as error:
-        runtime.telemetry.warning("Verdicts not saved", error=str(error))
+        runtime.telemetry.warning("Explanations not saved", error=str(error))
 
 
 def publish_released(runtime: Runtime) -> None:
@@ -60,7 +60,7 @@ def publish_pods(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> None:
     try:
         bucket.write_pod_explanations(runtime.aws, runtime.settings.bucket, PodExplanations(snapshot.now, pods))
     except AwsError as error:
-        runtime.telemetry.warning("Verdicts not saved", error=str(error))
+        runtime.telemetry.warning("Explanations not saved", error=str(error))
         return
     if pods:
         runtime.cooldowns.clear(_NONE_PENDING)

@@ -3,8 +3,6 @@
 causes.py detects the causes. This module decides which of those nodes can go now, and plans for their pods.
 """
 
-from collections import Counter
-
 from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod
 from joiner.model.plan import BlockCode, Blocker, Command, UnschedulableCode
@@ -83,13 +81,8 @@ def _within_budgets(selection: Selection, queue: list[Candidate]) -> list[Candid
         else:
             limited.append(candidate)
 
-    chosen_by_pool = Counter(candidate.claim.pool for candidate in group)
-    for candidate in limited:
-        pool = candidate.claim.pool
-        if chosen_by_pool[pool] < selection.budgets.left(pool, selection.causes[candidate].reason):
-            chosen_by_pool[pool] += 1
-            group.append(candidate)
-    return group
+    reasons = {candidate: selection.causes[candidate].reason for candidate in limited}
+    return group + selection.budgets.allowed_by_reason(reasons, already_chosen=group)
 
 
 def _plan_without(selection: Selection, group: list[Candidate]) -> WhatIfResult:
