@@ -45,6 +45,8 @@ class Metric(StrEnum):
     CATALOG_REFRESH_FAILURES = "CatalogRefreshFailures"
     MALFORMED_EVENTS = "MalformedEvents"
     UNREADABLE_ITEMS = "UnreadableItems"
+    FAILED_LAUNCHES = "FailedLaunches"
+    OBJECTS_SET_ASIDE = "ObjectsSetAside"
 
 
 # Every other metric is a count.
