@@ -86,6 +86,21 @@ def test_the_cluster_sleeps_to_zero_past_budgets_raises_no_alarm_and_wakes_with_
     assert max(loop.lambdas.metric("LongestWait")[-3:]) < 2 * HOUR
 
 
+def test_sleep_keeps_to_a_pod_disruption_budget_when_the_pods_can_move_to_a_pool_that_is_awake(loop):
+    sleep = [{"from": "0 20 * * *", "until": "0 7 * * *", "pools": ["default"], "drainTimeout": "1m"}]
+    loop.start(cluster(sleep=sleep), node_pool(weight=9), node_pool("awake"))
+    loop.jump_to(TUESDAY + 12 * HOUR)
+    loop.run_fleet(deployment("web", 2), pod_budget("web", minAvailable=2), pods=2)
+    before = {pod["metadata"]["uid"] for pod in loop.running()}
+
+    loop.jump_to(TUESDAY + 21 * HOUR)
+    for _ in range(5):
+        loop.minute()
+
+    assert loop.reasons() == ["Asleep"]
+    assert {pod["metadata"]["uid"] for pod in loop.running()} == before
+
+
 def test_a_protected_pod_keeps_its_node_awake_and_a_pause_wakes_the_rest(loop, command):
     loop.start(*example("sleep"))
     loop.jump_to(TUESDAY + 12 * HOUR)

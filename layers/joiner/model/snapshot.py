@@ -73,12 +73,28 @@ class Snapshot(Struct, frozen=True, dict=True):
 
     @cached_property
     def leaving(self) -> dict[str, Disruption]:
-        """The disruptions that are removing a node, by its instance id."""
+        """The disruptions that are removing a node, by its instance id. Of several for one node, the most urgent."""
+        least_urgent_first = sorted(self.state.disruptions, key=_urgency)
         return {
             disruption.target.instance_id: disruption
-            for disruption in self.state.disruptions
+            for disruption in least_urgent_first
             if disruption.phase is not DisruptionPhase.CANCELLED and not disruption.pod_uids_to_evict
         }
+
+    @cached_property
+    def committed(self) -> dict[str, Disruption]:
+        """The disruptions under way whose command has begun to evict, by id. No forecast cancels or replans those."""
+        commands = {disruption.command for disruption in self.state.disruptions if disruption.has_evicted}
+        return {
+            disruption.id: disruption
+            for disruption in self.state.disruptions
+            if disruption.is_under_way and disruption.command in commands
+        }
+
+    @cached_property
+    def committed_destinations(self) -> set[str]:
+        """The names of the nodes that are still to receive pods from a committed command."""
+        return {node for disruption in self.committed.values() for node in disruption.destinations}
 
     @cached_property
     def making_room(self) -> dict[str, Disruption]:
@@ -135,13 +151,22 @@ class Snapshot(Struct, frozen=True, dict=True):
 
     @cached_property
     def pods_to_schedule(self) -> list[Pod]:
-        """The pods that need a node: pending pods, pods whose eviction will bring a successor, and placeholders."""
-        leaving_nodes = {node.name for node in self.nodes if node.instance_id in self.leaving}
+        """The pods that need a node: pending pods, pods whose eviction will bring a successor, and placeholders.
+
+        The pods that a committed command has yet to evict are left out. Their places were decided with the command,
+        and packing them again from a half-drained node would launch nodes that they do not need.
+        """
+        leaving_nodes = {
+            node.name: self.leaving[node.instance_id] for node in self.nodes if node.instance_id in self.leaving
+        }
         evicted_uids = {uid for disruption in self.making_room.values() for uid in disruption.pod_uids_to_evict}
         pods = []
         for pod in self.pods:
-            will_be_evicted = pod.node in leaving_nodes or pod.uid in evicted_uids
-            if pod.needs_node or (will_be_evicted and pod.returns_after_eviction):
+            if disruption := leaving_nodes.get(pod.node):
+                needs_place = disruption.id not in self.committed and not disruption.leaves_pod_for_now(pod, self.now)
+            else:
+                needs_place = pod.uid in evicted_uids
+            if pod.needs_node or (needs_place and pod.returns_after_eviction):
                 pods.append(pod)
         return pods + self.placeholders
 
@@ -254,6 +279,11 @@ class Snapshot(Struct, frozen=True, dict=True):
     @property
     def _unbound_pods(self) -> list[Pod]:
         return self._pods_by_node.get("", [])
+
+
+def _urgency(disruption: Disruption) -> tuple[bool, bool]:
+    """Returns a sort key: a forced disruption comes last, and before it any other that cannot be cancelled."""
+    return disruption.reason.rules.forced, not disruption.reason.rules.cancellable
 
 
 def _nodes_named_by(pod: Pod) -> set[str]:

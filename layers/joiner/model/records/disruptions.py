@@ -20,6 +20,7 @@ SETTLE_SECONDS = 5
 REPLACE_SECONDS = LAUNCH_SECONDS + JOIN_SECONDS  # how long a replacement has to become ready
 VOLUNTARY_DRAIN_SECONDS = 3600  # how long a drain with no forced deadline may take before it counts as overdue
 EVENT_LEAD_SECONDS = 300  # this long before a scheduled event, a drain stops waiting for replacements
+REPLACEMENT_LEAD_SECONDS = 600  # a protected pod gets its new node this long before it has to leave its old one
 
 
 class DisruptionPhase(StrEnum):
@@ -68,6 +69,12 @@ class Disruption(Record, frozen=True, kw_only=True):
     drained_at: float | None = None  # when the drain first found no pod left to wait for
     # When a pod of `workloads` was first seen pending.
     pending_since: float | None = field(default=None, name="stranded_at")
+    # The next three are for a command whose nodes leave as planned or not at all, such as a consolidation.
+    command: str = ""  # the same for all the nodes of the command
+    destinations: tuple[str, ...] = ()  # the existing nodes on which the command places this node's pods
+    has_evicted: bool = False  # stored before the first eviction, which commits the whole command
+    # The workloads for whose pods the last plan found no node. Only those are deleted after `pdb_timeout_seconds`.
+    unschedulable_workloads: tuple[str, ...] = ()
 
     @property
     def target(self) -> Target:
@@ -103,6 +110,11 @@ class Disruption(Record, frozen=True, kw_only=True):
     def is_past_forced_deadline(self, now: float) -> bool:
         return self.has_forced_deadline and now >= self.deadline
 
+    def leaves_pod_for_now(self, pod: Pod, now: float) -> bool:
+        """Whether a protected pod will stay on the node for so long that a replacement would stand idle."""
+        seconds_left = self.deadline - now if self.has_forced_deadline else self.grace_seconds
+        return stays_for_now(pod, now, seconds_left)
+
     def waits_for_pod(self, pod: Pod, now: float) -> bool:
         """Whether the drain has to wait for this pod to go.
 
@@ -127,6 +139,15 @@ class RemovedNode(Record, frozen=True, kw_only=True):
     left_at: float
     workloads: tuple[str, ...] = ()  # the workloads whose pods were evicted
     saving: float = 0  # in dollars an hour, of the whole command that removed it
+
+
+def stays_for_now(pod: Pod, now: float, seconds_left: float | None) -> bool:
+    """Whether a pod on a leaving node needs no other node yet, because it is protected from eviction.
+
+    `seconds_left` is the time until the node is terminated with its pods, or None if that never happens.
+    """
+    is_deleted_soon = seconds_left is not None and seconds_left - pod.grace_seconds <= REPLACEMENT_LEAD_SECONDS
+    return pod.is_protected(now + REPLACEMENT_LEAD_SECONDS) and not is_deleted_soon
 
 
 def begin(reason: Reason, target: Target, now: float, deadline: float | None = None) -> Disruption:

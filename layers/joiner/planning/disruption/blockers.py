@@ -27,7 +27,7 @@ class Blockers:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self._nominated: set[str] = set()
+        self._nominated = set(snapshot.committed_destinations)
 
     def nominate(self, plan: Plan) -> None:
         """Notes the nodes on which the plan places pods, so that no later command removes them."""

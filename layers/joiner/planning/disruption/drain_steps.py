@@ -163,13 +163,19 @@ def _drain_step(disruption: Disruption, observed: ObservedNode, began_at: float,
     evict = [pod for pod in _evictable_now(disruption, to_remove, now) if pod not in out_of_time]
     delete = out_of_time
     if disruption.pdb_timeout_seconds is not None and now >= began_at + disruption.pdb_timeout_seconds:
-        evict, delete = [], evict
+        delete = out_of_time + [pod for pod in evict if _gets_no_successor(disruption, pod)]
+        evict = [pod for pod in evict if pod not in delete]
 
     awaited_pods = remaining + to_remove
     if is_settled and not awaited_pods and not observed.volumes:
         return Step(Action.FINISH if disruption.pod_uids_to_evict else Action.APPROVE_TERMINATION)
     waits_for = _describe_wait(disruption, awaited_pods, observed.volumes, now)
     return _removal_step(disruption, observed, evict, delete, waits_for, now)
+
+
+def _gets_no_successor(disruption: Disruption, pod: Pod) -> bool:
+    """Whether nothing will come that could satisfy the pod's PodDisruptionBudget."""
+    return not pod.returns_after_eviction or pod.workload in disruption.unschedulable_workloads
 
 
 def _evictable_now(disruption: Disruption, to_remove: list[Pod], now: float) -> list[Pod]:
@@ -201,7 +207,9 @@ def _removal_step(
         else:
             waits_for = f"{pod.key} stays until its successor is Ready"
     if evict_now or delete or detach:
-        return Step(Action.REMOVE_PODS, tuple(evict_now), tuple(delete), reason=waits_for, detach=tuple(detach))
+        is_first_removal = disruption.command and not disruption.has_evicted
+        record = replace(disruption, has_evicted=True) if is_first_removal else None
+        return Step(Action.REMOVE_PODS, tuple(evict_now), tuple(delete), record, waits_for, detach=tuple(detach))
     return Step(Action.WAIT, reason=waits_for)
 
 
@@ -226,12 +234,14 @@ def _wait_for_evicted_pods(
 ) -> Step | None:
     """Returns a step that holds the drain while the successor of an evicted pod is pending, or None to go on.
 
-    If the successor stays pending, the disruption is cancelled, and the node takes it back.
+    If the successor stays pending, and no node is on its way for it, the disruption is cancelled. The node then takes
+    the pod back.
     """
     if not disruption.workloads:
         return None
     # A successor can be kept out by its own predecessor, so the time counts only once that has gone.
-    if observed.pending and not any(pod.deletion_timestamp for pod in remaining):
+    is_node_coming = disruption.has_evicted and disruption.awaits_room
+    if observed.pending and not is_node_coming and not any(pod.deletion_timestamp for pod in remaining):
         if disruption.pending_since is None:
             return Step(Action.SAVE_RECORD, record=replace(disruption, pending_since=now))
         if now >= disruption.pending_since + disruption.reason.rules.pending_timeout_seconds:

@@ -1,6 +1,9 @@
 """Revalidation: checks each disruption under way against the latest plan.
 
 A drain may evict only while its pods have a ready node to go to, and is cancelled if they will get none.
+
+A consolidation is judged by forecasts only until its first eviction. From then on it is committed, and only a pod that
+really is pending can change it: see pending_successors.py.
 """
 
 from collections import defaultdict
@@ -14,6 +17,7 @@ from joiner.model.plan import Plan
 from joiner.model.records.disruptions import EVENT_LEAD_SECONDS, REPLACE_SECONDS, Disruption, DisruptionPhase
 from joiner.model.records.node_claims import NodeClaimPhase
 from joiner.model.snapshot import Snapshot
+from joiner.planning.disruption import pending_successors
 from joiner.planning.disruption.budgets import Budgets
 
 _UNDATED_EVENT_SECONDS = 24 * 3600  # when a scheduled event without a readable date is taken to be due
@@ -35,7 +39,11 @@ def revalidate(snapshot: Snapshot, plan: Plan) -> Iterator[Disruption | Cancella
     if not under_way:
         return
     revalidator = _Revalidator(snapshot, plan)
+    nodes_to_keep = pending_successors.nodes_to_keep(snapshot, plan)
     for disruption in under_way:
+        if disruption.id in nodes_to_keep:
+            yield Cancellation(disruption, nodes_to_keep[disruption.id])
+            continue
         if cancellation := revalidator.cancellation(disruption):
             yield cancellation
             continue
@@ -51,9 +59,12 @@ class _Revalidator:
         self._snapshot = snapshot
         self._budgets = Budgets(snapshot)
         self._claims = {claim.id: claim for claim in snapshot.state.claims}
-        self._ready_nodes = {node.name for node in snapshot.nodes if node.ready}
+        self._nodes = {node.name: node for node in snapshot.nodes}
         self._unschedulable = {_source(entry.pod): entry.pod for entry in reversed(plan.unschedulable)}
         self._needing_launch = {_source(pod): pod for node in plan.launch for pod in node.pods}
+
+        self._unschedulable_workloads = {entry.pod.workload for entry in plan.unschedulable}
+        self._unschedulable_workloads -= {pod.workload for node in plan.launch for pod in node.pods}
 
         joining_claims = {}  # by the name under which a plan places pods on them
         for claim in snapshot.state.claims:
@@ -65,10 +76,14 @@ class _Revalidator:
             if placement.node in joining_claims:
                 for pod in placement.pods:
                     self._awaited_claims[_source(pod)].add(joining_claims[placement.node])
+                    self._unschedulable_workloads.discard(pod.workload)
 
     def cancellation(self, disruption: Disruption) -> Cancellation | None:
         if not disruption.reason.rules.cancellable:
             return None
+        if disruption.id in self._snapshot.committed:
+            why = self._why_successors_stay_pending(disruption)
+            return Cancellation(disruption, why) if why else None
         if why := self._why_no_longer_allowed(disruption):
             return Cancellation(disruption, why, backs_off=False)
         if why := self._why_replacement_failed(disruption) or self._why_pods_do_not_fit(disruption):
@@ -78,19 +93,41 @@ class _Revalidator:
     def with_current_replacements(self, disruption: Disruption) -> Disruption:
         """Returns the disruption with every NodeClaim that its pods wait for, and with whether they still wait."""
         node = disruption.target.node
-        newly_awaited = self._awaited_claims[node].difference(disruption.replacements)
+        sources = disruption.workloads if disruption.id in self._snapshot.committed else (node,)
+        awaited = {claim_id for source in sources for claim_id in self._awaited_claims[source]}
+        newly_awaited = awaited.difference(disruption.replacements)
         replacements = (*disruption.replacements, *sorted(newly_awaited))
         claims = [self._claims[claim_id] for claim_id in replacements if claim_id in self._claims]
-        awaits_room = node in self._needing_launch or any(claim.phase is not NodeClaimPhase.READY for claim in claims)
+        needs_launch = any(source in self._needing_launch for source in sources)
+        awaits_room = needs_launch or any(claim.phase is not NodeClaimPhase.READY for claim in claims)
 
         rules = disruption.reason.rules
         if rules.scheduled_by_ec2 and node in self._unschedulable:
             awaits_room = True
         if not rules.cancellable:
             # It cannot be cancelled, so it waits only for a while, and only for the sake of pods that still run.
-            may_wait = node in self._ready_nodes and self._snapshot.now < _waits_until(disruption)
+            may_wait = node in self._nodes and self._nodes[node].ready and self._snapshot.now < _waits_until(disruption)
             awaits_room = awaits_room and may_wait
-        return replace(disruption, replacements=replacements, awaits_room=awaits_room)
+        return replace(
+            disruption,
+            replacements=replacements,
+            awaits_room=awaits_room,
+            unschedulable_workloads=self._workloads_without_node(disruption),
+        )
+
+    def _workloads_without_node(self, disruption: Disruption) -> tuple[str, ...]:
+        """Returns the node's workloads that get no further pod a node, if a PodDisruptionBudget can time out."""
+        if disruption.pdb_timeout_seconds is None:
+            return ()
+        workloads = {pod.workload for pod in self._snapshot.pods_on(self._nodes.get(disruption.target.node))}
+        return tuple(sorted(workloads & self._unschedulable_workloads))
+
+    def _why_successors_stay_pending(self, disruption: Disruption) -> str | None:
+        """Returns why a pod that a committed command has evicted will get no node unless this node is kept."""
+        for workload in disruption.workloads:
+            if workload in self._unschedulable:
+                return f"{self._unschedulable[workload].key} had nowhere to go"
+        return self._why_replacement_failed(disruption) if disruption.awaits_room else None
 
     def _why_no_longer_allowed(self, disruption: Disruption) -> str | None:
         reason, pool = disruption.reason, disruption.target.pool

@@ -40,12 +40,14 @@ class WhatIf:
     def scenario(self) -> Scenario:
         """The cluster after `last_plan`, in which only the ready nodes that stay take pods.
 
-        A pod is never evicted for the sake of capacity that may not come, or that is about to go.
+        A pod is never evicted for the sake of capacity that may not come, that is about to go, or that a command
+        under way is counting on.
         """
         scenario = chaining.apply_plan(self._before, self.last_plan, [])
         state_nodes = []
         for node in scenario.state_nodes:
-            takes_pods = node.is_ready and not self._is_about_to_go(node)
+            is_promised = node.name in self.snapshot.committed_destinations
+            takes_pods = node.is_ready and not is_promised and not self._is_about_to_go(node)
             if node.outstanding_shapes or node.accepts_other_pods != takes_pods:  # most nodes need no copy
                 node = dataclasses.replace(node, outstanding_shapes=Counter(), accepts_other_pods=takes_pods)
             state_nodes.append(node)
@@ -54,6 +56,12 @@ class WhatIf:
     def without(self, group: Sequence[Candidate], closed: Collection[str] = ()) -> WhatIfResult:
         """Plans for the group's pods as if its nodes had gone. The nodes named in `closed` take no pod."""
         scenario = self.scenario_without(group, closed)
+        return WhatIfResult(scenario, provision(scenario, self.options_cache))
+
+    def without_pods(self, result: WhatIfResult, staying: Collection[str]) -> WhatIfResult:
+        """Plans again without the pods that have these keys."""
+        pods = [pod for pod in result.scenario.pods_to_schedule if pod.key not in staying]
+        scenario = dataclasses.replace(result.scenario, pods_to_schedule=pods)
         return WhatIfResult(scenario, provision(scenario, self.options_cache))
 
     def evicting(self, pods: list[Pod], closed: Collection[str]) -> WhatIfResult:

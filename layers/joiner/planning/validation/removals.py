@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from joiner.model.k8s.nodes import Node
 from joiner.model.plan import Command, Plan, Removal
 from joiner.model.pool_status import PoolStatus
+from joiner.model.records.disruptions import stays_for_now
 from joiner.model.snapshot import Snapshot
 from joiner.planning.validation.launches import PlanRejectedError
 
@@ -43,7 +44,8 @@ def _pod_faults(snapshot: Snapshot, command: Command, removal: Removal, node: No
     rules = removal.reason.rules
     placed = {pod.key for new_node in command.plan.launch for pod in new_node.pods}
     placed |= {pod.key for placement in command.plan.place for pod in placement.pods}
-    may_evict_protected = rules.bounded_by_grace_period and pool.termination_grace_period is not None
+    grace_period = pool.termination_grace_period
+    may_evict_protected = rules.bounded_by_grace_period and grace_period is not None
 
     for pod in removal.pods_to_evict or snapshot.pods_on(node):
         is_workload = pod.is_active_workload(snapshot.now)
@@ -52,5 +54,5 @@ def _pod_faults(snapshot: Snapshot, command: Command, removal: Removal, node: No
             yield f"{removal.node} is not empty"
         elif (pod.is_protected(snapshot.now) or pod.is_irreplaceable) and not may_evict_protected:
             yield f"{pod.key} must not be evicted"
-        elif needs_place and pod.key not in placed:
+        elif needs_place and pod.key not in placed and not stays_for_now(pod, snapshot.now, grace_period):
             yield f"{pod.key} would have nowhere to go"

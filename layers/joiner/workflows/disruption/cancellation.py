@@ -7,24 +7,40 @@ from msgspec.structs import replace
 from joiner.model.records.backoffs import BackOffKey, daemon_set_room_key, hand_back_key, node_key, workload_key
 from joiner.model.records.base import Record
 from joiner.model.records.disruptions import Disruption, DisruptionPhase, with_event_rescheduled
+from joiner.model.records.node_claims import NodeClaim
 from joiner.planning import backoff
-from joiner.state.table import StaleError
+from joiner.state.table import MAX_WRITES, StaleError
 from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.runtime.telemetry import Metric
 
 
-def cancel(runtime: Runtime, disruption: Disruption, why: str, backs_off: bool = False) -> None:
-    """Records that a disruption is cancelled. Its next drain step untaints the node.
+def cancel(runtime: Runtime, disruption: Disruption, why: str, backs_off: bool = False) -> list[Disruption]:
+    """Records that a disruption is cancelled, and returns every disruption that this cancels.
 
-    With `backs_off`, the node and its workloads are not disrupted again for a while.
+    Until a command's first eviction, all its nodes are cancelled together, and its replacements are given up. Each
+    disruption's next drain step untaints its node. With `backs_off`, the node and its workloads are not disrupted
+    again for a while.
     """
-    records: list[Record] = [replace(disruption, phase=DisruptionPhase.CANCELLED)]
+    command = _records_of_command(runtime, disruption)
+    is_whole_command = bool(command) and not any(record.has_evicted for record in command)
+    cancelled = [disruption]
+    if is_whole_command:
+        cancelled += [record for record in command if record.id != disruption.id and record.is_under_way]
+
+    records: list[Record] = [replace(record, phase=DisruptionPhase.CANCELLED) for record in cancelled]
     if backs_off:
         reason = f"an earlier removal was called off, as {why}"
-        records.append(backoff.back_off(runtime.table.read(), _backoff_keys(disruption), reason, runtime.clock.now()))
-    runtime.table.write(records)
-    runtime.telemetry.info("Removal called off", disruption=disruption.id, why=why)
-    runtime.telemetry.count(Metric.REMOVALS_CALLED_OFF)
+        records.insert(
+            1, backoff.back_off(runtime.table.read(), _backoff_keys(disruption), reason, runtime.clock.now())
+        )
+    for offset in range(0, len(records), MAX_WRITES):
+        runtime.table.write(records[offset : offset + MAX_WRITES])
+    for record in cancelled:
+        runtime.telemetry.info("Removal called off", disruption=record.id, why=why)
+    runtime.telemetry.count(Metric.REMOVALS_CALLED_OFF, len(cancelled))
+    if is_whole_command:
+        _give_up_replacements(runtime, {claim_id for record in cancelled for claim_id in record.replacements})
+    return cancelled
 
 
 def follow_schedule(runtime: Runtime, disruption: Disruption, due_at: float | None, is_over: bool) -> None:
@@ -37,6 +53,25 @@ def follow_schedule(runtime: Runtime, disruption: Disruption, due_at: float | No
             cancel(runtime, disruption, "its scheduled event is over, or was cancelled")
         elif (moved := with_event_rescheduled(disruption, due_at, runtime.clock.now())) != disruption:
             runtime.table.save(moved)
+
+
+def _records_of_command(runtime: Runtime, disruption: Disruption) -> list[Disruption]:
+    """Returns the stored disruptions of the command, or none if the disruption stands alone or has evicted."""
+    if not disruption.command or disruption.has_evicted:
+        return []
+    return [record for record in runtime.table.read().disruptions if record.command == disruption.command]
+
+
+def _give_up_replacements(runtime: Runtime, claim_ids: set[str]) -> None:
+    """Makes unused replacements due for removal as empty nodes, without their consolidateAfter.
+
+    A replacement on which a pod lands meanwhile is an ordinary node again, because its timer then starts afresh.
+    """
+    for claim_id in sorted(claim_ids):
+        claim = runtime.table.get(NodeClaim, claim_id)
+        if claim and claim.instance_id:
+            with contextlib.suppress(StaleError):  # it then goes after its consolidateAfter
+                runtime.table.save(replace(claim, shapes=(), empty_since=0))
 
 
 def _backoff_keys(disruption: Disruption) -> list[BackOffKey]:

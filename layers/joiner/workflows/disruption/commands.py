@@ -1,5 +1,7 @@
 """Starting a disruption command: record a disruption for each node that leaves, then launch the replacements."""
 
+import uuid
+
 from msgspec.structs import replace
 
 from joiner.model import events
@@ -23,6 +25,7 @@ def start(runtime: Runtime, lease: Lease, snapshot: Snapshot, command: Command, 
     """
     now = runtime.clock.now()
     claims = {claim.id: claim for claim in snapshot.state.claims}
+    command_id = uuid.uuid4().hex
     batches = launch.batched(command.plan.launch)
     source_nodes = {
         claim_id: {pod.node for pod in replacement.pods}
@@ -32,12 +35,14 @@ def start(runtime: Runtime, lease: Lease, snapshot: Snapshot, command: Command, 
     for removal in command.remove:
         claim = claims[removal.claim]
         disruption = _new_disruption(snapshot, claim, removal, _replacements_for(removal, command, source_nodes), now)
+        if removal.reason.rules.needs_exact_replacement:
+            disruption = replace(disruption, command=command_id, destinations=_destinations_for(removal, command))
         records: list[Record] = [disruption]
         if removed_node := _removed_node_record(snapshot, claim, disruption, command):
             records.append(removed_node)
         try:
             lease.commit(records)
-        except StaleError:  # the record of the node's last, abandoned disruption is still there
+        except StaleError:  # the record of the node's last, cancelled disruption is still there
             if batches:
                 return
         else:
@@ -57,6 +62,12 @@ def _replacements_for(removal: Removal, command: Command, source_nodes: dict[str
         # kube-scheduler spreads pods over all the room there is, so a tight repacking has to wait for all of its nodes.
         return tuple(source_nodes)
     return tuple(claim_id for claim_id, sources in source_nodes.items() if not sources or removal.node in sources)
+
+
+def _destinations_for(removal: Removal, command: Command) -> tuple[str, ...]:
+    """Returns the names of the existing nodes on which the command places pods of this node."""
+    placements = command.plan.place
+    return tuple(placement.node for placement in placements if any(pod.node == removal.node for pod in placement.pods))
 
 
 def _new_disruption(

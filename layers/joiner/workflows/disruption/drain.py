@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from joiner.aws.clients import AwsError
 from joiner.kube.transport import KubeError
+from joiner.model import events
 from joiner.model.k8s.pods import Pod
 from joiner.model.records.backoffs import daemon_set_room_key
 from joiner.model.records.disruptions import SETTLE_SECONDS, Disruption, DisruptionPhase
@@ -146,8 +147,8 @@ class DrainPass:
                 self._note_wait(disruption, observed, step)
                 return True
             self._has_taken_step = True
-            # Polling is no use after these. Only a plan ends a wait for room, an untainted node has no record
-            # left, and EC2 sends an event when an instance has shut down.
+            # Polling is no use after these. Only a plan ends a wait for room, untainting deletes the record, and EC2
+            # sends an event when an instance has shut down.
             if step.action in (Action.AWAIT_ROOM, Action.UNTAINT, Action.TERMINATE):
                 return False
         return True
@@ -191,6 +192,10 @@ class DrainPass:
 
     def _take(self, disruption: Disruption, observed: ObservedNode, step: Step) -> None:
         runtime = self._runtime
+        if step.action is Action.REMOVE_PODS and step.record:
+            # Stored first, so that a command is either cancelled or evicts, and never both.
+            self._evictor.remove_pods(runtime.table.save(step.record), step)
+            return
         match step.action:
             case Action.TAINT:
                 taints.taint(runtime, disruption)
@@ -211,6 +216,9 @@ class DrainPass:
                 termination.terminate(runtime, disruption)
         if step.record:
             runtime.table.save(step.record)
+            has_just_seen_pending_pod = step.record.pending_since and not disruption.pending_since
+            if has_just_seen_pending_pod and disruption.has_evicted:  # the cheaper way out takes a plan to choose
+                runtime.publish({events.PROVISION_REQUESTED: {}})
 
 
 def _finish_partial_drain(runtime: Runtime, disruption: Disruption) -> None:

@@ -33,22 +33,28 @@ def revalidate_disruptions(runtime: Runtime, lease: Lease, snapshot: Snapshot, p
 
 
 def _cancel_and_untaint(runtime: Runtime, lease: Lease, cancellations: list[Cancellation]) -> None:
+    cancelled: dict[str, Disruption] = {}
     for cancellation in cancellations:
+        if cancellation.disruption.id in cancelled:  # with the rest of its command
+            continue
         lease.renew_if_due()
+        cancelled[cancellation.disruption.id] = cancellation.disruption
         with contextlib.suppress(StaleError):  # the drain has just taken a step, so the next plan judges it again
-            cancel(runtime, cancellation.disruption, cancellation.why, cancellation.backs_off)
-    drain.take_steps(runtime, [cancellation.disruption for cancellation in cancellations])
+            disruptions = cancel(runtime, cancellation.disruption, cancellation.why, cancellation.backs_off)
+            cancelled |= {disruption.id: disruption for disruption in disruptions}
+    drain.take_steps(runtime, cancelled.values())
 
 
 def _store_replacements(runtime: Runtime, lease: Lease, updated: Disruption) -> None:
-    """Stores a disruption's `replacements` and `awaits_room`.
+    """Stores what the plan says of a disruption's pods: their replacements, and whether they have a node.
 
-    Drain steps change the record too, but never these two fields, so a conflict is settled by reading it again.
+    Drain steps change the record too, but never these fields, so a conflict is settled by reading it again.
     """
     while True:
         current = runtime.table.get(Disruption, updated.id)
         if current is None or not current.is_under_way:
             return
         with contextlib.suppress(StaleError):
-            lease.commit([replace(current, replacements=updated.replacements, awaits_room=updated.awaits_room)])
+            current = replace(current, replacements=updated.replacements, awaits_room=updated.awaits_room)
+            lease.commit([replace(current, unschedulable_workloads=updated.unschedulable_workloads)])
             return

@@ -6,6 +6,7 @@ causes.py detects the causes. This module decides which of those nodes can go no
 from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod
 from joiner.model.plan import BlockCode, Blocker, Command, UnschedulableCode
+from joiner.model.records.disruptions import stays_for_now
 from joiner.planning.disruption import rescheduling
 from joiner.planning.disruption.blockers import no_room_blockers
 from joiner.planning.disruption.candidates import Candidate
@@ -64,6 +65,7 @@ def _first_feasible_command(selection: Selection, canaries: Canaries, queue: lis
         no_room = no_room_blockers(result.plan) or _spread_blockers(selection, group, result)
         infeasible = [node for node in group if node.node.name in no_room and not _goes_anyway(selection, node)]
         if not infeasible:
+            result = _without_protected_pods(selection, group, result)
             return selection.accept([selection.causes[node] for node in group], result.scenario, result.plan)
         for candidate in infeasible:
             _block(selection, candidate, no_room[candidate.node.name])
@@ -96,6 +98,20 @@ def _plan_without(selection: Selection, group: list[Candidate]) -> WhatIfResult:
         return on_current_nodes
     anywhere = selection.what_if.without(group)
     return min(on_current_nodes, anywhere, key=lambda result: len(result.plan.unschedulable))
+
+
+def _without_protected_pods(selection: Selection, group: list[Candidate], result: WhatIfResult) -> WhatIfResult:
+    """Leaves out the pods that cannot be evicted for a long while yet. Provision launches for them in time."""
+    staying = {
+        pod.key
+        for node in group
+        for pod in node.reschedulable_pods
+        if stays_for_now(pod, selection.snapshot.now, node.pool_status.termination_grace_period)
+    }
+    if not staying:
+        return result
+    smaller = selection.what_if.without_pods(result, staying)
+    return smaller if len(smaller.plan.unschedulable) <= len(result.plan.unschedulable) else result
 
 
 def _spread_blockers(selection: Selection, group: list[Candidate], result: WhatIfResult) -> dict[str, Blocker]:

@@ -1,0 +1,29 @@
+"""What a plan does about the pods of a consolidation that has begun to evict."""
+
+import pytest
+from msgspec.structs import replace
+
+from joiner.model.records import disruptions
+from joiner.model.records.disruptions import DisruptionPhase
+from joiner.model.records.reasons import Reason
+from joiner.planning import planner
+from tests.documents import NOW, deployment, node, node_pool, snapshot_of
+
+SNAPSHOT = snapshot_of(node_pool(), node("old"), deployment("web", 2, nodeName="old"))
+TARGET = disruptions.target_of(SNAPSHOT.state.claims[0], "old")
+FORECAST = replace(disruptions.begin(Reason.UNDERUTILIZED, TARGET, NOW), command="c", phase=DisruptionPhase.DRAINING)
+COMMITTED = replace(FORECAST, has_evicted=True)
+SPOT_WARNING = disruptions.begin(Reason.SPOT_INTERRUPTION, TARGET, NOW, NOW + 120)
+
+
+@pytest.mark.parametrize(
+    ("records", "pods_launched_for"),
+    [((FORECAST,), 2), ((COMMITTED,), 0), ((COMMITTED, SPOT_WARNING), 2), ((SPOT_WARNING, COMMITTED), 2)],
+    ids=["before an eviction", "committed", "spot warning last", "spot warning first"],
+)
+def test_a_committed_nodes_pods_are_planned_again_only_after_a_spot_warning(records, pods_launched_for):
+    snapshot = replace(SNAPSHOT, state=replace(SNAPSHOT.state, disruptions=records))
+
+    plan = planner.plan_launches(snapshot)
+
+    assert sum(len(new_node.pods) for new_node in plan.launch) == pods_launched_for
