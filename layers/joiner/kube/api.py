@@ -5,7 +5,6 @@
 
 import hashlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cache
 from http import HTTPStatus
 from typing import Any, TypeVar
 from urllib.parse import urlencode
@@ -13,6 +12,8 @@ from urllib.parse import urlencode
 import msgspec
 
 from joiner.kube import decode, wire
+from joiner.kube.parsing import parse as parse
+from joiner.kube.parsing import parse_object, parse_page
 from joiner.kube.transport import KubeError, Transport
 from joiner.model.clock import rfc3339
 from joiner.model.config.headroom import PodTemplate
@@ -29,10 +30,14 @@ UNBOUND = {"fieldSelector": "spec.nodeName="}  # the query for pods that are not
 _VOLUME_CLAIMS = "/api/v1/persistentvolumeclaims"
 _PAGE_SIZE = 500
 _CONFLICT_ATTEMPTS = 5
+_LIST_ATTEMPTS = 3
 _MAX_EVENT_MESSAGE_LENGTH = 1024
 _MAX_EVENT_PREFIX_LENGTH = 200  # a name has at most 253 characters, and an Event's name ends with a digest
 
 Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_API_VERSIONS = {Pod: "v1", Node: "v1", DaemonSet: "apps/v1", PodDisruptionBudget: "policy/v1"}
 
 
 class KubeApi:
@@ -50,10 +55,10 @@ class KubeApi:
         self._on_page = on_page
 
     def pods(self) -> list[Pod]:
-        return decode.pods(self._list(PODS, wire.Pod))
+        return self._read_list(PODS, wire.Pod, {}, decode.pods)
 
     def unbound_pods(self) -> list[Pod]:
-        return decode.pods(self._list(PODS, wire.Pod, UNBOUND))
+        return self._read_list(PODS, wire.Pod, UNBOUND, decode.pods)
 
     def cached_unbound_pods(self) -> list[Pod]:
         """Returns the unbound pods from the API server's watch cache.
@@ -61,11 +66,11 @@ class KubeApi:
         This is far quicker than a consistent read, but may lag, so correctness must never depend on the result.
         """
         path = f"{PODS}?{urlencode(UNBOUND | {'resourceVersion': '0'})}"
-        return decode.pods(self._get(path, wire.Page[wire.Pod]).items)
+        return decode.pods(parse_page(self._transport.request("GET", path), wire.Pod).items)
 
     def pods_with_label(self, namespace: str, key: str, value: str) -> list[Pod]:
         query = {"labelSelector": f"{key}={value}"}
-        return decode.pods(self._list(f"/api/v1/namespaces/{namespace}/pods", wire.Pod, query))
+        return decode.pods(self.items(f"/api/v1/namespaces/{namespace}/pods", wire.Pod, query))
 
     def template(self, namespace: str, kind: str, name: str) -> PodTemplate:
         """Returns the pod template of a PodTemplate object, or of a workload in the apps group."""
@@ -75,19 +80,27 @@ class KubeApi:
         return decode.template(self._get(f"/apis/apps/v1/{path}", wire.Workload))
 
     def pods_about_to_bind(self, node: str) -> list[Pod]:
-        """Returns the unbound pods that are about to bind to the node, where their volume is being provisioned."""
-        pods = [pod for pod in self.unbound_pods() if pod.volume_claims]
+        """Returns the unbound pods that are about to bind to the node.
+
+        Those are the pods that kube-scheduler has nominated to it, or whose volume is being provisioned there.
+        """
+        unbound = self.unbound_pods()
+        nominated = [pod for pod in unbound if pod.nominated_node == node]
+        pods = [pod for pod in unbound if pod.volume_claims and pod.nominated_node != node]
         if not pods:
-            return []
+            return nominated
         claims_for_node = {
             (volume_claim.metadata.namespace, volume_claim.metadata.name)
-            for volume_claim in self._list(_VOLUME_CLAIMS, wire.VolumeClaim)
+            for volume_claim in self.items(_VOLUME_CLAIMS, wire.VolumeClaim)
             if volume_claim.metadata.annotations.selected_node == node
         }
-        return [pod for pod in pods if any((pod.namespace, name) in claims_for_node for name in pod.volume_claims)]
+        provisioning = [
+            pod for pod in pods if any((pod.namespace, name) in claims_for_node for name in pod.volume_claims)
+        ]
+        return nominated + provisioning
 
     def nodes(self) -> list[Node]:
-        return [decode.node(source) for source in self._list(NODES, wire.Node)]
+        return self._read_list(NODES, wire.Node, {}, lambda sources: list(map(decode.node, sources)))
 
     def node(self, name: str, instance_id: str) -> Node | None:
         """Returns the Node, or None if there is no Node of this name for this instance."""
@@ -108,14 +121,14 @@ class KubeApi:
         node = decode.node(source) if source else None
         if node and node.instance_id != instance_id:
             return None, []
-        pods = self._list(PODS, wire.Pod, {"fieldSelector": f"spec.nodeName={name}"})
+        pods = self.items(PODS, wire.Pod, {"fieldSelector": f"spec.nodeName={name}"})
         return node, [decode.pod(pod) for pod in pods]
 
     def daemon_sets(self) -> list[DaemonSet]:
-        return [decode.daemon_set(source) for source in self._list("/apis/apps/v1/daemonsets", wire.Workload)]
+        return [decode.daemon_set(source) for source in self.items("/apis/apps/v1/daemonsets", wire.Workload)]
 
     def pod_budgets(self) -> list[PodDisruptionBudget]:
-        sources = self._list("/apis/policy/v1/poddisruptionbudgets", wire.PodDisruptionBudget)
+        sources = self.items("/apis/policy/v1/poddisruptionbudgets", wire.PodDisruptionBudget)
         return [decode.pod_budget(source) for source in sources]
 
     def volumes_to_detach(self, nodes: Collection[str], staying: Sequence[Pod]) -> list[str]:
@@ -125,12 +138,12 @@ class KubeApi:
         """
         attached = {
             attachment.spec.source.persistent_volume_name
-            for attachment in self._list("/apis/storage.k8s.io/v1/volumeattachments", wire.VolumeAttachment)
+            for attachment in self.items("/apis/storage.k8s.io/v1/volumeattachments", wire.VolumeAttachment)
             if attachment.spec.node_name in nodes
         }
         claims_in_use = {key for pod in staying for key in pod.volume_keys}
         if attached and claims_in_use:
-            for volume_claim in self._list(_VOLUME_CLAIMS, wire.VolumeClaim):
+            for volume_claim in self.items(_VOLUME_CLAIMS, wire.VolumeClaim):
                 if f"{volume_claim.metadata.namespace}/{volume_claim.metadata.name}" in claims_in_use:
                     attached.discard(volume_claim.spec.volume_name)
         return sorted(attached - {""})  # an inline volume's attachment names no PersistentVolume
@@ -138,23 +151,27 @@ class KubeApi:
     def storage(self) -> Storage:
         """Returns the cluster's PersistentVolumeClaims, PersistentVolumes, StorageClasses and CSI attach limits."""
         return decode.storage(
-            self._list(_VOLUME_CLAIMS, wire.VolumeClaim),
-            self._list("/api/v1/persistentvolumes", wire.PersistentVolume),
-            self._list("/apis/storage.k8s.io/v1/storageclasses", wire.StorageClass),
-            self._list("/apis/storage.k8s.io/v1/csinodes", wire.CsiNode),
+            self.items(_VOLUME_CLAIMS, wire.VolumeClaim),
+            self.items("/api/v1/persistentvolumes", wire.PersistentVolume),
+            self.items("/apis/storage.k8s.io/v1/storageclasses", wire.StorageClass),
+            self.items("/apis/storage.k8s.io/v1/csinodes", wire.CsiNode),
         )
 
     def namespaces(self) -> dict[str, dict[str, str]]:
         """Returns the labels of each namespace, by name."""
-        namespaces = self._list("/api/v1/namespaces", wire.Namespace)
+        namespaces = self.items("/api/v1/namespaces", wire.Namespace)
         return {namespace.metadata.name: namespace.metadata.labels for namespace in namespaces}
+
+    def items(self, path: str, item_type: type[Item], query: Mapping[str, str] | None = None) -> list[Item]:
+        """Returns every item of a list."""
+        return self._read_list(path, item_type, query or {}, list)
 
     def pages(self, path: str, item_type: type[Item], query: Mapping[str, str]) -> Iterator[wire.Page[Item]]:
         """Yields the pages of a list. Each page is requested only when the caller reaches it."""
         continuation: dict[str, str] = {}
         while True:
             url = f"{path}?{urlencode({**query, 'limit': _PAGE_SIZE, **continuation})}"
-            page = self._get(url, wire.Page[item_type])  # type: ignore[valid-type]
+            page = parse_page(self._transport.request("GET", url), item_type)
             yield page
             if not page.metadata.next_page:
                 return
@@ -193,7 +210,7 @@ class KubeApi:
                 "spec": {"taints": msgspec.to_builtins(_updated_taints(current.spec.taints, add, remove))},
             }
             try:
-                return decode.node(parse(self._transport.request("PATCH", f"{NODES}/{name}", patch), wire.Node))
+                return decode.node(parse_object(self._transport.request("PATCH", f"{NODES}/{name}", patch), wire.Node))
             except KubeError as error:
                 node_has_changed = error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
                 if not node_has_changed or attempt == _CONFLICT_ATTEMPTS:
@@ -230,14 +247,22 @@ class KubeApi:
         """Posts the document to the collection at `path`, and returns whether an object was created."""
         return self._try_request("POST", path, document)
 
-    def create_event(self, about: Pod | Node, reason: str, message: str, now: float, warning: bool = False) -> None:
-        """Creates a Kubernetes Event about a pod or a node.
+    def create_event(
+        self,
+        about: Pod | Node | DaemonSet | PodDisruptionBudget,
+        reason: str,
+        message: str,
+        now: float,
+        warning: bool = False,
+    ) -> None:
+        """Creates a Kubernetes Event about an object.
 
         The Event's name is derived from its content, so repeating a message creates no second Event.
         """
-        # The model's class names, Pod and Node, are also the Kubernetes kinds.
-        subject = {"apiVersion": "v1", "kind": type(about).__name__, "name": about.name, "uid": about.uid}
-        if isinstance(about, Pod):
+        # The model's class names are also the Kubernetes kinds.
+        kind = type(about)
+        subject = {"apiVersion": _API_VERSIONS[kind], "kind": kind.__name__, "name": about.name, "uid": about.uid}
+        if not isinstance(about, Node):
             subject["namespace"] = about.namespace
         prefix = about.name[:_MAX_EVENT_PREFIX_LENGTH].rstrip(".-")
         digest = hashlib.sha256(f"{about.uid}/{reason}/{message}".encode()).hexdigest()[:16]
@@ -277,12 +302,25 @@ class KubeApi:
                 return None
             raise
 
-    def _list(self, path: str, item_type: type[Item], query: Mapping[str, str] | None = None) -> Iterator[Item]:
-        """Iterates over a list lazily, so that each page can be freed once its items are converted."""
-        return (item for page in self.pages(path, item_type, query or {}) for item in page.items)
+    def _read_list(
+        self, path: str, item_type: type[Item], query: Mapping[str, str], convert: Callable[[Iterable[Item]], Result]
+    ) -> Result:
+        """Converts a list's items as they arrive, so that each page can be freed.
+
+        Starts again if the list's version expires between two pages, as pages of two versions could miss an object.
+        """
+        attempts_left = _LIST_ATTEMPTS
+        while True:
+            try:
+                return convert(item for page in self.pages(path, item_type, query) for item in page.items)
+            except KubeError as error:
+                attempts_left -= 1
+                if error.status != HTTPStatus.GONE or not attempts_left:
+                    raise
+            self._on_page()
 
     def _get(self, path: str, object_type: type[Item]) -> Item:
-        return parse(self._transport.request("GET", path), object_type)
+        return parse_object(self._transport.request("GET", path), object_type)
 
     def _try_request(self, method: str, path: str, body: object) -> bool:
         """Sends a request, and returns False instead of raising on Not Found or Conflict.
@@ -298,22 +336,8 @@ class KubeApi:
         return True
 
 
-def parse(body: bytes, object_type: type[Item]) -> Item:
-    """Decodes JSON from the API server as `object_type`. Raises KubeError if the JSON does not fit that type."""
-    try:
-        item: Item = _decoder(object_type).decode(body)  # type: ignore[arg-type]
-    except msgspec.DecodeError as error:
-        raise KubeError(0, f"unreadable answer: {error}") from None
-    return item
-
-
 def pod_path(pod: Pod) -> str:
     return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
-
-
-@cache  # building a decoder analyses the whole type
-def _decoder(object_type: Any) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(object_type, dec_hook=wire.decode_quantity)
 
 
 def _updated_taints(current: Iterable[wire.Taint], add: Sequence[Taint], remove: Sequence[Taint]) -> list[wire.Taint]:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from datetime import datetime
 
+from msgspec.structs import replace
+
 from joiner.kube import shapes, wire
 from joiner.model.config.headroom import PodTemplate
 from joiner.model.k8s import labels
@@ -20,6 +22,8 @@ _DAEMON_TOLERATIONS = tuple(
     for condition in ("not-ready", "unreachable", "disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
 )
 _REPLICA_SET_NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
+# Nobody knows what removing an unreadable pod or node would break. This follows "is annotated" in messages.
+_PROTECTED_AS_UNREADABLE = f"{labels.DO_NOT_DISRUPT} in effect, as Joiner cannot read it"
 
 
 def pods(sources: Iterable[wire.Pod]) -> list[Pod]:
@@ -45,7 +49,8 @@ def pod(source: wire.Pod, twin: Pod | None = None) -> Pod:
     spec = source.spec
     status = source.status
     namespace = twin.namespace if twin else _namespace(metadata)
-    protected_by, protected_for = _pod_protection(annotations)
+    unreadable = _problem(metadata)
+    protected_by, protected_for = (_PROTECTED_AS_UNREADABLE, None) if unreadable else _pod_protection(annotations)
     conditions = {condition.type: condition for condition in status.conditions}
     scheduled = conditions.get("PodScheduled")
     ready = conditions.get("Ready")
@@ -79,6 +84,7 @@ def pod(source: wire.Pod, twin: Pod | None = None) -> Pod:
         volume_claims=_volume_claim_names(source),
         asks_to_surge=detached_at is not None or (is_deployment_pod and annotations.surge == "true"),
         detached_at=detached_at,
+        unreadable=unreadable,
     )
 
 
@@ -95,18 +101,30 @@ def daemon_set(source: wire.Workload) -> DaemonSet:
     pod_template = source.spec.template
     shape = shapes.shape(pod_template, namespace, _DAEMON_TOLERATIONS)
     has_priority = bool(pod_template.spec.priority_class_name or pod_template.spec.priority > 0)
-    return DaemonSet(namespace, source.metadata.name, shape, pod_template.metadata.labels, has_priority)
+    converted = DaemonSet(namespace, source.metadata.name, shape, pod_template.metadata.labels, has_priority)
+    if problem := _problem(source.metadata):
+        return replace(converted, uid=source.metadata.uid, unreadable=problem)
+    return converted
 
 
 def pod_budget(source: wire.PodDisruptionBudget) -> PodDisruptionBudget:
-    """Converts a PodDisruptionBudget. A budget that has no status yet allows no eviction, as in the Eviction API."""
-    return PodDisruptionBudget(
+    """Converts a PodDisruptionBudget. A budget that has no status yet allows no eviction, as in the Eviction API.
+
+    Nor does an unreadable one, which covers its whole namespace unless its selector could be read.
+    """
+    budget = PodDisruptionBudget(
         namespace=_namespace(source.metadata),
         name=source.metadata.name,
         selector=shapes.label_selector(source.spec.selector) if source.spec.selector else None,
         allowed=source.status.disruptions_allowed or 0,
         always_allows_unready=source.spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
     )
+    if problem := _problem(source.metadata):
+        selector = budget.selector or ()
+        return PodDisruptionBudget(
+            budget.namespace, budget.name, selector, 0, uid=source.metadata.uid, unreadable=problem
+        )
+    return budget
 
 
 def storage(
@@ -153,12 +171,13 @@ def node(source: wire.Node) -> Node:
         allocatable=shapes.amounts(status.allocatable),
         ready=any(condition.type == "Ready" and condition.status == "True" for condition in status.conditions),
         deleting=metadata.deletion_timestamp is not None,
-        protected_by=_node_protection(metadata.annotations),
+        protected_by=_PROTECTED_AS_UNREADABLE if _problem(metadata) else _node_protection(metadata.annotations),
         created_at=_timestamp(metadata.creation_timestamp) or 0,
         fingerprint=metadata.annotations.fingerprint,
         ignored_drift=tuple(metadata.annotations.adopted_with.split()),
         has_finalizer=labels.FINALIZER in metadata.finalizers,
         failing_condition=_failing_condition(status),
+        unreadable=_problem(metadata),
     )
 
 
@@ -167,12 +186,16 @@ def taint(source: wire.Taint) -> Taint:
 
 
 def controller(metadata: wire.Metadata) -> wire.Owner | None:
-    """Returns the owner that is marked as the object's controller, or else the first owner, or None."""
-    owners = metadata.owner_references
-    for owner in owners:
+    """Returns the owner that is marked as the object's controller, or None. No other owner would replace it."""
+    for owner in metadata.owner_references:
         if owner.controller:
             return owner
-    return owners[0] if owners else None
+    return None
+
+
+def _problem(metadata: wire.Metadata) -> str:
+    """Returns why some of the object's fields could not be decoded, or "" if all could."""
+    return metadata.problem if isinstance(metadata, wire.PartialMetadata) else ""
 
 
 def _namespace(metadata: wire.Metadata) -> str:

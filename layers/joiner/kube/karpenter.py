@@ -42,7 +42,7 @@ def list_objects(transport: Transport, kind: Kind) -> list[Object] | None:
     EKS Auto Mode uses the same kinds, and its objects are left out.
     """
     try:
-        items = [item for page in KubeApi(transport).pages(kind.path, Object, {}) for item in page.items]
+        items = KubeApi(transport).items(kind.path, Object)
     except KubeError as error:
         if error.status == HTTPStatus.NOT_FOUND:
             return None

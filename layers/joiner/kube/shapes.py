@@ -6,8 +6,9 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from joiner.kube import wire
-from joiner.model.k8s.pods import PodShape
-from joiner.model.k8s.quantities import HOST_PORT_PREFIX, PODS, WHOLE_PORT, Resources, add, from_thousandths
+from joiner.model.k8s import stored_shapes
+from joiner.model.k8s.pods import TOO_LARGE_TO_STORE, UNREADABLE, PodShape
+from joiner.model.k8s.quantities import HOST_PORT_PREFIX, MAX_AMOUNT, PODS, WHOLE_PORT, Resources, add, from_thousandths
 from joiner.model.k8s.requirements import Requirement, Term, Terms, equal_to
 from joiner.model.k8s.taints import Toleration
 from joiner.model.k8s.topology import PodAffinityTerm, PodSelector, TopologySpread
@@ -18,10 +19,13 @@ def shape(pod: wire.Pod, namespace: str, implied_tolerations: tuple[Toleration, 
     spec = pod.spec
     pod_labels = pod.metadata.labels
     node_affinity = spec.affinity.node_affinity
-    requests = _requests(spec) | _host_ports(spec) | {PODS: 1}
+    requests = _requests(pod) | _host_ports(spec) | {PODS: 1}
     tolerations = {
         Toleration(source.key, source.operator or "Equal", source.value, source.effect) for source in spec.tolerations
     }
+    unsupported = ["resource claims"] if spec.resource_claims else []
+    if isinstance(pod.metadata, wire.PartialMetadata):
+        unsupported.append(UNREADABLE)
     return _interned(
         PodShape(
             request_items=tuple(sorted((resource, amount) for resource, amount in requests.items() if amount)),
@@ -31,7 +35,7 @@ def shape(pod: wire.Pod, namespace: str, implied_tolerations: tuple[Toleration, 
             affinity=_pod_terms(spec.affinity.pod_affinity, namespace, pod_labels),
             anti_affinity=_pod_terms(spec.affinity.pod_anti_affinity, namespace, pod_labels),
             spreads=tuple(_spread(source, namespace, pod_labels) for source in spec.topology_spread_constraints),
-            unsupported=("resource claims",) if spec.resource_claims else (),
+            unsupported=tuple(unsupported),
         )
     )
 
@@ -41,7 +45,11 @@ def shape_inputs(pod: wire.Pod) -> tuple[object, ...]:
 
     The node name and the volumes are left out, because replicas differ in them and the shape uses neither.
     """
-    return pod.metadata.namespace, pod.metadata.labels, replace(pod.spec, node_name="", volumes=())
+    metadata = pod.metadata
+    status = pod.status
+    spec = replace(pod.spec, node_name="", volumes=())
+    granted = (status.container_statuses, status.init_container_statuses, _is_resize_infeasible(status))
+    return type(metadata), metadata.namespace, metadata.labels, spec, granted
 
 
 def node_terms(common: Term, required: wire.NodeSelector | None) -> Terms:
@@ -59,39 +67,73 @@ def label_selector(source: wire.LabelSelector) -> Term:
 
 def amounts(quantities: Mapping[str, wire.Quantity]) -> Resources:
     """Returns quantities in the model's units: millicores for CPU, and whole units, rounded up, for the rest."""
-    return {resource: int(from_thousandths(resource, quantity)) for resource, quantity in quantities.items()}
+    return _clamped({resource: int(from_thousandths(resource, quantity)) for resource, quantity in quantities.items()})
+
+
+def _clamped(resources: Resources) -> Resources:
+    return {resource: min(amount, MAX_AMOUNT) for resource, amount in resources.items()}
 
 
 @lru_cache(maxsize=4096)
 def _interned(shape: PodShape) -> PodShape:
-    """Returns a shared object equal to `shape`, which saves memory and makes replicas cheap to compare."""
-    return shape
+    """Returns a shared object equal to `shape`, which saves memory and makes replicas cheap to compare.
+
+    A shape that no NodeClaim could hold is marked as unsupported.
+    """
+    if stored_shapes.is_storable(shape):
+        return shape
+    return replace(shape, unsupported=(*shape.unsupported, TOO_LARGE_TO_STORE))
 
 
-def _requests(spec: wire.PodSpec) -> Resources:
+def _requests(pod: wire.Pod) -> Resources:
     """Returns the pod's effective requests: the peak of each resource over the pod's life, plus the pod's overhead."""
+    spec = pod.spec
     running: Resources = {}  # the sum over the containers that keep running once they have started
     peak: Resources = {}
     for container in spec.init_containers:
         # An init container runs beside the sidecars that started before it.
         during_init = dict(running)
-        add(during_init, _container_requests(container))
         if _is_sidecar(container):
+            add(during_init, _resized_requests(container, pod.status))
             running = during_init
+        else:
+            add(during_init, _container_requests(container))
         peak |= {resource: amount for resource, amount in during_init.items() if amount > peak.get(resource, 0)}
     for container in spec.containers:
-        add(running, _container_requests(container))
+        add(running, _resized_requests(container, pod.status))
     total = peak | {resource: amount for resource, amount in running.items() if amount >= peak.get(resource, 0)}
     if spec.resources:
         # Pod-level requests override the containers'. A pod-level limit counts only if nothing requests the resource.
         total = amounts(spec.resources.limits) | total | amounts(spec.resources.requests)
     add(total, amounts(spec.overhead))
-    return total
+    return _clamped(total)
 
 
 def _container_requests(container: wire.Container) -> Resources:
     """Returns the container's requests. A missing request defaults to the limit, as in the API server."""
     return amounts(container.resources.limits | container.resources.requests)
+
+
+def _resized_requests(container: wire.Container, status: wire.PodStatus) -> Resources:
+    """Returns the larger of what the container asks for and what it still holds, as during an in-place resize.
+
+    A resize that the kubelet has found infeasible will never happen, so then only what the container holds counts.
+    """
+    for granted in (*status.container_statuses, *status.init_container_statuses):
+        if granted.name == container.name and granted.resources is not None:
+            requests = {} if _is_resize_infeasible(status) else _container_requests(container)
+            for held in (granted.resources.requests, granted.allocated_resources):
+                for resource, amount in amounts(held).items():
+                    requests[resource] = max(amount, requests.get(resource, 0))
+            return requests
+    return _container_requests(container)
+
+
+def _is_resize_infeasible(status: wire.PodStatus) -> bool:
+    for condition in status.conditions:
+        if condition.type == "PodResizePending":
+            return condition.reason == "Infeasible"
+    return status.resize == "Infeasible"
 
 
 def _is_sidecar(init_container: wire.Container) -> bool:

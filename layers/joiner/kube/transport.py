@@ -3,8 +3,10 @@
 import base64
 import contextlib
 import json
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from http import HTTPStatus
 from typing import Any, Protocol
 
 import urllib3
@@ -17,15 +19,24 @@ _CONNECT_SECONDS = 3
 _READ_SECONDS = 20
 _WATCH_READ_SECONDS = 120  # a watch is silent for as long as nothing changes
 _MAX_ERROR_LENGTH = 300
+_BUSY_STATUSES = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
+_FIRST_RETRY_SECONDS = 0.25
+_MAX_WAIT_SECONDS = 5  # for all the retries of one read; well within the lease
 
 
 class KubeError(Exception):
     """A failed call to the API server. `status` is the HTTP status, or 0 if there was no readable response."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
         suffix = f" ({status})" if status else ""
         super().__init__(f"Kubernetes API: {message}{suffix}")
         self.status = status
+        self.retry_after = retry_after  # how many seconds the API server asked the client to wait
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether the API server is overloaded or restarting, so that the same read may soon succeed."""
+        return self.status in _BUSY_STATUSES
 
 
 class Stream(Protocol):
@@ -41,7 +52,10 @@ class Transport(Protocol):
     """A way to reach an API server. A `path` includes its query string."""
 
     def request(self, method: str, path: str, body: object = None) -> bytes:
-        """Sends `body` as JSON, and returns the response's body. A PATCH is sent as a JSON merge patch."""
+        """Sends `body` as JSON, and returns the response's body. A PATCH is sent as a JSON merge patch.
+
+        A GET waits a few seconds for a busy API server. A write never waits: a refused eviction has the same status.
+        """
 
     def stream(self, path: str) -> Stream:
         """Sends a GET, and returns the response's lines as they arrive."""
@@ -51,8 +65,17 @@ class _BaseTransport(ABC):
     """A Transport over the kubernetes library's client. Subclasses supply the client and the credentials."""
 
     def request(self, method: str, path: str, body: object = None) -> bytes:
-        with _translated_errors():
-            return bytes(self._send(method, path, body, _READ_SECONDS).data)
+        waited = 0.0
+        while True:
+            try:
+                with _translated_errors():
+                    return bytes(self._send(method, path, body, _READ_SECONDS).data)
+            except KubeError as error:
+                wait = max(error.retry_after, waited, _FIRST_RETRY_SECONDS)
+                if method != "GET" or not error.is_busy or waited + wait > _MAX_WAIT_SECONDS:
+                    raise
+            time.sleep(wait)
+            waited += wait
 
     def stream(self, path: str) -> Stream:
         with _translated_errors():
@@ -78,7 +101,8 @@ class _BaseTransport(ABC):
         response = client.call_api(method, url, headers, body, None, timeouts).response
         if response.status >= 300:
             path_without_query = path.partition("?")[0]
-            raise KubeError(response.status, f"{method} {path_without_query}: {_error_message(response.data)}")
+            message = f"{method} {path_without_query}: {_error_message(response.data)}"
+            raise KubeError(response.status, message, _seconds_in(response.headers.get("Retry-After", "")))
         return response
 
 
@@ -146,6 +170,11 @@ def _translated_errors() -> Iterator[None]:
         yield
     except (urllib3.exceptions.HTTPError, ApiException, OSError) as error:
         raise KubeError(0, f"no answer: {error}") from error
+
+
+def _seconds_in(retry_after: str) -> float:
+    """Returns the seconds in a Retry-After header, or 0 if it holds no number. The API server never sends a date."""
+    return float(retry_after) if retry_after.isdecimal() else 0
 
 
 def _error_message(body: bytes) -> str:

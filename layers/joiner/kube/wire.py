@@ -11,7 +11,7 @@ from typing import Annotated, Generic, Literal, TypeVar
 from msgspec import Meta, Raw, Struct, field
 
 from joiner.model.k8s import labels
-from joiner.model.k8s.quantities import parse_thousandths
+from joiner.model.k8s.quantities import saturated_thousandths
 
 Count = Annotated[int, Meta(ge=0)]
 Weight = Annotated[int, Meta(ge=1)]
@@ -33,7 +33,7 @@ def decode_quantity(_: type, value: object) -> Quantity:
 
 @lru_cache(maxsize=4096)  # a cluster's pods repeat the same few quantities
 def _parse_quantity(text: str) -> Quantity:
-    return Quantity(parse_thousandths(text))
+    return Quantity(saturated_thousandths(text))
 
 
 class Wire(Struct, frozen=True, rename="camel", gc=False):
@@ -83,6 +83,12 @@ class Metadata(Wire, frozen=True):
     finalizers: tuple[str, ...] = ()
     creation_timestamp: Time | None = None
     deletion_timestamp: Time | None = None
+
+
+class PartialMetadata(Metadata, frozen=True):
+    """The metadata of an object of which some fields could not be decoded. See `parsing.parse_object`."""
+
+    problem: str = ""
 
 
 class Condition(Wire, frozen=True):
@@ -189,6 +195,7 @@ class Port(Wire, frozen=True):
 
 
 class Container(Wire, frozen=True):
+    name: str = ""
     resources: Resources = Resources()
     ports: tuple[Port, ...] = ()
     restart_policy: str = ""
@@ -247,11 +254,26 @@ class PodSpec(Wire, frozen=True):
     termination_grace_period_seconds: int = 30
 
 
+class GrantedResources(Wire, frozen=True):
+    requests: dict[str, Quantity] = {}
+
+
+class ContainerStatus(Wire, frozen=True):
+    """What the kubelet has given a container, which differs from its spec during an in-place resize."""
+
+    name: str = ""
+    resources: GrantedResources | None = None
+    allocated_resources: dict[str, Quantity] = {}
+
+
 class PodStatus(Wire, frozen=True):
     phase: str = ""
     conditions: tuple[Condition, ...] = ()
     nominated_node_name: str = ""
     start_time: Time | None = None
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resize: str = ""  # what Kubernetes before 1.33 has in place of the PodResizePending condition
 
 
 class Pod(Wire, frozen=True):
@@ -268,7 +290,7 @@ class Taint(Wire, frozen=True, omit_defaults=True):
     key: str
     effect: str
     value: str = ""
-    time_added: Time | None = None
+    time_added: str | None = None  # as text, so that no value can make the list unreadable
 
 
 class NodeSpec(Wire, frozen=True):
@@ -323,7 +345,7 @@ class PodTemplate(Wire, frozen=True):
 
 
 # A number of pods, or a percentage such as "25%".
-CountOrPercent = Count | Annotated[str, Meta(pattern=r"\A\+?[0-9]{1,20}%\Z")]
+CountOrPercent = Count | Annotated[str, Meta(pattern=r"\A[+-]?[0-9]+%\Z")]
 
 
 class PodBudgetSpec(Wire, frozen=True):
@@ -462,6 +484,18 @@ class Page(Wire, Generic[Item], frozen=True):
 
     metadata: ListMetadata
     items: list[Item]
+
+
+class StatusDetails(Wire, frozen=True):
+    retry_after_seconds: int = 0
+
+
+class Status(Wire, frozen=True):
+    """The API server's account of a failure."""
+
+    code: int = 0
+    message: str = ""
+    details: StatusDetails = StatusDetails()
 
 
 class WatchEvent(Wire, frozen=True):

@@ -6,7 +6,7 @@ PersistentVolumeClaims, and a PodDisruptionBudget's status.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -37,7 +37,10 @@ KINDS = (
     *_WORKLOAD_KINDS,
     *_STORAGE_KINDS,
 )
-MAX_REPLICAS = 200_000  # of one workload, as every replica becomes a pod in memory
+MAX_PODS = 200_000  # that all the workloads stand for, as every replica becomes a pod in memory
+MAX_VOLUMES = 200_000  # that those pods have to themselves
+
+_Owned = TypeVar("_Owned", wire.Pod, wire.Workload)
 
 
 @dataclass(frozen=True)
@@ -75,13 +78,13 @@ def read(documents: Sequence[Map], findings: Findings) -> Objects:
     admission = Admission(
         decode_all("RuntimeClass", wire.RuntimeClass), decode_all("PriorityClass", wire.PriorityClass)
     )
-    written_pods = [admission.admit_pod(source) for source in decode_all("Pod", wire.Pod)]
+    written_pods = [admission.admit_pod(_with_assumed_controller(source)) for source in decode_all("Pod", wire.Pod)]
     workloads = _read_workloads(documents, admission, findings)
 
     generated_claims: dict[str, PersistentVolumeClaim] = {}  # the PersistentVolumeClaims that controllers would create
     pods = [_pod(source, generated_claims) for source in written_pods]
-    for workload in _workloads_without_pods(workloads, written_pods):
-        pods += _replicas(workload, generated_claims, findings)
+    for workload in _within_limits(_workloads_without_pods(workloads, written_pods), findings):
+        pods += _replicas(workload, generated_claims)
 
     storage = decode.storage(
         decode_all("PersistentVolumeClaim", wire.VolumeClaim),
@@ -113,6 +116,17 @@ def _namespace_of(metadata: wire.Metadata) -> str:
     return metadata.namespace or "default"
 
 
+def _with_assumed_controller(source: _Owned) -> _Owned:
+    """Takes the only owner of an object that was written by hand for its controller, unless the object denies it."""
+    metadata = source.metadata
+    if metadata.uid or len(metadata.owner_references) != 1:
+        return source
+    (owner,) = metadata.owner_references
+    if owner.controller is not None:
+        return source
+    return replace(source, metadata=replace(metadata, owner_references=(replace(owner, controller=True),)))
+
+
 def _template_key(kind: str, source: wire.Workload) -> str:
     return f"{_namespace_of(source.metadata)}/{kind}/{source.metadata.name}"
 
@@ -130,7 +144,7 @@ def _read_workloads(documents: Sequence[Map], admission: Admission, findings: Fi
             if source.metadata.annotations.surge:
                 place = document.at("metadata", "annotations").place_of(SURGE)
                 findings.warning(place, "has no effect here; move it to spec.template.metadata.annotations")
-            workloads.append(_Workload(document, admission.admit_workload(source)))
+            workloads.append(_Workload(document, admission.admit_workload(_with_assumed_controller(source))))
     return workloads
 
 
@@ -182,17 +196,31 @@ def _replica_count(workload: _Workload) -> int:
     return spec.parallelism if spec.completions is None else min(spec.parallelism, spec.completions)
 
 
-def _replicas(workload: _Workload, generated_claims: dict[str, PersistentVolumeClaim], findings: Findings) -> list[Pod]:
+def _within_limits(workloads: Sequence[_Workload], findings: Findings) -> Sequence[_Workload]:
+    """Returns the workloads, or none after reporting the one at which their pods or volumes become too many."""
+    pods = volumes = 0
+    for workload in workloads:
+        spec = workload.source.spec
+        count = _replica_count(workload)
+        ephemeral_volumes = [volume for volume in spec.template.spec.volumes if volume.ephemeral]
+        pods += count
+        volumes += count * (len(spec.volume_claim_templates) + len(ephemeral_volumes))
+        if pods > MAX_PODS or volumes > MAX_VOLUMES:
+            limit = f"{MAX_PODS:,} pods" if pods > MAX_PODS else f"{MAX_VOLUMES:,} volumes"
+            place = workload.document.at("spec").place_of("replicas")
+            findings.error(place, f"more than the limit of {limit} in the whole input; lower it")
+            return []
+    return workloads
+
+
+def _replicas(workload: _Workload, generated_claims: dict[str, PersistentVolumeClaim]) -> list[Pod]:
     """Returns the pods that the workload's controller would create, and adds their volumes to `generated_claims`."""
     count = _replica_count(workload)
-    if count > MAX_REPLICAS:
-        place = workload.document.at("spec").place_of("replicas")
-        findings.error(place, f"more than the limit of {MAX_REPLICAS:,} pods; lower it")
-        return []
     spec = workload.source.spec
     namespace = _namespace_of(workload.source.metadata)
     name = workload.source.metadata.name
-    metadata = replace(spec.template.metadata, namespace=namespace, owner_references=(wire.Owner(workload.kind, name),))
+    owner = wire.Owner(workload.kind, name, controller=True)
+    metadata = replace(spec.template.metadata, namespace=namespace, owner_references=(owner,))
     has_volume_per_pod = spec.volume_claim_templates or any(volume.ephemeral for volume in spec.template.spec.volumes)
     pods: list[Pod] = []
     for index in range(count):
@@ -226,7 +254,7 @@ def _pod(source: wire.Pod, generated_claims: dict[str, PersistentVolumeClaim]) -
     if pod.uid:
         return pod  # printed by a cluster, so its owner references are complete
     # A pod written by hand stands for a workload's pod, even if it names no owner.
-    if not pod.owner_kind:
+    if not (pod.owner_kind or source.metadata.owner_references):
         pod = replace(pod, owner_kind="ReplicaSet", owner_name=name)
     asks_to_surge = source.metadata.annotations.surge == "true" and pod.owner_kind in ("ReplicaSet", "Deployment")
     return replace(pod, asks_to_surge=asks_to_surge)
@@ -257,7 +285,8 @@ def _pod_count(count_or_percentage: int | str, total: int) -> int:
     """Returns a count as it is, or a percentage such as "50%" of `total`, rounded up as Kubernetes does."""
     if isinstance(count_or_percentage, int):
         return count_or_percentage
-    return divide_rounding_up(total * int(count_or_percentage[:-1]), 100)
+    percentage = int(min(max(float(count_or_percentage[:-1]), 0), 100))  # a float takes any number of digits
+    return divide_rounding_up(total * percentage, 100)
 
 
 def _with_assumed_classes(storage: Storage) -> Storage:

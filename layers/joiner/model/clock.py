@@ -3,6 +3,8 @@
 from datetime import UTC, datetime
 from typing import Protocol
 
+_LAST_MOMENT = 253_402_300_799  # the end of the year 9999
+
 
 class Clock(Protocol):
     """The source of time for workflows, so that tests and the sandbox can replace it."""
@@ -13,5 +15,5 @@ class Clock(Protocol):
 
 
 def rfc3339(moment: float) -> str:
-    """Returns a time in UTC as Kubernetes writes it, such as 2027-01-15T22:00:00Z."""
-    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    """Returns a time in UTC as Kubernetes writes it, such as 2027-01-15T22:00:00Z. Clamps it to 1970 to 9999."""
+    return datetime.fromtimestamp(min(max(moment, 0), _LAST_MOMENT), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -18,7 +18,7 @@ from joiner.planning.disruption.what_if import WhatIf
 from joiner.planning.provisioning.headroom import headroom_in_the_way, with_headroom_bound
 from joiner.planning.provisioning.provisioner import provision
 from joiner.planning.scheduling.pool_options import OptionsCache
-from joiner.planning.validation.launches import validate_launches
+from joiner.planning.validation.launches import without_faults
 from joiner.planning.validation.removals import validate_removals
 
 
@@ -35,7 +35,7 @@ def plan_launches(
             return elsewhere
     scenario = scenario_of(snapshot)
     options_cache = OptionsCache(snapshot, is_expired)
-    launches = validate_launches(scenario, provision(scenario, options_cache))
+    launches = without_faults(scenario, provision(scenario, options_cache))
     return replace(launches, cut_short=options_cache.deadline.ran_out)
 
 
@@ -46,7 +46,7 @@ def plan(snapshot: Snapshot, shortlist: Collection[str] | None = None, is_expire
     """
     scenario = scenario_of(snapshot)
     options_cache = OptionsCache(snapshot, is_expired)
-    launches = validate_launches(scenario, provision(scenario, options_cache))
+    launches = without_faults(scenario, provision(scenario, options_cache))
 
     # Disruption takes headroom to run where the plan has put it, so that headroom keeps a node as any pod does.
     released_nodes = headroom_in_the_way(scenario, options_cache, launches)

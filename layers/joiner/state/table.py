@@ -1,9 +1,11 @@
 """The DynamoDB table: consistent reads, and writes that fail if the record has changed since it was read.
 
 Each item has the keys `kind` and `id`, a `format` number, a `revision` for conditional writes, and a JSON `body`.
+A NodeClaim with many pod shapes has them compressed, in an attribute of their own.
 """
 
 import uuid
+import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +15,7 @@ from msgspec.structs import replace
 
 from joiner.aws.clients import Aws, AwsError, Json
 from joiner.model.clock import Clock
+from joiner.model.k8s import stored_shapes
 from joiner.model.records.backoffs import BackOff
 from joiner.model.records.base import ClaimsRebuiltMarker, Record
 from joiner.model.records.disruptions import Disruption, RemovedNode
@@ -41,6 +44,7 @@ _KINDS: dict[type[Record], str] = {
 }
 _RECORD_TYPES = {kind: record_type for record_type, kind in _KINDS.items()}
 
+_COMPRESSED_SHAPES = "shapes"  # the name of the attribute
 _ATTEMPTS = 6
 _FIRST_RETRY_SECONDS = 0.02
 _CONDITION_FAILED = "ConditionalCheckFailed"
@@ -174,8 +178,12 @@ def _if_unchanged(record: Record) -> Json:
 
 
 def _encode(record: Record) -> Json:
+    attributes: Json = {}
+    if isinstance(record, NodeClaim) and not stored_shapes.fit_uncompressed(record.shapes):
+        attributes[_COMPRESSED_SHAPES] = {"S": stored_shapes.compress(record.shapes)}
+        record = replace(record, shapes=())
     body = msgspec.json.encode(replace(record, revision="")).decode()
-    attributes = {"format": {"N": str(FORMAT)}, "revision": {"S": record.revision}, "body": {"S": body}}
+    attributes |= {"format": {"N": str(FORMAT)}, "revision": {"S": record.revision}, "body": {"S": body}}
     return key(_KINDS[type(record)], record.id) | attributes
 
 
@@ -189,6 +197,8 @@ def _decode(item: Json) -> Record | None:
         return None
     try:
         record = msgspec.json.decode(item["body"]["S"], type=_RECORD_TYPES[item[PARTITION_KEY]["S"]])
+        if isinstance(record, NodeClaim) and _COMPRESSED_SHAPES in item:
+            record = replace(record, shapes=stored_shapes.decompress(item[_COMPRESSED_SHAPES]["S"]))
         return replace(record, revision=item["revision"]["S"])
-    except (KeyError, msgspec.DecodeError):
+    except (KeyError, ValueError, msgspec.DecodeError, zlib.error):
         return None

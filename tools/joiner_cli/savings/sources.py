@@ -17,6 +17,8 @@ from joiner.kube.api import KubeApi
 from joiner.kube.karpenter import Object
 from joiner.kube.transport import ConfiguredTransport, KubeError, Stream, Transport
 from joiner.manifests.objects import Objects
+from joiner.model.k8s.nodes import Node
+from joiner.model.k8s.pods import DaemonSet, Pod, PodDisruptionBudget
 from joiner.model.k8s.storage import Storage
 from joiner_cli.deployed import CommandError
 
@@ -29,6 +31,17 @@ class ClusterContents(NamedTuple):
     objects: Objects
     manifests: list[Object]  # the NodePools and EC2NodeClasses
     notes: list[str]  # for the user, on what could not be read
+
+
+def _unreadable(objects: Objects) -> list[str]:
+    """Returns the name of each object that could not be decoded in full, with the reason."""
+    sources: list[Pod | Node | DaemonSet | PodDisruptionBudget] = [
+        *objects.pods,
+        *objects.nodes,
+        *objects.daemon_sets,
+        *objects.pod_budgets,
+    ]
+    return [f"{source.name}: {source.unreadable}" for source in sources if source.unreadable]
 
 
 def read(transport: Transport) -> ClusterContents:
@@ -47,6 +60,10 @@ def read(transport: Transport) -> ClusterContents:
     pods = tuple(kube.pods())
     storage = kube.storage() if any(pod.volume_claims for pod in pods) else Storage()
     objects = Objects(pods, nodes, tuple(kube.daemon_sets()), storage, kube.namespaces(), tuple(kube.pod_budgets()))
+    if problems := _unreadable(objects):
+        if isinstance(transport, Dump):  # a file can be corrected
+            raise KubeError(0, problems[0])
+        notes.append(f"{len(problems)} object(s) could be read only in part, such as {problems[0]}.")
     return ClusterContents(objects, [manifest | {"status": None} for manifest in manifests], notes)
 
 

@@ -3,6 +3,10 @@
 Nodes carry Karpenter's labels, so workloads need no change.
 """
 
+import re
+
+_VALUE = re.compile(r"(?:[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
+
 # Kubernetes' and AWS's node labels.
 ARCH = "kubernetes.io/arch"
 OS = "kubernetes.io/os"
@@ -94,6 +98,11 @@ WELL_KNOWN = DERIVED | {TENANCY, PLACEMENT_PARTITION}  # a NodePool may assign a
 def with_synonyms(labels: dict[str, str]) -> dict[str, str]:
     """Returns the labels, plus the synonyms of the standard labels among them."""
     return labels | {synonym: labels[key] for synonym, key in SYNONYMS.items() if key in labels}
+
+
+def is_valid_value(text: str) -> bool:
+    """Whether Kubernetes accepts the text as a label's value."""
+    return _VALUE.fullmatch(text) is not None
 
 
 def protects(annotation: str) -> bool:

@@ -54,6 +54,7 @@ class Node(Struct, frozen=True, omit_defaults=True):
     has_finalizer: bool = False  # whether it has Joiner's termination finalizer
     # The condition that calls for repair, such as "Ready is Unknown".
     failing_condition: str = field(default="", name="ailment")
+    unreadable: str = ""  # why some of its fields could not be decoded
 
     @property
     def toleration_seconds(self) -> float:

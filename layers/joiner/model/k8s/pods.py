@@ -14,6 +14,9 @@ from joiner.model.k8s.topology import PodAffinityTerm, TopologySpread
 STUCK_TERMINATING_SECONDS = 60
 PLACEHOLDER_KIND = "Headroom"  # the owner kind of a placeholder pod, which exists only in plans
 _CRITICAL_PRIORITY = 2_000_000_000  # system-cluster-critical
+# Entries of `PodShape.unsupported` that set a pod aside.
+UNREADABLE = "a pod that it cannot read"
+TOO_LARGE_TO_STORE = "scheduling constraints that are too long to store"
 
 
 class PodShape(Struct, frozen=True, cache_hash=True, omit_defaults=True):
@@ -79,6 +82,7 @@ class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
     volume_claims: tuple[str, ...] = ()  # the names of its PersistentVolumeClaims
     asks_to_surge: bool = False  # whether it has opted in to stay until its successor is Ready
     detached_at: float | None = None  # when surge detached it from its ReplicaSet, which then makes the successor
+    unreadable: str = ""  # why some of its fields could not be decoded
 
     @property
     def key(self) -> str:
@@ -167,6 +171,8 @@ class PodDisruptionBudget(Struct, frozen=True, omit_defaults=True):
     allowed: int  # status.disruptionsAllowed
     # Whether its unhealthyPodEvictionPolicy is AlwaysAllow.
     always_allows_unready: bool = field(default=False, name="frees_unready")
+    uid: str = ""  # set only if it is unreadable, for the Event that says so
+    unreadable: str = ""  # why some of its fields could not be decoded
 
     @property
     def key(self) -> str:
@@ -184,6 +190,8 @@ class DaemonSet(Struct, frozen=True):
     shape: PodShape
     labels: dict[str, str] = {}  # of its pods
     has_priority: bool = False  # whether its pods have a PriorityClass or a priority above zero
+    uid: str = ""  # set only if it is unreadable, for the Event that says so
+    unreadable: str = ""  # why some of its fields could not be decoded
 
     @property
     def pod(self) -> Pod:

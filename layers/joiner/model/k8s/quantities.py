@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
+from decimal import ROUND_CEILING, Context, Decimal
 from fractions import Fraction
 from functools import lru_cache
 
@@ -33,6 +34,8 @@ MIB = 2**20
 GIB = 2**30
 MICRODOLLARS = 10**6  # in one dollar
 _LARGEST = 2**62  # larger amounts are clamped, as in Kubernetes, so that they fit the planner's 64-bit integers
+# The most that a pod requests or a node has. It is beyond any instance, and thousands of it add up within 64 bits.
+MAX_AMOUNT = 2**50
 
 # The multiplier of each suffix: binary (Ki to Ei), and decimal (n to E).
 _SUFFIXES = {
@@ -41,7 +44,12 @@ _SUFFIXES = {
 }
 # The groups are the number, and then either a decimal exponent or a suffix.
 _QUANTITY = re.compile(r"\+?([0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})(?:[eE]([+-]?[0-9]{1,2})|([A-Za-z]{0,2}))")
-_DURATION_PART = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,9})?)(ms|h|m|s)")
+# The same with no limit on lengths. An exponent's groups are its sign and its digits.
+_ANY_QUANTITY = re.compile(r"\+?([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE]([+-]?)([0-9]+)|([A-Za-z]{0,2}))")
+_MAX_EXPONENT_DIGITS = 9
+_DURATION_PART = re.compile(r"([0-9]+(?:\.[0-9]+)?)(ms|h|m|s)")
+_DURATION = re.compile(f"(?:{_DURATION_PART.pattern})+")
+_LONGEST_SECONDS = 2**63 // 10**9  # about 292 years, which is the most that a Go duration holds
 _SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 
 
@@ -50,10 +58,34 @@ def parse_thousandths(quantity: str) -> int:
     """Returns a quantity in thousandths of a unit, rounded up as the API server does."""
     match = _QUANTITY.fullmatch(quantity)
     if not match or (match[3] or "") not in _SUFFIXES:
-        raise ValueError(f"{quantity!r} is not a quantity; write a number with an optional suffix, as in 500m or 2Gi")
+        raise _not_a_quantity(quantity)
     number, exponent, suffix = match.groups()
     scale = Fraction(10) ** int(exponent) if exponent else _SUFFIXES[suffix]
     return math.ceil(Fraction(number) * scale * 1000)
+
+
+def saturated_thousandths(quantity: str) -> int:
+    """Returns a quantity in thousandths of a unit, rounded up, and at most MAX_AMOUNT units.
+
+    The API server accepts any number of digits and any exponent, so this reads the quantities of its objects.
+    `parse_thousandths` is for Joiner's own settings, where such a number is a mistake.
+    """
+    match = _ANY_QUANTITY.fullmatch(quantity)
+    if not match or (match[4] or "") not in _SUFFIXES:
+        raise _not_a_quantity(quantity)
+    number, sign, digits, suffix = match.groups(default="")
+    exponent = digits.lstrip("0") or "0"
+    if len(exponent) > _MAX_EXPONENT_DIGITS:
+        exponent = "9" * _MAX_EXPONENT_DIGITS
+    # A Decimal keeps its exponent apart, so a huge one costs nothing. With no traps, an overflow gives infinity.
+    context = Context(prec=60, rounding=ROUND_CEILING, traps=[])
+    scale = _SUFFIXES[suffix] * 1000
+    scaled = context.multiply(context.create_decimal(f"{number}e{sign}{exponent}"), scale.numerator)
+    return math.ceil(min(context.divide(scaled, scale.denominator), Decimal(MAX_AMOUNT * 1000)))
+
+
+def _not_a_quantity(text: str) -> ValueError:
+    return ValueError(f"{text!r} is not a quantity; write a number with an optional suffix, as in 500m or 2Gi")
 
 
 def from_thousandths(resource: str, thousandths: int) -> int:
@@ -97,10 +129,11 @@ def add(total: Resources, more: Mapping[str, int], times: int = 1) -> None:
 
 
 def parse_duration(text: str) -> float:
-    """Returns the seconds in a Go duration such as 1h30m."""
-    if not text or _DURATION_PART.sub("", text):
+    """Returns the seconds in a Go duration such as 1h30m, up to the longest that Go can hold."""
+    if not _DURATION.fullmatch(text):
         raise ValueError(f"{text!r} is not a duration; use the units h, m and s, as in 720h or 1m30s")
-    return sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text))
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text))
+    return min(seconds, _LONGEST_SECONDS)
 
 
 def divide_rounding_up(dividend: int, divisor: int) -> int:

@@ -105,19 +105,23 @@ def _node_affinity_terms(shape: PodShape) -> Iterator[Term]:
 
 
 def _candidate_values(requirements: list[Requirement]) -> Iterator[str | None]:
-    """Yields the values to try for one label, best first. None leaves the label off."""
+    """Yields the values to try for one label, best first. None leaves the label off.
+
+    Each is a valid label value. The chosen one is written into user data, and the API server does not check every
+    value that a pod lists.
+    """
     yield None
     if any(requirement.key == labels.TENANCY for requirement in requirements):
         yield "default"  # before any value that a pod lists first, because dedicated tenancy costs more
     starts = [0]
     for requirement in requirements:
         if requirement.operator == "In":
-            yield from requirement.values
+            yield from filter(labels.is_valid_value, requirement.values)
         elif requirement.operator in COMPARISONS:
             starts += [int(bound) for bound in requirement.values if INTEGER.fullmatch(bound)]
 
     # For Exists, NotIn and comparisons, count up from 0 and from each bound, far enough to pass every excluded value.
     most_excluded = sum(len(requirement.values) for requirement in requirements)
-    for start in starts:
+    for start in starts:  # a negative number is no label value
         for step in range(most_excluded + 2):
-            yield str(start + step)
+            yield str(max(start, 0) + step)

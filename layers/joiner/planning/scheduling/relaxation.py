@@ -54,6 +54,12 @@ class Relaxation:
         )
         return True
 
+    def relax_everything(self) -> None:
+        """Gives up every preference at once, for a last attempt."""
+        self.groups = merge_groups(
+            (group.relax_all() if self._can_relax(group) else group, pods) for group, pods in self.groups.items()
+        )
+
     def drop(self, refused: list[UnschedulablePod]) -> None:
         """Leaves the pods that failed the topology check out of further attempts. They wait for a later pass."""
         self._dropped += refused

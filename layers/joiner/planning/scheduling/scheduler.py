@@ -21,8 +21,10 @@ from joiner.model.k8s.topology import PodSelector
 from joiner.model.plan import Placement, Plan
 from joiner.model.scenario import Scenario
 from joiner.model.snapshot import Snapshot
+from joiner.planning.deadline import Deadline
 from joiner.planning.scheduling import unschedulable
 from joiner.planning.scheduling.alternative_offerings import with_alternative_offerings
+from joiner.planning.scheduling.dropping import without_pods
 from joiner.planning.scheduling.existing_nodes import ExistingNodes, PodsByNode
 from joiner.planning.scheduling.first_fit import FirstFit, subtract_node_claims
 from joiner.planning.scheduling.limits import RemainingLimits
@@ -57,12 +59,16 @@ class _Start:
     existing: ExistingNodes  # with the pods of the next two fields on them
     held_pods: PodsByNode  # the pods that each NodeClaim was launched for
     early_pods: PodsByNode  # the pods that fit on a ready node if their preferences are ignored
+    deadline: Deadline
 
 
 def _schedule(scenario: Scenario, options_cache: OptionsCache, pods: list[Pod]) -> Plan:
     start = _prepare(scenario, options_cache, pods)
     plan = _best_plan(start, start.groups)
-    if not (plan.unschedulable and any(group.preference_count for group in start.groups)):
+    if (
+        not (plan.unschedulable and any(group.preference_count for group in start.groups))
+        or start.deadline.is_expired()
+    ):
         return plan
     # Under a limit, one pod's preference can cost another pod its node. So plan without preferences too.
     relaxed = merge_groups((group.relax_all(), members) for group, members in start.groups.items())
@@ -88,7 +94,7 @@ def _prepare(scenario: Scenario, options_cache: OptionsCache, pods: list[Pod]) -
 
     waiting_shapes = list(dict.fromkeys(group.shape for group in groups))
     ranked_options = options_cache.ranked_options(waiting_shapes, _topology_keys(waiting_shapes))
-    return _Start(scenario, ranked_options, groups, existing, held_pods, early_pods)
+    return _Start(scenario, ranked_options, groups, existing, held_pods, early_pods, options_cache.deadline)
 
 
 def _place_despite_preferences(
@@ -122,25 +128,30 @@ def _best_plan(start: _Start, groups: PodsByGroup) -> Plan:
     """
     relaxation = Relaxation(groups, start.ranked_options, caps_evenly=True)
     plan = _attempt_until_done(start, relaxation)
-    if not (relaxation.has_capped_evenly and plan.unschedulable):
+    if not (relaxation.has_capped_evenly and plan.unschedulable) or start.deadline.is_expired():
         return plan
     uneven_plan = _attempt_until_done(start, Relaxation(groups, start.ranked_options, caps_evenly=False))
     return _fewest_unschedulable(plan, uneven_plan)
 
 
 def _attempt_until_done(start: _Start, relaxation: Relaxation) -> Plan:
-    """Repeats the attempt. The loop ends, as each failed attempt relaxes a preference, lowers a cap or drops a pod."""
-    while (plan := _attempt(start, relaxation)) is None:
-        pass
+    """Repeats the attempt. The loop ends, as each failed attempt relaxes a preference, lowers a cap or drops a pod.
+
+    Once time is up, one last attempt ignores every preference, and its plan stands whatever pods it leaves over.
+    """
+    is_last = False
+    while (plan := _attempt(start, relaxation, is_last)) is None:
+        if is_last := start.deadline.is_expired():
+            relaxation.relax_everything()
     return plan
 
 
-def _attempt(start: _Start, relaxation: Relaxation) -> Plan | None:
+def _attempt(start: _Start, relaxation: Relaxation, is_last: bool) -> Plan | None:
     """Runs the steps once. Returns None if `relaxation` has changed, so that another attempt may do better."""
     # 1. Subtract NodeClaims: the result is the same for every attempt, and is in `start`.
     # 2. Assign topology domains.
     assignment = _assign_topology_domains(start, relaxation)
-    if relaxation.relax_preferences(assignment.unassigned):
+    if not is_last and relaxation.relax_preferences(assignment.unassigned):
         return None
     matrix = PodMatrix(assignment.groups, (group.without_topology for group in assignment.ordered_groups()))
     limits = RemainingLimits(start.scenario)
@@ -151,7 +162,7 @@ def _attempt(start: _Start, relaxation: Relaxation) -> Plan | None:
     _place_colocated_pods(assignment, matrix, first_fit, packers)
 
     # 5. Relax.
-    if relaxation.relax(assignment, matrix):
+    if relaxation.relax(assignment, matrix) and not is_last:
         return None
     draft = Plan(
         place=_placements(start, first_fit.placed),
@@ -167,8 +178,20 @@ def _attempt(start: _Start, relaxation: Relaxation) -> Plan | None:
         order, refused = check_topology(start.scenario, plan)
         if not refused:
             return replace(plan, binding_order=tuple(order))
+    if is_last:
+        return _without_refused_pods(start.scenario, plan)
     relaxation.drop([unschedulable.refused(start.scenario.snapshot, pod, rule) for pod, rule in refused])
     return None
+
+
+def _without_refused_pods(scenario: Scenario, plan: Plan) -> Plan:
+    """Returns the plan without the pods that fail the topology check. They wait for a later pass."""
+    while True:
+        order, refused = check_topology(scenario, plan)
+        if not refused:
+            return replace(plan, binding_order=tuple(order))
+        entries = [unschedulable.refused(scenario.snapshot, pod, rule) for pod, rule in refused]
+        plan = without_pods(plan, {entry.pod.key for entry in entries}, entries)
 
 
 def _assign_topology_domains(start: _Start, relaxation: Relaxation) -> DomainAssignment:

@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from joiner.model.availability import OfferingAvailability
 from joiner.model.ec2.catalog import Offering
 from joiner.model.k8s import labels
@@ -15,18 +17,20 @@ from joiner.model.k8s.pods import Pod
 from joiner.model.k8s.quantities import CPU, MEMORY, NODES, PODS, Resources, default_allocatable
 from joiner.model.k8s.requirements import ANYWHERE, Terms, any_satisfied, satisfied
 from joiner.model.k8s.taints import Taint
-from joiner.model.plan import NewNode, Placement, Plan
+from joiner.model.plan import NewNode, Placement, Plan, UnschedulableCode, UnschedulablePod
 from joiner.model.records.node_claims import limit_usage_of
 from joiner.model.scenario import LimitUsage, Scenario
 from joiner.model.state_nodes import StateNode, total_requests
+from joiner.planning.scheduling.dropping import without_pods
 from joiner.planning.simulation.node_labels import PossibleLabels
 from joiner.planning.simulation.topology_check import check_topology
 
 _NO_NODE: Terms = ()  # node affinity with no term, which nothing satisfies
+_FAILED_CHECK = "part of the plan failed validation, which is a bug in Joiner"
 
 
 class PlanRejectedError(Exception):
-    """A plan breaks a rule, which is a bug in the planner. The invocation fails, and nothing acts on the plan."""
+    """A plan breaks a rule, which is a bug in the planner."""
 
 
 class _Prediction(NamedTuple):
@@ -36,10 +40,38 @@ class _Prediction(NamedTuple):
     limit_usage: Resources
 
 
+class _Fault(NamedTuple):
+    """A broken rule, and what has to leave the plan to mend it."""
+
+    message: str
+    pod_keys: Sequence[str] = ()
+    nodes: Sequence[NewNode] = ()  # each leaves with all its pods
+
+
 def validate_launches(scenario: Scenario, plan: Plan) -> Plan:
     """Returns the plan if its launches and placements are sound, and raises PlanRejectedError if they are not."""
-    if fault := next(_Validator(scenario).faults(plan), None):
-        raise PlanRejectedError(fault)
+    if faults := _Validator(scenario).faults(plan):
+        raise PlanRejectedError(faults[0].message)
+    return plan
+
+
+def without_faults(scenario: Scenario, plan: Plan) -> Plan:
+    """Returns a sound plan, in which the pods that broke a rule are unschedulable and the others keep their nodes.
+
+    The loop ends, because each round takes a pod or a node out of the plan, or adds a pod that was missing.
+    """
+    while faults := _Validator(scenario).faults(plan):
+        messages = {key: fault.message for fault in faults for key in fault.pod_keys}
+        messages |= {pod.key: fault.message for fault in faults for node in fault.nodes for pod in node.pods}
+        entries = [
+            UnschedulablePod(pod, UnschedulableCode.UNSUPPORTED, f"{_FAILED_CHECK}: {messages[pod.key]}", {})
+            for pod in scenario.pods_to_schedule
+            if pod.key in messages
+        ]
+        faulty_nodes = {id(node) for fault in faults for node in fault.nodes}
+        launch = tuple(node for node in plan.launch if id(node) not in faulty_nodes)
+        warnings = (*plan.warnings, f"{_FAILED_CHECK}: {faults[0].message}")
+        plan = without_pods(replace(plan, launch=launch, warnings=warnings), messages, entries)
     return plan
 
 
@@ -53,29 +85,22 @@ class _Validator:
         self._worst_cases: dict[tuple[object, ...], _Prediction | str] = {}
         self._predictions: dict[tuple[object, ...], _Prediction | str] = {}
 
-    def faults(self, plan: Plan) -> Iterator[str]:
-        """Yields what is wrong with the plan. Only the first fault is meaningful, as later checks rely on earlier."""
-        yield from self._accounting_faults(plan)
-        new_usage = []
-        for node in plan.launch:
-            yield from self._pool_faults(node)
-            worst_case = self._worst_case(node)
-            if isinstance(worst_case, str):
-                yield worst_case
-                continue
-            yield from self._fit_faults(node, worst_case.free)
-            yield from self._min_values_faults(node)
-            new_usage.append(LimitUsage(node.pool, worst_case.limit_usage, node.offerings[0]))
-        yield from self._limit_faults(new_usage)
-        yield from self._reservation_faults(plan)
+    def faults(self, plan: Plan) -> list[_Fault]:
+        """Returns the faults of the first check that finds any. Each check relies on those before it."""
+        checks = (
+            self._accounting_faults,
+            self._new_node_faults,
+            self._limit_faults,
+            self._reservation_faults,
+            self._placement_faults,
+            self._topology_faults,
+        )
+        for check in checks:
+            if faults := list(check(plan)):
+                return faults
+        return []
 
-        existing = {node.name: node for node in self._scenario.state_nodes} if plan.place else {}
-        for placement in plan.place:
-            yield from self._placement_faults(placement, existing.get(placement.node))
-        for refused in check_topology(self._scenario, plan).refused:
-            yield f"{refused.pod.key} would break a rule over {refused.rule.key}"
-
-    def _accounting_faults(self, plan: Plan) -> Iterator[str]:
+    def _accounting_faults(self, plan: Plan) -> Iterator[_Fault]:
         """Checks that each pod to schedule is in the plan exactly once, and that no other pod is."""
         expected = [pod.key for pod in self._scenario.pods_to_schedule]
         planned = [unschedulable.pod.key for unschedulable in plan.unschedulable]
@@ -85,29 +110,43 @@ class _Validator:
         if len(planned) == len(expected) and len(distinct) == len(planned) and distinct == set(expected):
             return
         for key in Counter(expected) - Counter(planned):
-            yield f"{key} is missing from the plan"
+            yield _Fault(f"{key} is missing from the plan", [key])
         for key in Counter(planned) - Counter(expected):
-            yield f"{key} is planned twice, or needs no place"
+            yield _Fault(f"{key} is planned twice, or needs no place", [key])
 
-    def _pool_faults(self, node: NewNode) -> Iterator[str]:
-        node_template = self._snapshot.node_templates.get(node.pool)
+    def _new_node_faults(self, plan: Plan) -> Iterator[_Fault]:
+        for node in plan.launch:
+            worst_case = self._pool_problem(node) or self._worst_case(node)
+            if isinstance(worst_case, str):
+                yield _Fault(worst_case, nodes=[node])
+                continue
+            yield from self._fit_faults(node, worst_case.free)
+            yield from self._min_values_faults(node)
+
+    def _pool_problem(self, node: NewNode) -> str | None:
         status = self._snapshot.pool_statuses[node.pool]
-        if node_template is None or not (node.pods or status.target_nodes) or not node.offerings:
-            yield f"a node of pool {node.pool} has no such pool, no pods or no offerings"
-        elif status.launch_blocker:
-            yield f"pool {node.pool} may not launch: {status.launch_blocker.message}"
-        elif not _all_tolerate(node.pods, node_template.pool.taints):
-            yield f"a node of pool {node.pool} has a pod that cannot run in that pool"
+        is_wanted = node.pods or status.target_nodes
+        if node.pool not in self._snapshot.node_templates or not is_wanted or not node.offerings:
+            return f"a node of pool {node.pool} has no such pool, no pods or no offerings"
+        if status.launch_blocker:
+            return f"pool {node.pool} may not launch: {status.launch_blocker.message}"
+        if not all(map(labels.is_valid_value, node.chosen_labels.values())):
+            return f"a node of pool {node.pool} has a label that is not valid"
+        return None
 
-    def _fit_faults(self, node: NewNode, free: Resources) -> Iterator[str]:
+    def _fit_faults(self, node: NewNode, free: Resources) -> Iterator[_Fault]:
+        if keys := _not_tolerating(node.pods, self._snapshot.node_templates[node.pool].pool.taints):
+            yield _Fault(f"a node of pool {node.pool} has a pod that cannot run in that pool", keys)
         for resource in self._overcommitted(node.pods, free):
-            yield f"{node.offerings[0]}: over-full in {resource}"
+            yield _Fault(f"{node.offerings[0]}: over-full in {resource}", self._largest_users(node.pods, resource))
         for terms in self._node_affinities(node.pods):
             for offering in node.offerings:
                 if not any_satisfied(terms, self._possible_labels.of(node, offering)):
-                    yield f"{offering}: a pod's selector does not match, or its volume is elsewhere"
+                    message = f"{offering}: a pod's selector does not match, or its volume is elsewhere"
+                    yield _Fault(message, self._requiring(node.pods, terms))
+                    break
 
-    def _min_values_faults(self, node: NewNode) -> Iterator[str]:
+    def _min_values_faults(self, node: NewNode) -> Iterator[_Fault]:
         if node.offerings[0].reservation:
             return
         for key, least in self._snapshot.node_templates[node.pool].pool.min_values.items():
@@ -115,43 +154,82 @@ class _Validator:
                 continue
             values = {self._possible_labels.of(node, offering).get(key) for offering in node.offerings}
             if len(values) < least:
-                yield f"a node of pool {node.pool} is offered fewer than minValues of {key}"
+                yield _Fault(f"a node of pool {node.pool} is offered fewer than minValues of {key}", nodes=[node])
 
-    def _limit_faults(self, new_usage: list[LimitUsage]) -> Iterator[str]:
+    def _limit_faults(self, plan: Plan) -> Iterator[_Fault]:
         """Checks the limits of the cluster and of each pool, where the plan launches a node under them."""
-        if not new_usage:
+        if not plan.launch:
             return
-        usage = [*self._scenario.usage_by_claim.values(), *new_usage]
-        yield from _exceeded("the cluster", self._snapshot.cluster.limits, usage)
-        for pool in dict.fromkeys(node.pool for node in new_usage):
+        launched = list(self._scenario.usage_by_claim.values())
+        yield from self._exceeded("the cluster", self._snapshot.cluster.limits, launched, plan.launch)
+        for pool in dict.fromkeys(node.pool for node in plan.launch):
             status = self._snapshot.pool_statuses[pool]
-            pool_usage = [node for node in usage if node.pool == pool]
-            yield from _exceeded(pool, status.limits, pool_usage)
+            pool_usage = self._scenario.usage_in_pool(pool)
+            new_nodes = [node for node in plan.launch if node.pool == pool]
+            yield from self._exceeded(pool, status.limits, pool_usage, new_nodes)
             if status.target_nodes is not None:
-                yield from _exceeded(pool, {NODES: status.target_nodes}, pool_usage)
+                yield from self._exceeded(pool, {NODES: status.target_nodes}, pool_usage, new_nodes)
 
-    def _reservation_faults(self, plan: Plan) -> Iterator[str]:
-        offered = (offering for node in plan.launch for offering in node.offerings)
-        slots = Counter(offering.reservation for offering in offered if offering.reservation)
-        for reservation, wanted in slots.items():
-            taken = self._scenario.reservation_slots_taken.count(reservation)
-            if wanted + taken > self._availability.free_reservation_slots.get(reservation, 0):
-                yield f"the reservation {reservation} could be overdrawn"
+    def _exceeded(
+        self, scope: str, limits: Resources, launched: list[LimitUsage], new_nodes: Sequence[NewNode]
+    ) -> Iterator[_Fault]:
+        """Yields a fault for each limit that the new nodes pass, with the nodes from the first that passes it."""
+        for resource, limit in limits.items():
+            used = sum(node.limit_usage.get(resource, 0) for node in launched)
+            for index, node in enumerate(new_nodes):
+                worst_case = self._worst_case(node)
+                assert isinstance(worst_case, _Prediction)
+                used += worst_case.limit_usage.get(resource, 0)
+                if used > limit:
+                    yield _Fault(f"the {resource} limit of {scope} could be exceeded", nodes=new_nodes[index:])
+                    break
 
-    def _placement_faults(self, placement: Placement, node: StateNode | None) -> Iterator[str]:
-        if node is None:
-            yield f"{placement.node} is unknown or leaving"
-            return
+    def _reservation_faults(self, plan: Plan) -> Iterator[_Fault]:
+        taken = Counter(self._scenario.reservation_slots_taken)
+        for node in plan.launch:
+            for reservation in (offering.reservation for offering in node.offerings if offering.reservation):
+                taken[reservation] += 1
+                if taken[reservation] > self._availability.free_reservation_slots.get(reservation, 0):
+                    yield _Fault(f"the reservation {reservation} could be overdrawn", nodes=[node])
+
+    def _placement_faults(self, plan: Plan) -> Iterator[_Fault]:
+        existing = {node.name: node for node in self._scenario.state_nodes} if plan.place else {}
+        for placement in plan.place:
+            if node := existing.get(placement.node):
+                yield from self._existing_node_faults(placement, node)
+            else:
+                yield _Fault(f"{placement.node} is unknown or leaving", _keys(placement.pods))
+
+    def _existing_node_faults(self, placement: Placement, node: StateNode) -> Iterator[_Fault]:
         for resource in self._overcommitted(placement.pods, self._minus_requests(node.allocatable, node.pods)):
-            yield f"{node.name}: over-full in {resource}"
+            yield _Fault(f"{node.name}: over-full in {resource}", self._largest_users(placement.pods, resource))
 
         launched_for = placement.pods[: placement.nominated_count]
-        if Counter(pod.shape for pod in launched_for) - node.outstanding_shapes:
-            yield f"{node.name} was not launched for these pods"
-        if others := placement.pods[placement.nominated_count :]:
-            is_selected = all(any_satisfied(terms, node.labels) for terms in self._node_affinities(others))
-            if not (node.accepts_other_pods and is_selected and _all_tolerate(others, node.taints)):
-                yield f"{node.name}: its labels or taints keep a pod off it"
+        if surplus := Counter(pod.shape for pod in launched_for) - node.outstanding_shapes:
+            keys = _keys(pod for pod in launched_for if pod.shape in surplus)
+            yield _Fault(f"{node.name} was not launched for these pods", keys)
+
+        others = placement.pods[placement.nominated_count :]
+        kept_off = _not_tolerating(others, node.taints) if node.accepts_other_pods else _keys(others)
+        for terms in self._node_affinities(others):
+            if not any_satisfied(terms, node.labels):
+                kept_off += self._requiring(others, terms)
+        if kept_off:
+            yield _Fault(f"{node.name}: its labels or taints keep a pod off it", kept_off)
+
+    def _topology_faults(self, plan: Plan) -> Iterator[_Fault]:
+        for refused in check_topology(self._scenario, plan).refused:
+            yield _Fault(f"{refused.pod.key} would break a rule over {refused.rule.key}", [refused.pod.key])
+
+    def _requiring(self, pods: Iterable[Pod], terms: Terms) -> list[str]:
+        """Returns the keys of the pods that have this node affinity, themselves or through a volume."""
+        return _keys(pod for pod in pods if terms in self._node_affinities([pod]))
+
+    def _largest_users(self, pods: Sequence[Pod], resource: str) -> list[str]:
+        """Returns the keys of the pods that request the most of the resource."""
+        amounts = {pod.key: total_requests([pod], self._snapshot.storage).get(resource, 0) for pod in pods}
+        most = max(amounts.values())
+        return [key for key, amount in amounts.items() if amount == most]
 
     def _worst_case(self, node: NewNode) -> _Prediction | str:
         """Returns the least free resources and the most limit usage of any of the node's offerings, or a fault."""
@@ -222,12 +300,11 @@ class _Validator:
         return [name for name, amount in requested.items() if amount > free.get(name, default_allocatable(name))]
 
 
-def _all_tolerate(pods: Iterable[Pod], taints: tuple[Taint, ...]) -> bool:
-    """Whether every pod tolerates the taints. A pod with a constraint that Joiner does not model never passes."""
-    return all(not shape.unsupported and shape.tolerates(taints) for shape in {pod.shape for pod in pods})
+def _not_tolerating(pods: Sequence[Pod], taints: tuple[Taint, ...]) -> list[str]:
+    """Returns the keys of the pods that the taints keep off, or that have a constraint which Joiner does not model."""
+    shapes = {shape for shape in {pod.shape for pod in pods} if shape.unsupported or not shape.tolerates(taints)}
+    return _keys(pod for pod in pods if pod.shape in shapes) if shapes else []
 
 
-def _exceeded(scope: str, limits: Resources, nodes: list[LimitUsage]) -> Iterator[str]:
-    for resource, limit in limits.items():
-        if sum(node.limit_usage.get(resource, 0) for node in nodes) > limit:
-            yield f"the {resource} limit of {scope} could be exceeded"
+def _keys(pods: Iterable[Pod]) -> list[str]:
+    return [pod.key for pod in pods]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from joiner.kube.transport import KubeError
 from joiner.model.k8s.nodes import Node
-from joiner.model.k8s.pods import Pod
+from joiner.model.k8s.pods import DaemonSet, Pod, PodDisruptionBudget
 from joiner.model.plan import BlockCode, Plan, UnschedulablePod
 from joiner.model.records.node_claims import NodeClaimPhase
 from joiner.model.snapshot import Snapshot
@@ -22,8 +22,10 @@ _UNBOUND_SECONDS = 180  # how long a pod fits a ready node, and stays unbound, b
 _REMEMBER_FIT_SECONDS = 24 * 3600
 
 
-class _Event(NamedTuple):
-    subject: Pod | Node
+class Event(NamedTuple):
+    """A Kubernetes Event to create."""
+
+    subject: Pod | Node | DaemonSet | PodDisruptionBudget
     message: str
 
     @property
@@ -33,9 +35,9 @@ class _Event(NamedTuple):
 
 def announce_pending_pods(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> None:
     """Creates FailedScheduling Events on the pods for which Joiner launches no node."""
-    events = [_Event(entry.pod, _unschedulable_message(entry)) for entry in plan.unschedulable_pods]
+    events = [Event(entry.pod, _unschedulable_message(entry)) for entry in plan.unschedulable_pods]
     events += _events_for_unbound_pods(runtime, snapshot, plan)
-    _create(runtime, "FailedScheduling", events, _MAX_FAILED_SCHEDULING)
+    create_events(runtime, "FailedScheduling", events, _MAX_FAILED_SCHEDULING)
 
 
 def announce_nominations(runtime: Runtime, plan: Plan) -> None:
@@ -44,22 +46,22 @@ def announce_nominations(runtime: Runtime, plan: Plan) -> None:
     for node in plan.launch:
         if pods := node.real_pods:
             message = f"Joiner is launching a node of pool {node.pool} for this pod and {len(pods) - 1} other(s)"
-            events.append(_Event(pods[0], message))
-    _create(runtime, "Nominated", events, _MAX_NOMINATED, is_warning=False)
+            events.append(Event(pods[0], message))
+    create_events(runtime, "Nominated", events, _MAX_NOMINATED, is_warning=False)
 
 
 def announce_blocked_nodes(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> None:
     """Creates DisruptionBlocked Events on the nodes that are due for replacement, unless they only wait their turn."""
     nodes = {node.name: node for node in snapshot.nodes}
     events = [
-        _Event(nodes[blocked.node], f"Joiner keeps this node ({blocked.code}): {blocked.reason}")
+        Event(nodes[blocked.node], f"Joiner keeps this node ({blocked.code}): {blocked.reason}")
         for blocked in plan.blocked
         if blocked.is_due_for_removal and blocked.code not in (BlockCode.BUDGET, BlockCode.NOT_TRIED)
     ]
-    _create(runtime, "DisruptionBlocked", events, _MAX_DISRUPTION_BLOCKED)
+    create_events(runtime, "DisruptionBlocked", events, _MAX_DISRUPTION_BLOCKED)
 
 
-def _create(runtime: Runtime, reason: str, events: Sequence[_Event], limit: int, is_warning: bool = True) -> None:
+def create_events(runtime: Runtime, reason: str, events: Sequence[Event], limit: int, is_warning: bool = True) -> None:
     """Creates up to `limit` of the Events that were not created recently. A later pass retries any that fail."""
     new_events = [event for event in events if not runtime.cooldowns.is_active(event.key)]
     for event in new_events[:limit]:
@@ -81,7 +83,7 @@ def _unschedulable_message(entry: UnschedulablePod) -> str:
     return f"Joiner cannot add a node ({entry.code}): " + "; ".join(distinct_reasons)
 
 
-def _events_for_unbound_pods(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> Iterator[_Event]:
+def _events_for_unbound_pods(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> Iterator[Event]:
     """Yields an Event for each pod that has long fitted a ready node. Its scheduler has a rule that Joiner lacks."""
     joining_ids = {claim.instance_id for claim in snapshot.state.claims if claim.phase is not NodeClaimPhase.READY}
     ready_nodes = {node.name for node in snapshot.nodes if node.ready and node.instance_id not in joining_ids}
@@ -96,4 +98,4 @@ def _events_for_unbound_pods(runtime: Runtime, snapshot: Snapshot, plan: Plan) -
             if pod.needs_node:
                 fits_since = runtime.cache.get((pod.uid, placement.node), _REMEMBER_FIT_SECONDS, lambda: snapshot.now)
                 if snapshot.now >= fits_since + _UNBOUND_SECONDS:
-                    yield _Event(pod, message)
+                    yield Event(pod, message)

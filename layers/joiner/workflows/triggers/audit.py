@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from joiner.kube import api, wire
+from joiner.kube.parsing import parse_object
 from joiner.kube.transport import KubeError
 from joiner.model import events
 from joiner.model.events import MalformedEventError
@@ -102,7 +103,7 @@ def _signal_of(record: _AuditRecord) -> Signal | None:
 def _signal_of_pod_status(record: _AuditRecord) -> Signal | None:
     """Judges the pod in the response, as only kube-scheduler's first patch has the reason and the pod always does."""
     if response := bytes(record.response_object):
-        return pod_signal(api.parse(response, wire.Pod))
+        return pod_signal(parse_object(response, wire.Pod))
     # A very large record is logged without its objects. The pod may well be unschedulable.
     return Signal(events.PODS_UNSCHEDULABLE, f"{record.object_ref.namespace}/{record.object_ref.name}")
 
@@ -112,7 +113,7 @@ def _signal_of_node_write(record: _AuditRecord) -> Signal | None:
     if record.verb == "delete":
         return Signal(events.NODES_DELETED, name)
     if response := bytes(record.response_object):
-        return node_signal(api.parse(response, wire.Node), deleted=False)
+        return node_signal(parse_object(response, wire.Node), deleted=False)
     # A kubelet's status patch is logged without the Node. The patch matters if it is more than a heartbeat.
     status = api.parse(bytes(record.request_object) or b"{}", _NodeStatusPatch).status
     has_become_ready = any(condition.type == "Ready" and condition.status == "True" for condition in status.conditions)

@@ -2,10 +2,12 @@
 
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from http import HTTPStatus
 from urllib.parse import urlencode
 
 from joiner.kube import api, wire
+from joiner.kube.parsing import parse_object
 from joiner.kube.transport import KubeError, Stream
 from joiner.model.k8s import labels
 from joiner.workflows.runtime.runtime import Runtime
@@ -35,9 +37,12 @@ def run(runtime: Runtime) -> None:
             # The API server drops watchers, for instance when it is replaced. Listing again loses nothing.
             log = runtime.telemetry.info if isinstance(error, _WatchEndedError) else runtime.telemetry.warning
             log("Watch broken", error=str(error))
-            if runtime.clock.now() + _RETRY_SECONDS >= until:
+            wait = max(error.retry_after, _RETRY_SECONDS)
+            if runtime.clock.now() + wait >= until:
+                if isinstance(error, _WatchEndedError) or error.is_busy or error.status == HTTPStatus.GONE:
+                    break  # the next tick's invocation takes over
                 raise
-            runtime.clock.sleep(_RETRY_SECONDS)
+            runtime.clock.sleep(wait)
     runtime.publish(coalescer.take(runtime.clock.now(), everything=True))
 
 
@@ -103,10 +108,10 @@ def _forward_signals(stream: Stream, read_signal: _SignalReader, inbox: _Inbox) 
     """
     final_error: KubeError = _WatchEndedError(0, "the watch ended")
     try:
-        for line in stream:
+        for line in _lines_of(stream):
             change = api.parse(line, wire.WatchEvent)
             if change.type == "ERROR":
-                break
+                raise _error_of(api.parse(bytes(change.object), wire.Status))
             if signal := read_signal(change):
                 inbox.put(signal)
     except KubeError as error:
@@ -115,9 +120,23 @@ def _forward_signals(stream: Stream, read_signal: _SignalReader, inbox: _Inbox) 
         inbox.put(final_error)
 
 
+def _lines_of(stream: Stream) -> Iterator[bytes]:
+    """Yields a watch's whole lines. A load balancer or a restart may drop the connection at any byte."""
+    try:
+        yield from (line for line in stream if line.endswith(b"\n"))
+    except KubeError as error:
+        raise _WatchEndedError(0, f"the watch was cut off: {error}") from error
+
+
+def _error_of(status: wire.Status) -> KubeError:
+    """Returns the error that a watch's ERROR event reports. An expired resourceVersion is routine."""
+    error_type = _WatchEndedError if status.code == HTTPStatus.GONE else KubeError
+    return error_type(status.code, status.message, status.details.retry_after_seconds)
+
+
 def _signal_of_pod_change(change: wire.WatchEvent) -> Signal | None:
-    return None if change.type == "DELETED" else pod_signal(api.parse(bytes(change.object), wire.Pod))
+    return None if change.type == "DELETED" else pod_signal(parse_object(bytes(change.object), wire.Pod))
 
 
 def _signal_of_node_change(change: wire.WatchEvent) -> Signal | None:
-    return node_signal(api.parse(bytes(change.object), wire.Node), deleted=change.type == "DELETED")
+    return node_signal(parse_object(bytes(change.object), wire.Node), deleted=change.type == "DELETED")

@@ -1,0 +1,1 @@
+from tests.strict_plans import strict_plans as strict_plans
