@@ -2,7 +2,6 @@
 
 import contextlib
 import shlex
-import sys
 
 from joiner.aws.templates import role_of
 from joiner.manifests.reader import Manifests
@@ -16,7 +15,7 @@ def run(manifests: Manifests, user_variables: list[str]) -> None:
 
     `user_variables` names the AWS variables in the user's environment, which the script has to unset or replace.
     """
-    narrator = Narrator(lambda line: print(line, file=sys.stderr, flush=True))
+    narrator = Narrator(say)
     objects = manifests.objects
     if objects.pods or objects.nodes or objects.daemon_sets:
         say("note: only pools, node classes and Cluster are loaded; apply the other objects with kubectl")

@@ -16,6 +16,7 @@ from joiner.model.records.node_claims import NodeClaim
 from joiner.state import bucket
 from joiner_cli.deployed import Deployed
 from joiner_cli.explain import describe_outcome, node_reports
+from joiner_cli.output import printable
 from joiner_cli.tables import POLICY_COLUMNS, policy_rows, table
 
 _STALE_SECONDS = 300  # with no pass for this long, Joiner is reported as silent
@@ -49,7 +50,7 @@ def status(joiner: Deployed) -> dict[str, Any]:
 
 def render(report: dict[str, Any]) -> RenderableType:
     """Returns a report from `status` as a summary, followed by tables of pools, policies and nodes."""
-    parts: list[RenderableType] = [Text(line) for line in _summary_lines(report)]
+    parts: list[RenderableType] = [Text(printable(line)) for line in _summary_lines(report)]
     parts += ["", table("Pools", ("Pool", "Mode", "Nodes", "$/h", "Limits"), map(_pool_row, report["pools"]))]
     if report["policies"]:
         parts += ["", table("Policies", POLICY_COLUMNS, policy_rows(report["policies"]))]

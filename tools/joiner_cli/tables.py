@@ -6,6 +6,8 @@ from typing import Any
 from rich.table import Table
 from rich.text import Text
 
+from joiner_cli.output import printable
+
 POLICY_COLUMNS = ("Setting", "Pool", "State")
 _LONG_COLUMNS = ("Pods", "Reason", "State")
 
@@ -17,7 +19,8 @@ def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> 
         may_wrap = column in _LONG_COLUMNS or "$" in column
         result.add_column(column, overflow="fold", no_wrap=not may_wrap)
     for row in rows:
-        result.add_row(*map(Text, row))  # as Text, so that brackets in a name are not read as markup
+        # As Text, so that brackets in a name are not read as markup.
+        result.add_row(*(Text(printable(cell)) for cell in row))
     return result
 
 

@@ -15,6 +15,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
+import msgspec
 from msgspec.structs import replace
 
 from joiner.manifests import (
@@ -51,6 +52,7 @@ from joiner.model.node_template import NodeTemplate
 NO_POOLS_WARNING = "there is no NodePool or node class in the input"
 
 _DISCOVERY_TAG = "karpenter.sh/discovery"
+_MAX_TEMPLATE_BYTES = 12_000  # each NodeClaim holds a copy, and 99 of them must fit one transaction
 
 
 @dataclass(frozen=True)
@@ -76,8 +78,7 @@ def read(
     """
     findings = Findings()
     texts = sources.read_paths(paths, stdin, findings, stdin_name)
-    parsed = (document for name, text in texts for document in yaml_reader.parse(name, text, findings))
-    by_kind = documents.group_by_kind(parsed, findings)
+    by_kind = documents.group_by_kind(yaml_reader.parse_all(texts, findings), findings)
 
     cluster = _read_cluster(by_kind, findings) or Cluster(cluster_name)
     converted = pools_and_classes.to_v1(by_kind, cluster.version, findings)
@@ -126,7 +127,16 @@ def read_pool(document: Map, findings: Findings) -> NodePool | None:
     """Returns the pool in a v1 document, or None if it cannot be read. The pool's node class is not looked up."""
     manifest = validate(pool_schema.NodePool, document, findings)
     cross_field_checks.check_pool(document, findings)
-    return to_model.node_pool(manifest) if manifest else None
+    if manifest is None:
+        return None
+    pool = to_model.node_pool(manifest)
+    if (
+        len(msgspec.json.encode((pool.labels, pool.annotations, pool.taints, pool.startup_taints)))
+        > _MAX_TEMPLATE_BYTES
+    ):
+        message = f"its labels, annotations and taints pass the limit of {_MAX_TEMPLATE_BYTES:,} bytes; shorten them"
+        findings.error(document.at("spec").place_of("template"), message)
+    return pool
 
 
 def offline_node_template(cluster: Cluster, pool: NodePool, node_class: NodeClass) -> NodeTemplate:

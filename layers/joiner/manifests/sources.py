@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 from joiner.manifests.findings import Findings, Place
 
-MAX_FILE_MIB = 32
+MAX_FILE_MIB = 32  # for all the files together
 STDIN = "<stdin>"  # what findings call standard input
 _MAX_FILE_BYTES = MAX_FILE_MIB * 2**20
 _MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
@@ -16,11 +16,30 @@ _MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
 def read_paths(
     paths: Sequence[str], stdin: BinaryIO | None, findings: Findings, stdin_name: str = STDIN
 ) -> Iterator[tuple[str, str]]:
-    """Yields each file's name and text. The path "-" stands for `stdin`, and a file named twice is read once."""
+    """Yields each file's name and text. The path "-" stands for `stdin`, and a file named twice is read once.
+
+    Stops at the file with which the input becomes too large.
+    """
+    bytes_left = _MAX_FILE_BYTES
+    for name, data in _contents(paths, stdin, findings, stdin_name):
+        bytes_left -= len(data)
+        if bytes_left < 0:
+            message = f"the input is larger than the limit of {MAX_FILE_MIB} MiB; leave out what planning does not need"
+            findings.error(Place(name), message)
+            return
+        text = _decode(name, data, findings)
+        if text is not None:
+            yield name, text
+
+
+def _contents(
+    paths: Sequence[str], stdin: BinaryIO | None, findings: Findings, stdin_name: str
+) -> Iterator[tuple[str, bytes]]:
+    """Yields each file's name and bytes, of which it reads just enough to tell that there are too many."""
     already_read: set[Path] = set()
     for path in dict.fromkeys(paths):
         if path == "-" and stdin is not None:
-            yield from _read_stream(stdin_name, stdin, findings)
+            yield stdin_name, stdin.read(_MAX_FILE_BYTES + 1)
             continue
         try:
             for file in _files_at(Path(path), findings):
@@ -28,7 +47,7 @@ def read_paths(
                 if resolved not in already_read:
                     already_read.add(resolved)
                     with file.open("rb") as stream:
-                        yield from _read_stream(str(file), stream, findings)
+                        yield str(file), stream.read(_MAX_FILE_BYTES + 1)
         except OSError as error:
             findings.error(Place(str(error.filename or path)), f"cannot be read: {error.strerror}; check the path")
 
@@ -45,17 +64,6 @@ def _files_at(path: Path, findings: Findings) -> list[Path]:
     if not files:
         findings.error(Place(str(path)), "this folder holds no .yaml, .yml or .json file")
     return files
-
-
-def _read_stream(name: str, stream: BinaryIO, findings: Findings) -> Iterator[tuple[str, str]]:
-    """Yields the stream's name and text, or nothing if the stream is too large or is not text."""
-    data = stream.read(_MAX_FILE_BYTES + 1)
-    if len(data) > _MAX_FILE_BYTES:
-        findings.error(Place(name), f"larger than the limit of {MAX_FILE_MIB} MiB; split it into several files")
-        return
-    text = _decode(name, data, findings)
-    if text is not None:
-        yield name, text
 
 
 def _decode(name: str, data: bytes, findings: Findings) -> str | None:

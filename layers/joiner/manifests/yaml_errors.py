@@ -23,7 +23,7 @@ class ParseError(Exception):
 
 
 class LimitError(ParseError):
-    """A document that is nested too deeply, or whose aliases expand to too many values."""
+    """A document that is nested too deeply, or with which the input has too many values."""
 
 
 class Diagnosis(NamedTuple):

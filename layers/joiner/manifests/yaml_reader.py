@@ -4,7 +4,8 @@ The trees are built from PyYAML's events, as its loaders keep no line numbers an
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import yaml
@@ -14,7 +15,8 @@ from joiner.manifests.findings import Findings, Place
 from joiner.manifests.tree import Map, Seq
 from joiner.manifests.yaml_errors import MAX_DEPTH, TOO_DEEP, LimitError, ParseError, diagnose
 
-MAX_ALIAS_VALUES = 100_000  # per file; a few nested aliases could otherwise expand to billions of values
+MAX_ALIAS_VALUES = 100_000  # a few nested aliases could otherwise expand to billions of values
+MAX_VALUES = 2_000_000  # a value can take two bytes of text, and hundreds of bytes of memory
 _CHARACTERS_PER_VALUE = 100  # so that long text counts as many values towards MAX_ALIAS_VALUES
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # libyaml is much faster, where it is installed
@@ -36,13 +38,31 @@ _FLOAT = re.compile(r"[-+]?(?:[0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})(?:[eE
 _ValueAndSpelling = tuple[Any, str | None]
 
 
-def parse(name: str, text: str, findings: Findings) -> Iterator[tuple[Place, Any]]:
+@dataclass
+class ValueCounts:
+    """How many values have been built so far. The files of one input share this, and so share the limits."""
+
+    written: int = 0
+    from_aliases: int = 0
+
+
+def parse_all(files: Iterable[tuple[str, str]], findings: Findings) -> Iterator[tuple[Place, Any]]:
+    """Yields the documents of all the files, given as names and texts, until they hold too many values."""
+    counts = ValueCounts()
+    for name, text in files:
+        yield from parse(name, text, findings, counts)
+        if counts.written > MAX_VALUES:
+            return
+
+
+def parse(name: str, text: str, findings: Findings, counts: ValueCounts | None = None) -> Iterator[tuple[Place, Any]]:
     """Yields the place and value of each document in a file, except empty documents.
 
     The text is split at `---` and the parts are parsed separately, so that a syntax error in one document does not
     hide the errors in the next.
     """
-    builder = _TreeBuilder(name, findings)
+    counts = counts or ValueCounts()
+    builder = _TreeBuilder(name, findings, counts)
     first_line = 1
     for part in _DOCUMENT_START.split(text):
         try:
@@ -50,6 +70,8 @@ def parse(name: str, text: str, findings: Findings) -> Iterator[tuple[Place, Any
         except (yaml.YAMLError, ParseError) as error:
             line, message = diagnose(error, part, first_line)
             findings.error(Place(name, line), message)
+        if counts.written > MAX_VALUES:
+            return
         first_line += part.count("\n")
 
 
@@ -62,10 +84,10 @@ def is_text_without_quotes(text: str) -> bool:
 class _TreeBuilder:
     """Builds the trees of one file's documents."""
 
-    def __init__(self, file_name: str, findings: Findings) -> None:
+    def __init__(self, file_name: str, findings: Findings, counts: ValueCounts) -> None:
         self._file_name = file_name
         self._findings = findings
-        self._alias_values = 0  # how many values the file's aliases have expanded to so far
+        self._counts = counts
 
     def documents(self, text: str, first_line: int) -> Iterator[tuple[Place, Any]]:
         """Yields the non-empty documents in the part of the file that starts on `first_line`."""
@@ -84,6 +106,9 @@ class _TreeBuilder:
 
     def _node(self, event: Any, parent: Place, key: tree.Key, depth: int, line: int = 0) -> _ValueAndSpelling:
         """Builds the value that starts at `event`, and consumes the events of everything inside the value."""
+        self._counts.written += 1
+        if self._counts.written > MAX_VALUES:
+            raise LimitError(self._line_of(event), f"the input holds more than the limit of {MAX_VALUES:,} values")
         if isinstance(event, yaml.ScalarEvent):
             node = _scalar(event)
         else:
@@ -108,12 +133,12 @@ class _TreeBuilder:
         # Measure the value one level at a time, before paying for the copy.
         level = [value]
         while level and depth <= MAX_DEPTH:
-            self._alias_values += sum(map(_size_in_values, level))
+            self._counts.from_aliases += sum(map(_size_in_values, level))
             level = [child for node in level if isinstance(node, Map | Seq) for _, child in tree.entries(node)]
             depth += 1
         if level:
             raise LimitError(line, TOO_DEEP)
-        if self._alias_values > MAX_ALIAS_VALUES:
+        if self._counts.from_aliases > MAX_ALIAS_VALUES:
             raise LimitError(line, f"aliases expand past the limit of {MAX_ALIAS_VALUES:,} values")
         return tree.copy(value, place), spelling
 

@@ -12,7 +12,7 @@ import typer
 from joiner.manifests.findings import Severity
 from joiner_cli import inputs
 from joiner_cli.commands.options import CatalogOption, Output, OutputOption, Paths
-from joiner_cli.output import console, say, warn
+from joiner_cli.output import console, say, show, warn
 
 if TYPE_CHECKING:
     from joiner.model.plan import Plan
@@ -93,7 +93,7 @@ def validate(
         print(json.dumps({"valid": is_valid, "findings": rows}, indent=2))
     else:
         headline = "Valid" if is_valid else "Not valid"
-        print(f"{headline}: {summary}{_counted(errors, 'error')}, {_counted(warnings, 'warning')}.")
+        show(f"{headline}: {summary}{_counted(errors, 'error')}, {_counted(warnings, 'warning')}.")
     raise typer.Exit(0 if is_valid else 1)
 
 

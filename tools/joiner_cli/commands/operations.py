@@ -14,7 +14,7 @@ from joiner.model.records import pauses
 from joiner_cli import inputs
 from joiner_cli.commands.errors import reporting_errors
 from joiner_cli.commands.options import ClusterOption, Output, OutputOption, RegionOption
-from joiner_cli.output import console, say, warn
+from joiner_cli.output import console, say, show, warn
 
 if TYPE_CHECKING:
     from joiner_cli.deployed import Deployed
@@ -77,7 +77,7 @@ def explain(
 
     with _deployed(cluster, region) as joiner:
         report = explain.explain(joiner, name, namespace)
-    print(json.dumps(report, indent=2) if output is Output.JSON else explain.as_text(report))
+    show(json.dumps(report, indent=2) if output is Output.JSON else explain.as_text(report))
 
 
 @commands.command()
@@ -158,7 +158,7 @@ def _print_pauses(joiner: "Deployed", active: dict[str, float | None], lifted: l
         return
     lines = [f"{pauses.describe_scope(scope)} is resumed" for scope in lifted]
     lines += [pauses.describe(scope, until) for scope, until in active.items()]
-    print("\n".join(f"{cluster}: {line}" for line in lines or ["nothing is paused"]))
+    show("\n".join(f"{cluster}: {line}" for line in lines or ["nothing is paused"]))
 
 
 def _parse_seconds(text: str, option: str) -> float:

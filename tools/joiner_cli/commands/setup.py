@@ -11,7 +11,7 @@ import typer
 from joiner_cli import inputs
 from joiner_cli.commands.errors import reporting_errors
 from joiner_cli.commands.options import ClusterOption, Output, OutputOption, RegionOption
-from joiner_cli.output import say, warn
+from joiner_cli.output import say, show, warn
 
 if TYPE_CHECKING:
     from joiner_cli.deployed import Deployed
@@ -76,9 +76,9 @@ def doctor(
     def report(check: str, result: Finding) -> None:
         results.append({"check": check, **result._asdict()})
         if output is Output.TABLE:
-            print(f"{result.status:<8}{check}: {result.finding}")
+            show(f"{result.status:<8}{check}: {result.finding}")
             if result.fix:
-                print(f"        fix: {result.fix}")
+                show(f"        fix: {result.fix}")
 
     config = None
     if path:
