@@ -15,6 +15,7 @@ _PROBLEM_METRICS = {
     Metric.OVERDUE: "A drain or a launch is past its deadline. `joiner status` shows which.",
     Metric.REPAIRS_HALTED: "So many nodes are unhealthy that none is being replaced. Look for a common cause.",
     Metric.NODES_NOT_JOINING: "Instances did not join the cluster in time. Run `joiner doctor`.",
+    Metric.FAILED_LAUNCHES: "A node was launched and served no pod. `joiner explain POD` says why.",
 }
 _MAX_PENDING_SECONDS = 900
 # For each function, a metric that every finished pass reports, so that missing data means the function has stopped.

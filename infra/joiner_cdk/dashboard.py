@@ -63,7 +63,9 @@ class Dashboard(Construct):
             "Nodes that the budgets would still let go": by_dimension(Metric.BUDGET_LEFT, "Pool", pools, "Minimum"),
             "Interruptions": cluster_wide("Sum", Metric.INTERRUPTIONS)
             + cluster_wide("Maximum", Metric.UNHEALTHY_NODES),
-            "Launches": cluster_wide("Sum", Metric.NODES_LAUNCHED, Metric.LAUNCH_ERRORS, Metric.NODES_NOT_JOINING),
+            "Launches": cluster_wide(
+                "Sum", Metric.NODES_LAUNCHED, Metric.LAUNCH_ERRORS, Metric.NODES_NOT_JOINING, Metric.FAILED_LAUNCHES
+            ),
         }
         graphs = [aws_cloudwatch.GraphWidget(title=title, left=lines, width=8) for title, lines in charts.items()]
         alarm_status = aws_cloudwatch.AlarmStatusWidget(title=f"Joiner: {cluster}", alarms=alarms, width=24, height=2)

@@ -235,7 +235,7 @@ def test_a_destroy_stops_the_events_then_releases_the_nodes_and_keeps_what_they_
 def test_every_alarm_tells_the_topic_and_logs_last_as_long_as_asked(assembly):
     alarms = resources(assembly, "CloudWatch::Alarm", "private").values()
 
-    assert len(alarms) == 8
+    assert len(alarms) == 9
     assert {each["AlarmActions"][0] for each in alarms} == {"arn:aws:sns:us-east-1:111122223333:pager"}
     assert {each["RetentionInDays"] for each in resources(assembly, "Logs::LogGroup", "private").values()} == {7}
 

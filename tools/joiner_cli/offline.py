@@ -8,6 +8,7 @@ from joiner.manifests.objects import Objects
 from joiner.manifests.reader import Manifests
 from joiner.model.config.cluster import Config
 from joiner.model.config.offline_node_class import resolve_offline
+from joiner.model.daemon_sets import as_observed
 from joiner.model.ec2.catalog import Catalog, InstanceType
 from joiner.model.k8s import labels
 from joiner.model.k8s.nodes import Node
@@ -40,7 +41,7 @@ def snapshot_of(config: Config, objects: Objects, catalog: Catalog, zones: Seque
         state=State(claims, seen_memory=_seen_memory(empty, objects.nodes)),
         nodes=nodes,
         pods=objects.pods,
-        daemon_sets=objects.daemon_sets,
+        daemon_sets=as_observed(objects.daemon_sets, objects.pods, nodes, config.pools, catalog, now),
         storage=objects.storage,
         namespaces=objects.namespaces,
         pod_budgets=objects.pod_budgets,

@@ -20,7 +20,13 @@ _DYNAMODB_CONFIG = _CONFIG.merge(Config(connect_timeout=1, read_timeout=4))
 # The elements of a DescribeInstances response that Joiner never reads.
 _UNUSED_ELEMENTS = re.compile(rb"<(networkInterfaceSet|blockDeviceMapping)>.*?</\1>", re.DOTALL)
 # Error codes that are worth a retry, even when they come with a 4xx status.
-_TRANSIENT_CODES = (*THROTTLING_ERRORS, "ProvisionedThroughputExceededException", "RequestTimeout", "RequestExpired")
+_TRANSIENT_CODES = (
+    *THROTTLING_ERRORS,
+    "ProvisionedThroughputExceededException",
+    "RequestTimeout",
+    "RequestExpired",
+    "IdempotentCallInProgress",  # an earlier call with the same token is still running, and may yet launch instances
+)
 
 
 class AwsError(Exception):

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from joiner.aws import tags
 from joiner.aws.clients import Aws, AwsError, Json
 from joiner.model.ec2.catalog import ON_DEMAND, RESERVED, SPOT
-from joiner.model.ec2.instances import Instance
+from joiner.model.ec2.instances import Instance, StateReason
 
 _MAX_FILTER_VALUES = 200  # the most that EC2 takes in one call
+_MAX_MESSAGE_LENGTH = 300
 
 
 def find(aws: Aws, cluster: str, instance_id: str) -> Instance | None:
@@ -60,6 +61,7 @@ def _instance(cluster: str, description: Json) -> Instance:
         capacity_type = SPOT
     else:
         capacity_type = ON_DEMAND
+    state_reason = description.get("StateReason", {})
     return Instance(
         id=description["InstanceId"],
         state=description["State"]["Name"],
@@ -73,6 +75,7 @@ def _instance(cluster: str, description: Json) -> Instance:
         subnet=description.get("SubnetId", ""),
         security_groups=tuple(sorted(group["GroupId"] for group in description.get("SecurityGroups", ()))),
         reservation=reservation,
+        state_reason=StateReason(state_reason.get("Code", ""), state_reason.get("Message", "")[:_MAX_MESSAGE_LENGTH]),
     )
 
 

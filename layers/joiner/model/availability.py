@@ -52,6 +52,8 @@ class OfferingAvailability:
             return reason
         if reason := self._active_backoffs.get(node_template.join_failure_key):
             return reason
+        if self._active_backoffs and (reason := self._active_backoffs.get(node_template.class_failure_key)):
+            return reason
         if self._has_node_on_the_way(pool) and self.is_on_probation(node_template):
             return PROBATION_MESSAGE
         return None
@@ -73,7 +75,7 @@ class OfferingAvailability:
             return Unavailable(UnavailableCause.SHORTAGE, f"the reservation {offering.reservation} has no free slot")
         if not self._active_backoffs:  # the usual case, which saves building the keys of thousands of offerings
             return None
-        for key in self._backoff_keys(node_template.pool.name, offering):
+        for key in self._backoff_keys(node_template, offering):
             if key in self._active_backoffs:
                 reason = self._active_backoffs[key]  # after a shortage, this is EC2's error code
                 return Unavailable(
@@ -111,7 +113,7 @@ class OfferingAvailability:
             for claim in self._snapshot.state.claims
         )
 
-    def _backoff_keys(self, pool: str, offering: Offering) -> list[backoffs.BackOffKey]:
+    def _backoff_keys(self, node_template: NodeTemplate, offering: Offering) -> list[backoffs.BackOffKey]:
         """Returns the keys under which a back-off would apply to this offering in this pool."""
         if offering.reservation:
             offering_key = backoffs.reservation_key(offering.reservation)
@@ -120,7 +122,8 @@ class OfferingAvailability:
         keys = [
             offering_key,
             backoffs.capacity_type_key(offering.capacity_type),
-            backoffs.capacity_type_key(offering.capacity_type, pool),
+            backoffs.capacity_type_key(offering.capacity_type, node_template.pool.name),
+            node_template.offering_failure_key(offering),
         ]
         if self._refused_vcpus:
             quota = backoffs.VcpuQuota.of(offering.instance_type, offering.capacity_type)

@@ -89,6 +89,17 @@ class NodeTemplate:
         return backoffs.join_failure_key(self.pool.name, [self.fingerprint, images, self.resolved.security_groups])
 
     @cached_property
+    def class_failure_key(self) -> backoffs.BackOffKey:
+        """The back-off key for instances that EC2 cannot build. It changes with the node class and its AMIs."""
+        images = [image.id for image in self.resolved.images]
+        return backoffs.class_failure_key(self.node_class.name, [self.node_class, images])
+
+    def offering_failure_key(self, offering: Offering) -> backoffs.BackOffKey:
+        """Returns the back-off key for this pool's failed launches of an offering. Other pools may still launch it."""
+        key = backoffs.offering_key(offering.instance_type, offering.zone, offering.capacity_type)
+        return backoffs.failed_offering_key(self.join_failure_key, key)
+
+    @cached_property
     def subnets(self) -> dict[str, Subnet]:
         """The subnet to launch into in each zone, which is the one with the most free addresses."""
         fullest_first = sorted(self.resolved.subnets, key=lambda subnet: (self._free_addresses(subnet), subnet.id))

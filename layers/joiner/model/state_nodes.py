@@ -16,7 +16,7 @@ from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.pods import Pod, PodShape
 from joiner.model.k8s.quantities import CPU, Resources, default_allocatable
 from joiner.model.k8s.storage import Storage
-from joiner.model.k8s.taints import BOOT_TAINT_KEYS, Taint
+from joiner.model.k8s.taints import BOOT_TAINT_KEYS, Taint, is_passing
 from joiner.model.k8s.topology import PodAffinityTerm
 from joiner.model.node_template import READY_LABELS
 from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase
@@ -89,11 +89,15 @@ def state_node_of(snapshot: Snapshot, node: Node | None, claim: NodeClaim | None
     if claim and claim.phase is not NodeClaimPhase.READY:
         node_labels = claim.labels | READY_LABELS | node_labels
         temporary_keys = BOOT_TAINT_KEYS | {taint.key for taint in claim.startup_taints}
-        taints = (*claim.taints, *(taint for taint in taints if taint.key not in temporary_keys))
+        lasting = [taint for taint in taints if taint.key not in temporary_keys and not is_passing(taint)]
+        taints = (*claim.taints, *lasting)
         # A device plugin advertises its resource only some time after the node registers.
         allocatable = claim.allocatable | {resource: amount for resource, amount in allocatable.items() if amount}
         is_ready = False
         is_open = claim.offering is not None  # until EC2 has chosen an offering, some labels are unknown
+    elif claim and node and (awaited := awaited_taints(snapshot, claim, node)):
+        taints = tuple(taint for taint in taints if taint not in awaited)
+        is_ready = False
     node_labels = {labels.HOSTNAME: name} | node_labels | {labels.NODE_NAME_FIELD: name}
 
     bound_pods = [pod for pod in snapshot.pods_on(node) if not pod.finished]
@@ -111,6 +115,18 @@ def state_node_of(snapshot: Snapshot, node: Node | None, claim: NodeClaim | None
         is_open,
         total_requests(pods, snapshot.storage),
     )
+
+
+def awaited_taints(snapshot: Snapshot, claim: NodeClaim, node: Node) -> list[Taint]:
+    """Returns the passing taints that a node with a ready NodeClaim has, until its join deadline.
+
+    An operator can add such a taint just after the node has been initialized. A Node from a file can have one too.
+    """
+    if not node.taints or snapshot.now >= claim.join_deadline:
+        return []
+    node_template = snapshot.node_templates.get(claim.pool)
+    permanent = node_template.pool.taints if node_template else ()
+    return [taint for taint in node.taints if is_passing(taint) and taint not in permanent]
 
 
 def surge_node_of(snapshot: Snapshot, leaving: StateNode) -> StateNode | None:

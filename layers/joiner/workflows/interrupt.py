@@ -10,6 +10,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, TypeVar
 
+from msgspec.structs import replace
+
 from joiner.aws import instances
 from joiner.aws.clients import AwsError
 from joiner.kube.transport import KubeError
@@ -144,6 +146,8 @@ class Interruption:
         if _is_ignored_while_paused(runtime, instance):
             return []
         recorded = runtime.table.disruptions_of(instance.id)
+        if not recorded and _hand_over_failed_launch(runtime, instance):
+            return []
         sufficient = [
             disruption
             for disruption in recorded
@@ -171,6 +175,21 @@ class Interruption:
             return []
         key = _capacity_key(self._instance)
         return [_new_backoff(self._runtime, self._instance, key, self._reason, backoffs.SHORTAGE_SECONDS)]
+
+
+def _hand_over_failed_launch(runtime: Runtime, instance: Instance) -> bool:
+    """Notes on its NodeClaim that an instance has ended before it was ready. Returns False for any other instance.
+
+    Provision does the rest, as choosing a back-off takes a snapshot. Until then, the NodeClaim holds its pods, so
+    nothing is launched for them.
+    """
+    claim = None if instance.is_alive else runtime.table.claim_of(instance)
+    if claim is None or not claim.is_failed_by_end_of(instance):
+        return False
+    with contextlib.suppress(StaleError):  # garbage collection finds the instance at the next tick
+        runtime.table.save(replace(claim, end_reason=instance.state_reason))
+    _wake(runtime, events.PROVISION_REQUESTED, instance)
+    return True
 
 
 def _record_scheduled_event(runtime: Runtime, instance: Instance, event: events.Event) -> None:

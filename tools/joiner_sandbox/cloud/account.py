@@ -80,8 +80,13 @@ class Account:
         capacity_type = "spot" if request["QuotaCode"] == "L-34B43A08" else "on-demand"
         return {"Quota": {"Value": self.fleets.vcpu_quotas.get(capacity_type, 100_000)}}
 
-    def end_instance(self, instance_id: str) -> None:
-        """Terminates an instance, as when EC2 reclaims it or someone other than Joiner terminates it."""
+    def end_instance(self, instance_id: str, code: str = "", message: str = "") -> None:
+        """Terminates an instance, as when EC2 reclaims it or someone other than Joiner terminates it.
+
+        `code` and `message` become its StateReason.
+        """
+        if code:
+            self.fleets.machines[instance_id].state_reason = {"Code": code, "Message": f"{code}: {message}"}
         self._end([instance_id])
 
     def ec2_operations(self) -> dict[str, Callable[[Json], Json]]:

@@ -38,6 +38,7 @@ class Machine:
     token: str
     reservation: str = ""
     ended_at: float | None = None
+    state_reason: Json | None = None  # why it ended, as DescribeInstances gives it
 
 
 class Fleets:

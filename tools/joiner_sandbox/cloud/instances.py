@@ -64,6 +64,7 @@ class Instances:
                 "AvailabilityZone": machine.zone if machine else instance.placement.availability_zone,
                 "PartitionNumber": partition,
             },
+            "StateReason": machine and machine.state_reason,
             "PrivateDnsName": machine and machine.hostname,
             "SubnetId": instance.subnet_id,
             "SecurityGroups": [{"GroupId": each.id, "GroupName": each.name} for each in instance.security_groups],

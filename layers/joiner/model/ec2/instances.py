@@ -5,6 +5,27 @@ from msgspec import Struct
 # How long a new instance may be missing from DescribeInstances before Joiner takes it to be gone.
 # The API is eventually consistent, and EC2 gives no bound.
 EVENTUAL_CONSISTENCY_SECONDS = 600
+_SPOT_RECLAIM_CODES = ("Server.SpotInstanceShutdown", "Server.SpotInstanceTermination")
+_SHUTDOWN_CODES = ("Client.InstanceInitiatedShutdown", "Client.UserInitiatedShutdown", "Client.UserInitiatedHibernate")
+
+
+class StateReason(Struct, frozen=True):
+    """Why an instance has stopped or ended, in EC2's words. Both fields are empty if EC2 gives no reason."""
+
+    code: str = ""
+    message: str = ""
+
+    @property
+    def is_spot_reclaim(self) -> bool:
+        return self.code in _SPOT_RECLAIM_CODES
+
+    @property
+    def blames_request(self) -> bool:
+        """Whether EC2 could not build the instance as it was asked to, as with a disk whose key may not be used."""
+        return self.code.startswith("Client.") and self.code not in _SHUTDOWN_CODES
+
+    def __str__(self) -> str:
+        return self.message or self.code or "EC2 gave no reason"
 
 
 class Ownership(Struct, frozen=True):
@@ -31,6 +52,7 @@ class Instance(Struct, frozen=True):
     subnet: str = ""
     security_groups: tuple[str, ...] = ()
     reservation: str = ""  # the capacity reservation that it was launched into, while that reservation lasts
+    state_reason: StateReason = StateReason()
 
     @property
     def is_alive(self) -> bool:

@@ -50,6 +50,17 @@ BOOT_TAINT_KEYS = frozenset(
     }
 )
 
+_ISTIO_NOT_READY = "cni.istio.io/not-ready"
+_AGENT_NOT_READY_SUFFIX = "/agent-not-ready"  # Cilium's, and those of the EBS, EFS, FSx and S3 CSI drivers
+_READINESS_PREFIX = "readiness.k8s.io/"  # the Node Readiness Controller's
+
+
+def is_passing(taint: Taint) -> bool:
+    """Whether an agent is known to lift this taint once it runs on the node, so that no pool needs to declare it."""
+    key = taint.key
+    is_known = key == _ISTIO_NOT_READY or key.endswith(_AGENT_NOT_READY_SUFFIX) or key.startswith(_READINESS_PREFIX)
+    return is_known and taint.effect != "PreferNoSchedule"
+
 
 def first_untolerated(taints: Iterable[Taint], tolerations: Sequence[Toleration]) -> Taint | None:
     """Returns the first taint that keeps a pod with these tolerations off a node. PreferNoSchedule never does."""

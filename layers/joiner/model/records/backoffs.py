@@ -119,6 +119,21 @@ def join_failure_key(pool: str, recipe: object) -> BackOffKey:
     return BackOffKey(f"joining/{pool}/{_digest(recipe)}")
 
 
+def class_failure_key(node_class: str, recipe: object) -> BackOffKey:
+    """Returns the key that backs off every pool of a node class whose instances EC2 cannot build. A fix lifts it."""
+    return BackOffKey(f"class/{node_class}/{_digest(recipe)}")
+
+
+def failed_offering_key(join_key: BackOffKey, offering: BackOffKey) -> BackOffKey:
+    """Returns the key that backs off an offering after a failed launch, in the pool with this `join_failure_key`."""
+    return BackOffKey(f"{join_key}/{offering}")
+
+
+def is_failed_offering_key(key: BackOffKey, join_key: BackOffKey) -> bool:
+    """Whether this is a `failed_offering_key` of the pool that has this `join_failure_key`."""
+    return key.startswith(f"{join_key}/")
+
+
 def shape_key(pool: str, shape: PodShape) -> BackOffKey:
     """Returns the key that backs off a pool's launches for a pod shape that could not use its last new node."""
     return BackOffKey(f"shape/{pool}/{_digest(shape)}")

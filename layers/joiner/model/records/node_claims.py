@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import field
 
 from joiner.model.ec2.catalog import Offering
+from joiner.model.ec2.instances import Instance, StateReason
 from joiner.model.k8s.pods import PodShape
 from joiner.model.k8s.quantities import HOURLY_COST, MICRODOLLARS, NODES, Resources
 from joiner.model.k8s.taints import Taint
@@ -70,11 +71,21 @@ class NodeClaim(Record, frozen=True, kw_only=True):
 
     unhealthy_since: float | None = None  # when its Node was first seen with a failing condition
     missing_since: float | None = None  # when EC2 first failed to list its instance
+    # Why its instance ended before it was ready. Interrupt sets this, and provision then backs the launch off.
+    end_reason: StateReason | None = None
+
+    @property
+    def join_deadline(self) -> float:
+        return max(self.launched_at or 0, self.created_at) + JOIN_SECONDS
 
     def is_late_to_join(self, now: float) -> bool:
         """Whether the instance has had its time to become a ready node, and has not become one."""
-        started_at = max(self.launched_at or 0, self.created_at)
-        return self.phase is NodeClaimPhase.JOINING and now >= started_at + JOIN_SECONDS
+        return self.phase is NodeClaimPhase.JOINING and now >= self.join_deadline
+
+    def is_failed_by_end_of(self, instance: Instance) -> bool:
+        """Whether its instance has ended before it was ready, other than as spot capacity that EC2 took back."""
+        is_new = self.phase is NodeClaimPhase.JOINING and self.fingerprint  # a rebuilt NodeClaim has no fingerprint
+        return bool(is_new and not instance.is_alive and not instance.state_reason.is_spot_reclaim)
 
 
 class Launch(Record, frozen=True, kw_only=True):

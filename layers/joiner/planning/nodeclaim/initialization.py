@@ -2,22 +2,17 @@
 
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
 from joiner.model.k8s import labels
 from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.pods import Pod, PodShape
 from joiner.model.k8s.quantities import default_allocatable
 from joiner.model.k8s.storage import Storage
-from joiner.model.k8s.taints import BOOT_TAINT_KEYS, first_untolerated
+from joiner.model.k8s.taints import BOOT_TAINT_KEYS, Taint, first_untolerated, is_passing
 from joiner.model.plan import Plan
-from joiner.model.records.backoffs import BackOff
 from joiner.model.records.node_claims import NodeClaim
 from joiner.model.snapshot import Snapshot
 from joiner.model.state_nodes import total_requests
-from joiner.planning.backoff import back_off
 
-_LONGEST_BACK_OFF_SECONDS = 3600
 SCHEDULER_BACKOFF_SECONDS = (
     10  # kube-scheduler's longest back-off: by then it has tried every pending pod on a new node
 )
@@ -25,30 +20,24 @@ SCHEDULER_BACKOFF_SECONDS = (
 
 def is_ready(claim: NodeClaim, node: Node) -> bool:
     """Whether the node is Ready, has lost its startup taints, and advertises every resource that its pods request."""
+    return node.ready and not startup_taint_on(claim, node) and not missing_resources(claim, node)
+
+
+def startup_taint_on(claim: NodeClaim, node: Node) -> Taint | None:
+    """Returns a taint that the node has yet to lose: one of booting, a pool's startup taint, or a passing taint."""
     startup_keys = BOOT_TAINT_KEYS | {taint.key for taint in claim.startup_taints}
-    has_startup_taint = any(taint.key in startup_keys and taint not in claim.taints for taint in node.taints)
+    for taint in node.taints:
+        if (taint.key in startup_keys or is_passing(taint)) and taint not in claim.taints:
+            return taint
+    return None
+
+
+def missing_resources(claim: NodeClaim, node: Node) -> set[str]:
+    """Returns the resources that the node's pods request, and that it should advertise but does not yet."""
     requested = {resource for shape, _ in claim.shapes for resource in shape.requests}
-    is_advertised = all(node.allocatable.get(resource) for resource in requested if claim.allocatable.get(resource))
-    return node.ready and not has_startup_taint and is_advertised
-
-
-def pool_back_off(snapshot: Snapshot, failed: NodeClaim) -> BackOff | None:
-    """Returns a back-off for the pool of a node that never joined, if its next node would probably fail too.
-
-    There is none if the pool or its image has changed since, or if another node with that image has joined since.
-    """
-    node_template = snapshot.node_templates.get(failed.pool)
-    if node_template is None or failed.fingerprint != node_template.fingerprint:
-        return None
-    if all(image.id != failed.image for image in node_template.resolved.images):
-        return None
-    for claim in snapshot.state.claims:
-        is_alike = claim.pool == failed.pool and claim.image == failed.image
-        if is_alike and claim.ready_at and claim.ready_at >= failed.created_at:
-            return None
-    why = f"its instance {failed.instance_id} never joined the cluster"
-    record = back_off(snapshot.state, [node_template.join_failure_key], why, snapshot.now, _LONGEST_BACK_OFF_SECONDS)
-    return replace(record, id=f"{failed.instance_id}/{record.id}")
+    return {
+        resource for resource in requested if claim.allocatable.get(resource) and not node.allocatable.get(resource)
+    }
 
 
 def unsuitable_shapes(claim: NodeClaim, node: Node, pods: Sequence[Pod]) -> dict[PodShape, str]:

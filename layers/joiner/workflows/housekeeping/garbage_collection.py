@@ -24,6 +24,7 @@ from joiner.planning.nodeclaim import transitions
 from joiner.state.lease import Lease
 from joiner.state.table import MAX_WRITES, StaleError
 from joiner.workflows.disruption.taints import untaint
+from joiner.workflows.nodeclaim.registration import record_early_end
 from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.runtime.telemetry import Metric
 
@@ -99,6 +100,8 @@ def _check_claim(
         runtime.kube.update_node(target.node, target.instance_id, finalizer=False)
         lease.commit(delete=[claim])
         _report_orphan(runtime, "Instance lost its tags, and is left alone", instance.id)
+    elif instance and claim.is_failed_by_end_of(instance) and claim.instance_id not in snapshot.leaving:
+        record_early_end(runtime, lease, snapshot, claim, instance.state_reason)
     elif instance and not instance.is_alive:
         lease.commit([disruptions.begin(Reason.INSTANCE_STOPPED, target, snapshot.now)])
     elif _is_node_deleted(runtime, claim, node):

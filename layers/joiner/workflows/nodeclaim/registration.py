@@ -5,7 +5,6 @@ once it is Ready for the pods that it was launched for.
 """
 
 import contextlib
-import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -15,27 +14,29 @@ from msgspec.structs import replace
 from joiner.aws import instances
 from joiner.aws.clients import AwsError
 from joiner.kube.transport import CONNECTIONS, KubeError
+from joiner.model import events
 from joiner.model.config.node_class import CUSTOM
+from joiner.model.ec2.instances import StateReason
 from joiner.model.k8s import labels
 from joiner.model.k8s.nodes import Node
+from joiner.model.k8s.pods import PodShape
 from joiner.model.k8s.quantities import MEMORY
 from joiner.model.k8s.taints import UNREGISTERED, Taint
 from joiner.model.node_template import memory_key
 from joiner.model.records import disruptions
-from joiner.model.records.backoffs import BackOff, shape_key
-from joiner.model.records.base import Record
 from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase, ObservedMemory, limit_usage_of
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
-from joiner.model.state_nodes import outstanding_shapes
-from joiner.planning.nodeclaim import join_barrier
-from joiner.planning.nodeclaim.initialization import is_ready, pool_back_off, unsuitable_shapes
+from joiner.model.state_nodes import awaited_taints, outstanding_shapes
+from joiner.planning.nodeclaim import failed_launches, join_barrier
+from joiner.planning.nodeclaim.initialization import is_ready
 from joiner.state.lease import Lease
 from joiner.state.table import MAX_WRITES, StaleError
+from joiner.workflows.observe.scheduler_message import scheduler_message
 from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.runtime.telemetry import Metric
 
-_MISFIT_BACKOFF_SECONDS = 1800
+_MAX_SCHEDULER_MESSAGES = 3  # for each failed launch
 _MAX_SERIAL_NODES = 4  # for so few nodes, opening further connections would take longer than it saves
 
 
@@ -49,17 +50,18 @@ class Progress(NamedTuple):
 def advance_claims(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> Progress:
     """Registers and initializes the nodes that have joined, except those that wait at a join barrier."""
     held_until = join_barrier.held_until(snapshot)
-    claims = [
-        claim
-        for claim in snapshot.state.claims
-        if claim.instance_id not in snapshot.leaving and claim.id not in held_until
-    ]
+    staying = [claim for claim in snapshot.state.claims if claim.instance_id not in snapshot.leaving]
+    claims = [claim for claim in staying if claim.id not in held_until and claim.end_reason is None]
     joining = [claim for claim in claims if claim.phase is NodeClaimPhase.JOINING]
     registered = _register_all(runtime, lease, snapshot, joining)
     initialized = _initialize_or_give_up(runtime, lease, snapshot, joining, registered)
 
-    for claim in claims:
-        if claim.phase is NodeClaimPhase.READY and claim.shapes:
+    for claim in staying:
+        if claim.end_reason is not None:
+            with _isolating_errors(runtime, lease, claim):
+                record_early_end(runtime, lease, snapshot, claim, claim.end_reason)
+                runtime.publish({events.CONSOLIDATE_REQUESTED: {}})  # which removes the Node and the records
+        elif claim.phase is NodeClaimPhase.READY and claim.shapes:
             with _isolating_errors(runtime, lease, claim):
                 _expire_shapes(runtime, lease, snapshot, claim)
     _clear_join_backoffs(lease, snapshot, {node.labels.get(labels.NODE_POOL) for node in initialized.values()})
@@ -68,6 +70,22 @@ def advance_claims(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> Progre
     if initialized:
         snapshot = replace(snapshot, nodes=tuple(initialized.get(node.name, node) for node in snapshot.nodes))
     return Progress(snapshot, barrier_ends_at)
+
+
+def record_early_end(
+    runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeClaim, state_reason: StateReason
+) -> None:
+    """Starts the removal of an instance that ended before its node was ready, and backs the failed launch off."""
+    node = snapshot.node_of(claim)
+    target = disruptions.target_of(claim, node.name if node else "")
+    removal = disruptions.begin(Reason.INSTANCE_STOPPED, target, snapshot.now)
+    lease.commit([removal, *failed_launches.after_ending(snapshot, claim, state_reason)])
+    _report_failed_launch(runtime, claim, f"ended before it was ready ({state_reason})")
+
+
+def _report_failed_launch(runtime: Runtime, claim: NodeClaim, fault: str) -> None:
+    runtime.telemetry.warning("Launch served no pod", instance=claim.instance_id, pool=claim.pool, fault=fault)
+    runtime.telemetry.count(Metric.FAILED_LAUNCHES)
 
 
 @contextlib.contextmanager
@@ -221,15 +239,14 @@ def _initialize(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeC
 
 
 def _give_up(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeClaim) -> None:
-    """Starts the removal of a node that has not joined in time, and backs its pool off if the pool seems at fault."""
+    """Starts the removal of a node that has not joined in time, and backs the failed launch off."""
     node = snapshot.node_of(claim)
     target = disruptions.target_of(claim, node.name if node else "")
-    records: list[Record] = [disruptions.begin(Reason.NEVER_JOINED, target, runtime.clock.now())]
-    if backoff := pool_back_off(snapshot, claim):
-        records.append(backoff)
-    lease.commit(records)
+    removal = disruptions.begin(Reason.NEVER_JOINED, target, runtime.clock.now())
+    lease.commit([removal, *failed_launches.after_deadline(snapshot, claim)])
     runtime.telemetry.warning("Node did not join in time", instance=claim.instance_id, pool=claim.pool)
     runtime.telemetry.count(Metric.NODES_NOT_JOINING)
+    _report_failed_launch(runtime, claim, "was not ready in time")
 
 
 def _expire_shapes(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeClaim) -> None:
@@ -237,34 +254,39 @@ def _expire_shapes(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: No
 
     The change is stored, because pods that came and then left must not be waited for again.
     """
-    if outstanding_shapes(snapshot, claim):
-        return
-    backoffs = _misfit_backoffs(runtime, snapshot, claim)
-    lease.commit([replace(claim, shapes=()), *backoffs[: MAX_WRITES - 1]])
-
-
-def _misfit_backoffs(runtime: Runtime, snapshot: Snapshot, claim: NodeClaim) -> list[BackOff]:
-    """Returns a back-off for each pending pod shape that the node was launched for and turned out not to suit.
-
-    Another node like this one would be no better. But a shape that another NodeClaim holds gets no back-off, as that
-    NodeClaim may already have been planned on what this node has shown.
-    """
     node = snapshot.node_of(claim)
+    if outstanding_shapes(snapshot, claim) or (node and awaited_taints(snapshot, claim, node)):
+        return
+    cleared = replace(claim, shapes=())
     if node is None:
-        return []
-    unmet_shapes = {pod.shape for pod in snapshot.pods_to_schedule}
-    for other_claim in snapshot.state.claims:
-        if other_claim is not claim:
-            unmet_shapes.difference_update(shape for shape, _ in snapshot.nominated_shapes(other_claim))
-    backoffs = []
-    for shape, fault in unsuitable_shapes(claim, node, snapshot.pods_on(node)).items():
-        if shape in unmet_shapes:
-            reason = f"the last node for such a pod, {claim.node}, {fault}; another is tried after half an hour"
-            until = snapshot.now + _MISFIT_BACKOFF_SECONDS
-            keys = (shape_key(claim.pool, shape),)
-            backoffs.append(BackOff(id=uuid.uuid4().hex, keys=keys, reason=reason, until=until))
-            runtime.telemetry.warning("Node did not suit its pods", node=claim.node, fault=fault)
-    return backoffs
+        lease.commit([cleared])
+        return
+
+    faults = failed_launches.unserved_shapes(snapshot, claim, node)
+    has_failed = bool(faults) and not failed_launches.serves_pods(snapshot, node)
+    if has_failed:
+        faults = _with_scheduler_message(runtime, snapshot, faults)
+        backoffs = failed_launches.after_going_unused(snapshot, claim, faults)
+    else:
+        backoffs = failed_launches.shape_backoffs(snapshot, claim, faults)
+    lease.commit([cleared, *backoffs[: MAX_WRITES - 1]])
+
+    if has_failed:
+        _report_failed_launch(runtime, claim, next(iter(faults.values())))
+    elif faults:
+        runtime.telemetry.warning("Node did not suit its pods", node=claim.node, fault=next(iter(faults.values())))
+    elif disproved := failed_launches.disproved_backoffs(snapshot, claim, node):
+        lease.commit(delete=disproved[:MAX_WRITES])
+
+
+def _with_scheduler_message(runtime: Runtime, snapshot: Snapshot, faults: dict[PodShape, str]) -> dict[PodShape, str]:
+    """Adds kube-scheduler's own reason to the faults of the first few shapes. Each takes a call."""
+    pending_by_shape = {pod.shape: pod for pod in snapshot.pending_pods if pod.shape in faults}
+    explained = dict(faults)
+    for shape, pod in list(pending_by_shape.items())[:_MAX_SCHEDULER_MESSAGES]:
+        if message := scheduler_message(runtime, pod):
+            explained[shape] += f" (the scheduler said: {message})"
+    return explained
 
 
 def _clear_join_backoffs(lease: Lease, snapshot: Snapshot, joined_pools: set[str | None]) -> None:

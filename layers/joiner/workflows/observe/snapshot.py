@@ -16,6 +16,7 @@ from joiner.model.config.cluster import Cluster, Config, Mode
 from joiner.model.config.headroom import PodTemplate
 from joiner.model.config.live_pools import LivePools
 from joiner.model.config.node_class import NodeClass, ResolvedClass
+from joiner.model.daemon_sets import as_observed
 from joiner.model.records.pauses import DRAIN_ALL
 from joiner.model.records.state import State
 from joiner.model.snapshot import Snapshot
@@ -71,7 +72,7 @@ def observe(runtime: Runtime, lease: Lease, for_removals: bool = False) -> Obser
         state=state,
         nodes=tuple(nodes),
         pods=tuple(pods),
-        daemon_sets=tuple(daemon_sets),
+        daemon_sets=as_observed(daemon_sets, pods, nodes, config.pools, instance_catalog, now),
         unmanaged_pools=() if is_draining_all else unmanaged_pools,
         pod_templates=_buffer_templates(runtime, config.cluster),
         shifted_zones=_shifted_zones(runtime) if config.cluster.follows_zonal_shift else (),
