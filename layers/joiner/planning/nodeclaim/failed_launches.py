@@ -1,7 +1,7 @@
 """Failed launches: nodes that were bought and serve no pod, and the back-offs that keep them from being bought again.
 
-Each failure backs off the narrowest thing that explains it: a pod shape, an offering, a node class or a pool. A failure
-that nothing explains still backs something off, so no cause can make Joiner launch without end.
+Each failure backs off the narrowest thing that explains it: a pod shape, an offering, a node class or a pool. Only a
+like launch that has succeeded since can excuse a failure, so no cause can make Joiner launch without end.
 """
 
 from collections import defaultdict
@@ -31,7 +31,7 @@ def after_ending(snapshot: Snapshot, claim: NodeClaim, state_reason: StateReason
     if node_template is None:
         return []
     why = f"its instance {claim.instance_id} ended before it was ready ({state_reason})"
-    if not _has_alike_node_joined(snapshot, claim):
+    if not _alike_joined_since(snapshot, claim):
         if state_reason.blames_request:
             return [_back_off(snapshot, claim, [node_template.class_failure_key, node_template.join_failure_key], why)]
         if _have_other_offerings_failed(snapshot, node_template, claim):
@@ -39,12 +39,11 @@ def after_ending(snapshot: Snapshot, claim: NodeClaim, state_reason: StateReason
     return _offering_or_shapes(snapshot, node_template, claim, why)
 
 
-def after_deadline(snapshot: Snapshot, claim: NodeClaim) -> list[BackOff]:
+def after_deadline(snapshot: Snapshot, claim: NodeClaim, node: Node | None) -> list[BackOff]:
     """Returns the back-offs for an instance whose node was not ready by the join deadline."""
     node_template = _unchanged_template(snapshot, claim)
     if node_template is None:
         return []
-    node = snapshot.node_of(claim)
     why = f"its instance {claim.instance_id} never joined the cluster"
     if node and (taint := startup_taint_on(claim, node)):
         why += f": its node kept the taint {taint}"
@@ -52,9 +51,12 @@ def after_deadline(snapshot: Snapshot, claim: NodeClaim) -> list[BackOff]:
         fault = f"never advertised {' or '.join(sorted(missing))}, which is a device plugin's job"
         faults = {shape: fault for shape, _ in claim.shapes if missing & shape.requests.keys()}
         return shape_backoffs(snapshot, claim, faults)
-    if _has_alike_node_joined(snapshot, claim):
-        return _offering_or_shapes(snapshot, node_template, claim, why)
-    return [_back_off(snapshot, claim, [node_template.join_failure_key], why)]
+    joined = _alike_joined_since(snapshot, claim)
+    if not joined:
+        return [_back_off(snapshot, claim, [node_template.join_failure_key], why)]
+    if any(other.offering == claim.offering for other in joined):  # so only this one instance was at fault
+        return []
+    return _offering_or_shapes(snapshot, node_template, claim, why)
 
 
 def unserved_shapes(snapshot: Snapshot, claim: NodeClaim, node: Node) -> dict[PodShape, str]:
@@ -141,12 +143,13 @@ def _unchanged_template(snapshot: Snapshot, claim: NodeClaim) -> NodeTemplate | 
     return node_template if any(image.id == claim.image for image in node_template.resolved.images) else None
 
 
-def _has_alike_node_joined(snapshot: Snapshot, failed: NodeClaim) -> bool:
-    """Whether a node of the same pool and image has become ready since the failed one was launched."""
-    return any(
-        claim.pool == failed.pool and claim.image == failed.image and (claim.ready_at or 0) >= failed.created_at
+def _alike_joined_since(snapshot: Snapshot, failed: NodeClaim) -> list[NodeClaim]:
+    """Returns the NodeClaims of the same pool and image that have become ready since the failed one was launched."""
+    return [
+        claim
         for claim in snapshot.state.claims
-    )
+        if claim.pool == failed.pool and claim.image == failed.image and (claim.ready_at or 0) >= failed.created_at
+    ]
 
 
 def _have_other_offerings_failed(snapshot: Snapshot, node_template: NodeTemplate, claim: NodeClaim) -> bool:

@@ -185,7 +185,7 @@ def _initialize_or_give_up(
             if node:
                 initialized[node.name] = node
             elif claim.is_late_to_join(snapshot.now):
-                _give_up(runtime, lease, snapshot, claim)
+                _give_up(runtime, lease, snapshot, claim, registered[claim.id])
     return initialized
 
 
@@ -238,12 +238,11 @@ def _initialize(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeC
     return initialized
 
 
-def _give_up(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeClaim) -> None:
+def _give_up(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeClaim, node: Node | None) -> None:
     """Starts the removal of a node that has not joined in time, and backs the failed launch off."""
-    node = snapshot.node_of(claim)
     target = disruptions.target_of(claim, node.name if node else "")
     removal = disruptions.begin(Reason.NEVER_JOINED, target, runtime.clock.now())
-    lease.commit([removal, *failed_launches.after_deadline(snapshot, claim)])
+    lease.commit([removal, *failed_launches.after_deadline(snapshot, claim, node)])
     runtime.telemetry.warning("Node did not join in time", instance=claim.instance_id, pool=claim.pool)
     runtime.telemetry.count(Metric.NODES_NOT_JOINING)
     _report_failed_launch(runtime, claim, "was not ready in time")
