@@ -15,8 +15,9 @@ from joiner.model.k8s.quantities import MAX_AMOUNT, parse_duration, parse_thousa
 from joiner.model.plan import Placement
 from joiner.model.scenario import scenario_of
 from joiner.planning import planner
+from joiner.planning.planner import without_faults
 from joiner.planning.scheduling import scheduler
-from joiner.planning.validation.launches import validate_launches, without_faults
+from joiner.planning.validation.launches import validate_launches
 from tests.documents import (
     HOSTNAME,
     ZONE,

@@ -8,18 +8,21 @@ from collections.abc import Callable, Collection
 
 from msgspec.structs import replace
 
-from joiner.model.plan import Plan
+from joiner.model.plan import Plan, UnschedulableCode, UnschedulablePod
 from joiner.model.records.backoffs import BackOff, capacity_type_key
-from joiner.model.scenario import scenario_of
+from joiner.model.scenario import Scenario, scenario_of
 from joiner.model.snapshot import Snapshot
 from joiner.planning.deadline import never
 from joiner.planning.disruption.selection import select
 from joiner.planning.disruption.what_if import WhatIf
 from joiner.planning.provisioning.headroom import headroom_in_the_way, with_headroom_bound
 from joiner.planning.provisioning.provisioner import provision
+from joiner.planning.scheduling.dropping import without_pods
 from joiner.planning.scheduling.pool_options import OptionsCache
-from joiner.planning.validation.launches import without_faults
+from joiner.planning.validation.launches import find_faults
 from joiner.planning.validation.removals import validate_removals
+
+_FAILED_CHECK = "part of the plan failed validation, which is a bug in Joiner"
 
 
 def plan_launches(
@@ -59,6 +62,26 @@ def plan(snapshot: Snapshot, shortlist: Collection[str] | None = None, is_expire
     leaving = {removal.node for removal in whole.remove}
     place = tuple(placement for placement in launches.place if placement.node not in leaving)
     return replace(whole, place=place, cut_short=options_cache.deadline.ran_out)
+
+
+def without_faults(scenario: Scenario, plan: Plan) -> Plan:
+    """Returns a sound plan, in which the pods that broke a rule are unschedulable and the others keep their nodes.
+
+    The loop ends, because each round takes a pod or a node out of the plan, or adds a pod that was missing.
+    """
+    while faults := find_faults(scenario, plan):
+        messages = {key: fault.message for fault in faults for key in fault.pod_keys}
+        messages |= {pod.key: fault.message for fault in faults for node in fault.nodes for pod in node.pods}
+        entries = [
+            UnschedulablePod(pod, UnschedulableCode.UNSUPPORTED, f"{_FAILED_CHECK}: {messages[pod.key]}", {})
+            for pod in scenario.pods_to_schedule
+            if pod.key in messages
+        ]
+        faulty_nodes = {id(node) for fault in faults for node in fault.nodes}
+        launch = tuple(node for node in plan.launch if id(node) not in faulty_nodes)
+        warnings = (*plan.warnings, f"{_FAILED_CHECK}: {faults[0].message}")
+        plan = without_pods(replace(plan, launch=launch, warnings=warnings), messages, entries)
+    return plan
 
 
 def _with_backoff(snapshot: Snapshot, avoid: Collection[tuple[str, str]]) -> Snapshot:

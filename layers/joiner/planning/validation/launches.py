@@ -8,8 +8,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from joiner.model.availability import OfferingAvailability
 from joiner.model.ec2.catalog import Offering
 from joiner.model.k8s import labels
@@ -17,16 +15,14 @@ from joiner.model.k8s.pods import Pod
 from joiner.model.k8s.quantities import CPU, MEMORY, NODES, PODS, Resources, default_allocatable
 from joiner.model.k8s.requirements import ANYWHERE, Terms, any_satisfied, satisfied
 from joiner.model.k8s.taints import Taint
-from joiner.model.plan import NewNode, Placement, Plan, UnschedulableCode, UnschedulablePod
+from joiner.model.plan import NewNode, Placement, Plan
 from joiner.model.records.node_claims import limit_usage_of
 from joiner.model.scenario import LimitUsage, Scenario
 from joiner.model.state_nodes import StateNode, total_requests
-from joiner.planning.scheduling.dropping import without_pods
 from joiner.planning.simulation.node_labels import PossibleLabels
 from joiner.planning.simulation.topology_check import check_topology
 
 _NO_NODE: Terms = ()  # node affinity with no term, which nothing satisfies
-_FAILED_CHECK = "part of the plan failed validation, which is a bug in Joiner"
 
 
 class PlanRejectedError(Exception):
@@ -40,7 +36,7 @@ class _Prediction(NamedTuple):
     limit_usage: Resources
 
 
-class _Fault(NamedTuple):
+class Fault(NamedTuple):
     """A broken rule, and what has to leave the plan to mend it."""
 
     message: str
@@ -50,29 +46,14 @@ class _Fault(NamedTuple):
 
 def validate_launches(scenario: Scenario, plan: Plan) -> Plan:
     """Returns the plan if its launches and placements are sound, and raises PlanRejectedError if they are not."""
-    if faults := _Validator(scenario).faults(plan):
+    if faults := find_faults(scenario, plan):
         raise PlanRejectedError(faults[0].message)
     return plan
 
 
-def without_faults(scenario: Scenario, plan: Plan) -> Plan:
-    """Returns a sound plan, in which the pods that broke a rule are unschedulable and the others keep their nodes.
-
-    The loop ends, because each round takes a pod or a node out of the plan, or adds a pod that was missing.
-    """
-    while faults := _Validator(scenario).faults(plan):
-        messages = {key: fault.message for fault in faults for key in fault.pod_keys}
-        messages |= {pod.key: fault.message for fault in faults for node in fault.nodes for pod in node.pods}
-        entries = [
-            UnschedulablePod(pod, UnschedulableCode.UNSUPPORTED, f"{_FAILED_CHECK}: {messages[pod.key]}", {})
-            for pod in scenario.pods_to_schedule
-            if pod.key in messages
-        ]
-        faulty_nodes = {id(node) for fault in faults for node in fault.nodes}
-        launch = tuple(node for node in plan.launch if id(node) not in faulty_nodes)
-        warnings = (*plan.warnings, f"{_FAILED_CHECK}: {faults[0].message}")
-        plan = without_pods(replace(plan, launch=launch, warnings=warnings), messages, entries)
-    return plan
+def find_faults(scenario: Scenario, plan: Plan) -> list[Fault]:
+    """Returns some of the plan's faults, or none if its launches and placements are sound."""
+    return _Validator(scenario).faults(plan)
 
 
 class _Validator:
@@ -85,7 +66,7 @@ class _Validator:
         self._worst_cases: dict[tuple[object, ...], _Prediction | str] = {}
         self._predictions: dict[tuple[object, ...], _Prediction | str] = {}
 
-    def faults(self, plan: Plan) -> list[_Fault]:
+    def faults(self, plan: Plan) -> list[Fault]:
         """Returns the faults of the first check that finds any. Each check relies on those before it."""
         checks = (
             self._accounting_faults,
@@ -100,7 +81,7 @@ class _Validator:
                 return faults
         return []
 
-    def _accounting_faults(self, plan: Plan) -> Iterator[_Fault]:
+    def _accounting_faults(self, plan: Plan) -> Iterator[Fault]:
         """Checks that each pod to schedule is in the plan exactly once, and that no other pod is."""
         expected = [pod.key for pod in self._scenario.pods_to_schedule]
         planned = [unschedulable.pod.key for unschedulable in plan.unschedulable]
@@ -110,15 +91,15 @@ class _Validator:
         if len(planned) == len(expected) and len(distinct) == len(planned) and distinct == set(expected):
             return
         for key in Counter(expected) - Counter(planned):
-            yield _Fault(f"{key} is missing from the plan", [key])
+            yield Fault(f"{key} is missing from the plan", [key])
         for key in Counter(planned) - Counter(expected):
-            yield _Fault(f"{key} is planned twice, or needs no place", [key])
+            yield Fault(f"{key} is planned twice, or needs no place", [key])
 
-    def _new_node_faults(self, plan: Plan) -> Iterator[_Fault]:
+    def _new_node_faults(self, plan: Plan) -> Iterator[Fault]:
         for node in plan.launch:
             worst_case = self._pool_problem(node) or self._worst_case(node)
             if isinstance(worst_case, str):
-                yield _Fault(worst_case, nodes=[node])
+                yield Fault(worst_case, nodes=[node])
                 continue
             yield from self._fit_faults(node, worst_case.free)
             yield from self._min_values_faults(node)
@@ -134,19 +115,19 @@ class _Validator:
             return f"a node of pool {node.pool} has a label that is not valid"
         return None
 
-    def _fit_faults(self, node: NewNode, free: Resources) -> Iterator[_Fault]:
+    def _fit_faults(self, node: NewNode, free: Resources) -> Iterator[Fault]:
         if keys := _not_tolerating(node.pods, self._snapshot.node_templates[node.pool].pool.taints):
-            yield _Fault(f"a node of pool {node.pool} has a pod that cannot run in that pool", keys)
+            yield Fault(f"a node of pool {node.pool} has a pod that cannot run in that pool", keys)
         for resource in self._overcommitted(node.pods, free):
-            yield _Fault(f"{node.offerings[0]}: over-full in {resource}", self._largest_users(node.pods, resource))
+            yield Fault(f"{node.offerings[0]}: over-full in {resource}", self._largest_users(node.pods, resource))
         for terms in self._node_affinities(node.pods):
             for offering in node.offerings:
                 if not any_satisfied(terms, self._possible_labels.of(node, offering)):
                     message = f"{offering}: a pod's selector does not match, or its volume is elsewhere"
-                    yield _Fault(message, self._requiring(node.pods, terms))
+                    yield Fault(message, self._requiring(node.pods, terms))
                     break
 
-    def _min_values_faults(self, node: NewNode) -> Iterator[_Fault]:
+    def _min_values_faults(self, node: NewNode) -> Iterator[Fault]:
         if node.offerings[0].reservation:
             return
         for key, least in self._snapshot.node_templates[node.pool].pool.min_values.items():
@@ -154,9 +135,9 @@ class _Validator:
                 continue
             values = {self._possible_labels.of(node, offering).get(key) for offering in node.offerings}
             if len(values) < least:
-                yield _Fault(f"a node of pool {node.pool} is offered fewer than minValues of {key}", nodes=[node])
+                yield Fault(f"a node of pool {node.pool} is offered fewer than minValues of {key}", nodes=[node])
 
-    def _limit_faults(self, plan: Plan) -> Iterator[_Fault]:
+    def _limit_faults(self, plan: Plan) -> Iterator[Fault]:
         """Checks the limits of the cluster and of each pool, where the plan launches a node under them."""
         if not plan.launch:
             return
@@ -172,7 +153,7 @@ class _Validator:
 
     def _exceeded(
         self, scope: str, limits: Resources, launched: list[LimitUsage], new_nodes: Sequence[NewNode]
-    ) -> Iterator[_Fault]:
+    ) -> Iterator[Fault]:
         """Yields a fault for each limit that the new nodes pass, with the nodes from the first that passes it."""
         for resource, limit in limits.items():
             used = sum(node.limit_usage.get(resource, 0) for node in launched)
@@ -181,33 +162,33 @@ class _Validator:
                 assert isinstance(worst_case, _Prediction)
                 used += worst_case.limit_usage.get(resource, 0)
                 if used > limit:
-                    yield _Fault(f"the {resource} limit of {scope} could be exceeded", nodes=new_nodes[index:])
+                    yield Fault(f"the {resource} limit of {scope} could be exceeded", nodes=new_nodes[index:])
                     break
 
-    def _reservation_faults(self, plan: Plan) -> Iterator[_Fault]:
+    def _reservation_faults(self, plan: Plan) -> Iterator[Fault]:
         taken = Counter(self._scenario.reservation_slots_taken)
         for node in plan.launch:
             for reservation in (offering.reservation for offering in node.offerings if offering.reservation):
                 taken[reservation] += 1
                 if taken[reservation] > self._availability.free_reservation_slots.get(reservation, 0):
-                    yield _Fault(f"the reservation {reservation} could be overdrawn", nodes=[node])
+                    yield Fault(f"the reservation {reservation} could be overdrawn", nodes=[node])
 
-    def _placement_faults(self, plan: Plan) -> Iterator[_Fault]:
+    def _placement_faults(self, plan: Plan) -> Iterator[Fault]:
         existing = {node.name: node for node in self._scenario.state_nodes} if plan.place else {}
         for placement in plan.place:
             if node := existing.get(placement.node):
                 yield from self._existing_node_faults(placement, node)
             else:
-                yield _Fault(f"{placement.node} is unknown or leaving", _keys(placement.pods))
+                yield Fault(f"{placement.node} is unknown or leaving", _keys(placement.pods))
 
-    def _existing_node_faults(self, placement: Placement, node: StateNode) -> Iterator[_Fault]:
+    def _existing_node_faults(self, placement: Placement, node: StateNode) -> Iterator[Fault]:
         for resource in self._overcommitted(placement.pods, self._minus_requests(node.allocatable, node.pods)):
-            yield _Fault(f"{node.name}: over-full in {resource}", self._largest_users(placement.pods, resource))
+            yield Fault(f"{node.name}: over-full in {resource}", self._largest_users(placement.pods, resource))
 
         launched_for = placement.pods[: placement.nominated_count]
         if surplus := Counter(pod.shape for pod in launched_for) - node.outstanding_shapes:
             keys = _keys(pod for pod in launched_for if pod.shape in surplus)
-            yield _Fault(f"{node.name} was not launched for these pods", keys)
+            yield Fault(f"{node.name} was not launched for these pods", keys)
 
         others = placement.pods[placement.nominated_count :]
         kept_off = _not_tolerating(others, node.taints) if node.accepts_other_pods else _keys(others)
@@ -215,11 +196,11 @@ class _Validator:
             if not any_satisfied(terms, node.labels):
                 kept_off += self._requiring(others, terms)
         if kept_off:
-            yield _Fault(f"{node.name}: its labels or taints keep a pod off it", kept_off)
+            yield Fault(f"{node.name}: its labels or taints keep a pod off it", kept_off)
 
-    def _topology_faults(self, plan: Plan) -> Iterator[_Fault]:
+    def _topology_faults(self, plan: Plan) -> Iterator[Fault]:
         for refused in check_topology(self._scenario, plan).refused:
-            yield _Fault(f"{refused.pod.key} would break a rule over {refused.rule.key}", [refused.pod.key])
+            yield Fault(f"{refused.pod.key} would break a rule over {refused.rule.key}", [refused.pod.key])
 
     def _requiring(self, pods: Iterable[Pod], terms: Terms) -> list[str]:
         """Returns the keys of the pods that have this node affinity, themselves or through a volume."""
