@@ -20,6 +20,7 @@ def cluster(data: Path | None) -> Iterator[Sandbox]:
         _launch_nodes(box)
         owner = box.kube.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "owner"}})
         reference = {"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": owner["metadata"]["uid"]}
+        reference["controller"] = True
         pods = [
             live_sandbox.like_a_service(
                 live_sandbox.pod(f"app-{app}-{index}", _MILLICORES, _MEMORY, nodeName=node.name), f"app-{app}"

@@ -19,6 +19,15 @@ os.environ.update(CDK_DISABLE_CLI_TELEMETRY="true", JSII_SILENCE_WARNING_END_OF_
 pytest.register_assert_rewrite("tests.documents", "tests.harness", "tests.invariants", "tests.faults.scenarios")
 
 
+@pytest.fixture(autouse=True)
+def strict_plans(monkeypatch):
+    """Makes a fault in a plan fail the test. In production it only drops the pods at fault, which a test could miss."""
+    from joiner.planning import planner
+    from joiner.planning.validation.launches import validate_launches
+
+    monkeypatch.setattr(planner, "without_faults", validate_launches)
+
+
 @pytest.fixture(scope="session")
 def shared_sandbox():
     from joiner_sandbox import sandbox

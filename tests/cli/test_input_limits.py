@@ -44,11 +44,13 @@ def test_values_are_counted_over_all_files(plan, monkeypatch):
     assert_refused(plan(*(as_yaml(pod(name)) for name in "abcdefgh")), "limit of 100 values")
 
 
-def test_a_pool_whose_node_claims_could_not_be_stored_is_refused(plan):
+def test_a_pool_template_that_may_be_too_large_to_store_gets_a_warning(plan):
     pool = node_pool()
     pool["spec"]["template"]["metadata"]["annotations"] = {"example.com/notes": "x" * 100_000}
 
-    assert_refused(plan(as_yaml(pool, node_class())), "limit of 12,000 bytes")
+    result = plan(as_yaml(pool, node_class()))
+
+    assert (result.exit_code, "more than 12,000 bytes" in result.stderr) == (0, True)
 
 
 @pytest.mark.parametrize("cpu", ["900", "lots"], ids=["in the plan", "in a finding"])

@@ -130,12 +130,13 @@ def read_pool(document: Map, findings: Findings) -> NodePool | None:
     if manifest is None:
         return None
     pool = to_model.node_pool(manifest)
-    if (
-        len(msgspec.json.encode((pool.labels, pool.annotations, pool.taints, pool.startup_taints)))
-        > _MAX_TEMPLATE_BYTES
-    ):
-        message = f"its labels, annotations and taints pass the limit of {_MAX_TEMPLATE_BYTES:,} bytes; shorten them"
-        findings.error(document.at("spec").place_of("template"), message)
+    template_bytes = len(msgspec.json.encode((pool.labels, pool.annotations, pool.taints, pool.startup_taints)))
+    if template_bytes > _MAX_TEMPLATE_BYTES:
+        message = (
+            f"its labels, annotations and taints take more than {_MAX_TEMPLATE_BYTES:,} bytes, "
+            "so a launch of many nodes can be too large to store; shorten them"
+        )
+        findings.warning(document.at("spec").place_of("template"), message)
     return pool
 
 
