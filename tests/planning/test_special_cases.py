@@ -14,6 +14,7 @@ MAY_READ_POOL_SETTINGS = {
     "planning/policy_status.py",  # describes the settings to the user
     "workflows/observe/snapshot.py",  # finds the unmanaged pools
     "workflows/disruption/drain.py",  # has no snapshot, and reads the pauses before each step
+    "workflows/disruption/eviction.py",  # reads them again in a long run of evictions
 }
 
 
