@@ -22,11 +22,17 @@ class SandboxClock:
             return self._held_at if self._holds else time.time() + self._ahead
 
     def sleep(self, seconds: float) -> None:
+        wake_at = self.now() + seconds
         real = min(seconds, _REAL_PAUSE_SECONDS) if self.skips_sleep else seconds
         time.sleep(real)
         with self._lock:
-            self._ahead += seconds - real
-            self._held_at += seconds
+            skipped = max(wake_at - self.now(), 0)  # sleeps that overlap do not add up
+            self._ahead += max(skipped - real, 0) if self._holds else skipped
+            self._held_at += skipped
+
+    def advance_to(self, moment: float) -> None:
+        with self._lock:
+            self.jump(max(moment - self.now(), 0))
 
     def jump(self, seconds: float) -> None:
         with self._lock:
@@ -47,7 +53,7 @@ class SandboxClock:
         finally:
             with self._lock:
                 self._holds -= 1
-                if not self._holds:  # sleeps that overlapped have moved it further than real time has
+                if not self._holds:  # it must not go back
                     self._ahead = max(self._ahead, self._held_at - time.time())
 
     def reset(self) -> None:

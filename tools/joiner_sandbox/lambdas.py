@@ -59,16 +59,25 @@ class Lambdas:
 
     def invoke(self, function: str, payload: object) -> None:
         """Raises what the handler raises. A killed invocation just ends."""
-        outer = getattr(self._current, "invocation", None)  # a hook may run one function in the middle of another
-        self._current.invocation = invocation = Invocation(function, self._clock)
+        invocation = Invocation(function, self._clock)
         self._running.append(invocation)
         # Where sleeps take no real time, work takes no clock time. `watch` never sleeps: it waits on its streams.
         is_held = self._clock.skips_sleep and function != "watch"
         try:
-            with self._clock.held() if is_held else contextlib.nullcontext(), contextlib.suppress(Crashed):
+            hold = self._clock.held() if is_held else contextlib.nullcontext()
+            with self.calling_as(invocation), hold, contextlib.suppress(Crashed):
                 importlib.import_module(f"joiner_functions.{function}").handler(payload, invocation)
         finally:
             self._running.remove(invocation)
+
+    @contextlib.contextmanager
+    def calling_as(self, invocation: Invocation | None) -> Iterator[None]:
+        """A block in which this thread's calls are the invocation's. With None, hooks see none of them."""
+        outer = getattr(self._current, "invocation", None)  # a hook may run one function in the middle of another
+        self._current.invocation = invocation
+        try:
+            yield
+        finally:
             self._current.invocation = outer
 
     def invoke_async(self, function: str, payload: object) -> None:
@@ -104,7 +113,8 @@ class Lambdas:
         telemetry = Telemetry(self.settings.cluster, function, invocation.aws_request_id, _Output(self, invocation))
         ends_at = self._clock.now() + invocation.get_remaining_time_in_millis() / 1000
         transport = _Observed(warm.transport, self, invocation)
-        return Runtime(self.settings, invocation, warm.aws, transport, warm.cache, warm.cooldowns, telemetry, ends_at)
+        aws = _AwsOfInvocation(warm.aws, self, invocation)
+        return Runtime(self.settings, invocation, aws, transport, warm.cache, warm.cooldowns, telemetry, ends_at)
 
     def _note_parameters(self, params: Json, model: Any, context: Json, **_: object) -> None:
         if self.page_size and getattr(self._current, "invocation", None) and model.name in _PAGED:
@@ -116,16 +126,27 @@ class Lambdas:
 
     def observe(self, name: str, answered: bool, sent: object = None, by: Invocation | None = None) -> None:
         """`by` is for a call that may come from another of the invocation's threads."""
-        running = getattr(self._current, "invocation", None)
-        if invocation := by or running:
+        if invocation := by or getattr(self._current, "invocation", None):
             invocation.check()
-            self._current.invocation = None  # what a hook itself reads is no call of the function's
-            try:
+            with self.calling_as(None):  # what a hook itself reads is no call of the function's
                 for hook in [self.on_call, *self.hooks]:
                     hook(Call(invocation, name, answered, sent))
-            finally:
-                self._current.invocation = running
             invocation.check()
+
+
+class _AwsOfInvocation(Aws):
+    """A function's clients, whose calls count as one invocation's from whichever of its threads they come."""
+
+    def __init__(self, shared: Aws, lambdas: Lambdas, invocation: Invocation) -> None:
+        super().__init__(shared.session)
+        self._shared, self._lambdas, self._invocation = shared, lambdas, invocation
+
+    def client(self, service: str, region: str | None = None) -> Any:
+        return self._shared.client(service, region)
+
+    def call(self, service: str, operation: str, /, **parameters: Any) -> Json:
+        with self._lambdas.calling_as(self._invocation):
+            return super().call(service, operation, **parameters)
 
 
 class _Observed:

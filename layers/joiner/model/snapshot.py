@@ -138,6 +138,12 @@ class Snapshot(Struct, frozen=True, dict=True):
         return any(disruption.reason.rules.forced for disruption in self.leaving.values())
 
     @cached_property
+    def forced_nodes(self) -> set[str]:
+        """The names of the nodes that are about to end whatever becomes of their pods."""
+        forced = (disruption for disruption in self.leaving.values() if disruption.reason.rules.forced)
+        return {disruption.target.node for disruption in forced if disruption.target.node}
+
+    @cached_property
     def active_backoffs(self) -> dict[BackOffKey, str]:
         """The keys that are backed off now, each with the reason."""
         return {

@@ -77,7 +77,7 @@ class Lease:
 
     @contextlib.contextmanager
     def kept_alive(self) -> Iterator[None]:
-        """Renews the lease from a thread, during work that cannot stop to do so, such as planning.
+        """Renews the lease from a thread, during work that cannot stop to do so, such as planning or a slow call.
 
         Otherwise each long plan would be overtaken by the next, and no plan would be committed.
         """

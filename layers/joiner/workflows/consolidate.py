@@ -116,8 +116,7 @@ def _one_pass(runtime: Runtime, lease: Lease, shortlist: Collection[str]) -> Pla
             break
         snapshot = with_fresh_nodes(runtime, snapshot)
 
-    for command in plan.commands:
-        commands.start(runtime, lease, snapshot, command, user_data)
+    commands.start(runtime, lease, snapshot, plan.commands, user_data)
     # A pod that is still bound and needs a new node is on a node that was deleted, or whose instance has stopped.
     if any(pod.node for node in plan.launch for pod in node.pods):
         runtime.publish({events.PROVISION_REQUESTED: {}})

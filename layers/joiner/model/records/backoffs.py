@@ -15,6 +15,7 @@ SHORTAGE_SECONDS = 180  # how long an offering is backed off after EC2 has run s
 BackOffKey = NewType("BackOffKey", str)
 
 THROTTLE_ID = BackOffKey("throttle")  # the id of the back-off that delays launches while EC2 throttles them
+INTERRUPTED_PREFIX = "interrupted/"  # starts the id of each record whose keys are `interrupted_key`s
 _STRIKE_SECONDS = 6 * 3600  # how long after a back-off ends a further failure still doubles the next one
 # The instance categories that do not count against EC2's standard vCPU quota, each with the quota that covers it.
 _QUOTA_BY_CATEGORY = {
@@ -157,6 +158,11 @@ def hand_back_key(pool: str) -> BackOffKey:
 def rebalance_key(instance_id: str) -> BackOffKey:
     """Returns the key that marks a spot instance for which EC2 has sent a rebalance recommendation."""
     return BackOffKey(f"at-risk/{instance_id}")
+
+
+def interrupted_key(workload: str) -> BackOffKey:
+    """Returns the key that marks a workload which has just lost pods to an interruption, so that they go first."""
+    return BackOffKey(f"{INTERRUPTED_PREFIX}{_digest(workload)}")
 
 
 def workload_key(workload: str) -> BackOffKey:

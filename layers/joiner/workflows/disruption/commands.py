@@ -1,6 +1,7 @@
 """Starting a disruption command: record a disruption for each node that leaves, then launch the replacements."""
 
 import uuid
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -18,11 +19,19 @@ from joiner.workflows.observe.snapshot import UserData
 from joiner.workflows.runtime.runtime import Runtime
 
 
-def start(runtime: Runtime, lease: Lease, snapshot: Snapshot, command: Command, user_data: UserData) -> None:
-    """Records the command's disruptions, and launches its replacements. Wakes provision if EC2 refuses a launch.
+def start(runtime: Runtime, lease: Lease, snapshot: Snapshot, commands: Iterable[Command], user_data: UserData) -> None:
+    """Records the commands' disruptions, and launches their replacements. Wakes provision if EC2 refuses a launch.
 
     The disruptions come first, so that a node and its replacement never count against a limit together.
     """
+    batches = [batch for command in commands for batch in _record(runtime, lease, snapshot, command)]
+    refused = launch.start(runtime, lease, snapshot, batches, user_data)
+    if refused:
+        runtime.publish({events.PROVISION_REQUESTED: {}})
+
+
+def _record(runtime: Runtime, lease: Lease, snapshot: Snapshot, command: Command) -> list[launch.Batch]:
+    """Stores a disruption for each node that the command removes. Returns the replacements to launch."""
     now = runtime.clock.now()
     claims = {claim.id: claim for claim in snapshot.state.claims}
     command_id = uuid.uuid4().hex
@@ -44,12 +53,10 @@ def start(runtime: Runtime, lease: Lease, snapshot: Snapshot, command: Command, 
             lease.commit(records)
         except StaleError:  # the record of the node's last, cancelled disruption is still there
             if batches:
-                return
+                return []
         else:
             runtime.telemetry.info("Removal planned", node=removal.node, reason=removal.reason, why=removal.detail)
-    refused = launch.start(runtime, lease, snapshot, batches, user_data)
-    if refused:
-        runtime.publish({events.PROVISION_REQUESTED: {}})
+    return batches
 
 
 def _replacements_for(removal: Removal, command: Command, source_nodes: dict[str, set[str]]) -> tuple[str, ...]:

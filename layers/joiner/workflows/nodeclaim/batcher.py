@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from joiner.model.k8s.pods import PodShape
+from joiner.model.k8s.pods import Pod, PodShape
 from joiner.model.plan import NewNode
 from joiner.model.records.disruptions import Disruption
 from joiner.model.snapshot import Snapshot
+from joiner.workflows.nodeclaim.emergencies import is_urgent
 from joiner.workflows.runtime.runtime import Runtime
 
 QUIET_SECONDS = 0.5  # a burst is over after this long without a new pod
@@ -38,7 +39,7 @@ class Batcher:
         has_waited = self._wait_until is None and any(pod.uid in self._delayed_uids for pod in pods)
         if has_waited or any(pod.is_critical for pod in pods):
             return True
-        launch_by = self._batch_deadline(snapshot)
+        launch_by = self._batch_deadline(snapshot, pods)
         if clock.now() >= launch_by:
             return True
 
@@ -69,10 +70,10 @@ class Batcher:
                 break
         return True
 
-    def _batch_deadline(self, snapshot: Snapshot) -> float:
+    def _batch_deadline(self, snapshot: Snapshot, pods: Sequence[Pod]) -> float:
         """Returns when to launch even if pods keep arriving. During an interruption, launches need no gap."""
         first_wait_ends_at = self._started_at + FIRST_WAIT_SECONDS
-        if snapshot.has_forced_disruption:
+        if snapshot.has_forced_disruption or any(is_urgent(snapshot, pod) for pod in pods):
             return first_wait_ends_at
         last_launch_at = max((claim.created_at for claim in snapshot.state.claims if claim.shapes), default=0)
         return max(first_wait_ends_at, last_launch_at + PLAN_GAP_SECONDS)

@@ -6,28 +6,30 @@ ClientToken, so that no instance is launched twice.
 
 import uuid
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 from joiner.aws import fleet, templates
 from joiner.aws.clients import AwsError
 from joiner.bootstrap.node import UserDataError
-from joiner.model.ec2.create_fleet import THROTTLING_ERRORS, FleetResponse
-from joiner.model.k8s import labels
+from joiner.model import events
+from joiner.model.ec2.create_fleet import THROTTLING_ERRORS
 from joiner.model.plan import NewNode
-from joiner.model.records.backoffs import BackOff
 from joiner.model.records.node_claims import LAUNCH_SECONDS, Launch, NodeClaim
 from joiner.model.snapshot import Snapshot
 from joiner.planning.nodeclaim import launch_errors, transitions
 from joiner.state.lease import Lease
-from joiner.workflows.nodeclaim import launch_templates, throttle
+from joiner.workflows.nodeclaim import emergencies, fleet_calls, launch_templates, throttle
+from joiner.workflows.nodeclaim.fleet_calls import CONCURRENT_CALLS, RecordedLaunch
 from joiner.workflows.nodeclaim.refusals import CapacitySource
-from joiner.workflows.observe.snapshot import UserData, forget_resolved_classes
+from joiner.workflows.observe.snapshot import UserData
 from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.runtime.telemetry import Metric
 
 _NODES_PER_LAUNCH = 50  # so that each commit fits one transaction
 _RESERVE_SECONDS = 20  # no further launch begins when the invocation has less time left than this
+
+Item = TypeVar("Item")
 
 
 class Batch(NamedTuple):
@@ -47,11 +49,6 @@ class Batch(NamedTuple):
         return CapacitySource(node.pool, node.offerings[0].capacity_type)
 
 
-class _RecordedLaunch(NamedTuple):
-    launch: Launch
-    claims: list[NodeClaim]
-
-
 def batched(nodes: Sequence[NewNode]) -> list[Batch]:
     """Groups the nodes that would make the same request, so that they share a call."""
     by_request = defaultdict(list)
@@ -67,25 +64,36 @@ def batched(nodes: Sequence[NewNode]) -> list[Batch]:
 def start(
     runtime: Runtime, lease: Lease, snapshot: Snapshot, batches: Sequence[Batch], user_data: UserData
 ) -> set[CapacitySource]:
-    """Records and sends each batch. Returns the sources that refused a launch, which a new plan may get around.
+    """Records and sends the batches, emergencies first. Returns the sources that refused a launch.
 
-    Returns no source if time has run out, or EC2 is throttling or does not answer, as a new plan would not help.
+    A new plan may get around those. It returns no source if it stops early, as a new plan in this pass would not help.
     """
     refused: set[CapacitySource] = set()
-    for batch in batches:
-        if batch.source in refused:
-            continue  # this batch was planned on the offerings that have just been refused
-        if runtime.clock.now() > runtime.ends_at - _RESERVE_SECONDS or throttle.seconds_left(runtime):
-            return set()
+
+    def record_each(group: Sequence[Batch]) -> Iterator[RecordedLaunch]:
+        for batch in group:
+            if batch.source in refused:
+                continue  # this batch was planned on the offerings that have just been refused
+            if recorded := _record(runtime, lease, snapshot, batch, user_data):
+                yield recorded
+            else:
+                refused.add(batch.source)
+
+    def is_urgent(batch: Batch) -> bool:
+        return any(emergencies.is_urgent(snapshot, pod) for node in batch.nodes for pod in node.pods)
+
+    unsent_count = len(batches)
+    for group in _in_groups(runtime, snapshot, sorted(batches, key=is_urgent, reverse=True)):
         try:
-            recorded = _record(runtime, lease, snapshot, batch, user_data)
-            is_filled = recorded is not None and _send(runtime, lease, snapshot, recorded.launch, recorded.claims)
+            outcome = fleet_calls.send_together(runtime, lease, snapshot, record_each(group))
         except AwsError as error:
-            _handle_no_response(runtime, lease, error)
+            _handle_template_error(runtime, lease, error)
             return set()
-        if not is_filled:
-            refused.add(batch.source)
-    return refused
+        if not outcome.is_answered:
+            return set()
+        refused.update(batch.source for batch in group if batch.token in outcome.unfilled)
+        unsent_count -= len(group)
+    return set() if unsent_count else refused
 
 
 def resend_unanswered(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
@@ -95,23 +103,51 @@ def resend_unanswered(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> Non
     prove nothing, as DescribeInstances can miss new ones.
     """
     claims = {claim.id: claim for claim in snapshot.state.claims}
+    unanswered = []
     for launch in snapshot.state.launches:
         if snapshot.now > launch.created_at + LAUNCH_SECONDS:
             runtime.telemetry.warning("Launch overdue", launch=launch.id)
             runtime.telemetry.count(Metric.OVERDUE)
         # A NodeClaim is missing if it is stored in a format that this version cannot read.
-        has_all_claims = all(claim_id in claims for claim_id in launch.claims)
-        if has_all_claims and not throttle.seconds_left(runtime):
-            try:
-                _send(runtime, lease, snapshot, launch, [claims[claim_id] for claim_id in launch.claims])
-            except AwsError as error:
-                _handle_no_response(runtime, lease, error)
-                return
+        if all(claim_id in claims for claim_id in launch.claims):
+            unanswered.append(RecordedLaunch(launch, [claims[claim_id] for claim_id in launch.claims]))
+    for group in _in_groups(runtime, snapshot, unanswered):
+        if not fleet_calls.send_together(runtime, lease, snapshot, group).is_answered:
+            return
+
+
+def _in_groups(runtime: Runtime, snapshot: Snapshot, launches: Sequence[Item]) -> Iterator[Sequence[Item]]:
+    """Yields the launches in groups to be sent together, each as soon as EC2's rate limit allows.
+
+    It stops early if time runs out or EC2 throttles, and for a new interruption, which needs a new pass.
+    """
+    clock = runtime.clock
+    started_at = clock.now()
+    interruptions = emergencies.InterruptionCheck(runtime, snapshot)
+    for offset in range(0, len(launches), CONCURRENT_CALLS):
+        group = launches[offset : offset + CONCURRENT_CALLS]
+        if (seconds := started_at + throttle.seconds_for(offset + len(group)) - clock.now()) > 0:
+            clock.sleep(seconds)
+        if clock.now() > runtime.ends_at - _RESERVE_SECONDS or throttle.seconds_left(runtime):
+            return
+        if interruptions.has_new_interruption():
+            runtime.publish({events.PROVISION_REQUESTED: {}})
+            return
+        yield group
+
+
+def _handle_template_error(runtime: Runtime, lease: Lease, error: AwsError) -> None:
+    """Reports that EC2 did not make a launch template, and backs off if it throttled. Raises other services' errors."""
+    if error.service != "ec2":
+        raise error
+    fleet_calls.report_error(runtime, "Launch unanswered", str(error))
+    if error.code in THROTTLING_ERRORS:
+        throttle.back_off(runtime, lease)
 
 
 def _record(
     runtime: Runtime, lease: Lease, snapshot: Snapshot, batch: Batch, user_data: UserData
-) -> _RecordedLaunch | None:
+) -> RecordedLaunch | None:
     """Stores a batch's request and NodeClaims.
 
     If the launch templates cannot be made, backs the pool off and returns None.
@@ -123,8 +159,8 @@ def _record(
         is_pool_at_fault = isinstance(error, UserDataError) or (error.refused and error.service == "ec2")
         if not is_pool_at_fault:
             raise
-        _report_error(runtime, "Launch refused", str(error))
-        lease.commit([_backoff_record(runtime, launch_errors.pool_backoff(node.pool, str(error)))])
+        fleet_calls.report_error(runtime, "Launch refused", str(error))
+        lease.commit([fleet_calls.backoff_record(runtime, launch_errors.pool_backoff(node.pool, str(error)))])
         return None
 
     now = runtime.clock.now()
@@ -147,67 +183,7 @@ def _record(
     stored_launch, *stored_claims = lease.commit([launch, *claims])
     assert isinstance(stored_launch, Launch)
     _report_recorded(runtime, snapshot, batch, now)
-    return _RecordedLaunch(stored_launch, [claim for claim in stored_claims if isinstance(claim, NodeClaim)])
-
-
-def _send(runtime: Runtime, lease: Lease, snapshot: Snapshot, launch: Launch, claims: list[NodeClaim]) -> bool:
-    """Calls CreateFleet and records the response. Returns whether every NodeClaim got an instance."""
-    lease.renew_if_due()
-    response = fleet.send(runtime.aws, launch.request)
-    now = runtime.clock.now()
-    scope = _scope_of(snapshot, launch, claims[0])
-    joining = []
-    for claim, instance in zip(claims, response.instances, strict=False):
-        offering = scope.offering(instance.override)
-        joining.append(
-            transitions.started(snapshot, claim, instance.instance_id, instance.override.image, offering, now)
-        )
-    unfilled = claims[len(joining) :]
-    new_backoffs = launch_errors.backoffs_for(response, scope, is_short=bool(unfilled))
-    backoffs = [_backoff_record(runtime, backoff) for backoff in new_backoffs]
-    lease.commit([*joining, *backoffs], delete=[launch, *unfilled])
-
-    _report_launched(runtime, joining)
-    if unfilled:
-        messages = sorted({refusal.message for refusal in response.errors})
-        _report_error(runtime, "Launch refused", "; ".join(messages)[:1000])
-    _forget_missing_resources(runtime, snapshot, response)
-    if any(refusal.code in THROTTLING_ERRORS for refusal in response.errors):
-        throttle.back_off(runtime, lease)
-    else:
-        throttle.clear(runtime, lease)
-    return not unfilled
-
-
-def _scope_of(snapshot: Snapshot, launch: Launch, claim: NodeClaim) -> launch_errors.LaunchScope:
-    """Returns the pool, capacity type and reservation that a launch asked for. `claim` is any of its NodeClaims."""
-    capacity_type = claim.labels.get(labels.CAPACITY_TYPE) or fleet.capacity_type_of(launch.request)
-    reservation = claim.labels.get(labels.RESERVATION, "")
-    return launch_errors.LaunchScope(snapshot.catalog, claim.pool, capacity_type, reservation)
-
-
-def _forget_missing_resources(runtime: Runtime, snapshot: Snapshot, response: FleetResponse) -> None:
-    """Has whatever EC2 did not find, such as a launch template or a subnet, made or read again for the next request."""
-    for refusal in response.errors:
-        if refusal.code in launch_errors.TEMPLATE_GONE:
-            for override in refusal.overrides:
-                launch_templates.forget(runtime, override.template)
-        elif refusal.code.endswith(".NotFound"):
-            forget_resolved_classes(runtime, snapshot)
-
-
-def _handle_no_response(runtime: Runtime, lease: Lease, error: AwsError) -> None:
-    """Reports a failed call to EC2, and backs off if it was throttled. Raises the error of any other service."""
-    if error.service != "ec2":
-        raise error
-    _report_error(runtime, "Launch unanswered", str(error))
-    if error.code in THROTTLING_ERRORS:
-        throttle.back_off(runtime, lease)
-
-
-def _backoff_record(runtime: Runtime, backoff: launch_errors.NewBackOff) -> BackOff:
-    until = runtime.clock.now() + backoff.seconds
-    return BackOff(id=uuid.uuid4().hex, keys=backoff.keys, reason=backoff.reason, until=until)
+    return RecordedLaunch(stored_launch, [claim for claim in stored_claims if isinstance(claim, NodeClaim)])
 
 
 def _report_recorded(runtime: Runtime, snapshot: Snapshot, batch: Batch, now: float) -> None:
@@ -223,23 +199,3 @@ def _report_recorded(runtime: Runtime, snapshot: Snapshot, batch: Batch, now: fl
         claims=len(batch.nodes),
         pods=sum(len(node.pods) for node in batch.nodes),
     )
-
-
-def _report_launched(runtime: Runtime, claims: list[NodeClaim]) -> None:
-    for claim in claims:
-        assert claim.offering is not None
-        runtime.telemetry.info(
-            "Instance launched",
-            pool=claim.pool,
-            instance=claim.instance_id,
-            instance_type=claim.offering.instance_type,
-            zone=claim.offering.zone,
-            capacity_type=claim.offering.capacity_type,
-            price=claim.offering.price,
-        )
-    runtime.telemetry.count(Metric.NODES_LAUNCHED, len(claims))
-
-
-def _report_error(runtime: Runtime, message: str, error: str) -> None:
-    runtime.telemetry.warning(message, error=error)
-    runtime.telemetry.count(Metric.LAUNCH_ERRORS)

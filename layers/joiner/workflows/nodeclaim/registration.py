@@ -32,6 +32,7 @@ from joiner.planning.nodeclaim import failed_launches, join_barrier
 from joiner.planning.nodeclaim.initialization import is_ready
 from joiner.state.lease import Lease
 from joiner.state.table import MAX_WRITES, StaleError
+from joiner.workflows.nodeclaim.emergencies import InterruptionCheck
 from joiner.workflows.observe.scheduler_message import scheduler_message
 from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.runtime.telemetry import Metric
@@ -171,10 +172,17 @@ def _taints_to_add(snapshot: Snapshot, claim: NodeClaim, node: Node) -> tuple[Ta
 def _initialize_or_give_up(
     runtime: Runtime, lease: Lease, snapshot: Snapshot, claims: list[NodeClaim], registered: dict[str, Node | None]
 ) -> dict[str, Node]:
-    """Initializes the nodes that are ready, and gives up on those that are late. Returns the former, by name."""
+    """Initializes the nodes that are ready, and gives up on those that are late. Returns the former, by name.
+
+    Hundreds of nodes take a while, so after a new interruption the rest are left to the next pass.
+    """
+    interruptions = InterruptionCheck(runtime, snapshot)
     seen_memory = {record.id: record for record in snapshot.state.seen_memory}
     initialized = {}
     for claim in claims:
+        if interruptions.has_new_interruption():
+            runtime.publish({events.PROVISION_REQUESTED: {}})
+            break
         if claim.id not in registered:
             continue
         node = registered[claim.id]

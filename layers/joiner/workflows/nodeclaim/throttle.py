@@ -1,4 +1,7 @@
-"""Backing off while EC2 throttles launches. The back-off is stored, or each new invocation would start afresh."""
+"""Keeping launches within EC2's rate limit, and backing off when EC2 throttles them all the same.
+
+The back-off is stored, or each new invocation would start afresh.
+"""
 
 from joiner.model.records.backoffs import THROTTLE_ID, BackOff, doubled_seconds
 from joiner.state.lease import Lease
@@ -6,6 +9,14 @@ from joiner.workflows.runtime.runtime import Runtime
 
 _FIRST_SECONDS = 2
 _LONGEST_SECONDS = 120
+# EC2 allows an account a burst of 50 CreateFleet calls in a region, and then 5 a second.
+_BURST_CALLS = 30  # which leaves some of the burst to the account's other clusters
+_CALLS_PER_SECOND = 5
+
+
+def seconds_for(call_count: int) -> float:
+    """Returns the shortest time in which this many CreateFleet calls may be sent."""
+    return max(call_count - _BURST_CALLS, 0) / _CALLS_PER_SECOND
 
 
 def seconds_left(runtime: Runtime) -> float:
