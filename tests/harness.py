@@ -22,6 +22,7 @@ _CLEARED = [
     *("/apis/policy/v1/poddisruptionbudgets", "/api/v1/pods", "/api/v1/persistentvolumeclaims"),
     *("/api/v1/persistentvolumes", "/apis/storage.k8s.io/v1/storageclasses", "/apis/storage.k8s.io/v1/csinodes"),
     *("/apis/storage.k8s.io/v1/volumeattachments", "/api/v1/nodes", "/api/v1/events"),
+    "/api/v1/limitranges",
 ]
 
 

@@ -1,13 +1,15 @@
 """What must hold at every moment. It is judged from the cluster and the account, not by Joiner's own code."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 
 from joiner.kube.transport import KubeError
 from tests.harness import DISRUPTED
 
 SURGE = "joiner.dev/surge"
 PROTECTION = "karpenter.sh/do-not-disrupt"
+MOST_TRIES = 4  # launches in a row for a pod that stays pending
+_TRY_SECONDS = 600  # the time in which those count
 
 
 class Invariants:
@@ -16,8 +18,12 @@ class Invariants:
     def __init__(self, loop, budget="100%", node_limit=math.inf):
         self.loop, self.budget, self.node_limit, self.violations = loop, budget, node_limit, []
         self.involuntary = {}  # by name: the deadline of each node that is leaving whatever Joiner decides
-        self._ever_leaving = set()
+        self._ever_leaving, self._begun = set(), set()
         self.most_at_once, self._tainted = 0, set()
+        self._tries = defaultdict(list)  # by pending pod: the first instance of each try
+        self._seen_instances = {machine.instance_id for machine in loop.launched()}
+        self._cost_before = math.inf  # of the fleet, when a consolidation began
+        self._lock = loop.box.account.lock  # while it is held, neither the account nor the table changes
         loop.lambdas.hooks.append(self._on_call)
         loop.box.account.on_terminate = self._on_terminate
 
@@ -25,7 +31,9 @@ class Invariants:
         assert self.violations == []
 
     def check_instances(self):
-        state, alive = self.loop.box.state(), self.loop.alive()
+        with self._lock:
+            state, alive = self.loop.box.state(), self.loop.alive()
+        self._ever_leaving |= {each.target.instance_id for each in state.disruptions if not each.pod_uids_to_evict}
         known = {claim.instance_id for claim in state.claims}
         expected = Counter({launch.id: len(launch.claims) for launch in state.launches})
         if unrecorded := Counter(machine.token for machine in alive if machine.instance_id not in known) - expected:
@@ -33,18 +41,59 @@ class Invariants:
         if (count := sum(machine.instance_id not in self._ever_leaving for machine in alive)) > self.node_limit:
             self.violations.append(f"{count} nodes under a limit of {self.node_limit}")
 
+    def check_cost_at_rest(self):
+        """Call it when the fleet has come to rest, with no more pods than it had at its last consolidation."""
+        if (cost := self._cost()) > self._cost_before + 1e-9:
+            self.violations.append(f"the fleet costs {cost:.4f}, and {self._cost_before:.4f} before a consolidation")
+        self._cost_before = math.inf
+
+    def _cost(self):
+        return sum(machine.price for machine in self.loop.alive())
+
     def _on_call(self, call):
         method, _, path = call.name.partition(" ")
         if call.answered and method == "PATCH":
-            self._check_budget()
+            with self._lock:
+                self._check_budget()
         elif call.answered and call.name == "ec2.CreateFleet":
-            self.check_instances()
+            with self._lock:
+                self.check_instances()
+                self._check_tries()
         elif call.answered and call.name == "dynamodb.TransactWriteItems":
             written = (each["Put"]["Item"] for each in call.sent["TransactItems"] if "Put" in each)
-            ids = (each["id"]["S"] for each in written if each["kind"]["S"] == "disruption")
-            self._ever_leaving |= {each.partition("/")[0] for each in ids if not each.endswith("/MakingRoom")}
+            with self._lock:
+                for item in (each for each in written if each["kind"]["S"] == "disruption"):
+                    self._on_disruption(*item["id"]["S"].split("/"))
         elif not call.answered and "/pods/" in path and method in ("POST", "DELETE"):
             self._check_removal(path.removesuffix("/eviction"), method)
+
+    def _on_disruption(self, instance_id, reason):
+        """Notes what a whole fleet costs as a consolidation begins. Losing a node for another reason may cost more."""
+        if (instance_id, reason) in self._begun:
+            return
+        self._begun.add((instance_id, reason))
+        if reason != "MakingRoom":
+            self._ever_leaving.add(instance_id)
+        if reason == "Underutilized":
+            disruptions = self.loop.box.state().disruptions
+            if self._cost_before == math.inf and len(disruptions) == 1 and not self.loop.unschedulable():
+                self._cost_before = self._cost()
+        elif reason not in ("Empty", "NeverJoined") and instance_id not in self.loop.box.kubelets.failures:
+            self._cost_before = math.inf
+
+    def _check_tries(self):
+        """A launch is a further try for a pending pod if the instance of its last try has booted or ended."""
+        new = [machine for machine in self.loop.launched() if machine.instance_id not in self._seen_instances]
+        self._seen_instances.update(machine.instance_id for machine in new)
+        if not new:
+            return
+        booted = {node["metadata"]["name"] for node in self.loop.kube.nodes()}
+        for pod in self.loop.unschedulable():
+            tries = self._tries[pod["metadata"]["uid"]]
+            if not tries or tries[-1].ended_at or tries[-1].hostname in booted:
+                tries.append(new[0])
+                if sum(each.launched_at > new[0].launched_at - _TRY_SECONDS for each in tries) > MOST_TRIES:
+                    self.violations.append(f"more than {MOST_TRIES} launches in a row for {pod['metadata']['name']}")
 
     def _check_budget(self):
         alive = {machine.hostname for machine in self.loop.alive()}

@@ -1,6 +1,8 @@
 """Four things that Joiner does, each run to its end under whatever faults are armed."""
 
+import math
 import random
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
 from joiner_sandbox.faults import Faults
@@ -10,7 +12,8 @@ from tests.invariants import Invariants
 SCENARIOS = ("scale-up", "interruption", "consolidation", "drift")
 TYPES = ("c7i.large", "c7i.xlarge")
 POOL_TAINT = {"key": "fixed", "effect": "NoSchedule"}  # the only one that a node may be left with
-_NOTICE_SECONDS = 120
+NOTICE_SECONDS = 120
+_BOOTS_A_MINUTE = 3
 _WRITES = ("PATCH", "POST", "DELETE", "ec2.CreateFleet", "ec2.Terminate")
 
 
@@ -39,9 +42,10 @@ class Run:
             loop.apply(pod_budget("web", maxUnavailable=1))
         self._watch(seed, size.nodes)
 
-    def _watch(self, seed, node_limit):
+    def _watch(self, seed, node_limit=math.inf, budget="1"):
+        self.minutes, self.overlaps = 0, False
         self._old, self._ready = self.loop.launched(), len(self.loop.lambdas.logs("Node ready"))
-        self.invariants = Invariants(self.loop, "1", node_limit)
+        self.invariants = Invariants(self.loop, budget, node_limit)
         self.faults = Faults(self.loop.box, random.Random(seed))
 
     def begin(self):
@@ -50,7 +54,7 @@ class Run:
             loop.apply(*self._workloads)
             loop.await_scheduler()
         elif self.scenario == "interruption":
-            self.invariants.involuntary[self._old[0].hostname] = int(loop.clock.now()) + _NOTICE_SECONDS
+            self.invariants.involuntary[self._old[0].hostname] = int(loop.clock.now()) + NOTICE_SECONDS
             loop.box.warn_spot(self._old[0].instance_id)
             self._deliver()
         elif self.scenario == "consolidation":
@@ -59,21 +63,24 @@ class Run:
             loop.redeploy(self._pool, node_class(tags={"new": "yes"}))
 
     def minute(self):
-        """A tick, a boot, and the events that follow from each."""
+        """A tick, the boots that follow, and the events that follow from each."""
         loop = self.loop
         loop.clock.jump(60)
+        self.minutes += 1
         for machine in loop.alive():
             if loop.clock.now() >= self.invariants.involuntary.get(machine.hostname, float("inf")):
                 loop.box.account.end_instance(machine.instance_id)
-        self._invoke("consolidate")
-        self._invoke("provision")
+        self._invoke([(function, loop.box.bus.tick()) for function in ("consolidate", "provision")])
         self._deliver()
-        if loop.boot():
-            loop.box.bus.route(loop.box.bus.envelope("joiner", "Nodes Joining", {}))
+        for _ in range(_BOOTS_A_MINUTE):
+            self._announce(loop.boot())
+            has_events = not loop.box.bus.deliveries.empty()
             self._deliver()
-        if self._ready != (ready := len(loop.lambdas.logs("Node ready"))):
-            self._ready = ready
-            loop.await_binding()
+            if self._ready != (ready := len(loop.lambdas.logs("Node ready"))):
+                self._ready = ready
+                loop.await_binding()
+            if not has_events:
+                break
 
     def is_done(self):
         loop, alive = self.loop, self.loop.alive()
@@ -83,9 +90,11 @@ class Run:
             "consolidation": loop.types() == ["c7i.large"] * self.size.nodes,
             "drift": not any(machine in alive for machine in self._old),
         }
-        state = loop.box.state()
-        is_clear = not (state.disruptions or state.launches) and all(claim.ready_at for claim in state.claims)
-        return reached[self.scenario] and is_clear and len(alive) == len(loop.running()) == self.size.nodes
+        return reached[self.scenario] and self._is_clear() and len(alive) == len(loop.running()) == self.size.nodes
+
+    def _is_clear(self):
+        state = self.loop.box.state()
+        return not (state.disruptions or state.launches) and all(claim.ready_at for claim in state.claims)
 
     def run_for(self, minutes):
         for _ in range(minutes):
@@ -97,10 +106,8 @@ class Run:
         """Once the faults stop: every pod runs, nothing leaks, and further passes change nothing."""
         loop = self.loop
         self.faults.stop()
-        for back_off in (0, 600, 1200, 2400):
-            loop.clock.jump(back_off * (not self.is_done()))
-            self.run_for(3 * self.size.nodes)
-        assert self.is_done(), self._story()
+        self._converge()
+        self.invariants.check_cost_at_rest()
         with loop.recording() as calls:
             loop.clock.jump(3600)
             self.minute()
@@ -114,12 +121,41 @@ class Run:
         assert not [taint for node in nodes for taint in node["spec"].get("taints", ()) if taint != POOL_TAINT]
         assert self.invariants.violations == [], self._story()
 
-    def _deliver(self):
-        for function, payload in self.loop.box.due():
-            self._invoke(function, payload)
+    def _converge(self):
+        for back_off in (0, 600, 1200, 2400):
+            self.loop.clock.jump(back_off * (not self.is_done()))
+            self.run_for(3 * self.size.nodes)
+        assert self.is_done(), self._story()
 
-    def _invoke(self, function, payload=None):
-        self.loop.lambdas.invoke_async(function, payload or self.loop.box.bus.tick())
+    def _announce(self, booted):
+        if booted:
+            self.loop.box.bus.route(self.loop.box.bus.envelope("joiner", "Nodes Joining", {}))
+
+    def _deliver(self):
+        self._invoke(self.loop.box.due())
+
+    def _invoke(self, deliveries):
+        if self.overlaps:
+            self._invoke_side_by_side(deliveries)
+        else:
+            for function, payload in deliveries:
+                self.loop.lambdas.invoke_async(function, payload)
+                self._await_and_check()
+
+    def _invoke_side_by_side(self, deliveries):
+        """Each invocation has a thread. Meanwhile instances boot, and every new event is delivered at once."""
+        loop = self.loop
+        with ThreadPoolExecutor(8) as threads:
+            started = [threads.submit(loop.lambdas.invoke_async, *each) for each in deliveries]
+            while wait(started, timeout=0.05).not_done:
+                self._announce(loop.box.kubelets.boot())
+                started += [threads.submit(loop.lambdas.invoke_async, *each) for each in loop.box.due()]
+        for invocation in started:
+            invocation.result()
+        if started:
+            self._await_and_check()
+
+    def _await_and_check(self):
         self.loop.await_scheduler()
         self.invariants.check_instances()
 

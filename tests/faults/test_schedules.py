@@ -1,15 +1,18 @@
 """Random schedules of faults. `make faults` runs 500; `make faults SEED=n RUNS=1` repeats one."""
 
+import math
 import os
 import random
 
 import pytest
 
+from tests.faults import fleets
 from tests.faults.policies import EVENTS, PolicyRun
 from tests.faults.scenarios import SCENARIOS, Run, Size
 
 FIRST = int(os.environ.get("FAULT_SEED", "0"))
 RUNS = int(os.environ.get("FAULT_RUNS", "8"))
+FULL_SIZE_EVERY = 5  # of the fleets
 
 
 def kinds_of(faults, rng):
@@ -47,6 +50,26 @@ def kinds_of(faults, rng):
     ]
 
 
+def node_faults_of(faults, rng):
+    """The first three leave the same nodes to be launched, so they suit a scenario that knows its outcome."""
+    return [
+        lambda: faults.nodes.end_new_instances(rng.choice([1, 2, math.inf])),
+        lambda: faults.nodes.taint_for(rng.choice([20, 100])),
+        lambda: faults.nodes.lose_memory(rng.choice([0.1, 0.2])),
+        lambda: faults.nodes.enlarge_daemon_pods("700m"),
+        lambda: faults.nodes.label_late("700m"),
+    ]
+
+
+def draw_conditions(run, rng):
+    """In half of the runs each, calls take time, invocations overlap, and new nodes are not as predicted."""
+    if rng.random() < 0.5:
+        run.faults.add_latency()
+    run.overlaps = rng.random() < 0.5
+    if rng.random() < 0.5:
+        rng.choice(node_faults_of(run.faults, rng)[:3])()
+
+
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + RUNS), ids="seed {}".format)
 def test_a_random_schedule_breaks_no_promise(loop, seed, record_property):
     """The seed fixes the scenario and its first fault, so that any 40 in a row run each under each."""
@@ -56,6 +79,7 @@ def test_a_random_schedule_breaks_no_promise(loop, seed, record_property):
 
     for arm in (kinds[(seed // 4 + seed % 4 * 3) % len(kinds)], *rng.choices(kinds, k=rng.randint(0, 3))):
         arm()
+    draw_conditions(run, rng)
     run.begin()
     run.run_for(rng.randint(2, 5))
 
@@ -69,8 +93,29 @@ def test_a_random_schedule_breaks_no_promise_with_the_policies_on(loop, seed, re
 
     for arm in rng.choices(kinds_of(run.faults, rng), k=rng.randint(1, 4)):
         arm()
+    draw_conditions(run, rng)
     run.begin()
     run.run_for(rng.randint(2, 5))
+
+    record_property("faults", run.faults.struck)
+    run.finish()
+
+
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + max(RUNS // 20, min(RUNS, 2))), ids="seed {}".format)
+def test_a_random_schedule_breaks_no_promise_in_a_fleet_of_deployments(loop, seed, record_property):
+    """Calls take time, and invocations overlap. A fleet has about 50 pods, or 300 at full size."""
+    rng = random.Random(seed)
+    deployments = 30 if seed % FULL_SIZE_EVERY == FULL_SIZE_EVERY - 1 else 5
+    run = fleets.FleetRun(loop, fleets.EVENTS[seed % len(fleets.EVENTS)], deployments, seed)
+    run.populate()
+
+    run.overlaps = True
+    run.faults.add_latency()
+    node_faults = rng.sample(node_faults_of(run.faults, rng), rng.randint(1, 2))
+    for arm in (*node_faults, *rng.choices(kinds_of(run.faults, rng), k=rng.randint(0, 2))):
+        arm()
+    run.begin()
+    run.run_for(rng.randint(3, 6))
 
     record_property("faults", run.faults.struck)
     run.finish()

@@ -1,6 +1,7 @@
 """Injects faults, through the hooks on botocore and on the Kubernetes transport."""
 
 import random
+import threading
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -9,10 +10,16 @@ from botocore.exceptions import ClientError, EndpointConnectionError, ReadTimeou
 from joiner.kube.transport import KubeError
 from joiner.state.lease import LEASE_SECONDS
 from joiner_sandbox.calls import Call
+from joiner_sandbox.node_faults import NodeFaults
 from joiner_sandbox.sandbox import Sandbox
 
 Matcher = Callable[[Call], bool]
 Item = TypeVar("Item")
+
+# The shortest and the longest time that a call takes, by its name or else its service. These are assumptions.
+_LATENCY_SECONDS = {"ec2.CreateFleet": (1.5, 4), "ec2": (0.1, 0.6), "dynamodb": (0.005, 0.03)}
+_OTHER_LATENCY_SECONDS = (0.01, 0.1)
+_BOOT_SECONDS = (25, 55)
 
 
 class Faults:
@@ -22,6 +29,22 @@ class Faults:
         self._sandbox, self._rng = sandbox, rng
         self._hooks: list[Callable[[Call], None]] = []
         self.struck: list[str] = []  # what has really happened so far
+        self.nodes = NodeFaults(sandbox, self.struck)
+
+    def add_latency(self) -> None:
+        """Has every call and boot take time on the clock. Calls from different threads take that time side by side."""
+        clock, this_thread = self._sandbox.clock, threading.local()
+
+        def take_time(call: Call) -> None:
+            if call.answered:
+                clock.advance_to(getattr(this_thread, "answer_at", 0))
+                return
+            bounds = _LATENCY_SECONDS.get(call.name) or _LATENCY_SECONDS.get(call.service, _OTHER_LATENCY_SECONDS)
+            this_thread.answer_at = clock.now() + self._rng.uniform(*bounds)
+
+        self._add(take_time)
+        self._sandbox.kubelets.boot_seconds = lambda machine: random.Random(machine.hostname).uniform(*_BOOT_SECONDS)
+        self.struck.append("calls take time")
 
     def crash(self, matches: Matcher, answered: bool, skip: int = 0) -> None:
         def kill(call: Call) -> None:
@@ -78,6 +101,7 @@ class Faults:
         self.struck.append(f"events dropped at {drop} and repeated at {repeat}")
 
     def stop(self) -> None:
+        self.nodes.stop()
         sandbox = self._sandbox
         sandbox.lambdas.hooks[:] = [hook for hook in sandbox.lambdas.hooks if hook not in self._hooks]
         sandbox.lambdas.page_size, sandbox.account.instances.hidden_seconds, sandbox.bus.tamper = None, 0, list

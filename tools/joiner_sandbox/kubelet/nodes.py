@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime
+from http import HTTPStatus
 
+from joiner.kube.transport import KubeError
 from joiner_sandbox.cloud.account import Account
 from joiner_sandbox.cloud.fleets import Machine
 from joiner_sandbox.control_plane import KUBELET_USER, ControlPlane
@@ -15,18 +17,23 @@ from joiner_sandbox.kubelet.volumes import csi_node
 
 class Kubelets:
     def __init__(self, plane: ControlPlane, account: Account) -> None:
-        self._client, self._account = plane.client(KUBELET_USER), account
+        self._client, self._admin, self._account = plane.client(KUBELET_USER), plane.admin, account
         self._cluster = (account.cluster.name, plane.url, plane.certificate_authority)
         self._tried: set[str] = set()
         self.memory_loss = 0.07  # real nodes lose somewhat less than the planner allows for
         self.attach_limit: int | None = None  # as the EBS driver's --volume-attach-limit
         self.broken: Callable[[Machine], bool] = lambda _: False  # such an instance runs, and never registers
+        self.dies: Callable[[Machine], bool] = lambda _: False  # EC2 ends such an instance when it would have booted
+        self.late_labels: dict[str, str] = {}  # added once a Node exists, as node-feature-discovery adds them
+        self.passing_taints: dict[str, float] = {}  # by key: how many seconds after a boot its owner lifts it
+        self._lift_at: dict[tuple[str, str], float] = {}  # by node and key
         self.boot_seconds: Callable[[Machine], float] = lambda _: 0
         self.failures: dict[str, str] = {}
         self.on_boot: Callable[[Machine], None] = lambda _: None
 
     def boot(self, ready: bool = True, devices: bool = True) -> list[Machine]:
-        """Boots the instances that have not booted yet, and returns them."""
+        """Boots the instances that have not booted yet, and returns them. Lifts the taints that have passed."""
+        self._lift_passing_taints()
         with self._account.lock:
             machines = list(self._account.fleets.machines.values())
         now = self._account.clock.now()
@@ -44,6 +51,7 @@ class Kubelets:
             except boot.BootError as error:
                 self.failures[machine.instance_id] = str(error)
             else:
+                self._add_late_labels_and_taints(machine.hostname)
                 self.set_ready(machine.hostname, ready)
                 if devices:
                     self.advertise_devices(machine)
@@ -65,7 +73,40 @@ class Kubelets:
             status = {"capacity": devices, "allocatable": devices}
             self._client.unless_gone("PATCH", f"/api/v1/nodes/{machine.hostname}/status", {"status": status})
 
+    def _add_late_labels_and_taints(self, name: str) -> None:
+        if self.late_labels:
+            self._admin.unless_gone("PATCH", f"/api/v1/nodes/{name}", {"metadata": {"labels": self.late_labels}})
+        for key, seconds in self.passing_taints.items():
+            self._lift_at[name, key] = self._account.clock.now() + seconds
+            self._set_taint(name, key, is_set=True)
+
+    def _lift_passing_taints(self) -> None:
+        for (name, key), lift_at in list(self._lift_at.items()):
+            if lift_at <= self._account.clock.now():
+                del self._lift_at[name, key]
+                self._set_taint(name, key, is_set=False)
+
+    def _set_taint(self, name: str, key: str, is_set: bool) -> None:
+        """Adds or lifts one taint, and tries again if another writer changes the Node meanwhile."""
+        path = f"/api/v1/nodes/{name}"
+        while True:
+            try:
+                node = self._admin.get(path)
+                taints = [taint for taint in node["spec"].get("taints", ()) if taint["key"] != key]
+                taints += [{"key": key, "effect": "NoSchedule"}] if is_set else []
+                version = {"resourceVersion": node["metadata"]["resourceVersion"]}
+                self._admin.patch(path, {"metadata": version, "spec": {"taints": taints}})
+                return
+            except KubeError as error:
+                if error.status == HTTPStatus.NOT_FOUND:
+                    return
+                if error.status != HTTPStatus.CONFLICT:
+                    raise
+
     def _node(self, machine: Machine) -> Object:
+        if self.dies(machine):
+            self._account.end_instance(machine.instance_id, "Server.InternalError", "Internal error on launch")
+            raise boot.BootError("EC2 has ended it")
         if self.broken(machine):
             raise boot.BootError("its image is broken")
         setup = boot.read(machine.image.system, machine.user_data)
