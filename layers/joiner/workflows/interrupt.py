@@ -25,6 +25,7 @@ from joiner.state.memory_table import MemoryTable
 from joiner.state.table import StaleError
 from joiner.workflows.disruption import drain
 from joiner.workflows.disruption.cancellation import follow_schedule
+from joiner.workflows.nodeclaim import emergencies
 from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.runtime.telemetry import Metric
 
@@ -34,7 +35,6 @@ _RETRY_SECONDS = (0.5, 1, 2, 4, *[8] * 12)
 _TABLE_RETRY_SECONDS = 15  # before DynamoDB is tried again, as each try can take seconds to fail
 _REBALANCE_FLAG_SECONDS = 3600  # how long a rebalance recommendation stands
 _REBALANCE_BACKOFF_SECONDS = 900  # how long the offering of a recommended instance is avoided
-_INTERRUPTED_FLAG_SECONDS = 300  # how long the pods of an interrupted workload are launched for first
 _WARNING_REASONS = {
     events.SPOT_WARNING: Reason.SPOT_INTERRUPTION,
     events.RESERVATION_WARNING: Reason.RESERVATION_RECLAIMED,
@@ -161,11 +161,11 @@ class Interruption:
             # For an ended instance with no NodeClaim, the notice only echoes a termination that is already cleaned up.
             if target or instance.is_alive:
                 new_disruption = self._new_disruption(target or _target_from_instance(runtime, instance))
-                new_backoffs = self._offering_backoffs() + _workload_flags(runtime, new_disruption)
-                _store_disruption(runtime, new_disruption, *new_backoffs)
+                _store_disruption(runtime, new_disruption, *self._offering_backoffs())
                 recorded = [new_disruption]
-        if any(disruption.is_under_way for disruption in recorded):
+        if under_way := [disruption for disruption in recorded if disruption.is_under_way]:
             _wake(runtime, events.PROVISION_REQUESTED, instance)
+            emergencies.flag_workloads_on(runtime, under_way[0])
         return recorded
 
     def _new_disruption(self, target: Target) -> Disruption:
@@ -177,22 +177,6 @@ class Interruption:
             return []
         key = _capacity_key(self._instance)
         return [_new_backoff(self._runtime, self._instance, key, self._reason, backoffs.SHORTAGE_SECONDS)]
-
-
-def _workload_flags(runtime: Runtime, disruption: Disruption) -> list[BackOff]:
-    """Returns a record that marks the workloads on the interrupted node, if it has any.
-
-    Nothing else links a pending pod to the node that its predecessor left, which may be gone by the next pass.
-    """
-    target, now = disruption.target, runtime.clock.now()
-    try:
-        _, pods = runtime.kube.node_and_pods(target.node, target.instance_id)
-    except KubeError:
-        return []  # the pods only lose their place in the queue
-    keys = tuple(sorted({backoffs.interrupted_key(pod.workload) for pod in pods if pod.returns_after_eviction}))
-    flag_id = f"{backoffs.INTERRUPTED_PREFIX}{disruption.id}/{now:.0f}"
-    flag = BackOff(id=flag_id, keys=keys, reason=disruption.reason, until=now + _INTERRUPTED_FLAG_SECONDS)
-    return [flag] if keys else []
 
 
 def _hand_over_failed_launch(runtime: Runtime, instance: Instance) -> bool:
