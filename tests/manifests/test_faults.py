@@ -9,7 +9,7 @@ from joiner.kube import wire
 from joiner.manifests import sources, tree
 from joiner.manifests.findings import Findings, InvalidInputError, Place, Severity
 from joiner.manifests.spelling import check_spelling
-from tests.documents import read_text
+from tests.documents import cluster, node_pool, read, read_text
 
 SOUND = """\
 apiVersion: karpenter.sh/v1
@@ -448,3 +448,33 @@ def test_input_past_a_stated_limit_is_refused(text, error):
     (only,) = findings(text, Severity.ERROR)
 
     assert error in only
+
+
+def test_a_pool_with_no_template_spec_is_repaired_like_any_other():
+    misplaced = {"nodeClassRef": {"name": "default"}, "taints": ["dedicated=web:NoSchedule"]}
+    spec = {"template": {"metadata": {"labels": {"team": "web"}}}, **misplaced, "disruption": {"expireAfter": "2h"}}
+    in_place = spec | {"template": spec["template"] | {"spec": misplaced}}
+    del in_place["nodeClassRef"], in_place["taints"]
+
+    repaired, expected = (read(node_pool() | {"spec": each}).config.pools for each in (spec, in_place))
+
+    assert (repaired, repaired[0].taints[0].value) == (expected, "web")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_cluster_of_another_api_group_may_have_the_same_name(order):
+    database = cluster(instances=3) | {"apiVersion": "postgresql.cnpg.io/v1"}
+
+    manifests = read(*[database, cluster(region="eu-west-1")][::order], node_pool())
+
+    assert manifests.config.cluster.region == "eu-west-1"
+
+
+@pytest.mark.parametrize("sound", ["cpu: 100", "expireAfter: 720h"])
+def test_a_long_value_is_cut_short_in_its_message(sound):
+    field, _, _ = sound.partition(":")
+
+    with pytest.raises(InvalidInputError, match=f"{field}: 'x+") as refusal:
+        read_text(changed(sound, f"{field}: {'x' * 70_000}"))
+
+    assert len(str(refusal.value)) < 300

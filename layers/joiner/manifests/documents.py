@@ -70,9 +70,12 @@ def group_by_kind(parsed: Iterable[tuple[Place, Any]], findings: Findings) -> Do
             destination = _destination(documents, document, findings)
             if destination is None:
                 continue
+            if destination is documents.others:  # another API group's kind may share a name with one of Joiner's
+                destination.append(document)
+                continue
             first = first_by_identity.setdefault(_identity(documents, destination, document), document)
             name_place = document.at("metadata").place_of("name")
-            if first is document or destination is documents.others or not name_of(document):
+            if first is document or not name_of(document):
                 destination.append(document)
             elif first == document:
                 findings.warning(name_place, f"repeats {first.place}; remove one")

@@ -49,14 +49,15 @@ def to_v1(document: Map, findings: Findings) -> ConvertedPool:
     inline_class = provisioner.to_node_pool(document, findings) if is_provisioner else None
     document.put("apiVersion", f"{POOL_GROUP}/v1")
     spec = document.at("spec")
-    template_spec = spec.at("template", "spec")
+    if not is_provisioner:
+        _move_misplaced_fields(spec, findings)
+    template_spec = spec.at("template", "spec")  # the moves may have added this block
     if version == "v1beta1":
         _convert_beta_template(template_spec, findings)
     if not is_provisioner:
-        _move_misplaced_fields(spec, findings)
         _convert_disruption(document, version, findings)
         _convert_class_ref(template_spec, version, findings)
-    _repair_requirement_keys(spec.at("template", "spec"), findings)  # the moves above may have added this block
+    _repair_requirement_keys(template_spec, findings)
     if is_provisioner:
         provisioner.add_default_requirements(document)
     else:

@@ -47,6 +47,7 @@ _QUANTITY = re.compile(r"\+?([0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})(?:[eE]
 # The same with no limit on lengths. An exponent's groups are its sign and its digits.
 _ANY_QUANTITY = re.compile(r"\+?([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE]([+-]?)([0-9]+)|([A-Za-z]{0,2}))")
 _MAX_EXPONENT_DIGITS = 9
+_MAX_QUOTED_LENGTH = 80
 _DURATION_PART = re.compile(r"([0-9]+(?:\.[0-9]+)?)(ms|h|m|s)")
 _DURATION = re.compile(f"(?:{_DURATION_PART.pattern})+")
 _LONGEST_SECONDS = 2**63 // 10**9  # about 292 years, which is the most that a Go duration holds
@@ -85,7 +86,12 @@ def saturated_thousandths(quantity: str) -> int:
 
 
 def _not_a_quantity(text: str) -> ValueError:
-    return ValueError(f"{text!r} is not a quantity; write a number with an optional suffix, as in 500m or 2Gi")
+    return ValueError(f"{_quoted(text)} is not a quantity; write a number with an optional suffix, as in 500m or 2Gi")
+
+
+def _quoted(text: str) -> str:
+    """Returns the text as a message shows it: in quotes, and cut short if it is long."""
+    return repr(text) if len(text) <= _MAX_QUOTED_LENGTH else f"{text[:_MAX_QUOTED_LENGTH]!r}..."
 
 
 def from_thousandths(resource: str, thousandths: int) -> int:
@@ -131,7 +137,7 @@ def add(total: Resources, more: Mapping[str, int], times: int = 1) -> None:
 def parse_duration(text: str) -> float:
     """Returns the seconds in a Go duration such as 1h30m, up to the longest that Go can hold."""
     if not _DURATION.fullmatch(text):
-        raise ValueError(f"{text!r} is not a duration; use the units h, m and s, as in 720h or 1m30s")
+        raise ValueError(f"{_quoted(text)} is not a duration; use the units h, m and s, as in 720h or 1m30s")
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text))
     return min(seconds, _LONGEST_SECONDS)
 
