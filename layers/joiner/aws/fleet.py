@@ -11,6 +11,8 @@ from joiner.model.ec2.create_fleet import FleetError, FleetResponse, LaunchedIns
 
 # EC2's name for an interruptible reservation, both as a fleet's reservation type and as a template's market type.
 INTERRUPTIBLE = "interruptible-capacity-reservation"
+# A request is stored in one item before it is sent. This is 60 instance types in each of 16 zones, and more.
+MAX_OVERRIDES = 1000
 
 
 def build_request(
@@ -26,10 +28,11 @@ def build_request(
 
     `token` makes the request idempotent, and becomes the instances' launch tag. `capacity` is a capacity type, or the
     reservation that the overrides' launch templates target. With `is_ranked`, EC2 prefers the overrides in the given
-    order, which is for when Joiner's effective prices differ from EC2's prices.
+    order, which is for when Joiner's effective prices differ from EC2's prices. Only the first MAX_OVERRIDES
+    overrides are offered.
     """
     overrides_by_template = defaultdict(list)
-    for rank, override in enumerate(overrides):
+    for rank, override in enumerate(overrides[:MAX_OVERRIDES]):
         entry: Json = {
             "InstanceType": override.instance_type,
             "ImageId": override.image,

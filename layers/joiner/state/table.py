@@ -7,7 +7,7 @@ A NodeClaim with many pod shapes has them compressed, in an attribute of their o
 import uuid
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -22,6 +22,7 @@ from joiner.model.records.disruptions import Disruption, RemovedNode
 from joiner.model.records.node_claims import Launch, LaunchTemplateUse, NodeClaim, ObservedMemory
 from joiner.model.records.pauses import Pauses
 from joiner.model.records.state import State
+from joiner.state.record_limits import within_limits
 from joiner.state.record_store import RecordStore, Stored
 
 FORMAT = 1
@@ -29,6 +30,7 @@ PARTITION_KEY = "kind"
 SORT_KEY = "id"
 LEASE_KIND = "lease"  # the one item that is not a record: it has plain attributes in place of a body
 MAX_WRITES = 99  # a transaction takes 100 actions, and one of them is the lease's fence
+_MAX_TRANSACTION_BYTES = 3_900_000  # of DynamoDB's 4 MB, leaving room for the conditions
 
 # The partition key of each type of record. These strings are stored, so they must not follow a class's name.
 _KINDS: dict[type[Record], str] = {
@@ -124,7 +126,7 @@ class Table(RecordStore):
 
         `fence` is a lease's condition check, which joins the transaction. If that check fails, this raises FencedError.
         """
-        stored = [replace(record, revision=uuid.uuid4().hex) for record in put]
+        stored = [replace(within_limits(record), revision=uuid.uuid4().hex) for record in put]
         actions = [fence] if fence else []
         for old, new in zip(put, stored, strict=True):
             actions.append({"Put": {"Item": _encode(new), **_if_unchanged(old)}})
@@ -158,6 +160,21 @@ class Table(RecordStore):
                     raise
             self._clock.sleep(_FIRST_RETRY_SECONDS * 2**attempt)
         return self._aws.call("dynamodb", operation, **parameters)
+
+
+def in_transactions(records: Sequence[Stored]) -> Iterator[list[Stored]]:
+    """Splits records, in order, into groups that are few and small enough for one write each."""
+    group: list[Stored] = []
+    group_bytes = 0
+    for record in records:
+        item_bytes = len(msgspec.json.encode(_encode(within_limits(record))))
+        if len(group) == MAX_WRITES or group_bytes + item_bytes > _MAX_TRANSACTION_BYTES:
+            yield group
+            group, group_bytes = [], 0
+        group.append(record)
+        group_bytes += item_bytes
+    if group:
+        yield group
 
 
 def key(kind: str, item_id: str) -> Json:

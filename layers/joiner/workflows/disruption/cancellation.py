@@ -9,7 +9,7 @@ from joiner.model.records.base import Record
 from joiner.model.records.disruptions import Disruption, DisruptionPhase, with_event_rescheduled
 from joiner.model.records.node_claims import NodeClaim
 from joiner.planning import backoff
-from joiner.state.table import MAX_WRITES, StaleError
+from joiner.state.table import StaleError, in_transactions
 from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.runtime.telemetry import Metric
 
@@ -33,8 +33,8 @@ def cancel(runtime: Runtime, disruption: Disruption, why: str, backs_off: bool =
         records.insert(
             1, backoff.back_off(runtime.table.read(), _backoff_keys(disruption), reason, runtime.clock.now())
         )
-    for offset in range(0, len(records), MAX_WRITES):
-        runtime.table.write(records[offset : offset + MAX_WRITES])
+    for group in in_transactions(records):
+        runtime.table.write(group)
     for record in cancelled:
         runtime.telemetry.info("Removal called off", disruption=record.id, why=why)
     runtime.telemetry.count(Metric.REMOVALS_CALLED_OFF, len(cancelled))

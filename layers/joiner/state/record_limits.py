@@ -1,0 +1,53 @@
+"""Limits on the records whose lists and messages grow with the cluster, so that each fits a 400 KB item.
+
+A Disruption is the largest, with six lists and two messages. A NodeClaim's shapes are limited in `stored_shapes`, and a
+Launch's request in `aws.fleet`.
+"""
+
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from joiner.model.records.backoffs import BackOff
+from joiner.model.records.base import Record
+from joiner.model.records.disruptions import Disruption, RemovedNode
+from joiner.state.record_store import Stored
+
+# EC2's largest nodes run 737 pods. This holds the uids of twice as many, or a workload's name of 78 bytes for each.
+MAX_LIST_BYTES = 60_000
+MAX_MESSAGE_LENGTH = 1000
+
+# Losing the end of one of these lists only weakens a check, whereas a record that cannot be written fails every pass.
+_LISTS: dict[type[Record], tuple[str, ...]] = {
+    Disruption: (
+        "replacements",
+        "destinations",
+        "workloads",
+        "unschedulable_workloads",
+        "pod_uids_to_evict",
+        "tolerating_pod_uids",
+    ),
+    RemovedNode: ("workloads",),
+    BackOff: ("keys",),
+}
+_MESSAGES: dict[type[Record], tuple[str, ...]] = {Disruption: ("detail", "waits_for"), BackOff: ("reason",)}
+
+
+def within_limits(record: Stored) -> Stored:
+    """Returns the record with the end cut off each list and message that is too long."""
+    changes: dict[str, Any] = {}
+    for name in _LISTS.get(type(record), ()):
+        changes[name] = _first_that_fit(getattr(record, name))
+    for name in _MESSAGES.get(type(record), ()):
+        changes[name] = getattr(record, name)[:MAX_MESSAGE_LENGTH]
+    return replace(record, **changes)
+
+
+def _first_that_fit(entries: tuple[str, ...]) -> tuple[str, ...]:
+    size = 0
+    for index, entry in enumerate(entries):
+        size += len(msgspec.json.encode(entry)) + len(",")
+        if size > MAX_LIST_BYTES:
+            return entries[:index]
+    return entries
