@@ -21,11 +21,13 @@ pytest.register_assert_rewrite("tests.documents", "tests.harness", "tests.invari
 
 @pytest.fixture(autouse=True)
 def strict_plans(monkeypatch):
-    """Makes a fault in a plan fail the test. In production it only drops the pods at fault, which a test could miss."""
+    """Makes a fault in a plan fail the test. In production it only costs the pods or nodes at fault."""
     from joiner.planning import planner
+    from joiner.planning.disruption.selection import select_or_raise
     from joiner.planning.validation.launches import validate_launches
 
     monkeypatch.setattr(planner, "without_faults", validate_launches)
+    monkeypatch.setattr(planner, "select", select_or_raise)
 
 
 @pytest.fixture(scope="session")

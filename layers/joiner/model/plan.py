@@ -73,6 +73,8 @@ class BlockCode(StrEnum):
     CANARY = "Canary"  # it is its pool's canary, or it has drifted and waits for the canary
     SPOT_SHARE = "SpotShare"  # without it, its pool would exceed its spot share
     MAKING_ROOM = "MakingRoom"  # some of its pods are being evicted to make room for a DaemonSet's pod
+    SET_ASIDE = "SetAside"  # it or one of its pods depends on an object that Joiner cannot read
+    FAILED_VALIDATION = "FailedValidation"  # a plan to disrupt it broke a rule, which is a bug in Joiner
 
 
 class UnschedulableReason(NamedTuple):

@@ -20,7 +20,6 @@ from joiner.planning.provisioning.provisioner import provision
 from joiner.planning.scheduling.dropping import without_pods
 from joiner.planning.scheduling.pool_options import OptionsCache
 from joiner.planning.validation.launches import find_faults
-from joiner.planning.validation.removals import validate_removals
 
 _FAILED_CHECK = "part of the plan failed validation, which is a bug in Joiner"
 
@@ -56,7 +55,6 @@ def plan(snapshot: Snapshot, shortlist: Collection[str] | None = None, is_expire
     scenario, rest = with_headroom_bound(scenario, launches, released_nodes)
     selected = select(WhatIf(scenario, options_cache, rest), shortlist)
     whole = replace(rest, commands=tuple(selected.commands), blocked=tuple(selected.blocked))
-    validate_removals(scenario.snapshot, whole)
 
     # A node that leaves may have had headroom placed on it, but never a real pod.
     leaving = {removal.node for removal in whole.remove}

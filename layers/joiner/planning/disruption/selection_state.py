@@ -1,6 +1,6 @@
 """What the disruption methods share during one plan: the candidates, budgets, blockers and what-if."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from joiner.model.plan import BlockCode, BlockedNode, Blocker, Command, Plan, Removal
 from joiner.model.scenario import Scenario
@@ -10,7 +10,7 @@ from joiner.planning.disruption.budgets import Budgets
 from joiner.planning.disruption.candidates import Candidate, candidates_of
 from joiner.planning.disruption.causes import cause_of
 from joiner.planning.disruption.what_if import WhatIf
-from joiner.planning.validation.launches import validate_launches
+from joiner.planning.validation.removals import validate_command
 
 
 class Selection:
@@ -18,10 +18,15 @@ class Selection:
 
     A method looks at the `eligible` nodes. It passes those that it disrupts to `accept`, and records in `blocked_by`
     why the others stay. A later method may still disrupt a blocked node, unless the node was excluded.
+    The `rejected` nodes, whose removal has failed validation, are excluded from the start.
     """
 
     def __init__(
-        self, what_if: WhatIf, shortlist: Collection[str] | None, kept_for_reuse: Collection[str] = ()
+        self,
+        what_if: WhatIf,
+        shortlist: Collection[str] | None,
+        rejected: Mapping[str, Blocker],
+        kept_for_reuse: Collection[str] = (),
     ) -> None:
         self.snapshot = what_if.snapshot
         self.what_if = what_if
@@ -37,7 +42,7 @@ class Selection:
         self._excluded: set[Candidate] = set()
         self.blocked_by: dict[Candidate, Blocker] = {}
         for candidate in self.candidates:
-            if blocker := self.blockers.for_any_disruption(candidate):
+            if blocker := self.blockers.for_any_disruption(candidate) or rejected.get(candidate.node.name):
                 self.exclude(candidate, blocker)
 
         # The nodes that are due for replacement whatever it costs, such as the drifted and the expired.
@@ -67,7 +72,7 @@ class Selection:
 
         `plan` is for the evicted pods, and `scenario` is what it was made from.
         """
-        command = Command(tuple(removals), validate_launches(scenario, plan), saving)
+        command = validate_command(scenario, Command(tuple(removals), plan, saving))
         self.what_if = self.what_if.after(scenario, plan)
         self.blockers.nominate(plan)
         for removal in command.remove:
