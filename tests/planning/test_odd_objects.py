@@ -1,7 +1,7 @@
 """Rule 13: whatever one object holds, the other pods get their nodes."""
 
 import json
-import random
+import re
 from unittest import mock
 
 import pytest
@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from joiner.kube import decode, wire
 from joiner.kube.parsing import parse_page
 from joiner.model.clock import rfc3339
-from joiner.model.k8s import labels
 from joiner.model.k8s.quantities import MAX_AMOUNT, parse_duration, parse_thousandths, saturated_thousandths
 from joiner.model.plan import Placement
 from joiner.model.scenario import scenario_of
@@ -22,7 +21,6 @@ from tests.documents import (
     HOSTNAME,
     ZONE,
     ZONES,
-    affinity_for,
     consolidating,
     container,
     daemon_set,
@@ -39,15 +37,9 @@ from tests.documents import (
     snapshot_of,
     spread,
 )
+from tests.odd_objects import TEAM, UNSCHEDULABLE, YEAR_ZERO, listed
 
-TEAM = "example.com/team"
-YEAR_ZERO = "0000-01-01T00:00:00Z"  # Go reads it, and Python does not
 OWNED = {"ownerReferences": [{"kind": "ReplicaSet", "name": "owner", "controller": True}]}
-UNSCHEDULABLE = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
-
-
-def listed(item_type, *documents):
-    return parse_page(json.dumps({"metadata": {}, "items": documents}).encode(), item_type).items
 
 
 def launched_for(plan):
@@ -139,65 +131,39 @@ def test_an_unreadable_daemon_set_still_takes_the_room_that_can_be_read():
     assert (agent.shape.requests["cpu"], "hostNetwork" in agent.unreadable) == (300, True)
 
 
-def odd_spec(chance):
-    def quantity():
-        return chance.choice(["0", "1n", "1", "500m", "1Gi", "4Ei", "8Ei", "1e102", "9" * 40, "1e-200"])
+@pytest.mark.parametrize("depth", [40, 2000, 9990])
+def test_a_field_may_be_nested_as_deeply_as_the_api_server_allows(depth):
+    brackets = {"annotations": {"karpenter.sh/do-not-disrupt": '\\"' + "[{" * 100}}
+    page = {"metadata": {}, "items": [pod("deep", "2", metadata=brackets | {"managedFields": "DEEP"}), pod("plain")]}
+    body = json.dumps(page).replace('"DEEP"', '{"f:a":' * depth + '["}"]' + "}" * depth)
 
-    def value():
-        return chance.choice(["", "a", "-5", "9" * 18, "9" * 30, "$(x) y", "é\n", "a" * 300])
-
-    def term():
-        operator = chance.choice(["In", "NotIn", "Gt", "Lt"])
-        return [needs(chance.choice([TEAM, ZONE, HOSTNAME, "karpenter.k8s.aws/instance-cpu"]), operator, value())]
-
-    key = chance.choice([ZONE, HOSTNAME, TEAM, "nobody/has-this"])
-    extended = chance.choice(["ephemeral-storage", "nvidia.com/gpu", "hugepages-2Mi", "example.com/thing"])
-    options = {
-        "containers": [container(quantity(), quantity(), {extended: quantity()}, name) for name in "abc"],
-        "initContainers": [container(quantity(), quantity(), name="init", restartPolicy="Always")],
-        "overhead": {"cpu": quantity()},
-        "priority": chance.choice([-(2**31), 2**31 - 1]),
-        "terminationGracePeriodSeconds": chance.choice([0, 2**63 - 1]),
-        "topologySpreadConstraints": [spread("odd", key, chance.choice([1, 2**31 - 1]), minDomains=2**31 - 1)],
-        "affinity": chance.choice(
-            [
-                affinity_for(term(), []),
-                preferred("nodeAffinity", {"matchExpressions": term()}, {}),
-                preferred("podAffinity", pod_term("odd", key)),
-                required(chance.choice(["podAffinity", "podAntiAffinity"]), pod_term("odd", key)),
-            ]
-        ),
-    }
-    return {name: option for name, option in options.items() if chance.random() < 0.4}
+    assert parse_page(body.encode(), wire.Pod).items == listed(wire.Pod, *page["items"])
 
 
-def odd_pod(chance, name):
-    annotations = {
-        "karpenter.sh/do-not-disrupt": chance.choice(["", "", "true", "0s", "9" * 30 + "h"]),
-        "controller.kubernetes.io/pod-deletion-cost": chance.choice(["", "-2147483648", "2147483647"]),
-    }
-    started = {"startTime": chance.choice([YEAR_ZERO, "0001-01-01T00:00:00Z", *["9999-12-31T23:59:59Z"] * 4])}
-    metadata = OWNED | {"labels": {"app": "odd"}, "annotations": annotations}
-    if chance.random() < 0.4:
-        return pod(name, metadata=metadata, status=started, nodeName=chance.choice("ab"), **odd_spec(chance))
-    return pod(name, metadata=metadata, status=started | UNSCHEDULABLE, **odd_spec(chance))
+@pytest.mark.parametrize("field", ["kind", "name"])
+@pytest.mark.parametrize("text", ["n" * 100_000, "\0" * 250, "../../nodes?x"], ids=["long", "escaped", "path"])
+def test_an_owner_of_any_kind_and_name_gives_a_short_workload_of_its_own(field, text):
+    owners = [OWNED["ownerReferences"][0] | {field: text + end} for end in "aab"]
+
+    pods = decode.pods(listed(wire.Pod, *(pod("a", metadata={"ownerReferences": [owner]}) for owner in owners)))
+
+    assert pods[0].workload == pods[1].workload != pods[2].workload
+    assert re.fullmatch(r"default/\w{1,32}/\w{1,32}", pods[0].workload)
 
 
-@pytest.fixture(scope="module")
-def two_nodes():
-    return snapshot_of(consolidating(requirements=[needs(TEAM, "Exists")]), node("a"), node("b", "m7i.4xlarge"))
+def test_a_pod_whose_owner_is_of_the_kind_headroom_keeps_its_budget():
+    metadata = {"labels": {"app": "web"}, "ownerReferences": [{"kind": "Headroom", "name": "x", "controller": True}]}
+    guarded = (pod("a", metadata=metadata, nodeName="n"), pod_budget("web", maxUnavailable=0))
+
+    plan = plan_of(consolidating(), node("n", "m7i.4xlarge"), *guarded)
+
+    assert [each.code for each in plan.blocked] == ["PodDisruptionBudget"]
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_odd_pods_never_keep_a_plain_pod_from_its_node(two_nodes, seed):
-    chance = random.Random(seed)
-    documents = [odd_pod(chance, f"odd-{number}") for number in range(6)]
-    pods = decode.pods(listed(wire.Pod, *documents, pod("plain", status=UNSCHEDULABLE)))
+def test_a_provider_id_that_no_record_could_be_named_after_is_no_instance():
+    nodes = [node("n", spec={"providerID": f"aws:///{ZONES[0]}/{name}"}) for name in ("i-0a", "i" * 3000)]
 
-    plan = planner.plan(replace(two_nodes, pods=tuple(pods)))
-
-    assert "plain" not in {each.pod.name for each in plan.unschedulable}
-    assert all(labels.is_valid_value(value) for new in plan.launch for value in new.chosen_labels.values())
+    assert [decode.node(each).instance_id for each in listed(wire.Node, *nodes)] == ["i-0a", ""]
 
 
 def test_a_preferred_value_that_is_no_label_value_is_passed_over():

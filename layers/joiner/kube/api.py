@@ -6,7 +6,7 @@
 import hashlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from http import HTTPStatus
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
 import msgspec
@@ -22,6 +22,7 @@ from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.pods import DaemonSet, Pod, PodDisruptionBudget
 from joiner.model.k8s.storage import Storage
 from joiner.model.k8s.taints import Taint
+from joiner.model.k8s.unreadable import UnreadableObject
 
 PODS = "/api/v1/pods"
 NODES = "/api/v1/nodes"
@@ -37,7 +38,21 @@ _MAX_EVENT_PREFIX_LENGTH = 200  # a name has at most 253 characters, and an Even
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_API_VERSIONS = {Pod: "v1", Node: "v1", DaemonSet: "apps/v1", PodDisruptionBudget: "policy/v1"}
+EventSubject = Pod | Node | DaemonSet | PodDisruptionBudget | UnreadableObject
+# The kinds of Event subjects that are not in the core group.
+_API_VERSIONS = {
+    "DaemonSet": "apps/v1",
+    "PodDisruptionBudget": "policy/v1",
+    "StorageClass": "storage.k8s.io/v1",
+    "CSINode": "storage.k8s.io/v1",
+}
+
+
+class Namespaces(NamedTuple):
+    """The cluster's namespaces."""
+
+    labels: dict[str, dict[str, str]]  # by name
+    unreadable: tuple[UnreadableObject, ...]
 
 
 class KubeApi:
@@ -157,10 +172,10 @@ class KubeApi:
             self.items("/apis/storage.k8s.io/v1/csinodes", wire.CsiNode),
         )
 
-    def namespaces(self) -> dict[str, dict[str, str]]:
-        """Returns the labels of each namespace, by name."""
-        namespaces = self.items("/api/v1/namespaces", wire.Namespace)
-        return {namespace.metadata.name: namespace.metadata.labels for namespace in namespaces}
+    def namespaces(self) -> Namespaces:
+        objects = [namespace.metadata for namespace in self.items("/api/v1/namespaces", wire.Namespace)]
+        labels = {metadata.name: metadata.labels for metadata in objects}
+        return Namespaces(labels, decode.unreadable("Namespace", objects))
 
     def items(self, path: str, item_type: type[Item], query: Mapping[str, str] | None = None) -> list[Item]:
         """Returns every item of a list."""
@@ -249,7 +264,7 @@ class KubeApi:
 
     def create_event(
         self,
-        about: Pod | Node | DaemonSet | PodDisruptionBudget,
+        about: EventSubject,
         reason: str,
         message: str,
         now: float,
@@ -260,9 +275,9 @@ class KubeApi:
         The Event's name is derived from its content, so repeating a message creates no second Event.
         """
         # The model's class names are also the Kubernetes kinds.
-        kind = type(about)
-        subject = {"apiVersion": _API_VERSIONS[kind], "kind": kind.__name__, "name": about.name, "uid": about.uid}
-        if not isinstance(about, Node):
+        kind = about.kind if isinstance(about, UnreadableObject) else type(about).__name__
+        subject = {"apiVersion": _API_VERSIONS.get(kind, "v1"), "kind": kind, "name": about.name, "uid": about.uid}
+        if not isinstance(about, Node) and about.namespace:
             subject["namespace"] = about.namespace
         prefix = about.name[:_MAX_EVENT_PREFIX_LENGTH].rstrip(".-")
         digest = hashlib.sha256(f"{about.uid}/{reason}/{message}".encode()).hexdigest()[:16]

@@ -1,7 +1,8 @@
 """Converting Kubernetes objects to the model's types. API responses and manifest files both come through here."""
 
+import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -10,11 +11,12 @@ from joiner.kube import shapes, wire
 from joiner.model.config.headroom import PodTemplate
 from joiner.model.k8s import labels
 from joiner.model.k8s.nodes import REPAIR_POLICIES, Node
-from joiner.model.k8s.pods import DaemonSet, Pod, PodDisruptionBudget
+from joiner.model.k8s.pods import PLACEHOLDER_KIND, DaemonSet, Pod, PodDisruptionBudget
 from joiner.model.k8s.quantities import ATTACH_PREFIX, Resources, parse_duration
 from joiner.model.k8s.requirements import ANYWHERE, INTEGER, Requirement
 from joiner.model.k8s.storage import EBS_DRIVER, PersistentVolume, PersistentVolumeClaim, Storage, StorageClass
 from joiner.model.k8s.taints import CORDONED, Taint, Toleration
+from joiner.model.k8s.unreadable import UnreadableObject
 
 # The DaemonSet controller gives these to each of its pods.
 _DAEMON_TOLERATIONS = tuple(
@@ -22,6 +24,7 @@ _DAEMON_TOLERATIONS = tuple(
     for condition in ("not-ready", "unreachable", "disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
 )
 _REPLICA_SET_NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,252}")
 # Nobody knows what removing an unreadable pod or node would break. This follows "is annotated" in messages.
 _PROTECTED_AS_UNREADABLE = f"{labels.DO_NOT_DISRUPT} in effect, as Joiner cannot read it"
 
@@ -57,7 +60,7 @@ def pod(source: wire.Pod, twin: Pod | None = None) -> Pod:
     # A pod that surge has detached still counts as its ReplicaSet's pod.
     detached_at = _detached_at(metadata) if annotations.detached_from else None
     owner = controller(metadata) if detached_at is None else wire.Owner("ReplicaSet", annotations.detached_from)
-    owner_kind = owner.kind if owner else ""
+    owner_kind = _owner_kind(owner) if owner else ""
     is_deployment_pod = owner_kind == "ReplicaSet" and labels.TEMPLATE_HASH in metadata.labels
     return Pod(
         namespace=namespace,
@@ -67,7 +70,7 @@ def pod(source: wire.Pod, twin: Pod | None = None) -> Pod:
         uid=metadata.uid,
         node=spec.node_name,
         owner_kind="Node" if annotations.mirror else owner_kind,  # a mirror pod stands for a static pod
-        owner_name=owner.name if owner else "",
+        owner_name=_plain_name(owner.name) if owner else "",
         priority=spec.priority,
         unschedulable=scheduled is not None and scheduled.reason == "Unschedulable",
         nominated_node=status.nominated_node_name,
@@ -128,10 +131,10 @@ def pod_budget(source: wire.PodDisruptionBudget) -> PodDisruptionBudget:
 
 
 def storage(
-    claims: Iterable[wire.VolumeClaim],
-    volumes: Iterable[wire.PersistentVolume],
-    classes: Iterable[wire.StorageClass],
-    csi_nodes: Iterable[wire.CsiNode],
+    claims: Sequence[wire.VolumeClaim],
+    volumes: Sequence[wire.PersistentVolume],
+    classes: Sequence[wire.StorageClass],
+    csi_nodes: Sequence[wire.CsiNode],
 ) -> Storage:
     """Converts the storage objects. PersistentVolumeClaims are keyed by "namespace/name", and the rest by name."""
     return Storage(
@@ -139,6 +142,21 @@ def storage(
         volumes={source.metadata.name: _volume(source) for source in volumes},
         classes={source.metadata.name: _storage_class(source) for source in classes},
         attach_limits={source.metadata.name: _attach_limits(source) for source in csi_nodes},
+        unreadable=(
+            *unreadable("PersistentVolumeClaim", (source.metadata for source in claims)),
+            *unreadable("PersistentVolume", (source.metadata for source in volumes)),
+            *unreadable("StorageClass", (source.metadata for source in classes)),
+            *unreadable("CSINode", (source.metadata for source in csi_nodes)),
+        ),
+    )
+
+
+def unreadable(kind: str, objects: Iterable[wire.Metadata]) -> tuple[UnreadableObject, ...]:
+    """Returns those of one kind's objects that could not be decoded in full."""
+    return tuple(
+        UnreadableObject(kind, metadata.name, _problem(metadata), metadata.namespace, metadata.uid)
+        for metadata in objects
+        if _problem(metadata)
     )
 
 
@@ -162,8 +180,7 @@ def node(source: wire.Node) -> Node:
         taints.append(CORDONED)
     return Node(
         name=metadata.name,
-        # The provider id of an EC2 instance is aws:///ZONE/INSTANCE_ID.
-        instance_id=spec.provider_id.rpartition("/")[2] if spec.provider_id.startswith("aws://") else "",
+        instance_id=_instance_id(spec.provider_id),
         uid=metadata.uid,
         labels=metadata.labels,
         taints=tuple(taints),
@@ -191,6 +208,27 @@ def controller(metadata: wire.Metadata) -> wire.Owner | None:
         if owner.controller:
             return owner
     return None
+
+
+def _owner_kind(owner: wire.Owner) -> str:
+    """Returns the owner's kind. A custom resource may have any kind, but its pods must not pass for placeholders."""
+    return f"Custom{owner.kind}" if owner.kind == PLACEHOLDER_KIND else _plain_name(owner.kind)
+
+
+def _plain_name(text: str) -> str:
+    """Returns the text if it could be an object's name, and otherwise a digest of it.
+
+    The API server takes any text of any length as an owner's kind or name, and Joiner puts both in records and paths.
+    """
+    if not text or _PLAIN_NAME.fullmatch(text):
+        return text
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
+
+
+def _instance_id(provider_id: str) -> str:
+    """Returns the id in a provider id of the form aws:///ZONE/INSTANCE_ID, or "" for any other."""
+    instance_id = provider_id.rpartition("/")[2]
+    return instance_id if provider_id.startswith("aws://") and _PLAIN_NAME.fullmatch(instance_id) else ""
 
 
 def _problem(metadata: wire.Metadata) -> str:

@@ -378,6 +378,7 @@ class AttachmentSpec(Wire, frozen=True):
 
 class VolumeAttachment(Wire, frozen=True):
     spec: AttachmentSpec
+    metadata: Metadata = Metadata()
 
 
 class Csi(Wire, frozen=True):

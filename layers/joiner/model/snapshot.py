@@ -17,6 +17,7 @@ from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.pods import DaemonSet, Pod, PodDisruptionBudget, PodShape
 from joiner.model.k8s.quantities import Resources
 from joiner.model.k8s.storage import Storage
+from joiner.model.k8s.unreadable import UnreadableObject
 from joiner.model.node_template import NodeTemplate, observed_attach_limits
 from joiner.model.placeholders import unbound_placeholders
 from joiner.model.pool_status import PoolStatuses
@@ -53,6 +54,7 @@ class Snapshot(Struct, frozen=True, dict=True):
     pod_templates: dict[str, PodTemplate] = field(default={}, name="templates")
     shifted_zones: tuple[str, ...] = ()  # the ids of the zones that a zonal shift has moved traffic away from
     format: int = 1
+    unreadable_namespaces: tuple[UnreadableObject, ...] = ()  # `namespaces` may lack their labels
 
     @cached_property
     def node_templates(self) -> dict[str, NodeTemplate]:

@@ -25,7 +25,7 @@ from joiner.workflows.housekeeping import garbage_collection, resync
 from joiner.workflows.nodeclaim import launch_templates
 from joiner.workflows.observe import catalog
 from joiner.workflows.observe.snapshot import observe, with_fresh_nodes, with_fresh_state
-from joiner.workflows.reporting import decisions, explanations, kube_events, metrics, pool_status
+from joiner.workflows.reporting import decisions, explanations, kube_events, metrics, pool_status, set_aside
 from joiner.workflows.reporting.explanations import PlannedSnapshot
 from joiner.workflows.runtime.leased_pass import CONSOLIDATE, run_under_lease
 from joiner.workflows.runtime.runtime import Runtime
@@ -144,6 +144,7 @@ def _refresh_catalog(runtime: Runtime) -> None:
 def _report(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> None:
     explanations.publish_nodes(runtime, snapshot, plan, shadow.plan_removals(runtime, snapshot))
     metrics.report_nodes(runtime, snapshot)
+    set_aside.report(runtime, snapshot, plan)
     if not runtime.settings.shadow:
         kube_events.announce_blocked_nodes(runtime, snapshot, plan)
         pool_status.write(runtime, snapshot)

@@ -13,7 +13,7 @@ from kubernetes import config as kubeconfig
 from kubernetes.client import Configuration
 
 from joiner.kube import karpenter
-from joiner.kube.api import KubeApi
+from joiner.kube.api import KubeApi, Namespaces
 from joiner.kube.karpenter import Object
 from joiner.kube.transport import ConfiguredTransport, KubeError, Stream, Transport
 from joiner.manifests.objects import Objects
@@ -33,7 +33,7 @@ class ClusterContents(NamedTuple):
     notes: list[str]  # for the user, on what could not be read
 
 
-def _unreadable(objects: Objects) -> list[str]:
+def _unreadable(objects: Objects, namespaces: Namespaces) -> list[str]:
     """Returns the name of each object that could not be decoded in full, with the reason."""
     sources: list[Pod | Node | DaemonSet | PodDisruptionBudget] = [
         *objects.pods,
@@ -41,7 +41,9 @@ def _unreadable(objects: Objects) -> list[str]:
         *objects.daemon_sets,
         *objects.pod_budgets,
     ]
-    return [f"{source.name}: {source.unreadable}" for source in sources if source.unreadable]
+    problems = [f"{source.name}: {source.unreadable}" for source in sources if source.unreadable]
+    others = (*objects.storage.unreadable, *namespaces.unreadable)
+    return problems + [f"{other.name}: {other.problem}" for other in others]
 
 
 def read(transport: Transport) -> ClusterContents:
@@ -59,8 +61,9 @@ def read(transport: Transport) -> ClusterContents:
     nodes = tuple(kube.nodes())
     pods = tuple(kube.pods())
     storage = kube.storage() if any(pod.volume_claims for pod in pods) else Storage()
-    objects = Objects(pods, nodes, tuple(kube.daemon_sets()), storage, kube.namespaces(), tuple(kube.pod_budgets()))
-    if problems := _unreadable(objects):
+    namespaces = kube.namespaces()
+    objects = Objects(pods, nodes, tuple(kube.daemon_sets()), storage, namespaces.labels, tuple(kube.pod_budgets()))
+    if problems := _unreadable(objects, namespaces):
         if isinstance(transport, Dump):  # a file can be corrected
             raise KubeError(0, problems[0])
         notes.append(f"{len(problems)} object(s) could be read only in part, such as {problems[0]}.")

@@ -6,6 +6,7 @@ from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod
 from joiner.model.k8s.quantities import ATTACH_PREFIX
 from joiner.model.k8s.requirements import ANYWHERE, Requirement, Terms
+from joiner.model.k8s.unreadable import UnreadableObject
 
 EBS_DRIVER = "ebs.csi.aws.com"
 NO_PROVISIONER = "kubernetes.io/no-provisioner"  # the provisioner of a StorageClass whose volumes are made by hand
@@ -53,6 +54,7 @@ class Storage(Struct, frozen=True, omit_defaults=True):
     volumes: dict[str, PersistentVolume] = {}
     classes: dict[str, StorageClass] = {}
     attach_limits: dict[str, dict[str, int]] = {}  # by node, then resource
+    unreadable: tuple[UnreadableObject, ...] = ()  # the objects of which the fields above hold only a part
 
     def requirements_of(self, pod: Pod) -> VolumeRequirements:
         """Returns what the pod's volumes require of its node, with the first problem that one of them has."""
@@ -70,17 +72,32 @@ class Storage(Struct, frozen=True, omit_defaults=True):
                 attachments.append((ATTACH_PREFIX + volume.driver, claim_key))
         return VolumeRequirements(tuple(dict.fromkeys(node_affinities)), tuple(attachments), problem)
 
+    def unreadable_for(self, claim_key: str) -> UnreadableObject | None:
+        """Returns the PersistentVolumeClaim if it is unreadable, or else its volume or StorageClass if that is."""
+        claim = self.claims.get(claim_key)
+        if claim is None or not self.unreadable:
+            return None
+        namespace, _, name = claim_key.partition("/")
+        source = ("PersistentVolume", claim.volume) if claim.volume else ("StorageClass", self._class_name(claim))
+        for unreadable in self.unreadable:
+            is_claim = (unreadable.namespace, unreadable.name) == (namespace, name)
+            if is_claim or (unreadable.kind, unreadable.name) == source:
+                return unreadable
+        return None
+
     def _volume_or_problem(self, claim_key: str) -> PersistentVolume | str:
         """Returns the volume that a PersistentVolumeClaim has or will get, or a phrase that says why it has none."""
         claim = self.claims.get(claim_key)
         if claim is None:
             return "does not exist"
+        if unreadable := self.unreadable_for(claim_key):
+            return f"is set aside, as Joiner cannot read {unreadable.kind} {unreadable.name}"
         if claim.deleting:
             return "is being deleted"
         if claim.volume:
             return self.volumes.get(claim.volume) or f"is bound to {claim.volume}, which does not exist"
 
-        class_name = self._default_class_name() if claim.storage_class is None else claim.storage_class
+        class_name = self._class_name(claim)
         storage_class = self.classes.get(class_name)
         if storage_class is None:
             if class_name:
@@ -93,5 +110,8 @@ class Storage(Struct, frozen=True, omit_defaults=True):
             return PersistentVolume(storage_class.driver, (on_selected_node,))
         return PersistentVolume(storage_class.driver, storage_class.terms)
 
-    def _default_class_name(self) -> str:
+    def _class_name(self, claim: PersistentVolumeClaim) -> str:
+        """Returns the name of the claim's StorageClass, which is the default class if the claim names none."""
+        if claim.storage_class is not None:
+            return claim.storage_class
         return next((name for name, storage_class in self.classes.items() if storage_class.is_default), "")

@@ -2,11 +2,13 @@
 
 import math
 import re
+from collections.abc import Iterator
 from functools import cached_property
 
 from joiner.model.clock import rfc3339
 from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod
+from joiner.model.k8s.unreadable import UnreadableObject
 from joiner.model.plan import BlockCode, Blocker, Plan, Removal, UnschedulablePod
 from joiner.model.records import backoffs
 from joiner.model.records.backoffs import BackOffKey
@@ -52,6 +54,8 @@ class Blockers:
         if snapshot.state.unreadable:
             message = f"this version cannot read the stored item {snapshot.state.unreadable[0]}"
             return Blocker(BlockCode.UNREADABLE_STATE, message)
+        if unreadable := next(_unreadable_dependencies(candidate), None):
+            return Blocker(BlockCode.SET_ASIDE, f"Joiner cannot read {unreadable.kind} {unreadable.name}")
         return candidate.pool_status.disruption_blocker
 
     def for_emptiness(self, candidate: Candidate) -> Blocker | None:
@@ -200,6 +204,19 @@ def no_room_blockers(what_if_plan: Plan) -> dict[str, Blocker]:
     for unschedulable in what_if_plan.unschedulable:
         blockers.setdefault(unschedulable.pod.node, no_room_for(unschedulable))
     return blockers
+
+
+def _unreadable_dependencies(candidate: Candidate) -> Iterator[UnreadableObject]:
+    """Yields the unreadable objects among the node's CSINode, and its workload pods' namespaces and volumes."""
+    snapshot = candidate.snapshot
+    if not (snapshot.storage.unreadable or snapshot.unreadable_namespaces):
+        return
+    for unreadable in snapshot.storage.unreadable:
+        if (unreadable.kind, unreadable.name) == ("CSINode", candidate.node.name):
+            yield unreadable
+    for pod in candidate.workload_pods:
+        yield from (namespace for namespace in snapshot.unreadable_namespaces if namespace.name == pod.namespace)
+        yield from filter(None, map(snapshot.storage.unreadable_for, pod.volume_keys))
 
 
 def _static_pool(candidate: Candidate) -> Blocker | None:

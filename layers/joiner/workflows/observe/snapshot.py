@@ -82,9 +82,11 @@ def observe(runtime: Runtime, lease: Lease, for_removals: bool = False) -> Obser
     may_move_any_pod = for_removals and (state.claims or unmanaged_pools)
     pods_to_place = snapshot.pods if may_move_any_pod else snapshot.pods_to_schedule
     if pods_to_place:
+        namespaces = kube.namespaces()
         snapshot = replace(
             snapshot,
-            namespaces=kube.namespaces(),
+            namespaces=namespaces.labels,
+            unreadable_namespaces=namespaces.unreadable,
             storage=kube.storage() if any(pod.volume_claims for pod in pods_to_place) else snapshot.storage,
             pod_budgets=tuple(kube.pod_budgets()) if for_removals else (),
         )

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from joiner.kube.api import EventSubject
 from joiner.kube.transport import KubeError
-from joiner.model.k8s.nodes import Node
-from joiner.model.k8s.pods import DaemonSet, Pod, PodDisruptionBudget
 from joiner.model.plan import BlockCode, Plan, UnschedulablePod
 from joiner.model.records.node_claims import NodeClaimPhase
 from joiner.model.snapshot import Snapshot
@@ -25,7 +24,7 @@ _REMEMBER_FIT_SECONDS = 24 * 3600
 class Event(NamedTuple):
     """A Kubernetes Event to create."""
 
-    subject: Pod | Node | DaemonSet | PodDisruptionBudget
+    subject: EventSubject
     message: str
 
     @property

@@ -11,7 +11,6 @@ from joiner.model.records.node_claims import NodeClaim
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.planning.disruption.budgets import Budgets
-from joiner.workflows.reporting import set_aside
 from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.runtime.telemetry import Metric
 
@@ -23,10 +22,8 @@ _BUDGET_REASONS = (Reason.EMPTY, Reason.UNDERUTILIZED, Reason.DRIFTED)
 def report_nodes(runtime: Runtime, snapshot: Snapshot) -> None:
     """Sets the gauges for the nodes of the whole cluster, of each pool, and of each capacity type.
 
-    CloudWatch bills each combination of dimensions, so pools and capacity types are not crossed. Also reports the
-    objects that are set aside, as only consolidate's snapshot holds every kind.
+    CloudWatch bills each combination of dimensions, so pools and capacity types are not crossed.
     """
-    set_aside.report(runtime, snapshot)
     budgets = Budgets(snapshot)
     claims = [claim for claim in snapshot.state.claims if claim.offering]
     _report_group(runtime, claims, snapshot.cluster.limits)

@@ -1,8 +1,9 @@
-"""Reporting the objects that Joiner has set aside, because it cannot read or store them."""
+"""Reporting the objects that Joiner has set aside, because it cannot read, plan or store them."""
 
 from collections.abc import Iterator
 
 from joiner.model.k8s.pods import TOO_LARGE_TO_STORE
+from joiner.model.plan import BlockCode, Plan
 from joiner.model.snapshot import Snapshot
 from joiner.workflows.reporting import kube_events
 from joiner.workflows.reporting.kube_events import Event
@@ -12,12 +13,25 @@ from joiner.workflows.runtime.telemetry import Metric
 _MAX_EVENTS = 20  # in one pass
 
 
-def report(runtime: Runtime, snapshot: Snapshot) -> None:
-    """Sets the gauge of the objects that are set aside, and creates a SetAside Event on each."""
-    events = list(_events(snapshot))
+def report(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> None:
+    """Sets the gauge of the objects that are set aside, and creates a SetAside Event on each.
+
+    It is for consolidate, whose snapshot alone holds every kind.
+    """
+    rejected = list(_rejected_removals(snapshot, plan))
+    for event in rejected[:_MAX_EVENTS]:
+        runtime.telemetry.warning("Removal failed validation", node=event.subject.name, why=event.message)
+    events = [*rejected, *_events(snapshot)]
     runtime.telemetry.gauge(Metric.OBJECTS_SET_ASIDE, len(events))
     if not runtime.settings.shadow:
         kube_events.create_events(runtime, "SetAside", events, _MAX_EVENTS)
+
+
+def _rejected_removals(snapshot: Snapshot, plan: Plan) -> Iterator[Event]:
+    reasons = {blocked.node: blocked.reason for blocked in plan.blocked if blocked.code is BlockCode.FAILED_VALIDATION}
+    for node in snapshot.nodes:
+        if node.name in reasons:
+            yield Event(node, f"Joiner keeps this node: {reasons[node.name]}")
 
 
 def _events(snapshot: Snapshot) -> Iterator[Event]:
@@ -39,3 +53,7 @@ def _events(snapshot: Snapshot) -> Iterator[Event]:
     for budget in snapshot.pod_budgets:
         if problem := budget.unreadable:
             yield Event(budget, f"Joiner cannot read this budget, so takes it to allow no disruption: {problem}")
+    for other in (*snapshot.storage.unreadable, *snapshot.unreadable_namespaces):
+        yield Event(
+            other, f"Joiner cannot read this {other.kind}, so keeps the nodes that depend on it: {other.problem}"
+        )
