@@ -26,7 +26,7 @@ def validate_command(scenario: Scenario, command: Command) -> Command:
     The nodes at fault are those whose pods the fault names, or all of the command's nodes if it names none of theirs.
     """
     removed = [removal.node for removal in command.remove]
-    faults = {}
+    faults: dict[str, str] = {}
     for fault in find_faults(scenario, command.plan):
         pod_keys = {*fault.pod_keys, *(pod.key for new_node in fault.nodes for pod in new_node.pods)}
         sources = {pod.node for pod in scenario.pods_to_schedule if pod.key in pod_keys}
