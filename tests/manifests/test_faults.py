@@ -9,7 +9,7 @@ from joiner.kube import wire
 from joiner.manifests import sources, tree
 from joiner.manifests.findings import Findings, InvalidInputError, Place, Severity
 from joiner.manifests.spelling import check_spelling
-from tests.documents import cluster, node_pool, read, read_text
+from tests.documents import cluster, node_pool, pod, read, read_text, spread
 
 SOUND = """\
 apiVersion: karpenter.sh/v1
@@ -476,5 +476,20 @@ def test_a_long_value_is_cut_short_in_its_message(sound):
 
     with pytest.raises(InvalidInputError, match=f"{field}: 'x+") as refusal:
         read_text(changed(sound, f"{field}: {'x' * 70_000}"))
+
+    assert len(str(refusal.value)) < 300
+
+
+@pytest.mark.parametrize(
+    ("field", "spec"),
+    [
+        ("whenUnsatisfiable", {"topologySpreadConstraints": [spread("a", whenUnsatisfiable="x" * 70_000)]}),
+        ("requests.memory", {"memory": "x" * 70_000}),
+    ],
+    ids=["enum", "quantity"],
+)
+def test_a_long_value_in_a_pod_is_cut_short_in_its_message(field, spec):
+    with pytest.raises(InvalidInputError, match=f"{field}: .*'x+") as refusal:
+        read(node_pool(), pod("a", **spec))
 
     assert len(str(refusal.value)) < 300

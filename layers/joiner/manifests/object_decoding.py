@@ -11,7 +11,7 @@ import msgspec
 
 from joiner.kube import wire
 from joiner.manifests import tree
-from joiner.manifests.findings import Findings
+from joiner.manifests.findings import Findings, quoted
 from joiner.manifests.spelling import check_spelling
 from joiner.manifests.tree import Map, Seq
 
@@ -64,6 +64,8 @@ def _trace_error(document: Map, error: str) -> _FieldError:
         return _FieldError(_value_at(container, key), missing[1], "is required; add it")
     if "matching regex" in message:  # only a PodDisruptionBudget has such a field
         return _FieldError(container, key, 'write a number with no quotes, or a percentage such as "50%"')
+    if message.startswith("Invalid enum value"):  # msgspec quotes the value in full
+        return _FieldError(container, key, f"Invalid enum value {quoted(_value_at(container, key))}")
     message = message.replace("`", "")
     return _FieldError(container, key, message, expects_text=message.startswith("Expected str"))
 
@@ -98,6 +100,6 @@ def _guess_wrong_key(mapping: Any, message: str) -> str:
     if message.startswith("Expected `str`"):
         return str(next(key for key, value in mapping.items() if not isinstance(value, str)))
     # Otherwise the values are quantities. The error either quotes the value, or the value is not a number or text.
-    quoted_in_message = [key for key, value in mapping.items() if message.startswith(repr(str(value)))]
+    quoted_in_message = [key for key, value in mapping.items() if message.startswith(repr(str(value))[:60])]
     of_wrong_type = [key for key, value in mapping.items() if isinstance(value, bool | Map | Seq)]
     return str(next(iter(quoted_in_message or of_wrong_type or mapping)))
