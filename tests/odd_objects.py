@@ -76,7 +76,7 @@ class OddObjects:
     def __init__(self, chance):
         self.chance = chance
         self.oddness = chance.choice([0.05, 0.15, 0.3])
-        self.bound_share = chance.choice([0, 0.5, 1, 1])
+        self.bound_share = chance.choice([0, 0, 0.5, 1, 1])
 
     def pick(self, *choices):
         return self.chance.choice(choices)
@@ -294,7 +294,10 @@ class OddObjects:
             odd_name = self.pick(*_EXTENDED, "pods", "nodes", "hourlyCost", "hostport:80/TCP", "hugepages-2Mi", "")
             return self.some(1 - self.oddness / 3, **resources) | self.some(self.oddness, **{odd_name: self.count()})
 
-        conditions = [self.condition("Ready", "True"), *self.usually([], [self.condition("KernelReady", "False")])]
+        ready = {"type": "Ready", "status": "True"}
+        conditions = self.usually(
+            [ready], [self.condition("Ready", "True")], [ready, self.condition("KernelReady", "False")]
+        )
         status = self.some(1 - self.oddness / 3, capacity=size(), allocatable=size(), conditions=conditions)
         metadata = {"name": name, "labels": own_labels, "annotations": annotations}
         return {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": spec, "status": status}
