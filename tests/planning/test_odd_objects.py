@@ -160,10 +160,12 @@ def test_a_pod_whose_owner_is_of_the_kind_headroom_keeps_its_budget():
     assert [each.code for each in plan.blocked] == ["PodDisruptionBudget"]
 
 
-def test_a_provider_id_that_no_record_could_be_named_after_is_no_instance():
+def test_a_provider_id_of_any_length_gives_an_id_that_a_record_can_have():
     nodes = [node("n", spec={"providerID": f"aws:///{ZONES[0]}/{name}"}) for name in ("i-0a", "i" * 3000)]
 
-    assert [decode.node(each).instance_id for each in listed(wire.Node, *nodes)] == ["i-0a", ""]
+    plain, odd = map(decode.node, listed(wire.Node, *nodes))
+
+    assert (plain.instance_id, len(odd.instance_id)) == ("i-0a", 32)
 
 
 def test_a_preferred_value_that_is_no_label_value_is_passed_over():

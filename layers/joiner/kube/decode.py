@@ -218,7 +218,8 @@ def _owner_kind(owner: wire.Owner) -> str:
 def _plain_name(text: str) -> str:
     """Returns the text if it could be an object's name, and otherwise a digest of it.
 
-    The API server takes any text of any length as an owner's kind or name, and Joiner puts both in records and paths.
+    The API server takes any text of any length as an owner's kind or name, or as a provider id. Joiner puts these in
+    records and paths.
     """
     if not text or _PLAIN_NAME.fullmatch(text):
         return text
@@ -227,8 +228,7 @@ def _plain_name(text: str) -> str:
 
 def _instance_id(provider_id: str) -> str:
     """Returns the id in a provider id of the form aws:///ZONE/INSTANCE_ID, or "" for any other."""
-    instance_id = provider_id.rpartition("/")[2]
-    return instance_id if provider_id.startswith("aws://") and _PLAIN_NAME.fullmatch(instance_id) else ""
+    return _plain_name(provider_id.rpartition("/")[2]) if provider_id.startswith("aws://") else ""
 
 
 def _problem(metadata: wire.Metadata) -> str:
