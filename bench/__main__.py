@@ -12,7 +12,7 @@ from bench.results import as_markdown
 from joiner.manifests.findings import InvalidInputError
 from joiner_sandbox import environment
 
-NAMES = ("planned", "speed", "fragmented", "scale", "startup", "bill", "latency", "settled")
+NAMES = ("planned", "speed", "hard", "fragmented", "scale", "startup", "bill", "latency", "settled")
 RESULTS = Path("build/bench")
 _FILES = ("ec2-us-east-1.csv", "alibaba-gpu-2023.csv", "online-boutique.csv")
 

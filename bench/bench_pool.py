@@ -27,7 +27,7 @@ NOW = 1_800_000_000.0
 WIDE, NARROW = "wide", "c7i, m7i, r7i"
 
 _DISCOVERY = [{"tags": {"karpenter.sh/discovery": "bench"}}]
-_NODE_CLASS = {
+NODE_CLASS = {
     "apiVersion": "karpenter.k8s.aws/v1",
     "kind": "EC2NodeClass",
     "metadata": {"name": "default"},
@@ -89,7 +89,7 @@ class BenchPool:
     @cached_property
     def manifests(self) -> reader.Manifests:
         text = json.dumps(
-            {"apiVersion": "v1", "kind": "List", "items": [_POOL, _NODE_CLASS, *DAEMON_SETS * self.has_daemons]}
+            {"apiVersion": "v1", "kind": "List", "items": [_POOL, NODE_CLASS, *DAEMON_SETS * self.has_daemons]}
         )
         return reader.read(["-"], self.catalog.types, io.BytesIO(text.encode()), "bench")
 
