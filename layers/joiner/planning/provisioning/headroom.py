@@ -24,7 +24,7 @@ def headroom_in_the_way(scenario: Scenario, options_cache: OptionsCache, plan: P
     if not waiting:
         return set()
     node_by_claim = _headroom_only_nodes(scenario.snapshot, plan)
-    if not node_by_claim:
+    if not node_by_claim or options_cache.deadline.is_expired():
         return set()
 
     after_plan = new_nodes_only(apply_plan(scenario, plan, waiting))

@@ -4,6 +4,7 @@ from collections import Counter
 
 from joiner.model.plan import Plan, UnschedulableCode
 from joiner.model.scenario import Scenario
+from joiner.planning.deadline import Deadline
 from joiner.planning.provisioning.chaining import apply_plan, merge_plans, with_pods_to_schedule
 from joiner.planning.provisioning.policy import Solve
 
@@ -11,19 +12,21 @@ _SCARCITY_CODES = (UnschedulableCode.LIMIT_REACHED, UnschedulableCode.NO_CAPACIT
 _MAX_THRESHOLDS = 4  # each threshold that is tried costs at least one more plan
 
 
-def priority(scenario: Scenario, solve: Solve) -> Plan:
+def priority(scenario: Scenario, solve: Solve, deadline: Deadline) -> Plan:
     """Plans all pods together, then plans again in two parts if a pod is starved while lower priorities are served.
 
     The pods at or above the starved priority are planned first, by themselves, and the others get what is left. The
-    policy applies again within each part.
+    policy applies again within each part. Once time is up, no further split is tried.
     """
     plan = solve(scenario)
     for threshold in _starved_priorities(plan)[:_MAX_THRESHOLDS]:
+        if deadline.is_expired():
+            break
         higher_pods = [pod for pod in scenario.pods_to_schedule if pod.priority >= threshold]
-        higher_plan = priority(with_pods_to_schedule(scenario, higher_pods), solve)
+        higher_plan = priority(with_pods_to_schedule(scenario, higher_pods), solve, deadline)
         if _shortfall(higher_plan, threshold) < _shortfall(plan, threshold):
             lower_pods = [pod for pod in scenario.pods_to_schedule if pod.priority < threshold]
-            lower_plan = priority(apply_plan(scenario, higher_plan, lower_pods), solve)
+            lower_plan = priority(apply_plan(scenario, higher_plan, lower_pods), solve, deadline)
             return merge_plans(scenario, higher_plan, lower_plan) or plan
     return plan
 

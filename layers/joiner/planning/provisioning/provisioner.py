@@ -4,6 +4,7 @@ from functools import partial
 
 from joiner.model.plan import Plan
 from joiner.model.scenario import Scenario
+from joiner.planning.deadline import Deadline
 from joiner.planning.provisioning.policy import Policy, Solve
 from joiner.planning.provisioning.priority import priority
 from joiner.planning.provisioning.spot_share import spot_share
@@ -19,9 +20,9 @@ def provision(scenario: Scenario, options_cache: OptionsCache) -> Plan:
     """Returns the nodes to launch for the scenario's pods, and the placements on existing nodes."""
     solve: Solve = partial(scheduler.solve, options_cache=options_cache)
     for policy in reversed(POLICIES):
-        solve = _wrap(policy, solve)
+        solve = _wrap(policy, solve, options_cache.deadline)
     return solve(scenario)
 
 
-def _wrap(policy: Policy, solve: Solve) -> Solve:
-    return lambda scenario: policy(scenario, solve)
+def _wrap(policy: Policy, solve: Solve, deadline: Deadline) -> Solve:
+    return lambda scenario: policy(scenario, solve, deadline)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from joiner.model.ec2.catalog import SPOT
 from joiner.model.plan import Plan
 from joiner.model.scenario import Scenario
+from joiner.planning.deadline import Deadline
 from joiner.planning.provisioning.chaining import apply_plan, merge_plans
 from joiner.planning.provisioning.policy import Solve
 from joiner.planning.scheduling.spot_split import spot_split_of
@@ -14,11 +15,12 @@ from joiner.planning.scheduling.spot_split import spot_split_of
 _MAX_ROUNDS = 5  # in the last round, a pool that is still over its share may launch no spot at all
 
 
-def spot_share(scenario: Scenario, solve: Solve) -> Plan:
+def spot_share(scenario: Scenario, solve: Solve, deadline: Deadline) -> Plan:
     """Plans, then plans again with spot vCPUs capped until each pool is within its spot share.
 
     The share is of the pool's size after the launches, so a cap can only be worked out from a plan. No pod waits for
-    the share's sake: pods that the caps leave pending are planned without them.
+    the share's sake: pods that the caps leave pending are planned without them. Once time is up, the next round is the
+    last.
     """
     uncapped = solve(scenario)
     plan = uncapped
@@ -27,8 +29,11 @@ def spot_share(scenario: Scenario, solve: Solve) -> Plan:
         exceeded = _exceeded_caps(scenario, plan)
         if not exceeded:
             break
-        caps |= exceeded if round_number < _MAX_ROUNDS else dict.fromkeys(exceeded, 0)
+        is_last = round_number == _MAX_ROUNDS or deadline.is_expired()
+        caps |= dict.fromkeys(exceeded, 0) if is_last else exceeded
         plan = solve(dataclasses.replace(scenario, state_nodes_override=scenario.state_nodes, spot_caps=caps))
+        if is_last:
+            break
     if plan is uncapped or not plan.unschedulable:
         return plan
 

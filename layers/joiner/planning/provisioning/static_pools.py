@@ -7,6 +7,7 @@ from joiner.model.k8s.pods import Pod
 from joiner.model.k8s.quantities import HOST_PORT_PREFIX, WHOLE_PORT
 from joiner.model.plan import Plan
 from joiner.model.scenario import Scenario
+from joiner.planning.deadline import Deadline
 from joiner.planning.provisioning.chaining import apply_plan, merge_plans, new_nodes_only
 from joiner.planning.provisioning.policy import Solve
 
@@ -14,7 +15,7 @@ from joiner.planning.provisioning.policy import Solve
 _ONE_POD_PER_NODE = {HOST_PORT_PREFIX + "static": WHOLE_PORT}
 
 
-def static_pools(scenario: Scenario, solve: Solve) -> Plan:
+def static_pools(scenario: Scenario, solve: Solve, _deadline: Deadline) -> Plan:
     """Plans for the pods, then adds empty nodes until each static pool has its target number.
 
     Each missing node is planned for one placeholder pod, so that limits, back-offs and prices apply as to any launch.
