@@ -45,7 +45,8 @@ def pod_values(problem: Problem, prices: Floats) -> Floats:
     A shape that only expensive offerings allow is worth more, so it is placed first and other pods fill in around it.
     """
     markup = problem.cost / np.maximum(problem.allocatable @ prices, problem.cost * 1e-3)
-    least_markup = np.where(problem.allowed, markup, 1e3).min(1)
+    allowed, row_of_shape = problem.distinct_allowed
+    least_markup = np.where(allowed, markup, 1e3).min(1)[row_of_shape]
     values: Floats = problem.size @ prices * least_markup + 1e-9
     return values
 
@@ -99,7 +100,11 @@ def _best_node(
         by_value = shapes[np.argsort(-value[shapes], kind="stable")]
         shapes = np.r_[by_value[:half], rng.choice(by_value[half:], half, replace=False)]
         offerings = np.flatnonzero(problem.allowed[shapes].any(0))
-        worth_per_dollar = problem.allocatable[offerings] @ prices / problem.cost[offerings]
+        worth = problem.allocatable[offerings] @ prices
+        if problem.max_per_node is not None:  # the window's pods may be too few to fill the largest types
+            shape_worth = problem.capped(left)[shapes] * (problem.size[shapes] @ prices)
+            worth = np.minimum(worth, shape_worth @ problem.allowed[np.ix_(shapes, offerings)])
+        worth_per_dollar = worth / problem.cost[offerings]
         offerings = offerings[np.argsort(-worth_per_dollar, kind="stable")[:_OFFERING_WINDOW]]
     else:
         offerings = np.flatnonzero(problem.allowed[shapes].any(0))

@@ -22,9 +22,9 @@ def fill(problem: Problem, count: Ints, worth: Floats, first: Ints | None = None
     # Each of these has a row for each pattern that is still being filled.
     free = np.tile(problem.allocatable[:, is_requested], (2, 1))
     left = np.tile(problem.allowed.T * problem.capped(count).astype(np.float32), (2, 1))
-    value = worth.astype(np.float32)
-    counts_fractions_from = np.repeat(np.array([2, np.inf], dtype=np.float32), len(problem.allocatable))[:, None]
+    value = worth.astype(np.float32) * (left > 0)  # zero once a shape has no pod left
     open_rows = np.arange(len(free))
+    halfway = len(problem.allocatable)  # the open rows before this one count fractions, from two pods up
 
     patterns = np.zeros(left.shape, dtype=np.int64)
     while len(open_rows):
@@ -37,27 +37,30 @@ def fill(problem: Problem, count: Ints, worth: Floats, first: Ints | None = None
             chosen, part = np.tile(first, 2), share
             first = None
         else:
-            score = np.where(fitting < counts_fractions_from, np.floor(fitting), fitting)
+            score = np.floor(fitting)
+            np.maximum(score[:halfway], fitting[:halfway] * (fitting[:halfway] >= 2), out=score[:halfway])
             score *= value
-            score *= left > 0
             chosen, part = score.argmax(1), np.array(0.5)
 
         row = np.arange(len(open_rows))
         requests = size[chosen]
-        stays_open = (left[row, chosen] > 0) & (fitting[row, chosen] >= 1)
+        pods_left = left[row, chosen]
+        stays_open = (pods_left > 0) & (fitting[row, chosen] >= 1)
         exact_fit = np.where(requests > 0, free // np.maximum(requests, 1), UNLIMITED).min(1)
-        added = np.ceil(np.minimum(exact_fit, left[row, chosen]) * part)
-        left[row, chosen] = (left[row, chosen] - added) * (added > 0)  # a shape that does not fit is ruled out
-        added = added.astype(np.int64)
+        added = np.ceil(np.minimum(exact_fit, pods_left) * part).astype(np.int64)
+        pods_left = (pods_left - added) * (added > 0)  # a shape that does not fit is ruled out
+        left[row, chosen] = pods_left
+        value[row, chosen] *= pods_left > 0
         patterns[open_rows, chosen] += added
         free -= added[:, None] * requests
         if problem.conflicts is not None:
-            left *= ~(problem.conflicts[chosen] & (added > 0)[:, None])
+            is_compatible = ~(problem.conflicts[chosen] & (added > 0)[:, None])
+            left *= is_compatible
+            value *= is_compatible
 
         if not stays_open.all():
-            open_rows, free, left, value, counts_fractions_from = (
-                array[stays_open] for array in (open_rows, free, left, value, counts_fractions_from)
-            )
+            halfway = int(np.count_nonzero(stays_open[:halfway]))
+            open_rows, free, left, value = (array[stays_open] for array in (open_rows, free, left, value))
     return patterns
 
 

@@ -1,7 +1,7 @@
 """The packer's entry point: packs pods onto the cheapest nodes that it can find, choosing a method by problem size.
 
-The methods are column generation, greedy packing and bulk packing. Each is seeded and stops after counted work, so
-equal input gives an equal result.
+The methods are exhaustive packing, column generation, greedy packing and bulk packing. Each is seeded and stops after
+counted work, so equal input gives an equal result.
 """
 
 from collections.abc import Callable
@@ -9,14 +9,15 @@ from collections.abc import Callable
 import numpy as np
 
 from joiner.planning.deadline import never
-from joiner.planning.packing import bulk
+from joiner.planning.packing import bulk, exhaustive
 from joiner.planning.packing.column_generation import whole_nodes
 from joiner.planning.packing.greedy import greedy
 from joiner.planning.packing.lp import ResourcePrices
 from joiner.planning.packing.problem import Ints, Problem
 
+_MIN_EXHAUSTIVE_SHAPES = 3  # for fewer, the search is quick too
 _FEW_SHAPES = 100
-_FEW_SHAPES_IN_A_WHAT_IF = 8
+_FEW_SHAPES_IF_QUICK = 8
 _MAX_LP_SHAPES = 300
 _MAX_SHAPES_FOR_EXTRA_PASSES = 1000
 _MAX_GREEDY_NODES = 2000  # of the largest type
@@ -25,19 +26,21 @@ _SMALL_BATCH_PODS = 1000  # up to here, rounding the linear program can lose to 
 _MERGE_WINDOW = 24  # how many of the cheapest nodes are considered for merging
 
 
-def pack(problem: Problem, count: Ints, is_expired: Callable[[], bool] = never, is_what_if: bool = False) -> Ints:
+def pack(problem: Problem, count: Ints, is_expired: Callable[[], bool] = never, is_quick: bool = False) -> Ints:
     """Returns patterns that together hold `count` pods of each shape. Some offering has to allow each such shape.
 
-    A what-if is one of many, so `is_what_if` gives up about a percent of cost for a fifth of the time.
+    `is_quick` gives up about a percent of cost for a fifth of the time. It is for a packing that is one of many.
     """
     present = np.flatnonzero(count)
     has_every_shape = len(present) == len(count)
     reduced = problem if has_every_shape else problem.with_shapes(present)
     reduced = reduced.with_offerings(reduced.undominated())
-    if len(present) > _MAX_LP_SHAPES and _has_too_many_nodes(reduced, count[present]):
+    if len(present) >= _MIN_EXHAUSTIVE_SHAPES and exhaustive.selection_count(count) <= exhaustive.MAX_SELECTIONS:
+        best = exhaustive.pack(reduced, count[present])
+    elif len(present) > _MAX_LP_SHAPES and _has_too_many_nodes(reduced, count[present]):
         best = bulk.pack(reduced, count[present])
     else:
-        best = _search(reduced, count[present], is_expired, is_what_if)
+        best = _search(reduced, count[present], is_expired, is_quick)
     if has_every_shape:
         return best
     patterns = np.zeros((len(best), len(count)), dtype=best.dtype)
@@ -62,11 +65,11 @@ def _has_too_many_nodes(problem: Problem, count: Ints) -> bool:
     return least > _MAX_GREEDY_NODES or bulk.nodes_to_keep_apart(problem, count) >= max(least, _MAX_NODES_KEPT_APART)
 
 
-def _search(problem: Problem, count: Ints, is_expired: Callable[[], bool], is_what_if: bool) -> Ints:
+def _search(problem: Problem, count: Ints, is_expired: Callable[[], bool], is_quick: bool) -> Ints:
     """Starts from the linear program's whole nodes, from no node, or from each. Returns the cheapest completion."""
     rng = np.random.default_rng(0)
     shapes = len(count)
-    few_shapes = _FEW_SHAPES_IN_A_WHAT_IF if is_what_if else _FEW_SHAPES
+    few_shapes = _FEW_SHAPES_IF_QUICK if is_quick else _FEW_SHAPES
 
     starts = []
     if shapes <= few_shapes or _repeats_patterns(problem, count):
@@ -78,7 +81,7 @@ def _search(problem: Problem, count: Ints, is_expired: Callable[[], bool], is_wh
 
     # Further greedy passes pay where they are cheap, and where greedy does all the work.
     passes_are_cheap = shapes <= few_shapes / 2
-    greedy_does_all = not is_what_if and _MAX_LP_SHAPES < shapes <= _MAX_SHAPES_FOR_EXTRA_PASSES
+    greedy_does_all = not is_quick and _MAX_LP_SHAPES < shapes <= _MAX_SHAPES_FOR_EXTRA_PASSES
     passes = 3 if passes_are_cheap or greedy_does_all else 1
 
     solutions = [

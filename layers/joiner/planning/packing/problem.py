@@ -5,6 +5,7 @@ A pattern is one node's pods, as a count for each pod shape. A solution is an ar
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,13 @@ Mask = NDArray[np.bool_]
 
 UNLIMITED = 2**40
 _BLOCK_SIZE = 256  # patterns compared with every offering at once, which bounds the memory used
+
+
+class DistinctAllowed(NamedTuple):
+    """The different sets of offerings that a problem's shapes may run on."""
+
+    rows: Mask  # sets x offerings
+    row_of_shape: Ints
 
 
 @dataclass(frozen=True)
@@ -74,11 +82,9 @@ class Problem:
 
     def undominated(self) -> Ints:
         """Returns the offerings worth considering: no cheaper one has as much of everything and allows their shapes."""
-        distinct_rows = np.array(list({row.tobytes(): row for row in self._allowed_bits}.values()))
-        allows = np.unpackbits(distinct_rows, axis=1, count=len(self.cost)).T  # offerings x distinct shapes
+        allows = self.distinct_allowed.rows.T  # offerings x distinct shapes
         # Many offerings allow the same set of shapes, so each set is compared with the others only once.
-        shape_sets, set_of = np.unique(np.packbits(allows, axis=1), axis=0, return_inverse=True)
-        set_of = set_of.ravel()
+        shape_sets, set_of = _distinct_rows(np.packbits(allows, axis=1))
         allows_more = np.asarray((shape_sets[None] & ~shape_sets[:, None]).any(2))  # [a, b]: b has a shape that a lacks
         varies = np.ptp(self.allocatable, axis=0) > 0
         allocatable = self.allocatable[:, varies].T.copy()  # resources x offerings
@@ -93,6 +99,12 @@ class Problem:
         return np.array(kept, dtype=np.int64)
 
     @cached_property
+    def distinct_allowed(self) -> DistinctAllowed:
+        """`allowed` without repeated rows. Thousands of shapes mostly have only a few different ones."""
+        bits, row_of_shape = _distinct_rows(self._allowed_bits)
+        return DistinctAllowed(np.unpackbits(bits, axis=1, count=len(self.cost)).view(bool), row_of_shape)
+
+    @cached_property
     def _allowed_bits(self) -> NDArray[np.uint8]:
         return np.packbits(self.allowed, axis=1)
 
@@ -100,6 +112,14 @@ class Problem:
     def _conflict_bits(self) -> NDArray[np.uint8]:
         assert self.conflicts is not None
         return np.packbits(self.conflicts, axis=1)
+
+
+def _distinct_rows(bits: NDArray[np.uint8]) -> tuple[NDArray[np.uint8], Ints]:
+    """Returns the distinct rows, and the index among them of each row. Hashing is far quicker than `np.unique`."""
+    index_by_content: dict[bytes, int] = {}
+    indexes = np.array([index_by_content.setdefault(row.tobytes(), len(index_by_content)) for row in bits], np.int64)
+    _, first_rows = np.unique(indexes, return_index=True)
+    return bits[first_rows], indexes
 
 
 def fits(requested: Ints, allocatable: Ints) -> Mask:

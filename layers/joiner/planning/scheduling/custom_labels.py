@@ -45,6 +45,8 @@ class _CustomLabels:
 
     def merged_terms(self, shapes: Sequence[PodShape]) -> list[Term]:
         """Returns what the shapes ask of the custom labels. Terms that agree are merged, so their pods share nodes."""
+        if not self._keys:
+            return []
         asked = (
             tuple(requirement for requirement in term if requirement.key in self._keys)
             for shape in shapes

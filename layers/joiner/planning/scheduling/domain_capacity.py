@@ -95,8 +95,8 @@ class DomainCapacity:
     def _launchable_domains(self, group: PodGroup, keys: TopologyKeys) -> list[Domain]:
         """Returns each pool's domains in which it can launch a node for the group: by weight, and then by price."""
         domains = []
-        for options in self._ranked_options.all:
-            domains += options.domains(keys, self._ranked_options.usable(options, group))
+        for options, usable in self._ranked_options.usable(group).items():
+            domains += options.domains(keys, usable)
         return domains
 
     def _best_for_dependents_first(

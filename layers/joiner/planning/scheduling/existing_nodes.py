@@ -6,12 +6,14 @@ A NodeClaim whose node is still on its way counts as an existing node.
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from joiner.model.k8s.pods import Pod, PodShape
 from joiner.model.k8s.quantities import default_allocatable
+from joiner.model.k8s.selector_index import Label, required_labels
 from joiner.model.k8s.taints import Taint
 from joiner.model.k8s.topology import PodAffinityTerm, PodSelector
 from joiner.model.snapshot import Snapshot
@@ -99,6 +101,14 @@ class ExistingNodes:
                 nodes_by_term[term][index] = True
         return dict(nodes_by_term)
 
+    @cached_property
+    def anti_affinity_terms_by_selector(self) -> dict[PodSelector, list[PodAffinityTerm]]:
+        """The terms of `anti_affinity_terms`, by their selector."""
+        terms = defaultdict(list)
+        for term in self.anti_affinity_terms:
+            terms[term.selector].append(term)
+        return dict(terms)
+
     def _free(self, resource: str) -> Ints:
         if resource not in self._free_by_resource:
             default = default_allocatable(resource)
@@ -112,14 +122,32 @@ class ExistingNodes:
     def _count_pods(self, selectors: tuple[PodSelector, ...], include_terminating: bool) -> Ints:
         namespaces = self._snapshot.namespaces
         counts = np.zeros(len(self.state_nodes), dtype=np.int64)
-        for namespace, replica_sets in self._replicas_by_namespace.items():
-            if not selectors[0].covers_namespace(namespace, namespaces):
-                continue
-            for pod, node_indexes in replica_sets:
-                is_counted = include_terminating or pod.deletion_timestamp is None
-                if is_counted and all(selector.matches(namespace, pod.labels, namespaces) for selector in selectors):
-                    np.add.at(counts, node_indexes, 1)
+        for pod, node_indexes in self._candidates(selectors[0]):
+            is_counted = include_terminating or pod.deletion_timestamp is None
+            if is_counted and all(selector.matches(pod.namespace, pod.labels, namespaces) for selector in selectors):
+                np.add.at(counts, node_indexes, 1)
         return counts
+
+    def _candidates(self, selector: PodSelector) -> list[_Replicas]:
+        """Returns running pods among which are all that the selector matches: the fewest that an index can give."""
+        by_namespace = self._replicas_by_namespace
+        if selector.namespace_labels is None:
+            namespaces = [name for name in dict.fromkeys(selector.namespaces) if name in by_namespace]
+        else:
+            namespaces = [name for name in by_namespace if selector.covers_namespace(name, self._snapshot.namespaces)]
+        choices = [[by_namespace[name] for name in namespaces]]
+        for labels in required_labels(selector):
+            choices.append([self._replicas_by_label.get(label, []) for label in labels])
+        fewest = min(choices, key=lambda lists: sum(map(len, lists)))
+        return list(chain.from_iterable(fewest))
+
+    @cached_property
+    def _replicas_by_label(self) -> dict[Label, list[_Replicas]]:
+        by_label = defaultdict(list)
+        for replicas in chain.from_iterable(self._replicas_by_namespace.values()):
+            for label in replicas.example.labels.items():
+                by_label[label].append(replicas)
+        return by_label
 
     @cached_property
     def _replicas_by_namespace(self) -> dict[str, list[_Replicas]]:

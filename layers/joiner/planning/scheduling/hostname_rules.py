@@ -11,9 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from joiner.model.k8s import labels
-from joiner.model.k8s.topology import PodAffinityTerm, PodSelector
+from joiner.model.k8s.topology import PodAffinityTerm, PodSelector, TopologySpread
 from joiner.planning.packing.problem import UNLIMITED, Ints, Mask
 from joiner.planning.scheduling.pod_groups import PodGroup
+
+_MAX_SHARED_CAPS = 16  # each is one more resource, which slows every step of the packer
 
 
 class HostnameCap(NamedTuple):
@@ -27,9 +29,10 @@ class HostnameRules:
     """The caps and conflicts of a list of pod groups. Arrays are indexed as that list is.
 
     `ordered` are the groups that bind in a set order. The other groups bind last, so no cap has to count them.
+    `count` is the number of pods in each group.
     """
 
-    def __init__(self, groups: list[PodGroup], ordered: set[PodGroup]) -> None:
+    def __init__(self, groups: list[PodGroup], count: Ints, ordered: set[PodGroup]) -> None:
         self.max_per_node = np.full(len(groups), UNLIMITED, dtype=np.int64)  # by group
         self.conflicts: Mask | None = None  # groups x groups: the pairs that may not share a node
         self.shared_caps: list[HostnameCap] = []  # the caps that several groups share; each is packed as a resource
@@ -51,6 +54,8 @@ class HostnameRules:
                 self._add_conflicts(owners, self._anti_affine_to(term))
         for cap in dict.fromkeys(caps):
             self._add_cap(cap)
+        if len(self.shared_caps) > _MAX_SHARED_CAPS:
+            self._turn_small_caps_into_conflicts(count)
 
     def counted_by(self, selector: PodSelector) -> Mask:
         """Returns, by group, whether a cap with this selector counts the group's pods."""
@@ -98,12 +103,30 @@ class HostnameRules:
         else:
             self.max_per_node[counted] = np.minimum(self.max_per_node[counted], cap.max_pods)
 
+    def _turn_small_caps_into_conflicts(self, count: Ints) -> None:
+        """Keeps the shared caps that count most pods. Each other cap becomes conflicts, if those say the same."""
+        counted = {cap: np.flatnonzero(self.counted_by(cap.selector)).tolist() for cap in self.shared_caps}
+        most_pods_first = sorted(self.shared_caps, key=lambda cap: -count[counted[cap]].sum())
+        self.shared_caps = most_pods_first[:_MAX_SHARED_CAPS]
+        for cap in most_pods_first[_MAX_SHARED_CAPS:]:
+            if cap.max_pods == 1 and all(_has_cap(self._groups[index], cap) for index in counted[cap]):
+                self._add_conflicts(counted[cap], counted[cap])
+            else:
+                self.shared_caps.append(cap)
+
     def _may_share_a_node(self, indexes: Ints) -> bool:
-        """Whether two of these groups could meet on a node. Subgroups of one group in different domains never do."""
+        """Whether two of these groups could meet on a node. Groups in different domains never do."""
         groups = [self._groups[index] for index in indexes]
-        if len({group.without_topology for group in groups}) > 1:
-            return True
+        if len({(group.shape, group.relaxed_preferences) for group in groups}) > 1:
+            return True  # their rules differ, so only a shared cap would allow for the pods that run
         return not all(_in_different_domains(first, second) for first, second in combinations(groups, 2))
+
+
+def _has_cap(group: PodGroup, cap: HostnameCap) -> bool:
+    """Whether a rule of the group's own sets this cap of one pod. First fit then allows for the pods that run."""
+    rules: list[PodAffinityTerm | TopologySpread] = [spread for spread in group.spreads if spread.max_skew == 1]
+    rules += group.anti_affinities
+    return any(rule.key == labels.HOSTNAME and rule.selector == cap.selector for rule in rules)
 
 
 def _in_different_domains(first: PodGroup, second: PodGroup) -> bool:

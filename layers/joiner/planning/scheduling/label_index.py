@@ -31,6 +31,7 @@ class LabelIndex:
         self._facets = facets
         self._columns: dict[str, LabelColumn] = {}
         self._code_by_value: dict[str, dict[str | None, int]] = {}  # by label key
+        self._values_in_use: dict[str, set[str | None]] = {}  # by label key
 
     def allowing(self, requirement: Requirement) -> Mask:
         """Returns the rows that meet the requirement."""
@@ -40,6 +41,15 @@ class LabelIndex:
             return ~self._having_any(requirement.key, requirement.values)
         column = self.column(requirement.key)
         return np.array([requirement.allows(value) for value in column.values], dtype=bool)[column.codes]
+
+    def allows_any(self, requirement: Requirement) -> bool:
+        """Whether some row meets the requirement. It is much quicker than `allowing`, as it builds no mask."""
+        if requirement.key not in self._values_in_use:
+            self._values_in_use[requirement.key] = self.values(requirement.key, np.ones(self._row_count, dtype=bool))
+        values = self._values_in_use[requirement.key]
+        if requirement.operator == "In":
+            return not values.isdisjoint(requirement.values)
+        return any(map(requirement.allows, values))
 
     def satisfying(self, term: Iterable[Requirement]) -> Mask:
         """Returns the rows that meet every requirement of the term."""
@@ -58,7 +68,7 @@ class LabelIndex:
     def values(self, key: str, rows: Mask) -> set[str | None]:
         """Returns the values that the label has in these rows."""
         column = self.column(key)
-        return {column.values[code] for code in set(column.codes[rows].tolist())}
+        return {column.values[code] for code in np.flatnonzero(np.bincount(column.codes[rows])).tolist()}
 
     def combinations(
         self, keys: Sequence[str], rows: Mask, weights: Ints | None = None

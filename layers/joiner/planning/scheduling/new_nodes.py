@@ -10,8 +10,10 @@ import numpy as np
 from joiner.model.k8s.pods import Pod
 from joiner.model.k8s.quantities import divide_rounding_up
 from joiner.planning.packing import packer, scheduler_aware
+from joiner.planning.packing.cache import PackingCache
 from joiner.planning.packing.problem import Ints, Mask, Problem, copies, fits
-from joiner.planning.scheduling.limit_pricing import Packing, pack_within_limits
+from joiner.planning.scheduling.effort import Effort
+from joiner.planning.scheduling.limit_pricing import LimitPricing, Packing, Queue
 from joiner.planning.scheduling.limits import PoolLimits, RemainingLimits
 from joiner.planning.scheduling.offerings import node_cost
 from joiner.planning.scheduling.pod_matrix import PodMatrix, take_in_order
@@ -51,6 +53,9 @@ class NewNodePacker:
         options: PoolOptions,
         matrix: PodMatrix,
         remaining_limits: RemainingLimits,
+        packings: PackingCache,
+        effort: Effort,
+        earlier_pools: int,
         is_what_if: bool,
     ) -> None:
         self.options = options
@@ -58,10 +63,18 @@ class NewNodePacker:
         self._offerings = options.offerings
         self._matrix = matrix
         self._limits = PoolLimits(remaining_limits, options.offerings)
+        self._ranked_options = ranked_options
         self._deadline = ranked_options.deadline
+        self._packings = packings
+        self._effort = effort
+        self._earlier_pools = earlier_pools  # how many pools already have nodes in this attempt
         self._is_what_if = is_what_if
 
-        allowed = np.array([ranked_options.usable(options, group) for group in matrix.pod_groups])
+        allowed = np.zeros((len(matrix.pod_groups), len(options.offerings)), dtype=bool)
+        for index in np.flatnonzero(matrix.count).tolist():
+            usable = ranked_options.usable(matrix.pod_groups[index])
+            if options in usable:
+                allowed[index] = usable[options]
         cost = options.offerings.price + node_cost(options.node_template)
         self._problem = matrix.problem(options.free_resources(matrix.resources), cost, allowed)
 
@@ -138,8 +151,11 @@ class NewNodePacker:
 
         problem = replace(self._problem, allowed=allowed)
         hard_usage = limits.usage[:, limits.is_hard]
-        packing = pack_within_limits(problem, count, hard_usage, limits.left()[limits.is_hard], self._run_packer)
-        scheduler_friendly = self._scheduler_friendly_packing(problem, packing.patterns)
+        hard_left = limits.left()[limits.is_hard]
+        pricing = LimitPricing(problem, hard_usage, hard_left, self._run_packer, self._effort, self._deadline)
+        packing = pricing.pack(count, self._queue_for_limits)
+        is_partial = packing.patterns.sum() < count.sum()  # then the limits leave no room for larger nodes
+        scheduler_friendly = None if is_partial else self._scheduler_friendly_packing(problem, packing.patterns)
         packing = scheduler_friendly or packing
         holding = self._problem.holding(packing.patterns)  # nodes x offerings
         if scheduler_friendly:  # its spare room is what keeps pods from being left pending, so no smaller type will do
@@ -156,7 +172,23 @@ class NewNodePacker:
         return len(self.nodes) > nodes_before
 
     def _run_packer(self, problem: Problem, count: Ints) -> Ints:
-        return packer.pack(problem, count, self._deadline.is_expired, self._is_what_if)
+        is_quick = self._is_what_if or self._effort.is_quick(int(np.count_nonzero(count)), self._earlier_pools)
+        return self._packings.pack(problem, count, is_quick)
+
+    def _queue_for_limits(self) -> Queue:
+        """Returns the waiting groups in the order in which they get a limit that cannot hold them all.
+
+        That is by priority, then those with the fewest pools to choose from, and then workload by workload. A
+        workload that gets a node for every pod keeps to its topology spread.
+        """
+        sort_keys = {}
+        for index in np.flatnonzero(self._matrix.count).tolist():
+            pod = self._matrix.next_pod(index)
+            choices = len(self._ranked_options.usable(self._matrix.pod_groups[index]))
+            sort_keys[index] = (-pod.priority, choices, pod.namespace, pod.owner_name, pod.name)
+        order = sorted(sort_keys, key=sort_keys.__getitem__)
+        has_spread = any(self._matrix.pod_groups[index].spreads for index in order)
+        return Queue(np.array(order, dtype=np.int64), has_spread)
 
     def _without_needless_accelerated_or_metal(self, allowed: Mask) -> Mask:
         """Returns `allowed` with only the accelerated or metal offerings that some waiting pod cannot do without."""

@@ -9,7 +9,7 @@ from joiner.model import allocatable
 from joiner.model.availability import OfferingAvailability
 from joiner.model.config.node_class import Reservation
 from joiner.model.config.pricing import MIN_PRICE_SHARE
-from joiner.model.ec2.catalog import ON_DEMAND, RESERVED, SPOT, InstanceType, Offering
+from joiner.model.ec2.catalog import RESERVED, SPOT, Offering
 from joiner.model.k8s import labels
 from joiner.model.k8s.quantities import (
     COMMITMENT_PREFIX,
@@ -17,20 +17,18 @@ from joiner.model.k8s.quantities import (
     GIB,
     HOURLY_COST,
     MICRODOLLARS,
-    NODES,
     SPOT_CPU,
     Resources,
     default_allocatable,
 )
-from joiner.model.k8s.requirements import satisfied
 from joiner.model.node_template import NodeTemplate
 from joiner.model.snapshot import Snapshot
 from joiner.planning.packing.problem import Floats, Ints, Mask
+from joiner.planning.scheduling.instance_types import UNRESERVED, InstanceTypeCache
 from joiner.planning.scheduling.label_index import Facet, LabelIndex
 from joiner.planning.scheduling.pod_matrix import as_matrix
 
 _GP3_DOLLARS_PER_GIB_HOUR = 0.08 / 730  # the list price for a month, over a month's hours
-_UNRESERVED = (SPOT, ON_DEMAND)  # in order of preference at equal prices
 _NO_COMMITMENT = -1
 
 
@@ -70,13 +68,15 @@ class Offerings:
     An offering that a commitment covers is listed once more, at the lower price.
     """
 
-    def __init__(self, snapshot: Snapshot, node_template: NodeTemplate) -> None:
+    def __init__(self, snapshot: Snapshot, node_template: NodeTemplate, type_cache: InstanceTypeCache) -> None:
         self.node_template = node_template
         self.availability = OfferingAvailability(snapshot)
         self.zones = list(node_template.subnets)
         self._snapshot = snapshot
-        self._types = self._allowed_types()
-        self._sources = [_CapacitySource(capacity_type) for capacity_type in _UNRESERVED]
+        self._type_cache = type_cache
+        self._types = type_cache.allowed_by(node_template)
+        self._limit_usage: dict[tuple[str, ...], Ints] = {}
+        self._sources = [_CapacitySource(capacity_type) for capacity_type in UNRESERVED]
         self._sources += [_CapacitySource(RESERVED, reservation.id) for reservation in self._reservations]
 
         # Each step needs the labels of the rows that the step before has left.
@@ -105,8 +105,16 @@ class Offerings:
         return np.array(amounts, dtype=np.int64)[self.type_of]
 
     def limit_usage(self, names: tuple[str, ...]) -> Ints:
-        """Returns offerings x names: what one node counts against the limits of these names."""
-        usage = as_matrix(self._capacity_by_type, names)[self.type_of]
+        """Returns offerings x names: what one node counts against the limits of these names. It is read-only."""
+        if names not in self._limit_usage:
+            self._limit_usage[names] = self._build_limit_usage(names)
+            self._limit_usage[names].flags.writeable = False
+        return self._limit_usage[names]
+
+    def _build_limit_usage(self, names: tuple[str, ...]) -> Ints:
+        if not names:
+            return np.zeros((len(self), 0), dtype=np.int64)
+        usage = as_matrix(self._type_cache.capacity(self.node_template, self._types), names)[self.type_of]
         if HOURLY_COST in names:
             usage[:, names.index(HOURLY_COST)] = np.round(self.list_price * MICRODOLLARS)
         if SPOT_CPU in names:
@@ -148,39 +156,27 @@ class Offerings:
         self.price: Floats = columns.price
         self.list_price: Floats = columns.list_price
         self.type_of: Ints = columns.instance_type  # equal for the offerings of one instance type
-        self.is_spot: Mask = columns.source == _UNRESERVED.index(SPOT)
-        self.is_reserved: Mask = columns.source >= len(_UNRESERVED)
+        self.is_spot: Mask = columns.source == UNRESERVED.index(SPOT)
+        self.is_reserved: Mask = columns.source >= len(UNRESERVED)
         self.is_committed: Mask = columns.commitment != _NO_COMMITMENT
-
-    def _allowed_types(self) -> list[InstanceType]:
-        """Returns the types that can boot and whose labels the pool allows. This saves pricing the whole catalogue."""
-        requirements = self.node_template.requirements
-        allowed = []
-        for _, instance_type in sorted(self._snapshot.catalog.types.items()):
-            type_labels = instance_type.labels()
-            about_the_type = (requirement for requirement in requirements if requirement.key in type_labels)
-            if satisfied(about_the_type, type_labels) and self.node_template.can_boot(instance_type):
-                allowed.append(instance_type)
-        return allowed
 
     def _priced_columns(self) -> _Columns:
         """Returns a row for each allowed type, zone and capacity source that has a price, in order."""
         catalog = self._snapshot.catalog
-        # Each row is its own sort key. There are thousands, so they are plain tuples.
-        rows = [
-            (price, source, -instance_type.memory_mib, -instance_type.max_enis, type_index, zone_index)
-            for type_index, instance_type in enumerate(self._types)
-            for zone_index, zone in enumerate(self.zones)
-            for source, capacity_type in enumerate(_UNRESERVED)
-            if (price := catalog.price(instance_type.name, zone, capacity_type))
-        ]
+        price_table = self._type_cache.prices(self._types, self.zones)
+        types, zones, sources = np.nonzero(price_table)
+        memory = np.array([instance_type.memory_mib for instance_type in self._types])[types]
+        enis = np.array([instance_type.max_enis for instance_type in self._types])[types]
+        # Each row is its own sort key.
+        parts = [np.column_stack([price_table[types, zones, sources], sources, -memory, -enis, types, zones])]
         type_names = [instance_type.name for instance_type in self._types]
-        for source, reservation in enumerate(self._reservations, start=len(_UNRESERVED)):
+        for source, reservation in enumerate(self._reservations, start=len(UNRESERVED)):
             price = catalog.price(reservation.instance_type, reservation.zone, RESERVED) or 0
             type_index = type_names.index(reservation.instance_type)
-            rows.append((price, source, 0, 0, type_index, self.zones.index(reservation.zone)))
+            parts.append(np.array([[price, source, 0, 0, type_index, self.zones.index(reservation.zone)]]))
 
-        prices, sources, _memory, _enis, types, zones = np.array(sorted(rows), dtype=float).reshape(-1, 6).T
+        rows = np.vstack(parts)
+        prices, sources, _memory, _enis, types, zones = rows[np.lexsort(rows.T[::-1])].T
         return _Columns(
             price=prices,
             list_price=prices,
@@ -249,12 +245,8 @@ class Offerings:
 
     @cached_property
     def _type_labels(self) -> list[dict[str, str]]:
-        return [instance_type.labels() for instance_type in self._types]
+        return [self._type_cache.labels[instance_type.name] for instance_type in self._types]
 
     @cached_property
     def _allocatable_by_type(self) -> list[Resources]:
-        return [self.node_template.schedulable_resources(instance_type) for instance_type in self._types]
-
-    @cached_property
-    def _capacity_by_type(self) -> list[Resources]:
-        return [self.node_template.capacity(instance_type) | {NODES: 1} for instance_type in self._types]
+        return self._type_cache.schedulable_resources(self.node_template, self._types)

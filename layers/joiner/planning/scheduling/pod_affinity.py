@@ -102,9 +102,9 @@ class PodAffinity:
         excluded: dict[str, set[str | None]] = defaultdict(set)
         for term in group.anti_affinities:
             excluded[term.key] |= existing.labels.values(term.key, existing.count_pods(term.selector) > 0)
-        for term, nodes in existing.anti_affinity_terms.items():
-            if term.selector in group.matched_by:
-                excluded[term.key] |= existing.labels.values(term.key, nodes)
+        for selector in group.matched_by:
+            for term in existing.anti_affinity_terms_by_selector.get(selector, ()):
+                excluded[term.key] |= existing.labels.values(term.key, existing.anti_affinity_terms[term])
         for key, values in self._assigned.excluded_values(group):
             excluded[key] |= values
         return excluded

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -12,6 +12,7 @@ from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod, PodShape
 from joiner.model.k8s.quantities import ATTACH_PREFIX, Resources
 from joiner.model.k8s.requirements import Requirement, Term, Terms
+from joiner.model.k8s.selector_index import SelectorIndex
 from joiner.model.k8s.storage import EBS_DRIVER, Storage
 from joiner.model.k8s.topology import PodAffinityTerm, PodSelector, TopologySpread
 from joiner.model.snapshot import Snapshot
@@ -171,14 +172,11 @@ def group_pods(snapshot: Snapshot, pods: list[Pod], selectors: set[PodSelector])
 
     Labels tell pods apart only where one of the `selectors` does.
     """
-    namespaces = snapshot.namespaces
+    index = SelectorIndex(selectors, snapshot.namespaces)
     label_keys = sorted({requirement.key for selector in selectors for requirement in selector.labels or ()})
     volume_users = Counter(key for pod in pods if pod.volume_claims for key in pod.volume_keys)
 
     # The loop runs for every pod, so its answers are cached. A pod's identity is all that a selector can see of it.
-    selectors_in = cache(
-        lambda name: [selector for selector in selectors if selector.covers_namespace(name, namespaces)]
-    )
     selectors_by_identity: dict[tuple[str | None, ...], frozenset[PodSelector]] = {}
     members_without_volumes: dict[tuple[PodShape, tuple[str | None, ...]], list[Pod]] = {}
 
@@ -189,11 +187,7 @@ def group_pods(snapshot: Snapshot, pods: list[Pod], selectors: set[PodSelector])
             members.append(pod)
             continue
         if identity not in selectors_by_identity:
-            selectors_by_identity[identity] = frozenset(
-                selector
-                for selector in selectors_in(pod.namespace)
-                if selector.matches(pod.namespace, pod.labels, namespaces)
-            )
+            selectors_by_identity[identity] = frozenset(index.matching(pod.namespace, pod.labels))
         group = PodGroup(pod.shape, selectors_by_identity[identity])
         if pod.volume_claims:
             group = _with_volumes(group, pod, snapshot.storage, volume_users)

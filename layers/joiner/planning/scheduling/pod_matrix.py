@@ -24,7 +24,7 @@ class PodMatrix:
         self._pods = [groups[group] for group in self.pod_groups]
         self.count = np.array([len(pods) for pods in self._pods], dtype=np.int64)  # by group: the pods still waiting
         self.is_colocated = np.array([group.is_colocated for group in self.pod_groups], dtype=bool)
-        self.hostname_rules = HostnameRules(self.pod_groups, set(ordered))
+        self.hostname_rules = HostnameRules(self.pod_groups, self.count, set(ordered))
 
         requests = [group.requests for group in self.pod_groups]
         other_resources = {name for amounts in requests for name in amounts} - set(BASIC_RESOURCES)
@@ -54,6 +54,10 @@ class PodMatrix:
     def waiting(self, index: int) -> list[Pod]:
         """Returns the pods of one group that have no node yet."""
         return self._pods[index][self.placed_count(index) :]
+
+    def next_pod(self, index: int) -> Pod:
+        """Returns the first of a group's waiting pods."""
+        return self._pods[index][self.placed_count(index)]
 
     def unplaced(self) -> PodsByGroup:
         """Returns all the pods that have no node yet."""

@@ -1,5 +1,7 @@
 """Pool options: a pool's offerings under one choice of its custom labels, and which of them suit each pod group."""
 
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
 
@@ -10,6 +12,7 @@ from joiner.model.k8s import labels
 from joiner.model.k8s.pods import PodShape
 from joiner.model.k8s.quantities import Resources
 from joiner.model.k8s.requirements import Term
+from joiner.model.k8s.taints import first_untolerated
 from joiner.model.node_template import READY_LABELS
 from joiner.model.records.backoffs import shape_key
 from joiner.model.snapshot import Snapshot
@@ -17,6 +20,7 @@ from joiner.planning.deadline import Deadline, never
 from joiner.planning.packing.problem import Ints, Mask
 from joiner.planning.scheduling.custom_labels import label_choices
 from joiner.planning.scheduling.domain_counts import Domain, TopologyKeys
+from joiner.planning.scheduling.instance_types import InstanceTypeCache
 from joiner.planning.scheduling.offerings import Offerings
 from joiner.planning.scheduling.pod_groups import PodGroup
 from joiner.planning.scheduling.pod_matrix import BASIC_RESOURCES
@@ -31,7 +35,7 @@ class PoolOptions:
     """The nodes that one pool could launch with these custom labels.
 
     `matching`, `fitting` and `usable` return masks over the offerings, each narrower than the one before. Results are
-    cached, because every attempt and every what-if asks again.
+    cached, because every attempt and every what-if asks again. So callers must not change them.
     """
 
     def __init__(self, snapshot: Snapshot, offerings: Offerings, custom_labels: dict[str, str]) -> None:
@@ -46,6 +50,12 @@ class PoolOptions:
 
         self._soft_taints = [taint for taint in self.pool.taints if taint.effect == "PreferNoSchedule"]
         self._free_by_resource: dict[str, Ints] = {}
+        self._room_by_resource: dict[str, Ints] = {}
+        self._no_offering = np.zeros(len(offerings), dtype=bool)
+        self._no_offering.flags.writeable = False
+        self._free_amounts: dict[str, list[int]] = {}  # by resource: the distinct amounts that offerings have free
+        self._matching: dict[Hashable, Mask] = {}
+        self._most_free: dict[Hashable, Resources] = defaultdict(dict)
         self._fitting: dict[Hashable, Mask] = {}
         self._usable: dict[Hashable, Mask] = {}
         self._domains: dict[Hashable, list[Domain]] = {}
@@ -55,52 +65,87 @@ class PoolOptions:
 
         An offering that is too small for its DaemonSets has nothing free at all.
         """
-        return np.column_stack([self._free(resource) * self._holds_daemon_sets for resource in resources]).clip(0)
+        return np.column_stack([self._room(resource) for resource in resources])
 
     def accepting(self, shape: PodShape) -> Mask:
         """Returns the offerings that meet the shape's node affinity, or none if a taint of the pool keeps it out."""
-        return self.labels.satisfying_any(shape.node_affinity) & shape.tolerates(self.pool.taints)
+        if self.rules_out(shape):
+            return self._no_offering
+        return self.labels.satisfying_any(shape.node_affinity)
+
+    def rules_out(self, shape: PodShape) -> bool:
+        """Whether a taint, or one requirement in each node affinity term, keeps the shape from every offering.
+
+        Among many pools that is the usual case, and it needs no mask.
+        """
+        if first_untolerated(self.pool.taints, shape.tolerations):
+            return True
+        return not any(all(map(self.labels.allows_any, term)) for term in shape.node_affinity)
 
     def matching(self, group: PodGroup) -> Mask:
         """Returns the offerings whose labels and taints suit the pool, the group's pods and their volumes."""
-        mask = self.accepting(group.shape) & self._allowed_by_pool
-        for terms in group.volume_terms:
-            mask &= self.labels.satisfying_any(terms)
-        return mask
+        key = match_key(group)
+        if key not in self._matching:
+            mask = self.accepting(group.shape) & self._allowed_by_pool
+            for terms in group.volume_terms:
+                mask &= self.labels.satisfying_any(terms)
+            self._matching[key] = mask
+        return self._matching[key]
+
+    def lacking(self, group: PodGroup) -> Resources:
+        """Returns each resource of which no matching offering has enough for a pod, with the most that one has free."""
+        most_free = self._most_free[match_key(group)]
+        lacking = {}
+        for resource, amount in group.shape.request_items + group.attachments:
+            if resource not in most_free:
+                most_free[resource] = int(self._room(resource)[self.matching(group)].max(initial=0))
+            if amount > most_free[resource]:
+                lacking[resource] = most_free[resource]
+        return lacking
 
     def fitting(self, group: PodGroup) -> Mask:
         """Returns the matching offerings that have room for one of the group's pods."""
-        key = _fit_key(group)
+        key = self.fit_key(group)
         if key not in self._fitting:
-            requests = group.requests
-            self._fitting[key] = self.matching(group) & (self.free_resources(requests) >= list(requests.values())).all(
-                1
-            )
+            mask = self.matching(group).copy()
+            for resource, amount in group.requests.items():
+                mask &= self._room(resource) >= amount
+            self._fitting[key] = mask
         return self._fitting[key]
 
     def usable(self, group: PodGroup, preferred: Term = ()) -> Mask:
-        """Returns the fitting offerings that can be launched now, and meet the group's topology and `preferred`.
-
-        The result is shared between callers, and is read-only.
-        """
-        is_avoided = self._soft_taints and group.avoids_soft_taints and self.has_untolerated_soft_taint(group.shape)
-        is_excluded = bool(is_avoided or self.backoff_reason(group.shape))
-        key = (
-            _fit_key(group),
-            group.topology_requirements,
-            group.affine_daemon_sets,
-            group.anti_affine_daemon_sets,
-            preferred,
-            is_excluded,
-        )
+        """Returns the fitting offerings that can be launched now, and meet the group's topology and `preferred`."""
+        key = (self.usable_key(group), preferred)
         mask = self._usable.get(key)
         if mask is None:
             mask = self._meeting_constraints(group, preferred)
-            if is_excluded or self.cheapest_meeting_min_values(mask) is None:
-                mask = np.zeros_like(mask)
+            if self._is_excluded(group) or self.cheapest_meeting_min_values(mask) is None:
+                mask = self._no_offering
             mask.flags.writeable = False
             self._usable[key] = mask
         return mask
+
+    def fit_key(self, group: PodGroup) -> Hashable:
+        """Returns everything about the group that decides which offerings could hold one of its pods.
+
+        A request counts only by its rank among the amounts that offerings have free, so that similar pods share a key.
+        """
+        ranks = []
+        for resource, amount in group.shape.request_items + group.attachments:
+            if resource not in self._free_amounts:
+                self._free_amounts[resource] = np.unique(self._room(resource)).tolist()
+            ranks.append((resource, bisect_left(self._free_amounts[resource], amount)))
+        return match_key(group), *ranks
+
+    def usable_key(self, group: PodGroup) -> Hashable:
+        """Returns everything about the group that decides which offerings it can use."""
+        return (
+            self.fit_key(group),
+            group.topology_requirements,
+            group.affine_daemon_sets,
+            group.anti_affine_daemon_sets,
+            self._is_excluded(group),
+        )
 
     def domains(self, keys: TopologyKeys, rows: Mask) -> list[Domain]:
         """Returns the topology domains that these offerings are in, the cheapest offering's domain first."""
@@ -147,6 +192,11 @@ class PoolOptions:
                 return None
             needed.update(rows[np.sort(first_with_each_value)[:min_values]].tolist())
         return sorted(needed)
+
+    def _is_excluded(self, group: PodGroup) -> bool:
+        """Whether the group avoids the pool's PreferNoSchedule taint, or its shape is backed off in the pool."""
+        is_avoided = self._soft_taints and group.avoids_soft_taints and self.has_untolerated_soft_taint(group.shape)
+        return bool(is_avoided or self.backoff_reason(group.shape))
 
     def _meeting_constraints(self, group: PodGroup, preferred: Term) -> Mask:
         mask = self.fitting(group) & self._launchable
@@ -198,6 +248,12 @@ class PoolOptions:
         shapes = [daemon_set.shape for daemon_set in self.snapshot.daemon_sets]
         return [(shape.requests, self.accepting(shape)) for shape in shapes]
 
+    def _room(self, resource: str) -> Ints:
+        """Returns one column of `free_resources`."""
+        if resource not in self._room_by_resource:
+            self._room_by_resource[resource] = (self._free(resource) * self._holds_daemon_sets).clip(0)
+        return self._room_by_resource[resource]
+
     def _free(self, resource: str) -> Ints:
         """Returns what the DaemonSets leave of the resource on each offering, which can be negative."""
         if resource not in self._free_by_resource:
@@ -209,10 +265,9 @@ class PoolOptions:
         return self._free_by_resource[resource]
 
 
-def _fit_key(group: PodGroup) -> Hashable:
-    """Returns everything about the group that decides which offerings could hold one of its pods."""
-    shape = group.shape
-    return shape.request_items, shape.node_affinity, shape.tolerations, group.volume_terms, group.attachments
+def match_key(group: PodGroup) -> Hashable:
+    """Returns everything about the group that decides which offerings' labels and taints suit it."""
+    return group.shape.node_affinity, group.shape.tolerations, group.volume_terms
 
 
 class RankedPoolOptions:
@@ -222,19 +277,34 @@ class RankedPoolOptions:
         self.all = ranked
         self.deadline = deadline
         self._preferred_terms: dict[PodGroup, Term] = {}
+        self._candidates: dict[Hashable, list[PoolOptions]] = {}
+        self._usable: dict[PodGroup, dict[PoolOptions, Mask]] = {}
 
-    def usable(self, options: PoolOptions, group: PodGroup) -> Mask:
-        """Returns the offerings of `options` that the group can use, given its preferred node affinity."""
-        if not group.preferred_terms:
-            return options.usable(group)
-        return options.usable(group, self._preferred_term(group.without_topology))
+    def usable(self, group: PodGroup) -> dict[PoolOptions, Mask]:
+        """Returns the offerings that the group can use, given its preferred node affinity.
+
+        The options are in order of rank, and those without such an offering are left out.
+        """
+        if group not in self._usable:
+            preferred = self._preferred_term(group.without_topology) if group.preferred_terms else ()
+            candidates = (options for options in self._candidates_for(group) if not options.lacking(group))
+            masks = {options: options.usable(group, preferred) for options in candidates}
+            self._usable[group] = {options: mask for options, mask in masks.items() if mask.any()}
+        return self._usable[group]
+
+    def _candidates_for(self, group: PodGroup) -> list[PoolOptions]:
+        """Returns the options that do not rule the group out by their taints or labels."""
+        key = match_key(group)
+        if key not in self._candidates:
+            self._candidates[key] = [options for options in self.all if not options.rules_out(group.shape)]
+        return self._candidates[key]
 
     def _preferred_term(self, group: PodGroup) -> Term:
         """Returns the group's heaviest preferred term, joined with each lighter term that some offering also meets."""
         if group not in self._preferred_terms:
             joined, *lighter_terms = group.preferred_terms
             for term in lighter_terms:
-                if any(options.usable(group, (*joined, *term)).any() for options in self.all):
+                if any(options.usable(group, (*joined, *term)).any() for options in self._candidates_for(group)):
                     joined = (*joined, *term)
             self._preferred_terms[group] = joined
         return self._preferred_terms[group]
@@ -246,6 +316,7 @@ class OptionsCache:
     def __init__(self, snapshot: Snapshot, is_expired: Callable[[], bool] = never) -> None:
         self.deadline = Deadline(is_expired)
         self._snapshot = snapshot
+        self._type_cache = InstanceTypeCache(snapshot.catalog)
         self._offerings: dict[str, Offerings] = {}
         self._options: dict[Hashable, PoolOptions] = {}
 
@@ -261,7 +332,7 @@ class OptionsCache:
 
     def options(self, pool: str, custom_labels: dict[str, str]) -> PoolOptions:
         if pool not in self._offerings:
-            self._offerings[pool] = Offerings(self._snapshot, self._snapshot.node_templates[pool])
+            self._offerings[pool] = Offerings(self._snapshot, self._snapshot.node_templates[pool], self._type_cache)
         key = (pool, *custom_labels.items())
         if key not in self._options:
             self._options[key] = PoolOptions(self._snapshot, self._offerings[pool], custom_labels)

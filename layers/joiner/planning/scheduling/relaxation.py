@@ -35,17 +35,19 @@ class Relaxation:
         """Whether any pod group has been capped in total, and not just in a domain."""
         return any(scope.domain == ALL_DOMAINS for scope in self.caps)
 
+    def record_limited(self, matrix: PodMatrix) -> None:
+        """Notes the groups that have pods left over although they had usable offerings, to blame a limit later."""
+        self._limited |= {group.without_topology for group in matrix.unplaced() if self._has_usable_offering(group)}
+
     def relax(self, assignment: DomainAssignment, matrix: PodMatrix) -> bool:
         """Lowers the caps, or else relaxes a preference, of the pods left over. Returns whether anything changed."""
-        unplaced = matrix.unplaced()
-        self._limited |= {group.without_topology for group in unplaced if self._has_usable_offering(group)}
-        return self._lower_caps(assignment, matrix) or self.relax_preferences(unplaced)
+        return self._lower_caps(assignment, matrix) or self.relax_preferences(matrix.unplaced())
 
     def relax_preferences(self, unplaced: PodsByGroup) -> bool:
         """Moves each of these pods to a group with one preference fewer. Returns whether any pod had one left."""
         new_group_of: dict[str, PodGroup] = {}
         for group, pods in unplaced.items():
-            if self._can_relax(group):
+            if self.can_relax(group):
                 new_group_of |= dict.fromkeys((pod.key for pod in pods), group.relax_one())
         if not new_group_of:
             return False
@@ -57,7 +59,7 @@ class Relaxation:
     def relax_everything(self) -> None:
         """Gives up every preference at once, for a last attempt."""
         self.groups = merge_groups(
-            (group.relax_all() if self._can_relax(group) else group, pods) for group, pods in self.groups.items()
+            (group.relax_all() if self.can_relax(group) else group, pods) for group, pods in self.groups.items()
         )
 
     def drop(self, refused: list[UnschedulablePod]) -> None:
@@ -102,9 +104,9 @@ class Relaxation:
         """Whether some pool could launch a node for the group, limits aside."""
         if group.is_colocated:
             return False
-        return any(self._ranked_options.usable(options, group).any() for options in self._ranked_options.all)
+        return bool(self._ranked_options.usable(group))
 
-    def _can_relax(self, group: PodGroup) -> bool:
+    def can_relax(self, group: PodGroup) -> bool:
         """Whether the group has a preference left. The last is to avoid the pools with a PreferNoSchedule taint."""
         if group.relaxed_preferences == group.preference_count:
             return any(options.has_untolerated_soft_taint(group.shape) for options in self._ranked_options.all)

@@ -13,6 +13,7 @@ Step 1 is done once, and steps 2 to 7 are one attempt. Rules by hostname apply i
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -22,12 +23,14 @@ from joiner.model.plan import Placement, Plan
 from joiner.model.scenario import Scenario
 from joiner.model.snapshot import Snapshot
 from joiner.planning.deadline import Deadline
+from joiner.planning.packing.cache import PackingCache
 from joiner.planning.scheduling import unschedulable
 from joiner.planning.scheduling.alternative_offerings import with_alternative_offerings
 from joiner.planning.scheduling.dropping import without_pods
+from joiner.planning.scheduling.effort import Effort
 from joiner.planning.scheduling.existing_nodes import ExistingNodes, PodsByNode
 from joiner.planning.scheduling.first_fit import FirstFit, subtract_node_claims
-from joiner.planning.scheduling.limits import RemainingLimits
+from joiner.planning.scheduling.limits import PoolLimits, RemainingLimits
 from joiner.planning.scheduling.new_nodes import NewNodePacker
 from joiner.planning.scheduling.pod_groups import PodsByGroup, group_pods, merge_groups, selectors_of
 from joiner.planning.scheduling.pod_matrix import PodMatrix
@@ -35,6 +38,9 @@ from joiner.planning.scheduling.pool_options import OptionsCache, RankedPoolOpti
 from joiner.planning.scheduling.relaxation import Relaxation
 from joiner.planning.scheduling.topology import DomainAssignment, Topology
 from joiner.planning.simulation.topology_check import check_topology
+
+# Once the effort is spent, another attempt is made only if it could place more than this share of the planned pods.
+_WORTH_AN_ATTEMPT = 0.02
 
 
 def solve(scenario: Scenario, options_cache: OptionsCache) -> Plan:
@@ -60,6 +66,8 @@ class _Start:
     held_pods: PodsByNode  # the pods that each NodeClaim was launched for
     early_pods: PodsByNode  # the pods that fit on a ready node if their preferences are ignored
     deadline: Deadline
+    packings: PackingCache
+    effort: Effort
 
 
 def _schedule(scenario: Scenario, options_cache: OptionsCache, pods: list[Pod]) -> Plan:
@@ -94,7 +102,9 @@ def _prepare(scenario: Scenario, options_cache: OptionsCache, pods: list[Pod]) -
 
     waiting_shapes = list(dict.fromkeys(group.shape for group in groups))
     ranked_options = options_cache.ranked_options(waiting_shapes, _topology_keys(waiting_shapes))
-    return _Start(scenario, ranked_options, groups, existing, held_pods, early_pods, options_cache.deadline)
+    deadline = options_cache.deadline
+    packings = PackingCache(deadline.is_expired)
+    return _Start(scenario, ranked_options, groups, existing, held_pods, early_pods, deadline, packings, Effort())
 
 
 def _place_despite_preferences(
@@ -162,7 +172,9 @@ def _attempt(start: _Start, relaxation: Relaxation, is_last: bool) -> Plan | Non
     _place_colocated_pods(assignment, matrix, first_fit, packers)
 
     # 5. Relax.
-    if relaxation.relax(assignment, matrix) and not is_last:
+    relaxation.record_limited(matrix)
+    may_settle = start.effort.is_spent and _is_held_back_by_limits(start, relaxation, matrix, limits)
+    if not (is_last or may_settle) and relaxation.relax(assignment, matrix):
         return None
     draft = Plan(
         place=_placements(start, first_fit.placed),
@@ -178,10 +190,29 @@ def _attempt(start: _Start, relaxation: Relaxation, is_last: bool) -> Plan | Non
         order, refused = check_topology(start.scenario, plan)
         if not refused:
             return replace(plan, binding_order=tuple(order))
-    if is_last:
+    if is_last or (may_settle and len(refused) <= _WORTH_AN_ATTEMPT * len(order)):
         return _without_refused_pods(start.scenario, plan)
+    if may_settle and relaxation.relax(assignment, matrix):
+        return None
     relaxation.drop([unschedulable.refused(start.scenario.snapshot, pod, rule) for pod, rule in refused])
     return None
+
+
+def _is_held_back_by_limits(start: _Start, relaxation: Relaxation, matrix: PodMatrix, limits: RemainingLimits) -> bool:
+    """Whether the limits leave no node for nearly all the pods left over, in any domain and whatever they prefer."""
+    is_within_limits = cache(lambda options: PoolLimits(limits, options.offerings).within_limits())
+    could_be_placed = 0
+    is_limited = False
+    for group, pods in matrix.unplaced().items():
+        usable = start.ranked_options.usable(group.relax_all())
+        if any((mask & is_within_limits(options)).any() for options, mask in usable.items()):
+            if relaxation.can_relax(group):
+                return False
+            could_be_placed += len(pods)
+        elif usable:
+            is_limited = True
+    placed = sum(map(matrix.placed_count, range(len(matrix.pod_groups))))
+    return is_limited and could_be_placed <= _WORTH_AN_ATTEMPT * placed
 
 
 def _without_refused_pods(scenario: Scenario, plan: Plan) -> Plan:
@@ -209,9 +240,19 @@ def _pack_new_nodes(start: _Start, matrix: PodMatrix, limits: RemainingLimits) -
     """Packs the waiting pods into each pool in order of weight. Returns the packers that have nodes to launch."""
     packers = []
     for options in start.ranked_options.all:
-        if not matrix.packable_count().any():
-            break
-        packer = NewNodePacker(start.ranked_options, options, matrix, limits, start.scenario.is_what_if)
+        waiting = (matrix.pod_groups[index] for index in matrix.packable_count().nonzero()[0].tolist())
+        if not any(options in start.ranked_options.usable(group) for group in waiting):
+            continue
+        packer = NewNodePacker(
+            start.ranked_options,
+            options,
+            matrix,
+            limits,
+            start.packings,
+            start.effort,
+            len(packers),
+            start.scenario.is_what_if,
+        )
         packer.pack()
         if packer.nodes:
             packers.append(packer)

@@ -87,13 +87,12 @@ class Topology:
 
         # One group's pods can even out a skew or be a target for another's, so repeat while any pod is assigned.
         assigned_count = 0
-        while queue:
+        while queue := [group for group in queue if self._waiting[group]]:
             for group in queue:
                 self._assign_group(group)
             if len(self._result.binding_order) == assigned_count:
                 break
             assigned_count = len(self._result.binding_order)
-            queue = [group for group in queue if self._waiting[group]]
 
     def _rank(self, group: PodGroup) -> tuple[int, int, bool]:
         """Returns a sort key: highest priority first, then fewest domains to choose from, then groups with rules."""

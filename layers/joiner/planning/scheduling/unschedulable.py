@@ -1,7 +1,7 @@
 """Explaining why a pod gets no node: a reason for each pool, and a summary from the pool that came closest."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 
@@ -17,9 +17,10 @@ from joiner.model.snapshot import Snapshot
 from joiner.planning.packing.problem import Mask
 from joiner.planning.scheduling.limits import PoolLimits, RemainingLimits
 from joiner.planning.scheduling.pod_groups import PodGroup, PodsByGroup
-from joiner.planning.scheduling.pool_options import PoolOptions, RankedPoolOptions
+from joiner.planning.scheduling.pool_options import PoolOptions, RankedPoolOptions, match_key
 
 _MAX_CAUSES_NAMED = 3
+_CLOSENESS = {code: code.closeness for code in UnschedulableCode}
 
 
 def beyond_help(snapshot: Snapshot, pod: Pod) -> UnschedulablePod | None:
@@ -55,25 +56,57 @@ def explain(
 
     `limited_groups` had usable offerings, but not within the limits. `topology_reasons` come from assigning domains.
     """
+    explainers = [_PoolExplainer(options, limits) for options in ranked_options.all]
     entries = []
     for group, pods in left_over.items():
         is_limited = group.without_topology in limited_groups
+        topology_reason = topology_reasons.get(group.without_topology) or _topology_conflict(group)
         reasons: dict[str, UnschedulableReason] = {}
-        for options in ranked_options.all:
-            reason = (
-                _incompatibility(options, group)
-                or _pool_blocker(options, group, limits)
-                or _lack_of_capacity(options, group, limits, is_limited)
-                or topology_reasons.get(group.without_topology)
-                or _topology_conflict(group)
-            )
+        for explainer in explainers:
+            reason = explainer.reason(group, is_limited) or topology_reason
             # A pool has options for each choice of its custom labels. The closest of them speaks for the pool.
-            pool = options.pool.name
-            reasons[pool] = max(reasons.get(pool, reason), reason, key=_closeness)
+            pool = explainer.pool
+            reasons[pool] = max(reasons[pool], reason, key=_closeness) if pool in reasons else reason
         summary = _summary(reasons, group)
         messages = {pool: reason.message for pool, reason in reasons.items()}
         entries += [UnschedulablePod(pod, summary.code, summary.message, messages) for pod in pods]
     return entries
+
+
+class _PoolExplainer:
+    """Says why one pool's options launch no node for a group. Similar groups share an answer, as there are many."""
+
+    def __init__(self, options: PoolOptions, limits: RemainingLimits) -> None:
+        self.pool = options.pool.name
+        self._options = options
+        self._limits = limits
+        self._mismatches: dict[Hashable, UnschedulableReason | None] = {}
+        self._misfits: dict[Hashable, UnschedulableReason | None] = {}
+        self._shortages: dict[Hashable, UnschedulableReason | None] = {}
+
+    def reason(self, group: PodGroup, is_limited: bool) -> UnschedulableReason | None:
+        """Returns the pool's reason, or None if the pool has capacity for the group."""
+        options = self._options
+        if reason := self._incompatibility(group) or _pool_blocker(options, group, self._limits):
+            return reason
+        key = (options.usable_key(group), is_limited)
+        if key not in self._shortages:
+            self._shortages[key] = _lack_of_capacity(options, group, self._limits, is_limited)
+        return self._shortages[key]
+
+    def _incompatibility(self, group: PodGroup) -> UnschedulableReason | None:
+        options = self._options
+        key = match_key(group)
+        if key not in self._mismatches:
+            self._mismatches[key] = _mismatch(options, group)
+        if reason := self._mismatches[key]:
+            return reason
+
+        lacking = options.lacking(group)
+        key = (key, *lacking) if lacking else options.fit_key(group)
+        if key not in self._misfits:
+            self._misfits[key] = _misfit(options, group)
+        return self._misfits[key]
 
 
 def daemon_set_warnings(snapshot: Snapshot, pool_names: set[str]) -> Iterator[str]:
@@ -109,7 +142,7 @@ def _volume_problem(snapshot: Snapshot, pod: Pod) -> str | None:
 
 
 def _closeness(reason: UnschedulableReason) -> int:
-    return reason.code.closeness
+    return _CLOSENESS[reason.code]
 
 
 def _summary(reasons: dict[str, UnschedulableReason], group: PodGroup) -> UnschedulableReason:
@@ -129,8 +162,8 @@ def _summary(reasons: dict[str, UnschedulableReason], group: PodGroup) -> Unsche
     return UnschedulableReason(code, f"no pool that it can use has a type with room for {needed}")
 
 
-def _incompatibility(options: PoolOptions, group: PodGroup) -> UnschedulableReason | None:
-    """Returns why not even one of the group's pods could run in the pool as it is configured."""
+def _mismatch(options: PoolOptions, group: PodGroup) -> UnschedulableReason | None:
+    """Returns why no node of the pool would suit the group, whatever its pods request."""
     template = options.node_template
     if taint := first_untolerated(options.pool.taints, group.shape.tolerations):
         return UnschedulableReason(UnschedulableCode.UNTOLERATED_TAINT, f"the pod does not tolerate {taint}")
@@ -147,6 +180,11 @@ def _incompatibility(options: PoolOptions, group: PodGroup) -> UnschedulableReas
         needed = " and ".join(" or ".join(map(_describe_term, terms)) for terms in group.volume_terms)
         message = f"its volumes need {needed}, which no node of the pool that its selectors allow would have"
         return UnschedulableReason(UnschedulableCode.NO_MATCHING_TYPE, message)
+    return None
+
+
+def _misfit(options: PoolOptions, group: PodGroup) -> UnschedulableReason | None:
+    """Returns why too few of the offerings that match the group have room for one of its pods."""
     if not options.fitting(group).any():
         return _lack_of_room(options, group)
     if options.cheapest_meeting_min_values(options.fitting(group)) is None:
@@ -158,10 +196,8 @@ def _incompatibility(options: PoolOptions, group: PodGroup) -> UnschedulableReas
 
 def _lack_of_room(options: PoolOptions, group: PodGroup) -> UnschedulableReason:
     """Returns why none of the offerings that match the group has room for one of its pods."""
-    requests = group.requests
     matching = options.matching(group)
-    most_free = dict(zip(requests, options.free_resources(requests)[matching].max(0).tolist(), strict=True))
-    lacking = {resource: free for resource, free in most_free.items() if requests[resource] > free}
+    lacking = options.lacking(group)
     if not lacking:
         return _too_large("no one type has room for all of the pod's requests together")
     if PODS in lacking:
@@ -267,7 +303,7 @@ def _describe_unmet(options: PoolOptions, terms: Terms) -> str:
     if not terms:
         return "the pod's node affinity has only empty terms, which match no node"
     first_term, *other_terms = terms
-    unmet = tuple(requirement for requirement in first_term if not options.labels.allowing(requirement).any())
+    unmet = tuple(requirement for requirement in first_term if not options.labels.allows_any(requirement))
     suffix = ", nor its other affinity terms" if other_terms else ""
     return f"no node of the pool would satisfy {_describe_term(unmet or first_term)}{suffix}"
 

@@ -4,12 +4,13 @@ A new node could end up in any domain, such as a zone, that one of its offerings
 numbers of pods for each domain, the most that it can have and the fewest, and is judged by the worse of the two.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from joiner.model.k8s.pods import Pod, PodShape
 from joiner.model.k8s.requirements import ANYWHERE
+from joiner.model.k8s.selector_index import SelectorIndex
 from joiner.model.k8s.topology import PodAffinityTerm, PodSelector, TopologySpread
 from joiner.model.snapshot import Snapshot
 from joiner.planning.simulation.node_labels import SimulatedNode
@@ -93,14 +94,13 @@ class TopologyFilter:
     """The pods bound so far, as the required rules of the `planned` shapes count them."""
 
     def __init__(self, snapshot: Snapshot, nodes: set[SimulatedNode], planned: set[PodShape]) -> None:
-        self._namespaces = snapshot.namespaces
         self._nodes = nodes
         self._domains: dict[Hashable, _Domains] = {}
         self._matches: dict[Hashable, _Matches] = {}
-        self._counts_by_namespace: dict[str, list[_PodCounts]] = {}
 
         # The pods that each rule selects, by the rule and whatever else decides what it counts.
         self._counts: dict[Hashable, _PodCounts] = {}
+        self._spreads_of: dict[PodShape, list[tuple[TopologySpread, _PodCounts]]] = defaultdict(list)
         for shape in planned:
             for term in _required(shape.anti_affinity):
                 self._counts[term] = _PodCounts([term.selector], self._domains_of(term.key))
@@ -110,8 +110,10 @@ class TopologyFilter:
                 self._counts[affinity, term.key] = _PodCounts(selectors, self._domains_of(term.key))
             for spread in _required_spreads(shape):
                 policy = _inclusion_policy(shape, spread)
-                domains = self._domains_of(spread.key, policy, _node_filter(shape, spread))
-                self._counts[spread, policy] = _PodCounts([spread.selector], domains, counts_terminating=False)
+                if (spread, policy) not in self._counts:
+                    domains = self._domains_of(spread.key, policy, _node_filter(shape, spread))
+                    self._counts[spread, policy] = _PodCounts([spread.selector], domains, counts_terminating=False)
+                self._spreads_of[shape].append((spread, self._counts[spread, policy]))
 
         # Anti-affinity is symmetric, so the pods that have each term are counted too.
         self._owners_of_term = {
@@ -119,6 +121,16 @@ class TopologyFilter:
             for shape in snapshot.shapes
             for term in _required(shape.anti_affinity)
         }
+
+        # The rules by selector, so that a pod is matched against only those that could select it.
+        self._counts_by_selector: dict[PodSelector, list[_PodCounts]] = defaultdict(list)
+        for counts in self._counts.values():
+            self._counts_by_selector[counts.selectors[0]].append(counts)
+        self._terms_by_selector: dict[PodSelector, list[PodAffinityTerm]] = defaultdict(list)
+        for term in self._owners_of_term:
+            self._terms_by_selector[term.selector].append(term)
+        selectors = [selector for counts in self._counts.values() for selector in counts.selectors]
+        self._selectors = SelectorIndex([*selectors, *self._terms_by_selector], snapshot.namespaces)
 
     def add_running_pods(self, node: SimulatedNode, pods: Iterable[Pod], is_certain: bool = True) -> None:
         """Counts the pods that are on a node already. No rule concerns most of them, so those are skipped quickly."""
@@ -148,8 +160,8 @@ class TopologyFilter:
         )
 
     def _broken_anti_affinity(self, shape: PodShape, matches: _Matches, node: SimulatedNode) -> PodAffinityTerm | None:
-        for term in _required(shape.anti_affinity):
-            if self._counts[term].may_be_near(node):
+        for term in shape.anti_affinity:
+            if not term.weight and self._counts[term].may_be_near(node):
                 return term
         for term in matches.anti_affinity_terms:
             if self._owners_of_term[term].may_be_near(node):
@@ -157,6 +169,8 @@ class TopologyFilter:
         return None
 
     def _broken_affinity(self, shape: PodShape, matches: _Matches, node: SimulatedNode) -> PodAffinityTerm | None:
+        if not shape.affinity:
+            return None
         terms = _required(shape.affinity)
         counts_by_term = {term: self._counts[terms, term.key] for term in terms}
         # The first pod of a group that is affine to itself may go anywhere.
@@ -167,10 +181,9 @@ class TopologyFilter:
         return None
 
     def _broken_spread(self, shape: PodShape, matches: _Matches, node: SimulatedNode) -> TopologySpread | None:
-        for spread in _required_spreads(shape):
+        for spread, counts in self._spreads_of[shape]:
             if None in node.values(spread.key):
                 return spread
-            counts = self._counts[spread, _inclusion_policy(shape, spread)]
             pods_in_domain = max((counts.most[domain] for domain in counts.domains_of(node)), default=0)
             if counts in matches.counted_in:
                 pods_in_domain += 1
@@ -195,19 +208,14 @@ class TopologyFilter:
         return matches
 
     def _match(self, pod: Pod) -> _Matches:
-        def selects(selector: PodSelector) -> bool:
-            return selector.matches(pod.namespace, pod.labels, self._namespaces)
-
-        if pod.namespace not in self._counts_by_namespace:
-            self._counts_by_namespace[pod.namespace] = [
-                counts
-                for counts in self._counts.values()
-                if counts.selectors[0].covers_namespace(pod.namespace, self._namespaces)
-            ]
-        counted_in = [
-            counts for counts in self._counts_by_namespace[pod.namespace] if all(map(selects, counts.selectors))
-        ]
-        return _Matches(counted_in, [term for term in self._owners_of_term if selects(term.selector)], pod.labels)
+        selectors = self._selectors.matching(pod.namespace, pod.labels)
+        selecting = set(selectors)
+        matches = _Matches([], [], pod.labels)
+        for selector in selectors:
+            candidates = self._counts_by_selector[selector]
+            matches.counted_in.extend(counts for counts in candidates if selecting.issuperset(counts.selectors))
+            matches.anti_affinity_terms.extend(self._terms_by_selector[selector])
+        return matches
 
 
 def _required(terms: tuple[PodAffinityTerm, ...]) -> tuple[PodAffinityTerm, ...]:

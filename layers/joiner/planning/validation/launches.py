@@ -65,6 +65,7 @@ class _Validator:
         # A large plan has thousands of alike nodes, so predictions are cached. A string is a fault.
         self._worst_cases: dict[tuple[object, ...], _Prediction | str] = {}
         self._predictions: dict[tuple[object, ...], _Prediction | str] = {}
+        self._schedulable: dict[tuple[str, str], Resources] = {}  # by pool and instance type
 
     def faults(self, plan: Plan) -> list[Fault]:
         """Returns the faults of the first check that finds any. Each check relies on those before it."""
@@ -253,7 +254,10 @@ class _Validator:
 
         taints = node_template.pool.taints
         daemon_pods = [daemon_set.pod for daemon_set in snapshot.daemon_sets if daemon_set.runs_on(node_labels, taints)]
-        free = self._minus_requests(node_template.schedulable_resources(instance_type), daemon_pods)
+        key = (node.pool, instance_type.name)
+        if key not in self._schedulable:
+            self._schedulable[key] = node_template.schedulable_resources(instance_type)
+        free = self._minus_requests(self._schedulable[key], daemon_pods)
         if min(free[CPU], free[MEMORY], free[PODS]) < 0:
             return "too small for the DaemonSets"
         return _Prediction(free, limit_usage_of(node_template.capacity(instance_type), offering.price))
