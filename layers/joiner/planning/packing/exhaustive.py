@@ -21,7 +21,7 @@ def selection_count(count: Ints) -> int:
 def pack(problem: Problem, count: Ints) -> Ints:
     """Returns the cheapest patterns that hold `count` pods of each shape."""
     # Selections are numbered like an odometer, so taking one from another subtracts their numbers.
-    selections = np.indices(count + 1).reshape(len(count), -1).T
+    selections = np.indices((count + 1).tolist()).reshape(len(count), -1).T
     node_cost = np.r_[np.inf, problem.cost_of(selections[1:]) + _TIE_BREAK]
     possible_nodes = np.flatnonzero(np.isfinite(node_cost))[::-1]  # the fullest first, to win ties
     is_part = np.ones((len(selections), len(possible_nodes)), dtype=bool)

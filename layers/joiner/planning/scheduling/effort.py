@@ -1,7 +1,7 @@
 """How much packing one run of the scheduler may do. Limits and pools each multiply the number of packings."""
 
 _MAX_REPACKED_GROUPS = 600  # summed over the packings that limits call for; a few seconds of work
-_MAX_THOROUGH_POOLS = 6  # in one attempt; further pools are packed the quick way
+_MAX_THOROUGH_POOLS = 4  # in one attempt; further pools are packed the quick way
 _FREE_GROUPS = 16  # a packing of so few pod groups is quick, and is not counted
 
 

@@ -238,7 +238,7 @@ def _fill_existing_nodes(start: _Start, matrix: PodMatrix) -> FirstFit:
 
 def _pack_new_nodes(start: _Start, matrix: PodMatrix, limits: RemainingLimits) -> list[NewNodePacker]:
     """Packs the waiting pods into each pool in order of weight. Returns the packers that have nodes to launch."""
-    packers = []
+    packers: list[NewNodePacker] = []
     for options in start.ranked_options.all:
         waiting = (matrix.pod_groups[index] for index in matrix.packable_count().nonzero()[0].tolist())
         if not any(options in start.ranked_options.usable(group) for group in waiting):
