@@ -86,6 +86,7 @@ class ControlPlane:
             f"--initial-cluster=default={peer}",
             "--heartbeat-interval=10",
             "--election-timeout=100",
+            "--unsafe-no-fsync",  # the data is thrown away
         )
         self._await("etcd", lambda: socket.create_connection((LOOPBACK, self._etcd_port), 1).close())
         self._spawn(
@@ -102,6 +103,7 @@ class ControlPlane:
             "--authentication-token-webhook-version=v1",
             "--authorization-mode=RBAC",
             "--allow-privileged",
+            "--delete-collection-workers=8",  # a reset deletes every pod in one call
             f"--service-account-issuer={self.url}",
             "--service-account-key-file=tls.key",
             "--service-account-signing-key-file=tls.key",

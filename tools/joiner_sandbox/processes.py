@@ -9,6 +9,8 @@ from pathlib import Path
 
 # Its input closes when this process ends, even by SIGKILL. It then ends the group that it leads.
 _REAPER = 'read -r _; trap "" TERM; kill -TERM 0; rm -rf "$1"; kill -KILL 0'
+# The children get no proxy, ETCD_* or KUBECONFIG of the caller's. Go's collector runs less often, which saves CPU.
+_ENVIRONMENT = {"GOGC": "300"}
 
 
 class ProcessGroup:
@@ -30,7 +32,7 @@ class ProcessGroup:
             self._children[name] = subprocess.Popen(
                 [program, *flags],
                 cwd=self.folder,
-                env={},  # no proxy, ETCD_* or KUBECONFIG of the caller's
+                env=_ENVIRONMENT,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -6,7 +6,6 @@ from typing import Any
 from unittest import mock
 
 from moto.core.base_backend import BackendDict
-from moto.core.responses import ActionResult
 from moto.ec2.models import ec2_backends
 from moto.ec2.responses import EC2Response
 
@@ -160,7 +159,7 @@ class Account:
         """Installs the sandbox's handlers for some EC2 calls. moto still parses the requests and writes the answers."""
 
         def served_by(operation: Callable[[Json], Json]) -> Callable[[Any], Any]:
-            return lambda response: ActionResult(operation(response._get_params()))
+            return lambda response: shortcuts.ApiResult(operation(response._get_params()))
 
         operations: dict[str, Any] = {name: served_by(operation) for name, operation in self.ec2_operations().items()}
         with (

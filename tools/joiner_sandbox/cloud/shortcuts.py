@@ -26,6 +26,16 @@ def taken() -> Iterator[None]:
         yield
 
 
+class ApiResult(responses.ActionResult):
+    """An answer that has the API's own field names, so that moto need not try a dozen spellings of each."""
+
+    def execute_result(self, context: Any) -> Any:
+        serializer = context.serializer_class(operation_model=context.operation_model)
+        serializer.get_value = lambda structure, field, _: structure.get(field)
+        answer = serializer.serialize(self.result)
+        return answer["status_code"], answer["headers"], answer["body"]
+
+
 def _items_as_json(result: Any, context: Any) -> Any:
     """Items are in their wire format already."""
     if context.operation_model.name not in ("Scan", "Query", "GetItem", "UpdateItem"):
