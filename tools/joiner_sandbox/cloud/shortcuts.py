@@ -26,7 +26,7 @@ def taken() -> Iterator[None]:
         yield
 
 
-class ApiResult(responses.ActionResult):
+class ApiResult(responses.ActionResult):  # type: ignore[misc]  # mypy does not follow moto
     """An answer that has the API's own field names, so that moto need not try a dozen spellings of each."""
 
     def execute_result(self, context: Any) -> Any:
