@@ -18,6 +18,7 @@ from tests.documents import (
 from tests.invariants import Invariants
 
 ONLY_XLARGE = [needs("node.kubernetes.io/instance-type", "In", "c7i.xlarge")]
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 
 
 def test_after_a_peak_the_large_node_is_replaced_by_small_ones_and_then_nothing_moves_for_a_day(loop):
@@ -98,6 +99,12 @@ def test_a_consolidation_whose_saving_is_undone_is_not_repeated_at_once(halves):
     moved = halves.evicted()[0].removeprefix("default/")[:3]
     halves.rescale(**{moved: 4})
     halves.minutes_until(lambda: len(halves.running()) == 6 and halves.is_at_rest())
+    # One replica stays on each node, so that the pods of either node would fit on the other.
+    kept = {each["spec"]["nodeName"]: each for each in halves.running() if each["metadata"]["name"].startswith(moved)}
+    assert len(kept) == 2
+    for each in kept.values():
+        path = f"/api/v1/namespaces/default/pods/{each['metadata']['name']}"
+        halves.kube.patch(path, {"metadata": {"annotations": {DELETION_COST: "1"}}})
     halves.rescale(**{moved: 2})
     evicted = len(halves.evicted())
 
