@@ -64,6 +64,18 @@ def test_the_json_has_every_documented_field(joiner):
     }
 
 
+def test_a_drifted_node_is_still_paid_for_while_a_protected_pod_stays_on_it(joiner):
+    pool = node_pool(requirements=[needs(FAMILY, "In", "c7i")], template={"terminationGracePeriod": "48h"})
+    train = pod("train", nodeName="stale", metadata={"annotations": {"karpenter.sh/do-not-disrupt": "true"}})
+
+    result = plan(joiner, pool, node("stale"), train, options=["--at", "2027-01-15T08:00:00Z"])
+
+    report = json.loads(result.stdout)
+    assert (report["remove"], report["launch"]) == ([{"node": "stale", "reason": "Drifted"}], [])
+    assert report["fleetHourlyCost"] == {"before": 0.22, "after": 0.22}
+    assert report["removeDetails"]["stale"].endswith("it stays for now, because default/train is protected")
+
+
 def test_the_examples_plan_with_no_catalogue_and_the_prices_are_marked(joiner):
     result = joiner("plan", ROOT / "clusters/example", ROOT / "examples/workloads.yaml")
 

@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 from rich.console import Console
 
-from joiner.model.plan import NewNode, Plan
+from joiner.model.k8s.pods import Pod
+from joiner.model.plan import NewNode, Plan, Removal
 from joiner.model.snapshot import Snapshot
 from joiner.planning.policy_status import policy_statuses
 from joiner_cli.tables import POLICY_COLUMNS, policy_rows, table
@@ -25,7 +26,9 @@ def as_json(snapshot: Snapshot, plan: Plan, solve_seconds: float) -> dict[str, A
     cost_before = sum(prices.values())
     launch_cost = sum(part.hourly_cost for part in parts)
     lower_bound = sum(part.lower_bound or 0 for part in parts)
-    cost_after = cost_before + launch_cost - sum(prices[removal.claim] for removal in plan.remove)
+    staying = _pods_that_stay(snapshot, parts)
+    leaving = [removal for removal in plan.remove if removal.node not in staying]
+    cost_after = cost_before + launch_cost - sum(prices[removal.claim] for removal in leaving)
     pods_by_node: dict[str, list[str]] = defaultdict(list)
     for part in parts:
         for placement in part.place:
@@ -34,7 +37,7 @@ def as_json(snapshot: Snapshot, plan: Plan, solve_seconds: float) -> dict[str, A
         "launch": [_new_node_json(node) for part in parts for node in part.launch],
         "place": [{"node": node, "pods": pods} for node, pods in pods_by_node.items()],
         "remove": [{"node": removal.node, "reason": removal.reason} for removal in plan.remove],
-        "removeDetails": {removal.node: removal.detail for removal in plan.remove},
+        "removeDetails": {removal.node: _detail(removal, staying.get(removal.node)) for removal in plan.remove},
         "evict": [
             {"node": eviction.node, "pods": [pod.key for pod in eviction.pods_to_evict]}
             for eviction in plan.partial_drains
@@ -81,6 +84,22 @@ def print_tables(report: dict[str, Any], console: Console) -> None:
         )
     total = report["fleetHourlyCost"]
     console.print(f"Fleet: ${total['before']:.4f}/h before, ${total['after']:.4f}/h after{note}.")
+
+
+def _pods_that_stay(snapshot: Snapshot, parts: list[Plan]) -> dict[str, Pod]:
+    """Returns, by node name, a protected pod that has no new place yet. Its node is paid for until it has one."""
+    moved = {pod.key for part in parts for node in part.launch for pod in node.pods}
+    moved |= {pod.key for part in parts for placement in part.place for pod in placement.pods}
+    protected = [
+        pod for pod in snapshot.pods if pod.is_active_workload(snapshot.now) and pod.is_protected(snapshot.now)
+    ]
+    return {pod.node: pod for pod in protected if pod.key not in moved}
+
+
+def _detail(removal: Removal, staying: Pod | None) -> str:
+    if staying is None:
+        return removal.detail
+    return f"{removal.detail}; it stays for now, because {staying.key} is protected"
 
 
 def _new_node_json(node: NewNode) -> dict[str, Any]:
