@@ -17,6 +17,7 @@ from tests.documents import (
     affinity_for,
     consolidating,
     container,
+    daemon_set,
     deployment,
     mounting,
     needs,
@@ -49,6 +50,20 @@ def test_odd_pods_and_budgets_stop_neither_provision_nor_consolidate(loop):
     assert len(loop.launched()) == 2
     assert {each["involvedObject"]["name"] for each in loop.events("FailedScheduling")} == {"exponent", "sum", "wordy"}
     assert [each["involvedObject"]["name"] for each in loop.events("SetAside")] == ["wordy"]
+
+
+def test_a_daemon_set_that_no_node_could_hold_stops_no_launch_and_gets_an_event(loop):
+    loop.start(consolidating())
+    loop.apply(daemon_set("typo", memory="4Ei"))
+
+    loop.submit(deployment("web", 1, "1800m"), pending=1)
+    for _ in range(3):
+        loop.minute()
+
+    assert (len(loop.running()), len(loop.launched()), loop.tainted()) == (1, 1, [])
+    (event,) = loop.events("SetAside")
+    assert (event["involvedObject"]["kind"], event["involvedObject"]["name"]) == ("DaemonSet", "typo")
+    assert "new nodes keep no room for it" in event["message"]
 
 
 def test_a_reclaimed_spot_node_is_replaced_beside_odd_pods(loop):

@@ -385,8 +385,35 @@ def test_a_runtime_class_in_the_input_adds_its_overhead_and_selector():
         ([node_pool(), web(4, spread("web", minDomains=4))], "has 3 domains, and minDomains is 4"),
         ([node_pool(requirements=[needs(ZONE, "In", A)]), full("c", C), web(2, spread("web"))], "counts us-east-1c"),
         ([node_pool(), web(1, affinity=required("podAffinity", pod_term("absent")))], "no pod matches"),
-        ([node_pool(), web(1), daemon_set("greedy", "900")], "beside the DaemonSets default/greedy"),
+        (
+            [node_pool(), web(1), daemon_set("a", "10"), daemon_set("b", "10")],
+            "beside the DaemonSets default/a, default/b",
+        ),
     ],
 )
 def test_a_reason_names_its_cause(documents, text):
     assert text in plan_of(*documents).unschedulable[0].reasons_by_pool["default"]
+
+
+@pytest.mark.parametrize("requests", [{"cpu": "500"}, {"memory": "4Ei"}])
+def test_a_daemon_set_that_no_pool_could_hold_gets_no_room_and_a_warning(requests):
+    plan = plan_of(node_pool(), web(1), daemon_set("typo", **requests))
+
+    assert types_in(plan) == ["c7i.large"]
+    assert [warning.partition(" than")[0] for warning in plan.warnings] == [
+        "DaemonSet default/typo asks for more CPU or memory"
+    ]
+
+
+def test_a_daemon_set_that_one_pool_can_hold_keeps_pods_from_the_pool_that_cannot():
+    small = node_pool("small", [needs("node.kubernetes.io/instance-type", "In", "c7i.large")], weight=10)
+
+    plan = plan_of(small, node_pool(), web(1), daemon_set("agent", "3", priorityClassName="system-node-critical"))
+
+    assert ([each.pool for each in plan.launch], plan.warnings) == (["default"], ())
+
+
+def test_a_large_daemon_set_for_nodes_of_no_pool_gets_no_warning():
+    elsewhere = daemon_set("db", "500", nodeSelector={"role": "db"}, priorityClassName="system-node-critical")
+
+    assert plan_of(node_pool(), web(1), elsewhere).warnings == ()

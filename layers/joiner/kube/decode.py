@@ -5,8 +5,6 @@ import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from msgspec.structs import replace
-
 from joiner.kube import shapes, wire
 from joiner.model.config.headroom import PodTemplate
 from joiner.model.k8s import labels
@@ -104,10 +102,15 @@ def daemon_set(source: wire.Workload) -> DaemonSet:
     pod_template = source.spec.template
     shape = shapes.shape(pod_template, namespace, _DAEMON_TOLERATIONS)
     has_priority = bool(pod_template.spec.priority_class_name or pod_template.spec.priority > 0)
-    converted = DaemonSet(namespace, source.metadata.name, shape, pod_template.metadata.labels, has_priority)
-    if problem := _problem(source.metadata):
-        return replace(converted, uid=source.metadata.uid, unreadable=problem)
-    return converted
+    return DaemonSet(
+        namespace,
+        source.metadata.name,
+        shape,
+        pod_template.metadata.labels,
+        has_priority,
+        uid=source.metadata.uid,
+        unreadable=_problem(source.metadata),
+    )
 
 
 def pod_budget(source: wire.PodDisruptionBudget) -> PodDisruptionBudget:

@@ -1,7 +1,8 @@
 """DaemonSets as the cluster shows them, which can differ from what their templates say.
 
 Admission can enlarge a DaemonSet's pods, and an operator can add the label that it selects after a node has booted.
-A node that is sized without either is too small for the pods that it is launched for.
+A node that is sized without either is too small for the pods that it is launched for. A DaemonSet can also ask for
+more than any node has. Keeping room for that one would stop every launch.
 """
 
 from collections import defaultdict
@@ -11,15 +12,17 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from joiner.model.config.node_pool import NodePool
-from joiner.model.ec2.catalog import Catalog
+from joiner.model.ec2.catalog import Catalog, InstanceType
 from joiner.model.k8s import labels
 from joiner.model.k8s.nodes import Node
-from joiner.model.k8s.pods import DaemonSet, Pod
-from joiner.model.k8s.requirements import Requirement, Term, satisfied
+from joiner.model.k8s.pods import DaemonSet, Pod, PodShape
+from joiner.model.k8s.quantities import CPU, MEMORY, MIB
+from joiner.model.k8s.requirements import Requirement, Term, Terms, satisfied
 from joiner.model.node_template import READY_LABELS
 
 _LABELLING_SECONDS = 300  # a younger node that lacks a label may yet get it
 _RECENT_SECONDS = 3600  # for this long, the newest node alone shows what the next one will be like
+_NOWHERE: Terms = ()  # a node affinity with no term, which no node satisfies
 _FAMILY = labels.INSTANCE_PREFIX + "family"
 # Operators label nodes by their devices, so a node says nothing about nodes that differ in these labels.
 _DEVICE_KEYS = (labels.GPU_MANUFACTURER, labels.INSTANCE_PREFIX + "accelerator-manufacturer")
@@ -58,8 +61,38 @@ def as_observed(
         shape = replace(
             shape, request_items=tuple(sorted(requests.items())), node_affinity=(*shape.node_affinity, *learned_terms)
         )
-        observed.append(daemon_set if shape == daemon_set.shape else replace(daemon_set, shape=shape))
+        if _is_too_large(shape, pools, catalog):
+            observed.append(replace(daemon_set, shape=replace(shape, node_affinity=_NOWHERE), is_too_large=True))
+        else:
+            observed.append(daemon_set if shape == daemon_set.shape else replace(daemon_set, shape=shape))
     return tuple(observed)
+
+
+def _is_too_large(shape: PodShape, pools: Sequence[NodePool], catalog: Catalog) -> bool:
+    """Whether a DaemonSet selects nodes of the pools, and asks for more CPU or memory than any such node has."""
+    cpu, memory = shape.requests.get(CPU, 0), shape.requests.get(MEMORY, 0)
+    tolerated = [pool for pool in pools if shape.tolerates(pool.taints)]
+    too_small: list[InstanceType] = []
+    large_enough: list[InstanceType] = []
+    for instance_type in catalog.types.values():
+        has_room = cpu <= instance_type.vcpu * 1000 and memory <= instance_type.memory_mib * MIB
+        (large_enough if has_room else too_small).append(instance_type)
+    return _may_select(shape, tolerated, too_small) and not _may_select(shape, tolerated, large_enough)
+
+
+def _may_select(shape: PodShape, pools: Sequence[NodePool], types: Sequence[InstanceType]) -> bool:
+    """Whether one of the pools allows one of the types, with labels that the shape's node affinity could accept."""
+    for instance_type in types:
+        type_labels = instance_type.labels()
+        for pool in pools:
+            if not satisfied((each for each in pool.requirements if each.key in type_labels), type_labels):
+                continue
+            known = pool.labels | type_labels | {labels.NODE_POOL: pool.name}
+            open_keys = _ALWAYS_PREDICTED.union(each.key for each in pool.requirements) - known.keys()
+            for term in shape.node_affinity:
+                if satisfied((each for each in term if each.key not in open_keys), known):
+                    return True
+    return False
 
 
 def _newest_pods(pods: Sequence[Pod]) -> dict[str, Pod]:

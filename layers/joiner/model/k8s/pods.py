@@ -182,6 +182,9 @@ class PodDisruptionBudget(Struct, frozen=True, omit_defaults=True):
         return self.namespace == pod.namespace and self.selector is not None and satisfied(self.selector, pod.labels)
 
 
+TOO_LARGE_FOR_ANY_NODE = "asks for more CPU or memory than any type of its pools has, so new nodes keep no room for it"
+
+
 class DaemonSet(Struct, frozen=True):
     """A DaemonSet, whose pod takes resources on every node that it selects and tolerates."""
 
@@ -190,8 +193,9 @@ class DaemonSet(Struct, frozen=True):
     shape: PodShape
     labels: dict[str, str] = {}  # of its pods
     has_priority: bool = False  # whether its pods have a PriorityClass or a priority above zero
-    uid: str = ""  # set only if it is unreadable, for the Event that says so
+    uid: str = ""
     unreadable: str = ""  # why some of its fields could not be decoded
+    is_too_large: bool = False  # whether no node of any pool could hold its pod; its shape then selects no node
 
     @property
     def pod(self) -> Pod:

@@ -7,7 +7,7 @@ import numpy as np
 
 from joiner.model.availability import PROBATION_MESSAGE, UnavailableCause
 from joiner.model.k8s import labels
-from joiner.model.k8s.pods import Pod
+from joiner.model.k8s.pods import TOO_LARGE_FOR_ANY_NODE, Pod
 from joiner.model.k8s.quantities import CPU, EPHEMERAL_STORAGE, HOST_PORT_PREFIX, MEMORY, NODES, PODS, describe
 from joiner.model.k8s.requirements import Term, Terms
 from joiner.model.k8s.taints import UNREGISTERED, first_untolerated
@@ -110,15 +110,17 @@ class _PoolExplainer:
 
 
 def daemon_set_warnings(snapshot: Snapshot, pool_names: set[str]) -> Iterator[str]:
-    """Yields a warning for each DaemonSet whose room on these pools' new nodes could be taken by ordinary pods.
+    """Yields a warning for each DaemonSet that gets no room on these pools' new nodes, or could lose it.
 
-    That can happen if a taint keeps the DaemonSet from arriving first, and it has no priority with which to preempt.
+    Ordinary pods can take the room if a taint keeps the DaemonSet from arriving first, and it cannot preempt them.
     """
     for daemon_set in snapshot.daemon_sets:
         shape = daemon_set.shape
         pools = [pool for pool in snapshot.pools if pool.name in pool_names and shape.tolerates(pool.taints)]
         arrives_late = any(not shape.tolerates((UNREGISTERED, *pool.startup_taints)) for pool in pools)
-        if arrives_late and not daemon_set.has_priority and shape.requests.keys() & {CPU, MEMORY}:
+        if pools and daemon_set.is_too_large:
+            yield f"DaemonSet {daemon_set.pod.key} {TOO_LARGE_FOR_ANY_NODE}"
+        elif arrives_late and not daemon_set.has_priority and shape.requests.keys() & {CPU, MEMORY}:
             yield (
                 f"DaemonSet {daemon_set.namespace}/{daemon_set.name} could lose its room on a new node to ordinary "
                 "pods; give it a priorityClassName, such as system-node-critical"
