@@ -4,9 +4,12 @@ import pytest
 from botocore.exceptions import ClientError
 
 from joiner.model.records.node_claims import JOIN_SECONDS, KEEP_SHAPES_SECONDS
+from joiner.state import bucket
 from tests.documents import CAPACITY_TYPE, FAMILY, daemon_set, deployment, needs, node_class, node_pool, pod
 
 BAD_KEY = ("Client.InvalidKMSKey.InvalidState", "The KMS key provided is in an incorrect state")
+INTERNAL_ERROR = ("Server.InternalError", "Internal error on launch")
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 SPOT = needs(CAPACITY_TYPE, "In", "spot")
 
 
@@ -18,12 +21,13 @@ def told(loop):
     return " ".join(event["message"] for event in loop.events("FailedScheduling"))
 
 
-def end_every_instance(loop, state_reason, rounds):
+def end_every_instance(loop, state_reason, rounds, spared=None):
     for _ in range(rounds):
         loop.box.tick("provision")
         loop.clock.jump(5)
         for machine in loop.alive():
-            loop.box.account.end_instance(machine.instance_id, *state_reason)
+            if machine is not spared:
+                loop.box.account.end_instance(machine.instance_id, *state_reason)
         loop.box.deliver()
 
 
@@ -51,15 +55,37 @@ def test_a_class_that_ec2_cannot_build_is_backed_off_in_every_pool_with_doubling
     loop.settle(loop.running, tick=["provision"])
 
 
-def test_instances_that_end_for_no_known_cause_back_off_two_offerings_and_then_the_pool(loop):
+def test_instances_that_end_for_no_known_cause_back_off_two_offerings_and_then_the_pod(loop):
     loop.start()
     loop.submit(deployment("web", 1), pending=1)
 
-    end_every_instance(loop, ("Server.InternalError", "Internal error on launch"), rounds=6)
+    end_every_instance(loop, INTERNAL_ERROR, rounds=6)
 
     offerings = [(machine.description["InstanceType"], machine.zone) for machine in loop.launched()]
     assert len(offerings) == len(set(offerings)) == failed_launches(loop) == 3
     assert "Internal error on launch" in told(loop)
+
+
+@pytest.mark.parametrize(("bad_types", "is_replaced"), [(["4xlarge"], True), (["4xlarge", "2xlarge"], False)])
+def test_one_type_that_dies_in_every_zone_stops_no_spot_replacement_but_a_second_stops_the_pool(
+    loop, bad_types, is_replaced
+):
+    loop.start(node_pool(requirements=[needs(FAMILY, "In", "c7i"), SPOT]))
+    loop.run_fleet(deployment("web", 1), pods=1)
+    (healthy,) = loop.alive()
+    loop.clock.jump(60)
+    for count, size in enumerate(bad_types, 1):
+        loop.submit(deployment(f"on-{size}", 1, nodeSelector={INSTANCE_TYPE: f"c7i.{size}"}), pending=count)
+        end_every_instance(loop, INTERNAL_ERROR, rounds=4, spared=healthy)
+    launches = len(loop.launched())
+
+    loop.box.warn_spot(healthy.instance_id)
+    loop.box.deliver()
+    loop.await_scheduler()
+    loop.box.tick("provision")
+
+    assert launches == 1 + 3 + (len(bad_types) - 1)
+    assert len(loop.launched()) == launches + is_replaced
 
 
 def test_an_early_end_is_found_without_its_notice(loop):
@@ -178,6 +204,27 @@ def test_a_missing_device_plugin_backs_off_only_the_pods_that_need_the_device(lo
 
     assert gpu.ended_at
     assert [machine.description["InstanceType"][:3] for machine in loop.launched()] == ["c7i", "g5.", "c7i"]
+    assert "never advertised nvidia.com/gpu" in told(loop)
+
+
+def test_a_missing_device_plugin_is_a_failed_launch_although_another_pod_keeps_the_node(loop):
+    loop.start(node_pool(requirements=[needs(FAMILY, "In", "g5")]))
+    loop.submit(pod("model", extended={"nvidia.com/gpu": 1}), pending=1)
+    loop.box.tick("provision")
+    (gpu,) = loop.box.kubelets.boot(devices=False)
+    loop.wait(lambda: loop.taints(gpu.hostname) == ["karpenter.sh/unregistered"])
+    loop.box.tick("provision")
+    loop.apply(deployment("web", 1))
+    loop.wait(loop.running)
+    loop.box.tick("provision")
+    (waiting,) = bucket.read_pod_explanations(loop.box.aws, loop.lambdas.settings.bucket).pods
+    assert waiting.reason == f"it fits {gpu.hostname}, on which no device plugin has advertised nvidia.com/gpu yet"
+
+    for seconds in (JOIN_SECONDS, KEEP_SHAPES_SECONDS, KEEP_SHAPES_SECONDS):
+        loop.clock.jump(seconds)
+        loop.box.tick("provision")
+
+    assert (len(loop.launched()), len(loop.alive()), failed_launches(loop)) == (1, 1, 1)
     assert "never advertised nvidia.com/gpu" in told(loop)
 
 

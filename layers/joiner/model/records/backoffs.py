@@ -135,6 +135,12 @@ def is_failed_offering_key(key: BackOffKey, join_key: BackOffKey) -> bool:
     return key.startswith(f"{join_key}/")
 
 
+def failed_instance_type(key: BackOffKey) -> str:
+    """Returns the instance type that a `failed_offering_key` names."""
+    instance_type, _zone, _capacity_type = key.split("/")[-3:]
+    return instance_type
+
+
 def shape_key(pool: str, shape: PodShape) -> BackOffKey:
     """Returns the key that backs off a pool's launches for a pod shape that could not use its last new node."""
     return BackOffKey(f"shape/{pool}/{_digest(shape)}")

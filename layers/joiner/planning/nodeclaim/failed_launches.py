@@ -13,7 +13,7 @@ from joiner.model.ec2.instances import StateReason
 from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.pods import Pod, PodShape
 from joiner.model.node_template import NodeTemplate
-from joiner.model.records.backoffs import BackOff, BackOffKey, is_failed_offering_key, shape_key
+from joiner.model.records.backoffs import BackOff, BackOffKey, failed_instance_type, is_failed_offering_key, shape_key
 from joiner.model.records.node_claims import NodeClaim
 from joiner.model.snapshot import Snapshot
 from joiner.planning.backoff import back_off
@@ -34,7 +34,7 @@ def after_ending(snapshot: Snapshot, claim: NodeClaim, state_reason: StateReason
     if not _alike_joined_since(snapshot, claim):
         if state_reason.blames_request:
             return [_back_off(snapshot, claim, [node_template.class_failure_key, node_template.join_failure_key], why)]
-        if _have_other_offerings_failed(snapshot, node_template, claim):
+        if _have_several_types_failed(snapshot, node_template, claim):
             return [_back_off(snapshot, claim, [node_template.join_failure_key], why)]
     return _offering_or_shapes(snapshot, node_template, claim, why)
 
@@ -47,9 +47,7 @@ def after_deadline(snapshot: Snapshot, claim: NodeClaim, node: Node | None) -> l
     why = f"its instance {claim.instance_id} never joined the cluster"
     if node and (taint := startup_taint_on(claim, node)):
         why += f": its node kept the taint {taint}"
-    elif node and node.ready and (missing := missing_resources(claim, node)):
-        fault = f"never advertised {' or '.join(sorted(missing))}, which is a device plugin's job"
-        faults = {shape: fault for shape, _ in claim.shapes if missing & shape.requests.keys()}
+    elif node and node.ready and (faults := _shapes_lacking_devices(claim, node)):
         return shape_backoffs(snapshot, claim, faults)
     joined = _alike_joined_since(snapshot, claim)
     if not joined:
@@ -57,6 +55,13 @@ def after_deadline(snapshot: Snapshot, claim: NodeClaim, node: Node | None) -> l
     if any(other.offering == claim.offering for other in joined):  # so only this one instance was at fault
         return []
     return _offering_or_shapes(snapshot, node_template, claim, why)
+
+
+def shapes_failed_at_deadline(snapshot: Snapshot, claim: NodeClaim, node: Node) -> dict[PodShape, str]:
+    """Returns the shapes that still wait for a node which is kept, at its deadline, only because it runs other pods."""
+    faults = unsuitable_shapes(claim, node, snapshot.pods_on(node)) | _shapes_lacking_devices(claim, node)
+    needed = {pod.shape for pod in snapshot.pods_to_schedule}
+    return {shape: fault for shape, fault in faults.items() if shape in needed}
 
 
 def unserved_shapes(snapshot: Snapshot, claim: NodeClaim, node: Node) -> dict[PodShape, str]:
@@ -121,11 +126,17 @@ def disproved_backoffs(snapshot: Snapshot, claim: NodeClaim, node: Node) -> list
     return [backoff for backoff in snapshot.state.backoffs if keys.intersection(backoff.keys)]
 
 
+def _shapes_lacking_devices(claim: NodeClaim, node: Node) -> dict[PodShape, str]:
+    missing = missing_resources(claim, node)
+    fault = f"never advertised {' or '.join(sorted(missing))}, which is a device plugin's job"
+    return {shape: fault for shape, _ in claim.shapes if missing & shape.requests.keys()}
+
+
 def _offering_or_shapes(snapshot: Snapshot, node_template: NodeTemplate, claim: NodeClaim, why: str) -> list[BackOff]:
     """Backs off the NodeClaim's offering. If others have failed too, also its pods, which would try each in turn."""
     keys = [node_template.offering_failure_key(claim.offering)] if claim.offering else []
     backoffs = [_back_off(snapshot, claim, keys, why)] if keys else []
-    if claim.shapes and _have_other_offerings_failed(snapshot, node_template, claim):
+    if claim.shapes and len(_other_failed_offerings(snapshot, node_template, claim)) >= _MAX_FAILED_OFFERINGS:
         backoffs.append(_back_off(snapshot, claim, [shape_key(claim.pool, shape) for shape, _ in claim.shapes], why))
     return backoffs
 
@@ -152,7 +163,14 @@ def _alike_joined_since(snapshot: Snapshot, failed: NodeClaim) -> list[NodeClaim
     ]
 
 
-def _have_other_offerings_failed(snapshot: Snapshot, node_template: NodeTemplate, claim: NodeClaim) -> bool:
+def _have_several_types_failed(snapshot: Snapshot, node_template: NodeTemplate, claim: NodeClaim) -> bool:
+    """Whether the pool's failures are many, and not all of one type. One bad type must not stop a spot replacement."""
+    others = _other_failed_offerings(snapshot, node_template, claim)
+    own_type = claim.offering.instance_type if claim.offering else ""
+    return len(others) >= _MAX_FAILED_OFFERINGS and any(failed_instance_type(key) != own_type for key in others)
+
+
+def _other_failed_offerings(snapshot: Snapshot, node_template: NodeTemplate, claim: NodeClaim) -> set[BackOffKey]:
     failed_keys = {
         key
         for backoff in snapshot.state.backoffs
@@ -162,7 +180,7 @@ def _have_other_offerings_failed(snapshot: Snapshot, node_template: NodeTemplate
     }
     if claim.offering:
         failed_keys.discard(node_template.offering_failure_key(claim.offering))
-    return len(failed_keys) >= _MAX_FAILED_OFFERINGS
+    return failed_keys
 
 
 def _is_same_plan(one: NodeClaim, other: NodeClaim) -> bool:

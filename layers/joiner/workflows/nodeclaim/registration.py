@@ -215,7 +215,8 @@ def _record_memory(lease: Lease, claim: NodeClaim, node: Node, seen_memory: dict
 def _initialize(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeClaim, node: Node) -> Node | None:
     """Labels a ready Node as initialized, and makes its NodeClaim `ready`. Returns None if the Node is not ready.
 
-    A node that runs workload pods at its deadline counts as ready, whatever it still lacks.
+    A node that runs workload pods at its deadline counts as ready, whatever it still lacks. The pods that it has failed
+    are backed off, or they would get one such node after another.
     """
     pods = snapshot.pods_on(node)
     is_late_but_serving = claim.is_late_to_join(snapshot.now) and any(
@@ -223,6 +224,7 @@ def _initialize(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeC
     )
     if not (is_ready(claim, node) or is_late_but_serving):
         return None
+    faults = {} if is_ready(claim, node) else failed_launches.shapes_failed_at_deadline(snapshot, claim, node)
     initialized = runtime.kube.update_node(node.name, claim.instance_id, labels={labels.INITIALIZED: "true"})
     now = runtime.clock.now()
     price = claim.offering.price if claim.offering else 0
@@ -239,7 +241,9 @@ def _initialize(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeC
         startup_taints=(),
         allocatable={},
     )
-    lease.commit([ready_claim])
+    lease.commit([ready_claim, *failed_launches.shape_backoffs(snapshot, ready_claim, faults)[: MAX_WRITES - 1]])
+    if faults:
+        _report_failed_launch(runtime, claim, next(iter(faults.values())))
     runtime.telemetry.info("Node ready", node=node.name, pool=claim.pool, seconds=round(now - claim.created_at, 2))
     if claim.fingerprint:  # a rebuilt NodeClaim has no fingerprint, and its node was ready long ago
         runtime.telemetry.sample(Metric.TIME_TO_READY, now - claim.created_at)

@@ -11,6 +11,7 @@ from joiner.model.explanations import Explanations, NodeExplanation, PodExplanat
 from joiner.model.plan import BlockCode, Plan
 from joiner.model.snapshot import Snapshot
 from joiner.planning.disruption.candidates import candidates_of
+from joiner.planning.nodeclaim.initialization import missing_resources, startup_taint_on
 from joiner.planning.policy_status import policy_statuses
 from joiner.state import bucket
 from joiner.workflows.runtime.runtime import Runtime
@@ -100,12 +101,27 @@ def _explain_pods(snapshot: Snapshot, plan: Plan) -> Iterator[PodExplanation]:
         for pod in new_node.pods:
             yield PodExplanation(pod.key, "Launching", message)
     ready_nodes = {claim.node for claim in snapshot.state.claims} | {node.name for node in snapshot.nodes if node.ready}
+    awaited = _awaited_by_node(snapshot)
     for placement in plan.place:
         for pod in placement.pods:
             if placement.node in ready_nodes:
-                yield PodExplanation(pod.key, "Fits", f"it fits {placement.node}")
+                yield PodExplanation(pod.key, "Fits", f"it fits {placement.node}{awaited.get(placement.node, '')}")
             else:
                 yield PodExplanation(pod.key, "Launching", "its node is on the way")
+
+
+def _awaited_by_node(snapshot: Snapshot) -> dict[str, str]:
+    """Returns, by node name, a clause that names the taint or the device that a joining node is waiting on."""
+    clauses = {}
+    for claim in snapshot.state.claims:
+        node = snapshot.node_of(claim)
+        if node is None or claim.ready_at is not None:
+            continue
+        if taint := startup_taint_on(claim, node):
+            clauses[node.name] = f", which has yet to lose the taint {taint}"
+        elif missing := missing_resources(claim, node):
+            clauses[node.name] = f", on which no device plugin has advertised {' or '.join(sorted(missing))} yet"
+    return clauses
 
 
 def _launch_message(snapshot: Snapshot, pool: str) -> str:
