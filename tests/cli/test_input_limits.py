@@ -62,3 +62,22 @@ def test_control_characters_are_printed_as_escapes(plan, cpu):
 
     assert "\\x1b]0;title\\x07" in result.output
     assert set(result.output).isdisjoint("\x1b\x07\x9b\u202e")
+
+
+@pytest.mark.parametrize("metadata", [{"name": "x\nFleet: $0"}, {"namespace": "x\tFleet: $0"}])
+def test_a_name_with_a_tab_or_a_newline_is_refused(plan, metadata):
+    result = plan(as_yaml(node_pool(), node_class(), pod("a", metadata=metadata)))
+
+    assert result.exit_code == 1
+    assert f"{next(iter(metadata.values()))!r} holds a tab or a newline" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("requests", "message"),
+    [
+        ({"cpu": "-1"}, "'-1' is not a quantity; it cannot be negative"),
+        ({"memory": "7Ei"}, "1048576Gi memory or more"),
+    ],
+)
+def test_an_absurd_request_is_described_as_what_it_is(plan, requests, message):
+    assert message in plan(as_yaml(node_pool(), node_class(), pod("a", **requests))).output

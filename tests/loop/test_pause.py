@@ -88,6 +88,7 @@ def test_pausing_all_stops_every_write_until_resumed(oversized, command):
         loop.minute()
 
     assert [call for call in calls if call.startswith(WRITES)] == []
+    assert "every write is paused" in command("explain", "pod/new").stderr
     assert json.loads(command("resume", "-o", "json").stdout) == {"cluster": "test", "pauses": []}
     loop.minutes_until(lambda: len(loop.running()) == 3)
 

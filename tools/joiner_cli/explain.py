@@ -43,7 +43,7 @@ def explain(joiner: Deployed, name: str, namespace: str | None) -> dict[str, Any
             policies = explanations.policies if explanations else ()
             applicable = [policy for policy in policies if policy.pool in (None, report["pool"])]
             return report | {"policies": msgspec.to_builtins(applicable)}
-    return _pod_report(joiner, name, namespace)
+    return _pod_report(joiner, state, name, namespace)
 
 
 def node_reports(joiner: Deployed, state: State, explanations: Explanations | None) -> Iterator[dict[str, Any]]:
@@ -96,7 +96,7 @@ def as_text(report: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _pod_report(joiner: Deployed, name: str, namespace: str | None) -> dict[str, Any]:
+def _pod_report(joiner: Deployed, state: State, name: str, namespace: str | None) -> dict[str, Any]:
     """Returns the last pass's explanation of the named pod. Raises CommandError unless exactly one pod matches."""
     explanations = bucket.read_pod_explanations(joiner.aws, joiner.settings.bucket)
     pod_name = name.removeprefix("pod/")
@@ -109,7 +109,12 @@ def _pod_report(joiner: Deployed, name: str, namespace: str | None) -> dict[str,
         raise CommandError(f"several pending pods have that name; write one of {choices}")
     if not (explanations and matches):
         no_node = "" if name.startswith("pod/") else f"has no node {name} in {joiner.settings.cluster}, and "
-        raise CommandError(f"Joiner {no_node}saw no pod {pod_name} pending in its last pass")
+        paused = (
+            "; every write is paused, so run joiner resume"
+            if state.pauses.stops_every_write(joiner.clock.now())
+            else ""
+        )
+        raise CommandError(f"Joiner {no_node}saw no pod {pod_name} pending in its last pass{paused}")
     return {**msgspec.to_builtins(matches[0]), "at": rfc3339(explanations.at)}
 
 

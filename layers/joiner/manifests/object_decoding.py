@@ -39,6 +39,11 @@ def decode_object(document: Map, schema: type[Wire], findings: Findings) -> Wire
     if not metadata.text("name"):
         findings.error(metadata.place_of("name"), "is required; add it")
         return None
+    for field in ("name", "namespace"):
+        name = metadata.text(field)
+        if re.search(r"[\t\n]", name):  # the commands print every other control character as an escape
+            findings.error(metadata.place_of(field), f"{quoted(name)} holds a tab or a newline; remove it")
+            return None
     for container, key, value in list(tree.walk(document)):
         if value is None and isinstance(container, Map):
             del container[key]  # as the API server does

@@ -86,6 +86,8 @@ def saturated_thousandths(quantity: str) -> int:
 
 
 def _not_a_quantity(text: str) -> ValueError:
+    if text.startswith("-"):
+        return ValueError(f"{_quoted(text)} is not a quantity; it cannot be negative")
     return ValueError(f"{_quoted(text)} is not a quantity; write a number with an optional suffix, as in 500m or 2Gi")
 
 

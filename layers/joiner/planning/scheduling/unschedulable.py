@@ -8,7 +8,16 @@ import numpy as np
 from joiner.model.availability import PROBATION_MESSAGE, UnavailableCause
 from joiner.model.k8s import labels
 from joiner.model.k8s.pods import TOO_LARGE_FOR_ANY_NODE, Pod
-from joiner.model.k8s.quantities import CPU, EPHEMERAL_STORAGE, HOST_PORT_PREFIX, MEMORY, NODES, PODS, describe
+from joiner.model.k8s.quantities import (
+    CPU,
+    EPHEMERAL_STORAGE,
+    HOST_PORT_PREFIX,
+    MAX_AMOUNT,
+    MEMORY,
+    NODES,
+    PODS,
+    describe,
+)
 from joiner.model.k8s.requirements import Term, Terms
 from joiner.model.k8s.taints import UNREGISTERED, first_untolerated
 from joiner.model.k8s.topology import PodAffinityTerm, TopologySpread
@@ -156,7 +165,7 @@ def _summary(reasons: dict[str, UnschedulableReason], group: PodGroup) -> Unsche
     if code is not UnschedulableCode.TOO_LARGE:
         return UnschedulableReason(code, f"pool {pool}: {message}")
     requests = [
-        describe(resource, amount)
+        describe(resource, amount) + (" or more" if amount >= MAX_AMOUNT else "")  # larger requests are cut to that
         for resource, amount in group.requests.items()
         if not resource.startswith((HOST_PORT_PREFIX, PODS))
     ]
