@@ -67,7 +67,7 @@ class Call:
         return f"{self.invocation.function} {name} {self._gist()}".rstrip()
 
     def _gist(self) -> str:
-        if self.name.startswith("PATCH"):
+        if self.name.startswith("PATCH /api/v1/nodes/"):
             metadata = self.sent["metadata"]
             keys = [key for key in metadata["labels"] if re.search("registered|initialized|exclude", key)]
             keys += [each["key"] for each in self.sent["spec"]["taints"] if "disrupted" in each["key"]]
