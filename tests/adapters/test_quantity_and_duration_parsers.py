@@ -8,7 +8,7 @@ import os
 from fractions import Fraction
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from joiner.model.k8s.quantities import MAX_AMOUNT, parse_duration, parse_thousandths, saturated_thousandths
@@ -22,6 +22,7 @@ SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": Fraction(1, 1000)}
 
 @fuzzed
 @given(st.text() | st.text("0123456789.+-eEKiMGnumhs_ \n٣²", max_size=12))
+@example(text="-")
 @pytest.mark.parametrize("parse", [parse_thousandths, saturated_thousandths, parse_duration])
 def test_any_text_gives_an_amount_or_says_how_to_write_one(parse, text):
     try:
