@@ -154,6 +154,26 @@ def test_a_consolidation_that_fits_on_paper_is_refused_if_the_scheduler_would_le
     assert codes(plan_of(pool, *objects, large, pod_budget("large", maxUnavailable=1)))["c"] == "WouldStrand"
 
 
+@pytest.mark.parametrize(("owner_kind", "expected"), [("Job", ["c"]), ("ReplicaSet", []), ("StatefulSet", [])])
+def test_the_default_spread_sends_a_replica_to_the_room_that_another_pod_needs(owner_kind, expected):
+    owner = {"apiVersion": "apps/v1", "kind": owner_kind, "name": "web", "uid": "1", "controller": True}
+    protected = {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}
+    web = {"ownerReferences": [owner]}
+    objects = [
+        *(node(name, "c7i.xlarge") for name in "abc"),
+        *(pod(f"web-{index}", "100m", nodeName="a", metadata=web) for index in range(4)),
+        pod("uses-memory", "100m", "2Gi", nodeName="a", metadata=protected),
+        pod("uses-cpu", "2700m", nodeName="b", metadata=protected),
+        pod("web-last", "1", nodeName="c", metadata=web),
+        pod("fits-only-b", "500m", "5Gi", nodeName="c"),
+    ]
+
+    plan = plan_of(consolidating(requirements=ONLY_XLARGE), *objects)
+
+    assert removed(plan) == expected
+    assert codes(plan).get("c") == (None if expected else "WouldStrand")
+
+
 @pytest.mark.parametrize("key", [HOSTNAME, ZONE])
 def test_a_spread_that_still_counts_the_tainted_node_keeps_it(key):
     rules = {"topologySpreadConstraints": [spread("web", key)]}

@@ -22,6 +22,7 @@ from joiner.planning.packing.problem import Ints
 from joiner.planning.scheduling.existing_nodes import ExistingNodes
 from joiner.planning.scheduling.pod_groups import group_pods
 from joiner.planning.scheduling.pod_matrix import PodMatrix, as_matrix
+from joiner.planning.simulation.default_spread import DefaultSpread
 from joiner.planning.simulation.node_labels import PossibleLabels, SimulatedNode
 from joiner.planning.simulation.scoring import CPU_AND_MEMORY, default_score
 from joiner.planning.simulation.topology_filter import TopologyFilter, has_topology_rules
@@ -85,7 +86,7 @@ def _as_ready(snapshot: Snapshot, node: NewNode, name: str) -> StateNode:
 
 
 class _Scheduler:
-    """kube-scheduler's filters for every required rule, and its default scoring. It ignores preferences."""
+    """kube-scheduler's filters for every required rule, and its default scoring. It ignores pods' own preferences."""
 
     def __init__(self, snapshot: Snapshot, nodes: list[StateNode], pods: list[Pod]) -> None:
         self._snapshot = snapshot
@@ -103,6 +104,7 @@ class _Scheduler:
         self._free = existing.free(matrix.resources).T.copy()  # resources x nodes; CPU and memory come first
         allocatable = as_matrix((node.allocatable for node in nodes), (CPU, MEMORY))
         self._allocatable = np.maximum(allocatable, 1).T.copy()
+        self._spread = DefaultSpread(nodes, pods)
 
     def schedule(self, pods: list[Pod]) -> list[Pod]:
         """Binds the pods in this order, and returns those that stay pending. Each call starts from the same nodes.
@@ -110,6 +112,7 @@ class _Scheduler:
         As the real scheduler does, it tries a refused pod again once other pods have been bound.
         """
         free = self._free.copy()
+        self._spread.reset()
         topology = self._topology_filter(pods)
         while pods:
             refused = [pod for pod in pods if not self._bind(pod, free, topology)]
@@ -125,6 +128,8 @@ class _Scheduler:
         free_after = free - requests[:, None]
         is_feasible = self._accepting[group] & (free_after[requests > 0] >= 0).all(0)
         scores = np.where(is_feasible, default_score(free_after[CPU_AND_MEMORY] / self._allocatable), -np.inf)
+        feasible = np.flatnonzero(is_feasible)
+        scores[feasible] += self._spread.score(pod, feasible)
 
         while len(scores):
             best = scores.argmax()
@@ -133,6 +138,7 @@ class _Scheduler:
             broken_rule = topology.first_broken_rule(pod, self._simulated[best]) if topology else None
             if broken_rule is None:
                 free[:, best] -= requests
+                self._spread.bind(pod, int(best))
                 if topology:
                     topology.bind(pod, self._simulated[best])
                 return True
