@@ -7,7 +7,7 @@ from joiner.model.records import disruptions
 from joiner.model.records.disruptions import DisruptionPhase
 from joiner.model.records.reasons import Reason
 from joiner.planning import planner
-from tests.documents import NOW, deployment, node, node_pool, snapshot_of
+from tests.documents import NOW, consolidating, deployment, node, node_pool, snapshot_of
 
 SNAPSHOT = snapshot_of(node_pool(), node("old"), deployment("web", 2, nodeName="old"))
 TARGET = disruptions.target_of(SNAPSHOT.state.claims[0], "old")
@@ -27,3 +27,28 @@ def test_a_committed_nodes_pods_are_planned_again_only_after_a_spot_warning(reco
     plan = planner.plan_launches(snapshot)
 
     assert sum(len(new_node.pods) for new_node in plan.launch) == pods_launched_for
+
+
+@pytest.mark.parametrize(
+    ("record", "pods_left", "pool", "waits"),
+    [
+        (COMMITTED, 2, "default", True),
+        (FORECAST, 2, "default", True),
+        (COMMITTED, 0, "default", False),
+        (COMMITTED, 2, "other", False),
+        (replace(COMMITTED, started_at=NOW - 901), 2, "default", False),
+    ],
+    ids=["committed", "before an eviction", "all evicted", "another pool", "a slow drain"],
+)
+def test_a_pools_next_consolidation_waits_for_the_last_ones_evictions(record, pods_left, pool, waits):
+    draining = [node("old"), deployment("web", pods_left, "100m", nodeName="old")]
+    roomy = [node("room", metadata={"annotations": {"karpenter.sh/do-not-disrupt": "true"}})]
+    wasteful = [node("wasteful", "m7i.4xlarge", pool), deployment("api", 1, "6", nodeName="wasteful")]
+    snapshot = snapshot_of(consolidating(), consolidating("other"), *draining, *roomy, *wasteful)
+    old = next(claim for claim in snapshot.state.claims if claim.node == "old")
+    record = replace(record, targets=(disruptions.target_of(old, "old"),))
+
+    plan = planner.plan(replace(snapshot, state=replace(snapshot.state, disruptions=(record,))))
+
+    assert [each.node for each in plan.remove] == ([] if waits else ["wasteful"])
+    assert {each.node: each.code for each in plan.blocked}.get("wasteful") == ("Consolidating" if waits else None)

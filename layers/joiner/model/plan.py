@@ -66,6 +66,7 @@ class BlockCode(StrEnum):
     WOULD_LEAVE_PENDING = (
         "WouldStrand"  # its pods fit elsewhere, but kube-scheduler's placement would leave one pending
     )
+    CONSOLIDATING = "Consolidating"  # another consolidation in its pool still has pods to evict
     NOT_TRIED = "NotTried"  # the search has not reached it yet
     NO_AUTOSCALER = "NoAutoscaler"  # its pool is being handed back, and no other autoscaler is running
     STATIC = "Static"  # its pool has a fixed number of nodes

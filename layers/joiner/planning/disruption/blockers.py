@@ -21,6 +21,7 @@ from joiner.planning.disruption.candidates import Candidate
 from joiner.planning.disruption.repair import Repairs
 
 EXPECTS_PODS = Blocker(BlockCode.NOMINATED, "pods are expected on it")
+_CONSOLIDATION_WAIT_SECONDS = 900  # the longest that one slow drain holds up its pool's next consolidation
 _OTHER_AUTOSCALERS = re.compile("karpenter|cluster-autoscaler")
 
 
@@ -107,6 +108,7 @@ class Blockers:
             or _utilization(candidate)
             or self._consolidation_backoff(candidate)
             or self._pending_replicas(candidate)
+            or self._earlier_consolidation(candidate)
         )
 
     def consolidate_after_alone(self, candidate: Candidate) -> Blocker | None:
@@ -168,6 +170,29 @@ class Blockers:
             if pending := self._pending_by_workload.get(pod.workload):
                 return Blocker(BlockCode.PODS_PENDING, f"{pending}, of the same workload as {pod.key}, is pending")
         return None
+
+    def _earlier_consolidation(self, candidate: Candidate) -> Blocker | None:
+        """Blocks a node while another consolidation in its pool has pods to evict.
+
+        kube-scheduler prefers empty nodes, so the pods of each would take the room on the other's replacements.
+        """
+        if draining := self._consolidating_pools.get(candidate.claim.pool):
+            return Blocker(BlockCode.CONSOLIDATING, f"the consolidation of {draining} still has pods to evict")
+        return None
+
+    @cached_property
+    def _consolidating_pools(self) -> dict[str, str]:
+        """The pools in which a recent consolidation has pods to evict, each with a node that runs some."""
+        snapshot = self._snapshot
+        nodes = {node.name: node for node in snapshot.nodes}
+        pools = {}
+        for disruption in snapshot.state.disruptions:
+            is_recent = snapshot.now < disruption.started_at + _CONSOLIDATION_WAIT_SECONDS
+            if is_recent and disruption.is_under_way and disruption.reason.rules.needs_exact_replacement:
+                pods = snapshot.pods_on(nodes.get(disruption.target.node))
+                if any(pod.is_active_workload(snapshot.now) and pod.deletion_timestamp is None for pod in pods):
+                    pools[disruption.target.pool] = disruption.target.node
+        return pools
 
     @cached_property
     def _is_other_autoscaler_running(self) -> bool:
