@@ -71,15 +71,11 @@ class FleetRun(Run):
             self.run_for(_MOST_MINUTES if self._fleet else 5)
             if self.is_done():
                 self.invariants.check_cost_at_rest()
-            if self.is_done() and before == self._fleet and not self._has_backoffs():
+            if self.is_done() and before == self._fleet and not self._backoff_seconds():
                 return
-            if self._has_backoffs():
-                self.loop.clock.jump(3600)
+            self.loop.clock.jump(self._backoff_seconds())
             self._changed_at = self.minutes - _QUIET_MINUTES + 1
         raise AssertionError(self._story())
-
-    def _has_backoffs(self):
-        return any(backoff.until > self.loop.clock.now() for backoff in self.loop.box.state().backoffs)
 
     def _start_workloads(self):
         self.loop.apply(*self._workloads)

@@ -126,6 +126,16 @@ class Run:
             self.loop.clock.jump(back_off * (not self.is_done()))
             self.run_for(3 * self.size.nodes)
         assert self.is_done(), self._story()
+        if seconds := self._backoff_seconds():  # a back-off may have held a removal back
+            self.loop.clock.jump(seconds)
+            self.minute()
+            self.run_for(3 * self.size.nodes)
+            assert self.is_done(), self._story()
+
+    def _backoff_seconds(self):
+        """How long it is until every back-off has ended."""
+        now = self.loop.clock.now()
+        return max([0, *(backoff.until - now for backoff in self.loop.box.state().backoffs)])
 
     def _announce(self, booted):
         if booted:
