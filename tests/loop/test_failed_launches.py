@@ -5,7 +5,17 @@ from botocore.exceptions import ClientError
 
 from joiner.model.records.node_claims import JOIN_SECONDS, KEEP_SHAPES_SECONDS
 from joiner.state import bucket
-from tests.documents import CAPACITY_TYPE, FAMILY, daemon_set, deployment, needs, node_class, node_pool, pod
+from tests.documents import (
+    CAPACITY_TYPE,
+    FAMILY,
+    consolidating,
+    daemon_set,
+    deployment,
+    needs,
+    node_class,
+    node_pool,
+    pod,
+)
 
 BAD_KEY = ("Client.InvalidKMSKey.InvalidState", "The KMS key provided is in an incorrect state")
 INTERNAL_ERROR = ("Server.InternalError", "Internal error on launch")
@@ -161,6 +171,23 @@ def test_a_pod_runs_on_the_second_node_when_a_late_label_brings_a_daemon_set(loo
 
     assert (len(loop.launched()), len(loop.ready("web"))) == (2, 1)
     assert loop.box.state().backoffs == ()
+
+
+def test_a_late_label_is_still_expected_after_the_last_node_with_it_has_gone(loop):
+    loop.start(consolidating())
+    loop.box.kubelets.late_labels = {"scan": "on"}
+    loop.apply(daemon_set("scanner", "1", nodeSelector={"scan": "on"}, tolerations=[{"operator": "Exists"}]))
+    loop.submit(deployment("first", 1, "100m"), pending=1)
+    loop.settle(lambda: loop.ready("first") and loop.ready("scanner"), tick=["provision"])
+    loop.box.tick("provision")
+    loop.rescale(first=0)
+    loop.clock.jump(2 * 3600)
+    loop.settle(lambda: not loop.alive() and not loop.kube.nodes(), tick=["consolidate"])
+
+    loop.submit(deployment("web", 1, "1700m"), pending=1)
+    loop.box.tick("provision")
+
+    assert [name.partition(".")[2] for name in loop.types()] == ["xlarge"]
 
 
 @pytest.mark.parametrize("is_lifted", [True, False], ids=["lifted", "kept"])

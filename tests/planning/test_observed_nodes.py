@@ -1,7 +1,9 @@
 """What real nodes and their DaemonSet pods show corrects the prediction for the next node."""
 
 import pytest
+from msgspec.structs import replace
 
+from joiner.model import late_labels
 from tests.documents import FAMILY, daemon_set, deployment, needs, node, node_pool, plan_of, pod, snapshot_of, types_in
 
 C7I = node_pool(requirements=[needs(FAMILY, "In", "c7i")])
@@ -55,6 +57,39 @@ def test_a_daemon_set_is_as_large_as_its_template_or_its_newest_pod(template, ol
 )
 def test_a_daemon_set_on_a_late_label_is_expected_where_alike_nodes_get_the_label(nodes, expected):
     assert types_in(plan_of(C7I, SCANNER, *nodes, WEB)) == [expected]
+
+
+def stored_labels(records, *documents):
+    snapshot = snapshot_of(C7I, *documents)
+    return late_labels.records_to_keep(replace(snapshot, state=replace(snapshot.state, seen_labels=tuple(records))))
+
+
+def test_only_a_young_nodes_late_labels_are_stored():
+    labels = SCANNED | {"selected-by": "nothing"}
+
+    (record,) = stored_labels([], SCANNER, full_node("a", created=JUST_NOW, labels=labels))
+
+    assert (record.id, record.labels) == ("default/c7i", SCANNED)
+    assert stored_labels([], SCANNER, full_node("a", labels=labels)) == []
+
+
+@pytest.mark.parametrize(
+    ("documents", "is_kept"),
+    [
+        ([SCANNER], True),
+        ([SCANNER, full_node("older", created=LAST_WEEK)], True),
+        ([SCANNER, full_node("too-young", created=JUST_NOW)], True),
+        ([SCANNER, full_node("newer", "m7i.large", created="2027-01-15T07:00:00Z")], True),
+        ([SCANNER, full_node("newer", created="2027-01-15T07:00:00Z")], False),
+        ([], False),
+    ],
+    ids=["no node", "an older node", "a young node", "another family", "a newer node", "no DaemonSet"],
+)
+def test_stored_labels_are_kept_until_a_newer_node_goes_without_them(documents, is_kept):
+    (record,) = stored_labels([], SCANNER, full_node("a", created=JUST_NOW, labels=SCANNED))
+    record = replace(record, node_created_at=record.node_created_at - 12 * 3600)
+
+    assert stored_labels([record], *documents) == ([record] if is_kept else [])
 
 
 def test_an_old_node_that_never_got_the_label_keeps_its_room():

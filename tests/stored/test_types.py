@@ -59,6 +59,9 @@ def test_an_enum_keeps_every_stored_value(path, values):
 @pytest.mark.parametrize(("path", "stored"), golden("defaults").items(), ids=list(golden("defaults")))
 def test_a_key_that_was_left_out_means_what_it_did(path, stored):
     current = defaults_of(type_at(path))
+    for field in type_at(path).fields:  # a default that is itself a record may have gained fields too
+        if isinstance(field.default, msgspec.Struct) and (key := field.encode_name) in stored:
+            current[key] = {name: value for name, value in current[key].items() if name in stored[key]}
 
     assert {key: current[key] for key in stored if key in current} == stored
 

@@ -19,7 +19,7 @@ from joiner.model.k8s import stored_shapes
 from joiner.model.records.backoffs import BackOff
 from joiner.model.records.base import ClaimsRebuiltMarker, Record
 from joiner.model.records.disruptions import Disruption, RemovedNode
-from joiner.model.records.node_claims import Launch, LaunchTemplateUse, NodeClaim, ObservedMemory
+from joiner.model.records.node_claims import Launch, LaunchTemplateUse, NodeClaim, ObservedLabels, ObservedMemory
 from joiner.model.records.pauses import Pauses
 from joiner.model.records.state import State
 from joiner.state.record_limits import within_limits
@@ -39,6 +39,7 @@ _KINDS: dict[type[Record], str] = {
     Disruption: "disruption",
     BackOff: "unavailable",
     ObservedMemory: "memory",
+    ObservedLabels: "labels",
     LaunchTemplateUse: "template",
     RemovedNode: "departure",
     Pauses: "brake",
@@ -89,6 +90,7 @@ class Table(RecordStore):
             disruptions=sorted_by_id(Disruption),
             backoffs=sorted_by_id(BackOff),
             seen_memory=sorted_by_id(ObservedMemory),
+            seen_labels=sorted_by_id(ObservedLabels),
             templates=sorted_by_id(LaunchTemplateUse),
             removed_nodes=sorted_by_id(RemovedNode),
             pause_records=sorted_by_id(Pauses),

@@ -5,7 +5,9 @@ An invocation makes one or more passes. Each pass holds the lease, and goes obse
 
 from functools import partial
 
-from joiner.model import events
+from msgspec.structs import replace
+
+from joiner.model import events, late_labels
 from joiner.model.plan import NewNode, Plan
 from joiner.model.records.disruptions import Disruption
 from joiner.model.snapshot import Snapshot
@@ -65,12 +67,25 @@ def _register(runtime: Runtime, lease: Lease, snapshot: Snapshot, waits: Waits) 
     if not snapshot.state.rebuilt_markers:  # without their NodeClaims, running nodes would count against no limit
         rebuild_claims(runtime, lease, snapshot)
         snapshot = with_fresh_state(runtime, snapshot)
+    _store_late_labels(lease, snapshot)
     launch.resend_unanswered(runtime, lease, snapshot)
     snapshot, barrier_ends_at = registration.advance_claims(runtime, lease, snapshot)
     snapshot = with_fresh_state(runtime, snapshot)
     if barrier_ends_at:
         waits.note_join_barrier(barrier_ends_at)
     return snapshot
+
+
+def _store_late_labels(lease: Lease, snapshot: Snapshot) -> None:
+    """Brings the table's ObservedLabels up to date. A pass in which they have not changed writes nothing."""
+    stored = {record.id: record for record in snapshot.state.seen_labels}
+    for record in late_labels.records_to_keep(snapshot):
+        earlier = stored.pop(record.id, None)
+        if record != earlier:
+            # A new record can replace an earlier one, whose instance type has left the catalogue.
+            lease.commit([replace(record, revision=earlier.revision) if earlier else record])
+    for outdated in stored.values():
+        lease.commit(delete=[outdated])
 
 
 def _plan_and_launch(

@@ -102,6 +102,15 @@ class ObservedMemory(Record, frozen=True, kw_only=True):
     capacity: int  # in bytes
 
 
+class ObservedLabels(Record, frozen=True, kw_only=True):
+    """The labels that a DaemonSet selects, and that new nodes of one pool and instance family get after they boot."""
+
+    pool: str
+    instance_type: str  # of one node that had them
+    labels: dict[str, str]
+    node_created_at: float  # only a node that is newer than this can show that the labels no longer come
+
+
 class LaunchTemplateUse(Record, frozen=True, kw_only=True):
     """When a launch template was last needed. Its id is the template's name."""
 

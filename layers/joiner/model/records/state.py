@@ -5,7 +5,7 @@ from msgspec import Struct, field
 from joiner.model.records.backoffs import BackOff
 from joiner.model.records.base import ClaimsRebuiltMarker
 from joiner.model.records.disruptions import Disruption, DisruptionPhase, RemovedNode
-from joiner.model.records.node_claims import Launch, LaunchTemplateUse, NodeClaim, ObservedMemory
+from joiner.model.records.node_claims import Launch, LaunchTemplateUse, NodeClaim, ObservedLabels, ObservedMemory
 from joiner.model.records.pauses import PAUSES_ID, Pauses
 
 
@@ -21,6 +21,7 @@ class State(Struct, frozen=True):
     removed_nodes: tuple[RemovedNode, ...] = field(default=(), name="departures")
     pause_records: tuple[Pauses, ...] = field(default=(), name="brakes")  # one at most
     rebuilt_markers: tuple[ClaimsRebuiltMarker, ...] = field(default=(), name="censuses")  # one at most
+    seen_labels: tuple[ObservedLabels, ...] = ()
     unreadable: tuple[str, ...] = ()  # the keys of items whose kind or format this version does not know
 
     @property
