@@ -87,8 +87,10 @@ def saturated_thousandths(quantity: str) -> int:
 
 def _not_a_quantity(text: str) -> ValueError:
     if text.startswith("-"):
-        return ValueError(f"{_quoted(text)} is not a quantity; it cannot be negative; write 0 or more, as in 500m or 2Gi")
-    return ValueError(f"{_quoted(text)} is not a quantity; write a number with an optional suffix, as in 500m or 2Gi")
+        advice = "it cannot be negative, so write 0 or more"
+    else:
+        advice = "write a number with an optional suffix"
+    return ValueError(f"{_quoted(text)} is not a quantity; {advice}, as in 500m or 2Gi")
 
 
 def _quoted(text: str) -> str:
