@@ -7,7 +7,8 @@ from joiner.model.records import disruptions
 from joiner.model.records.disruptions import DisruptionPhase
 from joiner.model.records.reasons import Reason
 from joiner.planning import planner
-from tests.documents import NOW, consolidating, deployment, node, node_pool, snapshot_of
+from joiner.planning.disruption.revalidation import Cancellation, revalidate
+from tests.documents import NOW, consolidating, deployment, node, node_pool, pod, snapshot_of
 
 SNAPSHOT = snapshot_of(node_pool(), node("old"), deployment("web", 2, nodeName="old"))
 TARGET = disruptions.target_of(SNAPSHOT.state.claims[0], "old")
@@ -52,3 +53,20 @@ def test_a_pools_next_consolidation_waits_for_the_last_ones_evictions(record, po
 
     assert [each.node for each in plan.remove] == ([] if waits else ["wasteful"])
     assert {each.node: each.code for each in plan.blocked}.get("wasteful") == ("Consolidating" if waits else None)
+
+
+@pytest.mark.parametrize(("last", "fits"), [(2, True), (3, False)], ids=["a tight fit", "no fit"])
+def test_a_consolidation_is_not_cancelled_because_first_fit_misses_a_tight_fit(last, fits):
+    tenths = [5, 4, 3, 3, 3, last]  # of a node; first-fit leaves one tenth free on each of two
+    pods = [pod(f"pod-{index}", f"{392 * size}m", nodeName="old") for index, size in enumerate(tenths)]
+    nodes = [node("old", "c7i.4xlarge"), node("a", "c7i.xlarge"), node("b", "c7i.xlarge")]
+    snapshot = snapshot_of(node_pool(disruption={"budgets": [{"nodes": "1"}]}), *nodes, *pods)
+    old = next(claim for claim in snapshot.state.claims if claim.node == "old")
+    record = replace(FORECAST, targets=(disruptions.target_of(old, "old"),))
+    snapshot = replace(snapshot, state=replace(snapshot.state, disruptions=(record,)))
+
+    plan = planner.plan_launches(snapshot)
+
+    cancelled = [change for change in revalidate(snapshot, plan) if isinstance(change, Cancellation)]
+    assert (len(plan.launch), len(cancelled)) == ((0, 0) if fits else (1, 1))
+    assert sum(len(each.pods) for each in (*plan.place, *plan.launch)) == 6

@@ -13,6 +13,7 @@ from joiner.model.records.backoffs import BackOff, capacity_type_key
 from joiner.model.scenario import Scenario, scenario_of
 from joiner.model.snapshot import Snapshot
 from joiner.planning.deadline import never
+from joiner.planning.disruption.planned_moves import keeping_planned_moves
 from joiner.planning.disruption.selection import select
 from joiner.planning.disruption.what_if import WhatIf
 from joiner.planning.provisioning.headroom import headroom_in_the_way, with_headroom_bound
@@ -37,7 +38,7 @@ def plan_launches(
             return elsewhere
     scenario = scenario_of(snapshot)
     options_cache = OptionsCache(snapshot, is_expired)
-    launches = without_faults(scenario, provision(scenario, options_cache))
+    launches = _launches(scenario, options_cache)
     return replace(launches, cut_short=options_cache.deadline.ran_out)
 
 
@@ -48,7 +49,7 @@ def plan(snapshot: Snapshot, shortlist: Collection[str] | None = None, is_expire
     """
     scenario = scenario_of(snapshot)
     options_cache = OptionsCache(snapshot, is_expired)
-    launches = without_faults(scenario, provision(scenario, options_cache))
+    launches = _launches(scenario, options_cache)
 
     # Disruption takes headroom to run where the plan has put it, so that headroom keeps a node as any pod does.
     released_nodes = headroom_in_the_way(scenario, options_cache, launches)
@@ -60,6 +61,11 @@ def plan(snapshot: Snapshot, shortlist: Collection[str] | None = None, is_expire
     leaving = {removal.node for removal in whole.remove}
     place = tuple(placement for placement in launches.place if placement.node not in leaving)
     return replace(whole, place=place, cut_short=options_cache.deadline.ran_out)
+
+
+def _launches(scenario: Scenario, options_cache: OptionsCache) -> Plan:
+    launches = without_faults(scenario, provision(scenario, options_cache))
+    return keeping_planned_moves(scenario, options_cache, launches)
 
 
 def without_faults(scenario: Scenario, plan: Plan) -> Plan:

@@ -4,8 +4,9 @@ The scheduler spreads pods out, and knows nothing of the plan. So it can leave a
 """
 
 import dataclasses
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod
 from joiner.model.k8s.quantities import CPU, MEMORY
 from joiner.model.k8s.taints import DISRUPTED
-from joiner.model.plan import NewNode, Plan
+from joiner.model.plan import NewNode, Placement, Plan
 from joiner.model.scenario import Scenario
 from joiner.model.snapshot import Snapshot
 from joiner.model.state_nodes import StateNode, total_requests
@@ -35,14 +36,41 @@ def left_pending(scenario: Scenario, plan: Plan, leaving: Sequence[StateNode]) -
     those that can be held up coming last: StatefulSet pods, and pods under a PodDisruptionBudget. Their order is not
     known, so the second run tries the opposite one.
     """
+    return _simulate(scenario, plan, leaving).pending
+
+
+def on_existing_nodes(scenario: Scenario, leaving: Sequence[StateNode]) -> Plan | None:
+    """Returns the evicted pods as the scheduler would place them with no further node, or None if it cannot."""
+    outcome = _simulate(scenario, Plan(), leaving)
+    if outcome.pending:
+        return None
+    pods_by_node = defaultdict(list)
+    for pod, node_name in outcome.bindings:
+        pods_by_node[node_name].append(pod)
+    return Plan(
+        place=tuple(Placement(name, tuple(pods)) for name, pods in pods_by_node.items()),
+        binding_order=tuple(pod for pod, _ in outcome.bindings),
+    )
+
+
+class _Outcome(NamedTuple):
+    """What one run of the scheduler has done."""
+
+    bindings: list[tuple[Pod, str]]  # each pod with its node's name, in the order of binding
+    pending: list[Pod]
+
+
+def _simulate(scenario: Scenario, plan: Plan, leaving: Sequence[StateNode]) -> _Outcome:
+    """Returns the outcome of the first order that leaves a pod pending, or else of the last one tried."""
     snapshot = scenario.snapshot
     new_nodes = [_as_ready(snapshot, node, f"(new node {index})") for index, node in enumerate(plan.launch)]
     drained_nodes = [_as_drained(snapshot, node) for node in leaving]
     scheduler = _Scheduler(snapshot, [*scenario.state_nodes, *new_nodes, *drained_nodes], scenario.pods_to_schedule)
 
     in_eviction_order = sorted(scenario.pods_to_schedule, key=lambda pod: (pod.is_placeholder, eviction_order(pod)))
-    if pending := scheduler.schedule(in_eviction_order):
-        return pending
+    outcome = scheduler.schedule(in_eviction_order)
+    if outcome.pending:
+        return outcome
 
     prompt, held_up = [], []
     for pod in in_eviction_order:
@@ -50,7 +78,7 @@ def left_pending(scenario: Scenario, plan: Plan, leaving: Sequence[StateNode]) -
             held_up.append(pod)
         else:
             prompt.append(pod)
-    return scheduler.schedule(prompt + held_up[::-1]) if held_up else []
+    return scheduler.schedule(prompt + held_up[::-1]) if held_up else outcome
 
 
 def _as_drained(snapshot: Snapshot, node: StateNode) -> StateNode:
@@ -106,23 +134,29 @@ class _Scheduler:
         self._allocatable = np.maximum(allocatable, 1).T.copy()
         self._spread = DefaultSpread(nodes, pods)
 
-    def schedule(self, pods: list[Pod]) -> list[Pod]:
-        """Binds the pods in this order, and returns those that stay pending. Each call starts from the same nodes.
+    def schedule(self, pods: list[Pod]) -> _Outcome:
+        """Binds the pods in this order. Each call starts from the same nodes.
 
         As the real scheduler does, it tries a refused pod again once other pods have been bound.
         """
         free = self._free.copy()
         self._spread.reset()
         topology = self._topology_filter(pods)
+        bindings = []
         while pods:
-            refused = [pod for pod in pods if not self._bind(pod, free, topology)]
+            refused = []
+            for pod in pods:
+                if node_name := self._bind(pod, free, topology):
+                    bindings.append((pod, node_name))
+                else:
+                    refused.append(pod)
             if len(refused) == len(pods):
                 break
             pods = refused
-        return pods
+        return _Outcome(bindings, pods)
 
-    def _bind(self, pod: Pod, free: Ints, topology: TopologyFilter | None) -> bool:
-        """Binds the pod to the best node that passes every filter, and returns whether there was such a node."""
+    def _bind(self, pod: Pod, free: Ints, topology: TopologyFilter | None) -> str | None:
+        """Binds the pod to the best node that passes every filter, and returns that node's name if there is one."""
         group = self._group_of[pod.key]
         requests = self._requests[group]
         free_after = free - requests[:, None]
@@ -141,10 +175,10 @@ class _Scheduler:
                 self._spread.bind(pod, int(best))
                 if topology:
                     topology.bind(pod, self._simulated[best])
-                return True
+                return self._nodes[best].name
             _, domain_of_node = self._labels.column(broken_rule.key)
             scores[domain_of_node == domain_of_node[best]] = -np.inf  # the rule refuses the whole domain
-        return False
+        return None
 
     def _topology_filter(self, pods: list[Pod]) -> TopologyFilter | None:
         """Returns the filter for spread and pod affinity, or None if no such rule concerns these pods."""
