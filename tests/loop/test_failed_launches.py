@@ -175,6 +175,7 @@ def test_a_pod_runs_on_the_second_node_when_a_late_label_brings_a_daemon_set(loo
 
 def test_a_late_label_is_still_expected_after_the_last_node_with_it_has_gone(loop):
     loop.start(consolidating())
+    loop.clock.jump(3600)  # so the Node's creationTimestamp is long before it is ready
     loop.box.kubelets.late_labels = {"scan": "on"}
     loop.apply(daemon_set("scanner", "1", nodeSelector={"scan": "on"}, tolerations=[{"operator": "Exists"}]))
     loop.submit(deployment("first", 1, "100m"), pending=1)

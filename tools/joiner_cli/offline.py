@@ -41,7 +41,7 @@ def snapshot_of(config: Config, objects: Objects, catalog: Catalog, zones: Seque
         state=State(claims, seen_memory=_seen_memory(empty, objects.nodes)),
         nodes=nodes,
         pods=objects.pods,
-        daemon_sets=as_observed(objects.daemon_sets, objects.pods, nodes, config.pools, catalog, now),
+        daemon_sets=as_observed(objects.daemon_sets, objects.pods, nodes, config.pools, catalog, now, State()),
         storage=objects.storage,
         namespaces=objects.namespaces,
         pod_budgets=objects.pod_budgets,

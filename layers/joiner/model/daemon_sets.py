@@ -17,7 +17,7 @@ from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.pods import DaemonSet, Pod, PodShape
 from joiner.model.k8s.quantities import CPU, MEMORY, MIB
 from joiner.model.k8s.requirements import Terms, satisfied
-from joiner.model.records.node_claims import ObservedLabels
+from joiner.model.records.state import State
 
 _NOWHERE: Terms = ()  # a node affinity with no term, which no node satisfies
 
@@ -29,13 +29,13 @@ def as_observed(
     pools: Sequence[NodePool],
     catalog: Catalog,
     now: float,
-    remembered: Sequence[ObservedLabels] = (),
+    state: State,
 ) -> tuple[DaemonSet, ...]:
     """Returns the DaemonSets with the requests of their real pods, selecting the new nodes that they will run on."""
     if not daemon_sets:
         return ()
     newest_pods = _newest_pods(pods)
-    groups = late_labels.group_alike(nodes, remembered, pools, catalog)
+    groups = late_labels.group_alike(nodes, state, pools, catalog, now)
     observed = []
     for daemon_set in daemon_sets:
         shape = daemon_set.shape

@@ -17,6 +17,7 @@ from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.requirements import Requirement, Term, satisfied
 from joiner.model.node_template import READY_LABELS
 from joiner.model.records.node_claims import ObservedLabels
+from joiner.model.records.state import State
 from joiner.model.snapshot import Snapshot
 
 _LABELLING_SECONDS = 300  # a younger node that lacks a label may yet get it
@@ -39,14 +40,14 @@ class AlikeNodes(NamedTuple):
 
 
 def group_alike(
-    nodes: Sequence[Node], remembered: Sequence[ObservedLabels], pools: Sequence[NodePool], catalog: Catalog
+    nodes: Sequence[Node], state: State, pools: Sequence[NodePool], catalog: Catalog, now: float
 ) -> list[AlikeNodes]:
     """Sorts the pools' nodes, and the stored labels of their earlier nodes, into groups."""
     nodes_by_pool_and_type = defaultdict(list)
-    for node in nodes:
+    for node in _dated_from_ready(nodes, state, now):
         pool_name = node.labels.get(labels.NODE_POOL) or node.labels.get(labels.PROVISIONER_NAME, "")
         nodes_by_pool_and_type[pool_name, node.labels.get(labels.INSTANCE_TYPE, "")].append(node)
-    records = {(record.pool, record.instance_type): record for record in remembered}
+    records = {(record.pool, record.instance_type): record for record in state.seen_labels}
 
     pools_by_name = {pool.name: pool for pool in pools}
     groups: dict[Term, AlikeNodes] = {}
@@ -72,13 +73,21 @@ def group_alike(
     return list(groups.values())
 
 
+def _dated_from_ready(nodes: Sequence[Node], state: State, now: float) -> Iterator[Node]:
+    """Yields the nodes with their age counted from when they became ready, as no operator's pod runs before that."""
+    claims = {claim.instance_id: claim for claim in state.claims}
+    for node in nodes:
+        claim = claims.get(node.instance_id)
+        yield replace(node, created_at=max(node.created_at, claim.ready_at or now)) if claim else node
+
+
 def records_to_keep(snapshot: Snapshot) -> list[ObservedLabels]:
     """Returns the ObservedLabels that the table should hold, given what the newest nodes show."""
     terms = [term for daemon_set in snapshot.daemon_sets for term in daemon_set.shape.node_affinity]
     if not any(terms):
         return []
     records = []
-    for group in group_alike(snapshot.nodes, snapshot.state.seen_labels, snapshot.pools, snapshot.catalog):
+    for group in group_alike(snapshot.nodes, snapshot.state, snapshot.pools, snapshot.catalog, snapshot.now):
         late_keys = {requirement.key for term in terms for requirement in _late_requirements(term, group)}
         for family in group.by_family:
             if late_keys and (record := _current_record(group, family, late_keys, snapshot.now)):
