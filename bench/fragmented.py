@@ -20,9 +20,11 @@ from joiner.model.plan import Plan
 from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase, limit_usage_of
 from joiner.model.records.state import State
 from joiner.model.snapshot import Snapshot
+from joiner.model.state_nodes import state_nodes_of
 from joiner.planning import planner
 from joiner.planning.disruption.methods.consolidation_search import ROTATION_SECONDS
 from joiner.planning.packing.problem import Ints
+from joiner.planning.simulation.default_spread import DefaultSpread
 from joiner.planning.simulation.scoring import score_by_plugin
 
 NODES = 500
@@ -83,17 +85,22 @@ class SimulatedCluster:
         return np.array([columns[each.instance_type] for each in self.nodes.values()]), patterns
 
     def schedule(self, pods: Sequence[int]) -> list[int]:
-        """Binds pods by kube-scheduler's LeastAllocated and BalancedAllocation. Returns the pods that fit nowhere."""
+        """Binds pods by kube-scheduler's resource scores and default spread. Returns the pods that fit nowhere."""
         names, left_pending = list(self.nodes), []
         whole = np.array([self._allocatable[each] for each in self.nodes.values()])
         free = whole - self.as_arrays()[1] @ self.workload.size
+        spread = DefaultSpread(state_nodes_of(self._snapshot()), [self._pods[pod] for pod in pods])
+        spread.reset()
         for pod in pods:
             idle = (after := free - self._size[pod])[:, :2] / whole[:, :2]
             score = np.where((after >= 0).all(1), score_by_plugin(idle.T), -np.inf)
+            feasible = np.flatnonzero(score > -np.inf)
+            score[feasible] += spread.score(self._pods[pod], feasible)
             if score[best := score.argmax()] == -np.inf:
                 left_pending.append(pod)
             else:
                 free[best], self.homes[pod] = after[best], names[best]
+                spread.bind(self._pods[pod], int(best))
         return left_pending
 
     def consolidate(self) -> None:
