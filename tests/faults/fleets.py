@@ -65,15 +65,15 @@ class FleetRun(Run):
         return is_quiet and has_left and len(running) == sum(self._replicas.values())
 
     def _converge(self):
-        """Comes to rest, and again once the back-offs have ended, as those may have held a consolidation back."""
-        for _ in range(6):
+        """Comes to rest, and again after an hour and every back-off, as a wait may have held a consolidation back."""
+        for waits in range(6):
             before = self._fleet
             self.run_for(_MOST_MINUTES if self._fleet else 5)
             if self.is_done():
                 self.invariants.check_cost_at_rest()
-            if self.is_done() and before == self._fleet and not self._backoff_seconds():
+            if waits and self.is_done() and before == self._fleet and not self._backoff_seconds():
                 return
-            self.loop.clock.jump(self._backoff_seconds())
+            self.loop.clock.jump(max(3600, self._backoff_seconds()))
             self._changed_at = self.minutes - _QUIET_MINUTES + 1
         raise AssertionError(self._story())
 
