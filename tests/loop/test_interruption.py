@@ -87,6 +87,21 @@ def test_an_instance_that_ends_without_warning_is_cleared_and_replaced(spot, not
     assert_replaced(spot)
 
 
+def test_pods_that_a_stalled_drain_left_on_an_ended_instance_are_deleted_with_its_node(spot):
+    def stall(call):  # the drain gives up deleting pods after a few seconds
+        if call.answered and call.label.endswith("draining tainted_at"):
+            spot.clock.jump(30)
+
+    spot.lambdas.hooks.append(stall)
+    spot.box.account.end_instance(spot.victim.instance_id)
+    spot.box.deliver()
+
+    assert spot.lambdas.logs("Node removed")
+    assert not spot.lambdas.logs("Pod deleted before the deadline")
+    on_victim = [pod for pod in spot.kube.pods() if pod["spec"].get("nodeName") == spot.victim.hostname]
+    assert [pod for pod in on_victim if "deletionTimestamp" not in pod["metadata"]] == []
+
+
 def test_a_stale_stop_notice_about_a_running_instance_changes_nothing(spot):
     spot.box.bus.notify(events.STATE_CHANGE, {"instance-id": spot.victim.instance_id, "state": "stopped"})
 

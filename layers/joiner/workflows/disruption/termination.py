@@ -8,9 +8,12 @@ A termination takes two drain steps:
 The checks trust nothing that the caller has read. A read that fails raises, because unknown is not the same as absent.
 """
 
+import contextlib
+
 from msgspec.structs import replace
 
 from joiner.aws import instances
+from joiner.kube.transport import KubeError
 from joiner.model.ec2.instances import EVENTUAL_CONSISTENCY_SECONDS, Instance
 from joiner.model.k8s.taints import DISRUPTED
 from joiner.model.records.disruptions import SETTLE_SECONDS, Disruption, DisruptionPhase, Target
@@ -69,12 +72,26 @@ def terminate(runtime: Runtime, disruption: Disruption) -> None:
         return
     # Only now: while a kubelet may still run a StatefulSet's pod, deleting its Node would let a twin start.
     if node := runtime.kube.node(target.node, target.instance_id):
+        if disruption.has_forced_deadline:
+            _delete_remaining_pods(runtime, target)
         runtime.kube.delete_node(node)
     claims = _claims_of(runtime, target, instance)
     runtime.table.write(delete=[disruption, *claims])
     for claim in claims:
         runtime.telemetry.info("Node removed", node=claim.node, instance=claim.instance_id, reason=disruption.reason)
     runtime.telemetry.count(Metric.NODES_REMOVED, len(claims))
+
+
+def _delete_remaining_pods(runtime: Runtime, target: Target) -> None:
+    """Deletes the workload pods that a failed drain has left on an instance that has gone.
+
+    Kubernetes deletes them too, but up to a minute after their Node, and only then are they replaced.
+    """
+    _, pods = runtime.kube.node_and_pods(target.node, target.instance_id)
+    for pod in pods:
+        if pod.is_active_workload(runtime.clock.now()) and pod.deletion_timestamp is None:
+            with contextlib.suppress(KubeError):
+                runtime.kube.delete_pod(pod, grace_seconds=1)
 
 
 def _check_ownership(runtime: Runtime, target: Target, now: float) -> None:
