@@ -90,7 +90,6 @@ class SimulatedCluster:
         whole = np.array([self._allocatable[each] for each in self.nodes.values()])
         free = whole - self.as_arrays()[1] @ self.workload.size
         spread = DefaultSpread(state_nodes_of(self._snapshot()), [self._pods[pod] for pod in pods])
-        spread.reset()
         for pod in pods:
             idle = (after := free - self._size[pod])[:, :2] / whole[:, :2]
             score = np.where((after >= 0).all(1), score_by_plugin(idle.T), -np.inf)

@@ -12,7 +12,7 @@ from joiner.manifests.schema import kubelet as kubelet_schema
 from joiner.manifests.schema import node_class as class_schema
 from joiner.manifests.schema import node_pool as pool_schema
 from joiner.manifests.schema.base import seconds_or_never
-from joiner.model.config.cluster import Cluster, Mode, Thresholds
+from joiner.model.config.cluster import Cluster, Mode, Scoring, Thresholds
 from joiner.model.config.deployment import Deployment
 from joiner.model.config.node_class import STACK_ROLE, BlockDevice, Interface, Kubelet, NodeClass, Selector
 from joiner.model.config.node_pool import DisruptionBudget, NodePool
@@ -204,6 +204,10 @@ def cluster(manifest: cluster_schema.Cluster) -> Cluster:
         deployment=_deployment(spec),
         rebalanced=tuple(name for name, settings in spec.pools.items() if settings.replace_on_rebalance),
         thresholds={name: _thresholds(settings) for name, settings in spec.pools.items()},
+        binds_pods=spec.placement == "bind",
+        scoring=Scoring(most_allocated=spec.scheduler.scoring == "MostAllocated"),
+        performance_pools=tuple(name for name, pool in spec.pools.items() if pool.optimize_for == "performance"),
+        min_cpu_speeds={name: pool.min_cpu_speed for name, pool in spec.pools.items() if pool.min_cpu_speed},
     )
 
 

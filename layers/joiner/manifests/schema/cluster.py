@@ -55,6 +55,8 @@ class PoolSettings(Schema):
     headroom: list[policies.Headroom] = []
     replace_on_rebalance: StrictBool = False
     utilization_threshold: Annotated[StrictInt, Field(ge=1, le=100)] | None = None  # percent
+    optimize_for: Literal["price", "performance"] = "price"
+    min_cpu_speed: Annotated[float, Field(strict=True, gt=0, le=10)] | None = None  # a vCPU of c7i has a speed of 1
 
 
 def _resource_id(prefix: str) -> AfterValidator:
@@ -146,6 +148,12 @@ class LivePools(Schema):
     ssm_parameters: list[Annotated[Text, matching(r"/[\w./*-]{1,1000}", "a parameter's path, as in /team/ami/*")]] = []
 
 
+class Scheduler(Schema):
+    """spec.scheduler: how the cluster's kube-scheduler is configured, for commands that cannot ask EKS."""
+
+    scoring: Literal["LeastAllocated", "MostAllocated"] = "LeastAllocated"
+
+
 class ClusterSpec(Schema):
     region: Annotated[Text, matching(REGION, "a region such as us-east-1")] | None = None
     account: Annotated[Text, matching(r"[0-9]{12}", "a 12-digit AWS account")] | None = None
@@ -161,6 +169,8 @@ class ClusterSpec(Schema):
     expiry: Literal["graceful", "forceful"] = "graceful"
     repair: StrictBool = True
     node_fee: Annotated[float, Field(strict=True, ge=0, le=1000)] = 0  # dollars an hour for each node
+    placement: Literal["scheduler", "bind"] = "scheduler"
+    scheduler: Scheduler = Scheduler()
     join_wait: Annotated[Duration, AfterValidator(_check_join_wait)] = f"{JOIN_WAIT_SECONDS}s"
     sleep: list[policies.Sleep] = []
     commitments: list[policies.Commitment] = []

@@ -10,7 +10,7 @@ from joiner.model.config.node_class import STACK_ROLE, NodeClass
 from joiner.model.config.node_pool import NodePool
 from joiner.model.config.policies import Rollout, Sleep, SpotShare, Surge
 from joiner.model.config.pricing import Commitment, Overlay
-from joiner.model.k8s.quantities import Resources
+from joiner.model.k8s.quantities import CPU, MEMORY, Resources
 
 DEFAULT_REGION = "us-east-1"
 JOIN_WAIT_SECONDS = 20
@@ -29,6 +29,13 @@ class Thresholds(Struct, frozen=True, omit_defaults=True):
 
     saving_per_pod: float = 0.0005  # the least saving for each evicted pod, in dollars an hour
     utilization: int | None = None  # only nodes with less than this percentage requested are candidates
+
+
+class Scoring(Struct, frozen=True, omit_defaults=True):
+    """The scoring strategy of kube-scheduler's NodeResourcesFit plugin, which EKS lets a cluster choose."""
+
+    most_allocated: bool = False  # whether it prefers full nodes; the default, LeastAllocated, prefers empty ones
+    weights: tuple[tuple[str, int], ...] = ((CPU, 1), (MEMORY, 1))  # the resources that it scores
 
 
 class Cluster(Struct, frozen=True, omit_defaults=True):
@@ -64,6 +71,10 @@ class Cluster(Struct, frozen=True, omit_defaults=True):
     rollout: Rollout = Rollout()
     zones_to_leave: tuple[str, ...] = field(default=(), name="left_zones")  # zone names or zone ids
     follows_zonal_shift: bool = False  # whether Joiner also leaves a zone that a zonal shift has moved traffic from
+    binds_pods: bool = False  # `placement: bind`: whether Joiner binds a plan's pods to the nodes that it launches
+    scoring: Scoring = Scoring()
+    performance_pools: tuple[str, ...] = ()  # the pools that compare prices for equal CPU work
+    min_cpu_speeds: dict[str, float] = {}  # by pool; a vCPU of c7i has a speed of 1
 
     def mode_of(self, pool: str) -> Mode:
         """Returns a pool's mode. The Cluster's `shadow` overrides every other setting."""

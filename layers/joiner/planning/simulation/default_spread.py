@@ -33,7 +33,7 @@ class DefaultSpread:
                 for pod in node.pods:
                     if pod.deletion_timestamp is None and pod.workload in self._running:
                         self._running[pod.workload].append(index)
-        self._pods_by_node: dict[str, NDArray[np.int64]] = {}
+        self.reset()
 
     def reset(self) -> None:
         """Forgets the pods that `bind` has counted."""
