@@ -1,5 +1,6 @@
 """When pods get their nodes: a burst's launches, and a plan's nodes opening together."""
 
+import math
 import time
 from types import SimpleNamespace
 
@@ -138,3 +139,43 @@ def test_a_slow_machine_does_not_use_up_the_wait_for_a_burst(loop, monkeypatch):
 
     assert [line["pods"] for line in loop.lambdas.logs("Planned")] == [2]
     assert loop.clock.now() >= start + sum(late)
+
+
+def first_of_three_nodes_is_taken(loop):
+    """Three pods get a node each. The first node to boot is filled by a pod that no plan had."""
+    loop.start()
+    loop.submit(deployment("web", 3, "15"), pending=3)
+    loop.box.tick("provision")
+    boot_and_fill(loop, loop.launched()[0])
+
+
+def boot_and_fill(loop, machine):
+    loop.box.kubelets.boot_seconds = lambda each: 0 if each is machine else math.inf
+    loop.boot()
+    loop.apply(pod(f"on-{machine.instance_id}", "15", nodeName=machine.hostname, tolerations=[{"operator": "Exists"}]))
+    loop.box.tick("provision")
+
+
+def test_pods_that_are_left_pending_get_their_top_ups_in_one_launch(loop):
+    first_of_three_nodes_is_taken(loop)
+    boot_and_fill(loop, loop.launched()[1])
+    assert len(loop.launched()) == 3
+
+    loop.box.kubelets.boot_seconds = lambda _: 0
+    loop.settle(lambda: len(loop.ready("web")) == 3, tick=["provision"])
+
+    assert [line["pods"] for line in loop.lambdas.logs("Planned")] == [3, 2]
+
+
+@pytest.mark.parametrize("why", ["the other nodes are slow", "a new pod comes"])
+def test_a_top_up_does_not_wait_for_long_nor_hold_up_a_new_pod(loop, why):
+    first_of_three_nodes_is_taken(loop)
+    if why == "a new pod comes":
+        loop.wait(lambda: time.time() > max(claim.created_at for claim in loop.box.state().claims) + 1)
+        loop.submit(pod("late", "15"), pending=4)
+    else:
+        loop.clock.jump(90)
+
+    loop.box.tick("provision")
+
+    assert len(loop.launched()) == (5 if why == "a new pod comes" else 4)

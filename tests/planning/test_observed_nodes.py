@@ -87,7 +87,7 @@ def test_only_a_young_nodes_late_labels_are_stored():
 )
 def test_stored_labels_are_kept_until_a_newer_node_goes_without_them(documents, is_kept):
     (record,) = stored_labels([], SCANNER, full_node("a", created=JUST_NOW, labels=SCANNED))
-    record = replace(record, node_created_at=record.node_created_at - 12 * 3600)
+    record = replace(record, node_ready_at=record.node_ready_at - 12 * 3600)
 
     assert stored_labels([record], *documents) == ([record] if is_kept else [])
 

@@ -96,33 +96,40 @@ def records_to_keep(snapshot: Snapshot) -> list[ObservedLabels]:
 
 
 def _current_record(group: AlikeNodes, family: str, late_keys: set[str], now: float) -> ObservedLabels | None:
-    """Returns the family's record, with the labels of its young nodes, and without those that a later node lacks.
+    """Returns the family's record, with the labels of its newest young node, or None if no label comes late.
 
     Only a young node adds labels, as an older one may have been labelled by hand.
     """
     record, newest_first = group.remembered.get(family), group.by_family[family]
-    seen = dict(record.labels) if record else {}
-    settled = next((node for node in newest_first if not _may_yet_be_labelled(node, now)), None)
-    if record and settled and settled.created_at > record.node_created_at:
-        seen = {key: value for key, value in seen.items() if settled.labels.get(key) == value}
-    young = [node for node in newest_first if _may_yet_be_labelled(node, now) and late_keys & node.labels.keys()]
-    if young:
-        seen |= young[0].labels
-    seen = {key: seen[key] for key in sorted(late_keys & seen.keys())[:_MAX_STORED_LABELS]}
+    young_nodes = (node for node in newest_first if _may_yet_be_labelled(node, now))
+    young = next((node for node in young_nodes if late_keys & node.labels.keys()), None)
 
+    seen = _labels_that_still_come(record, newest_first, now) if record else {}
+    if young:
+        seen = seen | young.labels
+    seen = {key: seen[key] for key in sorted(late_keys & seen.keys())[:_MAX_STORED_LABELS]}
     if not seen:
         return None
+
     if record:
-        is_from_young_node = young and seen != record.labels
-        created_at = young[0].created_at if is_from_young_node else record.node_created_at
-        return replace(record, labels=seen, node_created_at=created_at)
+        ready_at = young.created_at if young and seen != record.labels else record.node_ready_at
+        return replace(record, labels=seen, node_ready_at=ready_at)
+    assert young is not None
     return ObservedLabels(
         id=f"{group.pool}/{family}",
         pool=group.pool,
-        instance_type=young[0].labels[labels.INSTANCE_TYPE],
+        instance_type=young.labels[labels.INSTANCE_TYPE],
         labels=seen,
-        node_created_at=young[0].created_at,
+        node_ready_at=young.created_at,
     )
+
+
+def _labels_that_still_come(record: ObservedLabels, newest_first: list[Node], now: float) -> dict[str, str]:
+    """Returns the record's labels, without those that a later node has had the time to get, and lacks."""
+    settled = next((node for node in newest_first if not _may_yet_be_labelled(node, now)), None)
+    if settled is None or settled.created_at <= record.node_ready_at:
+        return record.labels
+    return {key: value for key, value in record.labels.items() if settled.labels.get(key) == value}
 
 
 def learned_terms(term: Term, groups: list[AlikeNodes], now: float) -> Iterator[Term]:

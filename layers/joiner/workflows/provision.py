@@ -8,11 +8,10 @@ from functools import partial
 from msgspec.structs import replace
 
 from joiner.model import events, late_labels
-from joiner.model.plan import NewNode, Plan
 from joiner.model.records.disruptions import Disruption
 from joiner.model.snapshot import Snapshot
 from joiner.planning import backoff, planner
-from joiner.planning.nodeclaim.initialization import shapes_being_bound
+from joiner.planning.nodeclaim import top_ups
 from joiner.state.lease import Lease
 from joiner.workflows import shadow
 from joiner.workflows.disruption import drain, revalidation
@@ -106,8 +105,8 @@ def _plan_and_launch(
             snapshot = with_fresh_nodes(runtime, snapshot)
             continue
 
-        nodes = _nodes_to_launch_now(snapshot, plan)
-        result = PassResult(snapshot, plan, awaits_scheduler=len(nodes) < len(plan.launch))
+        nodes, awaits_scheduler = top_ups.launches_due(snapshot, plan)
+        result = PassResult(snapshot, plan, awaits_scheduler)
         if nodes:
             is_retry = refusals.refused_plans > 0  # for the same pods, which have been batched and reported already
             if not is_retry and not waits.batcher.allows(snapshot, nodes):
@@ -121,12 +120,6 @@ def _plan_and_launch(
         refusals.add(refused)
         snapshot = with_fresh_state(runtime, snapshot)
     return result
-
-
-def _nodes_to_launch_now(snapshot: Snapshot, plan: Plan) -> list[NewNode]:
-    """Returns the plan's new nodes, except those whose pods kube-scheduler may yet bind to a newly ready node."""
-    being_bound = shapes_being_bound(snapshot, plan)
-    return [node for node in plan.launch if not node.pods or any(pod.shape not in being_bound for pod in node.pods)]
 
 
 def _continue_disruptions(runtime: Runtime, snapshot: Snapshot) -> None:

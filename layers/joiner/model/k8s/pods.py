@@ -149,6 +149,11 @@ class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
         """Whether this is an active workload pod, which terminating its node would cut short."""
         return not self.is_daemon_or_static and self.is_active(now)
 
+    @property
+    def is_running_workload(self) -> bool:
+        """Whether this is a workload pod that has neither finished nor been told to terminate."""
+        return not (self.is_daemon_or_static or self.finished) and self.deletion_timestamp is None
+
     def is_active(self, now: float) -> bool:
         """Whether the pod has neither finished nor become stuck in Terminating."""
         return not self.finished and (

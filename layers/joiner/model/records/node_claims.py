@@ -108,7 +108,8 @@ class ObservedLabels(Record, frozen=True, kw_only=True):
     pool: str
     instance_type: str  # of one node that had them
     labels: dict[str, str]
-    node_created_at: float  # only a node that is newer than this can show that the labels no longer come
+    # When that node became ready. Only a later node can show that the labels no longer come.
+    node_ready_at: float = field(name="node_created_at")
 
 
 class LaunchTemplateUse(Record, frozen=True, kw_only=True):

@@ -190,7 +190,7 @@ class Blockers:
             is_recent = snapshot.now < disruption.started_at + _CONSOLIDATION_WAIT_SECONDS
             if is_recent and disruption.is_under_way and disruption.reason.rules.needs_exact_replacement:
                 pods = snapshot.pods_on(nodes.get(disruption.target.node))
-                if any(pod.is_active_workload(snapshot.now) and pod.deletion_timestamp is None for pod in pods):
+                if any(pod.is_running_workload for pod in pods):
                     pools[disruption.target.pool] = disruption.target.node
         return pools
 

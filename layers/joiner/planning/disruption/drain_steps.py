@@ -121,8 +121,7 @@ def eviction_order(pod: Pod) -> tuple[int, ...]:
 
 def delete_by(disruption: Disruption, pod: Pod) -> float:
     """Returns when the pod has to be deleted to get its grace period before a forced deadline, or infinity."""
-    is_running_workload = pod.deletion_timestamp is None and not (pod.is_daemon_or_static or pod.finished)
-    if disruption.has_forced_deadline and is_running_workload:
+    if disruption.has_forced_deadline and pod.is_running_workload:
         return disruption.deadline - _DELETE_MARGIN_SECONDS - pod.grace_seconds
     return math.inf
 

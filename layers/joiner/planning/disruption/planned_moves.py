@@ -1,4 +1,4 @@
-"""A second opinion on whether the pods of a consolidation that has not evicted yet still fit.
+"""Keeps a consolidation that has not evicted yet from being cancelled by a mere repacking of its pods.
 
 Every plan packs those pods afresh, first-fit, and can miss a tight fit that is still there. A consolidation was
 accepted on a simulation of kube-scheduler, so only that simulation may cancel it.

@@ -8,14 +8,8 @@ from joiner.model.k8s.pods import Pod, PodShape
 from joiner.model.k8s.quantities import default_allocatable
 from joiner.model.k8s.storage import Storage
 from joiner.model.k8s.taints import BOOT_TAINT_KEYS, Taint, first_untolerated, is_passing
-from joiner.model.plan import Plan
 from joiner.model.records.node_claims import NodeClaim
-from joiner.model.snapshot import Snapshot
 from joiner.model.state_nodes import total_requests
-
-SCHEDULER_BACKOFF_SECONDS = (
-    10  # kube-scheduler's longest back-off: by then it has tried every pending pod on a new node
-)
 
 
 def is_ready(claim: NodeClaim, node: Node) -> bool:
@@ -59,22 +53,3 @@ def unsuitable_shapes(claim: NodeClaim, node: Node, pods: Sequence[Pod]) -> dict
         elif short := [resource for resource, amount in shape.request_items if amount > free(resource)]:
             problems[shape] = f"had less {short[0]} than predicted"
     return problems
-
-
-def shapes_being_bound(snapshot: Snapshot, plan: Plan) -> set[PodShape]:
-    """Returns the pod shapes of the nodes that have just become ready, while pods that fit there are still unbound.
-
-    kube-scheduler is then part way through those pods. It packs them differently from the plan, so which pods it
-    will leave pending is not known yet.
-    """
-    just_ready = [
-        claim
-        for claim in snapshot.state.claims
-        if claim.ready_at and snapshot.now < claim.ready_at + SCHEDULER_BACKOFF_SECONDS
-    ]
-    expecting_pods = {placement.node for placement in plan.place if placement.real_pods}
-    if not any(claim.node in expecting_pods for claim in just_ready):
-        return set()
-    launched_for = {shape for claim in just_ready for shape, _ in claim.shapes}
-    already_bound = {pod.shape for claim in just_ready for pod in snapshot.pods_on(snapshot.node_of(claim))}
-    return launched_for | already_bound

@@ -89,7 +89,7 @@ def _delete_remaining_pods(runtime: Runtime, target: Target) -> None:
     """
     _, pods = runtime.kube.node_and_pods(target.node, target.instance_id)
     for pod in pods:
-        if pod.is_active_workload(runtime.clock.now()) and pod.deletion_timestamp is None:
+        if pod.is_running_workload:
             with contextlib.suppress(KubeError):
                 runtime.kube.delete_pod(pod, grace_seconds=1)
 

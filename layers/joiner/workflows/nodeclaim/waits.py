@@ -5,7 +5,7 @@ from typing import NamedTuple
 from joiner.model import events
 from joiner.model.plan import Plan
 from joiner.model.snapshot import Snapshot
-from joiner.planning.nodeclaim.initialization import SCHEDULER_BACKOFF_SECONDS
+from joiner.planning.nodeclaim.top_ups import SCHEDULER_BACKOFF_SECONDS
 from joiner.workflows.nodeclaim import throttle
 from joiner.workflows.nodeclaim.batcher import Batcher
 from joiner.workflows.runtime.runtime import Runtime
