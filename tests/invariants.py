@@ -3,6 +3,8 @@
 import math
 from collections import Counter, defaultdict
 
+from kubernetes.utils import parse_quantity
+
 from joiner.kube.transport import KubeError
 from tests.harness import DISRUPTED
 
@@ -64,6 +66,9 @@ class Invariants:
             with self._lock:
                 for item in (each for each in written if each["kind"]["S"] == "disruption"):
                     self._on_disruption(*item["id"]["S"].split("/"))
+        elif path.endswith("/binding"):
+            if call.answered:
+                self._check_binding(call.sent["target"]["name"])
         elif not call.answered and "/pods/" in path and method in ("POST", "DELETE"):
             self._check_removal(path.removesuffix("/eviction"), method)
 
@@ -116,6 +121,17 @@ class Invariants:
             allowed = math.ceil(len(own) * int(self.budget[:-1]) / 100) if is_share else int(self.budget)
             if count > allowed:
                 self.violations.append(f"{count} of {len(own)} nodes are leaving under a budget of {self.budget}")
+
+    def _check_binding(self, name):
+        """A node to which Joiner has bound a pod has room for all its pods."""
+        pods = self.loop.kube.items(f"/api/v1/pods?fieldSelector=spec.nodeName%3D{name}")
+        running = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
+        requests = [each["resources"].get("requests", {}) for pod in running for each in pod["spec"]["containers"]]
+        for node in (each for each in self.loop.kube.nodes() if each["metadata"]["name"] == name):
+            for resource in ("cpu", "memory"):
+                requested = sum(parse_quantity(each.get(resource, 0)) for each in requests)
+                if requested > parse_quantity(node["status"]["allocatable"][resource]):
+                    self.violations.append(f"{name} is overfull in {resource}")
 
     def _check_removal(self, path, method):
         try:

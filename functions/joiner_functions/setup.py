@@ -52,6 +52,7 @@ def _carry_out(runtime: Runtime, request: _Request) -> str:
             applies_rbac=bool(properties.get("Rbac")),
             adds_definitions=bool(properties.get("Crds")),
             rules=json.loads(str(properties.get("Grants", "{}"))),
+            binds_pods=bool(properties.get("Bind")),
         )
         return installed_id
     if request.physical_resource_id == installed_id:

@@ -70,6 +70,7 @@ class Joiner(Construct):
                 **({"Crds": storage.config.asset_hash} if cluster.live_pools and not cluster.shadow else {}),
                 # Each change also applies the Roles again, because a namespace may not have existed before.
                 **({"Grants": json.dumps(rbac_rules), "Config": storage.config.asset_hash} if rbac_rules else {}),
+                **({"Bind": "true"} if cluster.binds_pods and not cluster.shadow else {}),
             },
         )
         # The construct's service_timeout argument would write the number as a string.

@@ -66,10 +66,11 @@ def test_the_demo_shows_the_whole_loop_and_ends_with_cost_and_timings(tmp_path, 
     assert demo.returncode == 0
     story = [
         *("finds pods unschedulable", "Pods Unschedulable", "in DynamoDB", "CreateFleet launches", "AL2023 user data"),
-        *("has bound all 60 pods", "Spot Instance Interruption Warning", "Eviction API", "gone (SpotInterruption)"),
+        *("runs all 60 pods", "Spot Instance Interruption Warning", "Eviction API", "gone (SpotInterruption)"),
         *("gone (Empty)", "illustrative prices", "The whole demo"),
     ]
     assert [part for part in story if part not in output] == []
+    assert re.search(r"has bound [1-9]\d* of them itself", output)
     assert re.findall(r"s  \w+ +warning: .*", output) == []
     assert output.splitlines()[-1].startswith("The whole demo")
     costs = [float(cost) for cost in re.findall(r"^(?:scale-up|shrinking) +\d+ +\d+ +([\d.]+)", output, re.MULTILINE)]

@@ -5,6 +5,7 @@ import itertools
 import os
 import random
 import time
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from joiner.model.ec2.catalog import Offering
 from joiner.model.node_template import READY_LABELS
 from joiner.model.records.node_claims import KEEP_SHAPES_SECONDS
 from joiner.planning import planner
+from joiner.planning.nodeclaim import binding
 from joiner_sandbox.kube_client import path_of
 from joiner_sandbox.kubelet.volumes import csi_node
 from tests import documents as d
@@ -191,10 +193,55 @@ def largest_nodes(snapshot, case):
                 )
 
 
-@pytest.mark.parametrize("seed", LOOP_SEEDS)
-def test_the_unaided_loop_runs_every_feasible_pod_and_then_launches_no_more(loop, judge, seed):
+def judge_each_binding(loop, judge, case):
+    """Returns a list that gets each of Joiner's bindings which the scheduler would refuse, were the node open.
+
+    The judge is asked about a copy of the pod, which tolerates a cordon, just before each binding is sent.
+    """
+    refused, pods, numbers = [], {pod["metadata"]["name"]: pod for pod in case.pods}, itertools.count()
+
+    def ask(call):
+        if call.answered or not call.name.endswith("/binding"):
+            return
+        pod, node = pods[call.sent["metadata"]["name"]], call.sent["target"]["name"]
+        name = f"copy-{next(numbers)}-of-{pod['metadata']['name']}"
+        cordon = {"key": "node.kubernetes.io/unschedulable", "operator": "Exists"}
+        spec = pod["spec"] | {"tolerations": [*pod["spec"].get("tolerations", ()), cordon]}
+        copy = pod | {"metadata": pod["metadata"] | {"name": name}, "spec": spec}
+        await_judge(loop, judge, SimpleNamespace(id=f"{case.id}-{next(numbers)}"))
+        passed = filter_results(loop, judge, [(copy, "nowhere")])[name]
+        loop.kube.call("DELETE", path_of(copy))
+        is_unbound = not loop.kube.get(path_of(pod))["spec"].get("nodeName")
+        if is_unbound and (isinstance(passed, str) or node not in passed):
+            refused.append((pod["metadata"]["name"], node, passed))
+
+    loop.lambdas.hooks.append(ask)
+    return refused
+
+
+def test_the_judge_refuses_a_binding_that_is_wrong(loop, judge, monkeypatch):
+    case = SimpleNamespace(id="wrong-binding", pods=[d.pod("web", "1")])
+    loop.start(d.cluster(placement="bind"))
+    refused = judge_each_binding(loop, judge, case)
+    loop.submit(*case.pods, pending=1)
+    loop.box.tick("provision")
+    (name,) = loop.boot()
+    monkeypatch.setattr(binding._Filters, "accepts", lambda *_: loop.apply(d.pod("pinned", "1", nodeName=name)))
+
+    loop.box.tick("provision")
+
+    assert [(pod, node) for pod, node, _ in refused] == [("web", name)]
+
+
+@pytest.mark.parametrize(
+    ("seed", "placement"),
+    [*((seed, "scheduler") for seed in LOOP_SEEDS), *((seed, "bind") for seed in LOOP_SEEDS[::2])],
+)
+def test_the_unaided_loop_runs_every_feasible_pod_and_then_launches_no_more(loop, judge, seed, placement):
     case = Case(seed)
-    loop.start(*case.pools)
+    judge.passed.clear()
+    loop.start(d.cluster(placement=placement), *case.pools)
+    refused_bindings = judge_each_binding(loop, judge, case)
     loop.box.kubelets.attach_limit = ATTACH_LIMIT if case.nodes else None
     create(loop, [*case.surroundings, *case.daemon_sets])
     await_controllers(loop)
@@ -202,6 +249,7 @@ def test_the_unaided_loop_runs_every_feasible_pod_and_then_launches_no_more(loop
 
     left = run_until_quiet(loop)
 
+    assert refused_bindings == []
     launched = len(loop.launched())
     for _ in range(2):
         loop.clock.jump(3600)

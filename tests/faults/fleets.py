@@ -2,7 +2,7 @@
 
 import random
 
-from tests.documents import CAPACITY_TYPE, consolidating, deployment, needs, pod_budget, spread
+from tests.documents import CAPACITY_TYPE, cluster, consolidating, deployment, needs, pod_budget, spread
 from tests.faults.scenarios import NOTICE_SECONDS, Run
 
 EVENTS = ("scale-down", "scale-up", "interruption", "drift")
@@ -13,7 +13,7 @@ _MOST_MINUTES = 40
 class FleetRun(Run):
     """Each Deployment has about ten replicas. The pool has no limit, and consolidates at once."""
 
-    def __init__(self, loop, event, deployments, seed):
+    def __init__(self, loop, event, deployments, seed, placement):
         self.loop, self.scenario, self._draw = loop, event, random.Random(seed)
         self._budget = self._draw.choice(["10%", "50%", "100%"])
         capacity_type = "spot" if event == "interruption" else "on-demand"
@@ -21,7 +21,8 @@ class FleetRun(Run):
         self._replicas = {f"app{index}": self._draw.randint(4, 16) for index in range(deployments)}
         self._workloads = [each for name in self._replicas for each in self._workload(name)]
         self._changed_at, self._fleet, self._warned = 0, [], []
-        loop.start(self._pool)
+        self._cluster = cluster(placement=placement)
+        loop.start(self._cluster, self._pool)
         self._watch(seed, budget=self._budget)
 
     def populate(self):
@@ -50,7 +51,7 @@ class FleetRun(Run):
         else:
             self._pool["spec"]["template"]["metadata"]["labels"] = {"drifted": "yes"}
             self._warned = self._old
-            loop.redeploy(self._pool)
+            loop.redeploy(self._cluster, self._pool)
 
     def minute(self):
         super().minute()

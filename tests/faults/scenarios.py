@@ -6,7 +6,17 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
 from joiner_sandbox.faults import Faults
-from tests.documents import CAPACITY_TYPE, consolidating, deployment, needs, node_class, pod_budget, pod_term, required
+from tests.documents import (
+    CAPACITY_TYPE,
+    cluster,
+    consolidating,
+    deployment,
+    needs,
+    node_class,
+    pod_budget,
+    pod_term,
+    required,
+)
 from tests.invariants import Invariants
 
 SCENARIOS = ("scale-up", "interruption", "consolidation", "drift")
@@ -26,11 +36,12 @@ class Size:
 class Run:
     """One scenario. It is set up with no faults; `begin` starts the action, and `finish` checks the outcome."""
 
-    def __init__(self, loop, scenario, size=Size(), seed=0):
+    def __init__(self, loop, scenario, size=Size(), seed=0, placement="scheduler"):
         self.loop, self.scenario, self.size = loop, scenario, size
         requirements = [needs(CAPACITY_TYPE, "In", "spot" if scenario == "interruption" else "on-demand")]
         self._pool = consolidating(requirements=requirements, budgets=["1"], limits={"nodes": size.nodes})
-        loop.start(self._pool, types=TYPES)
+        self._cluster = cluster(placement=placement)
+        loop.start(self._cluster, self._pool, types=TYPES)
         apart = required("podAntiAffinity", pod_term("web"))
         self._workloads = [deployment("web", size.nodes, "1", affinity=apart)]
         self._workloads += [deployment("peak", size.nodes, "2")] if scenario == "consolidation" else []
@@ -60,7 +71,7 @@ class Run:
         elif self.scenario == "consolidation":
             loop.rescale(peak=0)
         else:
-            loop.redeploy(self._pool, node_class(tags={"new": "yes"}))
+            loop.redeploy(self._cluster, self._pool, node_class(tags={"new": "yes"}))
 
     def minute(self):
         """A tick, the boots that follow, and the events that follow from each."""
@@ -94,7 +105,8 @@ class Run:
 
     def _is_clear(self):
         state = self.loop.box.state()
-        return not (state.disruptions or state.launches) and all(claim.ready_at for claim in state.claims)
+        cordoned = [node for node in self.loop.kube.nodes() if node["spec"].get("unschedulable")]
+        return not (state.disruptions or state.launches or cordoned) and all(claim.ready_at for claim in state.claims)
 
     def run_for(self, minutes):
         for _ in range(minutes):

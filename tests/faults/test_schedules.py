@@ -15,6 +15,13 @@ RUNS = int(os.environ.get("FAULT_RUNS", "8"))
 FULL_SIZE_EVERY = 5  # of the fleets
 
 
+def runs(count, count_with_bind):
+    """Parametrizes a test by seed and placement."""
+    counts = {"scheduler": count, "bind": count_with_bind}
+    cases = [(seed, placement) for placement in counts for seed in range(FIRST, FIRST + counts[placement])]
+    return pytest.mark.parametrize(("seed", "placement"), cases, ids=[f"seed {s}, {p}" for s, p in cases])
+
+
 def kinds_of(faults, rng):
     def is_write(call):
         return call.is_write
@@ -70,11 +77,11 @@ def draw_conditions(run, rng):
         rng.choice(node_faults_of(run.faults, rng)[:3])()
 
 
-@pytest.mark.parametrize("seed", range(FIRST, FIRST + RUNS), ids="seed {}".format)
-def test_a_random_schedule_breaks_no_promise(loop, seed, record_property):
+@runs(RUNS, count_with_bind=max(RUNS // 12, min(RUNS, 4)))
+def test_a_random_schedule_breaks_no_promise(loop, seed, placement, record_property):
     """The seed fixes the scenario and its first fault, so that any 40 in a row run each under each."""
     rng = random.Random(seed)
-    run = Run(loop, SCENARIOS[seed % 4], Size(rng.choice([1, 1, 2]), rng.random() < 0.5), seed)
+    run = Run(loop, SCENARIOS[seed % 4], Size(rng.choice([1, 1, 2]), rng.random() < 0.5), seed, placement)
     kinds = kinds_of(run.faults, rng)
 
     for arm in (kinds[(seed // 4 + seed % 4 * 3) % len(kinds)], *rng.choices(kinds, k=rng.randint(0, 3))):
@@ -101,12 +108,12 @@ def test_a_random_schedule_breaks_no_promise_with_the_policies_on(loop, seed, re
     run.finish()
 
 
-@pytest.mark.parametrize("seed", range(FIRST, FIRST + max(RUNS // 20, min(RUNS, 2))), ids="seed {}".format)
-def test_a_random_schedule_breaks_no_promise_in_a_fleet_of_deployments(loop, seed, record_property):
+@runs(max(RUNS // 20, min(RUNS, 2)), count_with_bind=max(RUNS // 50, 1))
+def test_a_random_schedule_breaks_no_promise_in_a_fleet_of_deployments(loop, seed, placement, record_property):
     """Calls take time, and invocations overlap. A fleet has about 50 pods, or 300 at full size."""
     rng = random.Random(seed)
     deployments = 30 if seed % FULL_SIZE_EVERY == FULL_SIZE_EVERY - 1 else 5
-    run = fleets.FleetRun(loop, fleets.EVENTS[seed % len(fleets.EVENTS)], deployments, seed)
+    run = fleets.FleetRun(loop, fleets.EVENTS[seed % len(fleets.EVENTS)], deployments, seed, placement)
     run.populate()
 
     run.overlaps = True

@@ -146,6 +146,7 @@ def test_init_finds_what_exists_and_writes_shadow_beside_another_autoscaler(loop
 
     spec = yaml.safe_load((tmp_path / "clusters/test/cluster.yaml").read_text())["spec"]
     assert (spec["mode"], spec["account"], len(spec["network"]["subnets"])) == ("shadow", "123456789012", 3)
+    assert spec["placement"] == "bind"
     assert {"ec2", "eks", "dynamodb", "ecr.dkr"} < set(spec["network"]["endpoints"])
     assert (spec["existing"]["nodeRole"], spec["existing"]["instanceProfiles"]) == (role, {role: "nodes"})
     assert spec["existing"]["permissionsBoundary"].endswith("policy/Fence")

@@ -24,6 +24,7 @@ from joiner_sandbox import control_plane, live, samples, sandbox
 from joiner_sandbox.cloud.fleets import Machine
 from joiner_sandbox.kube_client import Object
 
+_LINES_FOR_EACH_POD = ("Pod bound", "Pod evicted")
 _WAIT_TIMEOUT_SECONDS = 90
 _REPLICAS_AFTER_SHRINKING = {"web": 1}  # the other Deployments go to zero
 
@@ -33,7 +34,7 @@ Value = TypeVar("Value")
 def run(console: Console, savings_page: Path) -> None:
     """Starts a sandbox with the sample pools, and runs the demo in it. Raises SetupError if a step fails."""
     control_plane.programs()  # fetched now, so that a first download is not part of the timings
-    narrator = Narrator(lambda line: console.print(line, markup=False, soft_wrap=True), leave_out=("Pod evicted",))
+    narrator = Narrator(lambda line: console.print(line, markup=False, soft_wrap=True), leave_out=_LINES_FOR_EACH_POD)
     with live.interruptible():
         narrator.say("sandbox", "starting etcd, kube-apiserver, kube-scheduler, kube-controller-manager and moto")
         with sandbox.running() as box:
@@ -83,6 +84,8 @@ class _Demo:
         messages = self._wait_for("the scheduler", self._unschedulable_messages)
         self._narrator.say("scheduler", f"finds pods unschedulable: {messages[0]}")
         self._wait_until_running("the pods to run")
+        bound = len(self._box.lambdas.logs("Pod bound"))
+        self._narrator.say("provision", f"has bound {bound} of them itself, where the plan had put them")
         first_launch = min(machine.launched_at for machine in self._machines())
         self._record_timing("Deployments applied to first CreateFleet", first_launch - started)
         self._finish_stage("scale-up", "Deployments applied to every pod running", started)
@@ -188,7 +191,7 @@ class _Demo:
         self._wait_for(description, lambda: len(self._running_pods()) == self._replicas)
         self._wait_for("every node to join", lambda: all(claim.ready_at for claim in self._box.state().claims))
         nodes = {pod["spec"]["nodeName"] for pod in self._running_pods()}
-        self._narrator.say("scheduler", f"has bound all {self._replicas} pods, on {len(nodes)} nodes")
+        self._narrator.say("kubelet", f"runs all {self._replicas} pods, on {len(nodes)} nodes")
 
     def _wait_for(self, description: str, probe: Callable[[], Value]) -> Value:
         """Runs the sandbox until `probe` gives a true value, and returns that value.

@@ -145,14 +145,15 @@ class Doctor:
         """Checks that the cluster's ClusterRoles have every rule that `joiner rbac` prints."""
         cluster_roles = self._list("/apis/rbac.authorization.k8s.io/v1/clusterroles")
         applied = {role["metadata"]["name"]: role for role in cluster_roles}
-        for document in yaml.safe_load_all(rbac_yaml()):
+        cluster = self._config.cluster
+        for document in yaml.safe_load_all(rbac_yaml(cluster.binds_pods and not cluster.shadow)):
             if document["kind"] != "ClusterRole":
                 continue
             name = document["metadata"]["name"]
-            is_needed = name != "joiner-live-pools" or self._config.cluster.live_pools
+            is_needed = name != "joiner-live-pools" or cluster.live_pools
             applied_rules = applied.get(name, {}).get("rules") or ()
             if is_needed and any(rule not in applied_rules for rule in document["rules"]):
-                fix = "joiner rbac | kubectl apply -f -"
+                fix = f"joiner rbac{' clusters/NAME' if cluster.binds_pods else ''} | kubectl apply -f -"
                 yield Finding(FAILED, f"the ClusterRole {name} is missing or outdated", fix)
 
     def _check_node_classes(self) -> Iterator[Finding]:

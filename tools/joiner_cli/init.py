@@ -31,7 +31,8 @@ def folder_for(root: Path, name: str) -> Path:
 def write(root: Path, name: str, discovered: Discovered) -> list[Path]:
     """Writes the manifests and the CDK app, and returns the files written. Existing files are left as they are."""
     folder = folder_for(root, name)
-    cluster = {"apiVersion": "joiner.dev/v1", "kind": "Cluster", "metadata": {"name": name}, "spec": discovered.spec}
+    spec = discovered.spec | {"placement": "bind"}
+    cluster = {"apiVersion": "joiner.dev/v1", "kind": "Cluster", "metadata": {"name": name}, "spec": spec}
     comments = "".join(f"# {note}\n" for note in discovered.notes)
     files = {
         folder / "cluster.yaml": comments + yaml.safe_dump(cluster, sort_keys=False),

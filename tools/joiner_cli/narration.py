@@ -18,6 +18,7 @@ _TEMPLATES = {
     "Interruption": "marks {node} as leaving ({reason})",
     "Removal planned": "decides to remove {node} ({reason}): {why}",
     "Node tainted": "taints {node}",
+    "Pod bound": "binds {pod} to {node}",
     "Pod evicted": "evicts {pod}",
     "Instance terminating": "terminates {instance}",
     "Node removed": "{instance} and its Node are gone ({reason})",

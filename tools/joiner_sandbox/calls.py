@@ -71,6 +71,7 @@ class Call:
             metadata = self.sent["metadata"]
             keys = [key for key in metadata["labels"] if re.search("registered|initialized|exclude", key)]
             keys += [each["key"] for each in self.sent["spec"]["taints"] if "disrupted" in each["key"]]
+            keys += [f"cordon={self.sent['spec']['unschedulable']}"] if "unschedulable" in self.sent["spec"] else []
             keys += [f"finalizers={len(metadata['finalizers'])}"] if "finalizers" in metadata else []
             return " ".join(key.rpartition("/")[2] for key in keys)
         if self.name == "dynamodb.TransactWriteItems":

@@ -10,13 +10,14 @@ import yaml
 
 from joiner.aws.clients import Json
 from joiner.kube import karpenter, namespace_rbac
+from joiner.kube.api import KubeApi
 from joiner.model import events
 from joiner.model.config.cluster import DEFAULT_REGION, Config
 from joiner.model.config.node_class import NodeClass, Selector
 from joiner.model.records.state import State
 from joiner.state import bucket, table
 from joiner.workflows.runtime.runtime import SETTINGS_PATH, Settings
-from joiner.workflows.setup import rbac_yaml
+from joiner.workflows.setup import apply_right_to_bind, rbac_yaml
 from joiner_sandbox import bus, control_plane, environment
 from joiner_sandbox.audit_feed import AuditFeed
 from joiner_sandbox.clock import SandboxClock
@@ -86,6 +87,7 @@ class Sandbox:
         for each in yaml.safe_load_all(karpenter.definitions_yaml()) if config.cluster.live_pools else ():
             self.kube.unless_gone("POST", karpenter.DEFINITIONS, each)
         namespace_rbac.apply(self.kube.transport, namespace_rbac.rules_by_namespace(config.cluster))
+        apply_right_to_bind(KubeApi(self.kube.transport), config.cluster.binds_pods)
         self.lambdas.deploy(settings, self.region)
 
     def state(self) -> State:

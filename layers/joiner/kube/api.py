@@ -1,6 +1,6 @@
 """The calls that Joiner makes to the Kubernetes API.
 
-`rbac.yaml` and `namespace_rbac` grant the rights for these calls.
+`rbac.yaml`, `rbac_bind.yaml` and `namespace_rbac` grant the rights for these calls.
 """
 
 import hashlib
@@ -17,11 +17,11 @@ from joiner.kube.parsing import parse_object, parse_page
 from joiner.kube.transport import KubeError, Transport
 from joiner.model.clock import rfc3339
 from joiner.model.config.headroom import PodTemplate
-from joiner.model.k8s.labels import FINALIZER
+from joiner.model.k8s.labels import FINALIZER, HELD_UNTIL
 from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.pods import DaemonSet, Pod, PodDisruptionBudget
 from joiner.model.k8s.storage import Storage
-from joiner.model.k8s.taints import Taint
+from joiner.model.k8s.taints import CORDONED, Taint
 from joiner.model.k8s.unreadable import UnreadableObject
 
 PODS = "/api/v1/pods"
@@ -203,11 +203,14 @@ class KubeApi:
         add: Sequence[Taint] = (),
         remove: Sequence[Taint] = (),
         finalizer: bool | None = None,
+        hold_until: float | None = None,
+        lifts_hold: bool = False,
     ) -> Node | None:
         """Patches a Node, and returns the result, or None if the Node has gone. Retries after a conflict.
 
         A label that is set to None is removed. `add` and `remove` are taints. `finalizer` adds Joiner's finalizer if
-        True, and removes that finalizer if False.
+        True, and removes that finalizer if False. `hold_until` cordons the Node and annotates it with that deadline.
+        `lifts_hold` undoes both, if the Node has the annotation.
         """
         for attempt in range(1, _CONFLICT_ATTEMPTS + 1):
             current = self._get_node(name)
@@ -220,9 +223,17 @@ class KubeApi:
                 metadata["finalizers"] = other_finalizers
             elif finalizer and not current.metadata.deletion_timestamp:  # no finalizer can be added during deletion
                 metadata["finalizers"] = [*other_finalizers, FINALIZER]
+            new_annotations: dict[str, str | None] = dict(annotations or {})
+            spec: dict[str, object] = {}
+            taints = _updated_taints(current.spec.taints, add, remove)
+            if hold_until is not None:
+                new_annotations[HELD_UNTIL], spec["unschedulable"] = rfc3339(hold_until), True
+            elif lifts_hold and current.metadata.annotations.held_until:
+                new_annotations[HELD_UNTIL], spec["unschedulable"] = None, None
+                taints = _updated_taints(taints, (), [CORDONED])  # which Kubernetes would do a moment later
             patch = {
-                "metadata": metadata | {"labels": dict(labels or {}), "annotations": dict(annotations or {})},
-                "spec": {"taints": msgspec.to_builtins(_updated_taints(current.spec.taints, add, remove))},
+                "metadata": metadata | {"labels": dict(labels or {}), "annotations": new_annotations},
+                "spec": spec | {"taints": msgspec.to_builtins(taints)},
             }
             try:
                 return decode.node(parse_object(self._transport.request("PATCH", f"{NODES}/{name}", patch), wire.Node))
@@ -237,6 +248,16 @@ class KubeApi:
         if node.has_finalizer:
             self.update_node(node.name, node.instance_id, finalizer=False)
         self._try_request("DELETE", f"{NODES}/{node.name}", {"preconditions": {"uid": node.uid}})
+
+    def bind(self, pod: Pod, node: str) -> bool:
+        """Binds the pod to the node. Returns False if the pod has gone, or has a node already."""
+        binding = {
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {"name": pod.name, "namespace": pod.namespace, "uid": pod.uid},
+            "target": {"apiVersion": "v1", "kind": "Node", "name": node},
+        }
+        return self._try_request("POST", f"{pod_path(pod)}/binding", binding)
 
     def evict(self, pod: Pod) -> bool:
         """Evicts the pod, or returns False if the pod has gone. Raises KubeError if a PodDisruptionBudget refuses."""
@@ -254,9 +275,13 @@ class KubeApi:
 
     def apply_rbac(self, document: dict[str, Any]) -> None:
         """Creates or updates a ClusterRole or ClusterRoleBinding. Only the setup function has the rights for this."""
-        path = f"/apis/{document['apiVersion']}/{document['kind'].lower()}s"
+        path = _collection_path(document)
         if not self.create_if_absent(path, document):
             self._transport.request("PATCH", f"{path}/{document['metadata']['name']}", document)
+
+    def delete_rbac(self, document: dict[str, Any]) -> None:
+        """Deletes a ClusterRole or ClusterRoleBinding, if it exists."""
+        self._try_request("DELETE", f"{_collection_path(document)}/{document['metadata']['name']}", None)
 
     def create_if_absent(self, path: str, document: dict[str, Any]) -> bool:
         """Posts the document to the collection at `path`, and returns whether an object was created."""
@@ -353,6 +378,10 @@ class KubeApi:
 
 def pod_path(pod: Pod) -> str:
     return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
+
+
+def _collection_path(document: dict[str, Any]) -> str:
+    return f"/apis/{document['apiVersion']}/{document['kind'].lower()}s"
 
 
 def _updated_taints(current: Iterable[wire.Taint], add: Sequence[Taint], remove: Sequence[Taint]) -> list[wire.Taint]:

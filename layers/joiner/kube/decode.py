@@ -21,6 +21,7 @@ _DAEMON_TOLERATIONS = tuple(
     Toleration(f"node.kubernetes.io/{condition}", "Exists")
     for condition in ("not-ready", "unreachable", "disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
 )
+_GANG_LABELS = ("scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io/name")  # the coscheduling plugin's
 _REPLICA_SET_NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,252}")
 # Nobody knows what removing an unreadable pod or node would break. This follows "is annotated" in messages.
@@ -86,6 +87,7 @@ def pod(source: wire.Pod, twin: Pod | None = None) -> Pod:
         asks_to_surge=detached_at is not None or (is_deployment_pod and annotations.surge == "true"),
         detached_at=detached_at,
         unreadable=unreadable,
+        needs_scheduler=_needs_scheduler(source),
     )
 
 
@@ -170,16 +172,23 @@ def volume_claim(source: wire.VolumeClaim) -> PersistentVolumeClaim:
         selected_node=source.metadata.annotations.selected_node,
         for_one_pod="ReadWriteOncePod" in source.spec.access_modes,
         deleting=source.metadata.deletion_timestamp is not None,
+        is_bound=bool(source.spec.volume_name and source.metadata.annotations.bind_completed),
     )
 
 
 def node(source: wire.Node) -> Node:
-    """Converts a Node. A cordoned node gets the unschedulable taint, even before Kubernetes has added that taint."""
+    """Converts a Node. A cordoned node gets the unschedulable taint, even before Kubernetes has added that taint.
+
+    Joiner's own cordon is left out, as it keeps no planned pod off the node.
+    """
     metadata = source.metadata
     spec = source.spec
     status = source.status
     taints = list(map(taint, spec.taints))
-    if spec.unschedulable and CORDONED not in taints:
+    held_until = _held_until(source)
+    if held_until is not None:
+        taints = [other for other in taints if not other.same_as(CORDONED)]
+    elif spec.unschedulable and CORDONED not in taints:
         taints.append(CORDONED)
     return Node(
         name=metadata.name,
@@ -198,6 +207,7 @@ def node(source: wire.Node) -> Node:
         has_finalizer=labels.FINALIZER in metadata.finalizers,
         failing_condition=_failing_condition(status),
         unreadable=_problem(metadata),
+        held_until=held_until,
     )
 
 
@@ -242,6 +252,23 @@ def _problem(metadata: wire.Metadata) -> str:
 def _namespace(metadata: wire.Metadata) -> str:
     """Returns the object's namespace, which a manifest file may leave out."""
     return metadata.namespace or "default"
+
+
+def _needs_scheduler(source: wire.Pod) -> bool:
+    """Whether only a scheduler can place the pod, for a reason that its shape does not show."""
+    spec = source.spec
+    if spec.scheduler_name not in ("", "default-scheduler") or spec.workload_ref or spec.scheduling_group:
+        return True
+    has_exclusive_disk = any(volume.aws_elastic_block_store or volume.iscsi or volume.rbd for volume in spec.volumes)
+    return has_exclusive_disk or any(key in source.metadata.labels for key in _GANG_LABELS)
+
+
+def _held_until(source: wire.Node) -> float | None:
+    """Returns the deadline of Joiner's hold on the node, or None. A hold that someone has uncordoned is over."""
+    deadline = source.metadata.annotations.held_until
+    if not deadline:
+        return None
+    return _annotated_time(deadline) if source.spec.unschedulable else 0
 
 
 def _volume_claim_names(source: wire.Pod) -> tuple[str, ...]:
@@ -327,14 +354,18 @@ def _pod_protection(annotations: wire.Annotations) -> tuple[str, float | None]:
 def _detached_at(metadata: wire.Metadata) -> float | None:
     """Returns when surge detached the pod from its ReplicaSet, or None if the pod is not detached.
 
-    Anyone can write these annotations on a pod. So the ReplicaSet's name must be well formed, and a time that cannot be
-    read counts as long ago.
+    Anyone can write these annotations on a pod. So the ReplicaSet's name must be well formed.
     """
     annotations = metadata.annotations
     if labels.DETACHED_HASH not in metadata.labels or not _REPLICA_SET_NAME.fullmatch(annotations.detached_from):
         return None
+    return _annotated_time(annotations.detached_at)
+
+
+def _annotated_time(text: str) -> float:
+    """Returns the time in an annotation. One that cannot be read counts as long ago."""
     try:
-        return datetime.fromisoformat(annotations.detached_at).timestamp()
+        return datetime.fromisoformat(text).timestamp()
     except (ValueError, OverflowError):
         return 0
 

@@ -62,12 +62,14 @@ class Annotations(Wire, frozen=True):
     deletion_cost: str = field(default="", name="controller.kubernetes.io/pod-deletion-cost")
     fingerprint: str = field(default="", name=labels.FINGERPRINT)
     adopted_with: str = field(default="", name=labels.ADOPTED_WITH)
+    held_until: str = field(default="", name=labels.HELD_UNTIL)
     surge: str = field(default="", name=labels.SURGE)
     detached_from: str = field(default="", name=labels.DETACHED_FROM)
     detached_at: str = field(default="", name=labels.DETACHED_AT)
     mirror: str = field(default="", name="kubernetes.io/config.mirror")
     default_class: str = field(default="", name="storageclass.kubernetes.io/is-default-class")
     selected_node: str = field(default="", name="volume.kubernetes.io/selected-node")
+    bind_completed: str = field(default="", name="pv.kubernetes.io/bind-completed")
 
 
 class Metadata(Wire, frozen=True):
@@ -232,6 +234,10 @@ class Volume(Wire, frozen=True):
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: Ephemeral | None = None
+    # kube-scheduler keeps two pods that name the same one of these disks off one node.
+    aws_elastic_block_store: Wire | None = None
+    iscsi: Wire | None = None
+    rbd: Wire | None = None
 
 
 class PodSpec(Wire, frozen=True):
@@ -247,6 +253,9 @@ class PodSpec(Wire, frozen=True):
     volumes: tuple[Volume, ...] = ()
     resource_claims: tuple[Wire, ...] = ()
     scheduling_gates: tuple[Wire, ...] = ()
+    scheduler_name: str = ""
+    workload_ref: Wire | None = None  # the pod's gang in Kubernetes 1.35
+    scheduling_group: Wire | None = None  # and from 1.36 on
     host_network: bool = False
     priority: int = 0
     priority_class_name: str = ""

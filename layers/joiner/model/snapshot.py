@@ -21,7 +21,7 @@ from joiner.model.k8s.unreadable import UnreadableObject
 from joiner.model.node_template import NodeTemplate, observed_attach_limits
 from joiner.model.placeholders import unbound_placeholders
 from joiner.model.pool_status import PoolStatuses
-from joiner.model.records.backoffs import BackOffKey
+from joiner.model.records.backoffs import BINDING_KEY, BackOffKey
 from joiner.model.records.disruptions import Disruption, DisruptionPhase
 from joiner.model.records.node_claims import KEEP_SHAPES_SECONDS, NodeClaim
 from joiner.model.records.state import State
@@ -99,6 +99,16 @@ class Snapshot(Struct, frozen=True, dict=True):
         return {node for disruption in self.committed.values() for node in disruption.destinations}
 
     @cached_property
+    def replacement_claim_ids(self) -> set[str]:
+        """The NodeClaims that were launched for a disruption that is still under way."""
+        return {
+            claim_id
+            for disruption in self.state.disruptions
+            if disruption.is_under_way
+            for claim_id in disruption.replacements
+        }
+
+    @cached_property
     def making_room(self) -> dict[str, Disruption]:
         """The disruptions that are evicting some pods from a node that stays, by its instance id."""
         return {
@@ -151,6 +161,11 @@ class Snapshot(Struct, frozen=True, dict=True):
         return {
             key: backoff.reason for backoff in self.state.backoffs if backoff.until > self.now for key in backoff.keys
         }
+
+    @property
+    def binds_pods(self) -> bool:
+        """Whether Joiner binds pods to new nodes: the Cluster says so, and the API server has not just forbidden it."""
+        return self.cluster.binds_pods and BINDING_KEY not in self.active_backoffs
 
     @cached_property
     def pending_pods(self) -> list[Pod]:
@@ -225,7 +240,7 @@ class Snapshot(Struct, frozen=True, dict=True):
         launched for goes on.
         """
         has_expired = claim.ready_at is not None and self.now >= claim.ready_at + KEEP_SHAPES_SECONDS
-        return () if has_expired and claim.id not in self._replacement_claim_ids else claim.shapes
+        return () if has_expired and claim.id not in self.replacement_claim_ids else claim.shapes
 
     def pdbs_covering(self, pod: Pod) -> list[PodDisruptionBudget]:
         """Returns the PodDisruptionBudgets that cover the pod. Pods with equal labels share one cached answer."""
@@ -250,16 +265,6 @@ class Snapshot(Struct, frozen=True, dict=True):
     @cached_property
     def _seen_limits(self) -> dict[str, Resources]:
         return observed_attach_limits(self.nodes, self.storage, self.catalog)
-
-    @cached_property
-    def _replacement_claim_ids(self) -> set[str]:
-        """The NodeClaims that were launched for a disruption that is still under way."""
-        return {
-            claim_id
-            for disruption in self.state.disruptions
-            if disruption.is_under_way
-            for claim_id in disruption.replacements
-        }
 
     @cached_property
     def _pdbs_by_pod_labels(self) -> dict[tuple[object, ...], list[PodDisruptionBudget]]:

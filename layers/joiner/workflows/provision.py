@@ -1,6 +1,7 @@
 """The provision workflow: register the nodes that are joining, then plan and launch for the pods that still need one.
 
 An invocation makes one or more passes. Each pass holds the lease, and goes observe, register, plan, revalidate, launch.
+With `placement: bind`, it then binds pods.
 """
 
 from functools import partial
@@ -16,7 +17,7 @@ from joiner.state.lease import Lease
 from joiner.workflows import shadow
 from joiner.workflows.disruption import drain, revalidation
 from joiner.workflows.housekeeping.garbage_collection import rebuild_claims
-from joiner.workflows.nodeclaim import launch, registration
+from joiner.workflows.nodeclaim import binding, launch, registration
 from joiner.workflows.nodeclaim.refusals import Refusals
 from joiner.workflows.nodeclaim.waits import PassResult, Waits
 from joiner.workflows.observe.snapshot import UserData, observe, with_fresh_nodes, with_fresh_state
@@ -57,6 +58,7 @@ def _one_pass(runtime: Runtime, lease: Lease, waits: Waits, report: ProvisionRep
     else:
         snapshot = _register(runtime, lease, snapshot, waits)
         result = _plan_and_launch(runtime, lease, snapshot, user_data, waits, report)
+        waits.come_back_at(*binding.bind_pods(runtime, lease, result.snapshot, result.plan))
     report.measure_pending_pods(snapshot, result.plan)
     return result
 
@@ -66,12 +68,12 @@ def _register(runtime: Runtime, lease: Lease, snapshot: Snapshot, waits: Waits) 
     if not snapshot.state.rebuilt_markers:  # without their NodeClaims, running nodes would count against no limit
         rebuild_claims(runtime, lease, snapshot)
         snapshot = with_fresh_state(runtime, snapshot)
+    binding.open_nodes(runtime, lease, snapshot)
     _store_late_labels(lease, snapshot)
     launch.resend_unanswered(runtime, lease, snapshot)
     snapshot, barrier_ends_at = registration.advance_claims(runtime, lease, snapshot)
     snapshot = with_fresh_state(runtime, snapshot)
-    if barrier_ends_at:
-        waits.note_join_barrier(barrier_ends_at)
+    waits.come_back_at(barrier_ends_at)
     return snapshot
 
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from joiner.aws.clients import AwsError, Json
 from joiner.kube import karpenter, namespace_rbac
+from joiner.kube.api import KubeApi
 from joiner.kube.transport import KubeError
 from joiner.model.records.pauses import EVERY_POOL
 from joiner.state import lease
@@ -15,15 +16,27 @@ from joiner.workflows.runtime.runtime import Runtime
 
 _ACCESS_SECONDS = 90  # how long to retry, as a new EKS access entry takes some seconds to work
 _RETRY_SECONDS = 5
+_BIND_RBAC = "rbac_bind.yaml"
 _PAUSE_SECONDS = 600  # longer than any invocation that is still running
 
 
-def rbac_yaml() -> str:
+def rbac_yaml(binds_pods: bool = False) -> str:
     """Returns the ClusterRoles and bindings that the Lambdas need."""
-    return (importlib.resources.files("joiner.kube") / "rbac.yaml").read_text()
+    return "---\n".join(map(_packaged, ["rbac.yaml", _BIND_RBAC] if binds_pods else ["rbac.yaml"]))
 
 
-def install(runtime: Runtime, applies_rbac: bool, adds_definitions: bool, rules: dict[str, list[Json]]) -> None:
+def apply_right_to_bind(kube: KubeApi, binds_pods: bool) -> None:
+    """Grants the right to bind pods, or takes it away."""
+    for document in yaml.safe_load_all(_packaged(_BIND_RBAC)):
+        if binds_pods:
+            kube.apply_rbac(document)
+        else:
+            kube.delete_rbac(document)
+
+
+def install(
+    runtime: Runtime, applies_rbac: bool, adds_definitions: bool, rules: dict[str, list[Json]], binds_pods: bool = False
+) -> None:
     """Prepares the account and the cluster. The cluster is left alone unless `applies_rbac`.
 
     `adds_definitions` creates Karpenter's CRDs where they are missing. `rules` are for a Role in each namespace.
@@ -35,6 +48,7 @@ def install(runtime: Runtime, applies_rbac: bool, adds_definitions: bool, rules:
     while True:
         try:
             _apply_to_cluster(runtime, adds_definitions, rules)
+            apply_right_to_bind(runtime.kube, binds_pods)
             return
         except KubeError:
             if runtime.clock.now() >= give_up_at:
@@ -81,3 +95,7 @@ def _apply_to_cluster(runtime: Runtime, adds_definitions: bool, rules: dict[str,
             runtime.kube.create_if_absent(karpenter.DEFINITIONS, document)
     if missing_namespaces := namespace_rbac.apply(runtime.transport, rules):
         runtime.telemetry.warning("No Role made in namespaces that do not exist", namespaces=missing_namespaces)
+
+
+def _packaged(name: str) -> str:
+    return (importlib.resources.files("joiner.kube") / name).read_text()

@@ -110,7 +110,7 @@ def doctor(
 @commands.command()
 def rbac(
     paths: Annotated[
-        list[str] | None, typer.Argument(help="A cluster's folder, to add the Roles that its policies need.")
+        list[str] | None, typer.Argument(help="A cluster's folder, to add the roles that its settings need.")
     ] = None,
 ) -> None:
     """Print Joiner's roles, for a Cluster with `rbac: manual`."""
@@ -119,8 +119,9 @@ def rbac(
     from joiner.kube import namespace_rbac
     from joiner.workflows.setup import rbac_yaml
 
-    rules = namespace_rbac.rules_by_namespace(inputs.read(paths).manifests.config.cluster) if paths else {}
-    print(rbac_yaml(), end="")
+    cluster = inputs.read(paths).manifests.config.cluster if paths else None
+    rules = namespace_rbac.rules_by_namespace(cluster) if cluster else {}
+    print(rbac_yaml(binds_pods=cluster is not None and cluster.binds_pods), end="")
     for document in namespace_rbac.documents(rules):
         print(f"---\n{yaml.safe_dump(document, sort_keys=False)}", end="")
 

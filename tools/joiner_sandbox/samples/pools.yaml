@@ -1,3 +1,10 @@
+apiVersion: joiner.dev/v1
+kind: Cluster
+metadata:
+  name: sandbox
+spec:
+  placement: bind
+---
 apiVersion: karpenter.sh/v1
 kind: NodePool
 metadata:

@@ -56,6 +56,7 @@ NODE_PROTECTIONS = (DO_NOT_DISRUPT, DO_NOT_CONSOLIDATE, SCALE_DOWN_DISABLED)
 # Joiner's own keys.
 FINGERPRINT = "joiner.dev/fingerprint"  # Node annotation: a digest of the manifests that the node was built from
 ADOPTED_WITH = "joiner.dev/adopted-with"  # Node annotation: the drift that it already had when it was adopted
+HELD_UNTIL = "joiner.dev/held-until"  # Node annotation: Joiner has cordoned it until this time, to bind pods to it
 SURGE = "joiner.dev/surge"  # pod annotation: start a successor before evicting this pod
 FINALIZER = "joiner.dev/termination"
 

@@ -55,6 +55,7 @@ class Node(Struct, frozen=True, omit_defaults=True):
     # The condition that calls for repair, such as "Ready is Unknown".
     failing_condition: str = field(default="", name="ailment")
     unreadable: str = ""  # why some of its fields could not be decoded
+    held_until: float | None = None  # if Joiner has cordoned it to bind pods; `taints` then leaves the cordon out
 
     @property
     def toleration_seconds(self) -> float:

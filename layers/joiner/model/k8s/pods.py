@@ -83,6 +83,7 @@ class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
     asks_to_surge: bool = False  # whether it has opted in to stay until its successor is Ready
     detached_at: float | None = None  # when surge detached it from its ReplicaSet, which then makes the successor
     unreadable: str = ""  # why some of its fields could not be decoded
+    needs_scheduler: bool = False  # whether it names another scheduler, is in a gang, or has an exclusive inline disk
 
     @property
     def key(self) -> str:

@@ -20,6 +20,7 @@ class PersistentVolumeClaim(Struct, frozen=True, omit_defaults=True):
     selected_node: str = ""  # the node for which kube-scheduler has asked for its volume to be provisioned
     for_one_pod: bool = False  # whether its access mode is ReadWriteOncePod
     deleting: bool = False  # whether it has a deletionTimestamp
+    is_bound: bool = False  # whether Kubernetes has finished binding it to `volume`
 
 
 class PersistentVolume(Struct, frozen=True, omit_defaults=True):

@@ -15,6 +15,7 @@ SHORTAGE_SECONDS = 180  # how long an offering is backed off after EC2 has run s
 BackOffKey = NewType("BackOffKey", str)
 
 THROTTLE_ID = BackOffKey("throttle")  # the id of the back-off that delays launches while EC2 throttles them
+BINDING_KEY = BackOffKey("binding")  # backs off `placement: bind`, after the API server has forbidden a binding
 INTERRUPTED_PREFIX = "interrupted/"  # starts the id of each record whose keys are `interrupted_key`s
 _STRIKE_SECONDS = 6 * 3600  # how long after a back-off ends a further failure still doubles the next one
 # The instance categories that do not count against EC2's standard vCPU quota, each with the quota that covers it.

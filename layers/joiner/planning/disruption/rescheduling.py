@@ -5,16 +5,17 @@ The scheduler spreads pods out, and knows nothing of the plan. So it can leave a
 
 import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod
-from joiner.model.k8s.taints import DISRUPTED
+from joiner.model.k8s.taints import CORDONED, DISRUPTED
 from joiner.model.plan import NewNode, Placement, Plan
 from joiner.model.scenario import Scenario
 from joiner.model.snapshot import Snapshot
 from joiner.model.state_nodes import StateNode, total_requests
 from joiner.planning.disruption.drain_steps import eviction_order
+from joiner.planning.nodeclaim.binding import needs_scheduler
 from joiner.planning.scheduling.kube_scheduler import KubeScheduler, Outcome
 from joiner.planning.simulation.node_labels import PossibleLabels
 
@@ -34,9 +35,7 @@ def on_existing_nodes(scenario: Scenario, leaving: Sequence[StateNode]) -> Plan 
     outcome = _simulate(scenario, Plan(), leaving)
     if outcome.pending:
         return None
-    pods_by_node = defaultdict(list)
-    for pod, node_name in outcome.bindings:
-        pods_by_node[node_name].append(pod)
+    pods_by_node = _pods_by_node(outcome.bindings)
     return Plan(
         place=tuple(Placement(name, tuple(pods)) for name, pods in pods_by_node.items()),
         binding_order=tuple(pod for pod, _ in outcome.bindings),
@@ -48,10 +47,16 @@ def _simulate(scenario: Scenario, plan: Plan, leaving: Sequence[StateNode]) -> O
     snapshot = scenario.snapshot
     new_nodes = [_as_ready(snapshot, node, f"(new node {index})") for index, node in enumerate(plan.launch)]
     drained_nodes = [_as_drained(snapshot, node) for node in leaving]
-    scheduler = KubeScheduler(snapshot, [*scenario.state_nodes, *new_nodes, *drained_nodes], scenario.pods_to_schedule)
+    if snapshot.binds_pods and new_nodes:
+        schedule = _with_binding(
+            snapshot, [*scenario.state_nodes, *drained_nodes], new_nodes, scenario.pods_to_schedule
+        )
+    else:
+        nodes = [*scenario.state_nodes, *new_nodes, *drained_nodes]
+        schedule = KubeScheduler(snapshot, nodes, scenario.pods_to_schedule).schedule
 
     in_eviction_order = sorted(scenario.pods_to_schedule, key=lambda pod: (pod.is_placeholder, eviction_order(pod)))
-    outcome = scheduler.schedule(in_eviction_order)
+    outcome = schedule(in_eviction_order)
     if outcome.pending:
         return outcome
 
@@ -61,7 +66,50 @@ def _simulate(scenario: Scenario, plan: Plan, leaving: Sequence[StateNode]) -> O
             held_up.append(pod)
         else:
             prompt.append(pod)
-    return scheduler.schedule(prompt + held_up[::-1]) if held_up else outcome
+    return schedule(prompt + held_up[::-1]) if held_up else outcome
+
+
+def _with_binding(
+    snapshot: Snapshot, old_nodes: list[StateNode], new_nodes: list[StateNode], pods: list[Pod]
+) -> Callable[[list[Pod]], Outcome]:
+    """Returns a function that places pods as `placement: bind` does, while the new nodes are held.
+
+    The scheduler gets each pod first. Joiner binds those that it refuses to the new nodes that were launched for their
+    shapes. The rest may use any room that is left.
+    """
+    held = [dataclasses.replace(node, taints=(*node.taints, CORDONED)) for node in new_nodes]
+    scheduler = KubeScheduler(snapshot, [*old_nodes, *held], pods)
+
+    def schedule(in_order: list[Pod]) -> Outcome:
+        bindings, refused = scheduler.schedule(in_order)
+        outstanding = {node.name: node.outstanding_shapes.copy() for node in new_nodes}
+        rest = []
+        for pod in refused:
+            name = next((name for name, shapes in outstanding.items() if shapes[pod.shape]), None)
+            if name is None or needs_scheduler(pod, snapshot.storage):
+                rest.append(pod)
+            else:
+                outstanding[name][pod.shape] -= 1
+                bindings.append((pod, name))
+        if not rest:
+            return Outcome(bindings, [])
+
+        added = _pods_by_node(bindings)
+        nodes = [
+            node.with_pods((*node.pods, *added[node.name]), snapshot.storage) if node.name in added else node
+            for node in (*old_nodes, *new_nodes)
+        ]
+        further, pending = KubeScheduler(snapshot, nodes, rest).schedule(rest)
+        return Outcome(bindings + further, pending)
+
+    return schedule
+
+
+def _pods_by_node(bindings: list[tuple[Pod, str]]) -> dict[str, list[Pod]]:
+    pods_by_node = defaultdict(list)
+    for pod, node_name in bindings:
+        pods_by_node[node_name].append(pod)
+    return pods_by_node
 
 
 def _as_drained(snapshot: Snapshot, node: StateNode) -> StateNode:
@@ -89,7 +137,7 @@ def _as_ready(snapshot: Snapshot, node: NewNode, name: str) -> StateNode:
         taints=taints,
         allocatable=allocatable,
         pods=daemon_pods,
-        outstanding_shapes=Counter(),
+        outstanding_shapes=Counter(pod.shape for pod in node.pods),
         is_ready=True,
         accepts_other_pods=True,
         requested=total_requests(daemon_pods, snapshot.storage),

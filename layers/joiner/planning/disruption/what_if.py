@@ -44,9 +44,10 @@ class WhatIf:
         under way is counting on.
         """
         scenario = chaining.apply_plan(self._before, self.last_plan, [])
+        held = {node.name for node in self.snapshot.nodes if node.held_until is not None}
         state_nodes = []
         for node in scenario.state_nodes:
-            is_promised = node.name in self.snapshot.committed_destinations
+            is_promised = node.name in self.snapshot.committed_destinations or node.name in held
             takes_pods = node.is_ready and not is_promised and not self._is_about_to_go(node)
             if node.outstanding_shapes or node.accepts_other_pods != takes_pods:  # most nodes need no copy
                 node = dataclasses.replace(node, outstanding_shapes=Counter(), accepts_other_pods=takes_pods)

@@ -14,8 +14,11 @@ _SAME_PLAN_SECONDS = 5  # NodeClaims of one pool that were created at most this 
 def held_until(snapshot: Snapshot) -> dict[str, float]:
     """Returns, by NodeClaim id, the nodes that wait at the barrier, and when each is let in without the others.
 
-    No node waits while another is being interrupted, or while a critical pod is pending.
+    No node waits while another is being interrupted, or while a critical pod is pending. Nor does one that Joiner will
+    fill itself.
     """
+    if snapshot.binds_pods:
+        return {}
     if snapshot.has_forced_disruption or any(pod.is_critical for pod in snapshot.pods_to_schedule):
         return {}
     held: dict[str, float] = {}

@@ -9,6 +9,7 @@ import numpy as np
 
 from joiner.model.k8s.pods import Pod
 from joiner.model.k8s.quantities import divide_rounding_up
+from joiner.model.scenario import Scenario
 from joiner.planning.packing import packer, scheduler_aware
 from joiner.planning.packing.cache import PackingCache
 from joiner.planning.packing.problem import Ints, Mask, Problem, copies, fits
@@ -56,7 +57,7 @@ class NewNodePacker:
         packings: PackingCache,
         effort: Effort,
         earlier_pools: int,
-        is_what_if: bool,
+        scenario: Scenario,
     ) -> None:
         self.options = options
         self.nodes: list[PackedNode] = []
@@ -68,7 +69,8 @@ class NewNodePacker:
         self._packings = packings
         self._effort = effort
         self._earlier_pools = earlier_pools  # how many pools already have nodes in this attempt
-        self._is_what_if = is_what_if
+        self._is_what_if = scenario.is_what_if
+        self._binds_pods = scenario.snapshot.binds_pods
 
         allowed = np.zeros((len(matrix.pod_groups), len(options.offerings)), dtype=bool)
         for index in np.flatnonzero(matrix.count).tolist():
@@ -155,7 +157,8 @@ class NewNodePacker:
         pricing = LimitPricing(problem, hard_usage, hard_left, self._run_packer, self._effort, self._deadline)
         packing = pricing.pack(count, self._queue_for_limits)
         is_partial = packing.patterns.sum() < count.sum()  # then the limits leave no room for larger nodes
-        scheduler_friendly = None if is_partial else self._scheduler_friendly_packing(problem, packing.patterns)
+        keeps_packing = is_partial or self._binds_pods
+        scheduler_friendly = None if keeps_packing else self._scheduler_friendly_packing(problem, packing.patterns)
         packing = scheduler_friendly or packing
         holding = self._problem.holding(packing.patterns)  # nodes x offerings
         if scheduler_friendly:  # its spare room is what keeps pods from being left pending, so no smaller type will do

@@ -251,7 +251,7 @@ def _pack_new_nodes(start: _Start, matrix: PodMatrix, limits: RemainingLimits) -
             start.packings,
             start.effort,
             len(packers),
-            start.scenario.is_what_if,
+            start.scenario,
         )
         packer.pack()
         if packer.nodes:

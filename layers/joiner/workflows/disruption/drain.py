@@ -7,6 +7,7 @@ Lambda may do so without the lease, as each step is safe to repeat and is record
 import contextlib
 import math
 from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -174,7 +175,15 @@ class DrainPass:
         if self._pending_pods is None:
             self._pending_pods = [pod for pod in self._runtime.kube.unbound_pods() if pod.needs_node]
         pending_successors = tuple(pod for pod in self._pending_pods if pod.workload in disruption.workloads)
+        if pending_successors and self._runtime.config.cluster.binds_pods:
+            self._ask_for_binding()
         return replace(observed, pending=pending_successors)
+
+    def _ask_for_binding(self) -> None:
+        """Wakes provision for pending pods, once. Only provision can bind them to a held replacement."""
+        key = ("bind", *(pod.uid for pod in self._pending_pods or ()))
+        wake = partial(self._runtime.publish, {events.PROVISION_REQUESTED: {}})
+        self._runtime.cooldowns.once(key, _MAX_STAY_SECONDS, wake)
 
     def _decide(self, disruption: Disruption, observed: ObservedNode) -> Step:
         """Returns the next step.

@@ -7,7 +7,7 @@ from joiner.workflows.runtime.runtime import Runtime
 
 
 def release_nodes(runtime: Runtime) -> None:
-    """Removes Joiner's finalizer, taint and load balancer label from its Nodes, and reattaches detached pods.
+    """Removes Joiner's finalizer, taint, hold and load balancer label from its Nodes, and reattaches detached pods.
 
     Karpenter uses the same taint, so only the nodes with this cluster's tags or Joiner's finalizer are touched.
     """
@@ -21,5 +21,7 @@ def release_nodes(runtime: Runtime) -> None:
         if is_tainted:
             _, pods = runtime.kube.node_and_pods(node.name, node.instance_id)
             surge.reattach(runtime, pods)
-        runtime.kube.update_node(node.name, node.instance_id, labels=label_patch, remove=[DISRUPTED], finalizer=False)
+        runtime.kube.update_node(
+            node.name, node.instance_id, labels=label_patch, remove=[DISRUPTED], finalizer=False, lifts_hold=True
+        )
         runtime.telemetry.info("Node released", node=node.name)

@@ -28,7 +28,7 @@ from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase, Observed
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.model.state_nodes import awaited_taints, outstanding_shapes
-from joiner.planning.nodeclaim import failed_launches, join_barrier
+from joiner.planning.nodeclaim import binding, failed_launches, join_barrier
 from joiner.planning.nodeclaim.initialization import is_ready
 from joiner.state.lease import Lease
 from joiner.state.table import MAX_WRITES, StaleError
@@ -129,7 +129,7 @@ def _register_all(
 def _register(runtime: Runtime, snapshot: Snapshot, claim: NodeClaim, node: Node) -> Node | None:
     """Labels the Node and lifts its `unregistered` taint. Returns the Node as it then is, or None if it has gone.
 
-    This is one write, so that no pod can land on a node that lacks its labels or taints.
+    This is one write, so that no pod can land on a node that lacks its labels, its taints or its hold.
     """
     if labels.REGISTERED in node.labels and not node.has_taint(UNREGISTERED):
         return node
@@ -141,6 +141,7 @@ def _register(runtime: Runtime, snapshot: Snapshot, claim: NodeClaim, node: Node
         add=_taints_to_add(snapshot, claim, node),
         remove=[UNREGISTERED],
         finalizer=True,
+        hold_until=binding.hold_at_registration(snapshot, claim, node),
     )
 
 

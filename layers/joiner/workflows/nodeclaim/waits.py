@@ -12,7 +12,7 @@ from joiner.workflows.runtime.runtime import Runtime
 
 _LONGEST_THROTTLE_WAIT_SECONDS = 10  # a longer wait is left to the tick
 _SCHEDULER_POLL_SECONDS = 1
-_RESERVE_SECONDS = 60  # the time that the invocation must have left for the pass after a join barrier
+_RESERVE_SECONDS = 60  # the time that the invocation must have left for the pass after such a wait
 
 
 class PassResult(NamedTuple):
@@ -27,8 +27,8 @@ class Waits:
     """Tracks what one invocation is waiting for.
 
     Any pass may wait for a batch of pods to be complete. Beyond that, passes come in rounds. A round waits first for
-    EC2's throttle and then for kube-scheduler. If a join barrier began during a round, another round follows when the
-    barrier ends.
+    EC2's throttle and then for kube-scheduler. If a round has set when a join barrier or a hold ends, another round
+    follows at that time.
     """
 
     def __init__(self, runtime: Runtime) -> None:
@@ -37,11 +37,11 @@ class Waits:
         self.final_result: PassResult | None = None  # from the latest round whose last pass had the lease
         self._follows_batch_wait = False
         self._scheduler_deadline: float | None = None  # None while the round may still wait for the throttle
-        self._barrier_ends_at: float | None = None
+        self._due_at: set[float] = set()
 
-    def note_join_barrier(self, ends_at: float) -> None:
-        """Records that new nodes wait for the rest of their plan, and need a pass at `ends_at`."""
-        self._barrier_ends_at = ends_at
+    def come_back_at(self, *times: float | None) -> None:
+        """Records that new nodes need a pass at these times, when their join barrier or their hold ends."""
+        self._due_at.update(filter(None, times))
 
     def wait_for_batch(self) -> bool:
         """Waits for more pods if the last pass delayed its launch. Returns whether the next pass is due at once.
@@ -70,7 +70,7 @@ class Waits:
         # The round is over.
         self._scheduler_deadline = None
         self.final_result = result or self.final_result
-        return self._join_barrier_wait()
+        return self._wait_for_new_nodes()
 
     def _throttle_wait(self, result: PassResult | None) -> float:
         """Returns the seconds until EC2's throttle ends. Returns 0 if no launch is waiting, or the wait is long."""
@@ -80,9 +80,11 @@ class Waits:
         seconds = throttle.seconds_left(self._runtime)
         return seconds if seconds <= _LONGEST_THROTTLE_WAIT_SECONDS else 0
 
-    def _join_barrier_wait(self) -> float | None:
-        ends_at = self._barrier_ends_at
-        self._barrier_ends_at = None
-        if ends_at is None or ends_at > self._runtime.ends_at - _RESERVE_SECONDS:
+    def _wait_for_new_nodes(self) -> float | None:
+        """Returns the seconds until the next pass that new nodes need. One pass serves every time that has come."""
+        due_at = min(self._due_at, default=None)
+        if due_at is None or due_at > self._runtime.ends_at - _RESERVE_SECONDS:
             return None
-        return max(ends_at - self._runtime.clock.now(), 0)
+        pass_at = max(due_at, now := self._runtime.clock.now())
+        self._due_at = {later for later in self._due_at if later > pass_at}
+        return pass_at - now

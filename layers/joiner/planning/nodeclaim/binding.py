@@ -1,0 +1,218 @@
+"""`placement: bind`: which pending pods Joiner binds to a new node, and for how long the node is held for that.
+
+A held node is cordoned, so that kube-scheduler cannot fill it at the same time. Every DaemonSet tolerates a cordon, and
+many tolerate no other taint. The hold's deadline is an annotation on the Node. A hold ends only by that deadline, which
+is brought forward once nothing is left to bind.
+"""
+
+import math
+from collections.abc import Collection
+from typing import NamedTuple
+
+from joiner.model.k8s.nodes import Node
+from joiner.model.k8s.pods import Pod
+from joiner.model.k8s.quantities import add, default_allocatable
+from joiner.model.k8s.requirements import any_satisfied
+from joiner.model.k8s.storage import Storage
+from joiner.model.k8s.taints import CORDONED
+from joiner.model.plan import Plan
+from joiner.model.records.disruptions import SETTLE_SECONDS
+from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase
+from joiner.model.snapshot import Snapshot
+from joiner.model.state_nodes import outstanding_shapes, state_node_of, total_requests
+from joiner.planning.simulation.node_labels import SimulatedNode
+from joiner.planning.simulation.topology_filter import TopologyFilter, has_topology_rules
+
+HOLD_SECONDS = 300  # from a node's registration
+_OTHER_NODES_SECONDS = 40  # how long a ready node waits for the other nodes that its pods' topology rules need
+
+
+class Binding(NamedTuple):
+    """A pending pod, and the name of the node to bind it to."""
+
+    pod: Pod
+    node: str
+
+
+class Bindings(NamedTuple):
+    """Bindings that kube-scheduler's filters would all accept, in this order."""
+
+    in_order: list[Binding]
+    are_dependent: bool  # whether topology rules apply, so that a binding may rely on those before it
+
+
+def hold_at_registration(snapshot: Snapshot, claim: NodeClaim, node: Node) -> float | None:
+    """Returns the deadline of a registering node's hold, or None if the node is not to be held."""
+    if snapshot.binds_pods and claim.shapes and not node.has_taint(CORDONED):
+        return snapshot.now + HOLD_SECONDS
+    return None
+
+
+def nodes_to_open(snapshot: Snapshot) -> list[Node]:
+    """Returns Joiner's nodes whose hold is over. So is a hold whose deadline Joiner cannot have written."""
+    nodes = (snapshot.node_of(claim) for claim in snapshot.state.claims)
+    return [
+        node
+        for node in nodes
+        if node and node.held_until is not None and not 0 < node.held_until - snapshot.now <= 2 * HOLD_SECONDS
+    ]
+
+
+def fillable_nodes(snapshot: Snapshot) -> dict[str, NodeClaim]:
+    """Returns the NodeClaims of the held nodes that are ready for bindings, by node name.
+
+    kube-scheduler has to see every binding before the node opens. So none is made in a hold's last seconds.
+    """
+    fillable = {}
+    for claim in snapshot.state.claims:
+        node = snapshot.node_of(claim)
+        is_held = node and node.held_until and node.held_until > snapshot.now + SETTLE_SECONDS
+        if node and is_held and claim.phase is NodeClaimPhase.READY and claim.instance_id not in snapshot.leaving:
+            fillable[node.name] = claim
+    return fillable
+
+
+def planned_bindings(snapshot: Snapshot, plan: Plan) -> list[Binding]:
+    """Returns the plan's pods for the fillable nodes, as the snapshot shows them, if they are still pending."""
+    fillable = fillable_nodes(snapshot)
+    pending = {pod.uid: pod for pod in snapshot.pending_pods} if fillable else {}
+    return [
+        Binding(pending[pod.uid], placement.node)
+        for placement in plan.place
+        if placement.node in fillable
+        for pod in placement.real_pods
+        if pod.uid in pending
+    ]
+
+
+def bindings_for(snapshot: Snapshot, plan: Plan) -> Bindings:
+    """Returns those of the planned bindings that Joiner may make now. The snapshot may be newer than the plan.
+
+    As kube-scheduler does, it tries a refused pod again once other pods have been bound.
+    """
+    planned = planned_bindings(snapshot, plan) if snapshot.binds_pods else []
+    if not planned:
+        return Bindings([], are_dependent=False)
+    filters = _Filters(snapshot, planned)
+    contested = filters.nodes_within_reach_of_scheduler()
+    waiting = [
+        binding
+        for binding in planned
+        if binding.node not in contested and not needs_scheduler(binding.pod, snapshot.storage)
+    ]
+    accepted = []
+    while waiting:
+        refused = []
+        for binding in waiting:
+            if filters.accepts(binding):
+                filters.bind(binding)
+                accepted.append(binding)
+            else:
+                refused.append(binding)
+        if len(refused) == len(waiting):
+            break
+        waiting = refused
+    return Bindings(accepted, are_dependent=filters.has_topology_rules)
+
+
+def needs_scheduler(pod: Pod, storage: Storage) -> bool:
+    """Whether scheduling the pod takes more than a binding, or more checks than Joiner makes."""
+    if pod.needs_scheduler or pod.shape.unsupported:
+        return True
+    claims = (storage.claims.get(key) for key in pod.volume_keys)
+    return any(claim is None or not claim.is_bound or claim.for_one_pod for claim in claims)
+
+
+def new_deadlines(snapshot: Snapshot, plan: Plan, bound: Collection[Binding], now: float) -> dict[str, float]:
+    """Returns, by node name, the holds' deadlines that change once these bindings have been made."""
+    bound_uids = {binding.pod.uid for binding in bound}
+    left_over: dict[str, list[Pod]] = {}
+    for binding in planned_bindings(snapshot, plan):
+        if binding.pod.uid not in bound_uids:
+            left_over.setdefault(binding.node, []).append(binding.pod)
+
+    deadlines = {}
+    for name, claim in fillable_nodes(snapshot).items():
+        node = snapshot.node_of(claim)
+        assert node is not None
+        assert node.held_until is not None
+        bound_here = [binding.pod for binding in bound if binding.node == name]
+        needed_until = _needed_until(snapshot, claim, bound_here, left_over.get(name, []))
+        deadline = math.floor(max(min(needed_until, node.held_until), now + SETTLE_SECONDS))
+        if deadline != node.held_until:
+            deadlines[name] = float(deadline)
+    return deadlines
+
+
+def _needed_until(snapshot: Snapshot, claim: NodeClaim, bound: list[Pod], left_over: list[Pod]) -> float:
+    """Returns until when a hold is still of use. `left_over` are the node's planned pods that were not bound."""
+    if not snapshot.binds_pods or any(needs_scheduler(pod, snapshot.storage) for pod in left_over):
+        return 0
+    if left_over:
+        are_others_joining = any(other.phase is not NodeClaimPhase.READY for other in snapshot.state.claims)
+        return (claim.ready_at or 0) + _OTHER_NODES_SECONDS if are_others_joining else 0
+    outstanding = outstanding_shapes(snapshot, claim)
+    outstanding.subtract(pod.shape for pod in bound)
+    awaits_successors = claim.id in snapshot.replacement_claim_ids and any(count > 0 for count in outstanding.values())
+    return math.inf if awaits_successors else 0
+
+
+class _Filters:
+    """kube-scheduler's filters for the nodes of some bindings, on the real Nodes and the pods that are bound."""
+
+    def __init__(self, snapshot: Snapshot, bindings: list[Binding]) -> None:
+        self._snapshot = snapshot
+        claims = fillable_nodes(snapshot)
+        names = {binding.node for binding in bindings}
+        self._nodes = {node.name: node for node in snapshot.nodes if node.name in names}
+        # A state node also counts the DaemonSet pods that are still to come, and the pods nominated to it.
+        self._state_nodes = {name: state_node_of(snapshot, node, claims[name]) for name, node in self._nodes.items()}
+        self._requested = {name: dict(node.requested) for name, node in self._state_nodes.items()}
+
+        shapes = {binding.pod.shape for binding in bindings}
+        self.has_topology_rules = has_topology_rules(snapshot, shapes)
+        if self.has_topology_rules:
+            self._simulated = {
+                node.name: SimulatedNode(node.name, [node.labels], node.taints) for node in snapshot.nodes
+            }
+            self._topology = TopologyFilter(snapshot, set(self._simulated.values()), shapes)
+            for node in snapshot.nodes:
+                simulated = self._simulated[node.name]
+                self._topology.add_running_pods(simulated, (pod for pod in snapshot.pods_on(node) if not pod.finished))
+                self._topology.add_running_pods(simulated, snapshot.preempting_pods.get(node.name, ()), False)
+
+    def nodes_within_reach_of_scheduler(self) -> set[str]:
+        """Returns the nodes to which kube-scheduler may bind a workload pod at any moment, as it tolerates a cordon."""
+        tolerating = {
+            pod.shape: pod
+            for pod in self._snapshot.pods
+            if not pod.node and pod.is_running_workload and pod.shape.tolerates([CORDONED])
+        }
+        return {name for name in self._nodes if any(self._fits(pod, name) for pod in tolerating.values())}
+
+    def accepts(self, binding: Binding) -> bool:
+        pod, name = binding
+        if not self._fits(pod, name):
+            return False
+        return not self.has_topology_rules or self._topology.first_broken_rule(pod, self._simulated[name]) is None
+
+    def bind(self, binding: Binding) -> None:
+        pod, name = binding
+        add(self._requested[name], total_requests([pod], self._snapshot.storage))
+        if self.has_topology_rules:
+            self._topology.bind(pod, self._simulated[name])
+
+    def _fits(self, pod: Pod, name: str) -> bool:
+        """Whether the pod passes the filters that look at this node alone."""
+        node, state_node, storage = self._nodes[name], self._state_nodes[name], self._snapshot.storage
+        if node.deleting or not (node.ready and pod.shape.tolerates(node.taints)):
+            return False
+        volumes = storage.requirements_of(pod)
+        affinities = (pod.shape.node_affinity, *volumes.node_affinities)
+        if volumes.problem or not all(any_satisfied(terms, state_node.labels) for terms in affinities):
+            return False
+        requested, allocatable = self._requested[name], state_node.allocatable
+        return all(
+            requested.get(resource, 0) + amount <= allocatable.get(resource, default_allocatable(resource))
+            for resource, amount in total_requests([pod], storage).items()
+        )
