@@ -209,11 +209,11 @@ def judge_each_binding(loop, judge, case):
         spec = pod["spec"] | {"tolerations": [*pod["spec"].get("tolerations", ()), cordon]}
         copy = pod | {"metadata": pod["metadata"] | {"name": name}, "spec": spec}
         await_judge(loop, judge, SimpleNamespace(id=f"{case.id}-{next(numbers)}"))
-        passed = filter_results(loop, judge, [(copy, "nowhere")])[name]
+        verdict = filter_results(loop, judge, [(copy, "nowhere")])[name]
         loop.kube.call("DELETE", path_of(copy))
         is_unbound = not loop.kube.get(path_of(pod))["spec"].get("nodeName")
-        if is_unbound and (isinstance(passed, str) or node not in passed):
-            refused.append((pod["metadata"]["name"], node, passed))
+        if is_unbound and node not in judge.passed.get(name, ()):
+            refused.append((pod["metadata"]["name"], node, verdict))
 
     loop.lambdas.hooks.append(ask)
     return refused
