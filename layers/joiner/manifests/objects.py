@@ -55,6 +55,9 @@ class Objects:
     pod_budgets: tuple[PodDisruptionBudget, ...] = ()
     # The pod templates that a CapacityBuffer can refer to, by "namespace/kind/name".
     templates: dict[str, PodTemplate] = field(default_factory=dict)
+    # As written, for a simulation, in which their pods come and go.
+    workloads: tuple[wire.Workload, ...] = ()
+    written_pod_budgets: tuple[wire.PodDisruptionBudget, ...] = ()
 
 
 class _Workload(NamedTuple):
@@ -99,16 +102,17 @@ def read(documents: Sequence[Map], findings: Findings) -> Objects:
         as_workload = admission.admit_workload(pod_template.as_workload())
         templates[_template_key("PodTemplate", as_workload)] = decode.template(as_workload)
     daemon_sets = [admission.admit_workload(source) for source in decode_all("DaemonSet", wire.Workload)]
+    pod_budgets = decode_all("PodDisruptionBudget", wire.PodDisruptionBudget)
     return Objects(
         pods=tuple(pods),
         nodes=tuple(_node(source) for source in decode_all("Node", wire.Node)),
         daemon_sets=tuple(map(decode.daemon_set, daemon_sets)),
         storage=_with_assumed_classes(replace(storage, claims=generated_claims | storage.claims)),
         namespaces={source.metadata.name: source.metadata.labels for source in decode_all("Namespace", wire.Namespace)},
-        pod_budgets=tuple(
-            _pod_budget(source, pods) for source in decode_all("PodDisruptionBudget", wire.PodDisruptionBudget)
-        ),
+        pod_budgets=tuple(_pod_budget(source, pods) for source in pod_budgets),
         templates=templates,
+        workloads=tuple(workload.source for workload in workloads),
+        written_pod_budgets=tuple(pod_budgets),
     )
 
 
@@ -273,12 +277,17 @@ def _pod_budget(source: wire.PodDisruptionBudget, pods: Sequence[Pod]) -> PodDis
     if source.status.disruptions_allowed is not None:
         return budget
     covered = [pod for pod in pods if budget.covers(pod) and not pod.finished and pod.deletion_timestamp is None]
-    if source.spec.max_unavailable is None:
-        desired_healthy = _pod_count(source.spec.min_available or 0, len(covered))
+    return replace(budget, allowed=allowed_disruptions(source.spec, covered))
+
+
+def allowed_disruptions(spec: wire.PodBudgetSpec, covered: Sequence[Pod]) -> int:
+    """Returns how many pods a PodDisruptionBudget lets go. `covered` are its pods that are not ending or ended."""
+    if spec.max_unavailable is None:
+        desired_healthy = _pod_count(spec.min_available or 0, len(covered))
     else:
-        desired_healthy = len(covered) - _pod_count(source.spec.max_unavailable, len(covered))
+        desired_healthy = len(covered) - _pod_count(spec.max_unavailable, len(covered))
     current_healthy = sum(1 for pod in covered if pod.node and not pod.unready)
-    return replace(budget, allowed=max(current_healthy - desired_healthy, 0))
+    return max(current_healthy - desired_healthy, 0)
 
 
 def _pod_count(count_or_percentage: int | str, total: int) -> int:

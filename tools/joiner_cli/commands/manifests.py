@@ -1,16 +1,18 @@
-"""The commands that work on manifest files alone: plan, validate and convert."""
+"""The commands that work on manifest files alone: plan, simulate, validate and convert."""
 
 import contextlib
 import json
 import re
 import time
 from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from joiner.manifests.findings import Severity
 from joiner_cli import inputs
+from joiner_cli.commands.errors import reporting_errors
 from joiner_cli.commands.options import CatalogOption, Output, OutputOption, Paths
 from joiner_cli.output import console, say, show, warn
 
@@ -57,6 +59,24 @@ def plan(
         print(json.dumps(report, indent=2))
     else:
         plan_report.print_tables(report, console())
+
+
+@commands.command()
+def simulate(
+    paths: Paths,
+    trace: Annotated[str, typer.Option(metavar="FILE", help="A CSV with each pod's arrival, departure and requests.")],
+    catalog: CatalogOption = None,
+    zones: Annotated[str, typer.Option(help="The zones that have a subnet, separated by commas.")] = _DEFAULT_ZONES,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page of charts.")] = None,
+    output: OutputOption = Output.TABLE,
+) -> None:
+    """Play a trace of pods against these pools, and give the cost, evictions and waiting."""
+    from joiner_cli.simulation import command
+
+    if trace == "-" and "-" in paths:
+        raise typer.BadParameter("standard input can hold the trace or the manifests, not both", param_hint="--trace")
+    with reporting_errors():
+        command.run(paths, trace, catalog, _parse_zones(zones), html, output is Output.JSON)
 
 
 @commands.command()

@@ -9,19 +9,31 @@ from joiner.model.records.base import Record
 from joiner.model.records.disruptions import Disruption, DisruptionPhase, with_event_rescheduled
 from joiner.model.records.node_claims import NodeClaim
 from joiner.planning import backoff
+from joiner.state.record_store import RecordStore
 from joiner.state.table import StaleError, in_transactions
 from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.runtime.telemetry import Metric
 
 
 def cancel(runtime: Runtime, disruption: Disruption, why: str, backs_off: bool = False) -> list[Disruption]:
+    """Cancels a disruption as `record_cancellation` does, and reports it."""
+    cancelled = record_cancellation(runtime.table, disruption, why, backs_off, runtime.clock.now())
+    for record in cancelled:
+        runtime.telemetry.info("Removal called off", disruption=record.id, why=why)
+    runtime.telemetry.count(Metric.REMOVALS_CALLED_OFF, len(cancelled))
+    return cancelled
+
+
+def record_cancellation(
+    table: RecordStore, disruption: Disruption, why: str, backs_off: bool, now: float
+) -> list[Disruption]:
     """Records that a disruption is cancelled, and returns every disruption that this cancels.
 
     Until a command's first eviction, all its nodes are cancelled together, and its replacements are given up. Each
     disruption's next drain step untaints its node. With `backs_off`, the node and its workloads are not disrupted
     again for a while.
     """
-    command = _records_of_command(runtime, disruption)
+    command = _records_of_command(table, disruption)
     is_whole_command = bool(command) and not any(record.has_evicted for record in command)
     cancelled = [disruption]
     if is_whole_command:
@@ -30,16 +42,11 @@ def cancel(runtime: Runtime, disruption: Disruption, why: str, backs_off: bool =
     records: list[Record] = [replace(record, phase=DisruptionPhase.CANCELLED) for record in cancelled]
     if backs_off:
         reason = f"an earlier removal was called off, as {why}"
-        records.insert(
-            1, backoff.back_off(runtime.table.read(), _backoff_keys(disruption), reason, runtime.clock.now())
-        )
+        records.insert(1, backoff.back_off(table.read(), _backoff_keys(disruption), reason, now))
     for group in in_transactions(records):
-        runtime.table.write(group)
-    for record in cancelled:
-        runtime.telemetry.info("Removal called off", disruption=record.id, why=why)
-    runtime.telemetry.count(Metric.REMOVALS_CALLED_OFF, len(cancelled))
+        table.write(group)
     if is_whole_command:
-        _give_up_replacements(runtime, {claim_id for record in cancelled for claim_id in record.replacements})
+        _give_up_replacements(table, {claim_id for record in cancelled for claim_id in record.replacements})
     return cancelled
 
 
@@ -55,23 +62,23 @@ def follow_schedule(runtime: Runtime, disruption: Disruption, due_at: float | No
             runtime.table.save(moved)
 
 
-def _records_of_command(runtime: Runtime, disruption: Disruption) -> list[Disruption]:
+def _records_of_command(table: RecordStore, disruption: Disruption) -> list[Disruption]:
     """Returns the stored disruptions of the command, or none if the disruption stands alone or has evicted."""
     if not disruption.command or disruption.has_evicted:
         return []
-    return [record for record in runtime.table.read().disruptions if record.command == disruption.command]
+    return [record for record in table.read().disruptions if record.command == disruption.command]
 
 
-def _give_up_replacements(runtime: Runtime, claim_ids: set[str]) -> None:
+def _give_up_replacements(table: RecordStore, claim_ids: set[str]) -> None:
     """Makes unused replacements due for removal as empty nodes, without their consolidateAfter.
 
     A replacement on which a pod lands meanwhile is an ordinary node again, because its timer then starts afresh.
     """
     for claim_id in sorted(claim_ids):
-        claim = runtime.table.get(NodeClaim, claim_id)
+        claim = table.get(NodeClaim, claim_id)
         if claim and claim.instance_id:
             with contextlib.suppress(StaleError):  # it then goes after its consolidateAfter
-                runtime.table.save(replace(claim, shapes=(), empty_since=0))
+                table.save(replace(claim, shapes=(), empty_since=0))
 
 
 def _backoff_keys(disruption: Disruption) -> list[BackOffKey]:

@@ -1,12 +1,12 @@
 """Starting a disruption command: record a disruption for each node that leaves, then launch the replacements."""
 
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
 from joiner.model import events
-from joiner.model.plan import Command, Removal
+from joiner.model.plan import Command, NewNode, Removal
 from joiner.model.records import disruptions
 from joiner.model.records.base import Record
 from joiner.model.records.disruptions import Disruption, RemovedNode
@@ -32,23 +32,9 @@ def start(runtime: Runtime, lease: Lease, snapshot: Snapshot, commands: Iterable
 
 def _record(runtime: Runtime, lease: Lease, snapshot: Snapshot, command: Command) -> list[launch.Batch]:
     """Stores a disruption for each node that the command removes. Returns the replacements to launch."""
-    now = runtime.clock.now()
-    claims = {claim.id: claim for claim in snapshot.state.claims}
-    command_id = uuid.uuid4().hex
     batches = launch.batched(command.plan.launch)
-    source_nodes = {
-        claim_id: {pod.node for pod in replacement.pods}
-        for batch in batches
-        for claim_id, replacement in batch.by_claim.items()
-    }
-    for removal in command.remove:
-        claim = claims[removal.claim]
-        disruption = _new_disruption(snapshot, claim, removal, _replacements_for(removal, command, source_nodes), now)
-        if removal.reason.rules.needs_exact_replacement:
-            disruption = replace(disruption, command=command_id, destinations=_destinations_for(removal, command))
-        records: list[Record] = [disruption]
-        if removed_node := _removed_node_record(snapshot, claim, disruption, command):
-            records.append(removed_node)
+    replacements = {claim_id: node for batch in batches for claim_id, node in batch.by_claim.items()}
+    for removal, records in records_of(snapshot, command, uuid.uuid4().hex, replacements, runtime.clock.now()):
         try:
             lease.commit(records)
         except StaleError:  # the record of the node's last, cancelled disruption is still there
@@ -57,6 +43,23 @@ def _record(runtime: Runtime, lease: Lease, snapshot: Snapshot, command: Command
         else:
             runtime.telemetry.info("Removal planned", node=removal.node, reason=removal.reason, why=removal.detail)
     return batches
+
+
+def records_of(
+    snapshot: Snapshot, command: Command, command_id: str, replacements: Mapping[str, NewNode], now: float
+) -> Iterator[tuple[Removal, list[Record]]]:
+    """Yields each of the command's removals with the records to store for it. `replacements` is by NodeClaim id."""
+    claims = {claim.id: claim for claim in snapshot.state.claims}
+    source_nodes = {claim_id: {pod.node for pod in node.pods} for claim_id, node in replacements.items()}
+    for removal in command.remove:
+        claim = claims[removal.claim]
+        disruption = _new_disruption(snapshot, claim, removal, _replacements_for(removal, command, source_nodes), now)
+        if removal.reason.rules.needs_exact_replacement:
+            disruption = replace(disruption, command=command_id, destinations=_destinations_for(removal, command))
+        records: list[Record] = [disruption]
+        if removed_node := _removed_node_record(snapshot, claim, disruption, command):
+            records.append(removed_node)
+        yield removal, records
 
 
 def _replacements_for(removal: Removal, command: Command, source_nodes: dict[str, set[str]]) -> tuple[str, ...]:

@@ -26,9 +26,9 @@ from joiner.workflows.disruption.cancellation import cancel
 from joiner.workflows.disruption.eviction import Evictor
 from joiner.workflows.runtime.runtime import Runtime
 
-_POLL_SECONDS = 1
-_STALLED_SECONDS = SETTLE_SECONDS + 3  # drains that make no progress for this long are left to the tick
-_MAX_STAY_SECONDS = 55  # by then, the next tick has come
+POLL_SECONDS = 1
+STALLED_SECONDS = SETTLE_SECONDS + 3  # drains that make no progress for this long are left to the tick
+MAX_STAY_SECONDS = 55  # by then, the next tick has come
 _RESERVE_SECONDS = 10  # no further disruption is advanced when the invocation has less time left than this
 _STEPS_PER_PASS = 8  # for one disruption
 
@@ -37,14 +37,14 @@ def advance(runtime: Runtime, disruptions: Iterable[Disruption]) -> None:
     """Takes steps, and sleeps between them, until the disruptions are done or have stalled. The tick does the rest."""
     clock = runtime.clock
     unfinished = [disruption.id for disruption in disruptions]
-    leave_at = clock.now() + _MAX_STAY_SECONDS
-    stalled_at = clock.now() + _STALLED_SECONDS
+    leave_at = clock.now() + MAX_STAY_SECONDS
+    stalled_at = clock.now() + STALLED_SECONDS
     while unfinished:
         drain_pass = DrainPass(runtime)
         unfinished = drain_pass.run(unfinished)
         is_delete_due_soon = drain_pass.next_forced_delete_at < leave_at  # the next tick could be too late for it
         if drain_pass.has_progressed or is_delete_due_soon:
-            stalled_at = clock.now() + _STALLED_SECONDS
+            stalled_at = clock.now() + STALLED_SECONDS
         if not unfinished or clock.now() >= min(leave_at, stalled_at):
             drain_pass.record_waits()
             drain_pass.raise_failure()
@@ -106,7 +106,7 @@ class DrainPass:
         """How long to sleep before the next pass: until the first wait ends, and at least the polling interval."""
         now = self._runtime.clock.now()
         first_wait_ends_at = min((wait.step.until or now for wait in self._waits), default=now)
-        return max(first_wait_ends_at - now, _POLL_SECONDS)
+        return max(first_wait_ends_at - now, POLL_SECONDS)
 
     def raise_failure(self) -> None:
         """Raises the error of the last step that failed, if any did."""

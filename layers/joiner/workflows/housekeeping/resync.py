@@ -39,7 +39,8 @@ def resync(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
         annotations = {labels.FINGERPRINT: fingerprint}
         runtime.kube.update_node(node.name, node.instance_id, annotations=annotations, finalizer=True)
     _reattach_pods(runtime, snapshot)
-    _delete_expired_records(lease, snapshot)
+    if expired := expired_records(snapshot):
+        lease.commit(delete=expired[:MAX_WRITES])
 
 
 def _find_changes(snapshot: Snapshot) -> tuple[list[NodeClaim], list[_OutdatedNode]]:
@@ -85,11 +86,10 @@ def _reattach_pods(runtime: Runtime, snapshot: Snapshot) -> None:
             surge.reattach(runtime, snapshot.pods_on(snapshot.node_of(claim)))
 
 
-def _delete_expired_records(lease: Lease, snapshot: Snapshot) -> None:
+def expired_records(snapshot: Snapshot) -> list[Record]:
+    """Returns the back-offs and the records of removed nodes that no plan reads any more."""
     state = snapshot.state
-    expired: list[Record] = [
+    return [
         *(backoff for backoff in state.backoffs if backoff.forgotten_at <= snapshot.now),
         *(removed for removed in state.removed_nodes if removed.left_at + RELAUNCH_WINDOW_SECONDS <= snapshot.now),
     ]
-    if expired:
-        lease.commit(delete=expired[:MAX_WRITES])

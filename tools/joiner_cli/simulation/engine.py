@@ -1,0 +1,99 @@
+"""Runs a simulation: wires the stand-ins to each other as events wire the Lambdas, and ticks each minute."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from joiner.manifests.reader import Manifests
+from joiner.model.ec2.catalog import Catalog
+from joiner.model.plan import UnschedulablePod
+from joiner_cli import offline
+from joiner_cli.simulation import lower_bound
+from joiner_cli.simulation.account import Account, Instance
+from joiner_cli.simulation.clock import TICK_SECONDS, Timings, VirtualClock
+from joiner_cli.simulation.cluster import Cluster
+from joiner_cli.simulation.consolidate import Consolidate
+from joiner_cli.simulation.drain import Drains
+from joiner_cli.simulation.provision import Provision
+from joiner_cli.simulation.trace import Trace
+from joiner_cli.simulation.workloads import PodTemplates, Workloads
+
+# Second 0 of a trace, for schedules. It is a Monday, and is fixed so that equal input gives an equal result.
+_ORIGIN = int(datetime(2027, 1, 4, tzinfo=UTC).timestamp())
+_FIRST_UNIX_TIME = 10**9  # a trace that starts later than this counts in Unix time
+_EKS_TIMINGS = Timings()
+
+
+class Totals(NamedTuple):
+    """What has been counted from the start of the trace up to one of its seconds."""
+
+    second: int
+    evictions: int
+    pending_pod_seconds: float
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a simulation has measured."""
+
+    trace: Trace
+    origin: int  # the Unix time of the trace's second 0
+    instances: list[Instance]
+    hourly_bounds: list[tuple[int, float]]  # each second at which the lower bound changes, with its new value
+    totals: list[Totals]  # at each tick, and at the end
+    evictions: Counter[str]  # by group
+    cancelled: Counter[str]  # the disruptions that were cancelled, by reason
+    unschedulable: list[UnschedulablePod]  # the pods for which some plan had no node
+    matched_groups: list[str]  # the groups that name a workload in the manifests
+
+
+def simulate(
+    manifests: Manifests,
+    catalog: Catalog,
+    zones: Sequence[str],
+    trace: Trace,
+    timings: Timings = _EKS_TIMINGS,
+    seed: int = 0,
+    on_progress: Callable[[int], None] = lambda seconds: None,
+) -> Result:
+    """Plays the trace against a cluster that starts with no node. `on_progress` gets the seconds played so far."""
+    origin = 0 if trace.start >= _FIRST_UNIX_TIME else _ORIGIN
+    clock = VirtualClock(origin + trace.start)
+    objects = dataclasses.replace(manifests.objects, pods=(), nodes=(), pod_budgets=())
+    empty = offline.snapshot_of(manifests.config, objects, catalog, zones, clock.now())
+    templates = PodTemplates(objects.workloads, (pod.group for pod in trace.pods))
+
+    cluster = Cluster(empty, objects.written_pod_budgets, clock, timings, seed)
+    workloads = Workloads(trace, origin, templates, cluster, clock, seed)
+    account = Account(cluster, clock, timings, seed)
+    drains = Drains(cluster, account, clock)
+    provision = Provision(cluster, account, drains, clock)
+    consolidate = Consolidate(account, drains, clock)
+    cluster.on_unschedulable = provision.note_unschedulable_pod
+    account.on_node_created = consolidate.on_launch_needed = provision.wake
+    account.on_node_deleted = provision.on_room_ready = consolidate.wake
+
+    totals = [Totals(trace.start, 0, 0)]
+    for tick in range(trace.start, trace.end, TICK_SECONDS):
+        # Mid-minute, as AWS does not align the tick with a trace whose changes come on the minute.
+        provision.wake(TICK_SECONDS / 2)
+        consolidate.wake(TICK_SECONDS / 2)
+        second = min(tick + TICK_SECONDS, trace.end)
+        clock.run_until(origin + second)
+        totals.append(Totals(second, workloads.evictions.total(), cluster.pending_pod_seconds))
+        on_progress(second - trace.start)
+
+    return Result(
+        trace,
+        origin,
+        list(account.instances.values()),
+        lower_bound.hourly_bounds(empty, trace, templates),
+        totals,
+        workloads.evictions,
+        drains.cancelled,
+        list(provision.unschedulable.values()),
+        list(templates.matched),
+    )
