@@ -174,7 +174,7 @@ class Cluster:
             self.on_unschedulable()
 
     def _scheduler_view(self, snapshot: Snapshot) -> list[StateNode]:
-        """Returns the nodes with the taints that they have now. They are shuffled, as the scheduler breaks ties by lot."""
+        """Returns the nodes with the taints that they have now. They are shuffled, as ties are broken at random."""
         for name, node in self.nodes.items():
             if name not in self._state_nodes:
                 if name in self.closed:

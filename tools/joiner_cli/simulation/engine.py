@@ -46,7 +46,7 @@ class Result:
     totals: list[Totals]  # at each tick, and at the end
     evictions: Counter[str]  # by group
     cancelled: Counter[str]  # the disruptions that were cancelled, by reason
-    unschedulable: list[UnschedulablePod]  # the pods for which some plan had no node
+    unschedulable: list[tuple[str, UnschedulablePod]]  # the pods for which some plan had no node, with their groups
     matched_groups: list[str]  # the groups that name a workload in the manifests
 
 
@@ -94,6 +94,6 @@ def simulate(
         totals,
         workloads.evictions,
         drains.cancelled,
-        list(provision.unschedulable.values()),
+        [(workloads.groups[entry.pod.workload], entry) for entry in provision.unschedulable.values()],
         list(templates.matched),
     )

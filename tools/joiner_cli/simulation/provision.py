@@ -1,6 +1,5 @@
 """What stands in for `workflows/provision.py`: register the nodes that have joined, plan, revalidate and launch."""
 
-from collections import Counter
 from collections.abc import Callable
 
 from msgspec.structs import replace

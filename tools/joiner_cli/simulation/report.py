@@ -1,6 +1,7 @@
 """The report of a simulation, as `joiner simulate -o json` prints it."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from joiner_cli.simulation.account import Instance
@@ -9,7 +10,7 @@ from joiner_cli.simulation.engine import Result
 Json = dict[str, Any]
 
 
-def as_json(result: Result, has_formula_prices: bool) -> Json:
+def as_json(result: Result, has_formula_prices: bool, notes: Sequence[str] = ()) -> Json:
     trace = result.trace
     nodes = [_node(result, instance) for instance in result.instances]
     ends = [second for second, _ in result.hourly_bounds[1:]] + [trace.end]
@@ -27,6 +28,7 @@ def as_json(result: Result, has_formula_prices: bool) -> Json:
         "unschedulable": _unschedulable(result),
         "nodes": nodes,
         "illustrativePrices": has_formula_prices,
+        "notes": list(notes),
     }
 
 
@@ -45,11 +47,10 @@ def _node(result: Result, instance: Instance) -> Json:
 
 
 def _unschedulable(result: Result) -> list[Json]:
-    """Returns one row for each code and workload, with the reason of its first pod."""
+    """Returns one row for each group and code, with the reason of its first pod."""
     entries = defaultdict(list)
-    for entry in result.unschedulable:
-        name, _, _ = entry.pod.owner_name.rpartition("-")
-        entries[name, entry.code.value].append(entry)
+    for group, entry in result.unschedulable:
+        entries[group, entry.code.value].append(entry)
     return [
         {"group": group, "code": code, "reason": alike[0].reason, "pods": len(alike)}
         for (group, code), alike in sorted(entries.items())

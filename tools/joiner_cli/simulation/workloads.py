@@ -86,6 +86,7 @@ class Workloads:
         self._random = random.Random(f"arrivals {seed}")
         self._owner_of: dict[str, _Owner] = {}  # by pod uid
         self._replica_sets: dict[str, list[_Owner]] = defaultdict(list)  # by group
+        self.groups: dict[str, str] = {}  # by `Pod.workload`
         self.evictions: Counter[str] = Counter()  # by group
         cluster.on_bound = self._start_job
         cluster.on_evicted = self._replace
@@ -130,6 +131,7 @@ class Workloads:
         uid = self._cluster.create(owner.template)
         owner.uids[uid] = None
         self._owner_of[uid] = owner
+        self.groups[owner.template.workload] = owner.group
 
     def _disown(self, uid: str) -> _Owner:
         owner = self._owner_of.pop(uid)

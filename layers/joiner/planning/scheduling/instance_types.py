@@ -26,10 +26,10 @@ class InstanceTypeCache:
         self._capacity: dict[tuple[str, str], Resources] = {}
         self._schedulable: dict[tuple[str, str], Resources] = {}
 
-    @cached_property
+    @property
     def labels(self) -> dict[str, dict[str, str]]:
         """The labels of each type, in order of the types' names."""
-        return {name: instance_type.labels() for name, instance_type in sorted(self._catalog.types.items())}
+        return self._catalog.type_labels
 
     def allowed_by(self, template: NodeTemplate) -> list[InstanceType]:
         """Returns the types that can boot, and that have no label which the pool's requirements rule out."""

@@ -1,0 +1,91 @@
+"""Shows a simulation's report as terminal tables, and as a self-contained HTML page."""
+
+import importlib.resources
+from collections import Counter
+from pathlib import Path
+
+import jinja2
+from rich.console import Console
+
+from joiner_cli.deployed import CommandError
+from joiner_cli.simulation import charts
+from joiner_cli.simulation.engine import Result
+from joiner_cli.simulation.report import Json
+from joiner_cli.tables import table
+
+_MAX_ROWS = 10
+_TYPE_COLUMNS = ("Type", "Capacity", "Nodes", "Node-hours", "$")
+
+
+def print_tables(report: Json, console: Console) -> None:
+    """Prints the figures, the instance types that cost most, and the pods that could get no node."""
+    price_note = ", at illustrative prices" if report["illustrativePrices"] else ""
+    console.print(table(f"{_span(report)}{price_note}", ("Measure", "Total", ""), _figures(report)))
+    unschedulable = [(row["group"], str(row["pods"]), row["code"], row["reason"]) for row in report["unschedulable"]]
+    for title, columns, rows in (
+        ("Instance types", _TYPE_COLUMNS, _type_rows(report)),
+        ("Pods that could get no node", ("Group", "Count", "Code", "Reason"), unschedulable),
+    ):
+        if rows:
+            console.print("", table(title, columns, rows[:_MAX_ROWS]))
+        if len(rows) > _MAX_ROWS:
+            console.print(f"and {len(rows) - _MAX_ROWS} more, in -o json")
+
+
+def write_page(report: Json, result: Result, path: Path) -> None:
+    """Writes the report as an HTML page with charts. Raises CommandError if the file cannot be written."""
+    template = (importlib.resources.files("joiner_cli.simulation") / "page.html").read_text(encoding="utf-8")
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    page = environment.from_string(template).render(
+        **report,
+        span=_span(report),
+        figures=_figures(report),
+        charts=charts.charts_of(report, result),
+        time_marks=charts.time_marks(report),
+        type_columns=_TYPE_COLUMNS,
+        type_rows=_type_rows(report)[:_MAX_ROWS],
+        most_evicted=list(report["evictionsByGroup"].items())[:_MAX_ROWS],
+    )
+    try:
+        path.write_text(page, encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise CommandError(f"cannot write {path}: {error.strerror}; give --html another path") from None
+
+
+def _span(report: Json) -> str:
+    seconds = report["until"] - report["from"]
+    return f"{charts.duration(seconds)} of {report['podDays'] * 86400 / seconds:,.0f} pods on average"
+
+
+def _figures(report: Json) -> list[tuple[str, str, str]]:
+    """Returns each measure's name, its total, and the total put in proportion."""
+    cost, bound, pod_days = report["cost"], report["lowerBound"], report["podDays"]
+    nodes = report["nodes"]
+    node_seconds = sum(node["until"] - node["from"] for node in nodes)
+    gap = f"{abs(cost / bound - 1):.1%} {'over' if cost >= bound else 'under'} the bound" if bound else ""
+    eviction_rate = f"{report['evictions'] / pod_days:,.2f} a pod-day" if pod_days else ""
+    waiting_share = f"{report['pendingPodSeconds'] / 86400 / pod_days:.2%} of the pods' time" if pod_days else ""
+    return [
+        ("Cost", f"${cost:,.2f}", gap),
+        ("Lower bound", f"${bound:,.2f}", ""),
+        ("Evictions", f"{report['evictions']:,}", eviction_rate),
+        ("Pending pod-seconds", f"{report['pendingPodSeconds']:,}", waiting_share),
+        ("Nodes launched", f"{len(nodes):,}", f"{node_seconds / (report['until'] - report['from']):,.1f} at a time"),
+    ]
+
+
+def _type_rows(report: Json) -> list[tuple[str, ...]]:
+    """Returns a row of _TYPE_COLUMNS for each instance type and capacity type, the costliest first."""
+    counts: Counter[tuple[str, str]] = Counter()
+    hours: dict[tuple[str, str], float] = {}
+    costs: dict[tuple[str, str], float] = {}
+    for node in report["nodes"]:
+        key = (node["instanceType"], node["capacityType"])
+        node_hours = (node["until"] - node["from"]) / 3600
+        counts[key] += 1
+        hours[key] = hours.get(key, 0) + node_hours
+        costs[key] = costs.get(key, 0) + node_hours * node["hourlyPrice"]
+    costliest_first = sorted(costs, key=lambda key: -costs[key])
+    return [(*key, f"{counts[key]:,}", f"{hours[key]:,.1f}", f"{costs[key]:,.2f}") for key in costliest_first]
