@@ -10,7 +10,7 @@ from joiner.kube import decode, wire
 from joiner.manifests.objects import allowed_disruptions
 from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.pods import Pod, PodDisruptionBudget
-from joiner.model.k8s.taints import UNREGISTERED
+from joiner.model.k8s.taints import CORDONED
 from joiner.model.snapshot import Snapshot
 from joiner.model.state_nodes import StateNode, state_node_of
 from joiner.planning.scheduling.kube_scheduler import KubeScheduler
@@ -36,7 +36,6 @@ class Cluster:
         self.pods: dict[str, Pod] = {}  # by uid
         self._pods_by_node: dict[str, dict[str, Pod]] = {"": {}}  # unbound pods are under "", in order of creation
         self._state_nodes: dict[str, StateNode] = {}  # the scheduler's view of the nodes that have not changed since
-        self.closed: set[str] = set()
         self._has_more_room = False  # since the scheduler last tried the pending pods
         self._budgets = [(decode.pod_budget(source), source.spec) for source in pod_budgets]
         self._covered: list[dict[str, None]] = [{} for _ in self._budgets]  # for each budget, its pods' uids
@@ -177,8 +176,8 @@ class Cluster:
         """Returns the nodes with the taints that they have now. They are shuffled, as ties are broken at random."""
         for name, node in self.nodes.items():
             if name not in self._state_nodes:
-                if name in self.closed:
-                    node = replace(node, taints=(*node.taints, UNREGISTERED))
+                if node.held_until is not None:
+                    node = replace(node, taints=(*node.taints, CORDONED))
                 self._state_nodes[name] = state_node_of(snapshot, node, None)
         return self._random.sample([self._state_nodes[name] for name in self.nodes], len(self.nodes))
 

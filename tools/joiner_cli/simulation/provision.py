@@ -1,4 +1,4 @@
-"""What stands in for `workflows/provision.py`: register the nodes that have joined, plan, revalidate and launch."""
+"""What stands in for `workflows/provision.py`: register the nodes that have joined, plan, revalidate, launch and bind."""
 
 from collections.abc import Callable
 
@@ -13,14 +13,12 @@ from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase
 from joiner.model.snapshot import Snapshot
 from joiner.model.state_nodes import outstanding_shapes
 from joiner.planning import backoff, planner
-from joiner.planning.nodeclaim import join_barrier, top_ups
+from joiner.planning.nodeclaim import binding, failed_launches, join_barrier, top_ups
 from joiner.workflows.nodeclaim.batcher import FIRST_WAIT_SECONDS, PLAN_GAP_SECONDS
 from joiner_cli.simulation.account import Account
 from joiner_cli.simulation.clock import WAKE_SECONDS, Turn, VirtualClock
 from joiner_cli.simulation.cluster import Cluster
 from joiner_cli.simulation.drain import Drains
-
-_OPENS_AFTER_SECONDS = 5
 
 
 class Provision:
@@ -34,7 +32,6 @@ class Provision:
         self._clock = clock
         self._last_pod_at = 0.0  # when a pod last became unschedulable
         self._delayed_since: float | None = None  # when the batch that is being waited for was first planned
-        self._closed: dict[str, None] = {}
         self.unschedulable: dict[str, UnschedulablePod] = {}  # by uid: the pods that some plan had no node for
         self.on_room_ready: Callable[[], None] = lambda: None
 
@@ -48,13 +45,14 @@ class Provision:
     def _run(self) -> None:
         snapshot = self._account.observe()
         self._expire_shapes(snapshot)
-        if self._register(snapshot) and not snapshot.cluster.binds_pods:
-            self.wake(0)  # after the scheduler has had its turn at the new nodes
+        nodes_to_open = binding.nodes_to_open(snapshot)
+        for node in nodes_to_open:
+            self._cluster.put_node(replace(node, held_until=None))
+        if self._register(snapshot) or nodes_to_open:
+            self.wake(0)  # after the scheduler has had its turn at these nodes
             return
         snapshot = self._account.observe()
-        has_static_pool = any(pool.replicas is not None for pool in snapshot.pools)
-        is_replacing = any(disruption.is_under_way for disruption in snapshot.state.disruptions)
-        if snapshot.pods_to_schedule or is_replacing or has_static_pool:
+        if _needs_plan(snapshot):
             self._plan_and_launch(snapshot)
 
     def _plan_and_launch(self, snapshot: Snapshot) -> None:
@@ -62,7 +60,6 @@ class Provision:
         while self._drains.revalidate(snapshot, plan := planner.plan_launches(snapshot)):
             snapshot = self._account.observe()
         self.unschedulable |= {entry.pod.uid: entry for entry in plan.unschedulable_pods if not entry.pod.node}
-        self._bind(plan)
 
         nodes, awaits_scheduler = top_ups.launches_due(snapshot, plan)
         if nodes and self._awaits_batch(snapshot, nodes):
@@ -73,6 +70,7 @@ class Provision:
             self._account.launch(snapshot, self._account.with_ids(nodes))
         if awaits_scheduler:
             self.wake()
+        self._bind(snapshot, plan)
         reread = (self._table.get(Disruption, disruption_id) for disruption_id in waiting)
         if any(disruption and not disruption.awaits_room for disruption in reread):
             self.on_room_ready()
@@ -88,7 +86,7 @@ class Provision:
 
     def _register(self, snapshot: Snapshot) -> bool:
         """Makes the booted nodes ready, except those at a join barrier. Returns whether there were any."""
-        held_until = {} if snapshot.cluster.binds_pods else join_barrier.held_until(snapshot)
+        held_until = join_barrier.held_until(snapshot)
         has_registered = False
         for claim in snapshot.state.claims:
             node = snapshot.node_of(claim)
@@ -104,41 +102,43 @@ class Provision:
 
     def _make_ready(self, snapshot: Snapshot, claim: NodeClaim, node: Node) -> None:
         taints = tuple(taint for taint in node.taints if not taint.same_as(UNREGISTERED))
-        if snapshot.cluster.binds_pods:
-            self._cluster.closed.add(node.name)
-            self._closed[node.name] = None
-            self._clock.after(_OPENS_AFTER_SECONDS, self._open, Turn.MEASURE)
-        self._cluster.put_node(replace(node, labels=node.labels | READY_LABELS, taints=taints))
+        held_until = binding.hold_at_registration(snapshot, claim, node)
+        self._cluster.put_node(replace(node, labels=node.labels | READY_LABELS, taints=taints, held_until=held_until))
         ready = replace(claim, phase=NodeClaimPhase.READY, node=node.name, ready_at=snapshot.now)
         self._table.save(replace(ready, labels={}, annotations={}, taints=(), startup_taints=(), allocatable={}))
 
-    def _bind(self, plan: Plan) -> None:
-        for placement in plan.place:
-            if placement.node in self._closed:
-                for pod in placement.real_pods:
-                    if not pod.node:
-                        self._cluster.bind(pod.uid, placement.node)
-
-    def _open(self) -> None:
-        held = {
-            claim_id
-            for disruption in self._table.find(Disruption)
-            if any(pod.is_running_workload for pod in self._cluster.pods_on(disruption.target.node))
-            for claim_id in disruption.replacements
-        }
-        for name in list(self._closed):
-            claim = self._table.get(NodeClaim, name)
-            if claim is None or (
-                name not in held and self._clock.now() >= (claim.ready_at or 0) + _OPENS_AFTER_SECONDS
-            ):
-                del self._closed[name]
-                self._cluster.closed.discard(name)
-                if claim:
-                    self._cluster.put_node(self._cluster.nodes[name])
-        if self._closed:
-            self._clock.after(1, self._open, Turn.MEASURE)
+    def _bind(self, snapshot: Snapshot, plan: Plan) -> None:
+        """Binds the plan's pods to the held nodes, and shortens the holds that are no longer needed."""
+        if binding.planned_bindings(snapshot, plan):
+            snapshot = self._account.observe()  # with the nodes that this pass has launched
+        bound = binding.bindings_for(snapshot, plan).in_order
+        for pod, node_name in bound:
+            self._cluster.bind(pod.uid, node_name)
+        for node_name, deadline in binding.new_deadlines(snapshot, plan, bound, snapshot.now).items():
+            self._cluster.put_node(replace(self._cluster.nodes[node_name], held_until=deadline))
+            self.wake(deadline - snapshot.now)
 
     def _expire_shapes(self, snapshot: Snapshot) -> None:
+        """Clears the pod shapes that a ready node is no longer kept for, and backs off those that it did not serve."""
         for claim in snapshot.state.claims:
-            if claim.phase is NodeClaimPhase.READY and claim.shapes and not outstanding_shapes(snapshot, claim):
-                self._table.save(replace(claim, shapes=()))
+            node = snapshot.node_of(claim)
+            is_staying = claim.phase is NodeClaimPhase.READY and claim.instance_id not in snapshot.leaving
+            if not (node and is_staying and claim.shapes) or outstanding_shapes(snapshot, claim):
+                continue
+            faults = failed_launches.unserved_shapes(snapshot, claim, node)
+            if faults and not failed_launches.serves_pods(snapshot, node):
+                backoffs = failed_launches.after_going_unused(snapshot, claim, faults)
+            else:
+                backoffs = failed_launches.shape_backoffs(snapshot, claim, faults)
+            disproved = [] if faults else failed_launches.disproved_backoffs(snapshot, claim, node)
+            self._table.write([replace(claim, shapes=()), *backoffs], delete=disproved)
+
+
+def _needs_plan(snapshot: Snapshot) -> bool:
+    """Whether a plan could change anything. Most ticks find that it could not."""
+    return (
+        bool(snapshot.pods_to_schedule)
+        or any(disruption.is_under_way for disruption in snapshot.state.disruptions)
+        or any(node.held_until for node in snapshot.nodes)
+        or any(pool.replicas is not None for pool in snapshot.pools)
+    )

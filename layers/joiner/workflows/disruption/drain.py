@@ -183,7 +183,7 @@ class DrainPass:
         """Wakes provision for pending pods, once. Only provision can bind them to a held replacement."""
         key = ("bind", *(pod.uid for pod in self._pending_pods or ()))
         wake = partial(self._runtime.publish, {events.PROVISION_REQUESTED: {}})
-        self._runtime.cooldowns.once(key, _MAX_STAY_SECONDS, wake)
+        self._runtime.cooldowns.once(key, MAX_STAY_SECONDS, wake)
 
     def _decide(self, disruption: Disruption, observed: ObservedNode) -> Step:
         """Returns the next step.
