@@ -45,7 +45,7 @@ def charts_of(report: Json, result: Result) -> list[Chart]:
         _chart("Dollars an hour", edges, ("Lower bound", "bound", _means(edges, bounds)), ("Cost", "cost", cost)),
         _chart("Pods in the trace", edges, ("Pods", "count", pods)),
         _chart("Nodes", edges, ("Nodes", "count", node_count)),
-        _chart(f"Evictions in each {duration(interval)}", edges, ("Evictions", "harm", evicted)),
+        _chart(f"Evictions in each {duration(interval).removeprefix('1 ')}", edges, ("Evictions", "harm", evicted)),
         _chart("Pending pods", edges, ("Pending pods", "harm", pending)),
     ]
 
@@ -59,7 +59,7 @@ def time_marks(report: Json) -> list[tuple[float, str]]:
 
 def duration(seconds: float) -> str:
     """Returns a length of time in a unit that suits it, such as "90 min" or "1.5 h"."""
-    for unit, size, least in (("d", 86400, 2), ("h", 3600, 2), ("min", 60, 1)):
+    for unit, size, least in (("d", 86400, 2), ("h", 3600, 1), ("min", 60, 1)):
         if seconds >= least * size:
             return f"{round(seconds / size, 1):g} {unit}"
     return f"{seconds:g} s"

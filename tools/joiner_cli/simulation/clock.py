@@ -33,7 +33,6 @@ class Turn(IntEnum):
     PROVISION = auto()
     CONSOLIDATE = auto()
     DRAIN = auto()
-    MEASURE = auto()
 
 
 class VirtualClock:

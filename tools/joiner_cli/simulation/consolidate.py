@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Collection
 
-from joiner.model.plan import Plan
+from joiner.model.plan import BlockCode, Plan
 from joiner.model.snapshot import Snapshot
 from joiner.planning import planner
 from joiner.planning.disruption import consolidate_after
@@ -25,6 +25,8 @@ class Consolidate:
         self._command_ids = map(str, itertools.count(1))
         self._fruitless_key: int | None = None  # the cache key of the last search, if that found nothing
         self._fruitless_at = 0.0
+        self._searched_codes: dict[str, BlockCode] = {}
+        self.keep_codes: dict[str, BlockCode] = {}  # by node name: why the last pass kept the node
         self.on_launch_needed: Callable[[], None] = lambda: None
 
     def wake(self, seconds: float = WAKE_SECONDS) -> None:
@@ -33,8 +35,10 @@ class Consolidate:
     def _run(self) -> None:
         self._keep_house()
         snapshot, quick_plan = self._one_pass(shortlist=())
+        self.keep_codes = _keep_codes(quick_plan)
         if consolidation_search.is_worthwhile(quick_plan):
             self._search(consolidation_search.cache_key(snapshot, quick_plan))
+            self.keep_codes = self._searched_codes
         self._drains.advance()
 
     def _keep_house(self) -> None:
@@ -47,7 +51,9 @@ class Consolidate:
         now = self._clock.now()
         if key == self._fruitless_key and now < self._fruitless_at + ROTATION_SECONDS:
             return
-        removals = planner.plan(self._account.observe(for_removals=True)).remove
+        plan = planner.plan(self._account.observe(for_removals=True))
+        removals = plan.remove
+        self._searched_codes = _keep_codes(plan)
         self._fruitless_key, self._fruitless_at = (None if removals else key), now
         if removals:
             self._one_pass(shortlist={removal.node for removal in removals})
@@ -68,3 +74,7 @@ class Consolidate:
         if any(pod.node for node in plan.launch for pod in node.pods):
             self.on_launch_needed()
         return snapshot, plan
+
+
+def _keep_codes(plan: Plan) -> dict[str, BlockCode]:
+    return {blocked.node: blocked.code for blocked in plan.blocked}

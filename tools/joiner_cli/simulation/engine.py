@@ -45,6 +45,7 @@ class Result:
     hourly_bounds: list[tuple[int, float]]  # each second at which the lower bound changes, with its new value
     totals: list[Totals]  # at each tick, and at the end
     evictions: Counter[str]  # by group
+    kept_seconds: Counter[str]  # the time that nodes spent under each keep code
     cancelled: Counter[str]  # the disruptions that were cancelled, by reason
     unschedulable: list[tuple[str, UnschedulablePod]]  # the pods for which some plan had no node, with their groups
     matched_groups: list[str]  # the groups that name a workload in the manifests
@@ -77,6 +78,7 @@ def simulate(
     account.on_node_deleted = provision.on_room_ready = consolidate.wake
 
     totals = [Totals(trace.start, 0, 0)]
+    kept_seconds: Counter[str] = Counter()
     for tick in range(trace.start, trace.end, TICK_SECONDS):
         # Mid-minute, as AWS does not align the tick with a trace whose changes come on the minute.
         provision.wake(TICK_SECONDS / 2)
@@ -84,6 +86,8 @@ def simulate(
         second = min(tick + TICK_SECONDS, trace.end)
         clock.run_until(origin + second)
         totals.append(Totals(second, workloads.evictions.total(), cluster.pending_pod_seconds))
+        for code in consolidate.keep_codes.values():
+            kept_seconds[code.value] += second - tick
         on_progress(second - trace.start)
 
     return Result(
@@ -93,6 +97,7 @@ def simulate(
         lower_bound.hourly_bounds(empty, trace, templates),
         totals,
         workloads.evictions,
+        kept_seconds,
         drains.cancelled,
         [(workloads.groups[entry.pod.workload], entry) for entry in provision.unschedulable.values()],
         list(templates.matched),

@@ -1,4 +1,4 @@
-"""What stands in for `workflows/provision.py`: register the nodes that have joined, plan, revalidate, launch and bind."""
+"""What stands in for `workflows/provision.py`: register new nodes, plan, revalidate, launch and bind."""
 
 from collections.abc import Callable
 

@@ -25,6 +25,7 @@ def as_json(result: Result, has_formula_prices: bool, notes: Sequence[str] = ())
         "podDays": round(trace.pod_days, 6),
         "pendingPodSeconds": round(result.totals[-1].pending_pod_seconds),
         "cancelledDisruptions": result.cancelled.total(),
+        "keptNodeHours": {code: round(seconds / 3600, 3) for code, seconds in result.kept_seconds.most_common()},
         "unschedulable": _unschedulable(result),
         "nodes": nodes,
         "illustrativePrices": has_formula_prices,

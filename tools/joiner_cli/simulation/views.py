@@ -18,12 +18,13 @@ _TYPE_COLUMNS = ("Type", "Capacity", "Nodes", "Node-hours", "$")
 
 
 def print_tables(report: Json, console: Console) -> None:
-    """Prints the figures, the instance types that cost most, and the pods that could get no node."""
+    """Prints the figures, the instance types that cost most, why nodes stayed, and the pods that could get no node."""
     price_note = ", at illustrative prices" if report["illustrativePrices"] else ""
     console.print(table(f"{_span(report)}{price_note}", ("Measure", "Total", ""), _figures(report)))
     unschedulable = [(row["group"], str(row["pods"]), row["code"], row["reason"]) for row in report["unschedulable"]]
     for title, columns, rows in (
         ("Instance types", _TYPE_COLUMNS, _type_rows(report)),
+        ("Why nodes stayed", ("Code", "Node-hours"), _kept_rows(report)),
         ("Pods that could get no node", ("Group", "Count", "Code", "Reason"), unschedulable),
     ):
         if rows:
@@ -46,6 +47,7 @@ def write_page(report: Json, result: Result, path: Path) -> None:
         time_marks=charts.time_marks(report),
         type_columns=_TYPE_COLUMNS,
         type_rows=_type_rows(report)[:_MAX_ROWS],
+        kept_rows=_kept_rows(report)[:_MAX_ROWS],
         most_evicted=list(report["evictionsByGroup"].items())[:_MAX_ROWS],
     )
     try:
@@ -74,6 +76,10 @@ def _figures(report: Json) -> list[tuple[str, str, str]]:
         ("Pending pod-seconds", f"{report['pendingPodSeconds']:,}", waiting_share),
         ("Nodes launched", f"{len(nodes):,}", f"{node_seconds / (report['until'] - report['from']):,.1f} at a time"),
     ]
+
+
+def _kept_rows(report: Json) -> list[tuple[str, str]]:
+    return [(code, f"{hours:,.1f}") for code, hours in report["keptNodeHours"].items()]
 
 
 def _type_rows(report: Json) -> list[tuple[str, ...]]:

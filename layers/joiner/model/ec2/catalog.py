@@ -1,7 +1,6 @@
 """A region's instance types and prices."""
 
 import re
-from functools import cached_property
 
 from msgspec import Struct
 
@@ -88,7 +87,7 @@ class Offering(Struct, frozen=True, gc=False, omit_defaults=True):
         return self.price if self.effective is None else self.effective
 
 
-class Catalog(Struct, frozen=True, dict=True):
+class Catalog(Struct, frozen=True):
     """A region's instance types, with their prices in dollars an hour. It is stored in the bucket."""
 
     types: dict[str, InstanceType]
@@ -96,11 +95,6 @@ class Catalog(Struct, frozen=True, dict=True):
     spot: dict[str, dict[str, float]] = {}  # prices by instance type, then zone; empty if no spot price is known
     fetched_at: dict[str, float] = {}  # when each part was last fetched: "types", "on_demand" and "spot"
     format: int = 1
-
-    @cached_property
-    def type_labels(self) -> dict[str, dict[str, str]]:
-        """The labels of each type, in order of the types' names. Every plan reads them, and none may change them."""
-        return {name: instance_type.labels() for name, instance_type in sorted(self.types.items())}
 
     @property
     def has_formula_prices(self) -> bool:

@@ -1,5 +1,6 @@
 """What pools have in common about the catalogue's instance types: their labels, prices and resources."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from joiner.model.ec2.catalog import ON_DEMAND, SPOT, Catalog, InstanceType
 from joiner.model.k8s.quantities import NODES, Resources
 from joiner.model.node_template import NodeTemplate
+from joiner.model.snapshot import Snapshot
 from joiner.planning.packing.problem import Floats
 from joiner.planning.scheduling.label_index import Facet, LabelIndex
 
@@ -26,10 +28,10 @@ class InstanceTypeCache:
         self._capacity: dict[tuple[str, str], Resources] = {}
         self._schedulable: dict[tuple[str, str], Resources] = {}
 
-    @property
+    @cached_property
     def labels(self) -> dict[str, dict[str, str]]:
         """The labels of each type, in order of the types' names."""
-        return self._catalog.type_labels
+        return {name: instance_type.labels() for name, instance_type in sorted(self._catalog.types.items())}
 
     def allowed_by(self, template: NodeTemplate) -> list[InstanceType]:
         """Returns the types that can boot, and that have no label which the pool's requirements rule out."""
@@ -79,6 +81,25 @@ class InstanceTypeCache:
     @cached_property
     def _label_index(self) -> LabelIndex:
         return LabelIndex(len(self.labels), Facet(list(self.labels.values()), np.arange(len(self.labels))))
+
+
+_last_cache: tuple[Catalog, list[NodeTemplate], InstanceTypeCache] | None = None  # with what its facts follow from
+
+
+def type_cache_for(snapshot: Snapshot) -> InstanceTypeCache:
+    """Returns the last snapshot's cache if the catalogue and the node templates are the same, or else a new one.
+
+    For a wide pool and a few pods, filling the cache takes longer than the rest of a plan.
+    """
+    global _last_cache
+    templates = [replace(template, active_backoffs={}) for template in snapshot.node_templates.values()]
+    if _last_cache:
+        last_catalog, last_templates, cache = _last_cache
+        if last_catalog is snapshot.catalog and last_templates == templates:
+            return cache
+    cache = InstanceTypeCache(snapshot.catalog)
+    _last_cache = (snapshot.catalog, templates, cache)
+    return cache
 
 
 def _resource_scope(template: NodeTemplate) -> str:

@@ -20,7 +20,7 @@ from joiner.planning.deadline import Deadline, never
 from joiner.planning.packing.problem import Ints, Mask
 from joiner.planning.scheduling.custom_labels import label_choices
 from joiner.planning.scheduling.domain_counts import Domain, TopologyKeys
-from joiner.planning.scheduling.instance_types import InstanceTypeCache
+from joiner.planning.scheduling.instance_types import type_cache_for
 from joiner.planning.scheduling.offerings import Offerings
 from joiner.planning.scheduling.pod_groups import PodGroup
 from joiner.planning.scheduling.pod_matrix import BASIC_RESOURCES
@@ -316,7 +316,7 @@ class OptionsCache:
     def __init__(self, snapshot: Snapshot, is_expired: Callable[[], bool] = never) -> None:
         self.deadline = Deadline(is_expired)
         self._snapshot = snapshot
-        self._type_cache = InstanceTypeCache(snapshot.catalog)
+        self._type_cache = type_cache_for(snapshot)
         self._offerings: dict[str, Offerings] = {}
         self._options: dict[Hashable, PoolOptions] = {}
 
