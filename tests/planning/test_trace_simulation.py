@@ -98,7 +98,7 @@ def test_a_pod_disruption_budget_paces_a_drain_and_one_that_stalls_waits_for_the
 
     assert free["evictions"] == paced["evictions"] == stalling["evictions"] == 4
     assert paced["nodes"][0]["until"] == free["nodes"][0]["until"] + 3 * 7
-    assert stalling["nodes"][0]["until"] > free["nodes"][0]["until"] + 3 * 60
+    assert stalling["nodes"][0]["until"] > free["nodes"][0]["until"] + 2 * 60
 
 
 @pytest.mark.parametrize(

@@ -20,9 +20,11 @@ class Timings(NamedTuple):
     shutdown: int = 45  # from TerminateInstances until the instance has gone; this is not billed
     pod_start: int = 10  # from binding until the pod is Ready
     pod_stop: int = 5  # from deletion until the pod has gone, unless its grace period is shorter
+    first_tick: int = 30  # from the start of the trace; mid-minute, as many traces change on the minute
 
 
-SANDBOX_TIMINGS = Timings(boot=(2, 32, 12), shutdown=1, pod_start=1, pod_stop=1)  # as the benchmarks run the sandbox
+# As the benchmarks run the sandbox.
+SANDBOX_TIMINGS = Timings(boot=(2, 32, 12), shutdown=1, pod_start=1, pod_stop=1, first_tick=1)
 
 
 class Turn(IntEnum):

@@ -80,9 +80,8 @@ def simulate(
     totals = [Totals(trace.start, 0, 0)]
     kept_seconds: Counter[str] = Counter()
     for tick in range(trace.start, trace.end, TICK_SECONDS):
-        # Mid-minute, as AWS does not align the tick with a trace whose changes come on the minute.
-        provision.wake(TICK_SECONDS / 2)
-        consolidate.wake(TICK_SECONDS / 2)
+        provision.wake(timings.first_tick)
+        consolidate.wake(timings.first_tick)
         second = min(tick + TICK_SECONDS, trace.end)
         clock.run_until(origin + second)
         totals.append(Totals(second, workloads.evictions.total(), cluster.pending_pod_seconds))
