@@ -74,7 +74,8 @@ def _means(edges: Floats, spans: Iterable[tuple[float, float, float]]) -> Floats
     changes = sorted(change for start, end, amount in spans for change in ((start, amount), (end, -amount)))
     times, amounts = np.array([(edges[0], 0), *changes], dtype=float).T
     integral = np.concatenate([[0], np.cumsum(np.cumsum(amounts)[:-1] * np.diff(times))])
-    return np.maximum(np.diff(np.interp(edges, times, integral)) / np.diff(edges), 0)
+    means: Floats = np.diff(np.interp(edges, times, integral)) / np.diff(edges)
+    return means.clip(0)
 
 
 def _chart(title: str, edges: Floats, *series: tuple[str, str, Floats]) -> Chart:

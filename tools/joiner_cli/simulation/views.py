@@ -58,7 +58,8 @@ def write_page(report: Json, result: Result, path: Path) -> None:
 
 def _span(report: Json) -> str:
     seconds = report["until"] - report["from"]
-    return f"{charts.duration(seconds)} of {report['podDays'] * 86400 / seconds:,.0f} pods on average"
+    pods = round(report["podDays"] * 86400 / seconds)
+    return f"{charts.duration(seconds)} of {pods:,} pod{'' if pods == 1 else 's'} on average"
 
 
 def _figures(report: Json) -> list[tuple[str, str, str]]:
