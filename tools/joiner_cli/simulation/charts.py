@@ -45,7 +45,7 @@ def charts_of(report: Json, result: Result) -> list[Chart]:
         _chart("Dollars an hour", edges, ("Lower bound", "bound", _means(edges, bounds)), ("Cost", "cost", cost)),
         _chart("Pods in the trace", edges, ("Pods", "count", pods)),
         _chart("Nodes", edges, ("Nodes", "count", node_count)),
-        _chart(f"Evictions in each {duration(interval).removeprefix('1 ')}", edges, ("Evictions", "harm", evicted)),
+        _chart(f"Evictions per {duration(interval).removeprefix('1 ')}", edges, ("Evictions", "harm", evicted)),
         _chart("Pending pods", edges, ("Pending pods", "harm", pending)),
     ]
 
