@@ -5,6 +5,8 @@ from msgspec.structs import replace
 
 from joiner.model.clock import rfc3339
 from joiner.model.plan import Placement, Plan
+from joiner.model.records.disruptions import begin, target_of
+from joiner.model.records.reasons import Reason
 from joiner.planning.nodeclaim import binding
 from tests import documents as d
 
@@ -79,3 +81,19 @@ def test_a_hold_is_over_at_its_deadline_or_if_that_makes_no_sense(until):
     snapshot = snapshot_of(held("over", until), held("still-held"))
 
     assert [node.name for node in binding.nodes_to_open(snapshot)] == ["over"]
+
+
+def test_a_successor_that_a_spread_keeps_off_its_planned_node_takes_another_held_node():
+    """The plan leaves out the pod that still runs on the draining node, in the planned node's zone."""
+    elsewhere = held("elsewhere")
+    elsewhere["metadata"]["labels"][d.ZONE] = d.ZONES[1]
+    spread = {"topologySpreadConstraints": [d.spread("web")]}
+    snapshot = snapshot_of(held(), elsewhere, d.node("old"), d.deployment("web", 2, **spread))
+    running, successor = replace(snapshot.pods[0], node="old"), snapshot.pods[1]
+    (old,) = (claim for claim in snapshot.state.claims if claim.node == "old")
+    drain = replace(begin(Reason.DRIFTED, target_of(old, "old"), d.NOW), workloads=(running.workload,))
+    snapshot = replace(snapshot, pods=(running, successor), state=replace(snapshot.state, disruptions=(drain,)))
+
+    bindings = binding.bindings_for(snapshot, Plan(place=(Placement("new", (successor,)),)))
+
+    assert bindings.in_order == [(successor, "elsewhere")]

@@ -109,7 +109,7 @@ class Provision:
 
     def _bind(self, snapshot: Snapshot, plan: Plan) -> None:
         """Binds the plan's pods to the held nodes, and shortens the holds that are no longer needed."""
-        if binding.planned_bindings(snapshot, plan):
+        if binding.has_pods_to_bind(snapshot, plan):
             snapshot = self._account.observe()  # with the nodes that this pass has launched
         bound = binding.bindings_for(snapshot, plan).in_order
         for pod, node_name in bound:

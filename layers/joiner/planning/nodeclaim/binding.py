@@ -10,7 +10,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from joiner.model.k8s.nodes import Node
-from joiner.model.k8s.pods import Pod
+from joiner.model.k8s.pods import Pod, PodShape
 from joiner.model.k8s.quantities import add, default_allocatable
 from joiner.model.k8s.requirements import any_satisfied
 from joiner.model.k8s.storage import Storage
@@ -72,7 +72,12 @@ def fillable_nodes(snapshot: Snapshot) -> dict[str, NodeClaim]:
     return fillable
 
 
-def planned_bindings(snapshot: Snapshot, plan: Plan) -> list[Binding]:
+def has_pods_to_bind(snapshot: Snapshot, plan: Plan) -> bool:
+    """Whether `bindings_for` has any pod to try. It is a quick check."""
+    return bool(_planned_bindings(snapshot, plan) or (fillable_nodes(snapshot) and _successors(snapshot, plan)))
+
+
+def _planned_bindings(snapshot: Snapshot, plan: Plan) -> list[Binding]:
     """Returns the plan's pods for the fillable nodes, as the snapshot shows them, if they are still pending."""
     fillable = fillable_nodes(snapshot)
     pending = {pod.uid: pod for pod in snapshot.pending_pods} if fillable else {}
@@ -85,34 +90,40 @@ def planned_bindings(snapshot: Snapshot, plan: Plan) -> list[Binding]:
     ]
 
 
-def bindings_for(snapshot: Snapshot, plan: Plan) -> Bindings:
-    """Returns those of the planned bindings that Joiner may make now. The snapshot may be newer than the plan.
+def _successors(snapshot: Snapshot, plan: Plan) -> list[Pod]:
+    """Returns the pending pods of the workloads that are being drained, for which the plan launches no node."""
+    workloads = {workload for disruption in snapshot.leaving.values() for workload in disruption.workloads}
+    placed = {pod.uid for placement in plan.place for pod in placement.pods} if workloads else set()
+    return [pod for pod in snapshot.pending_pods if pod.workload in workloads and pod.uid in placed]
 
-    As kube-scheduler does, it tries a refused pod again once other pods have been bound.
+
+def bindings_for(snapshot: Snapshot, plan: Plan) -> Bindings:
+    """Returns the bindings that Joiner may make now. The snapshot may be newer than the plan.
+
+    A plan does not count the pods that are still to be evicted, but topology rules do. So they can keep a successor off
+    its planned node, and it then takes any held node that it can.
     """
-    planned = planned_bindings(snapshot, plan) if snapshot.binds_pods else []
-    if not planned:
+    if not (snapshot.binds_pods and has_pods_to_bind(snapshot, plan)):
         return Bindings([], are_dependent=False)
-    filters = _Filters(snapshot, planned)
-    contested = filters.nodes_within_reach_of_scheduler()
-    waiting = [
-        binding
-        for binding in planned
-        if binding.node not in contested and not needs_scheduler(binding.pod, snapshot.storage)
-    ]
-    accepted = []
-    while waiting:
-        refused = []
-        for binding in waiting:
-            if filters.accepts(binding):
-                filters.bind(binding)
-                accepted.append(binding)
-            else:
-                refused.append(binding)
-        if len(refused) == len(waiting):
-            break
-        waiting = refused
-    return Bindings(accepted, are_dependent=filters.has_topology_rules)
+    planned, successors = _planned_bindings(snapshot, plan), _successors(snapshot, plan)
+    filters = _Filters(snapshot, {pod.shape for pod in (*(binding.pod for binding in planned), *successors)})
+    usable = filters.nodes_out_of_schedulers_reach()
+
+    accepted: dict[str, Binding] = {}  # by the pod's uid
+
+    def accept_all_that_pass(candidates: list[Binding]) -> None:
+        """As kube-scheduler does, it tries a refused pod again once other pods have been bound."""
+        count_before = -1
+        while len(accepted) > count_before:
+            count_before = len(accepted)
+            for binding in candidates:
+                if binding.pod.uid not in accepted and binding.node in usable and filters.accepts(binding):
+                    filters.bind(binding)
+                    accepted[binding.pod.uid] = binding
+
+    accept_all_that_pass(planned)
+    accept_all_that_pass([Binding(pod, name) for pod in successors if pod.uid not in accepted for name in usable])
+    return Bindings(list(accepted.values()), are_dependent=filters.has_topology_rules)
 
 
 def needs_scheduler(pod: Pod, storage: Storage) -> bool:
@@ -127,7 +138,7 @@ def new_deadlines(snapshot: Snapshot, plan: Plan, bound: Collection[Binding], no
     """Returns, by node name, the holds' deadlines that change once these bindings have been made."""
     bound_uids = {binding.pod.uid for binding in bound}
     left_over: dict[str, list[Pod]] = {}
-    for binding in planned_bindings(snapshot, plan):
+    for binding in _planned_bindings(snapshot, plan):
         if binding.pod.uid not in bound_uids:
             left_over.setdefault(binding.node, []).append(binding.pod)
 
@@ -158,18 +169,16 @@ def _needed_until(snapshot: Snapshot, claim: NodeClaim, bound: list[Pod], left_o
 
 
 class _Filters:
-    """kube-scheduler's filters for the nodes of some bindings, on the real Nodes and the pods that are bound."""
+    """kube-scheduler's filters for pods of some shapes, on the fillable Nodes and the pods that are really bound."""
 
-    def __init__(self, snapshot: Snapshot, bindings: list[Binding]) -> None:
+    def __init__(self, snapshot: Snapshot, shapes: set[PodShape]) -> None:
         self._snapshot = snapshot
         claims = fillable_nodes(snapshot)
-        names = {binding.node for binding in bindings}
-        self._nodes = {node.name: node for node in snapshot.nodes if node.name in names}
+        self._nodes = {node.name: node for node in snapshot.nodes if node.name in claims}
         # A state node also counts the DaemonSet pods that are still to come, and the pods nominated to it.
         self._state_nodes = {name: state_node_of(snapshot, node, claims[name]) for name, node in self._nodes.items()}
         self._requested = {name: dict(node.requested) for name, node in self._state_nodes.items()}
 
-        shapes = {binding.pod.shape for binding in bindings}
         self.has_topology_rules = has_topology_rules(snapshot, shapes)
         if self.has_topology_rules:
             self._simulated = {
@@ -181,18 +190,18 @@ class _Filters:
                 self._topology.add_running_pods(simulated, (pod for pod in snapshot.pods_on(node) if not pod.finished))
                 self._topology.add_running_pods(simulated, snapshot.preempting_pods.get(node.name, ()), False)
 
-    def nodes_within_reach_of_scheduler(self) -> set[str]:
-        """Returns the nodes to which kube-scheduler may bind a workload pod at any moment, as it tolerates a cordon."""
+    def nodes_out_of_schedulers_reach(self) -> list[str]:
+        """Returns the nodes on which no unbound workload pod fits that tolerates a cordon."""
         tolerating = {
             pod.shape: pod
             for pod in self._snapshot.pods
             if not pod.node and pod.is_running_workload and pod.shape.tolerates([CORDONED])
         }
-        return {name for name in self._nodes if any(self._fits(pod, name) for pod in tolerating.values())}
+        return [name for name in self._nodes if not any(self._fits(pod, name) for pod in tolerating.values())]
 
     def accepts(self, binding: Binding) -> bool:
         pod, name = binding
-        if not self._fits(pod, name):
+        if needs_scheduler(pod, self._snapshot.storage) or not self._fits(pod, name):
             return False
         return not self.has_topology_rules or self._topology.first_broken_rule(pod, self._simulated[name]) is None
 

@@ -35,7 +35,7 @@ def bind_pods(runtime: Runtime, lease: Lease, snapshot: Snapshot, plan: Plan) ->
     Returns the holds' new deadlines, at which the caller must come back.
     """
     bound: list[Binding] = []
-    if binding.planned_bindings(snapshot, plan):
+    if binding.has_pods_to_bind(snapshot, plan):
         snapshot = _read_again(runtime, lease, snapshot)
         try:
             bindings = binding.bindings_for(snapshot, plan)
