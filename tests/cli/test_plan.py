@@ -57,6 +57,8 @@ def test_the_json_has_every_documented_field(joiner):
         "hourlyCost": 0.2,
         "lowerBound": 0.2,
         "fleetHourlyCost": {"before": 0.44, "after": 0.42},
+        "fleetCpuSpeed": {"before": 1, "after": 1},
+        "cpuSlowdown": None,
         "evict": [],
         "policies": [],
         "cutShort": False,

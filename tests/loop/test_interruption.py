@@ -45,6 +45,19 @@ def test_a_spot_warning_drains_by_eviction_and_gets_a_replacement_even_in_a_full
     assert spot.events("Disrupting")[0]["involvedObject"]["name"] == spot.victim.hostname
 
 
+def test_an_interrupted_offering_is_avoided_long_after_its_back_off_has_ended(spot):
+    spot.box.warn_spot(spot.victim.instance_id)
+    spot.box.deliver()
+    assert_replaced(spot)
+
+    spot.clock.jump(3600)
+    spot.settle(lambda: True, tick=["consolidate"])
+
+    (kept,) = [each for each in spot.box.state().backoffs if each.avoid_until]
+    assert kept.keys == (f"{spot.victim.description['InstanceType']}/{spot.victim.zone}/spot",)
+    assert kept.until < spot.clock.now() < kept.avoid_until - 4 * 3600
+
+
 def test_doubled_and_late_notices_change_nothing(spot):
     warning = spot.box.warn_spot(spot.victim.instance_id)
     for thread in [spot.in_background("interrupt", warning) for _ in range(3)]:

@@ -10,6 +10,7 @@ from joiner.model.k8s.pods import Pod
 from joiner.model.plan import NewNode, Plan, Removal
 from joiner.model.snapshot import Snapshot
 from joiner.planning.policy_status import policy_statuses
+from joiner_cli import cpu_speeds
 from joiner_cli.tables import POLICY_COLUMNS, policy_rows, table
 
 Row = tuple[str, ...]
@@ -33,8 +34,9 @@ def as_json(snapshot: Snapshot, plan: Plan, solve_seconds: float) -> dict[str, A
     for part in parts:
         for placement in part.place:
             pods_by_node[placement.node] += [pod.key for pod in placement.pods]
+    launch = [node for part in parts for node in part.launch]
     return {
-        "launch": [_new_node_json(node) for part in parts for node in part.launch],
+        "launch": [_new_node_json(node) for node in launch],
         "place": [{"node": node, "pods": pods} for node, pods in pods_by_node.items()],
         "remove": [{"node": removal.node, "reason": removal.reason} for removal in plan.remove],
         "removeDetails": {removal.node: _detail(removal, staying.get(removal.node)) for removal in plan.remove},
@@ -51,6 +53,8 @@ def as_json(snapshot: Snapshot, plan: Plan, solve_seconds: float) -> dict[str, A
         "hourlyCost": _dollars(launch_cost),
         "lowerBound": None if plan.lower_bound is None else _dollars(min(lower_bound, launch_cost)),
         "fleetHourlyCost": {"before": _dollars(cost_before), "after": _dollars(cost_after)},
+        "fleetCpuSpeed": _fleet_cpu_speed(snapshot, launch, leaving),
+        "cpuSlowdown": cpu_speeds.slowdown(snapshot, launch) if _dollars(cost_after) < _dollars(cost_before) else None,
         "policies": list(msgspec.to_builtins(policy_statuses(snapshot, plan))),
         "solveSeconds": round(solve_seconds, 3),
         "cutShort": plan.cut_short,
@@ -84,6 +88,22 @@ def print_tables(report: dict[str, Any], console: Console) -> None:
         )
     total = report["fleetHourlyCost"]
     console.print(f"Fleet: ${total['before']:.4f}/h before, ${total['after']:.4f}/h after{note}.")
+    if speeds := [f"{speed:.2f} {when}" for when, speed in report["fleetCpuSpeed"].items() if speed]:
+        console.print(f"Mean CPU speed, with c7i as 1: {', '.join(speeds)}.")
+    if report["cpuSlowdown"]:
+        console.print(cpu_speeds.describe_slowdown(report["cpuSlowdown"]))
+
+
+def _fleet_cpu_speed(snapshot: Snapshot, launch: list[NewNode], leaving: list[Removal]) -> dict[str, float | None]:
+    """Returns the mean CPU speed of Joiner's nodes, before and after the plan."""
+    before = {claim.id: claim.offering.instance_type for claim in snapshot.state.claims if claim.offering}
+    removed = {removal.claim for removal in leaving}
+    after = [instance_type for claim_id, instance_type in before.items() if claim_id not in removed]
+    after += [node.offerings[0].instance_type for node in launch]
+    return {
+        "before": cpu_speeds.mean_speed(snapshot.catalog, before.values()),
+        "after": cpu_speeds.mean_speed(snapshot.catalog, after),
+    }
 
 
 def _pods_that_stay(snapshot: Snapshot, parts: list[Plan]) -> dict[str, Pod]:

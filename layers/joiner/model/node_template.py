@@ -10,6 +10,7 @@ from joiner.model.config.cluster import Cluster
 from joiner.model.config.node_class import WINDOWS_BUILDS, Image, NodeClass, Reservation, ResolvedClass, Subnet
 from joiner.model.config.node_pool import NodePool
 from joiner.model.ec2.catalog import Catalog, InstanceType, Offering
+from joiner.model.ec2.cpu_speed import cpu_speed
 from joiner.model.k8s import labels
 from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.quantities import ATTACH_PREFIX, EFA, Resources
@@ -172,6 +173,28 @@ class NodeTemplate:
         if needs_nesting and not instance_type.nested_virtualization:
             return False
         return self._supports_networking(instance_type) and self.image(instance_type) is not None
+
+    @property
+    def min_cpu_speed(self) -> float:
+        """The pool's minCpuSpeed, or 0 if it has none."""
+        return self.cluster.min_cpu_speeds.get(self.pool.name, 0)
+
+    def is_too_slow(self, instance_type: InstanceType) -> bool:
+        """Whether the type's processor is slower than the pool's minCpuSpeed."""
+        return cpu_speed(instance_type.name) < self.min_cpu_speed
+
+    @property
+    def optimizes_for_performance(self) -> bool:
+        return self.pool.name in self.cluster.performance_pools
+
+    def price_divisor(self, instance_type: InstanceType) -> float:
+        """Returns what the pool divides the type's prices by: its CPU speed with optimizeFor: performance, or else 1.
+
+        A type with accelerators is bought for those, so its CPU speed does not count.
+        """
+        if self.optimizes_for_performance and not instance_type.is_accelerated:
+            return cpu_speed(instance_type.name)
+        return 1
 
     def capacity(self, instance_type: InstanceType) -> Resources:
         """Returns the capacity of a node of this type, with the extended resources that NodeOverlays add."""

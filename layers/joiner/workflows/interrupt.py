@@ -16,6 +16,7 @@ from joiner.aws import instances
 from joiner.aws.clients import AwsError
 from joiner.kube.transport import KubeError
 from joiner.model import events
+from joiner.model.ec2.catalog import SPOT
 from joiner.model.ec2.instances import Instance
 from joiner.model.records import backoffs, disruptions
 from joiner.model.records.backoffs import BackOff, BackOffKey
@@ -172,11 +173,14 @@ class Interruption:
         return disruptions.begin(self._reason, target, self._runtime.clock.now(), self._deadline)
 
     def _offering_backoffs(self) -> list[BackOff]:
-        """Returns a back-off for the instance's offering, if EC2 is taking that capacity back."""
+        """Returns a back-off for the instance's offering, if EC2 is taking that capacity back. Spot stays avoided."""
         if not self._reason.rules.backs_off_offering:
             return []
         key = _capacity_key(self._instance)
-        return [_new_backoff(self._runtime, self._instance, key, self._reason, backoffs.SHORTAGE_SECONDS)]
+        backoff = _new_backoff(self._runtime, self._instance, key, self._reason, backoffs.SHORTAGE_SECONDS)
+        if self._instance.capacity_type == SPOT:
+            backoff = replace(backoff, avoid_until=self._runtime.clock.now() + backoffs.AVOID_INTERRUPTED_SECONDS)
+        return [backoff]
 
 
 def _hand_over_failed_launch(runtime: Runtime, instance: Instance) -> bool:

@@ -15,6 +15,7 @@ from joiner.model.state_nodes import state_node_of, total_requests
 from joiner.planning.disruption.candidates import Candidate
 from joiner.planning.nodeclaim import transitions
 from joiner.planning.savings_estimate import Repacking, repack
+from joiner_cli import cpu_speeds
 from joiner_cli.savings.cluster_snapshot import STAND_IN_CLASS_PREFIX
 
 HOURS_A_MONTH = 730
@@ -39,6 +40,11 @@ def as_json(snapshot: Snapshot, cluster_name: str, notes: Iterable[str] = ()) ->
         "illustrativePrices": snapshot.catalog.has_formula_prices,
         "hourlyCost": {"now": cost_before, "joiner": cost_after, "lowerBound": lower_bound},
         "monthlySaving": round((cost_before - cost_after) * HOURS_A_MONTH, 2),
+        "cpuSpeed": {
+            "now": cpu_speeds.mean_speed(snapshot.catalog, (node["instanceType"] for node in before)),
+            "joiner": cpu_speeds.mean_speed(snapshot.catalog, (node["instanceType"] for node in after)),
+        },
+        "cpuSlowdown": cpu_speeds.slowdown(snapshot, repacking.plan.launch) if cost_after < cost_before else None,
         "podsMoved": sum(len(candidate.reschedulable_pods) for candidate in leaving),
         "before": sorted(before, key=_most_expensive_first),
         "after": sorted(after, key=_most_expensive_first),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jinja2
 from rich.console import Console
 
+from joiner_cli.cpu_speeds import describe_slowdown
 from joiner_cli.deployed import CommandError
 from joiner_cli.savings.report import HOURS_A_MONTH, Json, used_share
 from joiner_cli.tables import table
@@ -19,17 +20,24 @@ class _CostRow(NamedTuple):
     title: str
     node_count: int | None  # None for the lower bound
     hourly_cost: float
+    cpu_speed: float | None  # None for the lower bound, and for a fleet with no node
 
 
 def print_tables(report: Json, console: Console) -> None:
     """Prints the costs, the blockers, the workloads that need a node for each pod, and the headline."""
     costs = [
-        (title, "" if nodes is None else str(nodes), f"{cost:.4f}", f"{cost * HOURS_A_MONTH:,.0f}")
-        for title, nodes, cost in _cost_rows(report)
+        (
+            title,
+            "" if nodes is None else str(nodes),
+            f"{cost:.4f}",
+            f"{cost * HOURS_A_MONTH:,.0f}",
+            f"{speed:.2f}" if speed else "",
+        )
+        for title, nodes, cost, speed in _cost_rows(report)
     ]
     price_note = ", at illustrative prices" if report["illustrativePrices"] else ""
     console.print(f"Cluster: {report['cluster']}", markup=False, soft_wrap=True)
-    console.print(table(f"Cost{price_note}", ("Fleet", "Nodes", "$/h", "$ a month"), costs), "")
+    console.print(table(f"Cost{price_note}", ("Fleet", "Nodes", "$/h", "$ a month", "CPU speed (c7i is 1)"), costs), "")
     blockers = [
         (blocker["code"], str(len(blocker["nodes"])), f"{blocker['idleHourlyCost']:.4f}", blocker["reason"])
         for blocker in report["blockers"]
@@ -43,11 +51,16 @@ def print_tables(report: Json, console: Console) -> None:
             more = f"and {len(rows) - _MAX_ROWS} more, in -o json\n" if len(rows) > _MAX_ROWS else ""
             console.print(table(title, columns, rows[:_MAX_ROWS]), more)
     console.print(headline(report), markup=False, soft_wrap=True)
+    if report["cpuSlowdown"]:
+        console.print(describe_slowdown(report["cpuSlowdown"]), markup=False, soft_wrap=True)
 
 
 def headline(report: Json) -> str:
     """Returns the report's conclusion in one sentence."""
     saving = report["monthlySaving"]
+    speed = report["cpuSpeed"]
+    if saving < 0 and (speed["joiner"] or 0) > (speed["now"] or 0):
+        return f"Joiner would spend ${-saving:,.0f} a month more, on faster processors."
     if saving <= 0:
         return "Joiner would not make this fleet cheaper, as it is now."
     share = saving / HOURS_A_MONTH / report["hourlyCost"]["now"]
@@ -68,6 +81,7 @@ def write_page(report: Json, path: Path) -> None:
         hours=HOURS_A_MONTH,
         highest_price=max([1e-9, *prices]),  # the page divides by this
         used_share=used_share,
+        describe_slowdown=describe_slowdown,
         rule_texts=_RULE_TEXTS,
     )
     try:
@@ -79,7 +93,7 @@ def write_page(report: Json, path: Path) -> None:
 def _cost_rows(report: Json) -> list[_CostRow]:
     cost = report["hourlyCost"]
     return [
-        _CostRow("Now", len(report["before"]), cost["now"]),
-        _CostRow("With Joiner", len(report["after"]), cost["joiner"]),
-        _CostRow("Lower bound", None, cost["lowerBound"]),
+        _CostRow("Now", len(report["before"]), cost["now"], report["cpuSpeed"]["now"]),
+        _CostRow("With Joiner", len(report["after"]), cost["joiner"], report["cpuSpeed"]["joiner"]),
+        _CostRow("Lower bound", None, cost["lowerBound"], None),
     ]

@@ -45,12 +45,17 @@ class InstanceType(Struct, frozen=True, omit_defaults=True):
         return "metal" in self.name
 
     @property
+    def is_accelerated(self) -> bool:
+        """Whether the type has GPUs or other accelerators."""
+        return "gpu-count" in self.attributes or any(name != EFA for name in self.devices)
+
+    @property
     def is_accelerated_or_metal(self) -> bool:
         """Whether the type has GPUs or other accelerators, or is bare metal.
 
         Such types are scarce or slow to boot, so they are launched only for pods that fit no other type.
         """
-        return self.is_metal or "gpu-count" in self.attributes or any(name != EFA for name in self.devices)
+        return self.is_metal or self.is_accelerated
 
     def labels(self) -> dict[str, str]:
         """Returns the labels that every node of this type has, as Karpenter would set them."""
@@ -78,7 +83,7 @@ class Offering(Struct, frozen=True, gc=False, omit_defaults=True):
     capacity_type: str
     price: float  # the list or spot price, in dollars an hour
     reservation: str = ""  # the id of its capacity reservation
-    effective: float | None = None  # in a plan, the price after a NodeOverlay or a commitment, if one applies
+    effective: float | None = None  # in a plan, the price after any NodeOverlay, commitment and optimizeFor
     commitment: str = ""  # in a plan, the name of the commitment that covers it
 
     @property

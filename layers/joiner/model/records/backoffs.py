@@ -11,6 +11,7 @@ from joiner.model.k8s.pods import PodShape
 from joiner.model.records.base import Record
 
 SHORTAGE_SECONDS = 180  # how long an offering is backed off after EC2 has run short of it, as in Karpenter
+AVOID_INTERRUPTED_SECONDS = 6 * 3600  # how long launches prefer other offerings to one that EC2 has reclaimed
 # What a back-off applies to. Keys are stored, so the functions below must keep giving the same text.
 BackOffKey = NewType("BackOffKey", str)
 
@@ -42,11 +43,12 @@ class BackOff(Record, frozen=True, kw_only=True):
     reason: str  # a message for people, or EC2's error code after a shortage
     until: float
     strikes: int = 0  # the number of failures in a row, for a back-off that doubles with each; otherwise 0
+    avoid_until: float = 0  # after a spot interruption: until when launches prefer other offerings, if they can
 
     @property
     def forgotten_at(self) -> float:
         """When the record stops mattering. One with strikes outlives `until`, so that the next back-off can double."""
-        return self.until + (_STRIKE_SECONDS if self.strikes else 0)
+        return max(self.until + (_STRIKE_SECONDS if self.strikes else 0), self.avoid_until)
 
 
 def doubled_seconds(first: float, strikes: int, longest: float) -> float:

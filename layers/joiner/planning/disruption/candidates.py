@@ -88,7 +88,7 @@ class Candidate:
 
     @cached_property
     def cost(self) -> float:
-        """The node's dollars an hour at today's price, with any overlay, disks and fee, but before any commitment."""
+        """The node's effective dollars an hour at today's price, with its disks and fee, but before any commitment."""
         catalog = self.snapshot.catalog
         offering = self.claim.offering
         node_template = self.snapshot.node_templates.get(self.claim.pool)
@@ -98,7 +98,15 @@ class Candidate:
         instance_type = catalog.types.get(offering.instance_type)
         if instance_type and self.snapshot.cluster.overlays:
             price = node_template.overlaid_price(instance_type, replace(offering, price=price))
-        return price + node_cost(node_template)
+        return price / self.price_divisor + node_cost(node_template)
+
+    @property
+    def price_divisor(self) -> float:
+        """What the node's pool divides its price by, to compare prices for equal CPU work."""
+        offering = self.claim.offering
+        instance_type = self.snapshot.catalog.types.get(offering.instance_type) if offering else None
+        node_template = self.snapshot.node_templates.get(self.claim.pool)
+        return node_template.price_divisor(instance_type) if node_template and instance_type else 1
 
     @cached_property
     def disruption_cost(self) -> float:

@@ -26,6 +26,9 @@ def drifts(candidate: Candidate, node_template: NodeTemplate) -> Iterator[Drift]
     if changed := fingerprints.changed_fields(claim.fingerprint, node_template.fingerprint):
         yield Drift("manifests", f"{', '.join(changed)} changed in pool {claim.pool} or its node class")
     yield from _requirement_drifts(candidate, node_template, instance_type)
+    if instance_type and node_template.is_too_slow(instance_type):
+        min_speed = node_template.min_cpu_speed
+        yield Drift(f"cpu-speed={min_speed:g}", f"it is slower than pool {claim.pool}'s minCpuSpeed of {min_speed:g}")
     if daemon_set_fit.is_too_small(candidate, node_template):
         daemon_pod = daemon_set_fit.pending_daemon_pods(candidate)[0]
         yield Drift("daemons", f"even if empty, it would be too small for {daemon_pod.key}")

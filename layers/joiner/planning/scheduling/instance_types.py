@@ -34,13 +34,14 @@ class InstanceTypeCache:
         return {name: instance_type.labels() for name, instance_type in sorted(self._catalog.types.items())}
 
     def allowed_by(self, template: NodeTemplate) -> list[InstanceType]:
-        """Returns the types that can boot, and that have no label which the pool's requirements rule out."""
+        """Returns the types that can boot, are fast enough, and have no label that the pool's requirements forbid."""
         is_allowed = np.ones(len(self.labels), dtype=bool)
         for requirement in template.requirements:
             column = self._label_index.column(requirement.key)
             allows = [value is None or requirement.allows(value) for value in column.values]
             is_allowed &= np.array(allows, dtype=bool)[column.codes]
         types = [self._catalog.types[name] for name, allowed in zip(self.labels, is_allowed, strict=True) if allowed]
+        types = [instance_type for instance_type in types if not template.is_too_slow(instance_type)]
         return [instance_type for instance_type in types if self._boots(template, instance_type)]
 
     def prices(self, types: list[InstanceType], zones: list[str]) -> Floats:

@@ -62,35 +62,40 @@ class LimitPricing:
         If the pods are sure to exceed a limit, and are too many to pack several times, it packs only as many as the
         limits could hold, from the front of the `queue`.
         """
-        is_sure_to_exceed = self._least_usage(count @ self._problem.size.astype(float)) > self._left
+        is_sure_to_exceed = self.sure_to_exceed(count)
         if not is_sure_to_exceed.any() or self._may_try_every_weight(count):
             return self._pack_with_rising_surcharge(count)
         count = self._first_within_limits(count, queue())
         surcharge = packer.lower_bound(self._problem, count) * self._fraction(is_sure_to_exceed)
-        return self._pack_with_surcharge(count, _OVERFLOW_WEIGHT * surcharge)
+        return self.pack_with_surcharge(count, _OVERFLOW_WEIGHT * surcharge)
+
+    def sure_to_exceed(self, count: Ints) -> Mask:
+        """Returns the limits that no packing of these pods could keep to."""
+        return np.asarray(self._least_usage(count @ self._problem.size.astype(float)) > self._left)
 
     def _pack_with_rising_surcharge(self, count: Ints) -> Packing:
         """Packs at the plain prices, and packs again with a rising surcharge while the nodes exceed a limit."""
         problem = self._problem
         patterns = self._pack(problem, count)
         best = Packing(patterns, problem.cheapest(patterns))
-        is_exceeded = self._exceeded_limits(best)
+        is_exceeded = self.exceeded_limits(best)
         if not is_exceeded.any():
             return best
 
         fraction = self._fraction(is_exceeded)
         surcharge = problem.cost[best.rows].sum() / max(fraction[best.rows].sum(), 1e-9) * fraction
         for weight in _SURCHARGE_WEIGHTS if self._may_try_every_weight(count) else (_SINGLE_WEIGHT,):
-            if not self._exceeded_limits(best).any() or self._deadline.is_expired():
+            if not self.exceeded_limits(best).any() or self._deadline.is_expired():
                 break
             self._effort.spend(int(np.count_nonzero(count)))
-            packing = self._pack_with_surcharge(count, weight * surcharge)
+            packing = self.pack_with_surcharge(count, weight * surcharge)
             uses_less = fraction[packing.rows].sum() < fraction[best.rows].sum() * _WORTHWHILE_USAGE
-            if uses_less or not self._exceeded_limits(packing).any():
+            if uses_less or not self.exceeded_limits(packing).any():
                 best = packing
         return best
 
-    def _pack_with_surcharge(self, count: Ints, surcharge: Floats) -> Packing:
+    def pack_with_surcharge(self, count: Ints, surcharge: Floats) -> Packing:
+        """Packs as if each offering cost this much more."""
         present = np.flatnonzero(count)
         cost = self._problem.cost + surcharge
         order = np.argsort(cost, kind="stable")  # the packer needs the offerings in order of cost
@@ -103,7 +108,7 @@ class LimitPricing:
     def _may_try_every_weight(self, count: Ints) -> bool:
         return self._effort.allows(len(_SURCHARGE_WEIGHTS), int(np.count_nonzero(count)))
 
-    def _exceeded_limits(self, packing: Packing) -> Mask:
+    def exceeded_limits(self, packing: Packing) -> Mask:
         return np.asarray(self._usage[packing.rows].sum(0, dtype=float) > self._left)
 
     def _fraction(self, limits: Mask) -> Floats:

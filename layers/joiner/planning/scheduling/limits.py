@@ -5,13 +5,14 @@ the pods are then packed into the others.
 """
 
 import copy
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
 
 from joiner.model.availability import OfferingAvailability
 from joiner.model.config.pricing import UNBOUNDED
-from joiner.model.k8s.quantities import COMMITMENT_PREFIX, NODES, SPOT_CPU, Resources
+from joiner.model.ec2.catalog import SPOT
+from joiner.model.k8s.quantities import COMMITMENT_PREFIX, CPU, NODES, SPOT_CPU, Resources
 from joiner.model.pool_status import PoolStatus
 from joiner.model.scenario import Scenario
 from joiner.planning.packing.problem import Ints, Mask
@@ -26,8 +27,12 @@ class RemainingLimits:
         snapshot = scenario.snapshot
         self._cluster = dict(snapshot.cluster.limits)
         self._pools = {pool: _limits_of(snapshot.pool_statuses[pool]) for pool in snapshot.node_templates}
+        # The spot millicores of the existing nodes, by pool and then instance type.
+        self.running_spot: dict[str, Counter[str]] = defaultdict(Counter)
         for usage in scenario.usage_by_claim.values():
             self.spend(usage.pool, usage.limit_usage)
+            if usage.offering.capacity_type == SPOT:
+                self.running_spot[usage.pool][usage.offering.instance_type] += usage.limit_usage.get(CPU, 0)
 
         # The limits from here on already allow for the existing nodes.
         self._cluster |= {COMMITMENT_PREFIX + name: left for name, left in scenario.coverage.unused.items()}

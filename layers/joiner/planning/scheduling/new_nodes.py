@@ -3,6 +3,7 @@
 A row is an index into the pool's offerings. A pattern is one node's pods, as a count for each pod group.
 """
 
+from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,6 +20,7 @@ from joiner.planning.scheduling.limits import PoolLimits, RemainingLimits
 from joiner.planning.scheduling.offerings import node_cost
 from joiner.planning.scheduling.pod_matrix import PodMatrix, take_in_order
 from joiner.planning.scheduling.pool_options import PoolOptions, RankedPoolOptions
+from joiner.planning.scheduling.spot_diversity import MAX_PREMIUM, SpotDiversity, spot_millicores
 
 # Columns of a pod matrix's resources.
 _CPU = 0
@@ -64,6 +66,7 @@ class NewNodePacker:
         self._offerings = options.offerings
         self._matrix = matrix
         self._limits = PoolLimits(remaining_limits, options.offerings)
+        self._running_spot = remaining_limits.running_spot[options.pool.name]
         self._ranked_options = ranked_options
         self._deadline = ranked_options.deadline
         self._packings = packings
@@ -71,6 +74,7 @@ class NewNodePacker:
         self._earlier_pools = earlier_pools  # how many pools already have nodes in this attempt
         self._is_what_if = scenario.is_what_if
         self._binds_pods = scenario.snapshot.binds_pods
+        self._has_left_nodes_out = False  # of a round's packing, because they were crowding one spot type
 
         allowed = np.zeros((len(matrix.pod_groups), len(options.offerings)), dtype=bool)
         for index in np.flatnonzero(matrix.count).tolist():
@@ -114,7 +118,7 @@ class NewNodePacker:
         for node in self.nodes:
             count += node.pattern
         problem = replace(self._problem, cost=self._offerings.list_price)
-        if (np.diff(problem.cost) < 0).any():  # overlays and commitments have changed the order of the offerings
+        if (np.diff(problem.cost) < 0).any():  # effective prices have changed the order of the offerings
             problem = problem.with_offerings(np.argsort(problem.cost, kind="stable"))
         return packer.lower_bound(problem, count)
 
@@ -152,27 +156,94 @@ class NewNodePacker:
             return False
 
         problem = replace(self._problem, allowed=allowed)
-        hard_usage = limits.usage[:, limits.is_hard]
-        hard_left = limits.left()[limits.is_hard]
-        pricing = LimitPricing(problem, hard_usage, hard_left, self._run_packer, self._effort, self._deadline)
-        packing = pricing.pack(count, self._queue_for_limits)
+        packing, avoided = self._pack_avoiding_spot(problem, count)
+        if avoided.any():  # a scheduler-friendly packing must do without those that the packer did without
+            is_used = np.isin(np.arange(len(avoided)), packing.rows)
+            problem = replace(problem, allowed=allowed & (is_used | ~avoided))
         is_partial = packing.patterns.sum() < count.sum()  # then the limits leave no room for larger nodes
-        keeps_packing = is_partial or self._binds_pods
+        crowding = set() if is_partial else self._crowding_nodes(packing, avoided)
+        self._has_left_nodes_out |= bool(crowding)  # then no one packing has all the pods that the scheduler will see
+        keeps_packing = is_partial or self._binds_pods or self._has_left_nodes_out
         scheduler_friendly = None if keeps_packing else self._scheduler_friendly_packing(problem, packing.patterns)
+        if scheduler_friendly and self._crowding_nodes(scheduler_friendly, avoided):
+            scheduler_friendly = None
         packing = scheduler_friendly or packing
         holding = self._problem.holding(packing.patterns)  # nodes x offerings
         if scheduler_friendly:  # its spare room is what keeps pods from being left pending, so no smaller type will do
             room = problem.allocatable[:, _CPU_AND_MEMORY]
             holding &= fits(room[packing.rows], room)
 
+        other_spot = self._offerings.is_spot & ~avoided
         nodes_before = len(self.nodes)
         for node in self._order_of_acceptance(packing):
             row = packing.rows[node]
             # Once a commitment or the spot cap is used up, the next round packs the rest at the prices that are left.
-            if limits.is_within_soft_limits(row):
-                uses_no_more = (limits.usage <= limits.usage[row]).all(1)
-                self._accept(packing.patterns[node], holding[node], uses_no_more)
+            if node not in crowding and limits.is_within_soft_limits(row):
+                preferred = (limits.usage <= limits.usage[row]).all(1)
+                if other_spot[row] and avoided.any():
+                    preferred &= other_spot
+                self._accept(packing.patterns[node], holding[node], preferred)
         return len(self.nodes) > nodes_before
+
+    def _pack_avoiding_spot(self, problem: Problem, count: Ints) -> tuple[Packing, Mask]:
+        """Returns a packing, and the spot offerings that it was to avoid: the crowded and the recently interrupted."""
+        offerings = self._offerings
+        avoided = np.zeros(len(offerings), dtype=bool)
+        if offerings.is_spot.any() and not self._deadline.is_expired():
+            spot_count = count * (problem.allowed & offerings.is_spot).any(1)
+            if spot_count.any():
+                requested = int(spot_count @ self._matrix.size[:, _CPU])
+                avoided = self._spot_diversity(requested).crowded() | offerings.recently_interrupted
+        packing = self._pack_within_hard_limits(problem, count, avoided)
+
+        # Requests understate the new nodes' vCPUs, so a type that seemed crowded may have been the better choice.
+        if avoided[packing.rows].any() and packing.patterns.sum() == count.sum():
+            packed = int(spot_millicores(offerings)[packing.rows].sum())
+            still_avoided = self._spot_diversity(packed).crowded() | offerings.recently_interrupted
+            if (avoided & ~still_avoided).any():
+                return self._pack_within_hard_limits(problem, count, still_avoided), still_avoided
+        return packing, avoided
+
+    def _crowding_nodes(self, packing: Packing, avoided: Mask) -> set[int]:
+        """Returns the nodes that would put most of the pool's spot on one type, and are to be left out.
+
+        The next round packs their pods for other types. That can take more of a limit, so near one all nodes stay. So
+        do those of an offering that the packer chose although it was avoided.
+        """
+        limits = self._limits
+        is_near_limit = (limits.usage[packing.rows].sum(0, dtype=float) * MAX_PREMIUM > limits.left())[limits.is_hard]
+        if not self._offerings.is_spot[packing.rows].any() or is_near_limit.any() or self._deadline.is_expired():
+            return set()
+        diversity = self._spot_diversity(int(spot_millicores(self._offerings)[packing.rows].sum()))
+        crowding = set()
+        for node in self._order_of_acceptance(packing):
+            row = int(packing.rows[node])
+            if avoided[row] or not diversity.is_crowded(row):
+                diversity.add([row])
+            else:
+                crowding.add(node)
+        return crowding if len(crowding) < len(packing.rows) else set()
+
+    def _spot_diversity(self, new_millicores: int) -> SpotDiversity:
+        """Returns the room of each type, beside the pool's existing nodes and those of earlier rounds."""
+        offerings = self._offerings
+        millicores = spot_millicores(offerings)
+        by_type = Counter(self._running_spot)
+        for node in self.nodes:
+            by_type[offerings.type_names[offerings.type_of[node.planned_row]]] += int(millicores[node.planned_row])
+        return SpotDiversity(offerings, by_type, new_millicores)
+
+    def _pack_within_hard_limits(self, problem: Problem, count: Ints, avoided: Mask) -> Packing:
+        """Packs as if the avoided offerings cost the premium that is worth paying, unless a pod would then wait."""
+        limits = self._limits
+        usage = limits.usage[:, limits.is_hard]
+        left = limits.left()[limits.is_hard]
+        pricing = LimitPricing(problem, usage, left, self._run_packer, self._effort, self._deadline)
+        if avoided.any() and not pricing.sure_to_exceed(count).any():
+            packing = pricing.pack_with_surcharge(count, avoided * self._offerings.price * (MAX_PREMIUM - 1))
+            if not pricing.exceeded_limits(packing).any():
+                return packing
+        return pricing.pack(count, self._queue_for_limits)
 
     def _run_packer(self, problem: Problem, count: Ints) -> Ints:
         is_quick = self._is_what_if or self._effort.is_quick(int(np.count_nonzero(count)), self._earlier_pools)
@@ -260,7 +331,7 @@ class NewNodePacker:
     def _accept(self, pattern: Ints, holding: Mask, preferred: Mask) -> None:
         """Adds a node for the pattern, if the limits and minValues allow any unreserved offering that holds it.
 
-        `preferred` are the offerings that use no more of the limits than the packer counted on.
+        `preferred` are the offerings that use no more of the limits than the packer counted on, less any it avoided.
         """
         unreserved = holding & ~self._offerings.is_reserved
         if rows := self._choose_rows(preferred & unreserved) or self._choose_rows(unreserved):

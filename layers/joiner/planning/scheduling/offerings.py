@@ -1,9 +1,11 @@
 """Everything that one pool could launch, as arrays with a row for each offering."""
 
+import dataclasses
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from joiner.model import allocatable
 from joiner.model.availability import OfferingAvailability
@@ -22,6 +24,7 @@ from joiner.model.k8s.quantities import (
     default_allocatable,
 )
 from joiner.model.node_template import NodeTemplate
+from joiner.model.records.backoffs import offering_key
 from joiner.model.snapshot import Snapshot
 from joiner.planning.packing.problem import Floats, Ints, Mask
 from joiner.planning.scheduling.instance_types import UNRESERVED, InstanceTypeCache
@@ -51,7 +54,7 @@ class _CapacitySource(NamedTuple):
 class _Columns(NamedTuple):
     """The offerings, as one array for each of their attributes."""
 
-    price: Floats  # after overlays and commitments
+    price: Floats  # after overlays, commitments and optimizeFor
     list_price: Floats
     instance_type: Ints  # an index into `Offerings._types`
     zone: Ints  # an index into `Offerings.zones`
@@ -75,6 +78,7 @@ class Offerings:
         self._snapshot = snapshot
         self._type_cache = type_cache
         self._types = type_cache.allowed_by(node_template)
+        self.type_names = [instance_type.name for instance_type in self._types]  # `type_of` indexes these
         self._limit_usage: dict[tuple[str, ...], Ints] = {}
         self._sources = [_CapacitySource(capacity_type) for capacity_type in UNRESERVED]
         self._sources += [_CapacitySource(RESERVED, reservation.id) for reservation in self._reservations]
@@ -82,11 +86,17 @@ class Offerings:
         # Each step needs the labels of the rows that the step before has left.
         self._set_columns(self._priced_columns())
         self._set_columns(self._columns.take(self._meeting_pool_requirements()))
-        if snapshot.commitments or snapshot.cluster.overlays:
-            self._set_columns(self._with_commitments(self._with_overlays()))
+        if snapshot.commitments or snapshot.cluster.overlays or node_template.optimizes_for_performance:
+            columns = self._for_equal_work(self._with_commitments(self._with_overlays()))
+            self._set_columns(columns.take(np.argsort(columns.price, kind="stable")))
 
     def __len__(self) -> int:
         return len(self.price)
+
+    def without_min_cpu_speed(self) -> "Offerings":
+        """Returns the offerings that the pool would have if it set no minCpuSpeed."""
+        cluster = replace(self.node_template.cluster, min_cpu_speeds={})
+        return Offerings(self._snapshot, dataclasses.replace(self.node_template, cluster=cluster), self._type_cache)
 
     def label_index(self, shared_labels: dict[str, str]) -> LabelIndex:
         """Returns each offering's node labels: those of its type, zone and capacity type, and `shared_labels`."""
@@ -147,6 +157,18 @@ class Offerings:
         )
 
     @cached_property
+    def recently_interrupted(self) -> Mask:
+        """The spot offerings of which EC2 has reclaimed an instance in the last few hours."""
+        snapshot = self._snapshot
+        keys = {
+            key for backoff in snapshot.state.backoffs if snapshot.now < backoff.avoid_until for key in backoff.keys
+        }
+        if not (keys and len(self)):
+            return np.zeros(len(self), dtype=bool)
+        by_type = [[offering_key(name, zone, SPOT) in keys for zone in self.zones] for name in self.type_names]
+        return np.asarray(np.array(by_type)[self.type_of, self._columns.zone] & self.is_spot)
+
+    @cached_property
     def is_accelerated_or_metal(self) -> Mask:
         by_type = [instance_type.is_accelerated_or_metal for instance_type in self._types]
         return np.array(by_type, dtype=bool)[self.type_of]
@@ -169,10 +191,9 @@ class Offerings:
         enis = np.array([instance_type.max_enis for instance_type in self._types])[types]
         # Each row is its own sort key.
         parts = [np.column_stack([price_table[types, zones, sources], sources, -memory, -enis, types, zones])]
-        type_names = [instance_type.name for instance_type in self._types]
         for source, reservation in enumerate(self._reservations, start=len(UNRESERVED)):
             price = catalog.price(reservation.instance_type, reservation.zone, RESERVED) or 0
-            type_index = type_names.index(reservation.instance_type)
+            type_index = self.type_names.index(reservation.instance_type)
             parts.append(np.array([[price, source, 0, 0, type_index, self.zones.index(reservation.zone)]]))
 
         rows = np.vstack(parts)
@@ -203,16 +224,20 @@ class Offerings:
         return self._columns._replace(price=price)
 
     def _with_commitments(self, columns: _Columns) -> _Columns:
-        """Returns the columns with a discounted copy of each row that a commitment covers, sorted by price again."""
-        offerings = self._build_offerings()
+        """Returns the columns with a discounted copy of each row that a commitment covers."""
+        offerings = self._build_offerings() if self._snapshot.commitments else []
         parts = [columns]
         for index, commitment in enumerate(self._snapshot.commitments):
             covered = columns.take(np.array([commitment.covers(offering) for offering in offerings], dtype=bool))
             discounted = covered.price - covered.list_price * commitment.discount
             price = np.maximum(discounted, covered.list_price * MIN_PRICE_SHARE)
             parts.append(covered._replace(price=price, commitment=np.full(len(price), index)))
-        joined = _Columns._make(np.concatenate(column_parts) for column_parts in zip(*parts, strict=True))
-        return joined.take(np.argsort(joined.price, kind="stable"))
+        return _Columns._make(np.concatenate(column_parts) for column_parts in zip(*parts, strict=True))
+
+    def _for_equal_work(self, columns: _Columns) -> _Columns:
+        """Returns the columns with each price divided by its type's CPU speed, if the pool optimizes for that."""
+        divisors = np.array([self.node_template.price_divisor(instance_type) for instance_type in self._types])
+        return columns._replace(price=columns.price / divisors[columns.instance_type])
 
     def _build_offerings(self) -> list[Offering]:
         commitments = self._snapshot.commitments
@@ -236,11 +261,10 @@ class Offerings:
     @cached_property
     def _reservations(self) -> list[Reservation]:
         """The node class's capacity reservations that are of an allowed type, and in a zone with a subnet."""
-        type_names = {instance_type.name for instance_type in self._types}
         return [
             reservation
             for reservation in self.node_template.resolved.reservations
-            if reservation.instance_type in type_names and reservation.zone in self.zones
+            if reservation.instance_type in self.type_names and reservation.zone in self.zones
         ]
 
     @cached_property

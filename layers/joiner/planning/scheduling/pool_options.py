@@ -60,6 +60,11 @@ class PoolOptions:
         self._usable: dict[Hashable, Mask] = {}
         self._domains: dict[Hashable, list[Domain]] = {}
 
+    @cached_property
+    def without_min_cpu_speed(self) -> "PoolOptions":
+        """The options that the pool would have if it set no minCpuSpeed."""
+        return PoolOptions(self.snapshot, self.offerings.without_min_cpu_speed(), self.custom_labels)
+
     def free_resources(self, resources: Iterable[str]) -> Ints:
         """Returns offerings x resources: allocatable, less the requests of the DaemonSets that would run there.
 

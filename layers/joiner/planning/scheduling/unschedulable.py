@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator
 import numpy as np
 
 from joiner.model.availability import PROBATION_MESSAGE, UnavailableCause
+from joiner.model.ec2.cpu_speed import cpu_speed
 from joiner.model.k8s import labels
 from joiner.model.k8s.pods import TOO_LARGE_FOR_ANY_NODE, Pod
 from joiner.model.k8s.quantities import (
@@ -96,7 +97,9 @@ class _PoolExplainer:
     def reason(self, group: PodGroup, is_limited: bool) -> UnschedulableReason | None:
         """Returns the pool's reason, or None if the pool has capacity for the group."""
         options = self._options
-        if reason := self._incompatibility(group) or _pool_blocker(options, group, self._limits):
+        if reason := self._incompatibility(group):
+            return _too_slow(options, group) or reason
+        if reason := _pool_blocker(options, group, self._limits):
             return reason
         key = (options.usable_key(group), is_limited)
         if key not in self._shortages:
@@ -203,6 +206,27 @@ def _misfit(options: PoolOptions, group: PodGroup) -> UnschedulableReason | None
         message = f"the types that fit the pod do not span the {needed} that minValues asks for"
         return UnschedulableReason(UnschedulableCode.MIN_VALUES, message)
     return None
+
+
+def _too_slow(options: PoolOptions, group: PodGroup) -> UnschedulableReason | None:
+    """Returns the reason for a group that the pool has no type for, if it would have one but for its minCpuSpeed."""
+    min_speed = options.node_template.min_cpu_speed
+    if not min_speed:
+        return None
+    any_speed = options.without_min_cpu_speed
+    fitting = any_speed.fitting(group)
+    if any_speed.cheapest_meeting_min_values(fitting) is None:
+        return None
+    if options.fitting(group).any():
+        message = f"its minCpuSpeed of {min_speed:g} leaves too few of the types that fit the pod to meet minValues"
+        return UnschedulableReason(UnschedulableCode.MIN_VALUES, message)
+    offerings = any_speed.offerings
+    fastest = max((offerings.type_names[index] for index in np.unique(offerings.type_of[fitting])), key=cpu_speed)
+    message = (
+        f"its minCpuSpeed of {min_speed:g} rules out every type that fits the pod; "
+        f"the fastest is {fastest}, at {cpu_speed(fastest):g}"
+    )
+    return UnschedulableReason(UnschedulableCode.NO_MATCHING_TYPE, message)
 
 
 def _lack_of_room(options: PoolOptions, group: PodGroup) -> UnschedulableReason:

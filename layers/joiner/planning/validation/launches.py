@@ -249,7 +249,8 @@ class _Validator:
         instance_type = snapshot.catalog.types[offering.instance_type]
         node_labels = self._possible_labels.of(node, offering)
         can_launch = offering.zone in node_template.subnets and node_template.can_boot(instance_type)
-        if not (can_launch and satisfied(node_template.requirements, node_labels)):
+        is_allowed = satisfied(node_template.requirements, node_labels) and not node_template.is_too_slow(instance_type)
+        if not (can_launch and is_allowed):
             return f"pool {node.pool} does not allow it"
 
         taints = node_template.pool.taints

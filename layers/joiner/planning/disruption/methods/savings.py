@@ -35,6 +35,10 @@ class ConsolidationOption:
         who = f"the pods of it and {_count(others, 'other node')}" if others else "its pods"
         where = f"with {_count(new_nodes, 'new node')}" if new_nodes else "on the nodes that stay"
         detail = f"{who} fit {where}, which saves ${self.saving:.4f}/h"
+        pools = {node.claim.pool for node in self.group} | {node.pool for node in self.plan.launch}
+        if not pools.isdisjoint(self.scenario.snapshot.cluster.performance_pools):
+            before = sum(node.claim.offering.price for node in self.group if node.claim.offering)
+            detail += f" for equal CPU work; the price goes from ${before:.4f}/h to ${self.plan.hourly_cost:.4f}/h"
         return [candidate.removal(Reason.UNDERUTILIZED, detail) for candidate in self.group]
 
 
@@ -85,11 +89,21 @@ def saving_of(group: list[Candidate], scenario: Scenario, plan: Plan) -> float:
 
     A commitment that the group leaves unused counts as a loss, unless other nodes take it up.
     """
+    return sum(node.cost for node in group) - _lost_discount(group, scenario) - _launch_cost(scenario.snapshot, plan)
+
+
+def _lost_discount(group: list[Candidate], scenario: Scenario) -> float:
+    """Returns the commitments' discount that goes with the group. Each node's part is divided as its price is."""
     snapshot = scenario.snapshot
-    removed_offerings = [node.claim.offering for node in group if node.claim.offering]
-    coverage_before = coverage(snapshot.commitments, [*scenario.offerings(), *removed_offerings], snapshot.catalog)
-    lost_discount = coverage_before.discount - scenario.coverage.discount
-    return sum(node.cost for node in group) - lost_discount - _launch_cost(snapshot, plan)
+    offerings = list(scenario.offerings())
+    discount = scenario.coverage.discount
+    lost = 0.0
+    for divisor in sorted({node.price_divisor for node in group}):
+        offerings += [node.claim.offering for node in group if node.claim.offering and node.price_divisor == divisor]
+        with_nodes = coverage(snapshot.commitments, offerings, snapshot.catalog).discount
+        lost += (with_nodes - discount) / divisor
+        discount = with_nodes
+    return lost
 
 
 def _launch_cost(snapshot: Snapshot, plan: Plan) -> float:
