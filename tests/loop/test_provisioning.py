@@ -1,4 +1,5 @@
 import threading
+import time
 
 import pytest
 
@@ -186,3 +187,17 @@ def test_shadow_mode_plans_and_changes_nothing(loop):
     reads = ("GET ", "ec2.Describe", "eks.Describe", "s3.Get", "ssm.Get", "dynamodb.Scan", "dynamodb.UpdateItem")
     reports = {"s3.PutObject", "eventbridge.PutEvents"}  # its explanations, and its Decision
     assert {call for call in calls if not call.startswith((*reads, "dynamodb.GetItem", "dynamodb.Query"))} == reports
+
+
+def test_each_growth_replaces_the_pools_record_of_the_last(loop):
+    loop.start()
+    loop.run_fleet(deployment("first", 1, "1500m"), pods=1)
+    ends = []
+
+    for count, name in enumerate(("second", "third"), start=1):
+        loop.wait(lambda: time.time() > min(claim.ready_at for claim in loop.box.state().claims) + 1)
+        loop.submit(deployment(name, 1, "1500m"), pending=count)
+        loop.box.tick("provision")
+        ends += [record.until for record in loop.box.state().backoffs if record.id == "growth/default"]
+
+    assert (len(loop.launched()), len(ends), ends[0] < ends[1]) == (3, 2, True)

@@ -226,4 +226,4 @@ def _deployment(spec: cluster_schema.ClusterSpec) -> Deployment:
 def _thresholds(settings: cluster_schema.PoolSettings) -> Thresholds:
     if settings.min_saving_per_pod is None:
         return Thresholds(utilization=settings.utilization_threshold)
-    return Thresholds(settings.min_saving_per_pod, settings.utilization_threshold)
+    return Thresholds(settings.min_saving_per_pod, settings.utilization_threshold, is_saving_fixed=True)

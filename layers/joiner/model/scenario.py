@@ -1,5 +1,6 @@
 """Scenarios: the input to one scheduling run, which is the cluster as it is, or as it would be without some nodes."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -35,6 +36,7 @@ class Scenario:
     reservation_slots_taken: tuple[str, ...] = ()
     is_what_if: bool = False  # whether the pods to schedule are running, and would be evicted by choice
     spot_caps: Mapping[str, int] = field(default_factory=dict)  # the most spot millicores, by pool
+    max_launch_cost: float = math.inf  # in dollars an hour; planning stops once the new nodes are sure to cost more
 
     @cached_property
     def state_nodes(self) -> list[StateNode]:

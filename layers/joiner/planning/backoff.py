@@ -9,6 +9,7 @@ from joiner.model.records.backoffs import BackOff, BackOffKey, doubled_seconds, 
 from joiner.model.records.state import State
 from joiner.model.snapshot import Snapshot
 from joiner.model.state_nodes import total_requests
+from joiner.planning import growth
 
 RELAUNCH_WINDOW_SECONDS = 1800  # a launch this soon after a removal shows that the node should have stayed
 _MIN_ADAPTIVE_SECONDS = 600
@@ -63,7 +64,18 @@ def adaptive_consolidate_after(snapshot: Snapshot, node: NewNode) -> float:
     return min(max(2 * min(idle_seconds), _MIN_ADAPTIVE_SECONDS), _MAX_ADAPTIVE_SECONDS)
 
 
-def undone_consolidations(snapshot: Snapshot, launched: Sequence[NewNode]) -> Iterator[BackOff]:
+def before_launching(snapshot: Snapshot, launched: Sequence[NewNode]) -> list[BackOff]:
+    """Returns the records of the growth that these launches are, and of the consolidations that they undo.
+
+    Growth undoes nothing in a pool that is known to change, as its consolidations have allowed for that.
+    """
+    growing = growth.growing_pools(snapshot, launched)
+    expected = {pool for pool in growing if growth.is_changing(snapshot.state, pool, snapshot.now)}
+    unexpected = [node for node in launched if node.pool not in expected]
+    return [*growth.records_of(snapshot, growing), *_undone_consolidations(snapshot, unexpected)]
+
+
+def _undone_consolidations(snapshot: Snapshot, launched: Sequence[NewNode]) -> Iterator[BackOff]:
     """Yields a back-off for the workloads whose recent consolidation these launches have made pointless."""
     recent_consolidations = {
         (removed.workloads, removed.saving)

@@ -14,6 +14,7 @@ from joiner.model.scenario import Scenario, scenario_of
 from joiner.model.snapshot import Snapshot
 from joiner.planning.disruption.blockers import Blockers, no_room_blockers
 from joiner.planning.disruption.candidates import Candidate, candidates_of
+from joiner.planning.disruption.methods.eviction_prices import EvictionPrices
 from joiner.planning.disruption.methods.savings import evaluate
 from joiner.planning.disruption.what_if import WhatIf
 from joiner.planning.scheduling.pool_options import OptionsCache
@@ -97,5 +98,6 @@ def _never_allows(budget: DisruptionBudget, reason: Reason) -> bool:
 
 def _pays(group: list[Candidate], scenario: Scenario, plan: Plan) -> bool:
     """Whether the repacking passes the test of a real consolidation. The choice of spot types is not judged."""
-    option = evaluate(group, scenario, plan, best_so_far=None)
+    eviction_cost = EvictionPrices(scenario.snapshot, group).of(group)
+    option = evaluate(group, scenario, plan, eviction_cost, best_so_far=None)
     return not isinstance(option, Blocker) or option.code is BlockCode.FEW_SPOT_TYPES

@@ -114,8 +114,8 @@ def _plan_and_launch(
             if not is_retry and not waits.batcher.allows(snapshot, nodes):
                 break
             report.note_launch(snapshot, plan, nodes, is_retry)
-        if backoffs := list(backoff.undone_consolidations(snapshot, nodes)):
-            lease.commit(backoffs)
+        for record in backoff.before_launching(snapshot, nodes):
+            lease.commit([record])
         refused = launch.start(runtime, lease, snapshot, launch.batched(nodes), user_data)
         if not refused:
             break

@@ -66,7 +66,7 @@ class Provision:
             self.wake()
         else:
             self._delayed_since = None
-            self._table.write(list(backoff.undone_consolidations(snapshot, nodes)))
+            self._table.write(backoff.before_launching(snapshot, nodes))
             self._account.launch(snapshot, self._account.with_ids(nodes))
         if awaits_scheduler:
             self.wake()

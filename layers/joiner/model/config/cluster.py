@@ -29,6 +29,7 @@ class Thresholds(Struct, frozen=True, omit_defaults=True):
 
     saving_per_pod: float = 0.0005  # the least saving for each evicted pod, in dollars an hour
     utilization: int | None = None  # only nodes with less than this percentage requested are candidates
+    is_saving_fixed: bool = False  # whether the Cluster sets the saving, so that growth does not raise it
 
 
 class Scoring(Struct, frozen=True, omit_defaults=True):

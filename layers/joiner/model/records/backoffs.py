@@ -179,5 +179,10 @@ def workload_key(workload: str) -> BackOffKey:
     return BackOffKey(f"workload/{workload}")
 
 
+def growth_key(pool: str) -> BackOffKey:
+    """Returns the key that marks a pool which has grown, and in which a consolidation therefore has to save more."""
+    return BackOffKey(f"growth/{pool}")
+
+
 def _digest(content: object) -> str:
     return hashlib.sha256(msgspec.json.encode(content)).hexdigest()[:16]

@@ -1,6 +1,7 @@
 """What-if planning: the provisioning pipeline, run on a scenario that lacks some nodes."""
 
 import dataclasses
+import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import cached_property
@@ -54,10 +55,16 @@ class WhatIf:
             state_nodes.append(node)
         return dataclasses.replace(scenario, state_nodes_override=state_nodes, is_what_if=True)
 
-    def without(self, group: Sequence[Candidate], closed: Collection[str] = ()) -> WhatIfResult:
-        """Plans for the group's pods as if its nodes had gone. The nodes named in `closed` take no pod."""
+    def without(
+        self, group: Sequence[Candidate], closed: Collection[str] = (), max_launch_cost: float = math.inf
+    ) -> WhatIfResult:
+        """Plans for the group's pods as if its nodes had gone. The nodes named in `closed` take no pod.
+
+        Packing takes most of the time, so it raises TooExpensiveError if new nodes must cost over `max_launch_cost`.
+        """
         scenario = self.scenario_without(group, closed)
-        return WhatIfResult(scenario, provision(scenario, self.options_cache))
+        limited = dataclasses.replace(scenario, max_launch_cost=max_launch_cost)
+        return WhatIfResult(scenario, provision(limited, self.options_cache))
 
     def without_pods(self, result: WhatIfResult, staying: Collection[str]) -> WhatIfResult:
         """Plans again without the pods that have these keys."""

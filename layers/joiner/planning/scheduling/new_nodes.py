@@ -3,7 +3,9 @@
 A row is an index into the pool's offerings. A pattern is one node's pods, as a count for each pod group.
 """
 
+import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -25,6 +27,11 @@ from joiner.planning.scheduling.spot_diversity import MAX_PREMIUM, SpotDiversity
 # Columns of a pod matrix's resources.
 _CPU = 0
 _CPU_AND_MEMORY = slice(2)
+_LARGER_SIZE = 1.4  # times a type's CPU; less than that is the same size in another family
+
+
+class TooExpensiveError(Exception):
+    """The new nodes of a scenario would cost more than its `max_launch_cost`."""
 
 
 @dataclass
@@ -73,6 +80,8 @@ class NewNodePacker:
         self._effort = effort
         self._earlier_pools = earlier_pools  # how many pools already have nodes in this attempt
         self._is_what_if = scenario.is_what_if
+        self._max_cost = scenario.max_launch_cost
+        self._is_only_pool = len(scenario.snapshot.pools) == 1
         self._binds_pods = scenario.snapshot.binds_pods
         self._has_left_nodes_out = False  # of a round's packing, because they were crowding one spot type
 
@@ -111,6 +120,30 @@ class NewNodePacker:
             self._grow(node, index, share_rounded_up)
         for node in nodes:
             self._grow(node, index, matrix.count[index])
+
+    def enlarge(self, millicores: float, mix: Callable[[], Ints]) -> None:
+        """Moves the largest node to a larger type, if the nodes together then have at most this much CPU.
+
+        It takes the type that holds most for its price of `mix`, which is the CPU and memory that pods request.
+        """
+        offerings = self._offerings
+        room = self._problem.allocatable[:, _CPU_AND_MEMORY]
+        node = max(self.nodes, key=lambda node: int(room[node.planned_row, _CPU]))
+        row = node.planned_row
+        most = millicores - sum(room[other.planned_row, _CPU] for other in self.nodes if other is not node)
+        is_larger = (room[:, _CPU] > room[row, _CPU] * _LARGER_SIZE) & (room[:, _CPU] <= most)
+        is_ordinary = ~(offerings.is_accelerated_or_metal | offerings.is_reserved)
+        if not (is_ordinary[row] and is_larger.any()):
+            return
+
+        self._limits.refund(node.rows)
+        alike = node.holding & is_ordinary & (offerings.is_spot == offerings.is_spot[row])
+        if (candidates := alike & is_larger & self._limits.within_limits()).any():
+            value = (room / np.maximum(mix(), 1)).min(1) / np.maximum(self._problem.cost, 1e-9)
+            holding = alike & (room >= room[np.where(candidates, value, -1).argmax()]).all(1)
+            if rows := self._choose_rows(holding):
+                node.rows, node.holding = rows, holding
+        self._limits.spend(node.rows)
 
     def lower_bound(self) -> float:
         """Returns a cost, at list prices, below which no set of the pool's nodes could hold the packed pods."""
@@ -156,6 +189,7 @@ class NewNodePacker:
             return False
 
         problem = replace(self._problem, allowed=allowed)
+        self._check_least_cost(problem, count)
         packing, avoided = self._pack_avoiding_spot(problem, count)
         if avoided.any():  # a scheduler-friendly packing must do without those that the packer did without
             is_used = np.isin(np.arange(len(avoided)), packing.rows)
@@ -184,6 +218,12 @@ class NewNodePacker:
                     preferred &= other_spot
                 self._accept(packing.patterns[node], holding[node], preferred)
         return len(self.nodes) > nodes_before
+
+    def _check_least_cost(self, problem: Problem, count: Ints) -> None:
+        """Raises if the pods' nodes must cost too much. Under a limit they need not, as pods may go to other pools."""
+        is_checked = self._max_cost < math.inf and (self._is_only_pool or not self._limits.names)
+        if is_checked and packer.lower_bound(problem, count) > self._max_cost:
+            raise TooExpensiveError
 
     def _pack_avoiding_spot(self, problem: Problem, count: Ints) -> tuple[Packing, Mask]:
         """Returns a packing, and the spot offerings that it was to avoid: the crowded and the recently interrupted."""

@@ -13,17 +13,22 @@ Step 1 is done once, and steps 2 to 7 are one attempt. Rules by hostname apply i
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
+import numpy as np
 from msgspec.structs import replace
 
 from joiner.model.k8s.pods import Pod, PodShape
+from joiner.model.k8s.quantities import CPU, MEMORY
 from joiner.model.k8s.topology import PodSelector
 from joiner.model.plan import Placement, Plan
 from joiner.model.scenario import Scenario
 from joiner.model.snapshot import Snapshot
+from joiner.model.state_nodes import total_requests
+from joiner.planning import growth
 from joiner.planning.deadline import Deadline
 from joiner.planning.packing.cache import PackingCache
+from joiner.planning.packing.problem import Ints
 from joiner.planning.scheduling import unschedulable
 from joiner.planning.scheduling.alternative_offerings import with_alternative_offerings
 from joiner.planning.scheduling.dropping import without_pods
@@ -170,6 +175,8 @@ def _attempt(start: _Start, relaxation: Relaxation, is_last: bool) -> Plan | Non
     first_fit = _fill_existing_nodes(start, matrix)
     packers = _pack_new_nodes(start, matrix, limits)
     _place_colocated_pods(assignment, matrix, first_fit, packers)
+    if not (start.scenario.is_what_if or matrix.count.any()):  # a pod that is left over may need the limits
+        _enlarge_for_growth(start.scenario.snapshot, packers)
 
     # 5. Relax.
     relaxation.record_limited(matrix)
@@ -257,6 +264,23 @@ def _pack_new_nodes(start: _Start, matrix: PodMatrix, limits: RemainingLimits) -
         if packer.nodes:
             packers.append(packer)
     return packers
+
+
+def _enlarge_for_growth(snapshot: Snapshot, packers: list[NewNodePacker]) -> None:
+    """Gives a growing pool's launch room for the pods that come next, which would each get a small node otherwise."""
+    for packer in packers:
+        pool = packer.options.pool.name
+        has_pending_pod = any(pod.needs_node and not pod.is_placeholder for node in packer.nodes for pod in node.pods)
+        if has_pending_pod and (millicores := growth.launch_millicores(snapshot, pool)):
+            packer.enlarge(millicores, partial(_requested_in_pool, snapshot, pool))
+
+
+def _requested_in_pool(snapshot: Snapshot, pool: str) -> Ints:
+    """Returns the CPU and the memory that the workload pods on a pool's nodes request."""
+    nodes = (snapshot.node_of(claim) for claim in snapshot.state.claims if claim.pool == pool)
+    pods = (pod for node in nodes for pod in snapshot.pods_on(node) if pod.is_running_workload)
+    requested = total_requests(pods, snapshot.storage)
+    return np.array([requested.get(CPU, 0), requested.get(MEMORY, 0)])
 
 
 def _place_colocated_pods(

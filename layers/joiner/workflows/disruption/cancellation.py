@@ -8,7 +8,7 @@ from joiner.model.records.backoffs import BackOffKey, daemon_set_room_key, hand_
 from joiner.model.records.base import Record
 from joiner.model.records.disruptions import Disruption, DisruptionPhase, with_event_rescheduled
 from joiner.model.records.node_claims import NodeClaim
-from joiner.planning import backoff
+from joiner.planning import backoff, growth
 from joiner.state.record_store import RecordStore
 from joiner.state.table import StaleError, in_transactions
 from joiner.workflows.runtime.runtime import Runtime
@@ -42,7 +42,13 @@ def record_cancellation(
     records: list[Record] = [replace(record, phase=DisruptionPhase.CANCELLED) for record in cancelled]
     if backs_off:
         reason = f"an earlier removal was called off, as {why}"
-        records.insert(1, backoff.back_off(table.read(), _backoff_keys(disruption), reason, now))
+        state = table.read()
+        if disruption.command and growth.is_changing(state, disruption.target.pool, now):
+            # New pods often take a consolidation's room there, which says nothing about its workloads.
+            keys = [node_key(record.target.instance_id) for record in cancelled]
+        else:
+            keys = _backoff_keys(disruption)
+        records.insert(1, backoff.back_off(state, keys, reason, now))
     for group in in_transactions(records):
         table.write(group)
     if is_whole_command:

@@ -4,6 +4,7 @@ from joiner.model.plan import BlockCode, Command
 from joiner.model.records.reasons import Reason
 from joiner.planning.disruption.candidates import Candidate
 from joiner.planning.disruption.methods.consolidation_search import NOT_REACHED, Search
+from joiner.planning.disruption.methods.eviction_prices import EvictionPrices
 from joiner.planning.disruption.selection_state import Selection
 
 
@@ -18,7 +19,8 @@ def consolidate(selection: Selection) -> list[Command]:
         for candidate, blocker in selection.blocked_by.items()
         if blocker.code is BlockCode.CONSOLIDATE_AFTER
     }
-    search = Search(selection.what_if, selection.budgets, within_consolidate_after)
+    prices = EvictionPrices(selection.snapshot, selection.candidates)
+    search = Search(selection.what_if, selection.budgets, prices, within_consolidate_after)
     if selection.shortlist is None:
         search.explore(queue)
     else:

@@ -11,9 +11,11 @@ from joiner.planning.disruption.blockers import no_room_for
 from joiner.planning.disruption.budgets import Budgets
 from joiner.planning.disruption.candidates import Candidate
 from joiner.planning.disruption.methods import spot_share
+from joiner.planning.disruption.methods.eviction_prices import EvictionPrices
 from joiner.planning.disruption.methods.ranking import waste_per_eviction
 from joiner.planning.disruption.methods.savings import ConsolidationOption, evaluate
 from joiner.planning.disruption.what_if import WhatIf
+from joiner.planning.scheduling.new_nodes import TooExpensiveError
 
 ROTATION_SECONDS = 300  # how often a search starts from other nodes, where it cannot reach them all
 NOT_REACHED = Blocker(BlockCode.NOT_TRIED, "the search has not reached it yet")
@@ -36,10 +38,13 @@ class Search:
     The group is always planned as a whole, because its pods will be scheduled together.
     """
 
-    def __init__(self, what_if: WhatIf, budgets: Budgets, within_consolidate_after: set[str]) -> None:
+    def __init__(
+        self, what_if: WhatIf, budgets: Budgets, prices: EvictionPrices, within_consolidate_after: set[str]
+    ) -> None:
         """`within_consolidate_after` names the nodes that may be consolidated themselves once that time is up."""
         self._what_if = what_if
         self._budgets = budgets
+        self._prices = prices
         self._within_consolidate_after = within_consolidate_after
         self._immovable: set[Candidate] = set()  # nodes with a pod that has fitted nowhere
         self._waste: dict[Candidate, float] = {}
@@ -126,20 +131,31 @@ class Search:
         """Keeps the group if it beats the best so far, and otherwise returns why it does not."""
         if self._work_left < 0 or self._what_if.deadline.is_expired():
             return NOT_REACHED
-        scenario, plan = self._what_if.without(group)
+        try:
+            scenario, plan = self._what_if.without(group, max_launch_cost=self._most_for_new_nodes(group))
+        except TooExpensiveError:
+            self._work_left -= len(self._what_if.snapshot.pods)
+            added = self._prices.of(group) - self._prices.of(self._group)
+            message = f"moving its pods would save less than the minimum for them, which is ${max(added, 0):.4f}/h"
+            return Blocker(BlockCode.NO_SAVING, message)
         self._count_work(scenario, packed_pods=sum(len(node.pods) for node in plan.launch))
         if plan.unschedulable:
             names = {unschedulable.pod.node for unschedulable in plan.unschedulable}
             self._immovable.update(member for member in group if member.node.name in names)
             return no_room_for(plan.unschedulable[0])
 
-        option = evaluate(group, scenario, plan, best_so_far=self.best)
+        option = evaluate(group, scenario, plan, self._prices.of(group), best_so_far=self.best)
         if isinstance(option, Blocker):
             return option
         if pool := spot_share.worsened_pool(self._what_if.scenario, scenario, option.plan):
             message = f"without it, pool {pool} would have more spot than its share or floor allows"
             return Blocker(BlockCode.SPOT_SHARE, message)
         return self._second_move_blocker(group, plan) or self._keep_if_schedulable(option, plan)
+
+    def _most_for_new_nodes(self, group: list[Candidate]) -> float:
+        """Returns the dollars an hour above which new nodes for the group's pods cannot beat the best so far."""
+        best_gain = self.best.saving - self.best.required_saving if self.best else 0
+        return sum(node.cost for node in group) - self._prices.of(group) - best_gain
 
     def _second_move_blocker(self, group: list[Candidate], plan: Plan) -> Blocker | None:
         """Blocks a group whose pods would go to a node that may itself be consolidated soon."""
@@ -167,7 +183,7 @@ class Search:
             larger_plan = self._what_if.with_new_nodes_for(scenario, plan, pending)
             if larger_plan is None:
                 break
-            larger_option = evaluate(group, scenario, larger_plan, best_so_far=self.best)
+            larger_option = evaluate(group, scenario, larger_plan, self._prices.of(group), best_so_far=self.best)
             if isinstance(larger_option, Blocker):
                 break
             if spot_share.worsened_pool(self._what_if.scenario, scenario, larger_option.plan):

@@ -43,7 +43,11 @@ class ConsolidationOption:
 
 
 def evaluate(
-    group: list[Candidate], scenario: Scenario, plan: Plan, best_so_far: ConsolidationOption | None
+    group: list[Candidate],
+    scenario: Scenario,
+    plan: Plan,
+    eviction_cost: float,
+    best_so_far: ConsolidationOption | None,
 ) -> ConsolidationOption | Blocker:
     """Returns the option of removing the group, or why that does not pay.
 
@@ -53,7 +57,6 @@ def evaluate(
     snapshot = scenario.snapshot
     launch_cost = _launch_cost(snapshot, plan)
     saving = saving_of(group, scenario, plan)
-    eviction_cost = sum(node.thresholds.saving_per_pod * len(node.workload_pods) for node in group)
     required = eviction_cost + _PRICE_MARGIN * launch_cost
 
     extra_saving, extra_required = saving, required
