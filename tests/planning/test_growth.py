@@ -67,7 +67,7 @@ def test_growth_undoes_a_consolidation_only_in_a_pool_that_was_not_known_to_chan
 @pytest.mark.parametrize(
     ("nodes", "seconds_ago", "limit", "expected"),
     [
-        (12, 60, 1000, "m7i.4xlarge"),
+        (12, 60, 1000, "m7i.2xlarge"),
         (12, 2 * HOUR, 1000, "c7i.large"),
         (1, 60, 1000, "c7i.large"),
         (12, 60, 12 * 16 + 4, "m7i.xlarge"),
@@ -98,11 +98,20 @@ def test_in_a_pool_that_has_grown_only_a_large_saving_pays_for_an_eviction():
     assert removes(grown(oversized(fixed, replicas=8), HOUR))
 
 
-def test_a_new_node_of_a_growing_pool_is_left_to_fill():
-    def codes(age):
-        snapshot = grown(oversized(replicas=1), age)
-        claims = tuple(replace(claim, created_at=d.NOW - age) for claim in snapshot.state.claims)
-        plan = planner.plan(replace(snapshot, state=replace(snapshot.state, claims=claims)))
-        return [blocked.code for blocked in plan.blocked]
+def test_a_growing_pool_keeps_a_little_spare_room():
+    """The one pod of a new node would fit on a far smaller node."""
 
-    assert (codes(60), codes(900)) == (["Filling"], [])
+    def removed_and_codes(full_nodes, seconds_ago, *documents):
+        names = [f"node-{number}" for number in range(full_nodes)]
+        full = [d.deployment(name, 31, "500m", "1800Mi", nodeName=name) for name in names]
+        fleet = [d.node(name, "m7i.4xlarge") for name in (*names, "new")]
+        pool, web = d.consolidating(requirements=M7I), d.deployment("web", 1, "1", nodeName="new")
+        plan = planner.plan(grown(d.snapshot_of(pool, *documents, *fleet, *full, web), seconds_ago))
+        return [removal.node for removal in plan.remove], {blocked.code for blocked in plan.blocked}
+
+    fixed = d.cluster(pools={"default": {"minSavingPerPod": 0.05}})
+
+    assert removed_and_codes(15, 60) == ([], {"Growing"})
+    assert removed_and_codes(15, 2 * HOUR) == (["new"], {"NoSaving"})
+    assert removed_and_codes(3, 60) == (["new"], {"NoSaving"})
+    assert removed_and_codes(15, 60, fixed) == (["new"], {"NoSaving"})

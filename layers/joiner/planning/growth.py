@@ -13,15 +13,12 @@ from joiner.model.k8s.quantities import CPU
 from joiner.model.plan import NewNode
 from joiner.model.records.backoffs import BackOff, growth_key, interrupted_key
 from joiner.model.records.disruptions import DisruptionPhase
-from joiner.model.records.node_claims import NodeClaim
 from joiner.model.records.state import State
 from joiner.model.snapshot import Snapshot
 
 _CHANGING_SECONDS = 25 * 3600  # a little over a day, so that a pool with a daily peak never stops counting
 _GROWING_SECONDS = 3600
-_LAUNCH_SHARE = 0.1  # of a growing pool's CPU
-_FILLING_SECONDS = 300
-_SAME_LAUNCH_SECONDS = 60
+_LAUNCH_SHARE = 0.06  # of a growing pool's CPU
 
 
 def growing_pools(snapshot: Snapshot, launched: Sequence[NewNode]) -> set[str]:
@@ -58,20 +55,17 @@ def is_changing(state: State, pool: str, now: float) -> bool:
     return now < _grew_at(state, pool) + _CHANGING_SECONDS
 
 
+def is_growing(snapshot: Snapshot, pool: str) -> bool:
+    """Whether the pool has grown in the last hour."""
+    return snapshot.now < _grew_at(snapshot.state, pool) + _GROWING_SECONDS
+
+
 def launch_millicores(snapshot: Snapshot, pool: str) -> float:
     """Returns how much CPU a launch may have although its pods need less, which is 0 unless the pool is growing."""
-    if snapshot.now >= _grew_at(snapshot.state, pool) + _GROWING_SECONDS:
+    if not is_growing(snapshot, pool):
         return 0
     staying = (claim for claim in snapshot.state.claims if claim.instance_id not in snapshot.leaving)
     return _LAUNCH_SHARE * sum(claim.limit_usage.get(CPU, 0) for claim in staying if claim.pool == pool)
-
-
-def filling_until(snapshot: Snapshot, claim: NodeClaim) -> float | None:
-    """Returns until when a new node of a growing pool is left to fill, or None if it is no such node."""
-    until = claim.created_at + _FILLING_SECONDS
-    if snapshot.now < until and _grew_at(snapshot.state, claim.pool) > claim.created_at - _SAME_LAUNCH_SECONDS:
-        return until
-    return None
 
 
 def _grew_at(state: State, pool: str) -> float:

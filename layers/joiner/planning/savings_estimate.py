@@ -14,7 +14,6 @@ from joiner.model.scenario import Scenario, scenario_of
 from joiner.model.snapshot import Snapshot
 from joiner.planning.disruption.blockers import Blockers, no_room_blockers
 from joiner.planning.disruption.candidates import Candidate, candidates_of
-from joiner.planning.disruption.methods.eviction_prices import EvictionPrices
 from joiner.planning.disruption.methods.savings import evaluate
 from joiner.planning.disruption.what_if import WhatIf
 from joiner.planning.scheduling.pool_options import OptionsCache
@@ -98,6 +97,6 @@ def _never_allows(budget: DisruptionBudget, reason: Reason) -> bool:
 
 def _pays(group: list[Candidate], scenario: Scenario, plan: Plan) -> bool:
     """Whether the repacking passes the test of a real consolidation. The choice of spot types is not judged."""
-    eviction_cost = EvictionPrices(scenario.snapshot, group).of(group)
+    eviction_cost = sum(node.thresholds.saving_per_pod * len(node.workload_pods) for node in group)
     option = evaluate(group, scenario, plan, eviction_cost, best_so_far=None)
     return not isinstance(option, Blocker) or option.code is BlockCode.FEW_SPOT_TYPES

@@ -16,7 +16,6 @@ from joiner.model.records.node_claims import NodeClaimPhase
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.model.state_nodes import outstanding_shapes
-from joiner.planning import growth
 from joiner.planning.disruption import consolidate_after, pod_blockers
 from joiner.planning.disruption.candidates import Candidate
 from joiner.planning.disruption.repair import Repairs
@@ -106,7 +105,6 @@ class Blockers:
             or pod_blockers.for_node(candidate, Reason.UNDERUTILIZED)
             or self._expected_pods(candidate)
             or _consolidate_after(candidate)
-            or _filling(candidate)
             or _utilization(candidate)
             or self._consolidation_backoff(candidate)
             or self._pending_replicas(candidate)
@@ -291,14 +289,6 @@ def _consolidate_after(candidate: Candidate) -> Blocker | None:
     if pool.is_adaptive:
         message += "; the wait is longer, as a node like it was needed again soon after its removal"
     return Blocker(BlockCode.CONSOLIDATE_AFTER, message)
-
-
-def _filling(candidate: Candidate) -> Blocker | None:
-    """Blocks a new node of a growing pool, which may have been launched with room for the pods that come next."""
-    until = growth.filling_until(candidate.snapshot, candidate.claim)
-    if until is None:
-        return None
-    return Blocker(BlockCode.FILLING, f"its pool is growing, so it is left to fill until {rfc3339(math.ceil(until))}")
 
 
 def _utilization(candidate: Candidate) -> Blocker | None:

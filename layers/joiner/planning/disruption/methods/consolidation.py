@@ -13,13 +13,13 @@ def consolidate(selection: Selection) -> list[Command]:
 
     With a shortlist, only that group is tried. An empty shortlist tries nothing, and just finds the blockers.
     """
-    queue = _unblocked_nodes(selection)
+    prices = EvictionPrices(selection.snapshot, selection.candidates, selection.what_if.options_cache)
+    queue = _unblocked_nodes(selection, prices)
     within_consolidate_after = {
         candidate.node.name
         for candidate, blocker in selection.blocked_by.items()
         if blocker.code is BlockCode.CONSOLIDATE_AFTER
     }
-    prices = EvictionPrices(selection.snapshot, selection.candidates)
     search = Search(selection.what_if, selection.budgets, prices, within_consolidate_after)
     if selection.shortlist is None:
         search.explore(queue)
@@ -39,7 +39,7 @@ def consolidate(selection: Selection) -> list[Command]:
     return commands
 
 
-def _unblocked_nodes(selection: Selection) -> list[Candidate]:
+def _unblocked_nodes(selection: Selection, prices: EvictionPrices) -> list[Candidate]:
     """Returns the nodes with pods that nothing blocks. A blocker that an earlier method has recorded is kept."""
     queue = []
     for candidate in selection.eligible():
@@ -51,6 +51,7 @@ def _unblocked_nodes(selection: Selection) -> list[Candidate]:
             selection.blocked_by.setdefault(candidate, blocker)
         elif new_blocker := (
             selection.blockers.for_consolidation(candidate)
+            or prices.blocker(candidate)
             or selection.budgets.blocker(candidate.claim.pool, Reason.UNDERUTILIZED)
         ):
             selection.blocked_by.setdefault(candidate, new_blocker)

@@ -23,20 +23,25 @@ def waste_per_eviction(candidates: list[Candidate], options_cache: OptionsCache)
     Waste is what a node costs beyond its pods' requests, at the best prices that its pool offers for those. Where
     resources cannot be priced, as on a GPU node, it is the idle share of the node's cost, plus a tenth.
     """
-    waste = {node: node.cost * (1.1 - min(node.utilization, 1)) for node in candidates}
+    priced = priced_waste(candidates, options_cache)
+    waste = {node: priced.get(node, node.cost * (1.1 - min(node.utilization, 1))) for node in candidates}
+    return {node: waste[node] / node.disruption_cost for node in candidates}
 
+
+def priced_waste(candidates: list[Candidate], options_cache: OptionsCache) -> dict[Candidate, float]:
+    """Returns the waste in dollars an hour of those nodes whose resources can be priced."""
     comparable: dict[tuple[str, Term], list[Candidate]] = defaultdict(list)
     for node in candidates:
         if node.pool and not node.has_devices:
             values = {key: node.node.labels[key] for key in _COMPARED_WITHIN if key in node.node.labels}
             comparable[node.claim.pool, equal_to(values)].append(node)
+    waste: dict[Candidate, float] = {}
     for (pool, requirements), nodes in comparable.items():
-        waste |= _priced_waste(nodes, options_cache.options(pool, {}), requirements)
+        waste |= _waste_among(nodes, options_cache.options(pool, {}), requirements)
+    return waste
 
-    return {node: waste[node] / node.disruption_cost for node in candidates}
 
-
-def _priced_waste(nodes: list[Candidate], options: PoolOptions, requirements: Term) -> dict[Candidate, float]:
+def _waste_among(nodes: list[Candidate], options: PoolOptions, requirements: Term) -> dict[Candidate, float]:
     """Returns the nodes' waste against the pool's ordinary offerings, or nothing if it has none like them."""
     offerings = options.offerings
     allocatable = options.free_resources(BASIC_RESOURCES)
