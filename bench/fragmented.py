@@ -24,8 +24,7 @@ from joiner.model.state_nodes import state_nodes_of
 from joiner.planning import planner
 from joiner.planning.disruption.methods.consolidation_search import ROTATION_SECONDS
 from joiner.planning.packing.problem import Ints
-from joiner.planning.simulation.default_spread import DefaultSpread
-from joiner.planning.simulation.scoring import score_by_plugin
+from joiner.planning.scheduling.kube_scheduler import KubeScheduler
 
 NODES = 500
 _TYPES = [f"{family}7i.{size}xlarge" for family in "cmr" for size in (2, 4, 8)]
@@ -59,11 +58,6 @@ class SimulatedCluster:
     def __init__(self, bench_pool: BenchPool, workload: workloads.Workload, offerings: Sequence[Offering]) -> None:
         self.workload, self._bench_pool, self._numbers = workload, bench_pool, itertools.count()
         self._pods, self._size = workload.pending(), workload.size[workload.queue]
-        self._allocatable = dict(
-            zip(
-                bench_pool.options.offerings.listed, bench_pool.options.free_resources(workloads.RESOURCES), strict=True
-            )
-        )
         self.nodes: dict[str, Offering] = {}
         self.homes: dict[int, str] = {}  # by the pod's number
         self.evictions, self._now = 0, NOW
@@ -85,22 +79,12 @@ class SimulatedCluster:
         return np.array([columns[each.instance_type] for each in self.nodes.values()]), patterns
 
     def schedule(self, pods: Sequence[int]) -> list[int]:
-        """Binds pods by kube-scheduler's resource scores and default spread. Returns the pods that fit nowhere."""
-        names, left_pending = list(self.nodes), []
-        whole = np.array([self._allocatable[each] for each in self.nodes.values()])
-        free = whole - self.as_arrays()[1] @ self.workload.size
-        spread = DefaultSpread(state_nodes_of(self._snapshot()), [self._pods[pod] for pod in pods])
-        for pod in pods:
-            idle = (after := free - self._size[pod])[:, :2] / whole[:, :2]
-            score = np.where((after >= 0).all(1), score_by_plugin(idle.T), -np.inf)
-            feasible = np.flatnonzero(score > -np.inf)
-            score[feasible] += spread.score(self._pods[pod], feasible)
-            if score[best := score.argmax()] == -np.inf:
-                left_pending.append(pod)
-            else:
-                free[best], self.homes[pod] = after[best], names[best]
-                spread.bind(self._pods[pod], int(best))
-        return left_pending
+        """Binds pods as the model of kube-scheduler does. Returns the pods that fit nowhere."""
+        snapshot, queue = self._snapshot(), [self._pods[pod] for pod in pods]
+        outcome = KubeScheduler(snapshot, state_nodes_of(snapshot), queue).schedule(queue)
+        numbers = {pod.key: number for pod, number in zip(queue, pods, strict=True)}
+        self.homes |= {numbers[pod.key]: node for pod, node in outcome.bindings}
+        return [numbers[pod.key] for pod in outcome.pending]
 
     def consolidate(self) -> None:
         quiet = 0

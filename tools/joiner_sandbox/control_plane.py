@@ -51,6 +51,7 @@ _AUDIT_RULES = [
     },
 ]
 _START_SECONDS = 120
+_DEFAULT_SCHEDULER = "default-scheduler"
 
 
 def programs() -> Path:
@@ -67,6 +68,7 @@ class ControlPlane:
         self.audit_log = group.folder / "audit.log"
         self.certificate_authority = base64.b64encode(_write_certificate(group.folder)).decode()
         self.admin = self.client("admin")
+        self.scoring = cluster.Scoring()
 
     def client(self, user: str) -> KubeClient:
         target = cluster.ControlPlane("sandbox", self.url, self.certificate_authority, "", VERSION)
@@ -114,7 +116,7 @@ class ControlPlane:
         )
         self._await("kube-apiserver", lambda: self.admin.transport.request("GET", "/readyz"))
         common = ("--secure-port=0", "--leader-elect=false", "--kube-api-qps=1000", "--kube-api-burst=1000")
-        self.add_scheduler("default-scheduler")
+        self.add_scheduler(_DEFAULT_SCHEDULER)
         self._spawn(
             "kube-controller-manager",
             "--kubeconfig=kube-controller-manager.kubeconfig",
@@ -128,14 +130,30 @@ class ControlPlane:
             "kube-controller-manager", lambda: self.admin.get("/api/v1/namespaces/default/serviceaccounts/default")
         )
 
+    def use_scoring(self, scoring: cluster.Scoring) -> None:
+        """Restarts the default scheduler with this scoring strategy, unless it has it already."""
+        if scoring != self.scoring:
+            self.scoring = scoring
+            self._group.stop(_DEFAULT_SCHEDULER)
+            self.add_scheduler(_DEFAULT_SCHEDULER)
+
+    @property
+    def scoring_strategy(self) -> dict[str, object]:
+        """The scoring strategy, as both kube-scheduler's configuration and EKS's DescribeCluster write it."""
+        return {
+            "type": "MostAllocated" if self.scoring.most_allocated else "LeastAllocated",
+            "resources": [{"name": resource, "weight": weight} for resource, weight in self.scoring.weights],
+        }
+
     def add_scheduler(self, name: str, **settings: object) -> None:
+        resource_fit = {"name": "NodeResourcesFit", "args": {"scoringStrategy": self.scoring_strategy}}
         config = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
             "clientConnection": {"kubeconfig": "kube-scheduler.kubeconfig", "qps": 1000, "burst": 1000},
             "leaderElection": {"leaderElect": False},
             "podMaxBackoffSeconds": 1,  # the default of 10 s would only slow the loop down
-            "profiles": [{"schedulerName": name}],
+            "profiles": [{"schedulerName": name, "pluginConfig": [resource_fit]}],
         }
         (self._group.folder / f"{name}.json").write_text(json.dumps(config | settings))
         self._group.spawn(name, self.binaries / "kube-scheduler", [f"--config={name}.json", "--secure-port=0"])

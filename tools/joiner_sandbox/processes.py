@@ -39,6 +39,11 @@ class ProcessGroup:
                 process_group=self._reaper.pid,
             )
 
+    def stop(self, name: str) -> None:
+        child = self._children.pop(name)
+        child.kill()
+        child.wait()
+
     def exited(self) -> list[str]:
         return [name for name, child in self._children.items() if child.poll() is not None]
 

@@ -44,6 +44,7 @@ class Sandbox:
         """Starts over with an empty account, and deploys into it. `types` limits the instance types that EC2 offers."""
         self._serving.close()
         self.clock.reset()
+        self.plane.use_scoring(config.cluster.scoring)
         self.pods.becomes_ready = lambda _: True
         self.region = config.cluster.region or DEFAULT_REGION
         self.bus = bus.Bus(self.region, self.clock)

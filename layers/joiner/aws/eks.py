@@ -5,14 +5,14 @@ import base64
 from botocore.auth import SigV4QueryAuth
 from botocore.awsrequest import AWSRequest
 
-from joiner.aws.clients import Aws
-from joiner.model.config.cluster import ControlPlane
+from joiner.aws.clients import Aws, Json
+from joiner.model.config.cluster import ControlPlane, Scoring
 
 TOKEN_PREFIX = "k8s-aws-v1."
 
 
 def describe(aws: Aws, name: str) -> ControlPlane:
-    """Returns the endpoint, certificate authority, network and version of the named cluster."""
+    """Returns the endpoint, certificate authority, network, version and scheduler's scoring of the named cluster."""
     cluster = aws.call("eks", "describe_cluster", name=name)["cluster"]
     network = cluster["kubernetesNetworkConfig"]
     return ControlPlane(
@@ -23,7 +23,15 @@ def describe(aws: Aws, name: str) -> ControlPlane:
         version=cluster["version"],
         vpc=cluster["resourcesVpcConfig"]["vpcId"],
         arn=cluster["arn"],
+        scoring=_scoring(cluster),
     )
+
+
+def _scoring(cluster: Json) -> Scoring:
+    """Returns the scheduler's scoring strategy. Whatever EKS leaves out has kube-scheduler's default."""
+    strategy = cluster.get("kubeSchedulerConfig", {}).get("nodeResourcesFit", {}).get("scoringStrategy", {})
+    weights = tuple((resource["name"], resource.get("weight", 1)) for resource in strategy.get("resources", ()))
+    return Scoring(most_allocated=strategy.get("type") == "MostAllocated", weights=weights or Scoring().weights)
 
 
 def token(aws: Aws, name: str) -> str:

@@ -88,6 +88,7 @@ def pod(source: wire.Pod, twin: Pod | None = None) -> Pod:
         detached_at=detached_at,
         unreadable=unreadable,
         needs_scheduler=_needs_scheduler(source),
+        node_affinity_weights=shapes.node_affinity_weights(source),
     )
 
 

@@ -31,7 +31,7 @@ def shape(pod: wire.Pod, namespace: str, implied_tolerations: tuple[Toleration, 
             request_items=tuple(sorted((resource, amount) for resource, amount in requests.items() if amount)),
             node_affinity=node_terms(equal_to(spec.node_selector), node_affinity.required),
             tolerations=tuple(sorted(tolerations.union(implied_tolerations))),
-            preferred_node_affinity=_preferred_node_terms(node_affinity),
+            preferred_node_affinity=tuple(term for term, _ in _preferred_node_terms(node_affinity)),
             affinity=_pod_terms(spec.affinity.pod_affinity, namespace, pod_labels),
             anti_affinity=_pod_terms(spec.affinity.pod_anti_affinity, namespace, pod_labels),
             spreads=tuple(_spread(source, namespace, pod_labels) for source in spec.topology_spread_constraints),
@@ -50,6 +50,12 @@ def shape_inputs(pod: wire.Pod) -> tuple[object, ...]:
     spec = replace(pod.spec, node_name="", volumes=())
     granted = (status.container_statuses, status.init_container_statuses, _is_resize_infeasible(status))
     return type(metadata), metadata.namespace, metadata.labels, spec, granted
+
+
+def node_affinity_weights(pod: wire.Pod) -> tuple[int, ...]:
+    """Returns the weight of each term of the shape's `preferred_node_affinity`."""
+    source = pod.spec.affinity.node_affinity
+    return tuple(weight for _, weight in _preferred_node_terms(source)) if source.preferred else ()
 
 
 def node_terms(common: Term, required: wire.NodeSelector | None) -> Terms:
@@ -167,11 +173,10 @@ def _node_term(source: wire.NodeSelectorTerm) -> Term:
     return _requirements((*source.match_expressions, *source.match_fields))
 
 
-def _preferred_node_terms(source: wire.NodeAffinity) -> Terms:
-    """Returns the preferred node affinity terms that are not empty, heaviest first."""
+def _preferred_node_terms(source: wire.NodeAffinity) -> list[tuple[Term, int]]:
+    """Returns the preferred node affinity terms that are not empty, each with its weight, heaviest first."""
     heaviest_first = sorted(source.preferred, key=lambda weighted: -weighted.weight)
-    terms = [_node_term(weighted.preference) for weighted in heaviest_first]
-    return tuple(term for term in terms if term)
+    return [(term, weighted.weight) for weighted in heaviest_first if (term := _node_term(weighted.preference))]
 
 
 def _pod_terms(source: wire.PodAffinity, namespace: str, pod_labels: Mapping[str, str]) -> tuple[PodAffinityTerm, ...]:

@@ -142,6 +142,7 @@ class Account:
                 "roleArn": f"arn:aws:iam::{ACCOUNT}:role/{CLUSTER_ROLE}",
                 "accessConfig": {"authenticationMode": "API"},
                 "logging": {"clusterLogging": [{"types": ["audit"], "enabled": True}]},
+                "kubeSchedulerConfig": {"nodeResourcesFit": {"scoringStrategy": self._plane.scoring_strategy}},
                 **self.described,
                 "resourcesVpcConfig": {
                     "vpcId": self.seeder.vpc,

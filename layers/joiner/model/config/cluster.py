@@ -108,7 +108,7 @@ class Config(Struct, frozen=True):
 
 
 class ControlPlane(Struct, frozen=True):
-    """An EKS cluster as DescribeCluster reports it: what a client or a new node needs to connect."""
+    """An EKS cluster as DescribeCluster reports it: what a client or a new node needs, and how it schedules."""
 
     name: str
     endpoint: str
@@ -117,6 +117,7 @@ class ControlPlane(Struct, frozen=True):
     version: str  # the Kubernetes version
     vpc: str = ""
     arn: str = ""
+    scoring: Scoring = Scoring()
 
     @property
     def ipv6(self) -> bool:

@@ -84,6 +84,9 @@ class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
     detached_at: float | None = None  # when surge detached it from its ReplicaSet, which then makes the successor
     unreadable: str = ""  # why some of its fields could not be decoded
     needs_scheduler: bool = False  # whether it names another scheduler, is in a gang, or has an exclusive inline disk
+    # The weight of each term of its shape's preferred node affinity; without any, the terms weigh the same. Only the
+    # scheduler's scores depend on them, so they are kept out of the shape, whose digest is a stored key.
+    node_affinity_weights: tuple[int, ...] = ()
 
     @property
     def key(self) -> str:

@@ -5,17 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from joiner.model.k8s.pods import Pod
-from joiner.model.k8s.quantities import CPU, MEMORY
 from joiner.model.snapshot import Snapshot
 from joiner.model.state_nodes import StateNode
-from joiner.planning.packing.problem import Ints
+from joiner.planning.packing.problem import Floats, Ints
 from joiner.planning.scheduling.existing_nodes import ExistingNodes
 from joiner.planning.scheduling.pod_groups import group_pods
 from joiner.planning.scheduling.pod_matrix import PodMatrix, as_matrix
-from joiner.planning.simulation.default_spread import DefaultSpread
+from joiner.planning.scheduling.score_plugins import score_plugins
 from joiner.planning.simulation.node_labels import SimulatedNode
-from joiner.planning.simulation.scoring import CPU_AND_MEMORY, default_score
 from joiner.planning.simulation.topology_filter import TopologyFilter, has_topology_rules
+
+# Scores are relative to the other feasible nodes. Past this many nodes the real scheduler scores only a sample, so no
+# model can be exact, and the slow filters for spread and pod affinity are run only on the nodes that score best.
+_MAX_NODES_SCORED_EXACTLY = 100
 
 
 class Outcome(NamedTuple):
@@ -26,7 +28,7 @@ class Outcome(NamedTuple):
 
 
 class KubeScheduler:
-    """kube-scheduler's filters for every required rule, and its default scoring. It ignores pods' own preferences."""
+    """kube-scheduler's filters for every required rule, and its scores. Of nodes that tie, it takes the first."""
 
     def __init__(self, snapshot: Snapshot, nodes: list[StateNode], pods: list[Pod]) -> None:
         self._snapshot = snapshot
@@ -41,19 +43,15 @@ class KubeScheduler:
         self._group_of = {pod.key: index for index in range(len(groups)) for pod in matrix.waiting(index)}
         self._accepting = [existing.accepting(group) for group in groups]  # for each group, a mask over the nodes
         self._requests = as_matrix((group.requests for group in groups), matrix.resources)  # groups x resources
-        self._free = existing.free(matrix.resources).T.copy()  # resources x nodes; CPU and memory come first
-        allocatable = as_matrix((node.allocatable for node in nodes), (CPU, MEMORY))
-        self._allocatable = np.maximum(allocatable, 1).T.copy()
-        self._spread = DefaultSpread(nodes, pods)
+        self._free = existing.free(matrix.resources).T.copy()  # resources x nodes
+        self._plugins = score_plugins(snapshot, existing, pods)
 
     def schedule(self, pods: list[Pod]) -> Outcome:
         """Binds the pods in this order. Each call starts from the same nodes.
 
         As the real scheduler does, it tries a refused pod again once other pods have been bound.
         """
-        free = self._free.copy()
-        self._spread.reset()
-        topology = self._topology_filter(pods)
+        free, topology = self._start(pods)
         bindings = []
         while pods:
             refused = []
@@ -67,29 +65,49 @@ class KubeScheduler:
             pods = refused
         return Outcome(bindings, pods)
 
-    def _bind(self, pod: Pod, free: Ints, topology: TopologyFilter | None) -> str | None:
-        """Binds the pod to the best node that passes every filter, and returns that node's name if there is one."""
+    def best_nodes(self, pod: Pod) -> list[str]:
+        """Returns the nodes that tie for the highest score, if this pod comes first. The real scheduler draws one."""
+        candidates, scores = self._score(pod, *self._start([pod]))
+        return [self._nodes[index].name for index in candidates[scores == scores.max(initial=0)]]
+
+    def _start(self, pods: list[Pod]) -> tuple[Ints, TopologyFilter | None]:
+        """Forgets earlier runs. Returns the nodes' free resources, and the topology filter for these pods."""
+        for plugin in self._plugins:
+            plugin.reset()
+        return self._free.copy(), self._topology_filter(pods)
+
+    def _score(self, pod: Pod, free: Ints, topology: TopologyFilter | None) -> tuple[Ints, Floats]:
+        """Returns the indexes of the nodes that could take the pod, and their scores."""
         group = self._group_of[pod.key]
         requests = self._requests[group]
-        free_after = free - requests[:, None]
-        is_feasible = self._accepting[group] & (free_after[requests > 0] >= 0).all(0)
-        scores = np.where(is_feasible, default_score(free_after[CPU_AND_MEMORY] / self._allocatable), -np.inf)
-        feasible = np.flatnonzero(is_feasible)
-        scores[feasible] += self._spread.score(pod, feasible)
+        has_room = (free >= requests[:, None])[requests > 0].all(0)
+        candidates = np.flatnonzero(self._accepting[group] & has_room)
+        if topology and len(candidates) <= _MAX_NODES_SCORED_EXACTLY and topology.constrains(pod):
+            passes = [not topology.first_broken_rule(pod, self._simulated[index]) for index in candidates.tolist()]
+            candidates = candidates[np.array(passes, dtype=bool)]
 
-        while len(scores):
-            best = scores.argmax()
-            if scores[best] == -np.inf:
-                break
+        scores = np.zeros(len(candidates))
+        if len(candidates) > 1:
+            for plugin in self._plugins:
+                scores += plugin.score(pod, candidates)
+        return candidates, scores
+
+    def _bind(self, pod: Pod, free: Ints, topology: TopologyFilter | None) -> str | None:
+        """Binds the pod to the best node that passes every filter, and returns that node's name if there is one."""
+        candidates, scores = self._score(pod, free, topology)
+        while len(candidates):
+            best = int(candidates[scores.argmax()])
             broken_rule = topology.first_broken_rule(pod, self._simulated[best]) if topology else None
             if broken_rule is None:
-                free[:, best] -= requests
-                self._spread.bind(pod, int(best))
+                free[:, best] -= self._requests[self._group_of[pod.key]]
+                for plugin in self._plugins:
+                    plugin.bind(pod, best)
                 if topology:
                     topology.bind(pod, self._simulated[best])
                 return self._nodes[best].name
             _, domain_of_node = self._labels.column(broken_rule.key)
-            scores[domain_of_node == domain_of_node[best]] = -np.inf  # the rule refuses the whole domain
+            is_elsewhere = domain_of_node[candidates] != domain_of_node[best]  # the rule refuses the whole domain
+            candidates, scores = candidates[is_elsewhere], scores[is_elsewhere]
         return None
 
     def _topology_filter(self, pods: list[Pod]) -> TopologyFilter | None:

@@ -10,11 +10,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod
 from joiner.model.k8s.quantities import divide_rounding_up
 from joiner.model.scenario import Scenario
 from joiner.planning.packing import packer, scheduler_aware
 from joiner.planning.packing.cache import PackingCache
+from joiner.planning.packing.fleet_simulation import NO_WORKLOAD, NodeScoring, SchedulingQueue
 from joiner.planning.packing.problem import Ints, Mask, Problem, copies, fits
 from joiner.planning.scheduling.effort import Effort
 from joiner.planning.scheduling.limit_pricing import LimitPricing, Packing, Queue
@@ -23,6 +25,7 @@ from joiner.planning.scheduling.offerings import node_cost
 from joiner.planning.scheduling.pod_matrix import PodMatrix, take_in_order
 from joiner.planning.scheduling.pool_options import PoolOptions, RankedPoolOptions
 from joiner.planning.scheduling.spot_diversity import MAX_PREMIUM, SpotDiversity, spot_millicores
+from joiner.planning.simulation.scoring import ResourceScorer, has_default_spread
 
 # Columns of a pod matrix's resources.
 _CPU = 0
@@ -322,12 +325,16 @@ class NewNodePacker:
         if count.sum() > scheduler_aware.MAX_PODS or len(packed_groups) < 2 or self._deadline.is_expired():
             return None
 
-        resources = self._matrix.resources[_CPU_AND_MEMORY]
-        allocatable = np.column_stack([self._offerings.allocatable(resource) for resource in resources])
+        resources = self._matrix.resources
+        scoring = NodeScoring(
+            ResourceScorer(self.options.node_template.cluster, resources),
+            np.column_stack([self._offerings.allocatable(resource) for resource in resources]),
+            self.options.labels.column(labels.ZONE).codes,
+        )
         result = scheduler_aware.scheduler_friendly_nodes(
             problem.with_shapes(packed_groups),
-            allocatable,
-            self._scheduling_queue(packed_groups),
+            scoring,
+            self._scheduling_queue(packed_groups, count[packed_groups]),
             patterns[:, packed_groups],
         )
         if result is None:
@@ -339,16 +346,19 @@ class NewNodePacker:
         full_patterns[:, packed_groups] = reduced_patterns
         return Packing(full_patterns, rows)
 
-    def _scheduling_queue(self, indexes: Ints) -> Ints:
-        """Returns these groups' waiting pods in kube-scheduler's order, each as its group's position in `indexes`."""
-        pods: list[Pod] = []
-        positions: list[int] = []
-        for position, index in enumerate(indexes.tolist()):
-            waiting = self._matrix.waiting(index)
-            pods += waiting
-            positions += [position] * len(waiting)
-        sort_keys = [(-pod.priority, pod.created_at or 0, len(pod.name), pod.name) for pod in pods]
-        return np.array([position for _, position in sorted(zip(sort_keys, positions, strict=True))])
+    def _scheduling_queue(self, indexes: Ints, counts: Ints) -> SchedulingQueue:
+        """Returns so many waiting pods of these groups, in kube-scheduler's order. A shape is a place in `indexes`."""
+        entries: list[tuple[Pod, int]] = []
+        for shape, (index, count) in enumerate(zip(indexes.tolist(), counts.tolist(), strict=True)):
+            entries += [(pod, shape) for pod in self._matrix.waiting(index)[:count]]
+        entries.sort(key=lambda entry: _queue_order(entry[0]))
+
+        numbers: dict[str, int] = {}
+        workloads = [
+            numbers.setdefault(pod.workload, len(numbers)) if has_default_spread(pod) else NO_WORKLOAD
+            for pod, _ in entries
+        ]
+        return SchedulingQueue(np.array([shape for _, shape in entries]), np.array(workloads))
 
     def _order_of_acceptance(self, packing: Packing) -> list[int]:
         """Returns the nodes in the order in which they get the limits: highest priority, then most expensive.
@@ -418,3 +428,7 @@ class NewNodePacker:
     def _holding(self, pattern: Ints) -> Mask:
         """Returns the offerings that could hold the pattern."""
         return np.asarray(self._problem.holding(pattern[None])[0])
+
+
+def _queue_order(pod: Pod) -> tuple[int, float, int, str]:
+    return -pod.priority, pod.created_at or 0, len(pod.name), pod.name

@@ -1,23 +1,117 @@
-"""kube-scheduler's default scoring, which every simulation of the scheduler shares.
+"""kube-scheduler's scores, which every simulation of the scheduler shares.
 
-The scheduler binds a pod to the node that scores highest. In both functions, the first axis of `free_fraction` is CPU
-and memory: the fraction of each that a node would have free with the pod bound.
+Each plugin gives a node a whole number from 0 to 100, and a pod is bound to a node with the highest weighted sum. The
+functions here round as the scheduler does, and return weighted scores.
+
+Arrays have an axis for the nodes, after that for resources if there is one. Any further axes are separate clusters.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-CPU_AND_MEMORY = slice(2)  # the resources that are scored; they come first in each of the planner's arrays
+from joiner.model.config.cluster import Cluster, minor_version
+from joiner.model.k8s import labels
+from joiner.model.k8s.pods import Pod
+from joiner.model.k8s.quantities import CPU, EPHEMERAL_STORAGE, MEMORY, PODS
+
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+# The maxSkew, by topology key, of the spread that a replicated pod gets if it has no spread constraint of its own.
+DEFAULT_MAX_SKEW = {labels.HOSTNAME: 3, labels.ZONE: 5}
+_DEFAULT_SPREAD_OWNERS = ("ReplicaSet", "StatefulSet", "ReplicationController")
+
+_MAX_SCORE = 100
+# The plugins' weights. NodeResourcesFit and NodeResourcesBalancedAllocation each have a weight of 1.
+_TAINT_WEIGHT = 3
+_NODE_AFFINITY_WEIGHT = 2
+_POD_AFFINITY_WEIGHT = 2
+_SPREAD_WEIGHT = 2
+_SCORES_CHANGE_IN_BALANCE_SINCE = (1, 36)
 
 
-def score_by_plugin(free_fraction: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Returns each node's score as the scheduler's two plugins define it. The benchmarks' scheduler uses this."""
-    cpu, memory = free_fraction
-    least_allocated = (cpu + memory) / 2
-    balanced_allocation = -np.abs(cpu - memory) / 2
-    return np.asarray(least_allocated + balanced_allocation)
+class ResourceScorer:
+    """The plugins NodeResourcesFit and NodeResourcesBalancedAllocation, as one cluster has them.
+
+    `resources` names the rows of the arrays that it will be given, and starts with CPU and memory.
+    """
+
+    def __init__(self, cluster: Cluster, resources: Sequence[str]) -> None:
+        self._most_allocated = cluster.scoring.most_allocated
+        self._weights = [
+            (resources.index(resource), weight, resource in (CPU, MEMORY, EPHEMERAL_STORAGE))
+            for resource, weight in cluster.scoring.weights
+            if resource in resources and resource != PODS  # the scheduler never scores the number of pods
+        ]
+        self._scores_change_in_balance = minor_version(cluster.version or "0") >= _SCORES_CHANGE_IN_BALANCE_SINCE
+
+    def fit(self, allocatable: Floats, requested: Floats, pod: Floats) -> Floats:
+        """Returns the weighted mean share of each resource that would be free, or for MostAllocated in use.
+
+        `requested` is what the nodes' other pods request. An extended resource counts only for a pod that requests it.
+        """
+        total = np.zeros_like(allocatable[0])
+        total_weight: Floats | float = 0
+        for row, weight, always_counts in self._weights:
+            whole = allocatable[row]
+            used = np.minimum(requested[row] + pod[row], whole)
+            share = np.floor((used if self._most_allocated else whole - used) * _MAX_SCORE / np.maximum(whole, 1))
+            counted_weight = ((whole > 0) if always_counts else (whole > 0) & (pod[row] > 0)) * whole.dtype.type(weight)
+            total += share * counted_weight
+            total_weight = total_weight + counted_weight
+        return np.asarray(np.floor(total / np.maximum(total_weight, 1)))
+
+    def balance(self, allocatable: Floats, requested: Floats, pod: Floats) -> Floats:
+        """Returns how alike the shares of CPU and memory in use would be, or since 1.36 how much more alike."""
+        whole = np.maximum(allocatable[:2], 1)
+        score = _balance((requested[:2] + pod[:2]) / whole)
+        if self._scores_change_in_balance:
+            half = _MAX_SCORE // 2
+            score = half + np.floor((half + score - _balance(requested[:2] / whole)) / 2)
+        return np.asarray(score * ((pod[0] > 0) | (pod[1] > 0)))  # the plugin skips a pod that requests neither
 
 
-def default_score(free_fraction: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Returns `score_by_plugin` in one step, for the planner: the two plugins add up to the smaller fraction."""
-    return np.asarray(free_fraction.min(axis=0))
+def _balance(shares: Floats) -> Floats:
+    cpu, memory = np.minimum(shares, 1)
+    return np.asarray(np.floor((1 - np.abs(cpu - memory) / 2) * _MAX_SCORE))
+
+
+def has_default_spread(pod: Pod) -> bool:
+    """Whether the scheduler spreads the pod away from its controller's other pods, by `DEFAULT_MAX_SKEW`."""
+    return pod.owner_kind in _DEFAULT_SPREAD_OWNERS and not pod.shape.spreads
+
+
+def spread_penalty(pods_in_domain: Floats, domain_count: Floats | int, max_skew: int) -> Floats:
+    """Returns what one spread constraint holds against each node. A pod counts for more among many domains."""
+    return np.asarray(pods_in_domain * np.log(domain_count + 2) + (max_skew - 1))
+
+
+def spread_score(penalty: Floats, is_scored: Mask) -> Floats:
+    """Returns PodTopologySpread's score, from the sum of `spread_penalty` over a pod's constraints."""
+    penalty = np.floor(penalty + 0.5) * is_scored
+    highest = penalty.max(0)
+    lowest = np.where(is_scored, penalty, highest).min(0)
+    highest = np.maximum(highest, 1)  # so that nodes with no penalty at all get the full score
+    return np.asarray(np.floor(_MAX_SCORE * (highest + lowest - penalty) / highest) * is_scored * _SPREAD_WEIGHT)
+
+
+def node_affinity_score(matched_weight: Floats) -> Floats:
+    """Returns NodeAffinity's score, from the summed weights of the preferred terms that each feasible node meets."""
+    return _NODE_AFFINITY_WEIGHT * _share_of_highest(matched_weight)
+
+
+def taint_score(untolerated: Floats) -> Floats:
+    """Returns TaintToleration's score, from each feasible node's number of untolerated PreferNoSchedule taints."""
+    return _TAINT_WEIGHT * (_MAX_SCORE - _share_of_highest(untolerated))
+
+
+def pod_affinity_score(attraction: Floats) -> Floats:
+    """Returns InterPodAffinity's score, from each feasible node's weights of affinity less those of anti-affinity."""
+    above_lowest = attraction - attraction.min(0)
+    return np.asarray(_POD_AFFINITY_WEIGHT * np.floor(_MAX_SCORE * (above_lowest / np.maximum(above_lowest.max(0), 1))))
+
+
+def _share_of_highest(values: Floats) -> Floats:
+    return np.asarray(np.floor(_MAX_SCORE * values / np.maximum(values.max(0), 1)))

@@ -150,6 +150,12 @@ class TopologyFilter:
             if not term.weight:
                 self._owners_of_term[term].add(node, is_certain)
 
+    def constrains(self, pod: Pod) -> bool:
+        """Whether any rule could keep the pod off a node: one of its own, or another pod's anti-affinity."""
+        shape = pod.shape
+        has_own_rule = self._spreads_of[shape] or _required(shape.affinity) or _required(shape.anti_affinity)
+        return bool(has_own_rule or self._matches_of(pod).anti_affinity_terms)
+
     def first_broken_rule(self, pod: Pod, node: SimulatedNode) -> TopologySpread | PodAffinityTerm | None:
         """Returns a required rule that could keep the pod off the node, or None if the pod is sure to pass."""
         matches = self._matches_of(pod)

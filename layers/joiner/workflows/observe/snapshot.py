@@ -63,7 +63,11 @@ def observe(runtime: Runtime, lease: Lease, for_removals: bool = False) -> Obser
     snapshot = Snapshot(
         now=now,
         cluster=replace(
-            config.cluster, region=runtime.aws.region, version=control_plane.version, ipv6=control_plane.ipv6
+            config.cluster,
+            region=runtime.aws.region,
+            version=control_plane.version,
+            ipv6=control_plane.ipv6,
+            scoring=control_plane.scoring,
         ),
         pools=() if is_draining_all else config.pools,
         classes=config.classes,

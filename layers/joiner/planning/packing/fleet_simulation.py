@@ -1,0 +1,126 @@
+"""kube-scheduler binding one batch of pods, simulated on many fleets of new nodes at once.
+
+A fleet is a row of offering indexes, one for each node. A trial is one guess at what a plan cannot know: the order in
+which the scheduler takes the pods, the zones that EC2 picks, and how close scores fall.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from joiner.model.k8s import labels
+from joiner.planning.packing.problem import Floats, Ints, Mask, Problem
+from joiner.planning.simulation.scoring import DEFAULT_MAX_SKEW, ResourceScorer, spread_penalty, spread_score
+
+NO_NODE = -1  # pads a fleet's row
+NO_WORKLOAD = -1  # for a pod without the default spread
+# The real scheduler breaks ties at random, and has further plugins. So a fleet must not depend on a narrow win.
+_SCORE_NOISE = 3
+
+
+class SchedulingQueue(NamedTuple):
+    """A batch's pods, in the order in which the scheduler is expected to take them."""
+
+    shapes: Ints
+    workloads: Ints  # numbered from 0; one shape can have pods of several
+
+
+class NodeScoring(NamedTuple):
+    """What the scheduler's scores depend on, and a packing problem does not say."""
+
+    scorer: ResourceScorer
+    allocatable: Ints  # offerings x the problem's first resources, which `scorer` knows; before DaemonSets
+    zones: Ints  # the number of each offering's zone
+
+
+class Trials(NamedTuple):
+    """Some trials. Every fleet is put to the same ones, so that luck favours none."""
+
+    orders: Ints  # trials x pods: positions in the queue
+    zones: Ints  # trials x nodes: a zone's number, or -1 for that of the node's offering
+    noise: Floats  # trials x pods x nodes
+
+    @classmethod
+    def draw(cls, count: int, pods: int, nodes: int, zones: int) -> "Trials":
+        """Every other trial shuffles the queue, and every other pair of trials scatters the nodes over the zones."""
+        rng = np.random.default_rng(0)
+        orders = [rng.permutation(pods) if trial % 2 else np.arange(pods) for trial in range(count)]
+        is_scattered = np.arange(count)[:, None] % 4 >= 2
+        scattered = np.where(is_scattered, rng.integers(zones, size=(count, nodes)), -1)
+        return cls(np.array(orders), scattered, rng.uniform(0, _SCORE_NOISE, (count, pods, nodes)))
+
+    def first(self, count: int) -> "Trials":
+        return Trials(self.orders[:count], self.zones[:count], self.noise[:count])
+
+
+def bind_pods(problem: Problem, scoring: NodeScoring, queue: SchedulingQueue, fleets: Ints, trials: Trials) -> Ints:
+    """Returns fleets x trials x nodes x shapes: how many pods the scheduler binds there.
+
+    Every fleet binds its next pod in every trial together. The arrays in between end in nodes x trials x fleets.
+    """
+    offerings = np.repeat(fleets.T[:, None], len(trials.orders), axis=1)
+    node_count, trial_count, _ = offerings.shape
+    each_trial = np.arange(trial_count)
+    size = problem.size.T.astype(float)
+    free = problem.allocatable.T[:, offerings].astype(float, order="C")
+    allocatable = scoring.allocatable.T[:, offerings].astype(float, order="C")
+    scored = slice(len(allocatable))
+    # These two are nodes x shapes x trials x fleets.
+    accepts = (problem.allowed[:, offerings] & (offerings != NO_NODE)).swapaxes(0, 1).copy()
+    bound = np.zeros(accepts.shape, dtype=np.int16)
+
+    drawn_zones = trials.zones.T[:node_count, :, None]
+    spread = _DefaultSpread(np.where(drawn_zones < 0, scoring.zones[offerings], drawn_zones), queue)
+    noise = trials.noise.transpose(1, 2, 0)[:, :node_count, :, None]
+    for pods, pod_noise in zip(trials.orders.T, noise, strict=True):
+        shapes, workloads = queue.shapes[pods], queue.workloads[pods]
+        requests = size[:, None, shapes, None]
+        is_feasible = np.asarray((free >= requests).all(0)) & accepts[:, shapes, each_trial]
+
+        requested = allocatable - free[scored]
+        score = scoring.scorer.fit(allocatable, requested, requests)
+        score += scoring.scorer.balance(allocatable, requested, requests)
+        score += spread.score(workloads, is_feasible) + pod_noise
+        score *= is_feasible
+        is_chosen = is_feasible & (score == score.max(0))  # the noise leaves no tie
+
+        free -= requests * is_chosen
+        bound[:, shapes, each_trial] += is_chosen
+        spread.bind(workloads, is_chosen)
+        if problem.max_per_node is not None:
+            accepts[:, shapes, each_trial] &= bound[:, shapes, each_trial] < problem.max_per_node[shapes, None]
+        if problem.conflicts is not None:
+            accepts &= ~(is_chosen[:, None] & problem.conflicts[shapes].T[:, :, None])
+    return bound.transpose(3, 2, 0, 1).astype(np.int64)
+
+
+class _DefaultSpread:
+    """How many pods of each workload are on each node, and in its zone. Only the fleet's own nodes are counted."""
+
+    def __init__(self, zones: Ints, queue: SchedulingQueue) -> None:
+        node_count, trial_count, fleet_count = zones.shape
+        self._zone_bits = (1 << zones % 16).astype(np.uint16)
+        self._each_trial = np.arange(trial_count)
+        # The extra workload at the end is what NO_WORKLOAD indexes. It stays empty, so it favours no node.
+        self._on_node = np.zeros((node_count, queue.workloads.max() + 2, trial_count, fleet_count), dtype=np.int16)
+        self._in_zone = self._on_node.copy()
+
+    def score(self, workloads: Ints, is_feasible: Mask) -> Floats | float:
+        if workloads.max() == NO_WORKLOAD:
+            return 0
+        nodes = is_feasible.sum(0, dtype=float)
+        zones = np.bitwise_count(self._zones_of(is_feasible)).astype(float)
+        penalty = spread_penalty(self._on_node[:, workloads, self._each_trial], nodes, DEFAULT_MAX_SKEW[labels.HOSTNAME])
+        penalty += spread_penalty(self._in_zone[:, workloads, self._each_trial], zones, DEFAULT_MAX_SKEW[labels.ZONE])
+        return spread_score(penalty, is_feasible)
+
+    def bind(self, workloads: Ints, is_chosen: Mask) -> None:
+        if workloads.max() == NO_WORKLOAD:
+            return
+        is_counted = is_chosen & (workloads != NO_WORKLOAD)[:, None]
+        self._on_node[:, workloads, self._each_trial] += is_counted
+        self._in_zone[:, workloads, self._each_trial] += self._zone_bits == self._zones_of(is_counted)
+
+    def _zones_of(self, nodes: Mask) -> Ints:
+        """Returns the zones that these nodes are in, as a bit for each."""
+        return np.asarray(np.bitwise_or.reduce(self._zone_bits * nodes, axis=0))
