@@ -6,8 +6,11 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from joiner.model.config.cluster import Cluster
 from joiner.planning.packing import bulk, packer, scheduler_aware
+from joiner.planning.packing.fleet_simulation import NodeScoring, SchedulingQueue
 from joiner.planning.packing.problem import Problem, fits
+from joiner.planning.simulation.scoring import ResourceScorer
 
 
 def random_problem(seed, shapes, offerings, most):
@@ -137,15 +140,20 @@ def test_a_pod_that_fits_to_the_byte_is_taken_and_one_byte_more_is_not():
     assert (nodes(2**36 + 1), nodes(2**36 + 2)) == (1, 2)
 
 
+def scheduler_friendly_nodes(problem, shapes, patterns):
+    """Each shape is one Deployment, and every offering is in one zone."""
+    scorer = ResourceScorer(Cluster("test"), ("cpu", "memory"))
+    scoring = NodeScoring(scorer, problem.allocatable[:, :2], np.zeros(len(problem.cost), np.int64))
+    return scheduler_aware.scheduler_friendly_nodes(problem, scoring, SchedulingQueue(shapes, shapes), patterns)
+
+
 def test_nodes_on_which_the_scheduler_would_leave_a_pod_pending_give_way_to_slightly_more_expensive_ones():
     """The two small pods would go one to each node, and leave neither with room for the large one."""
     size, allocatable = np.array([[2, 2, 1], [4, 4, 1]]), np.array([[4, 4, 9], [8, 8, 9]])
     problem = Problem(size, allocatable, np.array([1.0, 2.05]), np.ones((2, 2), bool))
     tight = packer.pack(problem, np.array([2, 1]))
 
-    patterns, offerings = scheduler_aware.scheduler_friendly_nodes(
-        problem, allocatable[:, :2], np.array([0, 0, 1]), tight
-    )
+    patterns, offerings = scheduler_friendly_nodes(problem, np.array([0, 0, 1]), tight)
 
     assert (len(tight), patterns.tolist(), offerings.tolist()) == (2, [[2, 1]], [1])
 
@@ -154,9 +162,7 @@ def test_nodes_on_which_the_scheduler_would_leave_a_pod_pending_give_way_to_slig
 def test_a_scheduler_aware_plan_is_valid_on_the_offerings_that_it_names(seed, shapes):
     problem, count = with_rules(seed, shapes, 4)
     if count.all() and len(tight := packer.pack(problem, count)) <= scheduler_aware.MAX_NODES:
-        found = scheduler_aware.scheduler_friendly_nodes(
-            problem, problem.allocatable[:, :2], np.repeat(np.arange(shapes), count), tight
-        )
+        found = scheduler_friendly_nodes(problem, np.repeat(np.arange(shapes), count), tight)
         patterns, offerings = found or (tight, problem.cheapest(tight))
         assert cost_of_valid(problem, count, patterns) <= problem.cost[offerings].sum() + 1e-9
         assert problem.holding(patterns)[np.arange(len(patterns)), offerings].all()

@@ -135,7 +135,14 @@ def _with_config(snapshot: Snapshot, config: Config) -> Snapshot:
         for name, node_class in config.classes.items()
     }
     saved = snapshot.cluster
-    cluster = replace(config.cluster, name=saved.name, region=saved.region, version=saved.version, ipv6=saved.ipv6, scoring=saved.scoring)
+    cluster = replace(
+        config.cluster,
+        name=saved.name,
+        region=saved.region,
+        version=saved.version,
+        ipv6=saved.ipv6,
+        scoring=saved.scoring,
+    )
     return replace(snapshot, cluster=cluster, pools=config.pools, classes=config.classes, resolved=resolved)
 
 

@@ -61,65 +61,69 @@ def bind_pods(problem: Problem, scoring: NodeScoring, queue: SchedulingQueue, fl
     offerings = np.repeat(fleets.T[:, None], len(trials.orders), axis=1)
     node_count, trial_count, _ = offerings.shape
     each_trial = np.arange(trial_count)
-    size = problem.size.T.astype(float)
     free = problem.allocatable.T[:, offerings].astype(float, order="C")
     allocatable = scoring.allocatable.T[:, offerings].astype(float, order="C")
     scored = slice(len(allocatable))
-    # These two are nodes x shapes x trials x fleets.
-    accepts = (problem.allowed[:, offerings] & (offerings != NO_NODE)).swapaxes(0, 1).copy()
+    accepts = problem.allowed[:, offerings] & (offerings != NO_NODE)
+    accepts = accepts.transpose(0, 2, 1, 3).copy()  # shapes x trials x nodes x fleets, as `bound` is
     bound = np.zeros(accepts.shape, dtype=np.int16)
 
     drawn_zones = trials.zones.T[:node_count, :, None]
-    spread = _DefaultSpread(np.where(drawn_zones < 0, scoring.zones[offerings], drawn_zones), queue)
-    noise = trials.noise.transpose(1, 2, 0)[:, :node_count, :, None]
-    for pods, pod_noise in zip(trials.orders.T, noise, strict=True):
-        shapes, workloads = queue.shapes[pods], queue.workloads[pods]
-        requests = size[:, None, shapes, None]
-        is_feasible = np.asarray((free >= requests).all(0)) & accepts[:, shapes, each_trial]
+    zones = np.where(drawn_zones < 0, scoring.zones[offerings], drawn_zones)
+    spread = _DefaultSpread(zones, queue.workloads.max() + 1) if (queue.workloads != NO_WORKLOAD).any() else None
+
+    # Each step has one pod for each trial.
+    shapes_by_step = queue.shapes[trials.orders.T]
+    requests_by_step = problem.size[shapes_by_step].astype(float).transpose(0, 2, 1)[:, :, None, :, None]
+    noise_by_step = trials.noise.transpose(1, 2, 0)[:, :node_count, :, None]
+    steps = zip(shapes_by_step, queue.workloads[trials.orders.T], requests_by_step, noise_by_step, strict=True)
+    for shapes, workloads, requests, noise in steps:
+        is_feasible = np.asarray((free >= requests).all(0))
+        is_feasible &= accepts[shapes, each_trial].swapaxes(0, 1)
 
         requested = allocatable - free[scored]
-        score = scoring.scorer.fit(allocatable, requested, requests)
-        score += scoring.scorer.balance(allocatable, requested, requests)
-        score += spread.score(workloads, is_feasible) + pod_noise
+        score = scoring.scorer.fit(allocatable, requested, requests[scored]) + noise
+        score += scoring.scorer.balance(allocatable, requested, requests[scored])
+        if spread:
+            score += spread.score(workloads, is_feasible)
         score *= is_feasible
         is_chosen = is_feasible & (score == score.max(0))  # the noise leaves no tie
 
         free -= requests * is_chosen
-        bound[:, shapes, each_trial] += is_chosen
-        spread.bind(workloads, is_chosen)
+        bound[shapes, each_trial] += is_chosen.swapaxes(0, 1)
+        if spread:
+            spread.bind(workloads, is_chosen)
         if problem.max_per_node is not None:
-            accepts[:, shapes, each_trial] &= bound[:, shapes, each_trial] < problem.max_per_node[shapes, None]
+            accepts[shapes, each_trial] &= bound[shapes, each_trial] < problem.max_per_node[shapes, None, None]
         if problem.conflicts is not None:
-            accepts &= ~(is_chosen[:, None] & problem.conflicts[shapes].T[:, :, None])
-    return bound.transpose(3, 2, 0, 1).astype(np.int64)
+            accepts &= ~(problem.conflicts[shapes].T[:, :, None, None] & is_chosen.swapaxes(0, 1))
+    return bound.transpose(3, 1, 2, 0).astype(np.int64)
 
 
 class _DefaultSpread:
     """How many pods of each workload are on each node, and in its zone. Only the fleet's own nodes are counted."""
 
-    def __init__(self, zones: Ints, queue: SchedulingQueue) -> None:
+    def __init__(self, zones: Ints, workload_count: int) -> None:
         node_count, trial_count, fleet_count = zones.shape
-        self._zone_bits = (1 << zones % 16).astype(np.uint16)
+        self._zone_bits = 1 << zones
         self._each_trial = np.arange(trial_count)
-        # The extra workload at the end is what NO_WORKLOAD indexes. It stays empty, so it favours no node.
-        self._on_node = np.zeros((node_count, queue.workloads.max() + 2, trial_count, fleet_count), dtype=np.int16)
+        # The extra workload at the end is what NO_WORKLOAD indexes. It is kept empty, so it favours no node.
+        self._on_node = np.zeros((workload_count + 1, trial_count, node_count, fleet_count), dtype=np.int16)
         self._in_zone = self._on_node.copy()
 
-    def score(self, workloads: Ints, is_feasible: Mask) -> Floats | float:
-        if workloads.max() == NO_WORKLOAD:
-            return 0
-        nodes = is_feasible.sum(0, dtype=float)
-        zones = np.bitwise_count(self._zones_of(is_feasible)).astype(float)
-        penalty = spread_penalty(self._on_node[:, workloads, self._each_trial], nodes, DEFAULT_MAX_SKEW[labels.HOSTNAME])
-        penalty += spread_penalty(self._in_zone[:, workloads, self._each_trial], zones, DEFAULT_MAX_SKEW[labels.ZONE])
+    def score(self, workloads: Ints, is_feasible: Mask) -> Floats:
+        on_node = self._on_node[workloads, self._each_trial].swapaxes(0, 1).astype(float, order="C")
+        in_zone = self._in_zone[workloads, self._each_trial].swapaxes(0, 1).astype(float, order="C")
+        zone_count = np.bitwise_count(self._zones_of(is_feasible)).astype(float)
+        penalty = spread_penalty(on_node, is_feasible.sum(0, dtype=float), DEFAULT_MAX_SKEW[labels.HOSTNAME])
+        penalty += spread_penalty(in_zone, zone_count, DEFAULT_MAX_SKEW[labels.ZONE])
         return spread_score(penalty, is_feasible)
 
     def bind(self, workloads: Ints, is_chosen: Mask) -> None:
-        if workloads.max() == NO_WORKLOAD:
-            return
-        is_counted = is_chosen & (workloads != NO_WORKLOAD)[:, None]
-        self._on_node[:, workloads, self._each_trial] += is_counted
-        self._in_zone[:, workloads, self._each_trial] += self._zone_bits == self._zones_of(is_counted)
+        is_in_zone = self._zone_bits == self._zones_of(is_chosen)
+        self._on_node[workloads, self._each_trial] += is_chosen.swapaxes(0, 1)
+        self._in_zone[workloads, self._each_trial] += is_in_zone.swapaxes(0, 1)
+        self._on_node[NO_WORKLOAD] = self._in_zone[NO_WORKLOAD] = 0
 
     def _zones_of(self, nodes: Mask) -> Ints:
         """Returns the zones that these nodes are in, as a bit for each."""

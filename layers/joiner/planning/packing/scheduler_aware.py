@@ -1,9 +1,10 @@
 """Scheduler-aware packing: chooses the nodes of a small plan by what kube-scheduler would do with them.
 
 The scheduler spreads pods out, so it leaves some of a tight plan's pods pending, and the extra nodes for those can
-add a fifth to the cost. A fleet that costs a little more, or is just shaped differently, often takes every pod.
+add a fifth to the cost. A Deployment's pods go to every node alike, so nodes whose ratio of CPU to memory is that of
+the whole batch often take every pod, and cost less in the end.
 
-A fleet here is a row of offering indexes, one for each node. Many fleets are simulated at once.
+A fleet here is a row of offering indexes, one for each node. `fleet_simulation.py` simulates many at once.
 """
 
 from typing import NamedTuple
@@ -16,8 +17,9 @@ from joiner.planning.packing.problem import Floats, Ints, Problem
 MAX_PODS = 500
 MAX_NODES = 16
 # The extra nodes are only a forecast, so a fleet may cost only this share more, or as much more as this many pods.
-_MAX_PREMIUM = 0.03
+_MAX_PREMIUM = 0.15
 _MAX_PREMIUM_PODS = 4
+_SECOND_BOOT_COST = 0.02  # what it is worth that no pod waits for an extra node, as a share of the fleet's cost
 _MAX_FLEETS = 300
 _FINALISTS = 40
 _SAMPLED_OFFERINGS = 40
@@ -110,7 +112,9 @@ def _mostly_one_offering(problem: Problem, offerings: Ints, requested: Ints, wid
     return fleets
 
 
-def _simulate(problem: Problem, scoring: NodeScoring, queue: SchedulingQueue, fleets: Ints, trials: Trials) -> _Outcomes:
+def _simulate(
+    problem: Problem, scoring: NodeScoring, queue: SchedulingQueue, fleets: Ints, trials: Trials
+) -> _Outcomes:
     fleets = fleets[:, : (fleets != NO_NODE).sum(1).max()]
     bound = bind_pods(problem, scoring, queue, fleets, trials)
     shapes = len(problem.size)
@@ -118,7 +122,9 @@ def _simulate(problem: Problem, scoring: NodeScoring, queue: SchedulingQueue, fl
     # Pending pods get one extra node together, or a node each if that is cheaper.
     cost_alone = np.where(problem.allowed.any(1), problem.cost[problem.allowed.argmax(1)], 0)
     extra_cost = np.minimum(problem.cost_of(pending), pending @ cost_alone).reshape(len(fleets), -1)
-    return _Outcomes(_cost(problem, fleets) + extra_cost.mean(1), bound)
+    leaves_pods = pending.any(1).reshape(len(fleets), -1)
+    fleet_cost = _cost(problem, fleets) * (1 + _SECOND_BOOT_COST * leaves_pods.mean(1))
+    return _Outcomes(fleet_cost + extra_cost.mean(1), bound)
 
 
 def _sample_evenly(rows: Ints, most: int) -> Ints:

@@ -21,7 +21,8 @@ Mask = NDArray[np.bool_]
 
 # The maxSkew, by topology key, of the spread that a replicated pod gets if it has no spread constraint of its own.
 DEFAULT_MAX_SKEW = {labels.HOSTNAME: 3, labels.ZONE: 5}
-_DEFAULT_SPREAD_OWNERS = ("ReplicaSet", "StatefulSet", "ReplicationController")
+# A pod's owner is a Deployment only if it was read from a manifest. In a cluster it is that Deployment's ReplicaSet.
+_DEFAULT_SPREAD_OWNERS = ("Deployment", "ReplicaSet", "StatefulSet", "ReplicationController")
 
 _MAX_SCORE = 100
 # The plugins' weights. NodeResourcesFit and NodeResourcesBalancedAllocation each have a weight of 1.
@@ -40,11 +41,11 @@ class ResourceScorer:
 
     def __init__(self, cluster: Cluster, resources: Sequence[str]) -> None:
         self._most_allocated = cluster.scoring.most_allocated
-        self._weights = [
-            (resources.index(resource), weight, resource in (CPU, MEMORY, EPHEMERAL_STORAGE))
-            for resource, weight in cluster.scoring.weights
-            if resource in resources and resource != PODS  # the scheduler never scores the number of pods
-        ]
+        # The scheduler never scores the number of pods.
+        weights = {name: weight for name, weight in cluster.scoring.weights if name in resources and name != PODS}
+        self._rows = np.array([resources.index(name) for name in weights], dtype=np.int64)
+        self._weights = np.array(list(weights.values()), dtype=float)
+        self._extended = [index for index, name in enumerate(weights) if name not in (CPU, MEMORY, EPHEMERAL_STORAGE)]
         self._scores_change_in_balance = minor_version(cluster.version or "0") >= _SCORES_CHANGE_IN_BALANCE_SINCE
 
     def fit(self, allocatable: Floats, requested: Floats, pod: Floats) -> Floats:
@@ -52,16 +53,14 @@ class ResourceScorer:
 
         `requested` is what the nodes' other pods request. An extended resource counts only for a pod that requests it.
         """
-        total = np.zeros_like(allocatable[0])
-        total_weight: Floats | float = 0
-        for row, weight, always_counts in self._weights:
-            whole = allocatable[row]
-            used = np.minimum(requested[row] + pod[row], whole)
-            share = np.floor((used if self._most_allocated else whole - used) * _MAX_SCORE / np.maximum(whole, 1))
-            counted_weight = ((whole > 0) if always_counts else (whole > 0) & (pod[row] > 0)) * whole.dtype.type(weight)
-            total += share * counted_weight
-            total_weight = total_weight + counted_weight
-        return np.asarray(np.floor(total / np.maximum(total_weight, 1)))
+        whole = allocatable.take(self._rows, axis=0)
+        used = np.minimum((requested + pod).take(self._rows, axis=0), whole)
+        shares = np.floor((used if self._most_allocated else whole - used) * _MAX_SCORE / np.maximum(whole, 1))
+        counts = whole > 0
+        for index in self._extended:
+            counts[index] &= pod[self._rows[index]] > 0
+            shares[index] *= counts[index]
+        return np.asarray(np.floor(self._weighted_sum(shares) / np.maximum(self._weighted_sum(counts), 1)))
 
     def balance(self, allocatable: Floats, requested: Floats, pod: Floats) -> Floats:
         """Returns how alike the shares of CPU and memory in use would be, or since 1.36 how much more alike."""
@@ -72,10 +71,13 @@ class ResourceScorer:
             score = half + np.floor((half + score - _balance(requested[:2] / whole)) / 2)
         return np.asarray(score * ((pod[0] > 0) | (pod[1] > 0)))  # the plugin skips a pod that requests neither
 
+    def _weighted_sum(self, by_resource: Floats | Mask) -> Floats:
+        return np.asarray(np.einsum("r,r...->...", self._weights, by_resource))
+
 
 def _balance(shares: Floats) -> Floats:
-    cpu, memory = np.minimum(shares, 1)
-    return np.asarray(np.floor((1 - np.abs(cpu - memory) / 2) * _MAX_SCORE))
+    shares = np.minimum(shares, 1)
+    return np.asarray(np.floor((1 - np.abs(shares[0] - shares[1]) / 2) * _MAX_SCORE))
 
 
 def has_default_spread(pod: Pod) -> bool:
