@@ -160,7 +160,7 @@ def test_the_simulation_of_fleets_binds_as_the_pod_by_pod_model_does(seed):
 
 def test_deployments_get_nodes_on_which_the_default_spread_leaves_no_pod_pending(monkeypatch):
     """The cheapest plan gives each its own kind of node. The scheduler would mix them."""
-    snapshot = snapshot_of(d.deployment("encoder", 14, "1", "1Gi"), d.deployment("cache", 14, "500m", "4Gi"))
+    snapshot = snapshot_of(d.deployment("encoder", 24, "1", "1Gi"), d.deployment("cache", 20, "500m", "4Gi"))
 
     def stranded(plan):
         return left_pending(scenario_of(snapshot), plan, [])
