@@ -10,7 +10,6 @@ from joiner.model.config.cluster import Cluster
 from joiner.planning.packing import bulk, packer, scheduler_aware
 from joiner.planning.packing.fleet_simulation import NodeScoring, SchedulingQueue
 from joiner.planning.packing.problem import Problem, fits
-from joiner.planning.simulation.scoring import ResourceScorer
 
 
 def random_problem(seed, shapes, offerings, most):
@@ -142,8 +141,8 @@ def test_a_pod_that_fits_to_the_byte_is_taken_and_one_byte_more_is_not():
 
 def scheduler_friendly_nodes(problem, shapes, patterns):
     """Each shape is one Deployment, and every offering is in one zone."""
-    scorer = ResourceScorer(Cluster("test"), ("cpu", "memory"))
-    scoring = NodeScoring(scorer, problem.allocatable[:, :2], np.zeros(len(problem.cost), np.int64))
+    zones = np.zeros(len(problem.cost), np.int64)
+    scoring = NodeScoring(Cluster("test"), ("cpu", "memory"), problem.allocatable[:, :2], zones)
     return scheduler_aware.scheduler_friendly_nodes(problem, scoring, SchedulingQueue(shapes, shapes), patterns)
 
 

@@ -59,9 +59,9 @@ def column(*amounts):
     ],
 )
 def test_resource_fit_follows_the_strategy_and_its_weights(scoring, gpus, expected):
-    scorer = ResourceScorer(Cluster("test", scoring=scoring), (CPU, MEMORY, GPU))
+    scorer = ResourceScorer(Cluster("test", scoring=scoring), (CPU, MEMORY, GPU), column(8, 8, 4))
 
-    assert scorer.fit(column(8, 8, 4), column(1, 2, 2), column(1, 2, gpus)).tolist() == [expected]
+    assert scorer.fit(column(1, 2, 2), column(1, 2, gpus)).tolist() == [expected]
 
 
 @pytest.mark.parametrize(("version", "expected"), [(None, "even"), ("1.35", "even"), ("1.36", "uneven")])
@@ -148,7 +148,7 @@ def test_the_simulation_of_fleets_binds_as_the_pod_by_pod_model_does(seed):
     orders = np.array([np.arange(len(pods)), np.arange(len(pods))[::-1]])
     first_node_wins_ties = np.broadcast_to(np.linspace(0.9, 0.1, 6), (*orders.shape, 6))
     trials = Trials(orders, np.full((2, 6), -1), first_node_wins_ties)
-    scoring = NodeScoring(ResourceScorer(snapshot.cluster, resources), allocatable, zones)
+    scoring = NodeScoring(snapshot.cluster, resources, allocatable, zones)
 
     (bound,) = bind_pods(problem, scoring, queue, np.arange(6)[None], trials)
 

@@ -8,9 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from joiner.model.config.cluster import Cluster
 from joiner.model.k8s import labels
-from joiner.planning.packing.problem import Floats, Ints, Mask, Problem
-from joiner.planning.simulation.scoring import DEFAULT_MAX_SKEW, ResourceScorer, spread_penalty, spread_score
+from joiner.planning.packing.problem import Ints, Mask, Problem
+from joiner.planning.simulation.scoring import (
+    DEFAULT_MAX_SKEW,
+    Floats,
+    ResourceScorer,
+    scored_resources,
+    spread_penalty,
+    spread_score,
+)
 
 NO_NODE = -1  # pads a fleet's row
 NO_WORKLOAD = -1  # for a pod without the default spread
@@ -28,8 +36,9 @@ class SchedulingQueue(NamedTuple):
 class NodeScoring(NamedTuple):
     """What the scheduler's scores depend on, and a packing problem does not say."""
 
-    scorer: ResourceScorer
-    allocatable: Ints  # offerings x the problem's first resources, which `scorer` knows; before DaemonSets
+    cluster: Cluster
+    resources: tuple[str, ...]  # the problem's first resources, starting with CPU and memory
+    allocatable: Ints  # offerings x those resources, before DaemonSets
     zones: Ints  # the number of each offering's zone
 
 
@@ -62,8 +71,14 @@ def bind_pods(problem: Problem, scoring: NodeScoring, queue: SchedulingQueue, fl
     node_count, trial_count, _ = offerings.shape
     each_trial = np.arange(trial_count)
     free = problem.allocatable.T[:, offerings].astype(float, order="C")
-    allocatable = scoring.allocatable.T[:, offerings].astype(float, order="C")
-    scored = slice(len(allocatable))
+
+    # Whether a pod fits is exact. Scores need not be, and are quicker with 32 bits.
+    scored = [resource for resource in scored_resources(scoring.cluster) if resource in scoring.resources]
+    rows = [scoring.resources.index(resource) for resource in scored]
+    allocatable = scoring.allocatable.T[rows][:, offerings].astype(np.float32, order="C")
+    requested = allocatable - free[rows].astype(np.float32)
+    scorer = ResourceScorer(scoring.cluster, scored, allocatable)
+
     accepts = problem.allowed[:, offerings] & (offerings != NO_NODE)
     accepts = accepts.transpose(0, 2, 1, 3).copy()  # shapes x trials x nodes x fleets, as `bound` is
     bound = np.zeros(accepts.shape, dtype=np.int16)
@@ -76,20 +91,21 @@ def bind_pods(problem: Problem, scoring: NodeScoring, queue: SchedulingQueue, fl
     shapes_by_step = queue.shapes[trials.orders.T]
     requests_by_step = problem.size[shapes_by_step].astype(float).transpose(0, 2, 1)[:, :, None, :, None]
     noise_by_step = trials.noise.transpose(1, 2, 0)[:, :node_count, :, None]
-    steps = zip(shapes_by_step, queue.workloads[trials.orders.T], requests_by_step, noise_by_step, strict=True)
-    for shapes, workloads, requests, noise in steps:
+    scored_by_step = requests_by_step[:, rows].astype(np.float32)
+    workloads_by_step = queue.workloads[trials.orders.T]
+    steps = zip(shapes_by_step, workloads_by_step, requests_by_step, scored_by_step, noise_by_step, strict=True)
+    for shapes, workloads, requests, scored_requests, noise in steps:
         is_feasible = np.asarray((free >= requests).all(0))
         is_feasible &= accepts[shapes, each_trial].swapaxes(0, 1)
 
-        requested = allocatable - free[scored]
-        score = scoring.scorer.fit(allocatable, requested, requests[scored]) + noise
-        score += scoring.scorer.balance(allocatable, requested, requests[scored])
+        score = scorer.fit(requested, scored_requests) + scorer.balance(requested, scored_requests)
         if spread:
             score += spread.score(workloads, is_feasible)
-        score *= is_feasible
+        score = (score + noise) * is_feasible
         is_chosen = is_feasible & (score == score.max(0))  # the noise leaves no tie
 
         free -= requests * is_chosen
+        requested += scored_requests * is_chosen
         bound[shapes, each_trial] += is_chosen.swapaxes(0, 1)
         if spread:
             spread.bind(workloads, is_chosen)
@@ -105,17 +121,17 @@ class _DefaultSpread:
 
     def __init__(self, zones: Ints, workload_count: int) -> None:
         node_count, trial_count, fleet_count = zones.shape
-        self._zone_bits = 1 << zones
+        self._zone_bits = (1 << zones).astype(np.min_scalar_type(1 << zones.max()))
         self._each_trial = np.arange(trial_count)
         # The extra workload at the end is what NO_WORKLOAD indexes. It is kept empty, so it favours no node.
-        self._on_node = np.zeros((workload_count + 1, trial_count, node_count, fleet_count), dtype=np.int16)
+        self._on_node = np.zeros((workload_count + 1, trial_count, node_count, fleet_count), dtype=np.float32)
         self._in_zone = self._on_node.copy()
 
     def score(self, workloads: Ints, is_feasible: Mask) -> Floats:
-        on_node = self._on_node[workloads, self._each_trial].swapaxes(0, 1).astype(float, order="C")
-        in_zone = self._in_zone[workloads, self._each_trial].swapaxes(0, 1).astype(float, order="C")
-        zone_count = np.bitwise_count(self._zones_of(is_feasible)).astype(float)
-        penalty = spread_penalty(on_node, is_feasible.sum(0, dtype=float), DEFAULT_MAX_SKEW[labels.HOSTNAME])
+        on_node = self._on_node[workloads, self._each_trial].swapaxes(0, 1).copy()
+        in_zone = self._in_zone[workloads, self._each_trial].swapaxes(0, 1).copy()
+        zone_count = np.bitwise_count(self._zones_of(is_feasible)).astype(np.float32)
+        penalty = spread_penalty(on_node, is_feasible.sum(0, dtype=np.float32), DEFAULT_MAX_SKEW[labels.HOSTNAME])
         penalty += spread_penalty(in_zone, zone_count, DEFAULT_MAX_SKEW[labels.ZONE])
         return spread_score(penalty, is_feasible)
 

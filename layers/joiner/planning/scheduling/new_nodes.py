@@ -25,7 +25,7 @@ from joiner.planning.scheduling.offerings import node_cost
 from joiner.planning.scheduling.pod_matrix import PodMatrix, take_in_order
 from joiner.planning.scheduling.pool_options import PoolOptions, RankedPoolOptions
 from joiner.planning.scheduling.spot_diversity import MAX_PREMIUM, SpotDiversity, spot_millicores
-from joiner.planning.simulation.scoring import ResourceScorer, has_default_spread
+from joiner.planning.simulation.scoring import has_default_spread
 
 # Columns of a pod matrix's resources.
 _CPU = 0
@@ -327,7 +327,8 @@ class NewNodePacker:
 
         resources = self._matrix.resources
         scoring = NodeScoring(
-            ResourceScorer(self.options.node_template.cluster, resources),
+            self.options.node_template.cluster,
+            resources,
             np.column_stack([self._offerings.allocatable(resource) for resource in resources]),
             self.options.labels.column(labels.ZONE).codes,
         )

@@ -17,13 +17,15 @@ from joiner.model.k8s.quantities import CPU, MEMORY, MIB
 from joiner.model.k8s.selector_index import SelectorIndex
 from joiner.model.k8s.topology import PodAffinityTerm, PodSelector, TopologySpread
 from joiner.model.snapshot import Snapshot
-from joiner.planning.packing.problem import Floats, Ints, Mask
+from joiner.planning.packing.problem import Ints, Mask
 from joiner.planning.scheduling.existing_nodes import ExistingNodes
 from joiner.planning.scheduling.pod_matrix import as_matrix
 from joiner.planning.simulation import scoring
+from joiner.planning.simulation.scoring import Floats
 
 # What NodeResourcesFit counts for a pod that requests no CPU or no memory. The scheduler does so for each container.
 _ASSUMED_REQUESTS = {CPU: 100, MEMORY: 200 * MIB}
+_STATED, _ASSUMED = 0, 1  # the first axis of arrays of requests: without and with `_ASSUMED_REQUESTS`
 _REQUIRED_AFFINITY_WEIGHT = 1  # hardPodAffinityWeight: how much a running pod's required affinity attracts its target
 _DEFAULT_SPREADS = tuple(
     TopologySpread(key, PodSelector(None), max_skew, required=False)
@@ -58,28 +60,27 @@ class _Resources:
     """NodeResourcesFit and NodeResourcesBalancedAllocation. Arrays are resources x nodes."""
 
     def __init__(self, snapshot: Snapshot, nodes: ExistingNodes) -> None:
-        self._resources = tuple(dict.fromkeys((CPU, MEMORY, *dict(snapshot.cluster.scoring.weights))))
-        self._scorer = scoring.ResourceScorer(snapshot.cluster, self._resources)
+        self._resources = scoring.scored_resources(snapshot.cluster)
         self._requests: dict[PodShape, Floats] = {}
-        self._allocatable = as_matrix((node.allocatable for node in nodes.state_nodes), self._resources).T.astype(float)
+        allocatable = as_matrix((node.allocatable for node in nodes.state_nodes), self._resources).T.astype(float, "C")
+        self._scorer = scoring.ResourceScorer(snapshot.cluster, self._resources, allocatable)
 
-        requested = self._allocatable - nodes.free(self._resources).T
-        self._at_start = np.stack([requested, requested])  # as requested, and with `_ASSUMED_REQUESTS`
+        requested = allocatable - nodes.free(self._resources).T
+        self._at_start = np.stack([requested, requested])
         if incomplete := set(filter(_lacks_a_request, snapshot.shapes)):
             indexes_by_shape = defaultdict(list)
             for index, pod in _running(nodes, incomplete):
                 indexes_by_shape[pod.shape].append(index)
             for shape, indexes in indexes_by_shape.items():
                 stated, assumed = self._requests_of(shape)
-                np.add.at(self._at_start[1].T, indexes, (assumed - stated)[:, 0])
+                np.add.at(self._at_start[_ASSUMED].T, indexes, (assumed - stated)[:, 0])
         self.reset()
 
     def score(self, pod: Pod, feasible: Ints) -> Floats:
-        allocatable = self._allocatable.take(feasible, axis=1)
-        requested, requested_or_assumed = self._requested.take(feasible, axis=2)
-        stated, assumed = self._requests_of(pod.shape)
-        fit = self._scorer.fit(allocatable, requested_or_assumed, assumed)
-        return fit + self._scorer.balance(allocatable, requested, stated)
+        requests = self._requests_of(pod.shape)
+        fit = self._scorer.fit(self._requested[_ASSUMED], requests[_ASSUMED])
+        balance = self._scorer.balance(self._requested[_STATED], requests[_STATED])
+        return (fit + balance)[feasible]
 
     def bind(self, pod: Pod, node: int) -> None:
         self._requested[:, :, node] += self._requests_of(pod.shape)[:, :, 0]
@@ -154,7 +155,7 @@ class _Spread:
 
     def __init__(self, snapshot: Snapshot, nodes: ExistingNodes, pods: list[Pod]) -> None:
         self._nodes = nodes
-        self._constraints: dict[PodShape, tuple[list[_Constraint], Mask]] = {}
+        self._constraints: dict[Hashable, tuple[list[_Constraint], Mask]] = {}
         shapes = {pod.shape for pod in pods}
         selectors = {spread.selector for shape in shapes for spread in shape.spreads if not spread.required}
         self._selecting = _Selectors(snapshot, selectors)
@@ -204,7 +205,8 @@ class _Spread:
 
     def _constraints_of(self, shape: PodShape) -> tuple[list[_Constraint], Mask]:
         """Returns the shape's constraints, and the nodes that get a score. Its own need a node to have every key."""
-        if shape not in self._constraints:
+        key = shape if shape.spreads else shape.node_affinity  # all that the default spread depends on
+        if key not in self._constraints:
             spreads = [spread for spread in shape.spreads or _DEFAULT_SPREADS if not spread.required]
             domains = [_domains(self._nodes, spread.key) for spread in spreads]
             is_eligible = np.ones(len(self._nodes.state_nodes), dtype=bool)
@@ -219,8 +221,8 @@ class _Spread:
                 if spread.honors_taints:
                     is_counted = is_counted & self._nodes.tolerated_by(shape)
                 constraints.append(_Constraint(spread, domain, has_key, is_counted))
-            self._constraints[shape] = constraints, is_eligible
-        return self._constraints[shape]
+            self._constraints[key] = constraints, is_eligible
+        return self._constraints[key]
 
 
 class _PodAffinity:

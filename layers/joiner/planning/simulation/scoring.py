@@ -6,7 +6,8 @@ functions here round as the scheduler does, and return weighted scores.
 Arrays have an axis for the nodes, after that for resources if there is one. Any further axes are separate clusters.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +17,7 @@ from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod
 from joiner.model.k8s.quantities import CPU, EPHEMERAL_STORAGE, MEMORY, PODS
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating[Any]]  # exact with 64 bits; with 32, which is quicker, a score can be off by one
 Mask = NDArray[np.bool_]
 
 # The maxSkew, by topology key, of the spread that a replicated pod gets if it has no spread constraint of its own.
@@ -33,51 +34,66 @@ _SPREAD_WEIGHT = 2
 _SCORES_CHANGE_IN_BALANCE_SINCE = (1, 36)
 
 
-class ResourceScorer:
-    """The plugins NodeResourcesFit and NodeResourcesBalancedAllocation, as one cluster has them.
+def scored_resources(cluster: Cluster) -> tuple[str, ...]:
+    """Returns the resources that the cluster's scheduler scores, starting with CPU and memory."""
+    return tuple(dict.fromkeys((CPU, MEMORY, *dict(cluster.scoring.weights))))
 
-    `resources` names the rows of the arrays that it will be given, and starts with CPU and memory.
+
+class ResourceScorer:
+    """The plugins NodeResourcesFit and NodeResourcesBalancedAllocation, as one cluster has them, on given nodes.
+
+    `resources` names the rows of `allocatable` and of the methods' arrays, and starts with CPU and memory.
     """
 
-    def __init__(self, cluster: Cluster, resources: Sequence[str]) -> None:
+    def __init__(self, cluster: Cluster, resources: Sequence[str], allocatable: Floats) -> None:
         self._most_allocated = cluster.scoring.most_allocated
-        # The scheduler never scores the number of pods.
-        weights = {name: weight for name, weight in cluster.scoring.weights if name in resources and name != PODS}
-        self._rows = np.array([resources.index(name) for name in weights], dtype=np.int64)
-        self._weights = np.array(list(weights.values()), dtype=float)
-        self._extended = [index for index, name in enumerate(weights) if name not in (CPU, MEMORY, EPHEMERAL_STORAGE)]
         self._scores_change_in_balance = minor_version(cluster.version or "0") >= _SCORES_CHANGE_IN_BALANCE_SINCE
+        self._allocatable = np.maximum(allocatable, 1)
 
-    def fit(self, allocatable: Floats, requested: Floats, pod: Floats) -> Floats:
+        # By row: a resource's weight on each node. One that a node lacks has none, nor has the number of pods.
+        self._weights: dict[int, Floats] = {}
+        self._extended_rows = []
+        for resource, weight in cluster.scoring.weights:
+            if resource in resources and resource != PODS:
+                row = resources.index(resource)
+                self._weights[row] = weight * np.sign(allocatable[row])
+                if resource not in (CPU, MEMORY, EPHEMERAL_STORAGE):
+                    self._extended_rows.append(row)
+        self._total_weight = _sum_or_one(self._weights.values())
+
+    def fit(self, requested: Floats, pod: Floats) -> Floats:
         """Returns the weighted mean share of each resource that would be free, or for MostAllocated in use.
 
         `requested` is what the nodes' other pods request. An extended resource counts only for a pod that requests it.
         """
-        whole = allocatable.take(self._rows, axis=0)
-        used = np.minimum((requested + pod).take(self._rows, axis=0), whole)
-        shares = np.floor((used if self._most_allocated else whole - used) * _MAX_SCORE / np.maximum(whole, 1))
-        counts = whole > 0
-        for index in self._extended:
-            counts[index] &= pod[self._rows[index]] > 0
-            shares[index] *= counts[index]
-        return np.asarray(np.floor(self._weighted_sum(shares) / np.maximum(self._weighted_sum(counts), 1)))
+        weights, total_weight = self._weights, self._total_weight
+        if self._extended_rows:
+            weights = weights | {row: weights[row] * (pod[row] > 0) for row in self._extended_rows}
+            total_weight = _sum_or_one(weights.values())
 
-    def balance(self, allocatable: Floats, requested: Floats, pod: Floats) -> Floats:
+        used = np.minimum(requested + pod, self._allocatable)
+        shares = np.floor((used if self._most_allocated else self._allocatable - used) * _MAX_SCORE / self._allocatable)
+        total = np.zeros(shares.shape[1:], shares.dtype)
+        for row, weight in weights.items():
+            total += shares[row] * weight
+        return np.floor(total / total_weight)
+
+    def balance(self, requested: Floats, pod: Floats) -> Floats:
         """Returns how alike the shares of CPU and memory in use would be, or since 1.36 how much more alike."""
-        whole = np.maximum(allocatable[:2], 1)
-        score = _balance((requested[:2] + pod[:2]) / whole)
+        score = self._balance(requested[:2] + pod[:2])
         if self._scores_change_in_balance:
             half = _MAX_SCORE // 2
-            score = half + np.floor((half + score - _balance(requested[:2] / whole)) / 2)
-        return np.asarray(score * ((pod[0] > 0) | (pod[1] > 0)))  # the plugin skips a pod that requests neither
+            score = half + np.floor((half + score - self._balance(requested[:2])) / 2)
+        score *= pod[0] + pod[1] > 0  # the plugin skips a pod that requests neither
+        return score
 
-    def _weighted_sum(self, by_resource: Floats | Mask) -> Floats:
-        return np.asarray(np.einsum("r,r...->...", self._weights, by_resource))
+    def _balance(self, requested: Floats) -> Floats:
+        shares = np.minimum(requested / self._allocatable[:2], 1)
+        return np.asarray(np.floor((1 - np.abs(shares[0] - shares[1]) / 2) * _MAX_SCORE))
 
 
-def _balance(shares: Floats) -> Floats:
-    shares = np.minimum(shares, 1)
-    return np.asarray(np.floor((1 - np.abs(shares[0] - shares[1]) / 2) * _MAX_SCORE))
+def _sum_or_one(weights: Iterable[Floats]) -> Floats:
+    return np.asarray(np.maximum(sum(weights), 1))
 
 
 def has_default_spread(pod: Pod) -> bool:
