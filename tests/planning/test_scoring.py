@@ -147,7 +147,7 @@ def test_the_simulation_of_fleets_binds_as_the_pod_by_pod_model_does(seed):
     )
     orders = np.array([np.arange(len(pods)), np.arange(len(pods))[::-1]])
     first_node_wins_ties = np.broadcast_to(np.linspace(0.9, 0.1, 6), (*orders.shape, 6))
-    trials = Trials(orders, np.full((2, 6), -1), first_node_wins_ties)
+    trials = Trials(orders, np.full((2, 6), -1), first_node_wins_ties, np.zeros((2, 6), int))
     scoring = NodeScoring(snapshot.cluster, resources, allocatable, zones)
 
     (bound,) = bind_pods(problem, scoring, queue, np.arange(6)[None], trials)

@@ -1,7 +1,7 @@
 """kube-scheduler binding one batch of pods, simulated on many fleets of new nodes at once.
 
 A fleet is a row of offering indexes, one for each node. A trial is one guess at what a plan cannot know: the order in
-which the scheduler takes the pods, the zones that EC2 picks, and how close scores fall.
+which the scheduler takes the pods, the zones that EC2 picks, when each node opens, and how close scores fall.
 """
 
 from typing import NamedTuple
@@ -24,6 +24,9 @@ NO_NODE = -1  # pads a fleet's row
 NO_WORKLOAD = -1  # for a pod without the default spread
 # The real scheduler breaks ties at random, and has further plugins. So a fleet must not depend on a narrow win.
 _SCORE_NOISE = 3
+# Nodes lose their taints one after another, and the scheduler does not wait for the rest. By the time that the last
+# one opens, it can have bound this share of the pods.
+_MAX_HEAD_START = 0.5
 
 
 class SchedulingQueue(NamedTuple):
@@ -48,18 +51,22 @@ class Trials(NamedTuple):
     orders: Ints  # trials x pods: positions in the queue
     zones: Ints  # trials x nodes: a zone's number, or -1 for that of the node's offering
     noise: Floats  # trials x pods x nodes
+    opens_after: Ints  # trials x nodes: how many pods are bound before the node opens, if others have room for them
 
     @classmethod
     def draw(cls, count: int, pods: int, nodes: int, zones: int) -> "Trials":
-        """Every other trial shuffles the queue, and every other pair of trials scatters the nodes over the zones."""
+        """Half of the trials shuffle the queue, half scatter the nodes over zones, and a third open them in turn."""
         rng = np.random.default_rng(0)
         orders = [rng.permutation(pods) if trial % 2 else np.arange(pods) for trial in range(count)]
         is_scattered = np.arange(count)[:, None] % 4 >= 2
         scattered = np.where(is_scattered, rng.integers(zones, size=(count, nodes)), -1)
-        return cls(np.array(orders), scattered, rng.uniform(0, _SCORE_NOISE, (count, pods, nodes)))
+        noise = rng.uniform(0, _SCORE_NOISE, (count, pods, nodes))
+        is_staggered = np.arange(count)[:, None] % 3 == 2
+        opens_after = rng.integers(int(pods * _MAX_HEAD_START) + 1, size=(count, nodes)) * is_staggered
+        return cls(np.array(orders), scattered, noise, opens_after)
 
     def first(self, count: int) -> "Trials":
-        return Trials(self.orders[:count], self.zones[:count], self.noise[:count])
+        return Trials(self.orders[:count], self.zones[:count], self.noise[:count], self.opens_after[:count])
 
 
 def bind_pods(problem: Problem, scoring: NodeScoring, queue: SchedulingQueue, fleets: Ints, trials: Trials) -> Ints:
@@ -94,9 +101,14 @@ def bind_pods(problem: Problem, scoring: NodeScoring, queue: SchedulingQueue, fl
     scored_by_step = requests_by_step[:, rows].astype(np.float32)
     workloads_by_step = queue.workloads[trials.orders.T]
     steps = zip(shapes_by_step, workloads_by_step, requests_by_step, scored_by_step, noise_by_step, strict=True)
-    for shapes, workloads, requests, scored_requests, noise in steps:
+    opens_after = trials.opens_after.T[:node_count, :, None]
+    all_open_after = opens_after.max()
+    for step, (shapes, workloads, requests, scored_requests, noise) in enumerate(steps):
         is_feasible = np.asarray((free >= requests).all(0))
         is_feasible &= accepts[shapes, each_trial].swapaxes(0, 1)
+        if step < all_open_after:
+            is_open = is_feasible & (opens_after <= step)
+            is_feasible &= is_open | ~is_open.any(0)
 
         score = scorer.fit(requested, scored_requests) + scorer.balance(requested, scored_requests)
         if spread:
