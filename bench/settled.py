@@ -57,7 +57,7 @@ def settle(bench_pool: BenchPool, workload: workloads.Workload, as_karpenter: bo
     with contextlib.ExitStack() as stack:
         if as_karpenter:
             stack.enter_context(mock.patch.object(packer, "pack", lambda *given, **_: karpenter_model.pack(*given)))
-            stack.enter_context(mock.patch.object(scheduler_aware, "steadier", return_value=None))
+            stack.enter_context(mock.patch.object(scheduler_aware, "scheduler_friendly_nodes", return_value=None))
         stack.enter_context(mock.patch.object(sandbox, "PodRunner"))  # which would slow the handlers, in one process
         box = stack.enter_context(live_sandbox.running(bench_pool, **({"join_wait": 0} if as_karpenter else {})))
         sizes = workload.size[workload.queue, :2].tolist()
