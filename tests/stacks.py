@@ -48,12 +48,16 @@ _PRIVATE = {
 }
 _CLUSTERS = {
     "other": [
-        cluster(triggers=["audit"], mode="shadow", timeZone="Europe/Berlin"),
+        cluster(triggers=["audit"], mode="shadow", placement="bind", timeZone="Europe/Berlin"),
         node_pool(disruption={"budgets": [{"nodes": "5"}, _WINDOW]}),
         node_class(role="OwnRole", amiFamily="AL2023", amiSelectorTerms=[{"ssmParameter": "/team/ami:3"}]),
     ],
     "private": [cluster(**_PRIVATE), node_pool(), node_class()],
-    "test": [cluster(zones={"followZonalShift": True}, surge={"namespaces": ["shop"]}), node_pool(), node_class()],
+    "test": [
+        cluster(zones={"followZonalShift": True}, surge={"namespaces": ["shop"]}, placement="bind"),
+        node_pool(),
+        node_class(),
+    ],
 }
 
 

@@ -256,3 +256,10 @@ def test_several_stacks_share_no_physical_name(assembly):
         return {each[field] for each in own for field in fields if isinstance(each.get(field), str)}
 
     assert names("example") & names("other") == set()
+
+
+@pytest.mark.parametrize(("stack", "binds"), [("test", "true"), ("other", None), ("private", None)])
+def test_setup_grants_the_right_to_bind_only_to_a_stack_that_will_bind(assembly, stack, binds):
+    (setup,) = resources(assembly, "CloudFormation::CustomResource", stack).values()
+
+    assert setup.get("Bind") == binds

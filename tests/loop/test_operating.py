@@ -91,9 +91,14 @@ def test_from_init_to_coredns_running_and_then_a_destroy_that_leaves_the_nodes_w
     )
     loop.kube.call("DELETE", f"{ROLES}/joiner")
     loop.kube.patch(f"{ROLES}/joiner-watch", {"rules": []})
-    assert "joiner rbac | kubectl apply" in command("doctor").stdout
+    loop.kube.call("DELETE", f"{ROLES}/joiner-bind")
+    findings = command("doctor").stdout
 
-    installed = custom_resource(loop, "Create")
+    installed = custom_resource(loop, "Create", ResourceProperties={"Rbac": "digest", "Bind": "true"})
+    assert ("joiner rbac clusters/NAME | kubectl apply" in findings, "joiner-bind is missing" in findings) == (
+        True,
+        True,
+    )
     assert (installed["Status"], command("doctor").exit_code) == ("SUCCESS", 0)
     assert [role for role in loop.box.aws.call("iam", "list_roles")["Roles"] if "spot" in role["Path"]]
     loop.minutes_until(lambda: len(loop.running()) == 2)
