@@ -4,7 +4,7 @@ VENV := .venv/installed
 PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 
 
-.PHONY: install demo test test-fast bench conformance faults packaging lint hooks lock cdk-app
+.PHONY: install demo test test-fast bench race conformance faults packaging lint hooks lock cdk-app
 
 install: $(VENV)
 
@@ -29,6 +29,11 @@ test-fast: $(VENV)
 
 bench: $(VENV)
 	$(BIN)/python -m bench $(if $(DATA),--data $(DATA)) $(ONLY)
+
+race: $(VENV)
+	@exec $(BIN)/python -m bench.race --controller="$(CONTROLLER)" --crds="$(CRDS)" --data="$(DATA)" --only="$(ONLY)" \
+		--contestants="$(CONTESTANTS)" $(if $(SEEDS),--seeds="$(SEEDS)") $(if $(JOBS),--jobs="$(JOBS)") \
+		$(if $(MINUTES),--minutes="$(MINUTES)") $(if $(SCALE),--scale="$(SCALE)") $(if $(AGAIN),--again)
 
 SEED ?= 0
 LOOP_EVERY ?= 10

@@ -24,7 +24,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - {*NAMES, "chart"}:
         parser.error(f"no benchmark is called {min(unknown)}; there are {', '.join(NAMES)} and chart")
-    if arguments.data and (fault := _fault_in(arguments.data)):
+    if arguments.data and (fault := fault_in(arguments.data)):
         parser.error(f"{fault}; see docs/performance.md")
     if not arguments.data and arguments.names != ["chart"]:
         print("Without DATA, prices are illustrative and the real workloads are left out.", file=sys.stderr)
@@ -43,7 +43,7 @@ def main() -> None:
             print(f"\n## {name}\n\n{as_markdown(rows)}", flush=True)
 
 
-def _fault_in(data: Path) -> str | None:
+def fault_in(data: Path) -> str | None:
     """Returns what is wrong with the data folder, so that it shows before the benchmarks and not an hour into them."""
     if not data.is_dir():
         return f"there is no folder {data}"

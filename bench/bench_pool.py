@@ -38,7 +38,7 @@ NODE_CLASS = {
         "securityGroupSelectorTerms": _DISCOVERY,
     },
 }
-_POOL = {
+NODE_POOL = {
     "apiVersion": "karpenter.sh/v1",
     "kind": "NodePool",
     "metadata": {"name": "default"},
@@ -89,7 +89,7 @@ class BenchPool:
     @cached_property
     def manifests(self) -> reader.Manifests:
         text = json.dumps(
-            {"apiVersion": "v1", "kind": "List", "items": [_POOL, NODE_CLASS, *DAEMON_SETS * self.has_daemons]}
+            {"apiVersion": "v1", "kind": "List", "items": [NODE_POOL, NODE_CLASS, *DAEMON_SETS * self.has_daemons]}
         )
         return reader.read(["-"], self.catalog.types, io.BytesIO(text.encode()), "bench")
 

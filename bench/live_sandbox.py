@@ -5,17 +5,14 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
-from unittest import mock
 
 import msgspec
 from msgspec.structs import replace
 
 from bench.bench_pool import DAEMON_SETS, BenchPool
 from joiner.kube.api import KubeApi
-from joiner.model.ec2.catalog import ON_DEMAND
-from joiner_local.bundled_types import DEFAULT_ZONES
+from joiner.model.config.cluster import Config
 from joiner_sandbox import sandbox
-from joiner_sandbox.cloud import catalog as sandbox_catalog
 from joiner_sandbox.kube_client import Object
 
 _TIMEOUT_SECONDS = 900
@@ -24,15 +21,17 @@ _TIMEOUT_SECONDS = 900
 @contextlib.contextmanager
 def running(bench_pool: BenchPool, **cluster: Any) -> Iterator[sandbox.Sandbox]:
     config = bench_pool.manifests.config
-
-    def price(kind: Any) -> float | None:
-        return bench_pool.catalog.price(kind.name, DEFAULT_ZONES[0], ON_DEMAND)
-
-    with mock.patch.object(sandbox_catalog, "formula_price", price), sandbox.running() as box:
-        box.install(replace(config, cluster=replace(config.cluster, **cluster)), bench_pool.catalog.types)
-        create(box, DAEMON_SETS)
+    with sandbox.running() as box:
+        install(box, bench_pool, replace(config, cluster=replace(config.cluster, **cluster)))
         box.tick("consolidate")  # which fetches the catalogue
         yield box
+
+
+def install(box: sandbox.Sandbox, bench_pool: BenchPool, config: Config) -> None:
+    """Deploys `config` into an account with the pool's types and prices, and creates the DaemonSets."""
+    box.install(config, bench_pool.catalog.types)
+    box.account.catalog.on_demand = bench_pool.catalog.on_demand
+    create(box, DAEMON_SETS)
 
 
 def create(box: sandbox.Sandbox, objects: Iterable[Object]) -> None:

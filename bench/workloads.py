@@ -61,10 +61,16 @@ class Workload:
 
 def microservices() -> Workload:
     """30 Deployments, made one after another."""
+    shapes, replicas = microservice_deployments()
+    return Workload.of("microservices", np.repeat(shapes, replicas, axis=0))
+
+
+def microservice_deployments() -> tuple[Ints, Ints]:
+    """Returns a row of millicores, MiB and GPUs for each Deployment, and its replicas."""
     rng = np.random.default_rng(0)
     cpu = rng.choice([100, 250, 500, 1000, 2000], 30, p=[0.2, 0.3, 0.25, 0.15, 0.1])
     memory = 2 ** np.round(np.log2(cpu * rng.choice([1, 2, 4, 8], 30)))
-    return Workload.of("microservices", _replicas(rng, np.column_stack([cpu, memory, 0 * cpu]), 300))
+    return np.column_stack([cpu, memory, 0 * cpu]).astype(np.int64), np.bincount(_replicas(rng, np.arange(30), 300))
 
 
 def mixed() -> Workload:
@@ -91,8 +97,8 @@ def every(data: Path | None) -> list[Workload]:
     synthetic = [microservices(), mixed(), distinct(), in_200_shapes(100_000)]
     if data is None:
         return synthetic
-    boutique = _columns(data / "online-boutique.csv", "cpu_milli", "memory_mib")
-    trace = _columns(data / "alibaba-gpu-2023.csv", "cpu_milli", "memory_mib", "gpus")
+    boutique = columns(data / "online-boutique.csv", "cpu_milli", "memory_mib")
+    trace = columns(data / "alibaba-gpu-2023.csv", "cpu_milli", "memory_mib", "gpus")
     real = [
         Workload.of("Online Boutique", np.repeat(np.column_stack([boutique, 0 * boutique[:, 0]]), 25, axis=0)),
         Workload.of("Alibaba, CPU only", trace[trace[:, 2] == 0]),
@@ -101,7 +107,7 @@ def every(data: Path | None) -> list[Workload]:
     return sorted([*real, *synthetic], key=lambda each: len(each.queue))
 
 
-def _columns(path: Path, *names: str) -> Ints:
+def columns(path: Path, *names: str) -> Ints:
     with path.open() as file:
         rows = csv.DictReader(file)
         try:

@@ -4,6 +4,7 @@ import contextlib
 import signal
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from types import FrameType
 
@@ -21,9 +22,18 @@ _SPOT_NOTICE_SECONDS = 120
 
 
 class Live:
+    """Each step boots nodes and delivers events. Each look serves new volumes and the spot annotation."""
+
     def __init__(
-        self, sandbox: Sandbox, on_failure: Callable[[str, Exception], None], tick_seconds: float = TICK_SECONDS
+        self,
+        sandbox: Sandbox,
+        on_failure: Callable[[str, Exception], None],
+        tick_seconds: float = TICK_SECONDS,
+        step_seconds: float = _STEP_SECONDS,
+        look_seconds: float = 1,
     ) -> None:
+        self.finished = Counter[str]()  # the invocations that have returned, by function
+        self._step_seconds, self._look_seconds = step_seconds, look_seconds
         self._sandbox, self._on_failure, self._tick_seconds = sandbox, on_failure, tick_seconds
         sandbox.kubelets.boot_seconds = lambda _: BOOT_SECONDS
         self._ticked: dict[str, threading.Thread] = {}
@@ -37,7 +47,7 @@ class Live:
             if time.monotonic() > deadline:
                 return False
             self._step()
-            time.sleep(_STEP_SECONDS)
+            time.sleep(self._step_seconds)
         return True
 
     def warn_spot(self, instance_id: str) -> None:
@@ -61,7 +71,7 @@ class Live:
             ):
                 self._ticked[function] = self._invoke(function, sandbox.bus.tick())
         if now >= self._next_look:
-            self._next_look = now + 1
+            self._next_look = now + self._look_seconds
             self._reclaim(now)
             volumes.provision(sandbox.kube)
 
@@ -79,6 +89,7 @@ class Live:
         def run() -> None:
             try:
                 self._sandbox.lambdas.invoke(function, payload)
+                self.finished[function] += 1
             except Exception as error:
                 self._on_failure(function, error)
                 time.sleep(1)

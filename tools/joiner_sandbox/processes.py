@@ -4,7 +4,7 @@ import contextlib
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 # Its input closes when this process ends, even by SIGKILL. It then ends the group that it leads.
@@ -14,9 +14,16 @@ _ENVIRONMENT = {"GOGC": "300"}
 
 
 class ProcessGroup:
-    """The children share a scratch folder, and a process group that the terminal's Ctrl-C does not reach."""
+    """The children share a scratch folder, and a process group that the terminal's Ctrl-C does not reach.
 
-    def __init__(self) -> None:
+    Every child gets `variables` in its environment. `extra_flags`, by a child's name, follow its own and so win.
+    """
+
+    def __init__(
+        self, variables: Mapping[str, str] | None = None, extra_flags: Mapping[str, Sequence[str]] | None = None
+    ) -> None:
+        self._variables = {**_ENVIRONMENT, **(variables or {})}
+        self._extra_flags = extra_flags or {}
         self.folder = Path(tempfile.mkdtemp(prefix="joiner-sandbox-"))
         self._children: dict[str, subprocess.Popen[bytes]] = {}
         self._reaper = subprocess.Popen(
@@ -30,9 +37,9 @@ class ProcessGroup:
     def spawn(self, name: str, program: Path, flags: Sequence[str]) -> None:
         with (self.folder / f"{name}.log").open("wb") as log:
             self._children[name] = subprocess.Popen(
-                [program, *flags],
+                [program, *flags, *self._extra_flags.get(name, ())],
                 cwd=self.folder,
-                env=_ENVIRONMENT,
+                env=self._variables,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

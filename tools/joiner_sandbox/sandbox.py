@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 import msgspec
 import yaml
@@ -114,14 +114,14 @@ class Sandbox:
 
 
 @contextlib.contextmanager
-def running(skips_sleep: bool = False) -> Iterator[Sandbox]:
+def running(skips_sleep: bool = False, new_group: Callable[[], ProcessGroup] = ProcessGroup) -> Iterator[Sandbox]:
     """Runs the control plane and moto until the block ends, however it ends."""
     binaries = control_plane.programs()
     logging.getLogger("urllib3").setLevel(logging.ERROR)  # its retries while the API server starts are no news
     with contextlib.ExitStack() as stack:
         server = stack.enter_context(contextlib.closing(CloudServer()))
         stack.enter_context(environment.isolated(server.url))
-        plane = control_plane.ControlPlane(stack.enter_context(contextlib.closing(ProcessGroup())), binaries)
+        plane = control_plane.ControlPlane(stack.enter_context(contextlib.closing(new_group())), binaries)
         plane.start(server.url + authenticator.PATH)
         for document in yaml.safe_load_all(rbac_yaml()):
             plane.admin.create(document)

@@ -1,4 +1,4 @@
-"""The instance types that the mock EC2 offers, and their prices. The prices are illustrative."""
+"""The instance types that the mock EC2 offers, and their prices. The prices are illustrative unless they are set."""
 
 import json
 import zlib
@@ -17,9 +17,10 @@ class MockCatalog:
         self.zones = tuple(zones)
         self.types = {name: kind for name, kind in bundled_types.types(zones).items() if only is None or name in only}
         self.descriptions = {name: bundled_types.descriptions()[name] for name in self.types}
+        self.on_demand: dict[str, float] = {}  # by type; to be set before anything asks for a price
 
     def price(self, instance_type: str, zone: str, capacity_type: str) -> float:
-        listed = formula_price(self.types[instance_type])
+        listed = self.on_demand.get(instance_type) or formula_price(self.types[instance_type])
         if capacity_type != SPOT:
             return listed
         return round(listed * (0.3 + zlib.crc32(f"{instance_type}/{zone}".encode()) % 100 / 500), 6)

@@ -175,7 +175,7 @@ class Fleets:
             count,
             Base64EncodedString(base64.b64encode(user_data).decode()),
             [],
-            security_group_ids=template["NetworkInterfaces"][0]["Groups"],
+            security_group_ids=template.get("SecurityGroupIds") or template["NetworkInterfaces"][0]["Groups"],
             instance_type=instance_type,
             is_instance_type_default=True,  # skips a slow check against moto's own offerings
             region_name=self._ec2.region_name,
