@@ -25,6 +25,7 @@ _USAGE = (
     'make race CONTROLLER=FILE CRDS=FOLDER DATA=FOLDER [ONLY="NAME..."] [CONTESTANTS="NAME..."] [SEEDS="0 1 2"] '
     "[JOBS=1] [AGAIN=1] [MINUTES=30] [SCALE=1]"
 )
+_POLL_SECONDS = 1
 _SUFFIXES = (".json", ".log", ".karpenter.log", ".joiner.log")
 
 
@@ -116,7 +117,7 @@ def _play(jobs: Sequence[Job], at_once: int) -> list[Job]:
             if waiting and len(playing) < at_once:
                 job = waiting.popleft()
                 playing[job] = _start(job)
-            time.sleep(1)
+            time.sleep(_POLL_SECONDS)
             for job in [job for job, process in playing.items() if process.poll() is not None]:
                 if playing.pop(job).returncode:
                     failed.append(job)
