@@ -1,5 +1,7 @@
 """The batch and the changing day, as they are played on the rig."""
 
+import json
+
 import yaml
 from msgspec.structs import replace
 
@@ -28,7 +30,8 @@ def day(rig: Rig) -> dict[str, Phase]:
     rig.job.file("").with_name("trace.csv").write_text(demand.as_trace(schedule))
     if rig.run.contestant.is_joiner:
         documents = [*manifests.for_joiner(rig.run, rig.pool), *DAEMON_SETS]
-        rig.job.file(".yaml").write_text(yaml.safe_dump_all(documents, sort_keys=False))
+        unaliased = json.loads(json.dumps(documents))  # YAML would write a shared list as an anchor
+        rig.job.file(".yaml").write_text(yaml.safe_dump_all(unaliased, sort_keys=False))
     rig.begin(schedule.night, rig.run.contestant.is_joiner)
     rig.until("the night's pods to run; the machine may be too busy", rig.all_run, demand.NIGHT_SECONDS - rig.now())
     first_fleet = rig.first_fleet()
