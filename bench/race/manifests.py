@@ -28,12 +28,14 @@ def node_pool(run: Run, bench_pool: BenchPool, services: Sequence[Service]) -> O
         requirements.append(
             {"key": "karpenter.k8s.aws/instance-family", "operator": "In", "values": NARROW.split(", ")}
         )
-    if run.contestant.is_tuned:
+    is_migration = run.scenario.kind is Kind.MIGRATION
+    if run.contestant.is_tuned or is_migration:  # the migration would otherwise have just one node to adopt
         vcpus = max(_TUNED_VCPUS, _vcpus_for_every_pod(bench_pool, services))
         requirements.append({"key": "karpenter.k8s.aws/instance-cpu", "operator": "Lt", "values": [str(vcpus + 1)]})
+    if run.contestant.is_tuned:
         disruption["consolidationPolicy"] = "Balanced"
         disruption["consolidateAfter"] = f"{TUNED_WAIT_SECONDS // 60}m"
-    if run.scenario.kind is Kind.MIGRATION:  # so that a pod that moves was moved by the migration
+    if is_migration:  # so that a pod that moves was moved by the migration
         disruption["consolidationPolicy"] = "WhenEmpty"
     return pool
 

@@ -73,11 +73,12 @@ class Rig:
         """
         if by_joiner:
             self.box.tick("consolidate")
-        else:
-            self.karpenter.start(holds_lease)
         live_sandbox.create(self.box, (document for service in first for document in services.documents(service)))
         api, pods = live_sandbox.api(self.box), sum(service.replicas for service in first)
         self.until("the pods to be pending", lambda: sum(pod.unschedulable for pod in api.unbound_pods()) == pods)
+        if not by_joiner:
+            # Only now. It looks at each pod again every 10 s, so pods that it saw trickle in keep its batch open.
+            self.karpenter.start(holds_lease)
         self._zero = time.time()
         if by_joiner:
             self.start_joiner()
