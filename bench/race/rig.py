@@ -32,7 +32,7 @@ TICK_SECONDS = 60  # as on AWS
 _BOOT_SECONDS = (2, 32, 12)  # the least, the most and the commonest
 _STEP_SECONDS = 0.2
 _PATIENCE_SECONDS = 900
-_REST_PATIENCE_SECONDS = 1800
+_REST_PATIENCE_SECONDS = 3600  # each round of a tuned pool's consolidation takes over five minutes
 _QUIET_SECONDS = 22  # Karpenter leaves a node alone for 20 s after it has meant a pod for it
 
 
