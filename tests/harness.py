@@ -3,10 +3,12 @@
 import contextlib
 import threading
 import time
+from types import SimpleNamespace
 
 from botocore.exceptions import ReadTimeoutError
 
 from joiner.kube.transport import KubeError
+from joiner.planning import growth
 from joiner_functions import wiring
 from joiner_sandbox.calls import Invocation
 from joiner_sandbox.kube_client import collection_of, path_of
@@ -144,6 +146,11 @@ class Loop:
     def jump_to(self, moment):
         """Moves the clock to the next time that is this many seconds after the start of a Monday in UTC."""
         self.clock.jump((moment - (self.clock.now() - _A_MONDAY)) % (7 * 86400))
+
+    def mark_as_grown(self, pool="default"):
+        """Stores a growth of the pool. A test cannot cause one once its clock is ahead of the pods' timestamps."""
+        moment = SimpleNamespace(now=self.clock.now(), state=self.box.state())
+        self.box.table.write(list(growth.records_of(moment, {pool})))
 
     def redeploy(self, *manifests):
         self.box.deploy(documents.read(*manifests).config)

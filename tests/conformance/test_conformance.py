@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import random
+import threading
 import time
 from types import SimpleNamespace
 
@@ -199,10 +200,14 @@ def judge_each_binding(loop, judge, case):
     The judge is asked about a copy of the pod, which tolerates a cordon, just before each binding is sent.
     """
     refused, pods, numbers = [], {pod["metadata"]["name"]: pod for pod in case.pods}, itertools.count()
+    lock = threading.Lock()
+
+    def ask_in_turn(call):
+        if not call.answered and call.name.endswith("/binding"):
+            with lock:
+                ask(call)
 
     def ask(call):
-        if call.answered or not call.name.endswith("/binding"):
-            return
         pod, node = pods[call.sent["metadata"]["name"]], call.sent["target"]["name"]
         name = f"copy-{next(numbers)}-of-{pod['metadata']['name']}"
         cordon = {"key": "node.kubernetes.io/unschedulable", "operator": "Exists"}
@@ -215,7 +220,7 @@ def judge_each_binding(loop, judge, case):
         if is_unbound and node not in judge.passed.get(name, ()):
             refused.append((pod["metadata"]["name"], node, verdict))
 
-    loop.lambdas.hooks.append(ask)
+    loop.lambdas.hooks.append(ask_in_turn)
     return refused
 
 

@@ -115,6 +115,8 @@ def test_a_random_schedule_breaks_no_promise_in_a_fleet_of_deployments(loop, see
     deployments = 30 if seed % FULL_SIZE_EVERY == FULL_SIZE_EVERY - 1 else 5
     run = fleets.FleetRun(loop, fleets.EVENTS[seed % len(fleets.EVENTS)], deployments, seed, placement)
     run.populate()
+    if placement == "bind" and seed // len(fleets.EVENTS) % 2:
+        loop.mark_as_grown()
 
     run.overlaps = True
     run.faults.add_latency()

@@ -184,7 +184,7 @@ def test_without_the_right_the_scheduler_places_the_pods_and_later_nodes_are_not
     loop.start(BIND)
     loop.kube.call("DELETE", ROLE_BINDING)
     loop.run_fleet(d.deployment("web", 3), pods=3)
-    assert (len(loop.lambdas.logs("Pod not bound")), bound_by_joiner(loop)) == (1, {})
+    assert (len(loop.lambdas.logs("Pod not bound")), bound_by_joiner(loop)) == (3, {})
 
     loop.submit(d.deployment("more", 1, "3"), pending=1)
     loop.box.tick("provision")

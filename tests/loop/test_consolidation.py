@@ -94,6 +94,21 @@ def test_when_other_pods_take_the_room_the_node_is_untainted_and_its_workload_ba
     assert back_off.until - halves.clock.now() > 500
 
 
+def test_in_a_pool_that_has_grown_a_cancellation_backs_off_only_the_node(halves):
+    def take_the_room(_):
+        (other,) = {machine.hostname for machine in halves.alive()} - set(halves.tainted())
+        halves.apply(pod("intruder", "2", nodeName=other))
+        halves.mark_as_grown()
+        halves.box.tick("provision")
+
+    halves.on_call("GET /api/v1/pods?fieldSelector=spec.nodeName%3D&", take_the_room)
+
+    halves.box.tick("consolidate")
+
+    kinds = [key.partition("/")[0] for back_off in halves.box.state().backoffs for key in back_off.keys]
+    assert (sorted(kinds), halves.evicted()) == (["growth", "node"], [])
+
+
 def test_a_consolidation_whose_saving_is_undone_is_not_repeated_at_once(halves):
     halves.minute()
     moved = halves.evicted()[0].removeprefix("default/")[:3]

@@ -1,7 +1,7 @@
 import threading
-import time
 
 import pytest
+from msgspec.structs import replace
 
 from joiner.model.records.node_claims import JOIN_SECONDS, NodeClaimPhase
 from tests.documents import CAPACITY_TYPE, FAMILY, cluster, daemon_set, deployment, needs, node_pool, pod
@@ -192,10 +192,10 @@ def test_shadow_mode_plans_and_changes_nothing(loop):
 def test_each_growth_replaces_the_pools_record_of_the_last(loop):
     loop.start()
     loop.run_fleet(deployment("first", 1, "1500m"), pods=1)
-    ends = []
+    (first,), ends = loop.box.state().claims, []
+    loop.box.table.save(replace(first, ready_at=first.ready_at - 600))  # pods are stamped with the real time
 
     for count, name in enumerate(("second", "third"), start=1):
-        loop.wait(lambda: time.time() > min(claim.ready_at for claim in loop.box.state().claims) + 1)
         loop.submit(deployment(name, 1, "1500m"), pending=count)
         loop.box.tick("provision")
         ends += [record.until for record in loop.box.state().backoffs if record.id == "growth/default"]

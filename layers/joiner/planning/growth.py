@@ -18,6 +18,7 @@ from joiner.model.snapshot import Snapshot
 
 _CHANGING_SECONDS = 25 * 3600  # a little over a day, so that a pool with a daily peak never stops counting
 _GROWING_SECONDS = 3600
+_FIRST_BATCH_SECONDS = 60  # pods that come this soon after a pool's first node are still its first batch
 _LAUNCH_SHARE = 0.06  # of a growing pool's CPU
 
 
@@ -30,7 +31,8 @@ def growing_pools(snapshot: Snapshot, launched: Sequence[NewNode]) -> set[str]:
     evicted = {workload for disruption in draining for workload in disruption.workloads}
 
     def is_new(pod: Pod, pool: str) -> bool:
-        if pod.node or (pod.created_at or 0) <= first_ready.get(pool, math.inf) or pod.workload in evicted:
+        is_first_batch = (pod.created_at or 0) <= first_ready.get(pool, math.inf) + _FIRST_BATCH_SECONDS
+        if pod.node or is_first_batch or pod.workload in evicted:
             return False
         return interrupted_key(pod.workload) not in snapshot.active_backoffs
 

@@ -3,6 +3,8 @@
 `planning/nodeclaim/binding.py` makes the decisions. Both happen under the lease, so no node opens during a binding.
 """
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from http import HTTPStatus
 
 from msgspec.structs import replace
@@ -20,6 +22,7 @@ from joiner.state.lease import Lease
 from joiner.workflows.nodeclaim.emergencies import InterruptionCheck
 from joiner.workflows.runtime.runtime import Runtime
 
+_CONCURRENT_BINDINGS = 16
 _FORBIDDEN_SECONDS = 600  # how long pods are left to kube-scheduler after the API server has forbidden a binding
 
 
@@ -72,31 +75,45 @@ def _read_again(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> Snapshot:
 
 
 def _send(runtime: Runtime, lease: Lease, snapshot: Snapshot, bindings: Bindings) -> list[Binding]:
-    """Makes the bindings one by one, and returns those made. A pod whose binding is refused is left to kube-scheduler.
+    """Makes the bindings, and returns those made. A pod whose binding is refused is left to kube-scheduler.
 
-    Raises _OutdatedError after a new interruption, or if a pod has gone on which later bindings may rely.
+    They go out in groups, or one by one if they depend on each other. Raises _OutdatedError after a new interruption,
+    or if a pod has gone on which later bindings may rely.
     """
     interruptions = InterruptionCheck(runtime, snapshot)
-    bound = []
-    for pod, node in bindings.in_order:
-        lease.renew_if_due()
-        if interruptions.has_new_interruption():
-            raise _OutdatedError
-        try:
-            is_bound = runtime.kube.bind(pod, node)
-        except KubeError as error:
-            runtime.telemetry.warning("Pod not bound", pod=pod.key, node=node, error=str(error))
-            if error.status == HTTPStatus.FORBIDDEN:
+    group_size = 1 if bindings.are_dependent else _CONCURRENT_BINDINGS
+    bound: list[Binding] = []
+    with ThreadPoolExecutor(group_size) as threads:
+        for offset in range(0, len(bindings.in_order), group_size):
+            lease.renew_if_due()
+            if interruptions.has_new_interruption():
+                raise _OutdatedError
+            group = bindings.in_order[offset : offset + group_size]
+            results = list(threads.map(partial(_bind, runtime), group))
+            bound += [sent for sent, result in zip(group, results, strict=True) if result is True]
+
+            statuses = [result.status for result in results if isinstance(result, KubeError)]
+            if HTTPStatus.FORBIDDEN in statuses:
                 _stop_binding(runtime, lease)
-            if bindings.are_dependent or error.status == HTTPStatus.FORBIDDEN or not error.status:
                 break
-            continue
-        if is_bound:
-            runtime.telemetry.info("Pod bound", pod=pod.key, node=node)
-            bound.append(Binding(pod, node))
-        elif bindings.are_dependent:
-            raise _OutdatedError
+            if len(statuses) == group_size:  # a binding that others rely on has failed, or the API server is down
+                break
+            if bindings.are_dependent and False in results:
+                raise _OutdatedError
     return bound
+
+
+def _bind(runtime: Runtime, sent: Binding) -> bool | KubeError:
+    """Returns whether the pod was still there to be bound, or the API server's error."""
+    pod, node = sent
+    try:
+        is_bound = runtime.kube.bind(pod, node)
+    except KubeError as error:
+        runtime.telemetry.warning("Pod not bound", pod=pod.key, node=node, error=str(error))
+        return error
+    if is_bound:
+        runtime.telemetry.info("Pod bound", pod=pod.key, node=node)
+    return is_bound
 
 
 def _stop_binding(runtime: Runtime, lease: Lease) -> None:
