@@ -5,11 +5,9 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from bench import hard_inputs
 from bench.bench_pool import NODE_CLASS, NOW
-from bench.results import Row, cpu_seconds
+from bench.results import Row, cpu_seconds, uncached
 from joiner.manifests import reader
 from joiner.model.ec2.catalog import Catalog
 from joiner.model.snapshot import Snapshot
@@ -43,7 +41,7 @@ def snapshot_of(documents: list[hard_inputs.Document], catalog: Catalog) -> Snap
 
 
 def _timed(name: str, snapshot: Snapshot, target: float) -> Row:
-    seconds, plan = cpu_seconds(lambda: planner.plan_launches(replace(snapshot)))  # a copy has nothing cached
+    seconds, plan = cpu_seconds(lambda: planner.plan_launches(uncached(snapshot)))
     return {
         "Input": name,
         "CPU seconds": seconds,

@@ -6,6 +6,10 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from msgspec.structs import replace
+
+from joiner.model.snapshot import Snapshot
+
 Row = dict[str, str | float]
 Result = TypeVar("Result")
 
@@ -19,6 +23,11 @@ def cpu_seconds(work: Callable[[], Result], runs: int = 3) -> tuple[float, Resul
         result = work()
         taken.append(time.process_time() - start)
     return round(statistics.median(taken), 2), result
+
+
+def uncached(snapshot: Snapshot) -> Snapshot:
+    """Returns a copy for which no earlier plan has cached anything, as in a cold Lambda."""
+    return replace(snapshot, catalog=replace(snapshot.catalog))
 
 
 def percent_over(cost: float, other: float) -> float:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from bench import workloads
 from bench.bench_pool import BenchPool
-from bench.results import Row, cpu_seconds
+from bench.results import Row, cpu_seconds, uncached
 from joiner.model.ec2.catalog import Catalog, InstanceType
 from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod, PodShape
@@ -56,7 +56,7 @@ def _pod(draw: random.Random, number: int, fifth: int) -> Pod:
 
 
 def _timed(name: str, snapshot: Snapshot) -> Row:
-    seconds, plan = cpu_seconds(lambda: planner.plan_launches(replace(snapshot)))  # a copy has nothing cached
+    seconds, plan = cpu_seconds(lambda: planner.plan_launches(uncached(snapshot)))
     assert not plan.unschedulable
     pods = len(snapshot.pods)
     return {

@@ -10,13 +10,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod
 from joiner.model.k8s.quantities import divide_rounding_up
 from joiner.model.scenario import Scenario
-from joiner.planning.packing import packer, scheduler_aware
+from joiner.planning.packing import packer
 from joiner.planning.packing.cache import PackingCache
-from joiner.planning.packing.fleet_simulation import NO_WORKLOAD, NodeScoring, SchedulingQueue
 from joiner.planning.packing.problem import Ints, Mask, Problem, copies, fits
 from joiner.planning.scheduling.effort import Effort
 from joiner.planning.scheduling.limit_pricing import LimitPricing, Packing, Queue
@@ -24,8 +22,8 @@ from joiner.planning.scheduling.limits import PoolLimits, RemainingLimits
 from joiner.planning.scheduling.offerings import node_cost
 from joiner.planning.scheduling.pod_matrix import PodMatrix, take_in_order
 from joiner.planning.scheduling.pool_options import PoolOptions, RankedPoolOptions
+from joiner.planning.scheduling.scheduler_friendly import friendly_packing
 from joiner.planning.scheduling.spot_diversity import MAX_PREMIUM, SpotDiversity, spot_millicores
-from joiner.planning.simulation.scoring import has_default_spread
 
 # Columns of a pod matrix's resources.
 _CPU = 0
@@ -314,52 +312,16 @@ class NewNodePacker:
         return np.asarray(allowed & (is_ordinary | allowed[fits_no_ordinary_type].any(0)))
 
     def _scheduler_friendly_packing(self, problem: Problem, patterns: Ints) -> Packing | None:
-        """Returns other nodes for a small packing's pods, if kube-scheduler's placement would make those cheaper.
+        """Returns other nodes within the limits, if kube-scheduler's placement would make those cheaper.
 
         A what-if gets none: its pods are running, and their rescheduling is simulated later, on the whole cluster.
         """
-        if self._is_what_if or len(patterns) < 2 or len(patterns) > scheduler_aware.MAX_NODES:
+        if self._is_what_if or self._deadline.is_expired():
             return None
-        count = patterns.sum(0)
-        packed_groups = np.flatnonzero(count)
-        if count.sum() > scheduler_aware.MAX_PODS or len(packed_groups) < 2 or self._deadline.is_expired():
+        packing = friendly_packing(self.options, self._matrix, problem, patterns)
+        if packing is None or (self._limits.usage[packing.rows].sum(0, dtype=float) > self._limits.left()).any():
             return None
-
-        resources = self._matrix.resources
-        scoring = NodeScoring(
-            self.options.node_template.cluster,
-            resources,
-            np.column_stack([self._offerings.allocatable(resource) for resource in resources]),
-            self.options.labels.column(labels.ZONE).codes,
-        )
-        result = scheduler_aware.scheduler_friendly_nodes(
-            problem.with_shapes(packed_groups),
-            scoring,
-            self._scheduling_queue(packed_groups, count[packed_groups]),
-            patterns[:, packed_groups],
-        )
-        if result is None:
-            return None
-        reduced_patterns, rows = result
-        if (self._limits.usage[rows].sum(0, dtype=float) > self._limits.left()).any():
-            return None
-        full_patterns = np.zeros((len(reduced_patterns), len(count)), dtype=np.int64)
-        full_patterns[:, packed_groups] = reduced_patterns
-        return Packing(full_patterns, rows)
-
-    def _scheduling_queue(self, indexes: Ints, counts: Ints) -> SchedulingQueue:
-        """Returns so many waiting pods of these groups, in kube-scheduler's order. A shape is a place in `indexes`."""
-        entries: list[tuple[Pod, int]] = []
-        for shape, (index, count) in enumerate(zip(indexes.tolist(), counts.tolist(), strict=True)):
-            entries += [(pod, shape) for pod in self._matrix.waiting(index)[:count]]
-        entries.sort(key=lambda entry: _queue_order(entry[0]))
-
-        numbers: dict[str, int] = {}
-        workloads = [
-            numbers.setdefault(pod.workload, len(numbers)) if has_default_spread(pod) else NO_WORKLOAD
-            for pod, _ in entries
-        ]
-        return SchedulingQueue(np.array([shape for _, shape in entries]), np.array(workloads))
+        return packing
 
     def _order_of_acceptance(self, packing: Packing) -> list[int]:
         """Returns the nodes in the order in which they get the limits: highest priority, then most expensive.
@@ -429,7 +391,3 @@ class NewNodePacker:
     def _holding(self, pattern: Ints) -> Mask:
         """Returns the offerings that could hold the pattern."""
         return np.asarray(self._problem.holding(pattern[None])[0])
-
-
-def _queue_order(pod: Pod) -> tuple[int, float, int, str]:
-    return -pod.priority, pod.created_at or 0, len(pod.name), pod.name
