@@ -1,4 +1,4 @@
-"""Runs the benchmarks, prints each as a Markdown table, and keeps the figures for the chart."""
+"""Runs the benchmarks, prints each as a Markdown table, and keeps its figures as JSON."""
 
 import argparse
 import importlib
@@ -12,7 +12,7 @@ from bench.results import as_markdown
 from joiner.manifests.findings import InvalidInputError
 from joiner_sandbox import environment
 
-NAMES = ("planned", "speed", "hard", "fragmented", "scale", "startup", "bill", "latency", "settled")
+NAMES = ("planned", "speed", "hard", "fragmented", "scale", "startup", "bill", "latency")
 RESULTS = Path("build/bench")
 _FILES = ("ec2-us-east-1.csv", "alibaba-gpu-2023.csv", "online-boutique.csv")
 
@@ -22,19 +22,16 @@ def main() -> None:
     parser.add_argument("--data", type=Path)
     parser.add_argument("names", nargs="*")
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - {*NAMES, "chart"}:
-        parser.error(f"no benchmark is called {min(unknown)}; there are {', '.join(NAMES)} and chart")
+    if unknown := set(arguments.names) - set(NAMES):
+        parser.error(f"no benchmark is called {min(unknown)}; there are {', '.join(NAMES)}")
     if arguments.data and (fault := fault_in(arguments.data)):
         parser.error(f"{fault}; see docs/performance.md")
-    if not arguments.data and arguments.names != ["chart"]:
+    if not arguments.data:
         print("Without DATA, prices are illustrative and the real workloads are left out.", file=sys.stderr)
     RESULTS.mkdir(parents=True, exist_ok=True)
     with environment.isolated():
         for name in arguments.names or NAMES:
             module = importlib.import_module(f"bench.{name}")
-            if name == "chart":
-                module.draw(RESULTS)
-                continue
             rows = []
             for row in module.run(arguments.data):
                 print(f"{name}: {json.dumps(row)}", file=sys.stderr)

@@ -4,10 +4,8 @@ import contextlib
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from bench.bench_pool import DAEMON_SETS, BenchPool
 from joiner.kube.api import KubeApi
@@ -19,10 +17,10 @@ _TIMEOUT_SECONDS = 900
 
 
 @contextlib.contextmanager
-def running(bench_pool: BenchPool, **cluster: Any) -> Iterator[sandbox.Sandbox]:
+def running(bench_pool: BenchPool) -> Iterator[sandbox.Sandbox]:
     config = bench_pool.manifests.config
     with sandbox.running() as box:
-        install(box, bench_pool, replace(config, cluster=replace(config.cluster, **cluster)))
+        install(box, bench_pool, config)
         box.tick("consolidate")  # which fetches the catalogue
         yield box
 

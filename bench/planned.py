@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from bench import bounds, karpenter_model, workloads
 from bench.bench_pool import NARROW, WIDE, BenchPool
 from bench.results import Row, percent_over
@@ -13,7 +15,9 @@ def run(data: Path | None) -> Iterator[Row]:
     for pool in (WIDE, NARROW):
         for workload in (each for each in workloads.every(data) if pool == WIDE or not each.needs_gpus):
             bench_pool = BenchPool.of(data, pool, workload.needs_gpus)
-            plan, problem = planner.plan_launches(bench_pool.snapshot(workload.pending())), bench_pool.problem(workload)
+            snapshot, problem = bench_pool.snapshot(workload.pending()), bench_pool.problem(workload)
+            # With `placement: bind`, the plan is the packer's, and has no extra room for the scheduler's choices.
+            plan = planner.plan_launches(replace(snapshot, cluster=replace(snapshot.cluster, binds_pods=True)))
             assert not plan.unschedulable
             cost = plan.hourly_cost + len(plan.launch) * bench_pool.node_cost
             nodes = karpenter_model.pack(problem, workload.count)
