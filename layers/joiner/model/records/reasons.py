@@ -57,6 +57,8 @@ class Rules:
 
     needs_exact_replacement: bool = False
     """Any replacement but the planned one would defeat its purpose, and cancels it."""
+    must_save: bool = False
+    """Its purpose is a saving, so it is cancelled if its real replacements put that at risk."""
     watches_evicted_pods: bool = False
     """It is cancelled when the successor of an evicted pod stays pending for `pending_timeout_seconds`."""
     pending_timeout_seconds: float = 15
@@ -93,6 +95,7 @@ class Reason(StrEnum):
             budget="Underutilized",
             blocked_by_tolerating_pods=True,
             needs_exact_replacement=True,
+            must_save=True,
             watches_evicted_pods=True,
         ),
     )

@@ -4,8 +4,9 @@ The scheduler spreads pods out, and knows nothing of the plan. So it can leave a
 """
 
 import dataclasses
+import random
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod
@@ -19,6 +20,8 @@ from joiner.planning.nodeclaim.binding import needs_scheduler
 from joiner.planning.scheduling.kube_scheduler import KubeScheduler, Outcome
 from joiner.planning.simulation.node_labels import PossibleLabels
 
+_OTHER_ORDERS = 12
+
 
 def left_pending(scenario: Scenario, plan: Plan, leaving: Sequence[StateNode]) -> list[Pod]:
     """Returns the evicted pods for which the scheduler would find no node, once the plan's nodes are ready.
@@ -28,6 +31,17 @@ def left_pending(scenario: Scenario, plan: Plan, leaving: Sequence[StateNode]) -
     known, so the second run tries the opposite one.
     """
     return _simulate(scenario, plan, leaving).pending
+
+
+def left_pending_in_other_orders(scenario: Scenario, plan: Plan, leaving: Sequence[StateNode]) -> Iterator[list[Pod]]:
+    """Yields the pending pods of each of some shuffled orders that leaves any. Equal inputs get equal orders."""
+    schedule = _scheduler(scenario, plan, leaving)
+    pods = sorted(scenario.pods_to_schedule, key=eviction_order)
+    draw = random.Random(0)
+    for _ in range(_OTHER_ORDERS):
+        draw.shuffle(pods)
+        if pending := schedule(sorted(pods, key=lambda pod: pod.is_placeholder)).pending:
+            yield pending
 
 
 def on_existing_nodes(scenario: Scenario, leaving: Sequence[StateNode]) -> Plan | None:
@@ -45,16 +59,7 @@ def on_existing_nodes(scenario: Scenario, leaving: Sequence[StateNode]) -> Plan 
 def _simulate(scenario: Scenario, plan: Plan, leaving: Sequence[StateNode]) -> Outcome:
     """Returns the outcome of the first order that leaves a pod pending, or else of the last one tried."""
     snapshot = scenario.snapshot
-    new_nodes = [_as_ready(snapshot, node, f"(new node {index})") for index, node in enumerate(plan.launch)]
-    drained_nodes = [_as_drained(snapshot, node) for node in leaving]
-    if snapshot.binds_pods and new_nodes:
-        schedule = _with_binding(
-            snapshot, [*scenario.state_nodes, *drained_nodes], new_nodes, scenario.pods_to_schedule
-        )
-    else:
-        nodes = [*scenario.state_nodes, *new_nodes, *drained_nodes]
-        schedule = KubeScheduler(snapshot, nodes, scenario.pods_to_schedule).schedule
-
+    schedule = _scheduler(scenario, plan, leaving)
     in_eviction_order = sorted(scenario.pods_to_schedule, key=lambda pod: (pod.is_placeholder, eviction_order(pod)))
     outcome = schedule(in_eviction_order)
     if outcome.pending:
@@ -67,6 +72,16 @@ def _simulate(scenario: Scenario, plan: Plan, leaving: Sequence[StateNode]) -> O
         else:
             prompt.append(pod)
     return schedule(prompt + held_up[::-1]) if held_up else outcome
+
+
+def _scheduler(scenario: Scenario, plan: Plan, leaving: Sequence[StateNode]) -> Callable[[list[Pod]], Outcome]:
+    """Returns a function that places the scenario's pods in a given order, once the plan's nodes are ready."""
+    snapshot, pods = scenario.snapshot, scenario.pods_to_schedule
+    new_nodes = [_as_ready(snapshot, node, f"(new node {index})") for index, node in enumerate(plan.launch)]
+    drained_nodes = [_as_drained(snapshot, node) for node in leaving]
+    if snapshot.binds_pods and new_nodes:
+        return _with_binding(snapshot, [*scenario.state_nodes, *drained_nodes], new_nodes, pods)
+    return KubeScheduler(snapshot, [*scenario.state_nodes, *new_nodes, *drained_nodes], pods).schedule
 
 
 def _with_binding(

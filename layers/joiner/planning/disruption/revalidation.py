@@ -17,7 +17,7 @@ from joiner.model.plan import Plan
 from joiner.model.records.disruptions import EVENT_LEAD_SECONDS, REPLACE_SECONDS, Disruption, DisruptionPhase
 from joiner.model.records.node_claims import NodeClaimPhase
 from joiner.model.snapshot import Snapshot
-from joiner.planning.disruption import pending_successors
+from joiner.planning.disruption import pending_successors, small_savings
 from joiner.planning.disruption.budgets import Budgets
 
 _UNDATED_EVENT_SECONDS = 24 * 3600  # when a scheduled event without a readable date is taken to be due
@@ -86,9 +86,12 @@ class _Revalidator:
             return Cancellation(disruption, why) if why else None
         if why := self._why_no_longer_allowed(disruption):
             return Cancellation(disruption, why, backs_off=False)
-        if why := self._why_replacement_failed(disruption) or self._why_pods_do_not_fit(disruption):
-            return Cancellation(disruption, why)
-        return None
+        why = (
+            self._why_replacement_failed(disruption)
+            or self._why_pods_do_not_fit(disruption)
+            or self._why_saving_is_at_risk(disruption)
+        )
+        return Cancellation(disruption, why) if why else None
 
     def with_current_replacements(self, disruption: Disruption) -> Disruption:
         """Returns the disruption with every NodeClaim that its pods wait for, and with whether they still wait."""
@@ -162,6 +165,18 @@ class _Revalidator:
             if source in self._needing_launch and rules.needs_exact_replacement:
                 return f"{self._needing_launch[source].key} would have needed a further node"
         return None
+
+    def _why_saving_is_at_risk(self, disruption: Disruption) -> str | None:
+        """Judges a consolidation on its real replacements. Its first node stands for the whole command."""
+        if not disruption.reason.rules.must_save or self._snapshot.binds_pods:
+            return None
+        command = [other for other in self._snapshot.state.disruptions if other.command == disruption.command]
+        claims = [self._claims.get(claim_id) for member in command for claim_id in member.replacements]
+        are_ready = all(claim and claim.phase is NodeClaimPhase.READY for claim in claims)
+        if not (disruption.command and disruption is command[0] and are_ready):
+            return None
+        pending = small_savings.pods_that_undo_command(self._snapshot, command)
+        return f"a further node for {pending[0].key} might have cost more than the saving" if pending else None
 
 
 def _waits_until(disruption: Disruption) -> float:

@@ -3,10 +3,11 @@
 It stops after a counted amount of work and not after a time, so that equal snapshots give equal plans.
 """
 
+from joiner.model.k8s.pods import Pod
 from joiner.model.plan import BlockCode, Blocker, Plan
 from joiner.model.records.reasons import Reason
 from joiner.model.scenario import Scenario
-from joiner.planning.disruption import consolidate_after, rescheduling
+from joiner.planning.disruption import consolidate_after, rescheduling, small_savings
 from joiner.planning.disruption.blockers import no_room_for
 from joiner.planning.disruption.budgets import Budgets
 from joiner.planning.disruption.candidates import Candidate
@@ -173,8 +174,7 @@ class Search:
         """
         group, scenario = option.group, option.scenario
         for rounds_done in range(_MAX_EXTRA_LAUNCH_ROUNDS + 1):
-            self._count_work(scenario, packed_pods=0)
-            pending = rescheduling.left_pending(scenario, option.plan, self._what_if.state_nodes_of(group))
+            pending = self._left_pending(option)
             if not pending:
                 self.best = option
                 return None
@@ -191,6 +191,15 @@ class Search:
             option, plan = larger_option, larger_plan
         message = f"its pods fit elsewhere, but the scheduler would leave no room for {pending[0].key}"
         return Blocker(BlockCode.WOULD_LEAVE_PENDING, message)
+
+    def _left_pending(self, option: ConsolidationOption) -> list[Pod]:
+        scenario, leaving = option.scenario, self._what_if.state_nodes_of(option.group)
+        self._count_work(scenario, packed_pods=0)
+        pending = rescheduling.left_pending(scenario, option.plan, leaving)
+        if pending or not small_savings.is_small(option.saving, option.group):
+            return pending
+        self._count_work(scenario, packed_pods=len(scenario.pods_to_schedule))  # the further runs cost about as much
+        return small_savings.pods_that_undo(option.saving, scenario, option.plan, leaving, self._what_if.options_cache)
 
     def _count_work(self, scenario: Scenario, packed_pods: int) -> None:
         self._work_left -= len(scenario.snapshot.pods)
