@@ -3,9 +3,9 @@
 import contextlib
 import threading
 import time
-from types import SimpleNamespace
 
 from botocore.exceptions import ReadTimeoutError
+from msgspec.structs import replace
 
 from joiner.kube.transport import KubeError
 from joiner.planning import growth
@@ -149,7 +149,7 @@ class Loop:
 
     def mark_as_grown(self, pool="default"):
         """Stores a growth of the pool. A test cannot cause one once its clock is ahead of the pods' timestamps."""
-        moment = SimpleNamespace(now=self.clock.now(), state=self.box.state())
+        moment = replace(documents.snapshot_of(), now=self.clock.now(), state=self.box.state())
         self.box.table.write(list(growth.records_of(moment, {pool})))
 
     def redeploy(self, *manifests):

@@ -98,20 +98,74 @@ def test_in_a_pool_that_has_grown_only_a_large_saving_pays_for_an_eviction():
     assert removes(grown(oversized(fixed, replicas=8), HOUR))
 
 
-def test_a_growing_pool_keeps_a_little_spare_room():
+def full_fleet_and(*documents, full_nodes):
+    """Nearly full nodes of 16 vCPUs, and one more that is called new."""
+    names = [f"node-{number}" for number in range(full_nodes)]
+    full = [d.deployment(name, 31, "500m", "1800Mi", nodeName=name) for name in names]
+    fleet = [d.node(name, "m7i.4xlarge") for name in (*names, "new")]
+    return d.snapshot_of(d.consolidating(requirements=M7I), *documents, *fleet, *full)
+
+
+def removed_and_codes(snapshot):
+    plan = planner.plan(snapshot)
+    return [removal.node for removal in plan.remove], {blocked.code for blocked in plan.blocked}
+
+
+def test_a_growing_pool_keeps_its_spare_room_unless_that_is_much_of_it():
     """The one pod of a new node would fit on a far smaller node."""
-
-    def removed_and_codes(full_nodes, seconds_ago, *documents):
-        names = [f"node-{number}" for number in range(full_nodes)]
-        full = [d.deployment(name, 31, "500m", "1800Mi", nodeName=name) for name in names]
-        fleet = [d.node(name, "m7i.4xlarge") for name in (*names, "new")]
-        pool, web = d.consolidating(requirements=M7I), d.deployment("web", 1, "1", nodeName="new")
-        plan = planner.plan(grown(d.snapshot_of(pool, *documents, *fleet, *full, web), seconds_ago))
-        return [removal.node for removal in plan.remove], {blocked.code for blocked in plan.blocked}
-
+    web = d.deployment("web", 1, "1", nodeName="new")
     fixed = d.cluster(pools={"default": {"minSavingPerPod": 0.05}})
 
-    assert removed_and_codes(15, 60) == ([], {"Growing"})
-    assert removed_and_codes(15, 2 * HOUR) == (["new"], {"NoSaving"})
-    assert removed_and_codes(3, 60) == (["new"], {"NoSaving"})
-    assert removed_and_codes(15, 60, fixed) == (["new"], {"NoSaving"})
+    assert removed_and_codes(grown(full_fleet_and(web, full_nodes=5), 60)) == ([], {"Growing"})
+    assert removed_and_codes(grown(full_fleet_and(web, full_nodes=5), 2 * HOUR)) == (["new"], {"NoSaving"})
+    assert removed_and_codes(grown(full_fleet_and(web, full_nodes=1), 60)) == (["new"], {"NoSaving"})
+    assert removed_and_codes(grown(full_fleet_and(web, fixed, full_nodes=5), 60)) == (["new"], {"NoSaving"})
+
+
+@pytest.mark.parametrize(("replicas_before", "removed"), [(3, []), (6, ["new"])])
+def test_a_growing_pool_is_consolidated_once_its_demand_has_fallen(replicas_before, removed):
+    """Each replica is 1.2% of the demand."""
+    before, after = (
+        full_fleet_and(d.deployment("web", replicas, "1", "3600Mi", nodeName="new"), full_nodes=5)
+        for replicas in (replicas_before, 1)
+    )
+    state = replace(after.state, backoffs=grown(before, 60).state.backoffs)
+
+    assert removed_and_codes(replace(after, state=state))[0] == removed
+
+
+def test_pods_that_wait_for_a_node_are_no_fall_in_demand():
+    snapshot = grown(full_fleet_and(d.deployment("web", 12, "1", nodeName="new"), full_nodes=1), 60)
+    evicted = tuple(replace(pod, node="") if pod.node == "new" else pod for pod in snapshot.pods)
+
+    assert growth.fall_in_demand(replace(snapshot, pods=evicted), "default") == 0
+
+
+def test_a_removal_without_a_replacement_pays_for_its_evictions_sooner():
+    """A smaller node for the pods of a, and no node for the pods of b, each save over half of what those pods cost."""
+
+    def launches_and_removals(*other_node):
+        fleet = [d.node("a", "m7i.4xlarge"), d.deployment("a", 8, "1", "3Gi", nodeName="a"), *other_node]
+        plan = planner.plan(grown(d.snapshot_of(d.consolidating(requirements=M7I), *fleet), 2 * HOUR))
+        return len(plan.launch), len(plan.remove)
+
+    same_saving = [d.node("b", "m7i.xlarge"), d.deployment("b", 7, "500m", "1Gi", nodeName="b")]
+
+    assert launches_and_removals() == (0, 0)
+    assert launches_and_removals(*same_saving) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "minutes_run", "settings", "is_removed"),
+    [
+        ("Job", 5, {}, True),
+        ("Job", 60, {}, False),
+        ("ReplicaSet", 60, {}, True),
+        ("Job", 60, {"minSavingPerPod": 0.0005}, True),
+    ],
+)
+def test_a_saving_has_to_pay_for_the_work_that_a_job_would_lose(kind, minutes_run, settings, is_removed):
+    snapshot = oversized(d.cluster(pools={"default": settings}), replicas=3)
+    pods = tuple(replace(pod, owner_kind=kind, started_at=d.NOW - 60 * minutes_run) for pod in snapshot.pods)
+
+    assert bool(planner.plan(replace(snapshot, pods=pods)).remove) == is_removed

@@ -67,7 +67,7 @@ class BlockCode(StrEnum):
         "WouldStrand"  # its pods fit elsewhere, but kube-scheduler's placement would leave one pending
     )
     CONSOLIDATING = "Consolidating"  # another consolidation in its pool still has pods to evict
-    GROWING = "Growing"  # its pool has just grown, and has no more spare room than the next pods are likely to need
+    GROWING = "Growing"  # its pool has just grown, and the pool's demand has not fallen since
     NOT_TRIED = "NotTried"  # the search has not reached it yet
     NO_AUTOSCALER = "NoAutoscaler"  # its pool is being handed back, and no other autoscaler is running
     STATIC = "Static"  # its pool has a fixed number of nodes

@@ -6,20 +6,22 @@ a day, and both consolidation and the size of new nodes depend on it.
 """
 
 import math
+import statistics
 from collections.abc import Iterator, Sequence
 
 from joiner.model.k8s.pods import Pod
-from joiner.model.k8s.quantities import CPU
+from joiner.model.k8s.quantities import CPU, MEMORY
 from joiner.model.plan import NewNode
 from joiner.model.records.backoffs import BackOff, growth_key, interrupted_key
 from joiner.model.records.disruptions import DisruptionPhase
 from joiner.model.records.state import State
 from joiner.model.snapshot import Snapshot
+from joiner.model.state_nodes import total_requests
 
 _CHANGING_SECONDS = 25 * 3600  # a little over a day, so that a pool with a daily peak never stops counting
 _GROWING_SECONDS = 3600
 _FIRST_BATCH_SECONDS = 60  # pods that come this soon after a pool's first node are still its first batch
-_LAUNCH_SHARE = 0.06  # of a growing pool's CPU
+_LAUNCH_SHARE = 0.075  # of a growing pool's CPU
 
 
 def growing_pools(snapshot: Snapshot, launched: Sequence[NewNode]) -> set[str]:
@@ -49,6 +51,7 @@ def records_of(snapshot: Snapshot, pools: set[str]) -> Iterator[BackOff]:
             keys=(key,),
             reason=f"pool {pool} has grown in the last day",
             until=snapshot.now + _CHANGING_SECONDS,
+            demand=_demand(snapshot, pool),
         )
 
 
@@ -62,12 +65,33 @@ def is_growing(snapshot: Snapshot, pool: str) -> bool:
     return snapshot.now < _grew_at(snapshot.state, pool) + _GROWING_SECONDS
 
 
+def fall_in_demand(snapshot: Snapshot, pool: str) -> float:
+    """Returns the share by which the pool's demand has fallen since it last grew, as the mean of CPU and memory."""
+    record = _record(snapshot.state, pool)
+    before, now = record.demand if record else {}, _demand(snapshot, pool)
+    falls = [1 - now[resource] / amount for resource, amount in before.items() if amount]
+    return statistics.mean(falls) if falls else 1
+
+
+def pods_in(snapshot: Snapshot, pool: str) -> list[Pod]:
+    """Returns the workload pods on the pool's nodes."""
+    nodes = (snapshot.node_of(claim) for claim in snapshot.state.claims if claim.pool == pool)
+    return [pod for node in nodes for pod in snapshot.pods_on(node) if pod.is_running_workload]
+
+
 def launch_millicores(snapshot: Snapshot, pool: str) -> float:
     """Returns how much CPU a launch may have although its pods need less, which is 0 unless the pool is growing."""
     if not is_growing(snapshot, pool):
         return 0
     staying = (claim for claim in snapshot.state.claims if claim.instance_id not in snapshot.leaving)
     return _LAUNCH_SHARE * sum(claim.limit_usage.get(CPU, 0) for claim in staying if claim.pool == pool)
+
+
+def _demand(snapshot: Snapshot, pool: str) -> dict[str, float]:
+    """Returns what the pool's pods request. Pods without a node count too, so that a move does not look like a fall."""
+    unbound = [pod for pod in snapshot.pods if not pod.node and pod.is_running_workload]
+    requested = total_requests([*pods_in(snapshot, pool), *unbound], snapshot.storage)
+    return {resource: float(requested.get(resource, 0)) for resource in (CPU, MEMORY)}
 
 
 def _grew_at(state: State, pool: str) -> float:

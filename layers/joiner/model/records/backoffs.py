@@ -44,6 +44,7 @@ class BackOff(Record, frozen=True, kw_only=True):
     until: float
     strikes: int = 0  # the number of failures in a row, for a back-off that doubles with each; otherwise 0
     avoid_until: float = 0  # after a spot interruption: until when launches prefer other offerings, if they can
+    demand: dict[str, float] = {}  # after a pool's growth: the CPU and the memory that its pods then requested
 
     @property
     def forgotten_at(self) -> float:

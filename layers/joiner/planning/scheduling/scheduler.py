@@ -277,9 +277,7 @@ def _enlarge_for_growth(snapshot: Snapshot, packers: list[NewNodePacker]) -> Non
 
 def _requested_in_pool(snapshot: Snapshot, pool: str) -> Ints:
     """Returns the CPU and the memory that the workload pods on a pool's nodes request."""
-    nodes = (snapshot.node_of(claim) for claim in snapshot.state.claims if claim.pool == pool)
-    pods = (pod for node in nodes for pod in snapshot.pods_on(node) if pod.is_running_workload)
-    requested = total_requests(pods, snapshot.storage)
+    requested = total_requests(growth.pods_in(snapshot, pool), snapshot.storage)
     return np.array([requested.get(CPU, 0), requested.get(MEMORY, 0)])
 
 

@@ -136,8 +136,8 @@ class Search:
             scenario, plan = self._what_if.without(group, max_launch_cost=self._most_for_new_nodes(group))
         except TooExpensiveError:
             self._work_left -= len(self._what_if.snapshot.pods)
-            added = self._prices.of(group) - self._prices.of(self._group)
-            message = f"moving its pods would save less than the minimum for them, which is ${max(added, 0):.4f}/h"
+            added = self._prices.of([node for node in group if node not in self._group], is_replaced=True)
+            message = f"moving its pods would save less than the minimum for them, which is ${added:.4f}/h"
             return Blocker(BlockCode.NO_SAVING, message)
         self._count_work(scenario, packed_pods=sum(len(node.pods) for node in plan.launch))
         if plan.unschedulable:
@@ -145,7 +145,7 @@ class Search:
             self._immovable.update(member for member in group if member.node.name in names)
             return no_room_for(plan.unschedulable[0])
 
-        option = evaluate(group, scenario, plan, self._prices.of(group), best_so_far=self.best)
+        option = self._evaluate(group, scenario, plan)
         if isinstance(option, Blocker):
             return option
         if pool := spot_share.worsened_pool(self._what_if.scenario, scenario, option.plan):
@@ -156,7 +156,11 @@ class Search:
     def _most_for_new_nodes(self, group: list[Candidate]) -> float:
         """Returns the dollars an hour above which new nodes for the group's pods cannot beat the best so far."""
         best_gain = self.best.saving - self.best.required_saving if self.best else 0
-        return sum(node.cost for node in group) - self._prices.of(group) - best_gain
+        return max(sum(node.cost for node in group) - self._prices.of(group, is_replaced=True) - best_gain, 0)
+
+    def _evaluate(self, group: list[Candidate], scenario: Scenario, plan: Plan) -> ConsolidationOption | Blocker:
+        eviction_cost = self._prices.of(group, is_replaced=bool(plan.launch))
+        return evaluate(group, scenario, plan, eviction_cost, best_so_far=self.best)
 
     def _second_move_blocker(self, group: list[Candidate], plan: Plan) -> Blocker | None:
         """Blocks a group whose pods would go to a node that may itself be consolidated soon."""
@@ -183,7 +187,7 @@ class Search:
             larger_plan = self._what_if.with_new_nodes_for(scenario, plan, pending)
             if larger_plan is None:
                 break
-            larger_option = evaluate(group, scenario, larger_plan, self._prices.of(group), best_so_far=self.best)
+            larger_option = self._evaluate(group, scenario, larger_plan)
             if isinstance(larger_option, Blocker):
                 break
             if spot_share.worsened_pool(self._what_if.scenario, scenario, larger_option.plan):
