@@ -41,7 +41,9 @@ def node_pool(run: Run, bench_pool: BenchPool, services: Sequence[Service]) -> O
 
 
 def for_joiner(run: Run, pool: Object, mode: str = "active") -> list[Object]:
-    spec = {"mode": mode, "placement": run.contestant.placement or "scheduler"}
+    spec: Object = {"mode": mode, "placement": run.contestant.placement or "scheduler"}
+    if run.contestant.steers_scale_in:
+        spec["steerScaleIn"] = {"namespaces": ["default"]}
     cluster = {"apiVersion": "joiner.dev/v1", "kind": "Cluster", "metadata": {"name": CLUSTER}, "spec": spec}
     return [cluster, pool, NODE_CLASS]
 

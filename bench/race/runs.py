@@ -37,6 +37,7 @@ class Contestant(Struct, frozen=True):
     name: str
     is_tuned: bool = False
     placement: str | None = None  # Joiner's; Karpenter has none
+    steers_scale_in: bool = False
 
     @property
     def is_joiner(self) -> bool:
@@ -55,9 +56,11 @@ SCENARIOS = (
 CONTESTANTS = (
     Contestant("karpenter"),
     Contestant("joiner-bind", placement="bind"),
+    Contestant("joiner-steered", placement="bind", steers_scale_in=True),
     Contestant("joiner", placement="scheduler"),
     Contestant("karpenter-tuned", is_tuned=True),
     Contestant("joiner-bind-tuned", is_tuned=True, placement="bind"),
+    Contestant("joiner-steered-tuned", is_tuned=True, placement="bind", steers_scale_in=True),
     Contestant("joiner-tuned", is_tuned=True, placement="scheduler"),
 )
 
@@ -124,5 +127,5 @@ def every(
         for seed in seeds
         for scenario in scenarios
         for contestant in contestants
-        if scenario.kind is not Kind.MIGRATION or (contestant.is_joiner and not contestant.is_tuned)
+        if scenario.kind is not Kind.MIGRATION or contestant.name in ("joiner", "joiner-bind")
     ]

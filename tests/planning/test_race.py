@@ -41,7 +41,7 @@ def test_runs_of_other_sizes_never_share_a_result():
     sizes = [(1, 30), (0.5, 30), (1, 3)]
     every = [run for size in sizes for run in runs.every([DAY], runs.CONTESTANTS, [0, 1], *size)]
 
-    assert len({run.name for run in every}) == 36
+    assert len({run.name for run in every}) == 3 * 2 * len(runs.CONTESTANTS)
 
 
 def test_a_seed_fixes_the_day():

@@ -17,7 +17,7 @@ from joiner.kube.parsing import parse_object, parse_page
 from joiner.kube.transport import KubeError, Transport
 from joiner.model.clock import rfc3339
 from joiner.model.config.headroom import PodTemplate
-from joiner.model.k8s.labels import FINALIZER, HELD_UNTIL
+from joiner.model.k8s.labels import DELETION_COST, FINALIZER, HELD_UNTIL
 from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.pods import DaemonSet, Pod, PodDisruptionBudget
 from joiner.model.k8s.storage import Storage
@@ -272,6 +272,11 @@ class KubeApi:
         """Deletes the pod, whatever its PodDisruptionBudget allows. A newer pod of the same name is not deleted."""
         options = {"gracePeriodSeconds": grace_seconds, "preconditions": {"uid": pod.uid}}
         self._try_request("DELETE", pod_path(pod), options)
+
+    def set_deletion_cost(self, pod: Pod, cost: int) -> None:
+        """Annotates the pod, unless it has gone. A cost of 0, which is the default, removes the annotation."""
+        annotations = {DELETION_COST: str(cost) if cost else None}
+        self._try_request("PATCH", pod_path(pod), {"metadata": {"uid": pod.uid, "annotations": annotations}})
 
     def apply_rbac(self, document: dict[str, Any]) -> None:
         """Creates or updates a ClusterRole or ClusterRoleBinding. Only the setup function has the rights for this."""

@@ -19,12 +19,13 @@ _LABEL = "joiner.dev/grant"  # marks the Roles and RoleBindings, so that they ca
 def rules_by_namespace(cluster: Cluster) -> dict[str, list[Document]]:
     """Returns the RBAC rules that Joiner needs in each namespace.
 
-    Surge patches pods and reads their ReplicaSets. A CapacityBuffer whose pod template is not in the manifests reads
-    the one object that holds the template.
+    Surge and steered scale-in patch pods, and surge reads their ReplicaSets. A CapacityBuffer whose pod template is
+    not in the manifests reads the one object that holds the template.
     """
     rules: dict[str, list[Document]] = defaultdict(list)
-    for namespace in cluster.surge.namespaces:
+    for namespace in {*cluster.surge.namespaces, *cluster.steered_namespaces}:
         rules[namespace].append({"apiGroups": [""], "resources": ["pods"], "verbs": ["patch"]})
+    for namespace in cluster.surge.namespaces:
         rules[namespace].append({"apiGroups": ["apps"], "resources": ["replicasets"], "verbs": ["get"]})
     template_sources = {(buffer.namespace, buffer.source) for buffer in cluster.buffers if buffer.template is None}
     for namespace, (kind, name) in sorted(template_sources):

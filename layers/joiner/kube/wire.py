@@ -59,7 +59,7 @@ class Annotations(Wire, frozen=True):
     do_not_consolidate: str = field(default="", name=labels.DO_NOT_CONSOLIDATE)
     safe_to_evict: str = field(default="", name=labels.SAFE_TO_EVICT)
     scale_down_disabled: str = field(default="", name=labels.SCALE_DOWN_DISABLED)
-    deletion_cost: str = field(default="", name="controller.kubernetes.io/pod-deletion-cost")
+    deletion_cost: str = field(default="", name=labels.DELETION_COST)
     fingerprint: str = field(default="", name=labels.FINGERPRINT)
     adopted_with: str = field(default="", name=labels.ADOPTED_WITH)
     held_until: str = field(default="", name=labels.HELD_UNTIL)

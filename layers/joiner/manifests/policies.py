@@ -43,6 +43,7 @@ def with_policies(cluster: Cluster, spec: ClusterSpec) -> Cluster:
         commitments=tuple(commitments),
         buffers=tuple(_headroom_buffers(spec)),
         surge=Surge(tuple(sorted(set(spec.surge.namespaces))), parse_duration(spec.surge.timeout)),
+        steered_namespaces=tuple(sorted(set(spec.steer_scale_in.namespaces))),
         rollout=Rollout(
             parse_duration(spec.rollout.min_image_age),
             None if spec.rollout.canary is None else parse_duration(spec.rollout.canary),

@@ -26,6 +26,7 @@ def policy_statuses(snapshot: Snapshot, plan: Plan) -> tuple[PolicyStatus, ...]:
         *_overlays(snapshot),
         *_headroom(snapshot, plan),
         *_surge(snapshot),
+        *_steered_scale_in(snapshot),
         *_rollout(snapshot, plan),
         *_zones(snapshot),
     )
@@ -126,6 +127,12 @@ def _surge(snapshot: Snapshot) -> Iterator[PolicyStatus]:
         yield PolicyStatus("surge", None, f"{count} pod(s) in {', '.join(namespaces)} have opted in")
     if unlisted := sorted(opted_in.keys() - set(namespaces)):
         yield PolicyStatus("surge", None, f"pods in {', '.join(unlisted)} ask for it, but surge.namespaces lacks that")
+
+
+def _steered_scale_in(snapshot: Snapshot) -> Iterator[PolicyStatus]:
+    if namespaces := snapshot.cluster.steered_namespaces:
+        count = sum(pod.deletion_cost != 0 for pod in snapshot.pods if pod.namespace in namespaces)
+        yield PolicyStatus("steerScaleIn", None, f"{count} pod(s) in {', '.join(namespaces)} have a deletion cost")
 
 
 def _rollout(snapshot: Snapshot, plan: Plan) -> Iterator[PolicyStatus]:

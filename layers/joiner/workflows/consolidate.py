@@ -21,7 +21,7 @@ from joiner.state.lease import Lease
 from joiner.workflows import shadow
 from joiner.workflows.disruption import budget_windows, commands, consolidation_search, drain, repair, revalidation
 from joiner.workflows.disruption.release import release_nodes
-from joiner.workflows.housekeeping import garbage_collection, resync
+from joiner.workflows.housekeeping import deletion_costs, garbage_collection, resync
 from joiner.workflows.nodeclaim import launch_templates
 from joiner.workflows.observe import catalog
 from joiner.workflows.observe.snapshot import observe, with_fresh_nodes, with_fresh_state
@@ -55,6 +55,8 @@ def run(runtime: Runtime, on_tick: bool) -> None:
             _refresh_catalog(runtime)
         if decided := _decide(runtime):
             _report(runtime, decided.snapshot, decided.plan)
+            if may_act:
+                deletion_costs.write(runtime, decided.snapshot)
     finally:
         if may_act:  # however the pass ended: a drain must not stall because provision has the lease, or S3 is down
             disruptions = runtime.table.find(Disruption)

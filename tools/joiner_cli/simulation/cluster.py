@@ -101,6 +101,9 @@ class Cluster:
         self._clock.after(self._timings.pod_start, partial(self._make_ready, uid))
         self.on_bound(pod)
 
+    def set_deletion_cost(self, uid: str, cost: int) -> None:
+        self._put(replace(self.pods[uid], deletion_cost=cost))
+
     def evict(self, pod: Pod, respects_budgets: bool = True) -> bool:
         """Evicts a pod as the Eviction API does, or else deletes it. Returns whether the pod is now terminating."""
         pod = self.pods[pod.uid]

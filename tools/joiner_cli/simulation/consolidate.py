@@ -5,20 +5,23 @@ from collections.abc import Callable, Collection
 
 from joiner.model.plan import BlockCode, Plan
 from joiner.model.snapshot import Snapshot
-from joiner.planning import planner
+from joiner.planning import deletion_costs, planner
 from joiner.planning.disruption import consolidate_after
 from joiner.planning.disruption.methods.consolidation_search import ROTATION_SECONDS
 from joiner.workflows.disruption import commands, consolidation_search
+from joiner.workflows.housekeeping.deletion_costs import MOST_PER_PASS
 from joiner.workflows.housekeeping.resync import expired_records
 from joiner_cli.simulation.account import Account
 from joiner_cli.simulation.clock import WAKE_SECONDS, Turn, VirtualClock
+from joiner_cli.simulation.cluster import Cluster
 from joiner_cli.simulation.drain import Drains
 
 
 class Consolidate:
     """The consolidate Lambda. Its passes take no time."""
 
-    def __init__(self, account: Account, drains: Drains, clock: VirtualClock) -> None:
+    def __init__(self, cluster: Cluster, account: Account, drains: Drains, clock: VirtualClock) -> None:
+        self._cluster = cluster
         self._account = account
         self._drains = drains
         self._clock = clock
@@ -39,6 +42,8 @@ class Consolidate:
         if consolidation_search.is_worthwhile(quick_plan):
             self._search(consolidation_search.cache_key(snapshot, quick_plan))
             self.keep_codes = self._searched_codes
+        for pod, cost in deletion_costs.changes(snapshot)[:MOST_PER_PASS]:
+            self._cluster.set_deletion_cost(pod.uid, cost)
         self._drains.advance()
 
     def _keep_house(self) -> None:

@@ -72,7 +72,7 @@ def simulate(
     account = Account(cluster, clock, timings, seed)
     drains = Drains(cluster, account, clock)
     provision = Provision(cluster, account, drains, clock)
-    consolidate = Consolidate(account, drains, clock)
+    consolidate = Consolidate(cluster, account, drains, clock)
     cluster.on_unschedulable = provision.note_unschedulable_pod
     account.on_node_created = consolidate.on_launch_needed = provision.wake
     account.on_node_deleted = provision.on_room_ready = consolidate.wake

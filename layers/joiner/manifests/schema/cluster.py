@@ -175,6 +175,7 @@ class ClusterSpec(Schema):
     sleep: list[policies.Sleep] = []
     commitments: list[policies.Commitment] = []
     surge: policies.Surge = policies.Surge(namespaces=[])
+    steer_scale_in: policies.SteerScaleIn = policies.SteerScaleIn(namespaces=[])
     rollout: policies.Rollout = policies.Rollout()
     zones: policies.Zones = policies.Zones()
     network: Network | None = None

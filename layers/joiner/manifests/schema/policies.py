@@ -144,6 +144,12 @@ class Surge(Schema):
     timeout: Timeout = "10m"
 
 
+class SteerScaleIn(Schema):
+    """spec.steerScaleIn: the namespaces in which Joiner sets pod deletion costs."""
+
+    namespaces: list[Name]
+
+
 class Rollout(Schema):
     """spec.rollout: how changes such as a new image reach the nodes."""
 

@@ -76,6 +76,7 @@ class Cluster(Struct, frozen=True, omit_defaults=True):
     scoring: Scoring = Scoring()
     performance_pools: tuple[str, ...] = ()  # the pools that compare prices for equal CPU work
     min_cpu_speeds: dict[str, float] = {}  # by pool; a vCPU of c7i has a speed of 1
+    steered_namespaces: tuple[str, ...] = ()  # those in which Joiner steers scale-in, by pod deletion costs
 
     def mode_of(self, pool: str) -> Mode:
         """Returns a pool's mode. The Cluster's `shadow` overrides every other setting."""

@@ -60,6 +60,8 @@ HELD_UNTIL = "joiner.dev/held-until"  # Node annotation: Joiner has cordoned it 
 SURGE = "joiner.dev/surge"  # pod annotation: start a successor before evicting this pod
 FINALIZER = "joiner.dev/termination"
 
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"  # a ReplicaSet deletes its cheapest pods first
+
 # Surge detaches a pod from its ReplicaSet by moving the value of TEMPLATE_HASH to the label DETACHED_HASH.
 # Two annotations record the ReplicaSet and the time.
 TEMPLATE_HASH = "pod-template-hash"
