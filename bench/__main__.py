@@ -8,12 +8,11 @@ from pathlib import Path
 
 from bench import workloads
 from bench.bench_pool import BenchPool
-from bench.results import as_markdown
+from bench.results import RESULTS, as_markdown
 from joiner.manifests.findings import InvalidInputError
 from joiner_sandbox import environment
 
-NAMES = ("planned", "speed", "hard", "fragmented", "scale", "startup", "bill", "latency")
-RESULTS = Path("build/bench")
+NAMES = ("planned", "speed", "hard", "evictions", "simulation", "fragmented", "scale", "startup", "bill", "latency")
 _FILES = ("ec2-us-east-1.csv", "alibaba-gpu-2023.csv", "online-boutique.csv")
 
 

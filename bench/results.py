@@ -4,11 +4,14 @@ import gc
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from joiner.model.snapshot import Snapshot
+
+RESULTS = Path("build/bench")
 
 Row = dict[str, str | float]
 Result = TypeVar("Result")
