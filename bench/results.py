@@ -34,7 +34,7 @@ def uncached(snapshot: Snapshot) -> Snapshot:
 
 
 def percent_over(cost: float, other: float) -> float:
-    return round(100 * (cost / other - 1), 1)
+    return round(100 * (cost / other - 1), 1) + 0.0  # never -0
 
 
 def as_markdown(rows: list[Row]) -> str:

@@ -13,9 +13,10 @@ from pathlib import Path
 import msgspec
 
 from bench.__main__ import fault_in
-from bench.race import isolation, karpenter, report, runs
+from bench.race import isolation, karpenter, report, runs, simulated
 from bench.race.measures import Result
 from bench.race.runs import Job, RaceError, Run
+from bench.results import as_markdown
 from joiner_local.conda import SetupError
 from joiner_sandbox import control_plane, live
 
@@ -54,12 +55,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         _say("Stopped. The same command, without AGAIN, goes on with the runs that have no result.")
         return 130
-    print(report.tables(results))
+    print(report.tables(results), flush=True)
+    _print_simulated_days(shown)
     if commits := sorted({result.commit for result in results if result.run.contestant.is_joiner}):
         _say(f"Joiner's results are from {', '.join(commits)}.")
     if failed:
         _say(f"These runs failed, and are not in the tables: {', '.join(job.run.name for job in failed)}")
     return 1 if failed else 0
+
+
+def _print_simulated_days(jobs: Sequence[Job]) -> None:
+    """Only Joiner's runs of the day write manifests."""
+    days = [job for job in jobs if job.file(".yaml").exists() and job.file(".json").exists()]
+    if rows := [simulated.row(job, _result(job)) for job in days]:
+        print(f"\n## day, simulated\n\n{as_markdown(rows)}")
 
 
 def _runs(arguments: argparse.Namespace, contestants: Sequence[str]) -> list[Run]:

@@ -89,4 +89,4 @@ def _medians(figures_of_runs: Iterable[dict[str, float | None]]) -> Row:
     for figures in figures_of_runs:
         for column, value in figures.items():
             values[column] += [] if value is None else [value]
-    return {column: statistics.median(each) + 0.0 if each else "" for column, each in values.items()}  # no -0
+    return {column: statistics.median(each) if each else "" for column, each in values.items()}

@@ -19,6 +19,7 @@ from bench.race.karpenter import Karpenter
 from bench.race.measures import Instance, Phase
 from bench.race.runs import Job, RaceError
 from bench.race.services import Service
+from bench.race.simulated import BOOT_SECONDS
 from joiner.manifests import reader
 from joiner.model.config.cluster import Config
 from joiner_sandbox import sandbox
@@ -29,7 +30,6 @@ from joiner_sandbox.processes import ProcessGroup
 DEPLOYMENTS = "/apis/apps/v1/namespaces/default/deployments"
 TICK_SECONDS = 60  # as on AWS
 
-_BOOT_SECONDS = (2, 32, 12)  # the least, the most and the commonest
 _STEP_SECONDS = 0.2
 _PATIENCE_SECONDS = 900
 _REST_PATIENCE_SECONDS = 3600  # each round of a tuned pool's consolidation takes over five minutes
@@ -49,7 +49,7 @@ class Rig:
         self.planned_hourly_cost: float | None = None
         self._zero = time.time()
         draw = random.Random(self.run.seed)
-        self._boot_seconds: dict[str, float] = defaultdict(lambda: draw.triangular(*_BOOT_SECONDS))
+        self._boot_seconds: dict[str, float] = defaultdict(lambda: draw.triangular(*BOOT_SECONDS))
         live_sandbox.install(box, self.bench_pool, self.config())
         self._stagger_boots()
 

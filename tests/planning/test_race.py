@@ -6,6 +6,7 @@ import json
 import socket
 from collections import Counter
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -13,7 +14,7 @@ import yaml
 
 from bench.bench_pool import NARROW, BenchPool
 from bench.race import __main__ as race
-from bench.race import demand, isolation, karpenter, manifests, measures, report, runs, services
+from bench.race import demand, isolation, karpenter, manifests, measures, report, runs, services, simulated
 from bench.race.measures import Instance, Phase, PodLife, Result
 from bench.race.runs import RaceError, Run
 from bench.race.services import Service
@@ -248,3 +249,23 @@ def test_a_race_plays_only_the_runs_without_a_result_and_reports_a_failure(argum
     assert (played, statuses) == ([0, 1, 2, 1, 2], [1, 1, 0])
     assert "| day | joiner | 2 |" in output.out
     assert "day/seed-1/joiner: failed: it broke" in output.err
+
+
+def test_a_simulated_day_is_compared_with_the_race_including_root_volumes(tmp_path, monkeypatch):
+    bench_pool = BenchPool.of(None, NARROW)
+    monkeypatch.setattr(BenchPool, "of", lambda *arguments: bench_pool)
+    run = Run(DAY, runs.contestants_named(["joiner-bind"])[0], 0)
+    job = runs.Job(run, "", "", "", str(tmp_path))
+    job.file("").parent.mkdir(parents=True)
+    documents = manifests.for_joiner(run, manifests.node_pool(run, bench_pool, []))
+    job.file(".yaml").write_text("\n---\n".join(map(json.dumps, documents)))
+    job.file("").with_name("trace.csv").write_text(
+        "arrive_s,leave_s,cpu_milli,memory_mib,gpus,group\n0,3600,500,512,0,web"
+    )
+    one_node = min(each.price for each in bench_pool.options.offerings.listed) + bench_pool.node_cost
+    raced = SimpleNamespace(phases={"trace": SimpleNamespace(dollars=one_node / 2, evictions=7)})
+
+    row = simulated.row(job, raced)
+
+    assert row["Cost against the race, %"] == pytest.approx(100, abs=0.2)
+    assert (row["Evictions"], row["Evictions in the race"]) == (0, 7)

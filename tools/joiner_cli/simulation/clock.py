@@ -23,10 +23,6 @@ class Timings(NamedTuple):
     first_tick: int = 30  # from the start of the trace; mid-minute, as many traces change on the minute
 
 
-# As the benchmarks run the sandbox.
-SANDBOX_TIMINGS = Timings(boot=(2, 32, 12), shutdown=1, pod_start=1, pod_stop=1, first_tick=1)
-
-
 class Turn(IntEnum):
     """The order of the events within one second."""
 
