@@ -25,7 +25,7 @@ def run(data: Path | None) -> Iterator[Row]:
 
 def synthetic_day(pods: int, seed: int) -> trace.Trace:
     with tempfile.NamedTemporaryFile("w", suffix=".csv") as file:
-        traces.write(traces.generate(pods, seed=seed), file.file)
+        traces.write(traces.generate(pods, seed=seed), file)
         file.flush()
         return trace.read(file.name)
 

@@ -10,7 +10,7 @@ import random
 import sys
 from collections import deque
 from collections.abc import Iterator
-from typing import NamedTuple, TextIO
+from typing import IO, NamedTuple
 
 _HPA_SECONDS = 15  # how often the HPA looks at its metric
 _HPA_TOLERANCE = 0.1
@@ -80,7 +80,7 @@ def _replicas(mean: float, end: int, period: float, draw: random.Random) -> Iter
         yield second, replicas
 
 
-def write(rows: list[Row], stream: TextIO) -> None:
+def write(rows: list[Row], stream: IO[str]) -> None:
     csv.writer(stream, lineterminator="\n").writerows([Row._fields, *rows])
 
 
