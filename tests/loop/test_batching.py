@@ -16,6 +16,12 @@ from tests.documents import CAPACITY_TYPE, FAMILY, cluster, deployment, needs, n
 UNREGISTERED = "karpenter.sh/unregistered"
 
 
+def boot(loop, machine):
+    """Boots the machines that are due. The node lifecycle controller lifts its own taint a moment later."""
+    loop.boot()
+    loop.wait(lambda: "node.kubernetes.io/not-ready" not in loop.taints(machine.hostname))
+
+
 def two_unlike_nodes(loop, *manifests, **spec):
     """Launches both, and boots the first alone."""
     loop.start(*manifests)
@@ -23,7 +29,7 @@ def two_unlike_nodes(loop, *manifests, **spec):
     loop.box.tick("provision")
     first, second = loop.launched()
     loop.box.kubelets.boot_seconds = lambda machine: 1e6 * (machine is second)
-    loop.boot()
+    boot(loop, first)
     return first, second
 
 
@@ -34,7 +40,7 @@ def test_a_node_waits_for_the_rest_of_its_plan_and_they_open_together(loop, monk
     def meanwhile(seconds):
         seen.append((loop.taints(first.hostname), round(seconds)))
         loop.box.kubelets.boot_seconds = lambda _: 0
-        loop.boot()
+        boot(loop, second)
         monkeypatch.setattr(loop.clock, "sleep", sleep)
         loop.box.tick("provision")
         seen.append(loop.taints(first.hostname) + loop.taints(second.hostname))
