@@ -65,7 +65,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _print_simulated_days(jobs: Sequence[Job]) -> None:
-    """Only Joiner's runs of the day write manifests."""
+    """Prints each day beside its simulation. Only Joiner's runs of the day write the manifests for that."""
     days = [job for job in jobs if job.file(".yaml").exists() and job.file(".json").exists()]
     if rows := [simulated.row(job, _result(job)) for job in days]:
         print(f"\n## day, simulated\n\n{as_markdown(rows)}")

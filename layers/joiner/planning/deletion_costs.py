@@ -71,5 +71,5 @@ def _wanted_costs(pods: list[Pod], nodes: Mapping[str, Node]) -> Iterator[tuple[
 
 
 def _cost_on(node: Node) -> int:
-    """It is negative, so that pods on other autoscalers' nodes, which have no cost, are deleted last."""
+    """Returns the deletion cost of a pod on this node. It is negative, so that pods without a cost are deleted last."""
     return -max(int(node.created_at - _EPOCH) // _SECONDS_PER_UNIT, 1)

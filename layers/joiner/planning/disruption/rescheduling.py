@@ -34,7 +34,7 @@ def left_pending(scenario: Scenario, plan: Plan, leaving: Sequence[StateNode]) -
 
 
 def left_pending_in_other_orders(scenario: Scenario, plan: Plan, leaving: Sequence[StateNode]) -> Iterator[list[Pod]]:
-    """Yields the pending pods of each of some shuffled orders that leaves any. Equal inputs get equal orders."""
+    """Schedules the evicted pods in several seeded, shuffled orders, and yields those that each leaves pending."""
     schedule = _scheduler(scenario, plan, leaving)
     pods = sorted(scenario.pods_to_schedule, key=eviction_order)
     draw = random.Random(0)

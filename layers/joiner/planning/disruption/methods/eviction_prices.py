@@ -21,7 +21,7 @@ from joiner.planning.scheduling.pool_options import OptionsCache
 _SHARE_OF_POD_COST = 0.4
 _SHARE_WITH_REPLACEMENT = 1.2  # a new node is billed beside the old ones at first, and is soon the wrong size
 _PAYBACK_SECONDS = 3600  # in which a saving has to pay for the work that Jobs lose
-_FALL = 0.04  # of a growing pool's demand. A smaller fall is an HPA's noise.
+_MIN_FALL_IN_DEMAND = 0.04  # a smaller fall is an HPA's noise
 _MAX_SPARE_SHARE = 0.25  # of a growing pool's cost
 
 
@@ -51,7 +51,7 @@ class EvictionPrices:
             for pool, use in self._changing.items()
             if growth.is_growing(snapshot, pool)
             and use.wasted_share < _MAX_SPARE_SHARE
-            and growth.fall_in_demand(snapshot, pool) < _FALL
+            and growth.fall_in_demand(snapshot, pool) < _MIN_FALL_IN_DEMAND
         }
 
     def of(self, group: Sequence[Candidate], is_replaced: bool) -> float:
@@ -60,7 +60,7 @@ class EvictionPrices:
         return sum(self._price_for_pod_of(node, share) * len(node.workload_pods) + _lost_work(node) for node in group)
 
     def blocker(self, node: Candidate) -> Blocker | None:
-        """Blocks a node of a pool whose demand is still rising, in which no saving would last."""
+        """Blocks a node of a pool whose demand has not fallen since it grew, in which no saving would last."""
         pool = node.claim.pool
         if pool in self._keeping_room:
             return Blocker(BlockCode.GROWING, f"pool {pool} has grown in the last hour, and its demand has not fallen")
