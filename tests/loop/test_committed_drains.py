@@ -54,6 +54,30 @@ def test_the_replacements_of_a_cancelled_consolidation_do_not_wait_for_consolida
     loop.minutes_until(lambda: all(machine.ended_at for machine in replacements), most=6)
 
 
+def test_a_small_saving_that_fails_on_the_real_replacements_is_not_tried_again_until_the_pods_change(loop):
+    loop.start(consolidating(), types=("c7i.large", "m7i.xlarge"))
+    apps = {"large": (1, "900m"), "medium": (2, "620m"), "small": (1, "300m")}
+    workloads = [deployment(name, count, cpu, "128Mi") for name, (count, cpu) in apps.items()]
+    loop.run_fleet(*workloads, deployment("peak", 1, "100m", "8Gi"), pods=5)
+    assert loop.types() == ["m7i.xlarge"]
+
+    def reserve_cpu(machine):  # the pods fit on two such nodes, unless the two of 620m come first
+        loop.kube.patch(f"/api/v1/nodes/{machine.hostname}/status", {"status": {"allocatable": {"cpu": "1300m"}}})
+
+    loop.box.kubelets.on_boot = reserve_cpu
+    loop.rescale(peak=0)
+    loop.minutes_until(lambda: loop.lambdas.logs("Removal called off") and loop.types() == ["m7i.xlarge"])
+    assert loop.lambdas.logs("Removal called off")[0]["why"].endswith("might have cost more than the saving")
+
+    loop.clock.jump(48 * 3600)
+    loop.minute()
+    loop.minute()
+    assert (len(loop.launched()), loop.evicted()) == (3, [])
+
+    loop.rescale(medium=0)
+    loop.minutes_until(lambda: loop.types() == ["c7i.large"])
+
+
 def test_a_consolidation_that_has_evicted_is_finished_though_its_node_budget_closes(oversized):
     loop = oversized
     loop.box.tick("consolidate")

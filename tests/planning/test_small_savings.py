@@ -4,8 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from joiner.model.records import disruptions
+from joiner.model.records.node_claims import FailedSaving
 from joiner.model.records.reasons import Reason
 from joiner.planning import planner
+from joiner.planning.disruption.consolidate_after import digest_of
 from joiner.planning.disruption.revalidation import Cancellation, revalidate
 from tests.documents import NOW, consolidating, needs, node, plan_of, pod, snapshot_of
 
@@ -52,3 +54,19 @@ def test_a_consolidation_is_judged_again_on_its_real_replacements(old_type, mill
     cancelled = [change.why for change in revalidate(snapshot, plan) if isinstance(change, Cancellation)]
     assert len(cancelled) == (0 if goes_ahead else 1)
     assert all(why.endswith("might have cost more than the saving") for why in cancelled)
+
+
+@pytest.mark.parametrize(
+    ("share_of_saving", "have_pods_changed", "goes_ahead"),
+    [(1, False, False), (1.5, False, False), (0.5, False, True), (1, True, True)],
+    ids=["the same saving", "a larger one failed", "a smaller one failed", "other pods"],
+)
+def test_a_failed_saving_is_not_tried_again_for_the_same_pods(share_of_saving, have_pods_changed, goes_ahead):
+    snapshot = snapshot_of(*old_node("m7i.xlarge", FITS_IN_ANY_ORDER))
+    (command,), (claim,) = planner.plan(snapshot).commands, snapshot.state.claims
+    pods = snapshot.pods[1:] if have_pods_changed else snapshot.pods
+    claim = replace(claim, failed_saving=FailedSaving(digest_of(pods), command.saving * share_of_saving))
+
+    plan = planner.plan(replace(snapshot, state=replace(snapshot.state, claims=(claim,))))
+
+    assert [each.node for each in plan.remove] == (["old"] if goes_ahead else [])

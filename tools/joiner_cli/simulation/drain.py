@@ -13,7 +13,7 @@ from joiner.model.snapshot import Snapshot
 from joiner.planning import backoff
 from joiner.planning.disruption.drain_steps import Action, ObservedNode, Step, eviction_order, next_step
 from joiner.planning.disruption.revalidation import Cancellation, revalidate
-from joiner.workflows.disruption.cancellation import record_cancellation
+from joiner.workflows.disruption.cancellation import record_cancellation, record_failed_savings
 from joiner.workflows.disruption.drain import MAX_STAY_SECONDS, POLL_SECONDS, STALLED_SECONDS
 from joiner_cli.simulation.account import Account
 from joiner_cli.simulation.clock import Turn, VirtualClock
@@ -44,6 +44,7 @@ class Drains:
         for cancellation in cancellations:
             if disruption := self._table.get(Disruption, cancellation.disruption.id):  # or it went with its command
                 self._cancel(disruption, cancellation.why, cancellation.backs_off)
+                record_failed_savings(self._table, cancellation.failed_savings)
         if not cancellations:
             self._table.write([change for change in changes if isinstance(change, Disruption)])
         return bool(cancellations)

@@ -69,9 +69,10 @@ class Disruption(Record, frozen=True, kw_only=True):
     drained_at: float | None = None  # when the drain first found no pod left to wait for
     # When a pod of `workloads` was first seen pending.
     pending_since: float | None = field(default=None, name="stranded_at")
-    # The next three are for a command whose nodes leave as planned or not at all, such as a consolidation.
+    # The next four are for a command whose nodes leave as planned or not at all, such as a consolidation.
     command: str = ""  # the same for all the nodes of the command
     destinations: tuple[str, ...] = ()  # the existing nodes on which the command places this node's pods
+    saving: float = 0  # what the whole command is planned to save, in dollars an hour
     has_evicted: bool = False  # stored before the first eviction, which commits the whole command
     # The workloads for whose pods the last plan found no node. Only those are deleted after `pdb_timeout_seconds`.
     unschedulable_workloads: tuple[str, ...] = ()

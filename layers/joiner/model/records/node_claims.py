@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Any
 
-from msgspec import field
+from msgspec import Struct, field
 
 from joiner.model.ec2.catalog import Offering
 from joiner.model.ec2.instances import Instance, StateReason
@@ -25,6 +25,13 @@ class NodeClaimPhase(StrEnum):
     LAUNCHING = "launching"  # it is recorded, and EC2 has not yet returned an instance
     JOINING = "joining"  # it has an instance, whose Node is not yet initialized
     READY = "ready"  # its Node is Ready, has no startup taint, and has the extended resources that its pods need
+
+
+class FailedSaving(Struct, frozen=True):
+    """A consolidation of a node that was called off, because its real replacements might have left it dearer."""
+
+    pods_digest: str  # identifies the node's workload pods at the time
+    saving: float  # as it was planned, in dollars an hour
 
 
 class NodeClaim(Record, frozen=True, kw_only=True):
@@ -68,6 +75,8 @@ class NodeClaim(Record, frozen=True, kw_only=True):
     quiet_since: float | None = None  # when that set last changed
     # The seconds that stand in for consolidateAfter, if the pool leaves it unset.
     adaptive_consolidate_after: float = field(default=0, name="linger_seconds")
+
+    failed_saving: FailedSaving | None = None
 
     unhealthy_since: float | None = None  # when its Node was first seen with a failing condition
     missing_since: float | None = None  # when EC2 first failed to list its instance

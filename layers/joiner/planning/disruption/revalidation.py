@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from joiner.model.k8s.pods import Pod
 from joiner.model.plan import Plan
 from joiner.model.records.disruptions import EVENT_LEAD_SECONDS, REPLACE_SECONDS, Disruption, DisruptionPhase
-from joiner.model.records.node_claims import NodeClaimPhase
+from joiner.model.records.node_claims import FailedSaving, NodeClaimPhase
 from joiner.model.snapshot import Snapshot
 from joiner.planning.disruption import pending_successors, small_savings
 from joiner.planning.disruption.budgets import Budgets
@@ -29,6 +29,7 @@ class Cancellation(Struct, frozen=True):
     disruption: Disruption
     why: str
     backs_off: bool = True  # whether the node is then left alone for a while
+    failed_savings: dict[str, FailedSaving] = {}  # to store in the NodeClaims that have these ids
 
 
 def revalidate(snapshot: Snapshot, plan: Plan) -> Iterator[Disruption | Cancellation]:
@@ -86,12 +87,8 @@ class _Revalidator:
             return Cancellation(disruption, why) if why else None
         if why := self._why_no_longer_allowed(disruption):
             return Cancellation(disruption, why, backs_off=False)
-        why = (
-            self._why_replacement_failed(disruption)
-            or self._why_pods_do_not_fit(disruption)
-            or self._why_saving_is_at_risk(disruption)
-        )
-        return Cancellation(disruption, why) if why else None
+        why = self._why_replacement_failed(disruption) or self._why_pods_do_not_fit(disruption)
+        return Cancellation(disruption, why) if why else self._cancellation_if_saving_is_at_risk(disruption)
 
     def with_current_replacements(self, disruption: Disruption) -> Disruption:
         """Returns the disruption with every NodeClaim that its pods wait for, and with whether they still wait."""
@@ -166,7 +163,7 @@ class _Revalidator:
                 return f"{self._needing_launch[source].key} would have needed a further node"
         return None
 
-    def _why_saving_is_at_risk(self, disruption: Disruption) -> str | None:
+    def _cancellation_if_saving_is_at_risk(self, disruption: Disruption) -> Cancellation | None:
         """Judges a consolidation on its real replacements. Its first node stands for the whole command."""
         if not disruption.reason.rules.must_save or self._snapshot.binds_pods:
             return None
@@ -176,7 +173,10 @@ class _Revalidator:
         if not (disruption.command and disruption is command[0] and are_ready):
             return None
         pending = small_savings.pods_that_undo_command(self._snapshot, command)
-        return f"a further node for {pending[0].key} might have cost more than the saving" if pending else None
+        if not pending:
+            return None
+        why = f"a further node for {pending[0].key} might have cost more than the saving"
+        return Cancellation(disruption, why, failed_savings=small_savings.failures_of(self._snapshot, command))
 
 
 def _waits_until(disruption: Disruption) -> float:

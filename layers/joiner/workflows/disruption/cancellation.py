@@ -1,13 +1,14 @@
 """Cancelling a disruption, and following a scheduled event that EC2 has moved or cancelled."""
 
 import contextlib
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
 from joiner.model.records.backoffs import BackOffKey, daemon_set_room_key, hand_back_key, node_key, workload_key
 from joiner.model.records.base import Record
 from joiner.model.records.disruptions import Disruption, DisruptionPhase, with_event_rescheduled
-from joiner.model.records.node_claims import NodeClaim
+from joiner.model.records.node_claims import FailedSaving, NodeClaim
 from joiner.planning import backoff, growth
 from joiner.state.record_store import RecordStore
 from joiner.state.table import StaleError, in_transactions
@@ -54,6 +55,14 @@ def record_cancellation(
     if is_whole_command:
         _give_up_replacements(table, {claim_id for record in cancelled for claim_id in record.replacements})
     return cancelled
+
+
+def record_failed_savings(table: RecordStore, failed_savings: Mapping[str, FailedSaving]) -> None:
+    """Stores each failed saving in the NodeClaim that has its key as id, so that it is not tried again."""
+    for claim_id, failed_saving in failed_savings.items():
+        if claim := table.get(NodeClaim, claim_id):
+            with contextlib.suppress(StaleError):  # it is then tried once more
+                table.save(replace(claim, failed_saving=failed_saving))
 
 
 def follow_schedule(runtime: Runtime, disruption: Disruption, due_at: float | None, is_over: bool) -> None:

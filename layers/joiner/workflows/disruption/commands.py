@@ -55,7 +55,8 @@ def records_of(
         claim = claims[removal.claim]
         disruption = _new_disruption(snapshot, claim, removal, _replacements_for(removal, command, source_nodes), now)
         if removal.reason.rules.needs_exact_replacement:
-            disruption = replace(disruption, command=command_id, destinations=_destinations_for(removal, command))
+            destinations = _destinations_for(removal, command)
+            disruption = replace(disruption, command=command_id, destinations=destinations, saving=command.saving or 0)
         records: list[Record] = [disruption]
         if removed_node := _removed_node_record(snapshot, claim, disruption, command):
             records.append(removed_node)

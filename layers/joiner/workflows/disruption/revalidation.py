@@ -11,7 +11,7 @@ from joiner.planning.disruption.revalidation import Cancellation, revalidate
 from joiner.state.lease import Lease
 from joiner.state.table import StaleError
 from joiner.workflows.disruption import drain
-from joiner.workflows.disruption.cancellation import cancel
+from joiner.workflows.disruption.cancellation import cancel, record_failed_savings
 from joiner.workflows.runtime.runtime import Runtime
 
 
@@ -42,6 +42,7 @@ def _cancel_and_untaint(runtime: Runtime, lease: Lease, cancellations: list[Canc
         with contextlib.suppress(StaleError):  # the drain has just taken a step, so the next plan judges it again
             disruptions = cancel(runtime, cancellation.disruption, cancellation.why, cancellation.backs_off)
             cancelled |= {disruption.id: disruption for disruption in disruptions}
+            record_failed_savings(runtime.table, cancellation.failed_savings)
     drain.take_steps(runtime, cancelled.values())
 
 

@@ -20,6 +20,10 @@ from joiner.planning.scheduling.new_nodes import TooExpensiveError
 
 ROTATION_SECONDS = 300  # how often a search starts from other nodes, where it cannot reach them all
 NOT_REACHED = Blocker(BlockCode.NOT_TRIED, "the search has not reached it yet")
+_FAILED_BEFORE = Blocker(
+    BlockCode.WOULD_LEAVE_PENDING,
+    "an earlier try with the same pods was called off, as the real replacements might have left it dearer",
+)
 
 _MAX_GROUP_SIZE = 64
 _CHUNKS_PER_SIZE = 3
@@ -178,6 +182,8 @@ class Search:
         """
         group, scenario = option.group, option.scenario
         for rounds_done in range(_MAX_EXTRA_LAUNCH_ROUNDS + 1):
+            if option.plan.launch and small_savings.has_failed_before(option.saving, group):
+                return _FAILED_BEFORE
             pending = self._left_pending(option)
             if not pending:
                 self.best = option
