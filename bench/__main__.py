@@ -12,7 +12,7 @@ from bench.results import RESULTS, as_markdown
 from joiner.manifests.findings import InvalidInputError
 from joiner_sandbox import environment
 
-NAMES = ("planned", "speed", "hard", "evictions", "simulation", "fragmented", "scale", "startup", "bill", "latency")
+NAMES = ("planned", "speed", "hard", "evictions", "simulation", "scale", "startup", "bill", "latency")
 _FILES = ("ec2-us-east-1.csv", "alibaba-gpu-2023.csv", "online-boutique.csv")
 
 

@@ -1,9 +1,9 @@
-"""What both planners may launch: one on-demand pool, with EKS's allocatable and three DaemonSets."""
+"""What a benchmark may launch: one on-demand pool, with EKS's allocatable and three DaemonSets."""
 
 import io
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -88,10 +88,12 @@ class BenchPool:
 
     @cached_property
     def manifests(self) -> reader.Manifests:
-        text = json.dumps(
-            {"apiVersion": "v1", "kind": "List", "items": [NODE_POOL, NODE_CLASS, *DAEMON_SETS * self.has_daemons]}
-        )
-        return reader.read(["-"], self.catalog.types, io.BytesIO(text.encode()), "bench")
+        return self.read([NODE_POOL, NODE_CLASS, *DAEMON_SETS * self.has_daemons])
+
+    def read(self, documents: Sequence[dict[str, Any]], cluster: str = "bench") -> reader.Manifests:
+        """Reads documents as Joiner reads a file of them, against this pool's instance types."""
+        text = json.dumps({"apiVersion": "v1", "kind": "List", "items": documents})
+        return reader.read(["-"], self.catalog.types, io.BytesIO(text.encode()), cluster)
 
     def snapshot(self, pods: Iterable[Pod] = ()) -> Snapshot:
         return replace(offline.snapshot(self.manifests, self.catalog, DEFAULT_ZONES, NOW), pods=tuple(pods))

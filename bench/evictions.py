@@ -8,6 +8,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from bench import simulation
+from bench.bench_pool import NARROW, BenchPool
 from bench.results import RESULTS, Row
 
 _SEEDS = (3, 4, 5)  # the defaults were chosen on seeds 0 to 2
@@ -22,10 +23,11 @@ _COST, _EVICTIONS = "Over the bound, %", "Evictions per pod-day"
 
 
 def run(data: Path | None) -> Iterator[Row]:
+    pool = BenchPool.of(data, NARROW)
     days = [simulation.synthetic_day(500, seed) for seed in _SEEDS]
     points = {}
     for name, settings in (_DEFAULTS | _FIXED_PRICES).items():
-        runs = [simulation.figures(data, day, settings) for day in days]
+        runs = [simulation.figures(pool, day, settings) for day in days]
         medians = {column: statistics.median(each[column] for each in runs) for column in runs[0]}
         points[name] = medians[_EVICTIONS], medians[_COST]
         each_day = ", ".join(f"{each[_COST]}% at {each[_EVICTIONS]}" for each in runs)

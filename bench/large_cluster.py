@@ -16,12 +16,11 @@ from msgspec.structs import replace
 
 from bench import live_sandbox
 from bench.bench_pool import DAEMON_SETS, BenchPool
-from bench.fragmented import ready_claim
 from joiner.aws.clients import Json
 from joiner.model.ec2.catalog import ON_DEMAND, Offering
 from joiner.model.k8s import labels
 from joiner.model.k8s.quantities import MIB
-from joiner.model.records.node_claims import NodeClaim
+from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase, limit_usage_of
 from joiner_local.bundled_types import DEFAULT_ZONES
 from joiner_sandbox.kube_client import Object
 from joiner_sandbox.sandbox import Sandbox
@@ -71,7 +70,7 @@ class LargeCluster:
         )
         for name, instance_id, kind, zone in self._nodes:
             offering = Offering(kind, zone, ON_DEMAND, bench_pool.catalog.price(kind, zone, ON_DEMAND) or 0)
-            claim = ready_claim(
+            claim = _ready_claim(
                 name, instance_id, offering, bench_pool.options.node_template.capacity(bench_pool.catalog.types[kind])
             )
             yield replace(claim, **{field: getattr(self._claim, field) for field in copied})
@@ -204,3 +203,18 @@ def _samples(box: Sandbox) -> tuple[Object, Object, NodeClaim, Json]:
     box.table.write(delete=[claim])
     instance = box.account.instances.describe_instances({})["Reservations"][0]["Instances"][0]
     return box.kube.get("/api/v1/namespaces/default/pods/sample"), node, claim, instance
+
+
+def _ready_claim(node: str, instance_id: str, offering: Offering, capacity: dict[str, int]) -> NodeClaim:
+    return NodeClaim(
+        id=instance_id,
+        pool="default",
+        node_class="default",
+        phase=NodeClaimPhase.READY,
+        created_at=0,
+        limit_usage=limit_usage_of(capacity, offering.price),
+        instance_id=instance_id,
+        offering=offering,
+        node=node,
+        ready_at=0,
+    )

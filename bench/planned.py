@@ -1,11 +1,11 @@
-"""The cost of one plan for an empty cluster, against a lower bound and the model of Karpenter."""
+"""The cost of one plan for an empty cluster, against a lower bound."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from bench import bounds, karpenter_model, workloads
+from bench import bounds, workloads
 from bench.bench_pool import NARROW, WIDE, BenchPool
 from bench.results import Row, percent_over
 from joiner.planning import planner
@@ -20,15 +20,10 @@ def run(data: Path | None) -> Iterator[Row]:
             plan = planner.plan_launches(replace(snapshot, cluster=replace(snapshot.cluster, binds_pods=True)))
             assert not plan.unschedulable
             cost = plan.hourly_cost + len(plan.launch) * bench_pool.node_cost
-            nodes = karpenter_model.pack(problem, workload.count)
-            consolidated = karpenter_model.Consolidation(problem, problem.cheapest(nodes), nodes).run()
             yield {
                 "Pool": pool,
                 "Workload (pods)": workload.title,
                 "Joiner, $/h": cost,
                 "Nodes": len(plan.launch),
                 "Over the bound, %": percent_over(cost, bounds.lower_bound(problem, workload.count)),
-                "Model of Karpenter, $/h": float(problem.cost_of(nodes).sum()),
-                "Once it has consolidated": consolidated,
-                "Joiner against that, %": percent_over(cost, consolidated),
             }

@@ -1,7 +1,6 @@
 """The sandbox in real time, with Karpenter or Joiner to scale it, and nodes that boot at different speeds."""
 
 import contextlib
-import io
 import json
 import math
 import os
@@ -17,10 +16,8 @@ from bench.bench_pool import BenchPool
 from bench.race import manifests, measures, services
 from bench.race.karpenter import Karpenter
 from bench.race.measures import Instance, Phase
-from bench.race.runs import Job, RaceError
+from bench.race.runs import BOOT_SECONDS, Job, RaceError
 from bench.race.services import Service
-from bench.race.simulated import BOOT_SECONDS
-from joiner.manifests import reader
 from joiner.model.config.cluster import Config
 from joiner_sandbox import sandbox
 from joiner_sandbox.cloud.fleets import Machine
@@ -54,10 +51,7 @@ class Rig:
         self._stagger_boots()
 
     def config(self, mode: str = "active") -> Config:
-        text = json.dumps(
-            {"apiVersion": "v1", "kind": "List", "items": manifests.for_joiner(self.run, self.pool, mode)}
-        )
-        return reader.read(["-"], self.bench_pool.catalog.types, io.BytesIO(text.encode()), manifests.CLUSTER).config
+        return self.bench_pool.read(manifests.for_joiner(self.run, self.pool, mode), manifests.CLUSTER).config
 
     def now(self) -> float:
         return time.time() - self._zero

@@ -9,6 +9,7 @@ from msgspec import Struct
 from bench.bench_pool import NARROW, WIDE
 
 DAY_MINUTES = 30
+BOOT_SECONDS = (2, 32, 12)  # of a node: the least, the most and the commonest
 
 
 class RaceError(Exception):
@@ -42,6 +43,11 @@ class Contestant(Struct, frozen=True):
     @property
     def is_joiner(self) -> bool:
         return self.placement is not None
+
+    @property
+    def plays_migration(self) -> bool:
+        """The migration has both autoscalers in it, so it runs only once for each of Joiner's placements."""
+        return self.is_joiner and not (self.is_tuned or self.steers_scale_in)
 
 
 SCENARIOS = (
@@ -118,14 +124,11 @@ def contestants_named(words: Sequence[str]) -> list[Contestant]:
 def every(
     scenarios: Sequence[Scenario], contestants: Sequence[Contestant], seeds: Sequence[int], scale: float, minutes: float
 ) -> list[Run]:
-    """Returns the runs seed by seed, with rivals side by side, so that they meet the same load on the machine.
-
-    The migration has both autoscalers in it, so it runs only once for each of Joiner's placements.
-    """
+    """Returns the runs seed by seed, with rivals side by side, so that they meet the same load on the machine."""
     return [
         Run(scenario, contestant, seed, scale, minutes)
         for seed in seeds
         for scenario in scenarios
         for contestant in contestants
-        if scenario.kind is not Kind.MIGRATION or contestant.name in ("joiner", "joiner-bind")
+        if scenario.kind is not Kind.MIGRATION or contestant.plays_migration
     ]

@@ -4,14 +4,12 @@ from pathlib import Path
 
 from bench.bench_pool import BenchPool
 from bench.race.measures import Result
-from bench.race.runs import Job
+from bench.race.runs import BOOT_SECONDS, Job
 from bench.results import Row, percent_over
 from joiner.manifests import reader
 from joiner_cli.simulation import engine, report, trace
 from joiner_cli.simulation.clock import Timings
 from joiner_local.bundled_types import DEFAULT_ZONES
-
-BOOT_SECONDS = (2, 32, 12)  # in the race: the least, the most and the commonest
 
 _TIMINGS = Timings(boot=BOOT_SECONDS, shutdown=1, pod_start=1, pod_stop=1, first_tick=1)
 
