@@ -86,6 +86,14 @@ def test_the_examples_plan_with_no_catalogue_and_the_prices_are_marked(joiner):
     assert all("illustrative" in line for line in result.stdout.splitlines() if "$" in line)
 
 
+def test_a_fleet_chosen_for_the_scheduler_has_no_second_node_where_the_first_holds_every_pod(joiner):
+    result = joiner("plan", ROOT / "clusters/example", ROOT / "examples/workloads.yaml", "-o", "json")
+
+    assert [(node["instanceType"], len(node["pods"])) for node in json.loads(result.stdout)["launch"]] == [
+        ("m5.4xlarge", 21)
+    ]
+
+
 def test_spot_prices_come_from_their_column_and_otherwise_from_the_ceiling(joiner):
     documents = [node_pool(requirements=[needs(CAPACITY_TYPE, "In", "spot"), needs(FAMILY, "In", "c7i")]), pod("a")]
 

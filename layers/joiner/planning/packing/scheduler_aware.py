@@ -72,7 +72,10 @@ def scheduler_friendly_nodes(
 
 
 def _alternative_fleets(problem: Problem, planned: Ints, requested: Ints, ceiling: float) -> Ints:
-    """Returns a sample, cheapest first, of the fleets that are large enough and cost less than `ceiling`."""
+    """Returns a sample of the fleets that are large enough and cost less than `ceiling`.
+
+    It has every fleet of one node, as the scheduler cannot scatter pods on that.
+    """
     offerings = problem.undominated()
     offerings = offerings[problem.cost[offerings] < ceiling]
     width = min(len(planned) + 2, MAX_NODES)
@@ -82,9 +85,9 @@ def _alternative_fleets(problem: Problem, planned: Ints, requested: Ints, ceilin
     fleets = fleets[_cost(problem, fleets) < ceiling]
     is_large_enough = (_allocatable(problem, fleets).sum(1) >= requested).all(1)
     fleets = np.unique(np.sort(fleets[is_large_enough])[:, ::-1], axis=0)  # with the padding last
-    node_count = (fleets != NO_NODE).sum(1)
-    fleets = fleets[np.lexsort((node_count, _cost(problem, fleets).round(9)))]
-    return _sample_evenly(fleets, _MAX_FLEETS)
+    fleets = fleets[np.lexsort(((fleets != NO_NODE).sum(1), _cost(problem, fleets).round(9)))]
+    is_one_node = (fleets != NO_NODE).sum(1) == 1
+    return np.vstack([fleets[is_one_node], _sample_evenly(fleets[~is_one_node], _MAX_FLEETS)])
 
 
 def _with_one_node_changed(planned: Ints, offerings: Ints, width: int) -> Ints:
