@@ -33,7 +33,7 @@ bench: $(VENV)
 race: $(VENV)
 	@exec $(BIN)/python -m bench.race --controller="$(CONTROLLER)" --crds="$(CRDS)" --data="$(DATA)" --only="$(ONLY)" \
 		--contestants="$(CONTESTANTS)" $(if $(SEEDS),--seeds="$(SEEDS)") $(if $(JOBS),--jobs="$(JOBS)") \
-		$(if $(MINUTES),--minutes="$(MINUTES)") $(if $(SCALE),--scale="$(SCALE)") $(if $(AGAIN),--again)
+		$(if $(MINUTES),--minutes="$(MINUTES)") $(if $(SCALE),--scale="$(SCALE)") $(if $(filter-out 0,$(AGAIN)),--again)
 
 SEED ?= 0
 LOOP_EVERY ?= 10

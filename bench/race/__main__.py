@@ -103,7 +103,7 @@ def _positive_number(name: str, text: str) -> float:
 def _checked_paths(arguments: argparse.Namespace) -> tuple[str, str, str, str]:
     """Returns the absolute paths of a Job, so that a fault shows now and not an hour into the race."""
     if missing := [name.upper() for name in ("controller", "crds", "data") if not getattr(arguments, name)]:
-        raise RaceError(f"{' and '.join(missing)} must be given; see docs/performance.md")
+        raise RaceError(f"{', '.join(missing)} must be given; see docs/performance.md")
     controller, crds, data = (
         Path(os.path.abspath(os.path.expanduser(path)))
         for path in (arguments.controller, arguments.crds, arguments.data)

@@ -8,6 +8,7 @@ import pytest
 from tests.documents import (
     FAMILY,
     as_yaml,
+    cluster,
     consolidating,
     daemon_set,
     needs,
@@ -139,6 +140,26 @@ def test_what_a_saving_rests_on_is_said_and_a_limit_does_not_lower_the_bound(sav
     assert "1 moved pod(s) lack a CPU or memory request" in notes
     assert re.search("from on-demand to spot.* another architecture.* leaves out 1 pod", notes)
     assert limited["hourlyCost"]["lowerBound"] == report["hourlyCost"]["lowerBound"] > 0
+
+
+def test_settings_are_warned_of_only_if_the_cluster_lacks_their_pool_too(joiner):
+    Path("cluster.yaml").write_text(as_yaml(cluster(pools={name: {"minCpuSpeed": 0.9} for name in ("web", "wbe")})))
+
+    result = joiner("savings", "-", "cluster.yaml", stdin=as_dump(big("a", "web"), running("web-1", "a")))
+
+    assert re.findall(r"spec.pools.(\w+): there is no such pool", result.stderr) == ["wbe"]
+
+
+@pytest.mark.parametrize("path", ["dumps", "dumps/cluster.json"])
+def test_the_page_never_overwrites_an_input(joiner, path):
+    dump = Path("dumps/cluster.json")
+    dump.parent.mkdir()
+    dump.write_text(as_dump(big("a"), running("web-1", "a")))
+
+    result = joiner("savings", path, "--html", dump)
+
+    assert (result.exit_code, "would be overwritten" in result.stderr) == (1, True)
+    assert json.loads(dump.read_text())["kind"] == "List"
 
 
 def test_a_tightly_packed_cluster_is_not_promised_a_saving(savings):

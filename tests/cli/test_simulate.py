@@ -7,9 +7,10 @@ import pytest
 from bench import traces
 from joiner_cli.simulation import trace
 from tests.cli.test_plan import CATALOG, ROOT
-from tests.documents import as_yaml, deployment, node_class, node_pool
+from tests.documents import as_yaml, cluster, deployment, node_class, node_pool
 
 HEADER = "arrive_s,leave_s,cpu_milli,memory_mib,gpus,group"
+SEMICOLONS = HEADER.replace(",", ";") + "\n"
 TRACE = f"{HEADER}\n100,3700,1000,1024,0,web\n"
 
 
@@ -32,6 +33,7 @@ def test_the_json_has_every_documented_field(joiner):
         "until": 3700,
         "cost": pytest.approx(0.2 * 3599 / 3600, abs=1e-6),
         "lowerBound": pytest.approx(0.2 * 1000 / 3920, abs=1e-6),
+        "meanCpuSpeed": 1,
         "evictions": 0,
         "evictionsByGroup": {},
         "podDays": pytest.approx(1 / 24, abs=1e-6),
@@ -80,13 +82,18 @@ def test_a_run_that_launches_nothing_still_has_a_page(joiner):
     [
         ("", "trace.csv:1: error: the header lacks arrive_s"),
         (HEADER, "trace.csv: error: lists no pod"),
-        (TRACE.replace("gpus", "gpu"), "trace.csv:1: error: the header lacks gpus;"),
+        (TRACE.replace("gpus", "gpu"), "trace.csv:1: error: gpu: unknown column; did you mean gpus?"),
         (f"{HEADER},knid\n", "trace.csv:1: error: knid: unknown column; did you mean kind?"),
         (f"{HEADER},group\n", "trace.csv:1: error: group: this column appears twice"),
         (TRACE + "\n0,60,500m,1,0,a", "trace.csv:4: error: cpu_milli: '500m' is not valid; write a whole number"),
         (TRACE + "0,60,0.5,1,0,a", "trace.csv:3: error: cpu_milli: '0.5' is not valid"),
         (TRACE + "0,60,1,8589934592,0,a", "trace.csv:3: error: memory_mib: '8589934592' is not valid"),
         (TRACE + "nan,60,1,1,0,a", "trace.csv:3: error: arrive_s: 'nan' is not valid"),
+        (TRACE + "1798000000000,,1,1,0,a", "arrive_s: '1798000000000' is not valid; write seconds, not milliseconds"),
+        (f"{SEMICOLONS}0;1.200;1;1;0;a", "leave_s: '1.200' is not valid; its point could mark decimals or thousands"),
+        (f"{SEMICOLONS}0;60;2.000;1;0;a", "cpu_milli: '2.000' is not valid; its point could mark decimals"),
+        (f"{SEMICOLONS}0,5;60;1;1;0;a", "arrive_s: '0,5' is not valid; write decimals with a point"),
+        (TRACE + '0,"1,200",1,1,0,a', "leave_s: '1,200' is not valid; write decimals with a point, and no comma"),
         (TRACE + "90,60,1,1,0,a", "trace.csv:3: error: leave_s: '60' is not valid; write a number of seconds from its"),
         (TRACE + "0,60,1,1,0", "trace.csv:3: error: group: '' is not valid"),
         (TRACE + "0,60,1,5,1,0,a", "trace.csv:3: error: has more cells than the header"),
@@ -119,6 +126,40 @@ def test_a_trace_from_a_spreadsheet_reads_as_the_plain_one(tmp_path):
 
     assert read.pods == [trace.TracePod(1, 60, 1, 2, 0, "a;b", True), trace.TracePod(7, float("inf"), 3, 4, 1, "c")]
     assert (read.start, read.end) == (1, 60)
+
+
+def test_a_trace_with_commas_may_count_milliseconds_after_a_point_and_needs_no_gpus(tmp_path):
+    path = tmp_path / "trace.csv"
+    path.write_text("arrive_s,leave_s,cpu_milli,memory_mib,group\n1.200,60,1,2,a\n")
+
+    assert trace.read(str(path)).pods == [trace.TracePod(2, 60, 1, 2, 0, "a")]
+
+
+def test_jobs_that_the_end_of_the_trace_cuts_off_are_counted(joiner):
+    result = simulate(
+        joiner, f"{HEADER},kind\n0,60,500,512,0,short,Job\n0,600,500,512,0,long,Job\n0,,1,1,0,endless,Job"
+    )
+
+    assert "note: 1 Job(s) had not finished" in result.stderr
+
+
+@pytest.mark.parametrize(("namespace", "is_noted"), [("shop", True), ("default", False)])
+def test_steering_that_reaches_no_pod_is_noted(joiner, namespace, is_noted):
+    result = simulate(joiner, TRACE, documents=[node_pool(), cluster(steerScaleIn={"namespaces": [namespace]})])
+
+    assert (result.exit_code, "steerScaleIn changes nothing" in result.stderr) == (0, is_noted)
+
+
+def test_a_short_run_shows_enough_digits_to_compare(joiner):
+    assert "$0.0066" in simulate(joiner, f"{HEADER}\n0,120,1000,1024,0,web\n").stdout
+
+
+@pytest.mark.parametrize("page", ["trace.csv", "./prices.csv"])
+def test_the_page_never_overwrites_an_input(joiner, page):
+    result = simulate(joiner, TRACE, "--html", page)
+
+    assert (result.exit_code, "would be overwritten" in result.stderr) == (1, True)
+    assert (Path("trace.csv").read_text(), Path("prices.csv").read_text()) == (TRACE, CATALOG)
 
 
 def test_a_group_that_names_workloads_in_two_namespaces_needs_its_namespace(joiner):

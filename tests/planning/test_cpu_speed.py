@@ -14,6 +14,7 @@ from tests.documents import (
     node_pool,
     plan_of,
     pod,
+    read,
     types_in,
 )
 
@@ -134,6 +135,17 @@ def test_min_cpu_speed_is_named_where_it_leaves_too_few_types_for_min_values():
     (entry,) = plan(pod("web"), pool=pool, settings={"minCpuSpeed": 1.2}).unschedulable
 
     assert (entry.code, "minCpuSpeed of 1.2" in entry.reason) == ("MinValues", True)
+
+
+@pytest.mark.parametrize(("speed", "warnings"), [(1, 0), (1.1, 1)])
+def test_a_min_cpu_speed_that_rules_out_the_whole_pool_is_warned_of(speed, warnings):
+    pool = node_pool(requirements=[needs(FAMILY, "In", "m5a", "m7i")])
+
+    findings = read(pool, cluster(pools={"default": {"minCpuSpeed": speed}})).findings
+
+    assert (
+        sum("rules out every type that it allows; the fastest has 1," in each.message for each in findings) == warnings
+    )
 
 
 def test_min_cpu_speed_is_not_blamed_for_a_pod_that_no_type_holds():

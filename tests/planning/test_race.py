@@ -205,7 +205,7 @@ def arguments(tmp_path, monkeypatch):
     ("changes", "message"),
     [
         ([], "cannot make one here: Operation not permitted"),
-        (["--controller=", "--data="], "CONTROLLER and DATA must be given"),
+        (["--controller=", "--data="], "CONTROLLER, DATA must be given"),
         (["--controller=crds.yaml"], "crds.yaml is not an executable file"),
         (["--crds=nowhere"], "CRDS: there is no folder"),
         (["--crds=empty"], "defines ec2nodeclasses.karpenter.k8s.aws, nodeclaims"),

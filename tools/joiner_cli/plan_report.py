@@ -86,6 +86,8 @@ def print_tables(report: dict[str, Any], console: Console) -> None:
             f"New nodes: {len(report['launch'])}, at ${report['hourlyCost']:.4f}/h{note}. "
             f"Lower bound: ${report['lowerBound']:.4f}/h."
         )
+    if any(f"{node['hourlyPrice']:.4f}" != f"{node['effectiveHourlyPrice']:.4f}" for node in report["launch"]):
+        console.print('"as" gives the price that Joiner compares, after commitments, overlays and optimizeFor.')
     total = report["fleetHourlyCost"]
     console.print(f"Fleet: ${total['before']:.4f}/h before, ${total['after']:.4f}/h after{note}.")
     if speeds := [f"{speed:.2f} {when}" for when, speed in report["fleetCpuSpeed"].items() if speed]:

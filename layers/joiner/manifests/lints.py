@@ -10,6 +10,7 @@ from joiner.model import allocatable
 from joiner.model.config.node_class import NodeClass
 from joiner.model.config.node_pool import NodePool
 from joiner.model.ec2.catalog import ON_DEMAND, RESERVED, SPOT, InstanceType
+from joiner.model.ec2.cpu_speed import cpu_speed
 from joiner.model.k8s import labels
 from joiner.model.k8s.requirements import COMPARISONS, Requirement, satisfied
 from joiner.model.node_template import NodeTemplate
@@ -103,6 +104,13 @@ def _check_instance_types(
     elif not any(node_template.can_boot(types[type_labels[labels.INSTANCE_TYPE]]) for type_labels in matching):
         message = f"no instance type satisfies both this and EC2NodeClass {node_template.node_class.name}; loosen one"
         findings.error(written.place, message)
+    elif all(node_template.is_too_slow(types[type_labels[labels.INSTANCE_TYPE]]) for type_labels in matching):
+        fastest = max(cpu_speed(type_labels[labels.INSTANCE_TYPE]) for type_labels in matching)
+        message = (
+            f"the pool's minCpuSpeed of {node_template.min_cpu_speed:g} rules out every type that it allows; "
+            f"the fastest has {fastest:g}, with c7i as 1"
+        )
+        findings.warning(written.place, message)
     else:
         for requirement in filter(_lists_names, requirements):
             _check_listed_names(requirement, requirements, catalog, place_of(requirement), findings)

@@ -30,9 +30,12 @@ def savings(
     output: OutputOption = Output.TABLE,
 ) -> None:
     """Say what any EKS cluster costs, and what it would with Joiner. It only reads, and needs nothing deployed."""
+    from joiner_cli.page_path import check_page_path
     from joiner_cli.savings import command, views
 
     with reporting_errors():
+        if html:
+            check_page_path(html, [*(paths or []), catalog, kubeconfig])
         try:
             report = command.savings(paths or [], command.KubeconfigOptions(kubeconfig, context), catalog, time.time())
         except InvalidInputError as error:

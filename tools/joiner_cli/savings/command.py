@@ -9,7 +9,7 @@ from http import HTTPStatus
 
 from joiner.kube.transport import KubeError, Transport
 from joiner.manifests import reader
-from joiner.manifests.findings import Finding, Findings, InvalidInputError, Severity
+from joiner.manifests.findings import Finding, InvalidInputError, Severity
 from joiner.manifests.objects import Objects
 from joiner.manifests.schema.base import REGION
 from joiner.model.config.cluster import Cluster, Config
@@ -51,9 +51,10 @@ def savings(paths: list[str], options: KubeconfigOptions, catalog_path: str | No
 
     config = Config(Cluster(_UNNAMED), (), {})
     objects = Objects()
+    warnings: list[Finding] = []
     if manifest_paths:
         manifests = reader.read(manifest_paths, types, io.BytesIO(stdin), _UNNAMED)
-        _say_warnings(manifests.findings)
+        warnings = [finding for finding in manifests.findings if finding.severity is Severity.WARNING]
         config = manifests.config
         objects = manifests.objects
         # After a failed `kubectl get`, going on would report on the kubeconfig's cluster, which may be another one.
@@ -75,6 +76,10 @@ def savings(paths: list[str], options: KubeconfigOptions, catalog_path: str | No
         if contents.manifests and not config.pools:
             cluster_config = _parse_cluster_pools(contents.manifests, types, name)
             config = Config(config.cluster, cluster_config.pools, cluster_config.classes)
+    _say_warnings(
+        warnings,
+        {node.labels.get(labels.NODE_POOL, "") for node in objects.nodes}.union(pool.name for pool in config.pools),
+    )
     if config.cluster.name != _UNNAMED:
         name = config.cluster.name
     return savings_of(config, objects, catalog_file.read(catalog_path, _zones_of(objects)), name, now, notes)
@@ -147,8 +152,9 @@ def _read_cluster(transport: Transport, description: str) -> sources.ClusterCont
         raise CommandError(f"cannot read {description}: {error}{advice}") from None
 
 
-def _say_warnings(findings: Findings) -> None:
-    """Prints the manifests' warnings, except the warning that they have no pool: this command needs none."""
-    for finding in findings:
-        if finding.severity is Severity.WARNING and finding.message != reader.NO_POOLS_WARNING:
-            say(str(finding))
+def _say_warnings(warnings: list[Finding], pool_names: set[str]) -> None:
+    """Prints the manifests' warnings, except that they lack pools: this command also takes those of the cluster."""
+    settings_of_pools = {f"spec.pools.{name}" for name in pool_names}
+    for warning in warnings:
+        if warning.message != reader.NO_POOLS_WARNING and warning.place.field not in settings_of_pools:
+            say(str(warning))

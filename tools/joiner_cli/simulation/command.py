@@ -13,6 +13,7 @@ from joiner.model.ec2.catalog import SPOT
 from joiner_cli import inputs
 from joiner_cli.deployed import CommandError
 from joiner_cli.output import console, say, warn
+from joiner_cli.page_path import check_page_path
 from joiner_cli.simulation import engine, report, trace, views
 
 _MAX_NAMED_GROUPS = 5
@@ -21,8 +22,8 @@ _MAX_NAMED_GROUPS = 5
 def run(
     paths: list[str], trace_path: str, catalog_path: str | None, zones: list[str], html: Path | None, as_json: bool
 ) -> None:
-    if html and (html.is_dir() or not html.parent.is_dir()):  # found out now, and not after a long run
-        raise CommandError(f"cannot write {html}; give --html a file in a folder that exists")
+    if html:
+        check_page_path(html, [*paths, trace_path, catalog_path])
     given = inputs.read(paths, catalog_path, zones)
     if not given.manifests.config.pools:
         raise CommandError("there is no NodePool to simulate; add one to the paths")
@@ -76,6 +77,11 @@ def _notes(given: inputs.Inputs, zones: list[str], result: engine.Result) -> lis
         notes.append("no spot node is interrupted")
     if groups and objects.workloads:
         notes.append(f"no workload in the paths is named as these groups, so they have no constraints: {unmatched}")
+    if result.unfinished_jobs:
+        notes.append(f"{result.unfinished_jobs} Job(s) had not finished by the trace's end, and the rest is not billed")
+    if config.cluster.steered_namespaces and result.namespaces.isdisjoint(config.cluster.steered_namespaces):
+        namespaces = ", ".join(sorted(result.namespaces))
+        notes.append(f"steerScaleIn changes nothing, as it names none of the pods' namespaces: {namespaces}")
     if objects.nodes:
         notes.append("the Nodes in the paths are left out, as the cluster starts empty")
     if objects.storage.claims:

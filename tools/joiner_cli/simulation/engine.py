@@ -2,13 +2,14 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from joiner.manifests.reader import Manifests
 from joiner.model.ec2.catalog import Catalog
+from joiner.model.ec2.cpu_speed import cpu_speed
 from joiner.model.plan import UnschedulablePod
 from joiner_cli import offline
 from joiner_cli.simulation import lower_bound
@@ -49,6 +50,9 @@ class Result:
     cancelled: Counter[str]  # the disruptions that were cancelled, by reason
     unschedulable: list[tuple[str, UnschedulablePod]]  # the pods for which some plan had no node, with their groups
     matched_groups: list[str]  # the groups that name a workload in the manifests
+    namespaces: set[str]  # of the trace's pods
+    unfinished_jobs: int  # at the end of the trace
+    mean_cpu_speed: float | None  # of all the vCPU-hours that were billed
 
 
 def simulate(
@@ -100,4 +104,17 @@ def simulate(
         drains.cancelled,
         [(workloads.groups[entry.pod.workload], entry) for entry in provision.unschedulable.values()],
         list(templates.matched),
+        {templates.of(pod).namespace for pod in trace.pods},
+        workloads.unfinished_jobs,
+        _mean_cpu_speed(catalog, account.instances.values(), origin + trace.end),
     )
+
+
+def _mean_cpu_speed(catalog: Catalog, instances: Iterable[Instance], end: float) -> float | None:
+    vcpu_seconds = work = 0.0
+    for instance in instances:
+        type_name = instance.offering.instance_type
+        billed = catalog.types[type_name].vcpu * ((instance.terminated_at or end) - instance.launched_at)
+        vcpu_seconds += billed
+        work += billed * cpu_speed(type_name)
+    return round(work / vcpu_seconds, 3) if vcpu_seconds else None

@@ -20,6 +20,7 @@ def as_json(result: Result, has_formula_prices: bool, notes: Sequence[str] = ())
         "until": trace.end,
         "cost": round(sum(node["hourlyPrice"] * (node["until"] - node["from"]) for node in nodes) / 3600, 6),
         "lowerBound": round(bound / 3600, 6),
+        "meanCpuSpeed": result.mean_cpu_speed,
         "evictions": result.evictions.total(),
         "evictionsByGroup": dict(result.evictions.most_common()),
         "podDays": round(trace.pod_days, 6),

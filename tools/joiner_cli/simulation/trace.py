@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,12 +19,14 @@ MAX_DAYS = 400  # a longer trace most likely counts in milliseconds
 
 _TIME_COLUMNS = ("arrive_s", "leave_s")
 _MAX_REQUESTS = {"cpu_milli": 10**9, "memory_mib": 10**9, "gpus": 10**4}  # by column
-_REQUIRED_COLUMNS = (*_TIME_COLUMNS, *_MAX_REQUESTS, "group")
-_OPTIONAL_COLUMNS = ("kind", "revision")
+_REQUIRED_COLUMNS = (*_TIME_COLUMNS, "cpu_milli", "memory_mib", "group")
+_OPTIONAL_COLUMNS = ("gpus", "kind", "revision")
 _LATEST_SECOND = 10**10
 _MAX_NAME_LENGTH = 253
 _MAX_BAD_ROWS = 20  # later rows are not checked
 _HEADER_SEARCH_LINES = 20
+_DECIMAL_COMMA = re.compile(r"[0-9.]+,[0-9,.]+")
+_THOUSANDS_POINT = re.compile(r"[1-9][0-9]{0,2}(\.[0-9]{3})+")
 
 _Row = dict[str, str]  # by column
 
@@ -93,8 +96,8 @@ def _problem_with_span(pods: list[TracePod]) -> str | None:
 def _parse(file_name: str, text: str, findings: Findings) -> list[TracePod]:
     pods = []
     bad_rows = 0
-    for place, row, surplus in _rows(file_name, text, findings):
-        fixes = _fixes(row)
+    for place, row, surplus, delimiter in _rows(file_name, text, findings):
+        fixes = _fixes_of_separators(row, delimiter) or _fixes(row)
         if surplus:
             findings.error(place, "has more cells than the header; write decimals with a point, and quote commas")
         elif fixes:
@@ -109,8 +112,8 @@ def _parse(file_name: str, text: str, findings: Findings) -> list[TracePod]:
     return pods
 
 
-def _rows(file_name: str, text: str, findings: Findings) -> Iterator[tuple[Place, _Row, bool]]:
-    """Yields each row that is not blank, with its place, and whether it has more cells than the header."""
+def _rows(file_name: str, text: str, findings: Findings) -> Iterator[tuple[Place, _Row, bool, str]]:
+    """Yields each row that is not blank: its place, its cells, whether it has more than the header, its delimiter."""
     lines = text.split("\n")
     # A spreadsheet may put a title or a "sep=" line above the header, and may separate with semicolons or tabs.
     top = enumerate(lines[:_HEADER_SEARCH_LINES])
@@ -128,7 +131,8 @@ def _rows(file_name: str, text: str, findings: Findings) -> Iterator[tuple[Place
         for raw_cells in reader:
             cells = [cell.strip() for cell in raw_cells]
             if any(cells):
-                yield Place(file_name, line), blank | dict(zip(header, cells, strict=False)), any(cells[len(header) :])
+                row = blank | dict(zip(header, cells, strict=False))
+                yield Place(file_name, line), row, any(cells[len(header) :]), delimiter
             line = header_index + reader.line_num + 1
     except csv.Error as error:
         findings.error(Place(file_name, line), f"is not CSV: {error}; check its quotes")
@@ -149,11 +153,25 @@ def _check_header(header: list[str], place: Place, findings: Findings) -> bool:
     return not any(findings)
 
 
+def _fixes_of_separators(row: _Row, delimiter: str) -> dict[str, str]:
+    """Returns what to write in place of each number whose points or commas could mean decimals or thousands.
+
+    A spreadsheet that separates cells with anything but commas may write 1200 as 1.200.
+    """
+    fixes = {}
+    for column in (*_TIME_COLUMNS, *_MAX_REQUESTS):
+        if _DECIMAL_COMMA.fullmatch(row[column]):
+            fixes[column] = "write decimals with a point, and no comma between thousands"
+        elif delimiter != "," and _THOUSANDS_POINT.fullmatch(row[column]):
+            fixes[column] = "its point could mark decimals or thousands, so write a whole number with no point"
+    return fixes
+
+
 def _fixes(row: _Row) -> dict[str, str]:
     """Returns what to write in place of each invalid cell, by column."""
     fixes = {}
     if not 0 <= _number(row["arrive_s"]) <= _LATEST_SECOND:
-        fixes["arrive_s"] = "write a number of seconds from 0, as in 90"
+        fixes["arrive_s"] = f"write seconds, not milliseconds, as a number from 0 to {_LATEST_SECOND:,}"
     elif row["leave_s"] and not _number(row["arrive_s"]) <= _number(row["leave_s"]) <= _LATEST_SECOND:
         fixes["leave_s"] = f"write a number of seconds from its arrive_s of {row['arrive_s']}, or nothing"
     for column, most in _MAX_REQUESTS.items():

@@ -24,7 +24,7 @@ def print_tables(report: Json, console: Console) -> None:
     unschedulable = [(row["group"], str(row["pods"]), row["code"], row["reason"]) for row in report["unschedulable"]]
     for title, columns, rows in (
         ("Instance types", _TYPE_COLUMNS, _type_rows(report)),
-        ("Why nodes stayed", ("Code", "Node-hours"), _kept_rows(report)),
+        ("Why nodes stayed (docs/commands.md explains the codes)", ("Keep code", "Node-hours"), _kept_rows(report)),
         ("Pods that could get no node", ("Group", "Count", "Code", "Reason"), unschedulable),
     ):
         if rows:
@@ -65,22 +65,29 @@ def _span(report: Json) -> str:
 def _figures(report: Json) -> list[tuple[str, str, str]]:
     """Returns each measure's name, its total, and the total put in proportion."""
     cost, bound, pod_days = report["cost"], report["lowerBound"], report["podDays"]
-    nodes = report["nodes"]
+    nodes, pending = report["nodes"], report["pendingPodSeconds"]
     node_seconds = sum(node["until"] - node["from"] for node in nodes)
     gap = f"{abs(cost / bound - 1):.1%} {'over' if cost >= bound else 'under'} the bound" if bound else ""
     eviction_rate = f"{report['evictions'] / pod_days:,.2f} a pod-day" if pod_days else ""
-    waiting_share = f"{report['pendingPodSeconds'] / 86400 / pod_days:.2%} of the pods' time" if pod_days else ""
+    seconds, speed = report["until"] - report["from"], report["meanCpuSpeed"]
     return [
-        ("Cost", f"${cost:,.2f}", gap),
-        ("Lower bound", f"${bound:,.2f}", ""),
+        ("Cost", f"${_rounded(cost, 2)}", gap),
+        ("Lower bound", f"${_rounded(bound, 2)}", ""),
         ("Evictions", f"{report['evictions']:,}", eviction_rate),
-        ("Pending pod-seconds", f"{report['pendingPodSeconds']:,}", waiting_share),
-        ("Nodes launched", f"{len(nodes):,}", f"{node_seconds / (report['until'] - report['from']):,.1f} at a time"),
+        ("Pending pod-seconds", f"{pending:,}", f"{_rounded(pending / seconds, 1)} pods at a time"),
+        ("Nodes launched", f"{len(nodes):,}", f"{node_seconds / seconds:,.1f} at a time"),
+        *([("Mean CPU speed", f"{speed:.2f}", "with c7i as 1")] if speed else []),
     ]
 
 
+def _rounded(number: float, decimals: int) -> str:
+    """Returns a number with these decimals, or with two more where it would otherwise show under two digits."""
+    is_small = 0 < number < 10 ** (1 - decimals)
+    return f"{number:,.{decimals + 2 if is_small else decimals}f}"
+
+
 def _kept_rows(report: Json) -> list[tuple[str, str]]:
-    return [(code, f"{hours:,.1f}") for code, hours in report["keptNodeHours"].items()]
+    return [(code, _rounded(hours, 1)) for code, hours in report["keptNodeHours"].items()]
 
 
 def _type_rows(report: Json) -> list[tuple[str, ...]]:
@@ -95,4 +102,4 @@ def _type_rows(report: Json) -> list[tuple[str, ...]]:
         hours[key] = hours.get(key, 0) + node_hours
         costs[key] = costs.get(key, 0) + node_hours * node["hourlyPrice"]
     costliest_first = sorted(costs, key=lambda key: -costs[key])
-    return [(*key, f"{counts[key]:,}", f"{hours[key]:,.1f}", f"{costs[key]:,.2f}") for key in costliest_first]
+    return [(*key, f"{counts[key]:,}", _rounded(hours[key], 1), _rounded(costs[key], 2)) for key in costliest_first]

@@ -94,6 +94,11 @@ class Workloads:
         for time, changes in self._changes_by_second(trace, templates).items():
             clock.after(origin + time - clock.now(), partial(self._scale, changes))
 
+    @property
+    def unfinished_jobs(self) -> int:
+        """How many Jobs that have an end are still waiting or running."""
+        return sum(owner.run_seconds < math.inf for owner in self._owner_of.values())
+
     def _changes_by_second(self, trace: Trace, templates: PodTemplates) -> dict[int, Counter[_Owner]]:
         """Returns by how many pods each owner grows or shrinks in each second."""
         changes: dict[int, Counter[_Owner]] = defaultdict(Counter)
