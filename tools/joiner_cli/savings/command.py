@@ -76,10 +76,7 @@ def savings(paths: list[str], options: KubeconfigOptions, catalog_path: str | No
         if contents.manifests and not config.pools:
             cluster_config = _parse_cluster_pools(contents.manifests, types, name)
             config = Config(config.cluster, cluster_config.pools, cluster_config.classes)
-    _say_warnings(
-        warnings,
-        {node.labels.get(labels.NODE_POOL, "") for node in objects.nodes}.union(pool.name for pool in config.pools),
-    )
+    _say_warnings(warnings, config, objects)
     if config.cluster.name != _UNNAMED:
         name = config.cluster.name
     return savings_of(config, objects, catalog_file.read(catalog_path, _zones_of(objects)), name, now, notes)
@@ -152,8 +149,9 @@ def _read_cluster(transport: Transport, description: str) -> sources.ClusterCont
         raise CommandError(f"cannot read {description}: {error}{advice}") from None
 
 
-def _say_warnings(warnings: list[Finding], pool_names: set[str]) -> None:
+def _say_warnings(warnings: list[Finding], config: Config, objects: Objects) -> None:
     """Prints the manifests' warnings, except that they lack pools: this command also takes those of the cluster."""
+    pool_names = {pool.name for pool in config.pools} | {node.labels.get(labels.NODE_POOL) for node in objects.nodes}
     settings_of_pools = {f"spec.pools.{name}" for name in pool_names}
     for warning in warnings:
         if warning.message != reader.NO_POOLS_WARNING and warning.place.field not in settings_of_pools:

@@ -58,7 +58,7 @@ def run(
 
 
 def _notes(given: inputs.Inputs, zones: list[str], result: engine.Result) -> list[str]:
-    """Returns what in this input the simulation has assumed or left out."""
+    """Returns what the simulation has assumed or left out."""
     config, objects, catalog = given.manifests.config, given.manifests.objects, given.catalog
     has_spot = any(instance.offering.capacity_type == SPOT for instance in result.instances)
     groups = sorted({pod.group for pod in result.trace.pods}.difference(result.matched_groups))
@@ -82,6 +82,13 @@ def _notes(given: inputs.Inputs, zones: list[str], result: engine.Result) -> lis
     if config.cluster.steered_namespaces and result.namespaces.isdisjoint(config.cluster.steered_namespaces):
         namespaces = ", ".join(sorted(result.namespaces))
         notes.append(f"steerScaleIn changes nothing, as it names none of the pods' namespaces: {namespaces}")
+    return notes + _left_out(given)
+
+
+def _left_out(given: inputs.Inputs) -> list[str]:
+    """Returns a note for each thing in the manifests that the simulation does not model."""
+    config, objects = given.manifests.config, given.manifests.objects
+    notes = []
     if objects.nodes:
         notes.append("the Nodes in the paths are left out, as the cluster starts empty")
     if objects.storage.claims:
