@@ -46,7 +46,7 @@ def chart(points: dict[str, tuple[float, float]]) -> Figure:
         axes.annotate(name, points[name], xytext=(6, 6), textcoords="offset points", color="dimgrey")
     for name, marker in zip(_DEFAULTS, "sD", strict=True):
         axes.plot(*points[name], marker, label=name)
+    axes.margins(0.15)
     axes.set(xlabel=_EVICTIONS, ylabel="Cost over the lower bound, %", xlim=(0, None), ylim=(0, None))
-    axes.margins(0.1)
     axes.legend()
     return figure
