@@ -9,7 +9,7 @@ from rich.text import Text
 from joiner_cli.output import printable
 
 POLICY_COLUMNS = ("Setting", "Pool", "State")
-_LONG_COLUMNS = ("Pods", "Reason", "State")
+_LONG_COLUMNS = ("Pods", "Reason", "State", "Types")
 
 
 def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
