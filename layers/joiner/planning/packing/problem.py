@@ -116,6 +116,7 @@ class Problem:
 
 def _distinct_rows(bits: NDArray[np.uint8]) -> tuple[NDArray[np.uint8], Ints]:
     """Returns the distinct rows, and the index among them of each row. Hashing is far quicker than `np.unique`."""
+    bits = np.ascontiguousarray(bits)  # the rows of a transposed array are slow to read one by one
     index_by_content: dict[bytes, int] = {}
     indexes = np.array([index_by_content.setdefault(row.tobytes(), len(index_by_content)) for row in bits], np.int64)
     _, first_rows = np.unique(indexes, return_index=True)

@@ -183,7 +183,7 @@ class NewNodePacker:
     def _pack_unreserved(self) -> bool:
         """Packs the waiting pods once, and keeps the nodes that are within the limits. Returns whether it kept any."""
         limits = self._limits
-        allowed = self._problem.allowed & limits.within_limits() & ~self._offerings.is_reserved
+        allowed = self._problem.allowed & (limits.within_limits() & ~self._offerings.is_reserved)
         allowed = self._without_needless_accelerated_or_metal(allowed)
         count = self._matrix.packable_count() * allowed.any(1)
         if not count.any():
@@ -308,8 +308,9 @@ class NewNodePacker:
     def _without_needless_accelerated_or_metal(self, allowed: Mask) -> Mask:
         """Returns `allowed` with only the accelerated or metal offerings that some waiting pod cannot do without."""
         is_ordinary = ~self._offerings.is_accelerated_or_metal
-        fits_no_ordinary_type = (self._matrix.count > 0) & ~(allowed & is_ordinary).any(1)
-        return np.asarray(allowed & (is_ordinary | allowed[fits_no_ordinary_type].any(0)))
+        waiting = allowed[self._matrix.count > 0]
+        fits_no_ordinary_type = ~(waiting & is_ordinary).any(1)
+        return np.asarray(allowed & (is_ordinary | waiting[fits_no_ordinary_type].any(0)))
 
     def _scheduler_friendly_packing(self, problem: Problem, patterns: Ints) -> Packing | None:
         """Returns other nodes within the limits, if kube-scheduler's placement would make those cheaper.
