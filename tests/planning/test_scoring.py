@@ -158,9 +158,15 @@ def test_the_simulation_of_fleets_binds_as_the_pod_by_pod_model_does(seed):
         assert counts.tolist() == [[expected[each.name, shape] for shape in shapes] for each in nodes]
 
 
-def test_deployments_get_nodes_on_which_the_default_spread_leaves_no_pod_pending(monkeypatch):
-    """The cheapest plan gives each its own kind of node. The scheduler would mix them."""
-    snapshot = snapshot_of(d.deployment("encoder", 24, "1", "1Gi"), d.deployment("cache", 20, "500m", "4Gi"))
+@pytest.mark.parametrize("zones", [0, 3], ids=["default spread", "zone spread"])
+def test_deployments_get_nodes_on_which_the_scheduler_leaves_no_pod_pending(monkeypatch, zones):
+    """The cheapest plan gives each its own kind of node. The scheduler would mix them, and do so in every zone."""
+
+    def deployment(name, replicas, *requests):
+        spreads = [d.spread(name, minDomains=zones)] if zones else []
+        return d.deployment(name, replicas * max(zones, 1), *requests, topologySpreadConstraints=spreads)
+
+    snapshot = snapshot_of(deployment("encoder", 24, "1", "1Gi"), deployment("cache", 20, "500m", "4Gi"))
 
     def stranded(plan):
         return left_pending(scenario_of(snapshot), plan, [])

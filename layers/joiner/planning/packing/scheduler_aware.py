@@ -85,8 +85,9 @@ def _alternative_fleets(problem: Problem, planned: Ints, requested: Ints, ceilin
     fleets = fleets[_cost(problem, fleets) < ceiling]
     is_large_enough = (_allocatable(problem, fleets).sum(1) >= requested).all(1)
     fleets = np.unique(np.sort(fleets[is_large_enough])[:, ::-1], axis=0)  # with the padding last
-    fleets = fleets[np.lexsort(((fleets != NO_NODE).sum(1), _cost(problem, fleets).round(9)))]
-    is_one_node = (fleets != NO_NODE).sum(1) == 1
+    node_count = (fleets != NO_NODE).sum(1)
+    order = np.lexsort((node_count, _cost(problem, fleets).round(9)))
+    fleets, is_one_node = fleets[order], node_count[order] == 1
     return np.vstack([fleets[is_one_node], _sample_evenly(fleets[~is_one_node], _MAX_FLEETS)])
 
 

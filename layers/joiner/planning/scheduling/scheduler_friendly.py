@@ -15,19 +15,40 @@ from joiner.planning.simulation.scoring import has_default_spread
 
 def friendly_packing(options: PoolOptions, matrix: PodMatrix, problem: Problem, patterns: Ints) -> Packing | None:
     """Returns other nodes for a small packing's pods, if kube-scheduler's placement would make those cheaper."""
-    if not 2 <= len(patterns) <= scheduler_aware.MAX_NODES:
+    if not 2 <= len(patterns) <= scheduler_aware.MAX_NODES or patterns.sum() > scheduler_aware.MAX_PODS:
         return None
-    count = patterns.sum(0)
-    packed_groups = np.flatnonzero(count)
-    if count.sum() > scheduler_aware.MAX_PODS or len(packed_groups) < 2:
-        return None
-
     scoring = NodeScoring(
         options.node_template.cluster,
         matrix.resources,
         np.column_stack([options.offerings.allocatable(resource) for resource in matrix.resources]),
         options.labels.column(labels.ZONE).codes,
     )
+    planned = _split_by_zone(problem, scoring.zones, Packing(patterns, problem.cheapest(patterns)))
+    friendly = [_friendly_part(matrix, problem, scoring, part.patterns) for part in planned]
+    if not any(friendly):
+        return None
+    parts = [better or part for better, part in zip(friendly, planned, strict=True)]
+    return Packing(np.vstack([part.patterns for part in parts]), np.concatenate([part.rows for part in parts]))
+
+
+def _split_by_zone(problem: Problem, zones: Ints, packing: Packing) -> list[Packing]:
+    """Returns each zone's nodes if every pod is kept to one zone, as under a zone spread, and otherwise all nodes.
+
+    Each zone then needs spare room of its own, and a search that changes a node or two can give that to only one.
+    """
+    zone_of_node = zones[packing.rows]
+    for pattern, zone in zip(packing.patterns, zone_of_node, strict=True):
+        if problem.allowed[pattern > 0][:, zones != zone].any():
+            return [packing]
+    in_each_zone = [zone_of_node == zone for zone in np.unique(zone_of_node)]
+    return [Packing(packing.patterns[nodes], packing.rows[nodes]) for nodes in in_each_zone]
+
+
+def _friendly_part(matrix: PodMatrix, problem: Problem, scoring: NodeScoring, patterns: Ints) -> Packing | None:
+    count = patterns.sum(0)
+    packed_groups = np.flatnonzero(count)
+    if len(patterns) < 2 or len(packed_groups) < 2:
+        return None
     queue = _scheduling_queue(matrix, packed_groups, count[packed_groups])
     result = scheduler_aware.scheduler_friendly_nodes(
         problem.with_shapes(packed_groups), scoring, queue, patterns[:, packed_groups]
