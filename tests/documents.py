@@ -101,6 +101,23 @@ def daemon_set(name, cpu="200m", memory="256Mi", **spec):
     return document
 
 
+def aws_node(**environment):
+    document = daemon_set("aws-node", "10m", "10Mi", hostNetwork=True, tolerations=[{"operator": "Exists"}])
+    return _with_environment(document, environment)
+
+
+def karpenter_controller(*flags, **environment):
+    document = _with_environment(deployment("karpenter", 0), environment)
+    document["spec"]["template"]["spec"]["containers"][0]["args"] = list(flags)
+    return document
+
+
+def _with_environment(document, environment):
+    (own,) = document["spec"]["template"]["spec"]["containers"]
+    own["env"] = [{"name": name, "value": value} for name, value in environment.items()]
+    return document | {"metadata": document["metadata"] | {"namespace": "kube-system"}}
+
+
 def node(name, instance_type="m7i.xlarge", pool="default", created="2027-01-15T07:00:00Z", labels=None, **fields):
     own = {"node.kubernetes.io/instance-type": instance_type, ZONE: ZONES[0], "kubernetes.io/hostname": name}
     own |= ({"karpenter.sh/nodepool": pool} if pool else {}) | (labels or {})

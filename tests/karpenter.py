@@ -1,9 +1,8 @@
 """Nodes as Karpenter leaves them: NodePool, NodeClaim and Node in a chain of owners, with finalizers and tags."""
 
-import yaml
-
 from joiner.kube import karpenter
 from joiner.kube.transport import KubeError
+from joiner.manifests import crds
 from joiner_sandbox.kube_client import path_of
 from tests.documents import deployment, node_class
 
@@ -14,7 +13,12 @@ CONTROLLER = "/apis/apps/v1/namespaces/default/deployments/karpenter"
 
 
 def install_definitions(loop):
-    pools, classes = yaml.safe_load_all(karpenter.definitions_yaml())
+    """Installs stand-ins for Karpenter's CRDs. They have no schema, so Joiner alone judges what is applied."""
+    pools, classes, *_ = crds.definitions()
+    for each in (pools, classes):
+        del each["metadata"]["labels"]
+        anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+        each["spec"]["versions"][0]["schema"] = {"openAPIV3Schema": anything}
     names = {"kind": "NodeClaim", "plural": "nodeclaims"}
     versions = [{key: value for key, value in pools["spec"]["versions"][0].items() if key != "subresources"}]
     claims = pools | {"metadata": {"name": "nodeclaims.karpenter.sh"}}

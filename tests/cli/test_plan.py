@@ -50,7 +50,7 @@ def test_the_json_has_every_documented_field(joiner):
             {
                 "pod": "default/big",
                 "code": "TooLarge",
-                "reason": "no pool that it can use has a type with room for 900 CPU and 512Mi memory",
+                "reason": "no pool that it can use has a type with room for 900 CPU",
                 "pools": {"default": "the largest type has room for 3.92 CPU"},
             }
         ],

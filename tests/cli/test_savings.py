@@ -8,6 +8,7 @@ import pytest
 from tests.documents import (
     FAMILY,
     as_yaml,
+    aws_node,
     cluster,
     consolidating,
     daemon_set,
@@ -17,6 +18,7 @@ from tests.documents import (
     node_pool,
     pod,
     pod_budget,
+    pod_spec,
     pod_term,
     required,
 )
@@ -208,3 +210,16 @@ def test_bad_input_is_named(joiner, arguments, stdin, message):
     result = joiner("savings", *arguments, stdin=stdin)
 
     assert (result.exit_code, message in result.stderr) == (1, True), result.stderr
+
+
+def test_new_nodes_hold_only_as_many_pods_as_aws_node_has_addresses_for(savings):
+    pods = [running(f"tiny-{index}", "a", "10m") for index in range(12)]
+    pods += [
+        each | {"spec": pod_spec("10m", "1Mi", nodeName="a")} for each in (running(f"b-{n}", "a") for n in range(12))
+    ]
+
+    plain = savings(big("a"), aws_node(), *pods)
+    custom = savings(big("a"), aws_node(AWS_VPC_K8S_CNI_CUSTOM_NETWORK_CFG="true"), *pods)
+
+    assert [any("reservedENIs: 1" in note for note in each["notes"]) for each in (plain, custom)] == [False, True]
+    assert (plain["hourlyCost"]["joiner"], custom["hourlyCost"]["joiner"]) == (0.1, 0.2)

@@ -1,10 +1,15 @@
 """Nodes that no longer match their pool, their class or the account are replaced, and so are those that expire."""
 
+import base64
+import tempfile
+from pathlib import Path
+
 import pytest
 from msgspec.structs import replace
 
 from joiner.model.records.node_claims import JOIN_SECONDS
 from joiner.state.table import key
+from joiner_sandbox import control_plane
 from tests.documents import (
     ZONES,
     cluster,
@@ -29,6 +34,11 @@ def start(loop, *manifests, replicas=2, **fields):
     loop.run_fleet(deployment("web", replicas, affinity=APART, **fields), pods=replicas)
     loop.minute()
     return loop.launched()
+
+
+def new_certificate():
+    with tempfile.TemporaryDirectory() as folder:
+        return control_plane._write_certificate(Path(folder))
 
 
 def roll(loop, old):
@@ -177,3 +187,20 @@ def test_a_removed_pool_is_drained_but_a_configuration_with_no_pool_removes_noth
     assert bool(old[0].ended_at) == bool(successor)
     assert [claim.pool for claim in loop.box.state().claims] == ["other" if successor else "default"]
     assert len(loop.running()) == 1
+
+
+def test_a_new_certificate_of_the_cluster_drifts_its_nodes_once_and_an_upgrade_does_not(loop):
+    old = start(loop, node_pool(disruption=ONE_AT_A_TIME))
+    loop.box.table.write([replace(claim, certificates=()) for claim in loop.box.state().claims])  # as a release left it
+    for _ in range(2):
+        loop.minute()
+    assert loop.reasons() == []
+
+    account, bundle = loop.box.account, base64.b64decode(loop.box.plane.certificate_authority)
+    account.certificate_authority = base64.b64encode(bundle + new_certificate()).decode()
+    assert ["has a new certificate" in why for why in roll(loop, old)] == [True, True]
+
+    account.certificate_authority = base64.b64encode(bundle).decode()  # the end of a rotation only takes one away
+    for _ in range(2):
+        loop.minute()
+    assert len(loop.launched()) == 4

@@ -13,8 +13,8 @@ SYSTEM = node_pool("system", node_class="system", template={"taints": [{"key": "
 
 
 def start(loop, *applied):
+    karpenter.install_definitions(loop)
     loop.start(LIVE, SYSTEM, node_class("system"))
-    karpenter.await_definitions(loop, kinds.NODE_POOLS, kinds.NODE_CLASSES)
     kubectl_apply(loop, *(applied or [node_class(), node_pool()]))
 
 
@@ -102,8 +102,8 @@ def test_a_pool_from_files_needs_no_live_one_and_wins_over_one(loop):
 def test_nodes_go_with_their_pool_but_not_with_its_definition_or_an_invalid_first_version(loop):
     loop.start(node_pool())
     loop.run_fleet(deployment("web", 1), pods=1)
+    karpenter.install_definitions(loop)
     loop.redeploy(LIVE, SYSTEM, node_class("system"))
-    karpenter.await_definitions(loop, kinds.NODE_POOLS, kinds.NODE_CLASSES)
     kubectl_apply(loop, node_class(), node_pool(weight="heavy"))
     loop.minute()
     kubectl_apply(loop, node_pool())

@@ -7,10 +7,23 @@ import pytest
 from joiner.kube import api, decode, wire
 from joiner.model.ec2.catalog import Offering
 from joiner.model.k8s import labels
+from joiner.model.k8s.quantities import POD_ENI
 from joiner.model.node_template import READY_LABELS
 from joiner_sandbox.cloud.images import MachineImage
 from tests.adapters.test_user_data import KUBELET, LABELS, TAINTS
-from tests.documents import CAPACITY_TYPE, FAMILY, ZONE, ZONES, cluster, needs, node_class, node_pool, pod, snapshot_of
+from tests.documents import (
+    CAPACITY_TYPE,
+    FAMILY,
+    ZONE,
+    ZONES,
+    cluster,
+    deployment,
+    needs,
+    node_class,
+    node_pool,
+    pod,
+    snapshot_of,
+)
 from tests.manifests.test_dialects import SELECTORS, provisioner
 
 ANYWHERE = [{"operator": "Exists", "key": taint["key"]} for taint in TAINTS]
@@ -99,7 +112,8 @@ def test_a_node_of_each_family_joins_with_the_predicted_labels_taints_and_alloca
     )
     assert node.labels == predicted | {labels.HOSTNAME: machine.hostname, labels.ZONE_ID: machine.zone_id}
     assert set(node.taints) == set(node_template.pool.taints)
-    assert node.allocatable == node_template.allocatable(kind)
+    # Branch interfaces are advertised only where aws-node asks for them. test_pod_networking.py has that.
+    assert node.allocatable == {name: each for name, each in node_template.allocatable(kind).items() if name != POD_ENI}
     assert loop.node(machine.hostname)["metadata"]["annotations"]["example.com/owner"] == "a b: {c}"
     assert len(loop.launched()) == 1
 
@@ -435,3 +449,28 @@ def test_launch_templates_are_reused_replaced_when_missing_and_cleaned_up_when_i
     loop.clock.jump(2 * 3600)
     loop.box.tick("consolidate")
     assert (names(), loop.box.state().templates) == ({"not-ours"}, ())
+
+
+def test_time_slices_are_learned_from_a_node_and_remembered_once_the_pool_is_empty(loop):
+    loop.start(
+        node_pool(requirements=[needs(FAMILY, "In", "g5"), needs("karpenter.k8s.aws/instance-size", "In", "xlarge")])
+    )
+    loop.box.kubelets.device_plugin = lambda devices: {name: str(4 * int(count)) for name, count in devices.items()}
+    loop.run_fleet(deployment("infer", 1, "100m", extended={"nvidia.com/gpu": "1"}), pods=1)
+    loop.minute()
+    loop.empty("infer")
+    loop.minutes_until(lambda: not loop.alive())
+
+    loop.rescale(infer=8)
+    loop.minutes_until(lambda: len(loop.running()) == 8)
+
+    assert len(loop.launched()) == 1 + 2
+
+
+def test_a_type_whose_first_card_takes_no_efa_gets_a_plain_primary_interface(loop):
+    loop.start(node_pool(requirements=[needs(FAMILY, "In", "p6-b300")]), types=["p6-b300.48xlarge"])
+
+    machine = launch_another(loop, pod("a", extended={"vpc.amazonaws.com/efa": "16"}))
+
+    layout = [(int(each["NetworkCardIndex"]), each["InterfaceType"]) for each in machine.template["NetworkInterfaces"]]
+    assert layout == [(0, "interface"), *((card, "efa") for card in range(1, 17))]

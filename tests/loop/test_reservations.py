@@ -97,3 +97,12 @@ def test_a_reclaimed_reservations_node_is_drained_and_replaced_from_elsewhere(lo
 
     assert (capacity_types(loop), len(loop.evicted())) == (["spot"], 1)
     assert loop.lambdas.logs("Interruption")[0]["reason"] == "ReservationReclaimed"
+
+
+def test_an_open_reservation_that_no_class_selects_is_not_used(loop):
+    loop.start(node_pool(requirements=[needs("topology.kubernetes.io/zone", "In", ZONES[1])]))
+    reservation = reserve(loop, 1, "c7i.large", team="others")
+
+    loop.run_fleet(deployment("web", 1), pods=1)
+
+    assert (loop.types(), loop.fleets.reservations.free(reservation)) == (["c7i.large"], 1)

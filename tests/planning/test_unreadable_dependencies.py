@@ -15,7 +15,14 @@ from tests.manifests.fuzzing import holder_of, paths
 IN_ZONE = {"nodeSelectorTerms": [{"matchExpressions": [d.needs(d.ZONE, "In", d.ZONES[0])]}]}
 OBJECTS = {
     "persistentvolumeclaims": [
-        d.volume_claim("bound", volume="disk") | {"metadata": {"name": "bound", "namespace": "default"}},
+        d.volume_claim("bound", volume="disk")
+        | {
+            "metadata": {
+                "name": "bound",
+                "namespace": "default",
+                "annotations": {"pv.kubernetes.io/bind-completed": "yes"},
+            }
+        },
         d.volume_claim("unbound", "disks") | {"metadata": {"name": "unbound", "namespace": "default"}},
     ],
     "persistentvolumes": [

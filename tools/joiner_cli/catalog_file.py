@@ -19,6 +19,11 @@ _COUNT_MINIMUMS = {"vcpu": 1, "memory_mib": 1, "gpus": 0, "max_enis": 1, "ipv4_p
 _ON_DEMAND = "on_demand_usd_per_hour"
 _SPOT = "spot_usd_per_hour"  # the only optional column
 _REQUIRED_COLUMNS = ("name", "arch", *_COUNT_MINIMUMS, "gpu_manufacturer", "hypervisor", _ON_DEMAND)
+_PRICES = (_ON_DEMAND, _SPOT)
+_DOLLAR_SIGN = re.compile(r"US\$|USD|\$|\s")
+# A comma that cannot be between thousands, as in 0,768 or 1,5.
+_DECIMAL_COMMA = re.compile(r"(?<![0-9])0?,[0-9]|,(?![0-9]{3}(?![0-9]))[0-9]")
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}(?:([,.'\u2019\s])[0-9]{3})(?:\1[0-9]{3})*")
 _MAX_ERRORS = 20  # later rows are not checked
 _HEADER_SEARCH_LINES = 20
 
@@ -37,7 +42,10 @@ def read(path: str | None, zones: Sequence[str]) -> Catalog:
     catalog = Catalog({}, {}, {})
     for file_name, text in read_paths([path], None, findings):
         try:
-            for place, row in _parse_rows(file_name, text, findings):
+            rows = _parse_rows(file_name, text, findings)
+            has_decimal_comma = any(_DECIMAL_COMMA.search(row.get(column, "")) for _, row in rows for column in _PRICES)
+            for place, written in rows:
+                row = written | _plain_numbers(written, has_decimal_comma)
                 if findings.count(Severity.ERROR) < _MAX_ERRORS and _validate_row(row, place, catalog, findings):
                     name = row["name"]
                     catalog.types[name] = _instance_type(row, bundled.get(name), tuple(zones))
@@ -100,6 +108,22 @@ def _parse_rows(file_name: str, text: str, findings: Findings) -> list[tuple[Pla
     return rows
 
 
+def _plain_numbers(row: Row, has_decimal_comma: bool) -> Row:
+    """Returns the row's numbers without the dollar signs, separators and decimal commas that a spreadsheet adds.
+
+    `has_decimal_comma` says that some price in the file shows its comma to be a decimal mark. A cell that could still
+    mean two things is left as it is.
+    """
+    decimal_mark = "," if has_decimal_comma else "."
+    plain = {
+        column: _DOLLAR_SIGN.sub("", row[column]).replace(decimal_mark, ".") for column in _PRICES if column in row
+    }
+    for column in _COUNT_MINIMUMS:
+        whole = re.sub(rf"[{decimal_mark}]0+$", "", row[column])
+        plain[column] = re.sub(r"[^0-9]", "", whole) if _GROUPED.fullmatch(whole) else whole
+    return plain
+
+
 def _validate_row(row: Row, place: Place, catalog: Catalog, findings: Findings) -> bool:
     """Adds an error to `findings` for each invalid cell, and returns whether the row is valid."""
     fixes = {}  # by column
@@ -108,7 +132,9 @@ def _validate_row(row: Row, place: Place, catalog: Catalog, findings: Findings) 
             fixes[column] = f"write a whole number, at least {minimum}"
     price_columns = (_ON_DEMAND, _SPOT) if row.get(_SPOT) else (_ON_DEMAND,)
     for column in price_columns:
-        if not _is_price(row[column]):
+        if re.fullmatch(r"[0-9]+,[0-9]{3}", row[column]):
+            fixes[column] = "its comma could mark decimals or thousands, so write it with a point, as in 1.536"
+        elif not _is_price(row[column]):
             fixes[column] = "write dollars an hour, above zero, as in 0.153"
     if not re.fullmatch(r"[a-z0-9-]+\.[a-z0-9-]+", row["name"]):
         fixes["name"] = "write an instance type, such as m7i.large"
@@ -139,7 +165,9 @@ def _instance_type(row: Row, bundled: InstanceType | None, zones: tuple[str, ...
     base = bundled or InstanceType(row["name"], "", 0, 0, 0, 0)
     devices = {name: count for name, count in base.devices.items() if name not in GPU_RESOURCES.values()}
     attributes = base.attributes | {"hypervisor": row["hypervisor"].lower()}
-    if manufacturer:
+    if manufacturer and base.attributes.get("gpu-count") == "0":  # a fraction of a GPU, which EC2 counts as none
+        gpus = gpus or base.devices.get(GPU_RESOURCES.get(manufacturer, ""), 0)
+    elif manufacturer:
         attributes |= {"gpu-manufacturer": manufacturer, "gpu-count": str(gpus)}
     if gpus:
         devices[GPU_RESOURCES[manufacturer]] = gpus

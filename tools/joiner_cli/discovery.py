@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from joiner.aws.clients import AwsError, Json
+from joiner.kube import addons
 from joiner.kube.transport import KubeError
+from joiner.model.config.cluster import Cluster
 from joiner_cli.eks_cluster import EksCluster, default_route
 
 
@@ -41,6 +43,10 @@ def discover(eks: EksCluster) -> Discovered:
     if eks.control_plane.ipv6:
         discovered.spec["ipFamily"] = "IPv6"
     _discover_mode(eks, discovered)
+    with discovered.noting_errors("the settings of the CNI and of Karpenter"):
+        for setting in addons.disagreements(Cluster(eks.name, ipv6=eks.control_plane.ipv6), eks.addons()):
+            discovered.spec[setting.field] = setting.value
+            discovered.notes.append(f"It has {setting}, as {setting.cause}.")
     with discovered.noting_errors("the VPC"):
         _discover_network(eks, discovered)
 

@@ -21,7 +21,7 @@ from joiner.model.k8s.quantities import CPU
 from joiner.model.k8s.requirements import Requirement, equal_to, satisfied
 from joiner.state import bucket
 from joiner.workflows.setup import rbac_yaml
-from joiner_cli import account_checks, dry_run, smoke_test
+from joiner_cli import account_checks, dry_run, network_checks, smoke_test
 from joiner_cli.account_checks import FAILED, OK, WARNING, Finding
 from joiner_cli.deployed import CommandError, Deployed
 from joiner_cli.eks_cluster import EksCluster
@@ -69,6 +69,7 @@ class Doctor:
             _Check("account", self._check_account, "what the Cluster names exists"),
             _Check("access", self._check_access, "Joiner and its nodes are admitted, as far as it is deployed"),
             _Check("node classes", self._check_node_classes, "subnets, security groups and images are found"),
+            _Check("settings", self._check_settings, "they agree with the CNI, and with Karpenter if it is installed"),
             _Check("quotas", self._check_quotas, "the vCPU quotas cover the limits"),
             _Check("audit logging", self._check_audit_logging, "it is on, or not needed"),
             _Check("CreateFleet", self._check_create_fleet, "a dry run succeeds for each pool, with your rights"),
@@ -155,6 +156,9 @@ class Doctor:
             if is_needed and any(rule not in applied_rules for rule in document["rules"]):
                 fix = f"joiner rbac{' clusters/NAME' if cluster.binds_pods else ''} | kubectl apply -f -"
                 yield Finding(FAILED, f"the ClusterRole {name} is missing or outdated", fix)
+
+    def _check_settings(self) -> Iterator[Finding]:
+        return network_checks.check_settings(self._config, self._eks.addons(), self._eks.control_plane.ipv6)
 
     def _check_node_classes(self) -> Iterator[Finding]:
         for name, resolved in self._resolved_classes.items():
@@ -247,11 +251,9 @@ class Doctor:
         live = bucket.read_live_pools(self._joiner.aws, self._joiner.settings.bucket)
         if not live.is_served:
             yield Finding(WARNING, "the cluster has no NodePool definition", "joiner crds | kubectl create -f -")
-        faults = {f"NodePool {name}": pool.fault for name, pool in live.pools.items()}
-        faults |= {f"EC2NodeClass {name}": node_class.fault for name, node_class in live.classes.items()}
-        for name, fault in faults.items():
-            if fault:
-                yield Finding(WARNING, f"{name}: {fault.message}", "put it right, and apply it again")
+        for refusal in live.refusals():
+            finding = f"{refusal.kind} {refusal.name}: {refusal.message}"
+            yield Finding(WARNING, finding, "put it right, and apply it again")
 
     def _check_roles(self) -> Iterator[Finding]:
         """Checks Joiner's Role in each namespace in which the Cluster's policies need extra rights."""

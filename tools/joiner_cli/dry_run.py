@@ -57,7 +57,7 @@ def try_launch(
     full_user_data = user_data.render(node_template, node.chosen_labels, kubelet, eks.control_plane, class_user_data)
     profile = templates.instance_profile(joiner.settings.profile_prefix if joiner else "", node_class, snapshot.cluster)
     template_data = templates.launch_template_data(
-        node_template, node.chosen_labels, full_user_data, profile, offering, 0
+        node_template, node.chosen_labels, full_user_data, profile, offering, efa_cards=()
     )
     if joiner is None:
         del template_data["IamInstanceProfile"]  # the stack has not created the profile yet

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from joiner.aws import eks
 from joiner.aws.clients import Aws, Json
+from joiner.kube import addons, karpenter
 from joiner.kube.transport import HttpTransport
 from joiner.model.config.cluster import ControlPlane
 from joiner.model.config.deployment import FUNCTION_ENDPOINTS, NODE_ENDPOINTS, PRICING_REGIONS
@@ -98,6 +99,19 @@ class EksCluster:
     def kube(self, method: str, path: str, body: object = None) -> Any:
         """Sends a request to the API server, and returns the decoded response."""
         return json.loads(self.transport.request(method, path, body))
+
+    def addons(self) -> list[Json]:
+        """Returns the DaemonSets, Karpenter's Deployment, and the ConfigMaps that hold the settings of either."""
+
+        def listed(kind: str, path: str) -> list[Json]:
+            return [item | {"kind": kind} for item in self.kube("GET", path)["items"]]
+
+        workloads = listed("DaemonSet", "/apis/apps/v1/daemonsets")
+        workloads += filter(addons.is_karpenter, listed("Deployment", "/apis/apps/v1/deployments"))
+        paths = (
+            f"/api/v1/namespaces/{namespace}/configmaps/{name}" for namespace, name in addons.config_maps_of(workloads)
+        )
+        return [*workloads, *filter(None, (karpenter.get(self.transport, path) for path in paths))]
 
     def other_autoscalers(self) -> list[Autoscaler]:
         """Returns EKS Auto Mode if it is on, and each Deployment of a known autoscaler that has replicas."""

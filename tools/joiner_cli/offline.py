@@ -14,7 +14,8 @@ from joiner.model.k8s import labels
 from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.quantities import MEMORY
 from joiner.model.node_template import NodeTemplate, memory_key
-from joiner.model.records.node_claims import ObservedMemory
+from joiner.model.records import disruptions
+from joiner.model.records.node_claims import NodeClaim, ObservedMemory
 from joiner.model.records.state import State
 from joiner.model.snapshot import Snapshot
 from joiner.planning.shadow import pool_of, what_if_claim
@@ -31,14 +32,16 @@ def snapshot_of(config: Config, objects: Objects, catalog: Catalog, zones: Seque
     Every node class is taken to have a subnet in each of `zones`.
     """
     resolved = {name: resolve_offline(node_class, zones) for name, node_class in config.classes.items()}
-    cluster = replace(config.cluster, region=zones[0][:-1])
+    cluster = replace(config.cluster, region=labels.region_of(zones[0]))
     empty = Snapshot(now, cluster, config.pools, config.classes, resolved, catalog)
     nodes = tuple(_with_size(empty, node) for node in objects.nodes)
     with_pods = replace(empty, pods=objects.pods)
     claims = tuple(what_if_claim(with_pods, node, pool_of(node)) for node in nodes if pool_of(node))
+    deleted = {node.name for node in nodes if node.deleting}
+    removals = tuple(_removal_of_deleted(empty, claim) for claim in claims if claim.node in deleted)
     return replace(
         empty,
-        state=State(claims, seen_memory=_seen_memory(empty, objects.nodes)),
+        state=State(claims, disruptions=removals, seen_memory=_seen_memory(empty, objects.nodes)),
         nodes=nodes,
         pods=objects.pods,
         daemon_sets=as_observed(objects.daemon_sets, objects.pods, nodes, config.pools, catalog, now, State()),
@@ -47,6 +50,11 @@ def snapshot_of(config: Config, objects: Objects, catalog: Catalog, zones: Seque
         pod_budgets=objects.pod_budgets,
         pod_templates=objects.templates,
     )
+
+
+def _removal_of_deleted(empty: Snapshot, claim: NodeClaim) -> disruptions.Disruption:
+    grace_seconds = empty.pool_statuses[claim.pool].termination_grace_period
+    return disruptions.begin_for_deleted_node(disruptions.target_of(claim, claim.node), grace_seconds, empty.now)
 
 
 def _seen_memory(empty: Snapshot, nodes: Sequence[Node]) -> tuple[ObservedMemory, ...]:
@@ -74,9 +82,13 @@ def _with_size(empty: Snapshot, node: Node) -> Node:
     """Returns the node with its capacity and allocatable filled in. A Node written by hand may leave them out."""
     instance_type, node_template = _type_and_template(empty, node)
     if instance_type and node_template:
+        predicted = node_template.capacity(instance_type)
+        if stated := node.capacity or node.allocatable:  # then it has only the devices that it lists
+            predicted = {name: amount for name, amount in predicted.items() if "/" not in name}
+            predicted |= {name: amount for name, amount in stated.items() if name not in predicted}
         node = replace(
             node,
-            capacity=node_template.capacity(instance_type) | node.capacity,
+            capacity=predicted | node.capacity,
             allocatable=node.allocatable or node.capacity or node_template.allocatable(instance_type),
         )
     return replace(node, capacity=node.capacity or node.allocatable, allocatable=node.allocatable or node.capacity)

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from joiner.model.clock import rfc3339
 from joiner.model.config.cluster import Config, Mode
+from joiner.model.config.live_pools import Refusal
 from joiner.model.k8s.quantities import Resources, describe
 from joiner.model.records import pauses
 from joiner.model.records.node_claims import NodeClaim
@@ -34,6 +35,7 @@ def status(joiner: Deployed) -> dict[str, Any]:
         config = joiner.config
     configured_pools = config.pools if config else ()
     names = sorted({claim.pool for claim in state.claims} | {pool.name for pool in configured_pools})
+    live = bucket.read_live_pools(joiner.aws, joiner.settings.bucket) if config and config.cluster.live_pools else None
     return {
         "cluster": joiner.settings.cluster,
         "mode": _overall_mode(joiner, config, names),
@@ -43,6 +45,7 @@ def status(joiner: Deployed) -> dict[str, Any]:
         "hourlyCost": _hourly_cost(list(state.claims)),
         "pendingPods": dict(Counter(pod.code for pod in pending.pods)) if pending else {},
         "pools": [_pool_json(name, [claim for claim in state.claims if claim.pool == name], config) for name in names],
+        "refused": msgspec.to_builtins(live.refusals() if live else []),
         "policies": list(msgspec.to_builtins(explanations.policies if explanations else ())),
         "nodes": sorted(node_reports(joiner, state, explanations), key=lambda node: (node["pool"], node["node"])),
     }
@@ -103,6 +106,7 @@ def _summary_lines(report: dict[str, Any]) -> list[str]:
     ]
     for pause in report["pauses"]:
         lines.append(f"Paused until {pause['until'] or 'joiner resume'}: {pauses.describe_scope(pause['scope'])}.")
+    lines += [str(msgspec.convert(refusal, Refusal)) for refusal in report["refused"]]
     if report["silent"] and not report["pauses"]:
         lines.append("Joiner has been silent for a while; run joiner doctor.")
     return lines

@@ -11,7 +11,7 @@ Object = dict[str, Any]
 _CLUSTER_SCOPED = {
     *("Node", "Namespace", "PersistentVolume", "StorageClass", "CSINode", "CSIDriver", "PriorityClass", "RuntimeClass"),
     *("ClusterRole", "ClusterRoleBinding", "VolumeAttachment"),
-    *("CustomResourceDefinition", "NodePool", "NodeClaim", "EC2NodeClass"),
+    *("CustomResourceDefinition", "NodePool", "NodeClaim", "EC2NodeClass", "NodeOverlay"),
 }
 
 

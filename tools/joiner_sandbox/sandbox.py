@@ -11,6 +11,7 @@ import yaml
 from joiner.aws.clients import Json
 from joiner.kube import karpenter, namespace_rbac
 from joiner.kube.api import KubeApi
+from joiner.manifests import crds
 from joiner.model import events
 from joiner.model.config.cluster import DEFAULT_REGION, Config
 from joiner.model.config.node_class import NodeClass, Selector
@@ -24,6 +25,7 @@ from joiner_sandbox.clock import SandboxClock
 from joiner_sandbox.cloud import authenticator
 from joiner_sandbox.cloud.account import Account
 from joiner_sandbox.cloud.server import CloudServer
+from joiner_sandbox.kubelet.cni import Cni
 from joiner_sandbox.kubelet.nodes import Kubelets
 from joiner_sandbox.kubelet.pods import PodRunner
 from joiner_sandbox.lambdas import Lambdas
@@ -50,7 +52,7 @@ class Sandbox:
         self.bus = bus.Bus(self.region, self.clock)
         self.account = Account(self.server, self.plane, config, self.region, types, self.bus, self.clock)
         self._serving.enter_context(self.account.serving())
-        self.kubelets = Kubelets(self.plane, self.account)
+        self.kubelets = Kubelets(self.plane, self.account, self.pods.cni)
         self.audit = AuditFeed(self.plane.audit_log, config.cluster.name)
         self.aws = self.lambdas.aws("admin", self.region)
         self.table = table.Table(self.aws, _STORE, self.clock)
@@ -85,7 +87,7 @@ class Sandbox:
             if config.cluster.live_pools:  # whose classes are not known yet
                 discovery = (Selector(tags={"karpenter.sh/discovery": config.cluster.name}),)
                 self.account.seeder.seed(NodeClass("", subnets=discovery, security_groups=discovery))
-        for each in yaml.safe_load_all(karpenter.definitions_yaml()) if config.cluster.live_pools else ():
+        for each in crds.definitions() if config.cluster.live_pools else ():
             self.kube.unless_gone("POST", karpenter.DEFINITIONS, each)
         namespace_rbac.apply(self.kube.transport, namespace_rbac.rules_by_namespace(config.cluster))
         apply_right_to_bind(KubeApi(self.kube.transport), config.cluster.binds_pods)
@@ -125,7 +127,9 @@ def running(skips_sleep: bool = False, new_group: Callable[[], ProcessGroup] = P
         plane.start(server.url + authenticator.PATH)
         for document in yaml.safe_load_all(rbac_yaml()):
             plane.admin.create(document)
-        pods = stack.enter_context(contextlib.closing(PodRunner(plane.client(control_plane.KUBELET_USER))))
+        pods = stack.enter_context(
+            contextlib.closing(PodRunner(plane.client(control_plane.KUBELET_USER), Cni(plane.admin)))
+        )
         sandbox = Sandbox(server, plane, SandboxClock(skips_sleep), pods)
         stack.enter_context(sandbox.lambdas.installed())
         stack.callback(sandbox._serving.close)

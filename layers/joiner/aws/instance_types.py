@@ -3,6 +3,7 @@
 In this module, a `description` is an instance type as DescribeInstanceTypes returns it.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -68,7 +69,21 @@ def _instance_type(description: Json, arch: str, zones: tuple[str, ...]) -> Inst
         nested_virtualization="nested-virtualization" in description["ProcessorInfo"].get("SupportedFeatures", ()),
         ebs_attachments=_ebs_attachments(description),
         enclaves=description.get("NitroEnclavesSupport") == "supported",
+        cards_without_efa=_cards_without_efa(network),
     )
+
+
+def _cards_without_efa(network: Json) -> tuple[int, ...]:
+    cards = network.get("NetworkCards", ()) if "EfaInfo" in network else ()
+    return tuple(card["NetworkCardIndex"] for card in cards if "efa" not in card.get("InterfaceTypes", ["efa"]))
+
+
+def _bandwidth_gbps(network: Json) -> float:
+    """Returns the type's baseline bandwidth. Several network cards can add up to more than the instance may use."""
+    total: float = sum(card.get("BaselineBandwidthInGbps", 0) for card in network.get("NetworkCards", ()))
+    if stated := re.fullmatch(r"(?:([0-9]+)x )?([0-9.]+) Gigabit", network.get("NetworkPerformance", "")):
+        return min(total, int(stated[1] or 1) * float(stated[2]))
+    return total
 
 
 def _default_network_card(network: Json) -> Json:
@@ -97,7 +112,7 @@ def _extended_resources(description: Json) -> Resources:
     counts = {EFA: description["NetworkInfo"].get("EfaInfo", {}).get("MaximumEfaInterfaces", 0)}
     for gpu in description.get("GpuInfo", {}).get("Gpus", ()):
         if resource := GPU_RESOURCES.get(gpu["Manufacturer"].lower()):
-            counts[resource] = gpu.get("Count", 0)
+            counts[resource] = gpu.get("Count") or gpu.get("LogicalGpuCount", 0)  # a fractional GPU has a Count of 0
     for device in description.get("NeuronInfo", {}).get("NeuronDevices", ()):
         counts["aws.amazon.com/neuron"] = device["Count"]
         counts["aws.amazon.com/neuroncore"] = device["Count"] * device.get("CoreInfo", {}).get("Count", 0)
@@ -109,7 +124,6 @@ def _label_values(description: Json) -> dict[str, str]:
     processor = description["ProcessorInfo"]
     network = description["NetworkInfo"]
     ebs = description.get("EbsInfo", {})
-    bandwidth_gbps = sum(card.get("BaselineBandwidthInGbps", 0) for card in network.get("NetworkCards", ()))
     # A value of None leaves the label out.
     values = {
         "hypervisor": description.get("Hypervisor", ""),
@@ -117,7 +131,7 @@ def _label_values(description: Json) -> dict[str, str]:
         "cpu-manufacturer": processor.get("Manufacturer"),
         "cpu-sustained-clock-speed-mhz": round(processor.get("SustainedClockSpeedInGhz", 0) * 1000) or None,
         "local-nvme": _local_nvme_gb(description) or None,
-        "network-bandwidth": round(bandwidth_gbps * 1000) or None,
+        "network-bandwidth": round(_bandwidth_gbps(network) * 1000) or None,
     }
     if ebs.get("EbsOptimizedSupport") == "default":
         values["ebs-bandwidth"] = ebs.get("EbsOptimizedInfo", {}).get("MaximumBandwidthInMbps")

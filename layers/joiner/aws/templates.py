@@ -7,7 +7,7 @@ reuses the same template.
 import base64
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from joiner.aws import tags
 from joiner.aws.clients import Aws, AwsError, Json
@@ -30,12 +30,12 @@ def launch_template_data(
     user_data: bytes,
     profile: str,
     offering: Offering,
-    efa_count: int,
+    efa_cards: Sequence[int],
 ) -> Json:
     """Returns the LaunchTemplateData for a node. The instance type, image and subnet are left to the fleet's overrides.
 
-    `chosen_labels` are the labels that the plan chose for the node. `efa_count` is the number of EFA interfaces that
-    the node must have for its pods.
+    `chosen_labels` are the labels that the plan chose for the node. `efa_cards` are the network cards that must have
+    an EFA for the node's pods.
     """
     node_class = node_template.node_class
     tagged_resources = ["network-interface"]
@@ -51,7 +51,7 @@ def launch_template_data(
         # EC2 refuses to serve tags through the metadata service when a key has a slash in it.
         "MetadataOptions": node_class.metadata_options | {"InstanceMetadataTags": "disabled"},
         "Monitoring": {"Enabled": node_class.detailed_monitoring},
-        "NetworkInterfaces": _network_interfaces(node_template, efa_count),
+        "NetworkInterfaces": _network_interfaces(node_template, efa_cards),
         "Placement": _placement(node_template, chosen_labels),
         "CpuOptions": node_class.cpu_options,
         "TagSpecifications": tags.specifications(pool_tags(node_template), *tagged_resources),
@@ -134,9 +134,9 @@ def delete(aws: Aws, name: str) -> None:
             raise
 
 
-def _network_interfaces(node_template: NodeTemplate, efa_count: int) -> list[Json]:
+def _network_interfaces(node_template: NodeTemplate, efa_cards: Sequence[int]) -> list[Json]:
     node_class = node_template.node_class
-    layout = _interface_layout(node_class, efa_count)
+    layout = _interface_layout(node_class, efa_cards)
     specifications = []
     for interface in layout:
         specification: Json = {"DeviceIndex": interface.device, "Groups": list(node_template.resolved.security_groups)}
@@ -149,14 +149,13 @@ def _network_interfaces(node_template: NodeTemplate, efa_count: int) -> list[Jso
     return specifications
 
 
-def _interface_layout(node_class: NodeClass, efa_count: int) -> tuple[Interface, ...]:
-    """Returns the node class's interfaces, or else one EFA on each of `efa_count` cards, or else a plain interface."""
+def _interface_layout(node_class: NodeClass, efa_cards: Sequence[int]) -> tuple[Interface, ...]:
+    """Returns the node class's interfaces, or else an EFA on each of `efa_cards` and always a primary interface."""
     if node_class.interfaces:
         return node_class.interfaces
-    if efa_count:
-        # Device 0 is the primary interface, so the interfaces on further cards are device 1.
-        return tuple(Interface(card=card, device=min(card, 1), kind="efa") for card in range(efa_count))
-    return _DEFAULT_INTERFACES
+    # Device 0 is the primary interface, so the interfaces on further cards are device 1.
+    efas = tuple(Interface(card=card, device=min(card, 1), kind="efa") for card in efa_cards)
+    return efas if 0 in efa_cards else (*_DEFAULT_INTERFACES, *efas)
 
 
 def _address_options(node_class: NodeClass, ipv6: bool, is_primary: bool) -> Json:
@@ -187,9 +186,10 @@ def _placement(node_template: NodeTemplate, chosen_labels: Mapping[str, str]) ->
 
 
 def _reservation_options(reservation: Reservation | None) -> Json:
-    """Returns the template fields that launch an instance into the capacity reservation, if there is a reservation."""
+    """Returns the template fields that launch an instance into the capacity reservation, or else into none."""
     if reservation is None:
-        return {}
+        # By default EC2 would use any open reservation that matches, which another team may be counting on.
+        return {"CapacityReservationSpecification": {"CapacityReservationPreference": "none"}}
     options: Json = {
         "CapacityReservationSpecification": {
             # If the reservation is full, the launch must fail rather than fall back to on-demand capacity.

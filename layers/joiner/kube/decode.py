@@ -78,7 +78,9 @@ def pod(source: wire.Pod, twin: Pod | None = None) -> Pod:
         protected_by=protected_by,
         protected_for=protected_for,
         safe_to_evict=annotations.safe_to_evict == "true",
-        deletion_cost=int(annotations.deletion_cost) if INTEGER.fullmatch(annotations.deletion_cost) else 0,
+        deletion_cost=_cost(annotations.deletion_cost),
+        disruption_cost=_cost(annotations.disruption_cost) if annotations.disruption_cost else None,
+        is_starting=bool(spec.node_name) and status.phase == "Pending",
         grace_seconds=spec.termination_grace_period_seconds,
         created_at=_timestamp(metadata.creation_timestamp),
         started_at=_timestamp(status.start_time),
@@ -174,6 +176,9 @@ def volume_claim(source: wire.VolumeClaim) -> PersistentVolumeClaim:
         for_one_pod="ReadWriteOncePod" in source.spec.access_modes,
         deleting=source.metadata.deletion_timestamp is not None,
         is_bound=bool(source.spec.volume_name and source.metadata.annotations.bind_completed),
+        is_half_bound=bool(source.spec.volume_name and not source.metadata.annotations.bind_completed),
+        is_lost=source.status.phase == "Lost",
+        for_many_nodes=any(mode.endswith("Many") for mode in source.spec.access_modes),
     )
 
 
@@ -209,6 +214,7 @@ def node(source: wire.Node) -> Node:
         failing_condition=_failing_condition(status),
         unreadable=_problem(metadata),
         held_until=held_until,
+        forbids_repair=labels.protects(metadata.annotations.do_not_repair),
     )
 
 
@@ -222,6 +228,10 @@ def controller(metadata: wire.Metadata) -> wire.Owner | None:
         if owner.controller:
             return owner
     return None
+
+
+def _cost(annotation: str) -> int:
+    return int(annotation) if INTEGER.fullmatch(annotation) else 0
 
 
 def _owner_kind(owner: wire.Owner) -> str:
@@ -294,10 +304,12 @@ def _volume(source: wire.PersistentVolume) -> PersistentVolume:
         driver = EBS_DRIVER  # CSI migration hands in-tree EBS volumes to this driver
     else:
         driver = ""
-    return PersistentVolume(driver, shapes.node_terms(zone_requirements, spec.node_affinity.required))
+    node_affinity = shapes.node_terms(zone_requirements, spec.node_affinity.required)
+    return PersistentVolume(driver, node_affinity, deleting=source.metadata.deletion_timestamp is not None)
 
 
 def _storage_class(source: wire.StorageClass) -> StorageClass:
+    annotations = source.metadata.annotations
     terms = tuple(
         tuple(Requirement(expression.key, "In", expression.values) for expression in term.match_label_expressions)
         for term in source.allowed_topologies
@@ -306,7 +318,8 @@ def _storage_class(source: wire.StorageClass) -> StorageClass:
         driver=EBS_DRIVER if source.provisioner == "kubernetes.io/aws-ebs" else source.provisioner,
         terms=terms or ANYWHERE,
         waits_for_pod=source.volume_binding_mode == "WaitForFirstConsumer",
-        is_default=source.metadata.annotations.default_class == "true",
+        is_default="true" in (annotations.default_class, annotations.beta_default_class),
+        created_at=_timestamp(source.metadata.creation_timestamp),
     )
 
 

@@ -1,6 +1,5 @@
 """Reading Karpenter's custom resources and their CustomResourceDefinitions, as plain JSON."""
 
-import importlib.resources
 from http import HTTPStatus
 from typing import Any, NamedTuple
 
@@ -14,26 +13,29 @@ _AUTO_MODE_GROUP = "eks.amazonaws.com"  # the API group of EKS Auto Mode's node 
 
 
 class Kind(NamedTuple):
-    """A cluster-scoped custom resource type."""
+    """A custom resource type."""
 
     group: str
     plural: str
     version: str = "v1"
+    is_namespaced: bool = False
 
     @property
     def path(self) -> str:
         """The API path that lists objects of this kind."""
         return f"/apis/{self.group}/{self.version}/{self.plural}"
 
+    def path_of(self, item: Object) -> str:
+        """Returns the API path of one object of this kind."""
+        scope = f"namespaces/{item['metadata']['namespace']}/" if self.is_namespaced else ""
+        return f"/apis/{self.group}/{self.version}/{scope}{self.plural}/{item['metadata']['name']}"
+
 
 NODE_POOLS = Kind("karpenter.sh", "nodepools")
 NODE_CLAIMS = Kind("karpenter.sh", "nodeclaims")
 NODE_CLASSES = Kind("karpenter.k8s.aws", "ec2nodeclasses")
-
-
-def definitions_yaml() -> str:
-    """Returns the NodePool and EC2NodeClass definitions that Joiner offers to a cluster without Karpenter's."""
-    return (importlib.resources.files("joiner.kube") / "crds.yaml").read_text()
+NODE_OVERLAYS = Kind("karpenter.sh", "nodeoverlays", "v1alpha1")
+CAPACITY_BUFFERS = Kind("autoscaling.x-k8s.io", "capacitybuffers", "v1beta1", is_namespaced=True)
 
 
 def list_objects(transport: Transport, kind: Kind) -> list[Object] | None:
@@ -64,6 +66,11 @@ def get(transport: Transport, path: str) -> Object | None:
         if error.status == HTTPStatus.NOT_FOUND:
             return None
         raise
+
+
+def key_of(item: Object) -> str:
+    """Returns the object's name, after its namespace and a slash if it has one."""
+    return "/".join(filter(None, (item["metadata"].get("namespace"), item["metadata"]["name"])))
 
 
 def is_deleting(item: Object) -> bool:

@@ -36,6 +36,13 @@ metadata: {name: joiner-live-pools}
 rules:
   - {apiGroups: [karpenter.sh, karpenter.k8s.aws], resources: [nodepools, ec2nodeclasses], verbs: [list]}
   - {apiGroups: [karpenter.sh, karpenter.k8s.aws], resources: [nodepools/status, ec2nodeclasses/status], verbs: [patch]}
+  - {apiGroups: [karpenter.sh, autoscaling.x-k8s.io], resources: [nodeoverlays, capacitybuffers], verbs: [list]}
+  - apiGroups: [karpenter.sh, autoscaling.x-k8s.io]
+    resources: [nodeoverlays/status, capacitybuffers/status]
+    verbs: [patch]
+  # The pod templates that live CapacityBuffers refer to.
+  - {apiGroups: [""], resources: [podtemplates], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets, replicasets], verbs: [get]}
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames: [nodepools.karpenter.sh, ec2nodeclasses.karpenter.k8s.aws]

@@ -58,6 +58,8 @@ class Annotations(Wire, frozen=True):
     do_not_evict: str = field(default="", name=labels.DO_NOT_EVICT)
     do_not_consolidate: str = field(default="", name=labels.DO_NOT_CONSOLIDATE)
     safe_to_evict: str = field(default="", name=labels.SAFE_TO_EVICT)
+    do_not_repair: str = field(default="", name=labels.DO_NOT_REPAIR)
+    disruption_cost: str = field(default="", name=labels.DISRUPTION_COST)
     scale_down_disabled: str = field(default="", name=labels.SCALE_DOWN_DISABLED)
     deletion_cost: str = field(default="", name=labels.DELETION_COST)
     fingerprint: str = field(default="", name=labels.FINGERPRINT)
@@ -68,6 +70,7 @@ class Annotations(Wire, frozen=True):
     detached_at: str = field(default="", name=labels.DETACHED_AT)
     mirror: str = field(default="", name="kubernetes.io/config.mirror")
     default_class: str = field(default="", name="storageclass.kubernetes.io/is-default-class")
+    beta_default_class: str = field(default="", name="storageclass.beta.kubernetes.io/is-default-class")
     selected_node: str = field(default="", name="volume.kubernetes.io/selected-node")
     bind_completed: str = field(default="", name="pv.kubernetes.io/bind-completed")
 
@@ -215,11 +218,16 @@ class VolumeClaimSpec(Wire, frozen=True):
     access_modes: tuple[str, ...] = ()
 
 
+class VolumeClaimStatus(Wire, frozen=True):
+    phase: str = ""
+
+
 class VolumeClaim(Wire, frozen=True):
     """A PersistentVolumeClaim, or a template for PersistentVolumeClaims."""
 
     metadata: Metadata = Metadata()
     spec: VolumeClaimSpec = VolumeClaimSpec()
+    status: VolumeClaimStatus = VolumeClaimStatus()
 
 
 class Ephemeral(Wire, frozen=True):
@@ -260,6 +268,7 @@ class PodSpec(Wire, frozen=True):
     priority: int = 0
     priority_class_name: str = ""
     runtime_class_name: str = ""
+    service_account_name: str = ""
     termination_grace_period_seconds: int = 30
 
 
@@ -344,6 +353,17 @@ class Workload(Wire, frozen=True):
     status: WorkloadStatus = WorkloadStatus()
 
 
+class ReferringRolloutSpec(Wire, frozen=True):
+    replicas: Count = 1
+
+
+class ReferringRollout(Wire, frozen=True):
+    """An Argo Rollout that has a workloadRef in place of a pod template."""
+
+    metadata: Metadata
+    spec: ReferringRolloutSpec
+
+
 class PodTemplate(Wire, frozen=True):
     metadata: Metadata
     template: Pod
@@ -401,6 +421,7 @@ class VolumeAffinity(Wire, frozen=True):
 
 
 class PersistentVolumeSpec(Wire, frozen=True):
+    storage_class_name: str = ""
     csi: Csi | None = None
     aws_elastic_block_store: Wire | None = None  # set on a volume of the in-tree EBS plugin
     node_affinity: VolumeAffinity = VolumeAffinity()
@@ -475,6 +496,22 @@ class RuntimeClass(Wire, frozen=True):
 class PriorityClass(Wire, frozen=True):
     metadata: Metadata
     value: int
+
+
+class SecurityGroupPolicySpec(Wire, frozen=True):
+    pod_selector: LabelSelector | None = None
+    service_account_selector: LabelSelector | None = None
+
+
+class SecurityGroupPolicy(Wire, frozen=True):
+    """The VPC resource controller's choice of the pods that get security groups of their own."""
+
+    metadata: Metadata
+    spec: SecurityGroupPolicySpec = SecurityGroupPolicySpec()
+
+
+class ServiceAccount(Wire, frozen=True):
+    metadata: Metadata
 
 
 class Namespace(Wire, frozen=True):

@@ -7,7 +7,8 @@ import re
 from typing import NamedTuple
 
 from joiner.manifests.findings import Findings, did_you_mean
-from joiner.manifests.schema.kubelet import PASSED_THROUGH_FIELDS, VALIDATED_FIELDS
+from joiner.manifests.schema.kubelet import VALIDATED_FIELDS
+from joiner.manifests.schema.kubelet_passed_through import PASSED_THROUGH_FIELDS
 from joiner.manifests.tree import Map
 from joiner.model.config.node_class import AL2023, BOTTLEROCKET, CUSTOM, STACK_ROLE
 
@@ -67,6 +68,8 @@ def check_class(document: Map, findings: Findings) -> None:
     check_kubelet(spec.at("kubelet"), family, findings)
     _check_block_devices(spec, findings)
     _check_interfaces(spec, findings)
+    if spec.get("connectionTracking") == {}:
+        findings.warning(spec.place_of("connectionTracking"), "sets no timeout, which Karpenter refuses; remove it")
     for term in spec.seq("capacityReservationSelectorTerms").maps():
         if not any(term.get(field) for field in ("id", "tags", "instanceMatchCriteria")):
             findings.warning(term.place, "this term selects nothing; set id, tags or instanceMatchCriteria")
@@ -91,6 +94,12 @@ def check_kubelet(kubelet: Map, family: str, findings: Findings) -> None:
     _check_image_gc(kubelet, findings)
     if family == BOTTLEROCKET.lower() and "podsPerCore" in kubelet:
         findings.warning(kubelet.place_of("podsPerCore"), "has no effect on Bottlerocket; use maxPods")
+    for thresholds in (
+        (kubelet.at("evictionHard"), kubelet.at("evictionSoft")) if family == BOTTLEROCKET.lower() else ()
+    ):
+        for signal in thresholds:
+            if re.fullmatch(r"100(?:\.0+)?%", thresholds.text(signal)):
+                findings.error(thresholds.place_of(signal), "Bottlerocket takes only less than 100%; write 0% for none")
     is_custom = family == CUSTOM.lower()
     if not (may_be_al2023 or is_custom) and len(kubelet.seq("clusterDNS")) > 1:
         message = "only AL2023 takes several addresses, so the first is used; keep one"

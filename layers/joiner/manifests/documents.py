@@ -1,11 +1,10 @@
 """Groups parsed documents by kind, and checks their apiVersion, kind and name."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from joiner.manifests import objects
+from joiner.manifests import objects, skipped
 from joiner.manifests.findings import Findings, Place, closest_match, quoted
 from joiner.manifests.tree import Map, Seq
 
@@ -82,7 +81,7 @@ def group_by_kind(parsed: Iterable[tuple[Place, Any]], findings: Findings) -> Do
             else:
                 fix = "merge the two" if destination is documents.clusters else "rename or remove one"
                 findings.error(name_place, f"this name is taken at {first.place}; {fix}")
-    _note_skipped(documents.others, findings)
+    skipped.report(documents.others, findings)
     return documents
 
 
@@ -129,6 +128,8 @@ def _destination(documents: Documents, document: Map, findings: Findings) -> lis
         return None
     if _is_meant_as_config(group, kind):
         return _config_destination(documents, document, findings)
+    if (group, kind) in objects.CUSTOM_KINDS:
+        return documents.objects
     object_kind = closest_match(kind, objects.KINDS, cutoff=0.85) if group in _BUILT_IN_GROUPS else None
     if object_kind is None:
         return documents.others
@@ -191,11 +192,3 @@ def _check_kind_spelling(document: Map, kind: str, findings: Findings) -> bool:
         findings.warning(document.place_of("kind"), f"{written} is read as {kind}; write it that way")
         document["kind"] = kind
     return True
-
-
-def _note_skipped(skipped: list[Map], findings: Findings) -> None:
-    """Adds one note that counts the skipped documents by kind."""
-    if skipped:
-        counts = Counter(document["kind"] for document in skipped)
-        summary = ", ".join(f"{count} {kind}" for kind, count in sorted(counts.items()))
-        findings.note(skipped[0].place, f"skipped, as Joiner does not read them: {summary}")

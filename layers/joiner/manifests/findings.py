@@ -53,11 +53,19 @@ class Finding:
 class Findings:
     """Collects the findings of one run, so that all are reported together. A repeated finding counts once."""
 
-    def __init__(self) -> None:
+    def __init__(self, only_plans: bool = False) -> None:
+        self.only_plans = only_plans  # whether the input is read for a plan alone, and will not be deployed
         self._findings: set[Finding] = set()
 
     def error(self, place: Place, message: str) -> None:
         self._findings.add(Finding(place, Severity.ERROR, message))
+
+    def deploy_error(self, place: Place, message: str) -> None:
+        """Adds a fault that must stop a deploy, and that a plan can go on without."""
+        self._findings.add(Finding(place, Severity.WARNING if self.only_plans else Severity.ERROR, message))
+
+    def extend(self, others: Iterable[Finding]) -> None:
+        self._findings.update(others)
 
     def warning(self, place: Place, message: str) -> None:
         self._findings.add(Finding(place, Severity.WARNING, message))

@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from joiner.manifests.findings import Findings, Place, did_you_mean
+from joiner.manifests.findings import Findings, Place, did_you_mean, quoted
+from joiner.manifests.schema.node_pool import FIXED_VALUES
 from joiner.manifests.tree import Map
 from joiner.model import allocatable
+from joiner.model.config.cluster import Cluster
 from joiner.model.config.node_class import NodeClass
-from joiner.model.config.node_pool import NodePool
+from joiner.model.config.node_pool import DEFAULT_BUDGET_REASONS, NodePool
 from joiner.model.ec2.catalog import ON_DEMAND, RESERVED, SPOT, InstanceType
 from joiner.model.ec2.cpu_speed import cpu_speed
 from joiner.model.k8s import labels
@@ -40,21 +42,30 @@ def check_pool(
     node_template: NodeTemplate,
     types: Mapping[str, InstanceType],
     findings: Findings,
-    types_are_bundled: bool = True,
 ) -> None:
     """Checks that the pool can launch some instance type in the cluster's region, and that its budgets have no gap.
 
-    `types_are_bundled` says that `types` is the list that ships with Joiner and not the region's own, so it may lack
-    the newest families.
+    `types` may be the list that ships with Joiner, or a region's. Either can lack a family that exists.
     """
     spec = document.at("spec")
-    _check_instance_types(spec.at("template", "spec"), node_template, types, findings, types_are_bundled)
+    _check_instance_types(spec.at("template", "spec"), node_template, types, findings)
+    _check_fixed_values(spec.at("template", "spec"), node_template.pool, findings)
     _check_budgets(spec.at("disruption"), node_template.pool, findings)
     _check_zones(spec.at("template", "spec"), node_template, findings)
 
 
-def check_class(document: Map, node_class: NodeClass, findings: Findings) -> None:
-    """Warns if the class has blockDeviceMappings, but none for the device that holds the pods' storage."""
+def check_class(document: Map, node_class: NodeClass, cluster: Cluster, findings: Findings) -> None:
+    """Warns of volumes that Joiner may have no right to encrypt, and of mappings that leave out the pods' device."""
+    spec = document.at("spec")
+    for mapping in spec.seq("blockDeviceMappings").maps():
+        key = mapping.at("ebs").text("kmsKeyID")
+        if key and not (key.startswith("arn:") and ":alias/" not in key) and not cluster.deployment.ebs_keys:
+            message = (
+                "is not a key's ARN, so the stack cannot grant its use, and EC2 may end each new instance; "
+                "write the ARN, or list it in the Cluster's existing.ebsKeys"
+            )
+            findings.warning(mapping.at("ebs").place_of("kmsKeyID"), message)
+
     devices = node_class.block_devices
     pod_device = allocatable.pod_device(node_class)
     if devices and not any(device.root or device.name == pod_device for device in devices):
@@ -70,7 +81,6 @@ def _check_instance_types(
     node_template: NodeTemplate,
     types: Mapping[str, InstanceType],
     findings: Findings,
-    types_are_bundled: bool,
 ) -> None:
     """Reports a pool that matches no instance type, or else the listed names that can never match."""
     written = template_spec.seq("requirements")
@@ -93,9 +103,9 @@ def _check_instance_types(
     matching = [type_labels for type_labels in catalog if satisfied(requirements, type_labels)]
     if not matching:
         conflicting = _minimal_conflict(requirements, catalog)
-        if types_are_bundled and _may_name_new_family(requirements, catalog):
+        if _may_name_new_family(requirements, catalog):
             report = findings.warning
-            advice = "; the bundled list lacks that family, so check its name"
+            advice = "; the catalogue lacks that family, so check its name"
         else:
             report = findings.error
             advice = "; loosen the requirements"
@@ -225,6 +235,16 @@ def _check_listed_names(
                 findings.warning(place, f"{name} can never match {_describe(conflicting)}; remove it, or loosen that")
 
 
+def _check_fixed_values(template_spec: Map, pool: NodePool, findings: Findings) -> None:
+    """Warns of a value that its label never has. The schema allows one beside a real value, as Karpenter does."""
+    for index, requirement in enumerate(pool.requirements):
+        possible = FIXED_VALUES.get(labels.SYNONYMS.get(requirement.key, requirement.key), requirement.values)
+        if stray := [value for value in requirement.values if value not in possible]:
+            fix = did_you_mean(stray[0], possible) or "; remove it"
+            place = template_spec.seq("requirements").place_of(index)
+            findings.warning(place, f"{requirement.key} is never {quoted(stray[0])}, so that value does nothing{fix}")
+
+
 def _check_zones(template_spec: Map, node_template: NodeTemplate, findings: Findings) -> None:
     """Reports a list of zones of which none is in the Cluster's region."""
     region = node_template.cluster.region
@@ -248,8 +268,9 @@ def _check_budgets(disruption: Map, pool: NodePool, findings: Findings) -> None:
             continue
         unlimited_reasons = [
             reason
-            for reason in budget.reasons or ("Empty", "Underutilized", "Drifted")
-            if not any(not other.reasons or reason in other.reasons for other in always_active)
+            for reason in budget.reasons or DEFAULT_BUDGET_REASONS
+            if not any(reason in (other.reasons or DEFAULT_BUDGET_REASONS) for other in always_active)
+            and reason in DEFAULT_BUDGET_REASONS  # repair has no limit by default either
         ]
         if unlimited_reasons:
             findings.warning(

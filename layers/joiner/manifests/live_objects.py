@@ -1,16 +1,20 @@
-"""Reads one NodePool or EC2NodeClass that came from the API server, by the same rules as a file."""
+"""Reads one object that came from the API server, by the same rules as a file."""
 
 import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from joiner.manifests import documents, lints, reader, user_data, yaml_reader
+from msgspec.structs import replace
+
+from joiner.manifests import documents, lints, policies, reader, user_data, yaml_reader
 from joiner.manifests.conversion import pools_and_classes
 from joiner.manifests.findings import Findings, Severity
 from joiner.model.config.cluster import Cluster
+from joiner.model.config.headroom import CapacityBuffer
 from joiner.model.config.live_pools import NODE_CLASS_NOT_FOUND, VALIDATION_FAILED, Fault
 from joiner.model.config.node_class import NodeClass
 from joiner.model.config.node_pool import NodePool
+from joiner.model.config.pricing import Overlay
 from joiner.model.ec2.catalog import InstanceType
 
 
@@ -36,7 +40,7 @@ def read_class(source: dict[str, Any], cluster: Cluster) -> AcceptedClass:
     """Reads an EC2NodeClass, or raises RefusedError."""
     findings = Findings()
     converted = _convert(source, cluster, findings)
-    classes, user_data_by_class = reader.read_classes(converted.classes, findings)
+    classes, user_data_by_class = reader.read_classes(converted.classes, cluster, findings)
     if not classes:
         raise _invalid(findings)
     (node_class,) = classes.values()
@@ -52,7 +56,11 @@ def read_class(source: dict[str, Any], cluster: Cluster) -> AcceptedClass:
 
 
 def read_pool(
-    source: dict[str, Any], cluster: Cluster, classes: Mapping[str, NodeClass], types: Mapping[str, InstanceType]
+    source: dict[str, Any],
+    cluster: Cluster,
+    classes: Mapping[str, NodeClass],
+    user_data_by_class: Mapping[str, str],
+    types: Mapping[str, InstanceType],
 ) -> AcceptedPool:
     """Reads a NodePool, or raises RefusedError. The pool's node class must be among `classes`."""
     findings = Findings()
@@ -64,7 +72,10 @@ def read_pool(
         pool = reader.read_pool(document, findings)
         if pool is not None and pool.node_class in classes:
             node_template = reader.offline_node_template(cluster, pool, classes[pool.node_class])
-            lints.check_pool(document, node_template, types, findings, types_are_bundled=False)
+            lints.check_pool(document, node_template, types, findings)
+            user_data.check_rendering(
+                node_template, user_data_by_class.get(pool.node_class, ""), document.place, findings
+            )
     if pool is None or findings.count(Severity.ERROR):
         raise _invalid(findings)
     if pool.node_class not in classes:
@@ -72,10 +83,31 @@ def read_pool(
     return AcceptedPool(pool, _summary(findings, Severity.WARNING))
 
 
+def read_overlay(source: dict[str, Any]) -> tuple[Overlay, str]:
+    """Returns a NodeOverlay and its warnings, or raises RefusedError."""
+    findings = Findings()
+    overlays = policies.read_overlays(_parse(source, findings).overlays, findings)
+    if findings.count(Severity.ERROR):
+        raise _invalid(findings)
+    return overlays[0], _summary(findings, Severity.WARNING)
+
+
+def read_buffer(source: dict[str, Any]) -> tuple[CapacityBuffer, str]:
+    """Returns a CapacityBuffer and its warnings, or raises RefusedError."""
+    findings = Findings()
+    buffers = list(policies.read_buffers(_parse(source, findings).buffers, {}, findings))
+    if findings.count(Severity.ERROR):
+        raise _invalid(findings)
+    return replace(buffers[0], is_live=True), _summary(findings, Severity.WARNING)
+
+
+def _parse(source: dict[str, Any], findings: Findings) -> documents.Documents:
+    """Parses the object as if it were a JSON file."""
+    return documents.group_by_kind(yaml_reader.parse("", json.dumps(source), findings), findings)
+
+
 def _convert(source: dict[str, Any], cluster: Cluster, findings: Findings) -> pools_and_classes.V1Documents:
-    """Parses the object as if it were a JSON file, and converts it to v1."""
-    parsed = yaml_reader.parse("", json.dumps(source, ensure_ascii=False), findings)
-    return pools_and_classes.to_v1(documents.group_by_kind(parsed, findings), cluster.version, findings)
+    return pools_and_classes.to_v1(_parse(source, findings), cluster.version, findings)
 
 
 def _invalid(findings: Findings) -> RefusedError:

@@ -24,6 +24,7 @@ from joiner.model.k8s.requirements import satisfied
 from joiner.model.k8s.storage import EBS_DRIVER, PersistentVolumeClaim, Storage, StorageClass
 
 _WORKLOAD_KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "Job")
+_ROLLOUT = "Rollout"  # Argo's, which stands in for a Deployment
 _STORAGE_KINDS = ("PersistentVolumeClaim", "PersistentVolume", "StorageClass", "CSINode")
 KINDS = (
     "Pod",
@@ -34,9 +35,11 @@ KINDS = (
     "DaemonSet",
     "PodDisruptionBudget",
     "PodTemplate",
+    "ServiceAccount",
     *_WORKLOAD_KINDS,
     *_STORAGE_KINDS,
 )
+CUSTOM_KINDS = (("argoproj.io", _ROLLOUT), ("vpcresources.k8s.aws", "SecurityGroupPolicy"))  # with their API groups
 MAX_PODS = 200_000  # that all the workloads stand for, as every replica becomes a pod in memory
 MAX_VOLUMES = 200_000  # that those pods have to themselves
 
@@ -61,7 +64,7 @@ class Objects:
 
 
 class _Workload(NamedTuple):
-    """A Deployment, ReplicaSet, StatefulSet or Job, as written and as decoded."""
+    """A Deployment, Rollout, ReplicaSet, StatefulSet or Job, as written and as decoded."""
 
     document: Map
     source: wire.Workload
@@ -79,7 +82,10 @@ def read(documents: Sequence[Map], findings: Findings) -> Objects:
         return [source for source in decoded if source is not None]
 
     admission = Admission(
-        decode_all("RuntimeClass", wire.RuntimeClass), decode_all("PriorityClass", wire.PriorityClass)
+        decode_all("RuntimeClass", wire.RuntimeClass),
+        decode_all("PriorityClass", wire.PriorityClass),
+        decode_all("SecurityGroupPolicy", wire.SecurityGroupPolicy),
+        decode_all("ServiceAccount", wire.ServiceAccount),
     )
     written_pods = [admission.admit_pod(_with_assumed_controller(source)) for source in decode_all("Pod", wire.Pod)]
     workloads = _read_workloads(documents, admission, findings)
@@ -89,9 +95,14 @@ def read(documents: Sequence[Map], findings: Findings) -> Objects:
     for workload in _within_limits(_workloads_without_pods(workloads, written_pods), findings):
         pods += _replicas(workload, generated_claims)
 
+    volumes = decode_all("PersistentVolume", wire.PersistentVolume)
+    class_by_volume = {volume.metadata.name: volume.spec.storage_class_name for volume in volumes}
     storage = decode.storage(
-        decode_all("PersistentVolumeClaim", wire.VolumeClaim),
-        decode_all("PersistentVolume", wire.PersistentVolume),
+        [
+            _with_assumed_binding(claim, class_by_volume)
+            for claim in decode_all("PersistentVolumeClaim", wire.VolumeClaim)
+        ],
+        volumes,
         decode_all("StorageClass", wire.StorageClass),
         decode_all("CSINode", wire.CsiNode),
     )
@@ -131,16 +142,28 @@ def _with_assumed_controller(source: _Owned) -> _Owned:
     return replace(source, metadata=replace(metadata, owner_references=(replace(owner, controller=True),)))
 
 
+def _with_assumed_binding(claim: wire.VolumeClaim, class_by_volume: dict[str, str]) -> wire.VolumeClaim:
+    """Binds a claim that was written by hand to the volume that it names, if both are of one class."""
+    metadata, spec = claim.metadata, claim.spec
+    is_of_same_class = spec.storage_class_name in (None, class_by_volume.get(spec.volume_name))
+    if metadata.uid or claim.status.phase or not is_of_same_class:
+        return claim
+    return replace(claim, metadata=replace(metadata, annotations=replace(metadata.annotations, bind_completed="yes")))
+
+
 def _template_key(kind: str, source: wire.Workload) -> str:
     return f"{_namespace_of(source.metadata)}/{kind}/{source.metadata.name}"
 
 
 def _read_workloads(documents: Sequence[Map], admission: Admission, findings: Findings) -> list[_Workload]:
     """Returns the workloads that can be decoded, kind by kind, with admission applied to their pod templates."""
-    workloads = []
-    for kind in _WORKLOAD_KINDS:
+    workloads: list[_Workload] = []
+    for kind in (*_WORKLOAD_KINDS, _ROLLOUT):
         for document in documents:
             if document["kind"] != kind:
+                continue
+            if kind == _ROLLOUT and document.at("spec", "workloadRef") and "template" not in document.at("spec"):
+                workloads = _with_referring_rollout(document, workloads, findings)
                 continue
             source = decode_object(document, wire.Workload, findings)
             if source is None:
@@ -152,6 +175,23 @@ def _read_workloads(documents: Sequence[Map], admission: Admission, findings: Fi
     return workloads
 
 
+def _with_referring_rollout(rollout: Map, workloads: list[_Workload], findings: Findings) -> list[_Workload]:
+    """Returns the workloads with a Rollout that takes its pod template from a Deployment, and in that one's place."""
+    reference = rollout.at("spec", "workloadRef")
+    key = f"{rollout.at('metadata').text('namespace') or 'default'}/{reference.text('kind')}/{reference.text('name')}"
+    referred = next((workload for workload in workloads if _template_key(workload.kind, workload.source) == key), None)
+    if referred is None:
+        findings.warning(reference.place, "is not in the input, so this Rollout's pods are left out of plans; add it")
+        return workloads
+    source = decode_object(rollout, wire.ReferringRollout, findings)
+    if source is None:
+        return workloads
+    spec = referred.source.spec
+    as_workload = wire.Workload(source.metadata, replace(spec, replicas=source.spec.replicas))
+    scaled_down = referred._replace(source=replace(referred.source, spec=replace(spec, replicas=0)))
+    return [*(scaled_down if other is referred else other for other in workloads), _Workload(rollout, as_workload)]
+
+
 def _workloads_without_pods(workloads: Sequence[_Workload], written_pods: Sequence[wire.Pod]) -> list[_Workload]:
     """Returns the workloads whose pods have to be generated.
 
@@ -161,7 +201,7 @@ def _workloads_without_pods(workloads: Sequence[_Workload], written_pods: Sequen
     deployments = {
         (_namespace_of(workload.source.metadata), workload.source.metadata.name)
         for workload in workloads
-        if workload.kind == "Deployment"
+        if workload.kind in ("Deployment", _ROLLOUT)
     }
     without_pods = []
     for workload in workloads:

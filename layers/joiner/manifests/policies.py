@@ -158,14 +158,13 @@ def _check_spot_share(settings: Map, pool: NodePool, findings: Findings) -> None
 
 
 def read_overlays(documents: Sequence[Map], findings: Findings) -> tuple[Overlay, ...]:
-    """Returns the NodeOverlays in Karpenter's order of precedence: highest weight first, then last name first."""
+    """Returns the NodeOverlays in order of precedence."""
     manifests = []
     for document in documents:
         strip_server_fields(document, findings)
         if manifest := validate(schema.NodeOverlay, document, findings):
             manifests.append(manifest)
-    manifests.sort(key=lambda manifest: (manifest.spec.weight, manifest.metadata.name), reverse=True)
-    return tuple(map(_overlay, manifests))
+    return tuple(sorted(map(_overlay, manifests), key=lambda overlay: overlay.precedence, reverse=True))
 
 
 def _overlay(manifest: schema.NodeOverlay) -> Overlay:
@@ -175,7 +174,9 @@ def _overlay(manifest: schema.NodeOverlay) -> Overlay:
         Requirement(labels.SYNONYMS.get(written.key, written.key), written.operator, tuple(written.values))
         for written in spec.requirements
     )
-    overlay = Overlay(manifest.metadata.name, requirements, capacity=_parse_resources(spec.capacity))
+    overlay = Overlay(
+        manifest.metadata.name, requirements, capacity=_parse_resources(spec.capacity), weight=spec.weight
+    )
     if spec.price is not None:
         return replace(overlay, factor=0, surcharge=float(spec.price))
     adjustment = spec.price_adjustment
@@ -206,6 +207,8 @@ def read_buffers(
         if manifest is None:
             continue
         spec = manifest.spec
+        if spec.replicas is None and spec.percentage is None and not spec.limits:
+            findings.warning(document.place_of("spec"), "has no size, so it keeps no room; set replicas or percentage")
         buffer = CapacityBuffer(
             namespace or "default",
             manifest.metadata.name,

@@ -3,7 +3,7 @@
 A pool or node class goes through these modules in turn. Each step adds to the findings and carries on, so that one
 run reports every error.
 
-1. `sources` and `yaml_reader` turn paths into trees that remember their lines.
+1. `sources`, `folders` and `yaml_reader` turn paths into trees that remember their lines.
 2. `documents` groups the trees by kind.
 3. `conversion` rewrites Karpenter's older API versions as v1.
 4. `validation` checks each tree against its `schema`, and `cross_field_checks` compares its fields.
@@ -13,14 +13,17 @@ run reports every error.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import msgspec
 from msgspec.structs import replace
 
+from joiner.kube import addons
 from joiner.manifests import (
     cross_field_checks,
     documents,
+    folders,
     lints,
     objects,
     policies,
@@ -29,7 +32,6 @@ from joiner.manifests import (
     tree,
     unexpanded,
     user_data,
-    yaml_reader,
 )
 from joiner.manifests.conversion import pools_and_classes
 from joiner.manifests.conversion.fields import strip_server_fields
@@ -40,6 +42,7 @@ from joiner.manifests.schema import cluster as cluster_schema
 from joiner.manifests.schema import kubelet as kubelet_schema
 from joiner.manifests.schema import node_class as class_schema
 from joiner.manifests.schema import node_pool as pool_schema
+from joiner.manifests.schema.kubelet_passed_through import PassedThrough
 from joiner.manifests.tree import Map
 from joiner.manifests.validation import validate
 from joiner.model.config.cluster import Cluster, Config
@@ -71,18 +74,21 @@ def read(
     stdin: BinaryIO | None = None,
     cluster_name: str = "example",
     stdin_name: str = sources.STDIN,
+    only_plans: bool = False,
 ) -> Manifests:
     """Reads the manifests at `paths`, or raises InvalidInputError with every finding.
 
-    Pools are checked against the instance `types`. `cluster_name` is used if there is no Cluster document.
+    Pools are checked against the instance `types`. `cluster_name` is used if there is no Cluster document. With
+    `only_plans`, a fault that matters only to a deploy is a warning.
     """
-    findings = Findings()
+    findings = Findings(only_plans)
     texts = sources.read_paths(paths, stdin, findings, stdin_name)
-    by_kind = documents.group_by_kind(yaml_reader.parse_all(texts, findings), findings)
+    named = {stdin_name, *(str(Path(path)) for path in paths)}
+    by_kind = documents.group_by_kind(folders.parse_all(texts, named, findings), findings)
 
-    cluster = _read_cluster(by_kind, findings) or Cluster(cluster_name)
+    cluster = _checked_against_addons(_read_cluster(by_kind, findings) or Cluster(cluster_name), by_kind, findings)
     converted = pools_and_classes.to_v1(by_kind, cluster.version, findings)
-    classes, user_data_by_class = read_classes(converted.classes, findings)
+    classes, user_data_by_class = read_classes(converted.classes, cluster, findings)
     pools = _read_pools(converted, cluster, classes, user_data_by_class, types, findings)
     has_configuration = by_kind.pools or by_kind.classes or cluster.live_pools
     if not has_configuration and not findings.count(Severity.ERROR):
@@ -102,11 +108,15 @@ def read(
     return Manifests(config, kube_objects, _printable_documents(by_kind, converted), findings)
 
 
-def read_classes(class_documents: list[Map], findings: Findings) -> tuple[dict[str, NodeClass], dict[str, str]]:
+def read_classes(
+    class_documents: list[Map], cluster: Cluster, findings: Findings
+) -> tuple[dict[str, NodeClass], dict[str, str]]:
     """Returns the node classes in v1 documents, and their user data, both by class name. Unreadable ones are absent."""
     classes = {}
     user_data_by_class = {}
     for document in class_documents:
+        unexpanded.stand_in_for_variables(document, findings)
+        validate(PassedThrough, document.at("spec", "kubelet"), findings)
         manifest = validate(class_schema.EC2NodeClass, document, findings)
         cross_field_checks.check_class(document, findings)
         if manifest is None:
@@ -116,7 +126,7 @@ def read_classes(class_documents: list[Map], findings: Findings) -> tuple[dict[s
             continue  # the AMI family is unknown, which has been reported
         place = document.at("spec").place_of("userData")
         node_class = user_data.apply_to_class(to_model.node_class(manifest), spec.user_data, place, findings)
-        lints.check_class(document, node_class, findings)
+        lints.check_class(document, node_class, cluster, findings)
         classes[node_class.name] = node_class
         if spec.user_data:
             user_data_by_class[node_class.name] = spec.user_data
@@ -169,6 +179,22 @@ def _read_cluster(by_kind: Documents, findings: Findings) -> Cluster | None:
             fix = did_you_mean(name, pool_names) or "; add it, or remove this"
             report(pool_settings.place_of(name), f"there is no such pool{fix}")
     return policies.with_policies(to_model.cluster(manifest), manifest.spec) if manifest else None
+
+
+def _checked_against_addons(cluster: Cluster, by_kind: Documents, findings: Findings) -> Cluster:
+    """Warns where aws-node or Karpenter's Deployment is in the input, and calls for a setting that the Cluster lacks.
+
+    Without a Cluster document, a plan takes those settings.
+    """
+    for setting in addons.disagreements(cluster, [*by_kind.objects, *by_kind.others]):
+        assert isinstance(setting.source, Map)
+        place = setting.source.place
+        if findings.only_plans and not by_kind.clusters:
+            cluster = addons.with_setting(cluster, setting)
+            findings.warning(place, f"{setting.cause}, so this plan has {setting}; a deploy needs that in its Cluster")
+        else:
+            findings.warning(place, f"{setting.cause}; set {setting} in the Cluster")
+    return cluster
 
 
 def _read_pools(
@@ -227,6 +253,7 @@ def _resolve_class(
     default_class = _default_class(class_name, cluster)
     if kubelet_block := converted.kubelets_without_class.get(pool.name):
         # The pool has its own kubelet settings, so it cannot share the default class with other pools.
+        validate(PassedThrough, kubelet_block, findings)
         settings = validate(kubelet_schema.Kubelet, kubelet_block, findings)
         cross_field_checks.check_kubelet(kubelet_block, AL2023.lower(), findings)
         default_class = replace(default_class, kubelet=to_model.kubelet(settings or kubelet_schema.Kubelet()))

@@ -13,7 +13,7 @@ from joiner.kube import wire
 from joiner.manifests.findings import Findings, closest_match
 from joiner.manifests.tree import Map, Seq
 
-_UNCHECKED_FIELDS = ("status", "annotations")
+_UNCHECKED_FIELDS = ("status", "annotations", "serviceAccount")  # the last is a valid, older name
 _type_info = cache(inspect.type_info)
 
 

@@ -14,6 +14,20 @@ HELM_ACTION = re.compile(
 )
 # {{ ... }} that names one of Helm's built-in objects, and so cannot belong to another template language
 _HELM_BUILT_IN = re.compile(r"\{\{.{0,100}?\.(?:Values|Release|Chart)\b.{0,100}?\}\}")
+# A valid value for each field of a node class that no plan depends on. An id's key starts with its parent's.
+_STAND_INS = {
+    "role": "unexpanded",
+    "instanceProfile": "unexpanded",
+    "kmsKeyID": "arn:aws:kms:unexpanded",
+    "snapshotID": "snap-unexpanded",
+    "owner": "self",
+    "ssmParameter": "/unexpanded",
+    "amiSelectorTerms.id": "ami-unexpanded",
+    "subnetSelectorTerms.id": "subnet-unexpanded",
+    "securityGroupSelectorTerms.id": "sg-unexpanded",
+    "capacityReservationSelectorTerms.id": "cr-unexpanded",
+    "placementGroupSelector.id": "pg-unexpanded",
+}
 
 
 def explain(expression: str) -> str:
@@ -45,3 +59,20 @@ def report(document: Map, findings: Findings) -> None:
                 continue  # a script has variables of its own
             elif expression := first_in(text):
                 findings.warning(container.place_of(key), explain(expression))
+
+
+def stand_in_for_variables(node_class: Map, findings: Findings) -> None:
+    """For a plan, replaces the variables in those fields of a v1 node class that only a launch needs.
+
+    `report` has warned of each. For a deploy they stay, and the schema refuses them.
+    """
+    if not findings.only_plans:
+        return
+    for container, key, value in list(tree.walk(node_class.at("spec"))):
+        if not (isinstance(container, Map) and isinstance(value, str) and VARIABLE.search(value)):
+            continue
+        parent = re.sub(r"\[.*", "", container.place.field.rpartition(".")[2])
+        if key == "alias" and "@" in value:  # the family matters to a plan, and its release does not
+            container.put(key, value.partition("@")[0] + "@latest")
+        elif stand_in := _STAND_INS.get(f"{parent}.{key}") or _STAND_INS.get(key):
+            container.put(key, stand_in)

@@ -12,7 +12,8 @@ from joiner.bootstrap.node import UserDataError
 from joiner.bootstrap.user_data import MAX_BYTES, render
 from joiner.manifests import tree, yaml_reader
 from joiner.manifests.findings import Findings, Place, Severity, closest_match
-from joiner.manifests.schema.kubelet import NODE_CONFIG_KUBELET_FIELDS, Kubelet
+from joiner.manifests.schema.kubelet import Kubelet
+from joiner.manifests.schema.kubelet_passed_through import NODE_CONFIG_KUBELET_FIELDS
 from joiner.manifests.tree import Map
 from joiner.manifests.validation import validate
 from joiner.model.config.cluster import ControlPlane

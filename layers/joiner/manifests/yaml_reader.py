@@ -3,14 +3,16 @@
 The trees are built from PyYAML's events, as its loaders keep no line numbers and hide duplicate keys.
 """
 
+import contextlib
+import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import yaml
 
-from joiner.manifests import tree
+from joiner.manifests import json_events, tree
 from joiner.manifests.findings import Findings, Place
 from joiner.manifests.tree import Map, Seq
 from joiner.manifests.yaml_errors import MAX_DEPTH, TOO_DEEP, LimitError, ParseError, diagnose
@@ -46,15 +48,6 @@ class ValueCounts:
     from_aliases: int = 0
 
 
-def parse_all(files: Iterable[tuple[str, str]], findings: Findings) -> Iterator[tuple[Place, Any]]:
-    """Yields the documents of all the files, given as names and texts, until they hold too many values."""
-    counts = ValueCounts()
-    for name, text in files:
-        yield from parse(name, text, findings, counts)
-        if counts.written > MAX_VALUES:
-            return
-
-
 def parse(name: str, text: str, findings: Findings, counts: ValueCounts | None = None) -> Iterator[tuple[Place, Any]]:
     """Yields the place and value of each document in a file, except empty documents.
 
@@ -66,13 +59,33 @@ def parse(name: str, text: str, findings: Findings, counts: ValueCounts | None =
     first_line = 1
     for part in _DOCUMENT_START.split(text):
         try:
-            yield from builder.documents(_BOM_OR_DIRECTIVE.sub("", part), first_line)
+            yield from builder.documents(_events_of(_BOM_OR_DIRECTIVE.sub("", part)), first_line)
         except (yaml.YAMLError, ParseError) as error:
             line, message = diagnose(error, part, first_line)
+            if isinstance(error, yaml.YAMLError) and name.lower().endswith(".json"):
+                line, message = _json_fault(part, first_line) or (line, message)
             findings.error(Place(name, line), message)
         if counts.written > MAX_VALUES:
             return
         first_line += part.count("\n")
+
+
+def _events_of(text: str) -> Iterator[Any]:
+    """Returns the events of a text that is JSON, or else YAML. YAML's flow style can start as JSON does."""
+    if text.lstrip().startswith(("{", "[")):
+        with contextlib.suppress(json.JSONDecodeError, RecursionError):
+            return json_events.parse(text)
+    return iter(yaml.parse(text, _LOADER))
+
+
+def _json_fault(text: str, first_line: int) -> tuple[int, str] | None:
+    try:
+        json_events.parse(text)
+    except json.JSONDecodeError as error:
+        return first_line + error.lineno - 1, f"not valid JSON: {error.msg}; check the quotes, commas and brackets here"
+    except RecursionError:
+        return first_line, TOO_DEEP
+    return None
 
 
 def is_text_without_quotes(text: str) -> bool:
@@ -89,9 +102,9 @@ class _TreeBuilder:
         self._findings = findings
         self._counts = counts
 
-    def documents(self, text: str, first_line: int) -> Iterator[tuple[Place, Any]]:
+    def documents(self, events: Iterator[Any], first_line: int) -> Iterator[tuple[Place, Any]]:
         """Yields the non-empty documents in the part of the file that starts on `first_line`."""
-        self._events = yaml.parse(text, _LOADER)
+        self._events = events
         self._first_line = first_line
         self._anchors: dict[str, _ValueAndSpelling] = {}
         for event in self._events:

@@ -7,12 +7,24 @@ from msgspec.structs import replace
 
 from joiner.model.config.cluster import Cluster
 from joiner.model.config.node_class import AL2, AL2023, BOTTLEROCKET, CUSTOM, BlockDevice, Kubelet, NodeClass
+from joiner.model.ec2.branch_interfaces import branch_interfaces
 from joiner.model.ec2.catalog import InstanceType
-from joiner.model.k8s.quantities import CPU, EFA, EPHEMERAL_STORAGE, GIB, MEMORY, MIB, PODS, Resources, parse_amount
+from joiner.model.k8s.quantities import (
+    CPU,
+    EFA,
+    EPHEMERAL_STORAGE,
+    GIB,
+    HUGE_PAGES_PREFIX,
+    MEMORY,
+    MIB,
+    POD_ENI,
+    PODS,
+    WINDOWS_ADDRESS,
+    Resources,
+    parse_amount,
+)
 
-# The memory that never reaches the kubelet: Karpenter's default vmMemoryOverheadPercent, and a further part on arm64.
-_VM_MEMORY_OVERHEAD = Fraction(75, 1000)
-_ARM_RESERVED_MIB = 64
+_ARM_RESERVED_MIB = 64  # never reaches the kubelet, on top of vmMemoryOverheadPercent
 # EKS reserves 6% of the first core, 1% of the second, 0.5% of the next two and 0.25% of the rest.
 _RESERVED_CPU_TIERS = ((1000, 600), (1000, 100), (2000, 50), (10**9, 25))  # (millicores, share in 10,000ths)
 _KUBERNETES_MAX_PODS = 110
@@ -20,6 +32,7 @@ _HOST_NETWORK_PODS = 2  # aws-node and kube-proxy, which need no address of thei
 _ADDRESSES_PER_PREFIX = 16
 _DEFAULT_DISK_GIB = 20
 _WINDOWS_DISK_GIB = 50
+_BOTTLEROCKET_OS_GIB = 6  # its NVIDIA images need more than 4
 EVICTION_DEFAULTS = {"memory.available": "100Mi", "nodefs.available": "10%", "nodefs.inodesFree": "5%"}
 _EVICTION_SIGNALS = {MEMORY: "memory.available", EPHEMERAL_STORAGE: "nodefs.available"}
 
@@ -31,7 +44,7 @@ def block_devices(node_class: NodeClass) -> tuple[BlockDevice, ...]:
     if node_class.is_windows:
         sizes = {"/dev/sda1": _WINDOWS_DISK_GIB}
     elif node_class.family == BOTTLEROCKET:
-        sizes = {"/dev/xvda": 4, "/dev/xvdb": _DEFAULT_DISK_GIB}
+        sizes = {"/dev/xvda": _BOTTLEROCKET_OS_GIB, "/dev/xvdb": _DEFAULT_DISK_GIB}
     else:
         sizes = {"/dev/xvda": _DEFAULT_DISK_GIB}
     return tuple(
@@ -53,20 +66,32 @@ def pod_device(node_class: NodeClass) -> str:
 def max_pods(node_class: NodeClass, instance_type: InstanceType, cluster: Cluster) -> int:
     """Returns the node's maxPods: the node class's setting, or else as many pods as the VPC CNI has addresses for."""
     kubelet = node_class.kubelet
-    assigns_prefixes = cluster.prefix_delegation or cluster.ipv6
     if kubelet.max_pods:  # the kubelet reads 0 as unset
         pods = kubelet.max_pods
-    elif node_class.is_windows:
+    elif node_class.is_windows or cluster.has_overlay_network:
         pods = _KUBERNETES_MAX_PODS
-    elif assigns_prefixes and supports_prefixes(instance_type) and node_class.family != CUSTOM:
+    elif _gets_prefixes(instance_type, cluster) and node_class.family != CUSTOM:
         # These are the ceilings that EKS recommends, and gives its managed node groups.
         ceiling = 250 if instance_type.vcpu > 30 else _KUBERNETES_MAX_PODS
-        pods = min(_pod_address_slots(node_class, instance_type) * _ADDRESSES_PER_PREFIX + _HOST_NETWORK_PODS, ceiling)
+        pods = min(addressable_pods(node_class, instance_type, cluster), ceiling)
     else:
-        pods = _pod_address_slots(node_class, instance_type) + _HOST_NETWORK_PODS
+        pods = _pod_address_slots(node_class, instance_type, cluster) + _HOST_NETWORK_PODS
     if kubelet.pods_per_core and node_class.family != BOTTLEROCKET:
         pods = min(pods, kubelet.pods_per_core * instance_type.vcpu)
     return pods
+
+
+def addressable_pods(node_class: NodeClass, instance_type: InstanceType, cluster: Cluster) -> int:
+    """Returns how many pods the VPC CNI can run on a Linux node, with the two that use the node's own address."""
+    addresses_per_slot = _ADDRESSES_PER_PREFIX if _gets_prefixes(instance_type, cluster) else 1
+    return _pod_address_slots(node_class, instance_type, cluster) * addresses_per_slot + _HOST_NETWORK_PODS
+
+
+def has_pod_addresses(node_class: NodeClass, instance_type: InstanceType, cluster: Cluster) -> bool:
+    """Whether reservedENIs leaves the type a network interface for pods, or its pods need none."""
+    if node_class.is_windows or cluster.has_overlay_network or not cluster.reserved_enis:
+        return True
+    return _pod_address_slots(node_class, instance_type, cluster) > 0
 
 
 def supports_prefixes(instance_type: InstanceType) -> bool:
@@ -83,14 +108,16 @@ def capacity(
     """
     resources = instance_type.devices | {
         CPU: instance_type.vcpu * 1000,
-        MEMORY: seen_memory or _estimated_memory(instance_type),
+        MEMORY: seen_memory or _estimated_memory(instance_type, cluster),
         PODS: max_pods(node_class, instance_type, cluster),
         EPHEMERAL_STORAGE: _ephemeral_storage(node_class, instance_type),
     }
     if node_class.interfaces:
         resources[EFA] = node_class.efa_interface_count
     if node_class.is_windows:
-        resources["vpc.amazonaws.com/PrivateIPv4Address"] = instance_type.ipv4_per_eni - 1
+        resources[WINDOWS_ADDRESS] = instance_type.ipv4_per_eni - 1
+    elif not cluster.has_overlay_network and (branches := branch_interfaces(instance_type.name)):
+        resources[POD_ENI] = branches
     return resources
 
 
@@ -118,7 +145,7 @@ def kube_reserved(node_class: NodeClass, instance_type: InstanceType, pods: int)
 
 
 def allocatable(node_class: NodeClass, instance_type: InstanceType, node_capacity: Resources) -> Resources:
-    """Returns a node's capacity less its kubeReserved, systemReserved and hard eviction thresholds."""
+    """Returns a node's capacity less its kubeReserved, systemReserved, hard eviction thresholds and huge pages."""
     kubelet = node_class.kubelet
     reserved = kube_reserved(node_class, instance_type, node_capacity[PODS])
     thresholds = EVICTION_DEFAULTS | kubelet.eviction_hard
@@ -127,16 +154,23 @@ def allocatable(node_class: NodeClass, instance_type: InstanceType, node_capacit
         overhead = reserved[resource] + parse_amount(resource, kubelet.system_reserved.get(resource, "0"))
         if signal := _EVICTION_SIGNALS.get(resource):
             overhead += _eviction_margin(thresholds[signal], node_capacity[resource])
+        if resource == MEMORY:
+            overhead += sum(amount for name, amount in node_capacity.items() if name.startswith(HUGE_PAGES_PREFIX))
         for_pods[resource] = max(node_capacity[resource] - overhead, 0)
     return for_pods
 
 
-def _estimated_memory(instance_type: InstanceType) -> int:
+def _gets_prefixes(instance_type: InstanceType, cluster: Cluster) -> bool:
+    return (cluster.prefix_delegation or cluster.ipv6) and supports_prefixes(instance_type)
+
+
+def _estimated_memory(instance_type: InstanceType, cluster: Cluster) -> int:
     """Returns the bytes of memory that the kubelet is expected to see, which is less than EC2 advertises."""
     memory_mib = instance_type.memory_mib
     if instance_type.arch == "arm64":
         memory_mib -= _ARM_RESERVED_MIB
-    return (memory_mib - math.ceil(memory_mib * _VM_MEMORY_OVERHEAD)) * MIB
+    overhead_mib = round(memory_mib * cluster.vm_memory_overhead, 6)  # so that a float's error is not rounded up
+    return (memory_mib - math.ceil(overhead_mib)) * MIB
 
 
 def _reserved_cpu(instance_type: InstanceType) -> int:
@@ -156,13 +190,13 @@ def _eviction_margin(threshold: str, total: int) -> int:
     return 0 if share == 1 else math.ceil(total * share)  # to the kubelet, 100% switches the threshold off
 
 
-def _pod_address_slots(node_class: NodeClass, instance_type: InstanceType) -> int:
+def _pod_address_slots(node_class: NodeClass, instance_type: InstanceType, cluster: Cluster) -> int:
     """Returns how many addresses or prefixes the default network card has for pods.
 
-    Each interface keeps its primary address, and an EFA-only interface has none.
+    Each interface keeps its primary address, and an EFA-only or reserved interface has none.
     """
     efa_only = sum(interface.card == 0 and interface.kind == "efa-only" for interface in node_class.interfaces)
-    return (instance_type.max_enis - efa_only) * (instance_type.ipv4_per_eni - 1)
+    return max(instance_type.max_enis - efa_only - cluster.reserved_enis, 0) * (instance_type.ipv4_per_eni - 1)
 
 
 def _ephemeral_storage(node_class: NodeClass, instance_type: InstanceType) -> int:

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from joiner.model import allocatable
+from joiner.model import allocatable, observed_resources
 from joiner.model.config import fingerprints
 from joiner.model.config.cluster import Cluster
-from joiner.model.config.node_class import WINDOWS_BUILDS, Image, NodeClass, Reservation, ResolvedClass, Subnet
+from joiner.model.config.node_class import AL2023, WINDOWS_BUILDS, Image, NodeClass, Reservation, ResolvedClass, Subnet
 from joiner.model.config.node_pool import NodePool
 from joiner.model.ec2.catalog import Catalog, InstanceType, Offering
 from joiner.model.ec2.cpu_speed import cpu_speed
@@ -66,6 +66,7 @@ class NodeTemplate:
     observed_memory: dict[str, int]  # the memory capacity that real nodes have reported, by `memory_key`
     observed_attach_limits: dict[str, Resources] = field(default_factory=dict)  # from `observed_attach_limits`
     active_backoffs: Mapping[backoffs.BackOffKey, str] = field(default_factory=dict)
+    observed: Mapping[str, observed_resources.Observation] = field(default_factory=dict)  # by instance type
 
     @property
     def requirements(self) -> Term:
@@ -131,7 +132,7 @@ class NodeTemplate:
 
     def zone_labels(self, zone: str) -> dict[str, str]:
         """Returns the zone and region labels of a node in this zone."""
-        topology = {labels.ZONE: zone, labels.REGION: self.cluster.region or zone[:-1]}
+        topology = {labels.ZONE: zone, labels.REGION: self.cluster.region or labels.region_of(zone)}
         if subnet := self.subnets.get(zone):
             topology[labels.ZONE_ID] = subnet.zone_id
         return labels.with_synonyms(topology)
@@ -166,6 +167,8 @@ class NodeTemplate:
         node_class = self.node_class
         if node_class.is_windows and instance_type.arch != "amd64":
             return False
+        if node_class.family == AL2023 and instance_type.name.startswith("a1."):  # it needs Graviton2 or later
+            return False
         placement_group = self.resolved.placement_group
         if placement_group and placement_group.strategy not in instance_type.placement_strategies:
             return False
@@ -197,10 +200,12 @@ class NodeTemplate:
         return 1
 
     def capacity(self, instance_type: InstanceType) -> Resources:
-        """Returns the capacity of a node of this type, with the extended resources that NodeOverlays add."""
+        """Returns the capacity of a node of this type, as real nodes correct it and as NodeOverlays declare it."""
         image = self.image(instance_type) if self.observed_memory else None
         observed_memory = self.observed_memory.get(memory_key(instance_type.name, image.id)) if image else None
         predicted = allocatable.capacity(self.node_class, instance_type, self.cluster, observed_memory)
+        if self.observed:
+            predicted = observed_resources.corrected(predicted, instance_type, self.observed)
         return predicted | self._overlaid_capacity(instance_type)
 
     def overlaid_price(self, instance_type: InstanceType, offering: Offering) -> float:
@@ -234,12 +239,18 @@ class NodeTemplate:
         return self.allocatable(instance_type) | self.attach_limits(instance_type)
 
     def _supports_networking(self, instance_type: InstanceType) -> bool:
-        """Whether the type can have the address prefixes and network interfaces that its node would be given."""
+        """Whether the type can have the addresses, network interfaces and connection tracking that its node needs."""
         node_class = self.node_class
         needs_prefixes = self.cluster.ipv6 or node_class.prefix_count
         if needs_prefixes and not allocatable.supports_prefixes(instance_type):
             return False
+        if node_class.connection_tracking and instance_type.attributes.get("hypervisor") != "nitro":
+            return False
+        if not allocatable.has_pod_addresses(node_class, instance_type, self.cluster):
+            return False
         if node_class.efa_interface_count > instance_type.devices.get(EFA, 0):
+            return False
+        if any(each.kind == "efa-only" and each.card not in instance_type.efa_cards for each in node_class.interfaces):
             return False
         return all(
             interface.card < instance_type.network_cards and interface.device < instance_type.max_enis

@@ -24,6 +24,7 @@ def unbound_placeholders(
     """
     taints_by_pool = {pool.name: pool.taints for pool in pools}
     wanted: list[Pod] = []
+    left_for_live_buffers = headroom.MAX_PLACEHOLDERS
     for buffer in cluster.buffers:
         template = buffer.resolve_template(pod_templates)
         if template is None or not pool_statuses[buffer.pool].accepts_pods:
@@ -32,7 +33,11 @@ def unbound_placeholders(
             # The shape is built anew, because the taints of a live pool can change after a deploy.
             taints = taints_by_pool.get(buffer.pool, ())
             template = PodTemplate(headroom.shape_for_pool(buffer.pool, template.shape.requests, taints))
-        wanted += headroom.placeholders(buffer.namespace, buffer.name, template, buffer.count(template, now))
+        count = buffer.count(template, now)
+        if buffer.is_live:
+            count = min(count, left_for_live_buffers)
+            left_for_live_buffers -= count
+        wanted += headroom.placeholders(buffer.namespace, buffer.name, template, count)
     if not wanted:
         return []
     bound_keys = {pod.key for pod in pods if pod.is_placeholder}

@@ -5,8 +5,11 @@ from functools import cached_property
 
 from msgspec import Struct, field
 
+from joiner.model import observed_resources
+from joiner.model.config import fingerprints
 from joiner.model.config.cluster import Cluster
 from joiner.model.config.headroom import PodTemplate
+from joiner.model.config.live_pools import Refusal
 from joiner.model.config.node_class import NodeClass, ResolvedClass
 from joiner.model.config.node_pool import NodePool
 from joiner.model.config.policies import last_wake_time
@@ -23,7 +26,7 @@ from joiner.model.placeholders import unbound_placeholders
 from joiner.model.pool_status import PoolStatuses
 from joiner.model.records.backoffs import BINDING_KEY, BackOffKey
 from joiner.model.records.disruptions import Disruption, DisruptionPhase
-from joiner.model.records.node_claims import KEEP_SHAPES_SECONDS, NodeClaim
+from joiner.model.records.node_claims import KEEP_SHAPES_SECONDS, NodeClaim, ObservedResources
 from joiner.model.records.state import State
 from joiner.model.zones import reasons_to_leave_zones
 
@@ -55,6 +58,7 @@ class Snapshot(Struct, frozen=True, dict=True):
     shifted_zones: tuple[str, ...] = ()  # the ids of the zones that a zonal shift has moved traffic away from
     format: int = 1
     unreadable_namespaces: tuple[UnreadableObject, ...] = ()  # `namespaces` may lack their labels
+    refusals: tuple[Refusal, ...] = ()  # of live pools and node classes, which may be why a pod gets no node
 
     @cached_property
     def node_templates(self) -> dict[str, NodeTemplate]:
@@ -69,6 +73,7 @@ class Snapshot(Struct, frozen=True, dict=True):
                 observed_memory,
                 self._seen_limits,
                 self.active_backoffs,
+                self._observations_of(pool),
             )
             for pool in sorted(self.pools, key=lambda pool: (pool.replicas is None, -pool.weight, pool.name))
         }
@@ -261,6 +266,27 @@ class Snapshot(Struct, frozen=True, dict=True):
     def pods_on(self, node: Node | None) -> list[Pod]:
         """Returns the pods that are bound to the node, including finished pods."""
         return self._pods_by_node.get(node.name, []) if node else []
+
+    def resources_to_remember(self) -> list[ObservedResources]:
+        """Returns the ObservedResources that the table should hold."""
+        return [
+            ObservedResources(
+                id=f"{pool}/{name}",
+                pool=pool,
+                instance_type=name,
+                fingerprint=template.fingerprint,
+                resources=seen.resources,
+            )
+            for pool, template in self.node_templates.items()
+            for name, seen in template.observed.items()
+            if seen.is_surprise
+        ]
+
+    def _observations_of(self, pool: NodePool) -> dict[str, observed_resources.Observation]:
+        fingerprint = fingerprints.fingerprint(pool, self.classes[pool.node_class])
+        nodes = [node for node in self.nodes if node.labels.get(labels.NODE_POOL) == pool.name]
+        stored = self.state.seen_resources
+        return observed_resources.observations(pool.name, fingerprint, nodes, stored, self.catalog, self.now)
 
     @cached_property
     def _seen_limits(self) -> dict[str, Resources]:

@@ -12,6 +12,7 @@ from joiner.model.k8s.taints import UNREGISTERED
 from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase, limit_usage_of
 from joiner.model.snapshot import Snapshot
 from joiner.planning.disruption.consolidate_after import digest_of
+from joiner.planning.nodeclaim.initialization import is_ready
 
 
 def as_if_active(snapshot: Snapshot, pools: Collection[str]) -> Snapshot:
@@ -49,7 +50,7 @@ def capacity_type_of(node: Node) -> str:
 def what_if_claim(snapshot: Snapshot, node: Node, pool: str) -> NodeClaim:
     """Returns a NodeClaim for a Node that Joiner did not launch. The Node's creation stands in for every timer."""
     offering = _offering_of(snapshot.catalog, node)
-    return NodeClaim(
+    claim = NodeClaim(
         id=node.name,
         pool=pool,
         node_class=node.labels.get(labels.NODE_CLASS, ""),
@@ -65,6 +66,26 @@ def what_if_claim(snapshot: Snapshot, node: Node, pool: str) -> NodeClaim:
         pods_digest=digest_of(snapshot.pods_on(node)),
         quiet_since=node.created_at,
     )
+    return _as_joining(snapshot, claim, node) or claim
+
+
+def _as_joining(snapshot: Snapshot, claim: NodeClaim, node: Node) -> NodeClaim | None:
+    """Returns the NodeClaim as it would be before its Node is initialized, or None if the Node is past that."""
+    node_template = snapshot.node_templates.get(claim.pool)
+    if node_template is None or labels.INITIALIZED in node.labels or snapshot.now >= claim.join_deadline:
+        return None
+    instance_type = snapshot.catalog.types.get(node.labels.get(labels.INSTANCE_TYPE, ""))
+    joining = replace(
+        claim,
+        phase=NodeClaimPhase.JOINING,
+        ready_at=None,
+        labels=node_template.shared_labels(),
+        taints=node_template.pool.taints,
+        startup_taints=node_template.pool.startup_taints,
+        allocatable=node_template.allocatable(instance_type) if instance_type else {},
+    )
+    # A Node that was written by hand has neither of the two labels, and is judged by its taints and conditions.
+    return joining if labels.REGISTERED in node.labels or not is_ready(joining, node) else None
 
 
 def _offering_of(catalog: Catalog, node: Node) -> Offering:

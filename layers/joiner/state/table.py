@@ -19,7 +19,14 @@ from joiner.model.k8s import stored_shapes
 from joiner.model.records.backoffs import BackOff
 from joiner.model.records.base import ClaimsRebuiltMarker, Record
 from joiner.model.records.disruptions import Disruption, RemovedNode
-from joiner.model.records.node_claims import Launch, LaunchTemplateUse, NodeClaim, ObservedLabels, ObservedMemory
+from joiner.model.records.node_claims import (
+    Launch,
+    LaunchTemplateUse,
+    NodeClaim,
+    ObservedLabels,
+    ObservedMemory,
+    ObservedResources,
+)
 from joiner.model.records.pauses import Pauses
 from joiner.model.records.state import State
 from joiner.state.record_limits import within_limits
@@ -40,6 +47,7 @@ _KINDS: dict[type[Record], str] = {
     BackOff: "unavailable",
     ObservedMemory: "memory",
     ObservedLabels: "labels",
+    ObservedResources: "resources",
     LaunchTemplateUse: "template",
     RemovedNode: "departure",
     Pauses: "brake",
@@ -91,6 +99,7 @@ class Table(RecordStore):
             backoffs=sorted_by_id(BackOff),
             seen_memory=sorted_by_id(ObservedMemory),
             seen_labels=sorted_by_id(ObservedLabels),
+            seen_resources=sorted_by_id(ObservedResources),
             templates=sorted_by_id(LaunchTemplateUse),
             removed_nodes=sorted_by_id(RemovedNode),
             pause_records=sorted_by_id(Pauses),

@@ -4,11 +4,13 @@ An invocation makes one or more passes. Each pass holds the lease, and goes obse
 With `placement: bind`, it then binds pods.
 """
 
+from collections.abc import Iterable
 from functools import partial
 
 from msgspec.structs import replace
 
 from joiner.model import events, late_labels
+from joiner.model.records.base import Record
 from joiner.model.records.disruptions import Disruption
 from joiner.model.snapshot import Snapshot
 from joiner.planning import backoff, planner
@@ -69,7 +71,8 @@ def _register(runtime: Runtime, lease: Lease, snapshot: Snapshot, waits: Waits) 
         rebuild_claims(runtime, lease, snapshot)
         snapshot = with_fresh_state(runtime, snapshot)
     binding.open_nodes(runtime, lease, snapshot)
-    _store_late_labels(lease, snapshot)
+    _store_observations(lease, snapshot.state.seen_labels, late_labels.records_to_keep(snapshot))
+    _store_observations(lease, snapshot.state.seen_resources, snapshot.resources_to_remember())
     launch.resend_unanswered(runtime, lease, snapshot)
     snapshot, barrier_ends_at = registration.advance_claims(runtime, lease, snapshot)
     snapshot = with_fresh_state(runtime, snapshot)
@@ -77,14 +80,14 @@ def _register(runtime: Runtime, lease: Lease, snapshot: Snapshot, waits: Waits) 
     return snapshot
 
 
-def _store_late_labels(lease: Lease, snapshot: Snapshot) -> None:
-    """Brings the table's ObservedLabels up to date. A pass in which they have not changed writes nothing."""
-    stored = {record.id: record for record in snapshot.state.seen_labels}
-    for record in late_labels.records_to_keep(snapshot):
+def _store_observations(lease: Lease, records: Iterable[Record], to_keep: Iterable[Record]) -> None:
+    """Brings the table's records of one kind up to date. A pass in which they have not changed writes nothing."""
+    stored = {record.id: record for record in records}
+    for record in to_keep:
         earlier = stored.pop(record.id, None)
-        if record != earlier:
-            # A new record can replace an earlier one, whose instance type has left the catalogue.
-            lease.commit([replace(record, revision=earlier.revision) if earlier else record])
+        update = replace(record, revision=earlier.revision) if earlier else record
+        if update != earlier:
+            lease.commit([update])
     for outdated in stored.values():
         lease.commit(delete=[outdated])
 

@@ -91,10 +91,30 @@ def _apply_to_cluster(runtime: Runtime, adds_definitions: bool, rules: dict[str,
     for document in yaml.safe_load_all(rbac_yaml()):
         runtime.kube.apply_rbac(document)
     if adds_definitions:
-        for document in yaml.safe_load_all(karpenter.definitions_yaml()):
-            runtime.kube.create_if_absent(karpenter.DEFINITIONS, document)
+        _apply_definitions(runtime)
     if missing_namespaces := namespace_rbac.apply(runtime.transport, rules):
         runtime.telemetry.warning("No Role made in namespaces that do not exist", namespaces=missing_namespaces)
+
+
+def _apply_definitions(runtime: Runtime) -> None:
+    """Creates the CRDs that are missing, and updates those that Joiner generated. Karpenter's own are left alone."""
+    from joiner.manifests import crds  # imported late, as it loads pydantic
+
+    for definition in crds.definitions():
+        path = f"{karpenter.DEFINITIONS}/{definition['metadata']['name']}"
+        existing = karpenter.get(runtime.transport, path)
+        if existing is None:
+            runtime.kube.create_if_absent(karpenter.DEFINITIONS, definition)
+        elif _is_generated(existing, crds.GENERATED_LABEL):
+            runtime.transport.request("PATCH", path, {"spec": definition["spec"]})
+
+
+def _is_generated(definition: Json, label: str) -> bool:
+    """Whether a CRD is still Joiner's. One that Karpenter's chart has been applied over keeps the label."""
+    metadata = definition["metadata"]
+    return label in metadata.get("labels", {}) and "controller-gen.kubebuilder.io/version" not in metadata.get(
+        "annotations", {}
+    )
 
 
 def _packaged(name: str) -> str:

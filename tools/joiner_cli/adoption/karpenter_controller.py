@@ -3,7 +3,7 @@
 import contextlib
 from datetime import datetime
 
-from joiner.kube import karpenter
+from joiner.kube import addons, karpenter
 from joiner.kube.transport import Transport
 
 _LEASES = "/apis/coordination.k8s.io/v1/leases?fieldSelector=metadata.name%3Dkarpenter-leader-election"
@@ -17,7 +17,7 @@ def sign_of_karpenter(transport: Transport, now: float) -> str | None:
     def list_items(path: str) -> list[karpenter.Object]:
         return list((karpenter.get(transport, path) or {}).get("items", ()))
 
-    for deployment in filter(_is_controller, list_items("/apis/apps/v1/deployments")):
+    for deployment in filter(addons.is_karpenter, list_items("/apis/apps/v1/deployments")):
         name = deployment["metadata"]["name"]
         namespace = deployment["metadata"]["namespace"]
         if deployment["spec"]["replicas"]:
@@ -34,14 +34,3 @@ def sign_of_karpenter(transport: Transport, now: float) -> str | None:
             if spec["holderIdentity"] and now < datetime.fromisoformat(spec["renewTime"]).timestamp() + _LEASE_SECONDS:
                 return f"{spec['holderIdentity']} has just renewed its lease; stop that, and wait {_LEASE_SECONDS} s"
     return None
-
-
-def _is_controller(deployment: karpenter.Object) -> bool:
-    """Whether the Deployment is Karpenter's, by its name, its pods' label or an image."""
-    template = deployment["spec"]["template"]
-    images = [container["image"].partition("@")[0] for container in template["spec"]["containers"]]
-    return (
-        deployment["metadata"]["name"] == "karpenter"
-        or karpenter.value_at(template, "metadata", "labels", "app.kubernetes.io/name") == "karpenter"
-        or any("karpenter/controller" in image for image in images)
-    )

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import re
 import time
 from datetime import datetime
 from pathlib import Path
@@ -23,15 +22,17 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 _PLANNING_SECONDS = 60
-_DEFAULT_ZONES = "us-east-1a,us-east-1b,us-east-1c"
-_ZONE = r"[a-z]{2,4}(?:-[a-z]+)+-[0-9]+[a-z]"  # a region's name and one letter
+_ZonesOption = Annotated[
+    str | None,
+    typer.Option(help="The zones that have a subnet, separated by commas. Default: those that the input implies."),
+]
 
 
 @commands.command()
 def plan(
     paths: Paths,
     catalog: CatalogOption = None,
-    zones: Annotated[str, typer.Option(help="The zones that have a subnet, separated by commas.")] = _DEFAULT_ZONES,
+    zones: _ZonesOption = None,
     at: Annotated[str | None, typer.Option(metavar="TIME", help="Plan as of this RFC 3339 time. Default: now.")] = None,
     output: OutputOption = Output.TABLE,
 ) -> None:
@@ -39,14 +40,9 @@ def plan(
     from joiner.planning import planner
     from joiner_cli import offline, plan_report
 
-    zone_names = _parse_zones(zones)
     now = _parse_time(at)
-    given = inputs.read(paths, catalog, zone_names)
-    cluster_region = given.manifests.config.cluster.region
-    plan_region = zone_names[0][:-1]
-    if cluster_region and cluster_region != plan_region:
-        warn(f"the Cluster is in {cluster_region}, and this plan is for {plan_region}; set --zones")
-    snapshot = offline.snapshot(given.manifests, given.catalog, zone_names, now)
+    given = inputs.read_for_plan(paths, catalog, zones)
+    snapshot = offline.snapshot(given.manifests, given.catalog, given.zones, now)
 
     started = time.perf_counter()
     result = planner.plan(snapshot, is_expired=lambda: time.perf_counter() > started + _PLANNING_SECONDS)
@@ -66,7 +62,7 @@ def simulate(
     paths: Paths,
     trace: Annotated[str, typer.Option(metavar="FILE", help="A CSV with each pod's arrival, departure and requests.")],
     catalog: CatalogOption = None,
-    zones: Annotated[str, typer.Option(help="The zones that have a subnet, separated by commas.")] = _DEFAULT_ZONES,
+    zones: _ZonesOption = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page of charts.")] = None,
     output: OutputOption = Output.TABLE,
 ) -> None:
@@ -76,7 +72,7 @@ def simulate(
     if trace == "-" and "-" in paths:
         raise typer.BadParameter("standard input can hold the trace or the manifests, not both", param_hint="--trace")
     with reporting_errors():
-        command.run(paths, trace, catalog, _parse_zones(zones), html, output is Output.JSON)
+        command.run(paths, trace, catalog, zones, html, output is Output.JSON)
 
 
 @commands.command()
@@ -151,17 +147,6 @@ def _say_caveats(snapshot: "Snapshot", result: "Plan", catalog_path: str | None)
     for claim in snapshot.state.claims:
         if not (claim.offering and claim.offering.price):
             warn(f"the catalogue has no price for the type of node {claim.node}, so it counts as $0")
-
-
-def _parse_zones(text: str) -> list[str]:
-    """Returns the distinct zones in the value of `--zones`, in their order."""
-    zones = list(dict.fromkeys(zone.strip() for zone in text.split(",") if zone.strip()))
-    if not zones or not all(re.fullmatch(_ZONE, zone) for zone in zones):
-        raise typer.BadParameter("write zone names, as in us-west-2a,us-west-2b", param_hint="--zones")
-    regions = {zone[:-1] for zone in zones}
-    if len(regions) > 1:
-        raise typer.BadParameter("a cluster's zones are all in one region", param_hint="--zones")
-    return zones
 
 
 def _parse_time(text: str | None) -> float:

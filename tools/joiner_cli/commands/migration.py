@@ -97,6 +97,6 @@ def adopt(
 @commands.command()
 def crds() -> None:
     """Print the definitions of NodePool and EC2NodeClass, for livePools with `rbac: manual`."""
-    from joiner.kube.karpenter import definitions_yaml
+    from joiner.manifests.crds import as_yaml
 
-    print(definitions_yaml(), end="")
+    print(as_yaml(), end="")

@@ -29,12 +29,12 @@ def init(
 ) -> None:
     """Write clusters/NAME, and a CDK app where there is none. With credentials, it reads the cluster first."""
     from joiner.aws.clients import AwsError
-    from joiner.manifests.schema.base import REGION
+    from joiner.model.k8s.labels import REGION_PATTERN
     from joiner_cli import deployed, discovery, eks_cluster, init
 
     if not re.fullmatch(_EKS_CLUSTER_NAME, name):
         raise typer.BadParameter("an EKS cluster's name has only letters, digits, '-' and '_'", param_hint="NAME")
-    if region and not re.fullmatch(REGION, region):
+    if region and not re.fullmatch(REGION_PATTERN, region):
         raise typer.BadParameter("write a region such as us-east-1", param_hint="--region")
     discovered = discovery.Discovered({"region": region} if region else {})
     with reporting_errors():

@@ -82,7 +82,7 @@ def snapshot(config: Config, objects: Objects, catalog: Catalog, zones: Sequence
             name: _with_zone_ids(resolve_offline(node_class, zones), priced_nodes)
             for name, node_class in classes.items()
         },
-        state=State(claims, seen_memory=base.state.seen_memory),
+        state=State(claims, disruptions=base.state.disruptions, seen_memory=base.state.seen_memory),
         pods=tuple(pod for pod in base.pods if pod.node),
         unmanaged_pools=tuple(pool.name for pool in pools if configured and pool.name not in configured),
     )

@@ -7,11 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
 
+from msgspec.structs import replace
+
+from joiner.kube import addons
 from joiner.kube.transport import KubeError, Transport
 from joiner.manifests import reader
 from joiner.manifests.findings import Finding, InvalidInputError, Severity
 from joiner.manifests.objects import Objects
-from joiner.manifests.schema.base import REGION
 from joiner.model.config.cluster import Cluster, Config
 from joiner.model.ec2.catalog import Catalog, InstanceType
 from joiner.model.k8s import labels
@@ -53,7 +55,7 @@ def savings(paths: list[str], options: KubeconfigOptions, catalog_path: str | No
     objects = Objects()
     warnings: list[Finding] = []
     if manifest_paths:
-        manifests = reader.read(manifest_paths, types, io.BytesIO(stdin), _UNNAMED)
+        manifests = reader.read(manifest_paths, types, io.BytesIO(stdin), _UNNAMED, only_plans=True)
         warnings = [finding for finding in manifests.findings if finding.severity is Severity.WARNING]
         config = manifests.config
         objects = manifests.objects
@@ -76,6 +78,12 @@ def savings(paths: list[str], options: KubeconfigOptions, catalog_path: str | No
         if contents.manifests and not config.pools:
             cluster_config = _parse_cluster_pools(contents.manifests, types, name)
             config = Config(config.cluster, cluster_config.pools, cluster_config.classes)
+        for setting in addons.disagreements(config.cluster, contents.aws_node):
+            if config.cluster.name == _UNNAMED:
+                config = replace(config, cluster=addons.with_setting(config.cluster, setting))
+                notes.append(f"New nodes are planned with {setting}, as {setting.cause}.")
+            else:
+                notes.append(f"The Cluster should have {setting}, as {setting.cause}.")
     _say_warnings(warnings, config, objects)
     if config.cluster.name != _UNNAMED:
         name = config.cluster.name
@@ -113,9 +121,9 @@ def _check_single_source(from_manifests: Objects, dump: sources.Dump, options: K
 
 
 def _zones_of(objects: Objects) -> list[str]:
-    """Returns the availability zones that the nodes are in, or the default zones if no node names one."""
+    """Returns the zones that the nodes are in, or the default zones if no node names one."""
     zones = {node.labels.get(labels.ZONE, "") for node in objects.nodes}
-    return sorted(zone for zone in zones if re.fullmatch(REGION + "[a-z]", zone)) or list(bundled_types.DEFAULT_ZONES)
+    return sorted(zone for zone in zones if labels.region_of(zone)) or list(bundled_types.DEFAULT_ZONES)
 
 
 def _parse_cluster_pools(manifests: list[Json], types: Mapping[str, InstanceType], name: str) -> Config:

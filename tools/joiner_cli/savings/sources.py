@@ -31,6 +31,7 @@ class ClusterContents(NamedTuple):
     objects: Objects
     manifests: list[Object]  # the NodePools and EC2NodeClasses
     notes: list[str]  # for the user, on what could not be read
+    aws_node: list[Object]  # the VPC CNI's DaemonSet, if the cluster has it
 
 
 def _unreadable(objects: Objects, namespaces: Namespaces) -> list[str]:
@@ -67,7 +68,12 @@ def read(transport: Transport) -> ClusterContents:
         if isinstance(transport, Dump):  # a file can be corrected
             raise KubeError(0, problems[0])
         notes.append(f"{len(problems)} object(s) could be read only in part, such as {problems[0]}.")
-    return ClusterContents(objects, [manifest | {"status": None} for manifest in manifests], notes)
+    return ClusterContents(objects, [manifest | {"status": None} for manifest in manifests], notes, _aws_node(kube))
+
+
+def _aws_node(kube: KubeApi) -> list[Object]:
+    daemon_sets = kube.items("/apis/apps/v1/namespaces/kube-system/daemonsets", Object)
+    return [item | {"kind": "DaemonSet"} for item in daemon_sets if item["metadata"].get("name") == "aws-node"]
 
 
 def from_kubeconfig(path: str | None, context: str | None) -> tuple[Transport, str]:

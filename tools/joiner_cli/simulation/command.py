@@ -20,11 +20,11 @@ _MAX_NAMED_GROUPS = 5
 
 
 def run(
-    paths: list[str], trace_path: str, catalog_path: str | None, zones: list[str], html: Path | None, as_json: bool
+    paths: list[str], trace_path: str, catalog_path: str | None, zones: str | None, html: Path | None, as_json: bool
 ) -> None:
     if html:
         check_page_path(html, [*paths, trace_path, catalog_path])
-    given = inputs.read(paths, catalog_path, zones)
+    given = inputs.read_for_plan(paths, catalog_path, zones)
     if not given.manifests.config.pools:
         raise CommandError("there is no NodePool to simulate; add one to the paths")
     try:
@@ -38,12 +38,12 @@ def run(
         result = engine.simulate(
             given.manifests,
             given.catalog,
-            zones,
+            given.zones,
             played,
             on_progress=lambda done: progress.update(task, completed=done),
         )
 
-    summary = report.as_json(result, given.catalog.has_formula_prices, _notes(given, zones, result))
+    summary = report.as_json(result, given.catalog.has_formula_prices, _notes(given, result))
     for note in summary["notes"]:
         say(f"note: {note}")
     if summary["unschedulable"]:
@@ -57,7 +57,7 @@ def run(
         say(f"Wrote {html}")
 
 
-def _notes(given: inputs.Inputs, zones: list[str], result: engine.Result) -> list[str]:
+def _notes(given: inputs.Inputs, result: engine.Result) -> list[str]:
     """Returns what the simulation has assumed or left out."""
     config, objects, catalog = given.manifests.config, given.manifests.objects, given.catalog
     has_spot = any(instance.offering.capacity_type == SPOT for instance in result.instances)
@@ -67,8 +67,6 @@ def _notes(given: inputs.Inputs, zones: list[str], result: engine.Result) -> lis
         unmatched += f" and {len(groups) - _MAX_NAMED_GROUPS} more"
 
     notes = []
-    if config.cluster.region not in (None, zones[0][:-1]):
-        notes.append(f"the Cluster is in {config.cluster.region}, and this run is for {zones[0][:-1]}; set --zones")
     if catalog.has_formula_prices:
         notes.append("prices are illustrative, from a formula; give real ones with --catalog")
     elif has_spot and not catalog.spot:

@@ -45,6 +45,7 @@ class Account:
         self.arn = f"arn:aws:eks:{region}:{ACCOUNT}:cluster/{self.cluster.name}"
         self.on_terminate: Callable[[str], None] = lambda _: None  # before TerminateInstances takes effect
         self.described: Json = {}  # laid over what DescribeCluster says
+        self.certificate_authority = plane.certificate_authority  # a rotation adds a certificate to this bundle
         self.zonal_shifts: list[Json] = []
         self._server, self._region, self._entries = server, region, list[str]()
         self.version = config.cluster.version or VERSION
@@ -134,7 +135,7 @@ class Account:
                 "name": self.cluster.name,
                 "version": self.version,
                 "endpoint": self._plane.url,
-                "certificateAuthority": {"data": self._plane.certificate_authority},
+                "certificateAuthority": {"data": self.certificate_authority},
                 "kubernetesNetworkConfig": {"ipFamily": "ipv6", "serviceIpv6Cidr": "fd00:1::/108"}
                 if self.cluster.ipv6
                 else ipv4,

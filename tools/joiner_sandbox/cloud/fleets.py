@@ -119,6 +119,15 @@ class Fleets:
         free = 0 if subnet.id in self.full_subnets else subnet.available_ip_address_count
         yield free, "InsufficientFreeAddressesInSubnet"
 
+    def _open_reservation(self, template: Json, override: Json, capacity_type: str) -> str:
+        """The open reservation that an on-demand instance falls into, unless its template declines."""
+        preference = template.get("CapacityReservationSpecification", {}).get("CapacityReservationPreference", "open")
+        return (
+            self.reservations.open_for(*self._where(override))
+            if (capacity_type, preference) == ("on-demand", "open")
+            else ""
+        )
+
     def _running(self) -> list[Machine]:
         return [machine for machine in self.machines.values() if machine.ended_at is None]
 
@@ -200,7 +209,7 @@ class Fleets:
                 user_data=user_data,
                 launched_at=self._now(),
                 token=request["ClientToken"],
-                reservation=_reservation(template),
+                reservation=_reservation(template) or self._open_reservation(template, override, capacity_type),
             )
         return [instance.id for instance in reservation.instances]
 

@@ -51,6 +51,14 @@ class Reservations:
     def free(self, name: str) -> int:
         return max(int(self.by_id[name]["TotalInstanceCount"]) - self._in_use(name), 0) * self.is_active(name)
 
+    def open_for(self, instance_type: str, zone: str) -> str:
+        """The id of an open reservation that has a free slot for such an instance, or ""."""
+        for name, each in self.by_id.items():
+            terms = (each["InstanceMatchCriteria"], each["InstanceType"], each["AvailabilityZone"])
+            if terms == ("open", instance_type, zone) and self.free(name):
+                return name
+        return ""
+
     def capacity_type(self, name: str) -> str:
         """The DefaultTargetCapacityType that a launch into the reservation must have."""
         if self.by_id[name].get("ReservationType") == "capacity-block":

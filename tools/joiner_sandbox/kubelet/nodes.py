@@ -5,20 +5,25 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 
 from joiner.kube.transport import KubeError
+from joiner.model.k8s.labels import region_of
 from joiner_sandbox.cloud.account import Account
 from joiner_sandbox.cloud.fleets import Machine
 from joiner_sandbox.control_plane import KUBELET_USER, ControlPlane
 from joiner_sandbox.environment import LOOPBACK
 from joiner_sandbox.kube_client import Object, collection_of
 from joiner_sandbox.kubelet import boot
+from joiner_sandbox.kubelet.cni import Cni
 from joiner_sandbox.kubelet.resources import attach_limit, device_resources, node_resources
 from joiner_sandbox.kubelet.volumes import csi_node
 
 
 class Kubelets:
-    def __init__(self, plane: ControlPlane, account: Account) -> None:
+    def __init__(self, plane: ControlPlane, account: Account, cni: Cni) -> None:
         self._client, self._admin, self._account = plane.client(KUBELET_USER), plane.admin, account
-        self._cluster = (account.cluster.name, plane.url, plane.certificate_authority)
+        self._endpoint, self._cni = plane.url, cni
+        self._vpc_resources: dict[str, dict[str, str]] = {}  # by instance
+        # Given what a device plugin would advertise, returns what it does, as with time slicing or MIG.
+        self.device_plugin: Callable[[dict[str, str]], dict[str, str]] = lambda devices: devices
         self._tried: set[str] = set()
         self.memory_loss = 0.07  # real nodes lose somewhat less than the planner allows for
         self.attach_limit: int | None = None  # as the EBS driver's --volume-attach-limit
@@ -44,6 +49,7 @@ class Kubelets:
         ]
         for machine in due:
             self._tried.add(machine.instance_id)
+            self._vpc_resources[machine.instance_id] = self._cni.attach(machine)
             try:
                 self._client.create(self._node(machine))
                 limits = csi_node(machine.hostname, self.attach_limit or attach_limit(machine))
@@ -69,7 +75,7 @@ class Kubelets:
         self._client.patch(f"/api/v1/nodes/{name}/status", {"status": {"conditions": conditions}})
 
     def advertise_devices(self, machine: Machine) -> None:
-        if devices := device_resources(machine):
+        if devices := self.device_plugin(device_resources(machine)) | self._vpc_resources[machine.instance_id]:
             status = {"capacity": devices, "allocatable": devices}
             self._client.unless_gone("PATCH", f"/api/v1/nodes/{machine.hostname}/status", {"status": status})
 
@@ -110,8 +116,9 @@ class Kubelets:
         if self.broken(machine):
             raise boot.BootError("its image is broken")
         setup = boot.read(machine.image.system, machine.user_data)
-        if any(given not in (None, own) for given, own in zip(setup.cluster, self._cluster, strict=True)):
-            raise boot.BootError(f"the user data is not for the cluster {self._cluster[0]}, with its endpoint and CA")
+        cluster = (self._account.cluster.name, self._endpoint, self._account.certificate_authority)
+        if any(given not in (None, own) for given, own in zip(setup.cluster, cluster, strict=True)):
+            raise boot.BootError(f"the user data is not for the cluster {cluster[0]}, with its endpoint and CA")
         capacity, allocatable = node_resources(machine, setup, self.memory_loss)
         own = {
             "kubernetes.io/hostname": machine.hostname,
@@ -120,7 +127,7 @@ class Kubelets:
             # On EKS, the cloud controller manager adds these.
             "node.kubernetes.io/instance-type": machine.description["InstanceType"],
             "topology.kubernetes.io/zone": machine.zone,
-            "topology.kubernetes.io/region": machine.zone[:-1],
+            "topology.kubernetes.io/region": region_of(machine.zone),
             "topology.k8s.aws/zone-id": machine.zone_id,
         }
         return {

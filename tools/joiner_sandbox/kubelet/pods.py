@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from joiner.kube.transport import KubeError, Stream
 from joiner_sandbox.kube_client import KubeClient, Object
+from joiner_sandbox.kubelet.cni import Cni
 from joiner_sandbox.kubelet.nodes import timestamp
 
 # Version 0 replays every pod first, so reconnecting loses nothing.
@@ -16,8 +17,9 @@ _WORKERS = 2
 
 
 class PodRunner:
-    def __init__(self, client: KubeClient) -> None:
+    def __init__(self, client: KubeClient, cni: Cni) -> None:
         self._client = client
+        self.cni = cni
         self.becomes_ready: Callable[[Object], bool] = lambda _: True
         self._pods: queue.SimpleQueue[Object | None] = queue.SimpleQueue()
         self._closed = threading.Event()
@@ -40,6 +42,8 @@ class PodRunner:
                 for line in self._stream:
                     if (change := json.loads(line))["type"] in ("ADDED", "MODIFIED"):
                         self._pods.put(change["object"])
+                    elif change["type"] == "DELETED":
+                        self.cni.release(change["object"])
 
     def _work(self) -> None:
         while (pod := self._pods.get()) and not self._closed.is_set():
@@ -55,6 +59,8 @@ class PodRunner:
         if metadata.get("deletionGracePeriodSeconds"):
             self._client.call("DELETE", path, {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}})
         elif pod["status"]["phase"] == "Pending" and "deletionTimestamp" not in metadata:
+            if not self.cni.assign(pod):
+                return
             ready = str(self.becomes_ready(pod))
             met = ("PodScheduled", "Initialized", "ContainersReady", "Ready")
             running = {"running": {"startedAt": timestamp()}}

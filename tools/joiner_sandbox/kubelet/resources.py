@@ -63,7 +63,7 @@ def device_resources(machine: Machine) -> dict[str, str]:
     }
     for gpu in kind.get("GpuInfo", {}).get("Gpus", ()):
         if gpu["Manufacturer"] != "NVIDIA" or "nvidia" in drivers:
-            devices[f"{gpu['Manufacturer'].lower()}.com/gpu"] = gpu.get("Count", 0)
+            devices[f"{gpu['Manufacturer'].lower()}.com/gpu"] = gpu.get("LogicalGpuCount", gpu.get("Count", 0))
     for device in kind.get("NeuronInfo", {}).get("NeuronDevices", ()) if "neuron" in drivers else ():
         devices["aws.amazon.com/neuron"] = device["Count"]
         devices["aws.amazon.com/neuroncore"] = device["Count"] * device["CoreInfo"]["Count"]

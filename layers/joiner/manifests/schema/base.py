@@ -1,19 +1,32 @@
 """The scalar types and the object header that every schema shares.
 
 The schemas mirror the manifests field for field. A validator raises ValueError with the message that the user sees.
+The docstrings of a model and of its fields are what `kubectl explain` shows, for the kinds that can be live.
 """
 
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, StrictStr
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetCoreSchemaHandler,
+    GetJsonSchemaHandler,
+    StrictInt,
+    StrictStr,
+    WithJsonSchema,
+)
 from pydantic.alias_generators import to_camel
+from pydantic_core import CoreSchema, core_schema
 
 from joiner.manifests.findings import quoted
-from joiner.model.k8s.quantities import parse_duration, parse_thousandths
+from joiner.model.k8s.quantities import DURATION_PATTERN, parse_duration, parse_thousandths
 
-REGION = r"[a-z]{2,4}(?:-[a-z]+)+-[0-9]+"
 # Kubernetes' syntax for a label's name or value, and for a DNS subdomain.
 _SEGMENT = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _SUBDOMAIN = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?(?:\.[a-z0-9](?:[-a-z0-9]*[a-z0-9])?)*"
@@ -23,19 +36,37 @@ _SEGMENT_RULE = "up to 63 letters, digits, '-', '_' and '.', starting and ending
 class Schema(BaseModel):
     """The base of every schema: fields are camelCase in YAML, and an unknown field is an error."""
 
-    model_config = ConfigDict(extra="forbid", alias_generator=to_camel, frozen=True)
+    model_config = ConfigDict(extra="forbid", alias_generator=to_camel, frozen=True, use_attribute_docstrings=True)
 
 
-def matching(pattern: str, description: str) -> AfterValidator:
-    """Returns a validator that the whole text matches `pattern`. Its error reads "<text> is not <description>"."""
-    compiled = re.compile(pattern)
+@dataclass(frozen=True)
+class Pattern:
+    """An annotation that gives a text's regular expression to the CRDs' schemas. It checks nothing by itself."""
 
-    def check(value: str) -> str:
-        if not compiled.fullmatch(value):
-            raise ValueError(f"{quoted(value)} is not {description}")
+    pattern: str
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        # The API server's regular expressions have no lookahead, which the patterns use only to limit the length.
+        without_lookahead = re.sub(r"\(\?=[^)]*\)", "", self.pattern)
+        return handler(schema) | {"pattern": f"^(?:{without_lookahead})$"}
+
+
+@dataclass(frozen=True)
+class _Matching(Pattern):
+    description: str
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        return core_schema.no_info_after_validator_function(self._check, handler(source))
+
+    def _check(self, value: str) -> str:
+        if not re.fullmatch(self.pattern, value):
+            raise ValueError(f"{quoted(value)} is not {self.description}")
         return value
 
-    return AfterValidator(check)
+
+def matching(pattern: str, description: str) -> Pattern:
+    """Returns a validator that the whole text matches `pattern`. Its error reads "<text> is not <description>"."""
+    return _Matching(pattern, description)
 
 
 def parsed_by(parse: Callable[[str], object]) -> AfterValidator:
@@ -71,9 +102,9 @@ LabelKey = Annotated[
     ),
 ]
 LabelValue = Annotated[Text, matching(rf"(?:{_SEGMENT})?", f"a label or taint value: use {_SEGMENT_RULE}")]
-Quantity = Annotated[Text, BeforeValidator(_number_as_text), parsed_by(parse_thousandths)]
-Duration = Annotated[Text, parsed_by(parse_duration)]
-DurationOrNever = Annotated[Text, parsed_by(seconds_or_never)]
+Quantity = Annotated[Text, BeforeValidator(_number_as_text), parsed_by(parse_thousandths), WithJsonSchema({})]
+Duration = Annotated[Text, parsed_by(parse_duration), Pattern(DURATION_PATTERN)]
+DurationOrNever = Annotated[Text, parsed_by(seconds_or_never), Pattern(f"{DURATION_PATTERN}|Never")]
 
 
 class Metadata(Schema):
@@ -88,5 +119,8 @@ class Document(Schema):
     """The header of a top-level object."""
 
     api_version: Text
+    """The API group and version of the object."""
     kind: Text
+    """The kind of the object."""
     metadata: Metadata
+    """The object's name, labels and annotations."""

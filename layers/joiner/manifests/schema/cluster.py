@@ -8,20 +8,21 @@ from pydantic import AfterValidator, Field, StrictBool, StrictInt, model_validat
 from joiner.manifests.findings import quoted
 from joiner.manifests.schema import policies
 from joiner.manifests.schema.base import (
-    REGION,
     Document,
     Duration,
     LabelKey,
     Metadata,
     Name,
+    Pattern,
     Quantity,
     Schema,
     Text,
     matching,
     parsed_by,
 )
-from joiner.model.config.cluster import JOIN_WAIT_SECONDS
+from joiner.model.config.cluster import JOIN_WAIT_SECONDS, VM_MEMORY_OVERHEAD
 from joiner.model.config.deployment import PRICING_REGIONS
+from joiner.model.k8s.labels import REGION_PATTERN
 from joiner.model.k8s.quantities import parse_duration
 
 _GATEWAY_ENDPOINTS = {"s3", "dynamodb"}  # every other VPC endpoint is an interface endpoint
@@ -31,6 +32,12 @@ def _check_join_wait(text: str) -> str:
     if parse_duration(text) > 60:
         raise ValueError(f"{quoted(text)} would keep pods from ready nodes for too long; write at most 60s")
     return text
+
+
+def _check_share(share: float) -> float:
+    if not 0 <= share < 1:
+        raise ValueError(f"{share:g} is not a share of the memory; as in Karpenter, write 0.075 for 7.5%")
+    return share
 
 
 class ClusterMetadata(Metadata):
@@ -59,12 +66,12 @@ class PoolSettings(Schema):
     min_cpu_speed: Annotated[float, Field(strict=True, gt=0, le=10)] | None = None  # a vCPU of c7i has a speed of 1
 
 
-def _resource_id(prefix: str) -> AfterValidator:
+def _resource_id(prefix: str) -> Pattern:
     """Returns a validator for an EC2 resource id, such as vpc-0123456789abcdef0."""
     return matching(rf"{prefix}-[0-9a-f]{{8,17}}", f"an id such as {prefix}-0123456789abcdef0")
 
 
-def _arn(service: str, resource_prefix: str) -> AfterValidator:
+def _arn(service: str, resource_prefix: str) -> Pattern:
     """Returns a validator for an ARN of `service` whose resource starts with `resource_prefix`, such as "role/"."""
     region = "" if service == "iam" else "REGION"
     example = f"arn:aws:{service}:{region}:ACCOUNT:{resource_prefix}NAME"
@@ -155,7 +162,7 @@ class Scheduler(Schema):
 
 
 class ClusterSpec(Schema):
-    region: Annotated[Text, matching(REGION, "a region such as us-east-1")] | None = None
+    region: Annotated[Text, matching(REGION_PATTERN, "a region such as us-east-1")] | None = None
     account: Annotated[Text, matching(r"[0-9]{12}", "a 12-digit AWS account")] | None = None
     kubernetes_version: Annotated[Text, matching(r"1\.[0-9]{2,3}", 'a Kubernetes version such as "1.34"')] | None = None
     mode: ModeName = "active"
@@ -164,6 +171,11 @@ class ClusterSpec(Schema):
     limits: dict[LabelKey, Quantity] = {}
     pools: dict[Name, PoolSettings] = {}
     prefix_delegation: StrictBool = False
+    reserved_enis: Annotated[StrictInt, Field(ge=0, le=15)] = Field(default=0, alias="reservedENIs")
+    pod_network: Literal["vpc", "overlay"] = "vpc"
+    preference_policy: Literal["Respect", "Ignore"] = "Respect"
+    min_values_policy: Literal["Strict", "BestEffort"] = "Strict"
+    vm_memory_overhead_percent: Annotated[float, Field(strict=True), AfterValidator(_check_share)] = VM_MEMORY_OVERHEAD
     ip_family: Literal["IPv4", "IPv6"] = "IPv4"
     time_zone: policies.TimeZone = "UTC"
     expiry: Literal["graceful", "forceful"] = "graceful"

@@ -10,32 +10,6 @@ from joiner.manifests.findings import quoted
 from joiner.manifests.schema.base import Duration, NonNegativeInt, Quantity, Schema, Text, parsed_by
 from joiner.model.k8s.quantities import parse_thousandths
 
-# The other KubeletConfiguration fields that the block may have, which go to an AL2023 node unchecked. Fields that
-# would change allocatable without the planner knowing, or interfere with registration, are left out.
-PASSED_THROUGH_FIELDS = frozenset(
-    """
-    address allowedUnsafeSysctls authentication authorization cgroupDriver cgroupRoot cgroupsPerQOS clusterDomain
-    configMapAndSecretChangeDetectionStrategy containerLogMaxFiles containerLogMaxSize containerLogMaxWorkers
-    containerLogMonitorInterval containerRuntimeEndpoint contentType cpuCFSQuotaPeriod cpuManagerPolicy
-    cpuManagerPolicyOptions cpuManagerReconcilePeriod crashLoopBackOff enableContentionProfiling
-    enableControllerAttachDetach enableDebugFlagsHandler enableDebuggingHandlers enableProfilingHandler enableServer
-    enableSystemLogHandler enableSystemLogQuery enforceNodeAllocatable eventBurst eventRecordQPS evictionMinimumReclaim
-    evictionPressureTransitionPeriod failCgroupV1 failSwapOn featureGates fileCheckFrequency hairpinMode
-    healthzBindAddress healthzPort httpCheckFrequency imageMaximumGCAge imageMinimumGCAge
-    imagePullCredentialsVerificationPolicy imageServiceEndpoint kernelMemcgNotification kubeAPIBurst kubeAPIQPS
-    kubeReservedCgroup kubeletCgroups localStorageCapacityIsolation logging makeIPTablesUtilChains maxOpenFiles
-    maxParallelImagePulls memoryManagerPolicy memorySwap memoryThrottlingFactor mergeDefaultEvictionSettings
-    nodeLeaseDurationSeconds nodeStatusMaxImages nodeStatusReportFrequency nodeStatusUpdateFrequency oomScoreAdj
-    podLogsDir podPidsLimit port preloadedImagesVerificationAllowlist protectKernelDefaults qosReserved readOnlyPort
-    registryBurst registryPullQPS reservedMemory resolvConf rotateCertificates runtimeRequestTimeout seccompDefault
-    serializeImagePulls serverTLSBootstrap showHiddenMetricsForVersion shutdownGracePeriod
-    shutdownGracePeriodByPodPriority shutdownGracePeriodCriticalPods singleProcessOOMKill staticPodPath
-    streamingConnectionIdleTimeout syncFrequency systemCgroups systemReservedCgroup tlsCipherSuites tlsMinVersion
-    topologyManagerPolicy topologyManagerPolicyOptions topologyManagerScope tracing userNamespaces volumePluginDir
-    volumeStatsAggPeriod
-    """.split()  # noqa: SIM905 - a list of this length reads better as words
-)
-
 
 def _check_eviction_threshold(text: str) -> None:
     """Raises ValueError unless the text is a quantity or a percentage."""
@@ -59,24 +33,34 @@ Percent = Annotated[StrictInt, Field(ge=0, le=100)]
 
 
 class Kubelet(Schema):
-    """The kubelet settings that Joiner validates. The block may also have any of PASSED_THROUGH_FIELDS."""
+    """The kubelet's settings. Those that change a node's allocatable are taken into account in plans."""
 
-    model_config = ConfigDict(extra="allow")  # `cross_field_checks` checks the names of the extra fields
+    model_config = ConfigDict(extra="allow")  # for those in kubelet_passed_through.py
 
     cluster_dns: list[Annotated[Text, parsed_by(ipaddress.ip_address)]] = Field(default=[], alias="clusterDNS")
+    """The addresses of the DNS servers that pods use."""
     max_pods: NonNegativeInt | None = None
+    """The most pods on a node. By default it is as many as the node has addresses for."""
     pods_per_core: NonNegativeInt | None = None
+    """The most pods for each vCPU."""
     system_reserved: ReservedResources = {}
+    """The resources kept for the operating system."""
     kube_reserved: ReservedResources = {}
+    """The resources kept for the kubelet and the container runtime."""
     eviction_hard: EvictionThresholds = {}
+    """The thresholds below which the kubelet evicts pods at once."""
     eviction_soft: EvictionThresholds = {}
+    """The thresholds below which it evicts pods after a grace period."""
     eviction_soft_grace_period: dict[EvictionSignal, Duration] = {}
+    """The grace period of each soft threshold."""
     eviction_max_pod_grace_period: NonNegativeInt | None = None
+    """The most seconds that a pod gets to stop after a soft threshold."""
     image_gc_high: Percent | None = Field(default=None, alias="imageGCHighThresholdPercent")
+    """The disk usage at which unused images are deleted."""
     image_gc_low: Percent | None = Field(default=None, alias="imageGCLowThresholdPercent")
+    """The disk usage at which that stops."""
     cpu_cfs_quota: StrictBool | None = Field(default=None, alias="cpuCFSQuota")
+    """Whether CPU limits are enforced."""
 
 
 VALIDATED_FIELDS = frozenset(field.alias or name for name, field in Kubelet.model_fields.items())
-# The fields that a misspelling in the kubelet config of a NodeConfig, in user data, is compared with.
-NODE_CONFIG_KUBELET_FIELDS = VALIDATED_FIELDS | PASSED_THROUGH_FIELDS | {"registerWithTaints", "reservedSystemCPUs"}

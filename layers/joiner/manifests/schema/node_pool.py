@@ -9,7 +9,6 @@ from pydantic import AfterValidator, Field, StrictInt, model_validator
 
 from joiner.manifests.findings import closest_match, did_you_mean, quoted
 from joiner.manifests.schema.base import (
-    REGION,
     Document,
     Duration,
     DurationOrNever,
@@ -37,7 +36,7 @@ _CRON_MACROS = {
     "@hourly": "0 * * * *",
 }
 # The labels that can have only certain values. An error suggests the first two.
-_FIXED_VALUES = {
+FIXED_VALUES = {
     labels.CAPACITY_TYPE: ("spot", "on-demand", "reserved"),
     labels.ARCH: ("amd64", "arm64"),
     labels.OS: ("linux", "windows"),
@@ -116,9 +115,13 @@ class Requirement(Schema):
     """A node selector requirement, with Karpenter's minValues."""
 
     key: Annotated[PoolLabelKey, AfterValidator(_check_label_spelling)]
+    """The node label."""
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt", "Gte", "Lte"]
+    """How the label's value is compared with values."""
     values: list[LabelValue] = []
+    """The values. Gt, Lt, Gte and Lte take one whole number."""
     min_values: Annotated[StrictInt, Field(ge=1, le=50)] | None = None
+    """How many different values of the label each launch must offer EC2."""
 
     @model_validator(mode="after")
     def _check_values(self) -> Self:
@@ -131,58 +134,79 @@ class Requirement(Schema):
         if self.operator == "In" and (self.min_values or 0) > len(set(self.values)):
             raise ValueError(f"minValues is {self.min_values}, more than the values listed; lower it or list more")
         label = labels.SYNONYMS.get(self.key, self.key)
-        possible_values = _FIXED_VALUES.get(label)
+        possible_values = FIXED_VALUES.get(label)
         for value in self.values:
-            if label == labels.ZONE and re.fullmatch(REGION, value):
+            if label == labels.ZONE and re.fullmatch(labels.REGION_PATTERN, value):
                 raise ValueError(f"{value} is a region; name its zones, as in {value}a")
-            if possible_values and value not in possible_values:
-                raise ValueError(f"{self.key} is never {quoted(value)}; use {' or '.join(possible_values[:2])}")
+        if possible_values and self.operator == "In" and set(possible_values).isdisjoint(self.values):
+            raise ValueError(f"{self.key} is never {quoted(self.values[0])}; use {' or '.join(possible_values[:2])}")
         return self
 
 
 class Taint(Schema):
     key: LabelKey
+    """The taint's key."""
     value: LabelValue = ""
+    """The taint's value."""
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
-    time_added: Text | None = None  # accepted, but not used
+    """What happens to a pod that does not tolerate it."""
+    time_added: Text | None = None
+    """Accepted, but not used."""
 
 
 class NodeClassRef(Schema):
     group: Literal["karpenter.k8s.aws"]
+    """The node class's API group."""
     kind: Literal["EC2NodeClass"]
+    """The node class's kind."""
     name: Name
+    """The node class's name."""
 
 
 class TemplateSpec(Schema):
     node_class_ref: NodeClassRef
+    """The EC2NodeClass that has the nodes' AWS settings."""
     requirements: Annotated[list[Requirement], Field(max_length=100)]
+    """The labels that a node must have, such as its instance family, zone and capacity type."""
     taints: list[Taint] = []
+    """The taints of every node. A pod must tolerate them to get a node."""
     startup_taints: list[Taint] = []
+    """Taints that an agent on the node lifts. A pod need not tolerate them."""
     expire_after: DurationOrNever = "720h"
+    """The age at which a node is replaced, or Never. The default is 720h."""
     termination_grace_period: Duration | None = None
+    """How long a drain may take before the remaining pods are deleted. By default there is no limit."""
 
 
 class TemplateMetadata(Schema):
     labels: Annotated[dict[PoolLabelKey, LabelValue], Field(max_length=100)] = {}
+    """The labels of every node."""
     annotations: dict[LabelKey, Text] = {}
+    """The annotations of every node."""
 
 
 class Template(Schema):
     """spec.template: what each of the pool's nodes is like."""
 
     metadata: TemplateMetadata = TemplateMetadata()
+    """The nodes' labels and annotations."""
     spec: TemplateSpec
+    """The nodes' class, requirements, taints and lifetime."""
 
 
 class Budget(Schema):
-    """A disruption budget: how many nodes may be disrupted at once. Without reasons, it covers every reason."""
+    """A disruption budget: how many nodes may be disrupted at once."""
 
     nodes: Annotated[
         Text, matching(r"(?:100|[0-9]{1,2})%|[0-9]{1,9}", 'a count or a percentage, such as "5" or "10%"')
     ] = "10%"
-    reasons: list[Literal["Empty", "Underutilized", "Drifted"]] = []
+    """A count, or a percentage of the pool, which is rounded up. The default is 10%."""
+    reasons: list[Literal["Empty", "Underutilized", "Drifted", "Unhealthy"]] = []
+    """The reasons that it limits. The default is Empty, Underutilized and Drifted."""
     schedule: Annotated[Text, parsed_by(cron_expression)] | None = None
+    """A cron expression for when it comes into force. By default it always is."""
     duration: Annotated[Text, AfterValidator(_check_window_duration)] | None = None
+    """How long it then stays in force."""
 
     @model_validator(mode="after")
     def _check_window(self) -> Self:
@@ -193,16 +217,24 @@ class Budget(Schema):
 
 class Disruption(Schema):
     consolidation_policy: Literal["WhenEmptyOrUnderutilized", "WhenEmpty", "Balanced"] = "WhenEmptyOrUnderutilized"
+    """Which nodes may be removed to save money. The default is WhenEmptyOrUnderutilized."""
     consolidate_after: DurationOrNever = "0s"
+    """How long a node's pods must have stayed the same before it may be consolidated, or Never."""
     budgets: Annotated[list[Budget], Field(max_length=50)] = [Budget()]
+    """How many nodes may be disrupted at once. The smallest that is in force applies. The default is 10%."""
 
 
 class NodePoolSpec(Schema):
     template: Template
+    """What each of the pool's nodes is like."""
     disruption: Disruption = Disruption()
+    """When nodes may be removed, and how many at once."""
     limits: dict[LabelKey, Quantity] = {}
+    """The most that the nodes may have together: of a resource, of nodes, or of hourlyCost in dollars."""
     weight: Annotated[StrictInt, Field(ge=1, le=100)] | None = None
-    replicas: NonNegativeInt | None = None  # makes the pool static: it keeps this many nodes
+    """Pools of a higher weight are tried first."""
+    replicas: NonNegativeInt | None = None
+    """Makes the pool static: it keeps this many nodes."""
 
     @model_validator(mode="after")
     def _check_static_pool(self) -> Self:
@@ -212,4 +244,7 @@ class NodePoolSpec(Schema):
 
 
 class NodePool(Document):
+    """A set of nodes that Joiner may launch for pending pods, and the rules for removing them."""
+
     spec: NodePoolSpec
+    """The pool's nodes, limits and rules for disruption."""

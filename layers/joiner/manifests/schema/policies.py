@@ -8,7 +8,6 @@ from pydantic import AfterValidator, Field, StrictBool, StrictInt, model_validat
 
 from joiner.manifests.findings import did_you_mean, quoted
 from joiner.manifests.schema.base import (
-    REGION,
     Document,
     Duration,
     LabelKey,
@@ -26,9 +25,7 @@ from joiner.model.config.headroom import MAX_PLACEHOLDERS
 from joiner.model.k8s import labels
 from joiner.model.k8s.quantities import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, parse_duration, parse_thousandths
 
-# Both patterns also match a Local Zone: us-west-2-lax-1a, or usw2-lax1-az1.
-_ZONE_NAME = rf"{REGION}(?:-[a-z]+-[0-9]+)?[a-z]"
-_ZONE_ID = r"[a-z]{3,6}[0-9](?:-[a-z0-9]+)?-az[0-9]+"
+_ZONE_ID = r"[a-z]{3,6}[0-9](?:-[a-z0-9]+)?-az[0-9]+"  # also matches a Local Zone's, such as usw2-lax1-az1
 # Signed dollars, any increase in percent, or a decrease of at most 100%.
 _PRICE_ADJUSTMENT = r"[+-][0-9]{0,9}\.?[0-9]{1,20}|\+[0-9]{0,9}\.?[0-9]{1,9}%|-[0-9]{1,2}(?:\.[0-9]{1,9})?%|-100%"
 
@@ -67,8 +64,8 @@ TimeZone = Annotated[Text, AfterValidator(_check_time_zone)]
 Schedule = Annotated[Text, parsed_by(cron_expression)]
 Timeout = Annotated[Duration, AfterValidator(_check_minute_to_day)]
 Wait = Annotated[Duration, AfterValidator(_check_at_most_a_year)]
-ZoneName = Annotated[Text, matching(_ZONE_NAME, "a zone such as us-east-1a")]
-ZoneNameOrId = Annotated[Text, matching(f"{_ZONE_NAME}|{_ZONE_ID}", "a zone such as us-east-1a or use1-az1")]
+ZoneName = Annotated[Text, matching(labels.ZONE_PATTERN, "a zone such as us-east-1a")]
+ZoneNameOrId = Annotated[Text, matching(f"{labels.ZONE_PATTERN}|{_ZONE_ID}", "a zone such as us-east-1a or use1-az1")]
 
 
 class Scheduled(Schema):
@@ -169,16 +166,22 @@ class OverlayRequirement(Requirement):
     """A NodeOverlay's requirement. Unlike a pool's, it may use any label, such as karpenter.sh/nodepool."""
 
     key: LabelKey
+    """The node label."""
 
 
 class NodeOverlaySpec(Schema):
     requirements: Annotated[list[OverlayRequirement], Field(max_length=100)]
+    """The labels of the nodes that it applies to."""
     weight: Annotated[StrictInt, Field(ge=0, le=10_000)] = 0
+    """Where overlays overlap, the highest weight wins."""
     price: Annotated[Text, matching(r"[0-9]{1,9}(?:\.[0-9]{1,20})?", 'dollars an hour, such as "0.25"')] | None = None
+    """A price in dollars an hour, in place of the list price."""
     price_adjustment: (
         Annotated[Text, matching(_PRICE_ADJUSTMENT, 'a signed amount or percentage, such as "-0.05" or "+10%"')] | None
     ) = None
+    """A change to the price, such as -0.05 or +10%."""
     capacity: dict[LabelKey, Quantity] = {}
+    """The extended resources and huge pages that the nodes will advertise."""
 
     @model_validator(mode="after")
     def _check_price_capacity_and_labels(self) -> Self:
@@ -200,6 +203,7 @@ class NodeOverlay(Document):
     """Karpenter's NodeOverlay, which changes the price or the extended resources of matching instance types."""
 
     spec: NodeOverlaySpec
+    """Which nodes it applies to, and what it changes."""
 
 
 ObjectName = Annotated[Text, matching(r"[a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?", "an object's name")]
@@ -207,31 +211,38 @@ ObjectName = Annotated[Text, matching(r"[a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?",
 
 class TemplateRef(Schema):
     name: ObjectName
+    """The PodTemplate's name."""
 
 
 class ScalableRef(Schema):
     api_group: Literal["apps"] = "apps"
+    """The workload's API group."""
     kind: Literal["Deployment", "StatefulSet", "ReplicaSet"]
+    """The workload's kind."""
     name: ObjectName
+    """The workload's name."""
 
 
 class CapacityBufferSpec(Schema):
     provisioning_strategy: Literal["buffer.x-k8s.io/active-capacity"] = "buffer.x-k8s.io/active-capacity"
+    """How the room is kept. It is always on running nodes."""
     pod_template_ref: TemplateRef | None = None
+    """A PodTemplate in the same namespace, for whose pods room is kept."""
     scalable_ref: ScalableRef | None = None
+    """A workload in the same namespace, for whose pods room is kept."""
     replicas: NonNegativeInt | None = None
+    """The number of pods to keep room for."""
     percentage: NonNegativeInt | None = None
+    """The same, as a percentage of the workload's replicas. The larger of the two counts."""
     limits: dict[LabelKey, Quantity] = {}
+    """The most that those pods may request together."""
 
     @model_validator(mode="after")
     def _check_reference_and_size(self) -> Self:
         if (self.pod_template_ref is None) == (self.scalable_ref is None):
             raise ValueError("set either podTemplateRef or scalableRef")
-        # A percentage is of a workload's replicas, so it cannot size a buffer of a PodTemplate.
-        has_usable_percentage = self.scalable_ref is not None and self.percentage is not None
-        if self.replicas is None and not self.limits and not has_usable_percentage:
-            choices = "replicas or limits, or percentage" if self.scalable_ref else "replicas or limits"
-            raise ValueError(f"say how many: set {choices}")
+        if self.pod_template_ref and self.replicas is None and not self.limits:
+            raise ValueError("say how many: set replicas or limits")
         return self
 
 
@@ -243,4 +254,6 @@ class CapacityBuffer(Document):
     """A CapacityBuffer: spare capacity for pods like those of a PodTemplate or a workload."""
 
     metadata: BufferMetadata
+    """The object's name, labels and annotations."""
     spec: CapacityBufferSpec
+    """The pods to keep room for, and how many."""

@@ -1,5 +1,7 @@
 """A cluster's configuration, and what EKS reports about its control plane."""
 
+import base64
+import hashlib
 from enum import StrEnum
 
 from msgspec import Struct, field
@@ -14,6 +16,7 @@ from joiner.model.k8s.quantities import CPU, MEMORY, Resources
 
 DEFAULT_REGION = "us-east-1"
 JOIN_WAIT_SECONDS = 20
+VM_MEMORY_OVERHEAD = 0.075  # Karpenter's default
 
 
 class Mode(StrEnum):
@@ -77,6 +80,12 @@ class Cluster(Struct, frozen=True, omit_defaults=True):
     performance_pools: tuple[str, ...] = ()  # the pools that compare prices for equal CPU work
     min_cpu_speeds: dict[str, float] = {}  # by pool; a vCPU of c7i has a speed of 1
     steered_namespaces: tuple[str, ...] = ()  # those in which Joiner steers scale-in, by pod deletion costs
+    reserved_enis: int = 0  # the network interfaces of each node that give pods no address
+    has_overlay_network: bool = False  # `podNetwork: overlay`: whether pods' addresses come from outside the VPC
+    ignores_preferences: bool = False  # `preferencePolicy: Ignore`
+    relaxes_min_values: bool = False  # `minValuesPolicy: BestEffort`
+    vm_memory_overhead: float = VM_MEMORY_OVERHEAD  # the share of an instance's memory that never reaches the kubelet
+    certificates: tuple[str, ...] = ()  # in a snapshot, `ControlPlane.certificates`
 
     def mode_of(self, pool: str) -> Mode:
         """Returns a pool's mode. The Cluster's `shadow` overrides every other setting."""
@@ -123,6 +132,13 @@ class ControlPlane(Struct, frozen=True):
     @property
     def ipv6(self) -> bool:
         return ":" in self.service_cidr
+
+    @property
+    def certificates(self) -> tuple[str, ...]:
+        """A digest of each certificate in the certificate authority's bundle, which has two during a rotation."""
+        bundle = b"".join(base64.b64decode(self.certificate_authority).split())
+        *certificates, _ = bundle.split(b"-----ENDCERTIFICATE-----")
+        return tuple(sorted(hashlib.sha256(certificate).hexdigest()[:8] for certificate in certificates))
 
 
 def minor_version(version: str) -> tuple[int, ...]:

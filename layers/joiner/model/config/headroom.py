@@ -13,7 +13,7 @@ from joiner.model.k8s.requirements import equal_to
 from joiner.model.k8s.taints import Taint, Toleration
 from joiner.model.k8s.topology import PodSelector
 
-MAX_PLACEHOLDERS = 10_000  # for each buffer
+MAX_PLACEHOLDERS = 10_000  # for each buffer in the files, and for all live buffers together
 _LABEL = "joiner.dev/headroom"
 _LOWEST_PRIORITY = -(2**31) - 1  # below that of any real pod, whose priority is a 32-bit integer
 
@@ -38,6 +38,7 @@ class CapacityBuffer(Struct, frozen=True, omit_defaults=True):
     pool: str = ""  # set for a pool's `headroom`
     template: PodTemplate | None = None  # set if the manifests hold the template
     source: tuple[str, str] = ("", "")  # otherwise, the kind and name of the object in `namespace` to read it from
+    is_live: bool = False  # whether it comes from the cluster, and not from Joiner's files
 
     @property
     def source_key(self) -> str:

@@ -12,12 +12,14 @@ class DisruptionBudget(Struct, frozen=True, omit_defaults=True):
     """One of a NodePool's disruption budgets."""
 
     nodes: str  # how many nodes may be disrupted at once: a count, or a percentage
-    reasons: tuple[str, ...] = ()  # the disruption reasons that it limits; empty means all
+    reasons: tuple[str, ...] = ()  # the disruption reasons that it limits; empty means DEFAULT_BUDGET_REASONS
     schedule: str | None = None  # a cron expression for when it becomes active; None means that it always is
     duration: float = 0  # how many seconds it then stays active
 
 
 DEFAULT_BUDGETS = (DisruptionBudget("10%"),)  # as in Karpenter
+# A budget limits repair only if it names Unhealthy, so that a freeze on planned disruption keeps no dead node.
+DEFAULT_BUDGET_REASONS = ("Empty", "Underutilized", "Drifted")
 
 
 class NodePool(Struct, frozen=True, omit_defaults=True):

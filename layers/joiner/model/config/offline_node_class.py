@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from joiner.model.config.ami_aliases import alias_parameters
 from joiner.model.config.node_class import Image, NodeClass, PlacementGroup, ResolvedClass, Subnet
+from joiner.model.k8s.labels import region_of
 
 
 def resolve_offline(node_class: NodeClass, zones: Sequence[str]) -> ResolvedClass:
@@ -19,8 +20,10 @@ def resolve_offline(node_class: NodeClass, zones: Sequence[str]) -> ResolvedClas
 
 def usual_zone_id(zone: str) -> str:
     """Returns a plausible id for a zone, such as use1-az1 for us-east-1a. The real mapping differs by account."""
-    region, letter = zone[:-1], zone[-1]
+    region = region_of(zone)
     area, *directions, number = region.split("-")
     # "southeast" is two words, and gives "se".
     initials = "".join(word[0] for direction in directions for word in re.findall(r"north|south|.+", direction))
-    return f"{area}{initials}{number}-az{ord(letter) - ord('a') + 1}"
+    place = zone.removeprefix(region)[:-1].replace("-", "")  # such as lax1, for a Local Zone
+    index = ord(zone[-1]) - ord("a") + 1 if zone[-1].isalpha() else zone[-1]
+    return "-".join(filter(None, (f"{area}{initials}{number}", place, f"az{index}")))

@@ -21,6 +21,12 @@ class Overlay(Struct, frozen=True, omit_defaults=True):
     factor: float | None = None  # multiplies the price; None if the overlay leaves prices alone
     surcharge: float = 0  # is then added, in dollars an hour
     capacity: Resources = {}  # extended resources to add
+    weight: int = 0
+
+    @property
+    def precedence(self) -> tuple[int, str]:
+        """A sort key. As in Karpenter, the highest weight wins, and then the last name."""
+        return self.weight, self.name
 
     def applied_to(self, price: float) -> float:
         """Returns the price as the overlay adjusts it."""

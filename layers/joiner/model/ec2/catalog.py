@@ -39,6 +39,13 @@ class InstanceType(Struct, frozen=True, omit_defaults=True):
     nested_virtualization: bool = False
     enclaves: bool = False  # whether it supports Nitro Enclaves
     ebs_attachments: int = 26  # the EBS volumes that it can attach once it has its first two network interfaces
+    cards_without_efa: tuple[int, ...] = ()  # for a type with EFA: the indexes of the network cards that take none
+
+    @property
+    def efa_cards(self) -> list[int]:
+        """The index of the network card of each EFA that the type can have."""
+        cards = [card for card in range(self.network_cards) if card not in self.cards_without_efa]
+        return cards[: self.devices.get(EFA, 0)]
 
     @property
     def is_metal(self) -> bool:

@@ -7,6 +7,10 @@ import re
 
 _VALUE = re.compile(r"(?:[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
 
+REGION_PATTERN = r"[a-z]{2,4}(?:-[a-z]+)+-[0-9]+"
+# An Availability Zone, a Local Zone such as us-west-2-lax-1a, or a Wavelength Zone such as us-east-1-wl1-bos-wlz-1.
+ZONE_PATTERN = rf"({REGION_PATTERN})(?:[a-z]|-[a-z]+-[0-9]+[a-z]|(?:-[a-z0-9]+){{1,2}}-wlz-[0-9]+)"
+
 # Kubernetes' and AWS's node labels.
 ARCH = "kubernetes.io/arch"
 OS = "kubernetes.io/os"
@@ -52,6 +56,8 @@ DO_NOT_CONSOLIDATE = "karpenter.sh/do-not-consolidate"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 NODE_PROTECTIONS = (DO_NOT_DISRUPT, DO_NOT_CONSOLIDATE, SCALE_DOWN_DISABLED)
+DO_NOT_REPAIR = "karpenter.sh/do-not-repair"
+DISRUPTION_COST = "karpenter.sh/disruption-cost"  # a pod's weight in the choice of nodes to consolidate
 
 # Joiner's own keys.
 FINGERPRINT = "joiner.dev/fingerprint"  # Node annotation: a digest of the manifests that the node was built from
@@ -101,6 +107,12 @@ WELL_KNOWN = DERIVED | {TENANCY, PLACEMENT_PARTITION}  # a NodePool may assign a
 def with_synonyms(labels: dict[str, str]) -> dict[str, str]:
     """Returns the labels, plus the synonyms of the standard labels among them."""
     return labels | {synonym: labels[key] for synonym, key in SYNONYMS.items() if key in labels}
+
+
+def region_of(zone: str) -> str:
+    """Returns the region in a zone's name, or "" if the text is not the name of a zone."""
+    match = re.fullmatch(ZONE_PATTERN, zone)
+    return match[1] if match else ""
 
 
 def is_valid_value(text: str) -> bool:

@@ -56,6 +56,7 @@ class Node(Struct, frozen=True, omit_defaults=True):
     failing_condition: str = field(default="", name="ailment")
     unreadable: str = ""  # why some of its fields could not be decoded
     held_until: float | None = None  # if Joiner has cordoned it to bind pods; `taints` then leaves the cordon out
+    forbids_repair: bool = False  # whether it is annotated karpenter.sh/do-not-repair
 
     @property
     def toleration_seconds(self) -> float:

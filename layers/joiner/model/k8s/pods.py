@@ -87,6 +87,8 @@ class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
     # The weight of each term of its shape's preferred node affinity; without any, the terms weigh the same. Only the
     # scheduler's scores depend on them, so they are kept out of the shape, whose digest is a stored key.
     node_affinity_weights: tuple[int, ...] = ()
+    disruption_cost: int | None = None  # its karpenter.sh/disruption-cost annotation
+    is_starting: bool = False  # whether it is bound and its phase is still Pending, as while its image is pulled
 
     @property
     def key(self) -> str:

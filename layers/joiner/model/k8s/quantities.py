@@ -14,6 +14,9 @@ MEMORY = "memory"
 PODS = "pods"
 EPHEMERAL_STORAGE = "ephemeral-storage"
 EFA = "vpc.amazonaws.com/efa"
+POD_ENI = "vpc.amazonaws.com/pod-eni"  # a pod with a security group of its own takes one
+WINDOWS_ADDRESS = "vpc.amazonaws.com/PrivateIPv4Address"  # a Windows pod takes one
+HUGE_PAGES_PREFIX = "hugepages-"
 
 # Joiner models two scheduling rules as resources, so that packing needs no special case for them.
 # A host port: listening on every address takes all WHOLE_PORT units of it, and listening on one address takes one.
@@ -49,7 +52,8 @@ _ANY_QUANTITY = re.compile(r"\+?([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE]([+-]?)([0-
 _MAX_EXPONENT_DIGITS = 9
 _MAX_QUOTED_LENGTH = 80
 _DURATION_PART = re.compile(r"([0-9]+(?:\.[0-9]+)?)(ms|h|m|s)")
-_DURATION = re.compile(f"(?:{_DURATION_PART.pattern})+")
+DURATION_PATTERN = f"(?:{_DURATION_PART.pattern})+"
+_DURATION = re.compile(DURATION_PATTERN)
 _LONGEST_SECONDS = 2**63 // 10**9  # about 292 years, which is the most that a Go duration holds
 _SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 
@@ -115,7 +119,7 @@ def describe(resource: str, amount: int) -> str:
         return f"{amount / 1000:.10g} CPU"
     if resource == HOURLY_COST:
         return f"${amount / MICRODOLLARS:.10g}/h"
-    if resource in (MEMORY, EPHEMERAL_STORAGE) or resource.startswith("hugepages-"):
+    if resource in (MEMORY, EPHEMERAL_STORAGE) or resource.startswith(HUGE_PAGES_PREFIX):
         size = f"{round(amount / GIB, 2):.10g}Gi" if amount >= GIB else f"{amount / MIB:.4g}Mi"
         return f"{size} {resource}"
     if resource.startswith(ATTACH_PREFIX):

@@ -1,5 +1,7 @@
 """Persistent volumes, and what they require of a pod's node."""
 
+import math
+
 from msgspec import Struct, field
 
 from joiner.model.k8s import labels
@@ -21,6 +23,9 @@ class PersistentVolumeClaim(Struct, frozen=True, omit_defaults=True):
     for_one_pod: bool = False  # whether its access mode is ReadWriteOncePod
     deleting: bool = False  # whether it has a deletionTimestamp
     is_bound: bool = False  # whether Kubernetes has finished binding it to `volume`
+    is_half_bound: bool = False  # whether it names a volume, and Kubernetes has not finished binding it
+    is_lost: bool = False  # whether its phase is Lost
+    for_many_nodes: bool = False  # whether it is ReadWriteMany or ReadOnlyMany
 
 
 class PersistentVolume(Struct, frozen=True, omit_defaults=True):
@@ -28,6 +33,7 @@ class PersistentVolume(Struct, frozen=True, omit_defaults=True):
 
     driver: str = ""  # its CSI driver; empty if it has none
     node_affinity: Terms = field(default=ANYWHERE, name="terms")  # its required node affinity
+    deleting: bool = False  # whether it has a deletionTimestamp
 
 
 class StorageClass(Struct, frozen=True, omit_defaults=True):
@@ -37,6 +43,7 @@ class StorageClass(Struct, frozen=True, omit_defaults=True):
     terms: Terms = ANYWHERE  # allowedTopologies
     waits_for_pod: bool = True  # whether its volumeBindingMode is WaitForFirstConsumer
     is_default: bool = False
+    created_at: float | None = None  # None for one from a file, which has yet to be created
 
 
 class VolumeRequirements(Struct, frozen=True):
@@ -96,7 +103,7 @@ class Storage(Struct, frozen=True, omit_defaults=True):
         if claim.deleting:
             return "is being deleted"
         if claim.volume:
-            return self.volumes.get(claim.volume) or f"is bound to {claim.volume}, which does not exist"
+            return self._bound_volume_or_problem(claim)
 
         class_name = self._class_name(claim)
         storage_class = self.classes.get(class_name)
@@ -111,8 +118,19 @@ class Storage(Struct, frozen=True, omit_defaults=True):
             return PersistentVolume(storage_class.driver, (on_selected_node,))
         return PersistentVolume(storage_class.driver, storage_class.terms)
 
+    def _bound_volume_or_problem(self, claim: PersistentVolumeClaim) -> PersistentVolume | str:
+        volume = self.volumes.get(claim.volume)
+        if volume is None:
+            return f"is bound to {claim.volume}, which does not exist"
+        if claim.is_lost:
+            return f"has lost its volume, {claim.volume}"
+        if claim.is_half_bound:
+            return f"is not yet bound to {claim.volume}: it lacks the annotation pv.kubernetes.io/bind-completed"
+        return f"is bound to {claim.volume}, which is being deleted" if volume.deleting else volume
+
     def _class_name(self, claim: PersistentVolumeClaim) -> str:
-        """Returns the name of the claim's StorageClass, which is the default class if the claim names none."""
+        """Returns the name of the claim's StorageClass. If it names none, that is the newest default class."""
         if claim.storage_class is not None:
             return claim.storage_class
-        return next((name for name, storage_class in self.classes.items() if storage_class.is_default), "")
+        defaults = sorted(name for name, storage_class in self.classes.items() if storage_class.is_default)
+        return max(defaults, key=lambda name: self.classes[name].created_at or math.inf, default="")

@@ -68,6 +68,7 @@ class NodeClaim(Record, frozen=True, kw_only=True):
     fingerprint: str = ""
     subnet: str = ""
     security_groups: tuple[str, ...] = ()
+    certificates: tuple[str, ...] = ()  # those of the cluster's certificate authority that its kubelet trusts
 
     # The timers for consolidateAfter.
     empty_since: float | None = None
@@ -119,6 +120,15 @@ class ObservedLabels(Record, frozen=True, kw_only=True):
     labels: dict[str, str]
     # When that node became ready. Only a later node can show that the labels no longer come.
     node_ready_at: float = field(name="node_created_at")
+
+
+class ObservedResources(Record, frozen=True, kw_only=True):
+    """The GPUs, huge pages and the like that a pool's nodes of one type advertise, if EC2's figures differ."""
+
+    pool: str
+    instance_type: str
+    fingerprint: str  # of the manifests that those nodes were built from
+    resources: Resources
 
 
 class LaunchTemplateUse(Record, frozen=True, kw_only=True):

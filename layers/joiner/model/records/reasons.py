@@ -32,8 +32,8 @@ class Rules:
 
     # What keeps the removal from starting.
 
-    budget: Literal["Empty", "Underutilized", "Drifted"] = "Drifted"
-    """The name under which a NodePool's budgets limit it. Karpenter allows only these three."""
+    budget: Literal["Empty", "Underutilized", "Drifted", "Unhealthy"] = "Drifted"
+    """The name under which a NodePool's budgets limit it. Karpenter allows only these four."""
     respects_budgets: bool = True
     """The NodePool's disruption budgets limit it."""
     respects_pdbs: bool = True
@@ -139,4 +139,4 @@ class Reason(StrEnum):
     RESERVATION_RECLAIMED = "ReservationReclaimed", Rules(forced=True, backs_off_offering=True)
     SCHEDULED_EVENT = "ScheduledEvent", Rules(scheduled_by_ec2=True)
     STATUS_CHECK_FAILED = "StatusCheckFailed", Rules(forced=True)
-    UNHEALTHY = "Unhealthy", Rules(forced=True)
+    UNHEALTHY = "Unhealthy", Rules(forced=True, budget="Unhealthy")

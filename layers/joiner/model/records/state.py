@@ -5,7 +5,14 @@ from msgspec import Struct, field
 from joiner.model.records.backoffs import BackOff
 from joiner.model.records.base import ClaimsRebuiltMarker
 from joiner.model.records.disruptions import Disruption, DisruptionPhase, RemovedNode
-from joiner.model.records.node_claims import Launch, LaunchTemplateUse, NodeClaim, ObservedLabels, ObservedMemory
+from joiner.model.records.node_claims import (
+    Launch,
+    LaunchTemplateUse,
+    NodeClaim,
+    ObservedLabels,
+    ObservedMemory,
+    ObservedResources,
+)
 from joiner.model.records.pauses import PAUSES_ID, Pauses
 
 
@@ -23,6 +30,7 @@ class State(Struct, frozen=True):
     rebuilt_markers: tuple[ClaimsRebuiltMarker, ...] = field(default=(), name="censuses")  # one at most
     seen_labels: tuple[ObservedLabels, ...] = ()
     unreadable: tuple[str, ...] = ()  # the keys of items whose kind or format this version does not know
+    seen_resources: tuple[ObservedResources, ...] = ()
 
     @property
     def doomed_instance_ids(self) -> set[str]:

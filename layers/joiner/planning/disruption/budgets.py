@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 
-from joiner.model.config.node_pool import DEFAULT_BUDGETS, DisruptionBudget
+from joiner.model.config.node_pool import DEFAULT_BUDGET_REASONS, DEFAULT_BUDGETS, DisruptionBudget
 from joiner.model.k8s.quantities import divide_rounding_up
 from joiner.model.plan import BlockCode, Blocker
 from joiner.model.records.disruptions import DisruptionPhase
@@ -87,12 +87,20 @@ class Budgets:
             message += f" or not Ready, such as {self._not_ready_example[pool]}"
         return Blocker(BlockCode.BUDGET, message)
 
+    def repairs_left(self, pool: str) -> float:
+        """Returns how many more of the pool's nodes may start to leave as unhealthy.
+
+        Nodes that are not Ready use none of this up, or they would block their own repair.
+        """
+        leaving = (disruption for disruption in self._snapshot.leaving.values() if disruption.target.pool == pool)
+        return max(self.size(pool, Reason.UNHEALTHY) - sum(1 for _ in leaving), 0)
+
     def spend(self, pool: str) -> None:
         """Counts one more of the pool's nodes as leaving."""
         self._disrupted_count[pool] += 1
 
     def _applies(self, budget: DisruptionBudget, reason: Reason) -> bool:
-        if budget.reasons and reason.rules.budget not in budget.reasons:
+        if reason.rules.budget not in (budget.reasons or DEFAULT_BUDGET_REASONS):
             return False
         return is_open(budget, self._snapshot.now, self._snapshot.cluster.time_zone)
 

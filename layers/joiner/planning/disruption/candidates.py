@@ -110,9 +110,12 @@ class Candidate:
 
     @cached_property
     def disruption_cost(self) -> float:
-        """Karpenter's measure of a disruption: about 1 for each pod, more for a high priority or deletion cost."""
-        pod_costs = (1 + pod.deletion_cost / 2**27 + pod.priority / 2**25 for pod in self.workload_pods)
-        return 1 + sum(min(max(cost, 0), 10) for cost in pod_costs)
+        """Karpenter's measure of a disruption: about 1 for each pod, more for a high priority or annotated cost."""
+        total = 1.0
+        for pod in self.workload_pods:
+            annotated = pod.deletion_cost if pod.disruption_cost is None else pod.disruption_cost
+            total += min(max(1 + annotated / 2**27 + pod.priority / 2**25, 0), 10)
+        return total
 
     @cached_property
     def utilization(self) -> float:

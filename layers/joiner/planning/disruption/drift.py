@@ -33,9 +33,11 @@ def drifts(candidate: Candidate, node_template: NodeTemplate) -> Iterator[Drift]
         daemon_pod = daemon_set_fit.pending_daemon_pods(candidate)[0]
         yield Drift("daemons", f"even if empty, it would be too small for {daemon_pod.key}")
 
-    # The resolved selectors are cached. A node launched since then may have a newer image or subnet than the cache.
+    # The resolved selectors and the certificates are cached. A node launched since then may have newer ones.
     resolved = node_template.resolved
     if not resolved.problem and claim.created_at < resolved.read_at:
+        if claim.certificates and set(node_template.cluster.certificates) - set(claim.certificates):
+            yield Drift("certificates", "the cluster's certificate authority has a new certificate, which it lacks")
         yield from _selector_drifts(candidate, node_template, instance_type)
 
 

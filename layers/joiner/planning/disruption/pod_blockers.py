@@ -37,7 +37,8 @@ def for_pod(snapshot: Snapshot, pod: Pod, reason: Reason) -> Blocker | None:
 
     pdbs = snapshot.pdbs_covering(pod)
     if not pod.shape.tolerates([DISRUPTED]):
-        return _pdb_blocker(snapshot, pod, pdbs)
+        # The Eviction API lets a pod go that has not started, whatever its PodDisruptionBudgets say.
+        return None if pod.is_starting else _pdb_blocker(snapshot, pod, pdbs)
     # The pod's successor may land on the draining node and end with it, which no PodDisruptionBudget could prevent.
     if not pod.is_daemon_or_static and (pdbs or reason.rules.blocked_by_tolerating_pods):
         message = f"{pod.key} tolerates {DISRUPTED}, so it could be scheduled straight back"

@@ -8,12 +8,14 @@ from msgspec.structs import replace
 
 from joiner.model.clock import rfc3339
 from joiner.model.ec2.instances import InstanceStatus
+from joiner.model.k8s import labels
 from joiner.model.k8s.nodes import Node
 from joiner.model.records import disruptions
 from joiner.model.records.disruptions import Disruption
 from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
+from joiner.planning.disruption.budgets import Budgets
 
 _IMPAIRED_SECONDS = 120  # for which an instance may fail EC2's status checks
 _DRAIN_SECONDS = 300  # for a node whose kubelet can still stop its pods
@@ -26,6 +28,7 @@ class Repairs:
     def __init__(self, snapshot: Snapshot, statuses: Mapping[str, InstanceStatus]) -> None:
         self._snapshot = snapshot
         self._statuses = statuses  # by instance id
+        self._budgets = Budgets(snapshot)
         ready_claims = [claim for claim in snapshot.state.claims if claim.phase is NodeClaimPhase.READY]
         self._nodes = [(claim, node) for claim in ready_claims if (node := snapshot.node_of(claim))]
         self.unhealthy = [
@@ -36,8 +39,12 @@ class Repairs:
 
     def due(self) -> Iterator[Disruption]:
         """Yields a disruption for each node that has failed, or whose capacity EC2 is about to take away."""
-        for claim, node in self._nodes:
-            if disruption := self._for_failure(claim, node) or self._for_ec2_notice(claim, node):
+        repairs_by_pool = Counter[str]()
+        for claim, node in sorted(self._nodes, key=lambda pair: pair[0].unhealthy_since or math.inf):
+            disruption = self._for_failure(claim, node, repairs_by_pool[claim.pool])
+            if disruption and claim.instance_id not in self._snapshot.leaving:
+                repairs_by_pool[claim.pool] += 1
+            if disruption := disruption or self._for_ec2_notice(claim, node):
                 yield disruption
 
     def why_halted(self, pool: str) -> str | None:
@@ -54,28 +61,31 @@ class Repairs:
                 return f"repair is halted, as {unhealthy} of the {total} nodes of {scope} are unhealthy"
         return None
 
-    def why_not_yet(self, claim: NodeClaim, node: Node) -> str | None:
+    def why_not_yet(self, claim: NodeClaim, node: Node, already_chosen: int = 0) -> str | None:
         """Returns why a node with a failing condition is not replaced now, or None if it is due."""
-        if forbidden := self._why_forbidden(claim, node):
+        if forbidden := self._why_forbidden(claim, node, already_chosen):
             return forbidden
         now = self._snapshot.now
         unhealthy_since = now if claim.unhealthy_since is None else claim.unhealthy_since
         due_at = unhealthy_since + node.toleration_seconds
         return f"it is replaced at {rfc3339(due_at)} unless it recovers" if now < due_at else None
 
-    def _why_forbidden(self, claim: NodeClaim, node: Node) -> str | None:
+    def _why_forbidden(self, claim: NodeClaim, node: Node, already_chosen: int) -> str | None:
         if not self._snapshot.cluster.repair:
             return "repair is off"
-        if node.protected_by:
-            return f"it is annotated {node.protected_by}, so it is not repaired"
+        if node.protected_by or node.forbids_repair:
+            return f"it is annotated {node.protected_by or labels.DO_NOT_REPAIR}, so it is not repaired"
+        is_counted = claim.instance_id in self._snapshot.leaving
+        if not is_counted and already_chosen >= self._budgets.repairs_left(claim.pool):
+            return f"the Unhealthy budget of pool {claim.pool} allows no further repair now"
         return self._snapshot.pool_statuses[claim.pool].pause or self.why_halted(claim.pool)
 
-    def _for_failure(self, claim: NodeClaim, node: Node) -> Disruption | None:
+    def _for_failure(self, claim: NodeClaim, node: Node, already_chosen: int) -> Disruption | None:
         now = self._snapshot.now
         deadline = now + _DRAIN_SECONDS if node.ready else now
-        if self._is_impaired(claim) and not self._why_forbidden(claim, node):
+        if self._is_impaired(claim) and not self._why_forbidden(claim, node, already_chosen):
             return self._begin(Reason.STATUS_CHECK_FAILED, claim, node, "it fails EC2's status checks", deadline)
-        if node.failing_condition and not self.why_not_yet(claim, node):
+        if node.failing_condition and not self.why_not_yet(claim, node, already_chosen):
             detail = f"it has stayed unhealthy: {node.failing_condition}"
             return self._begin(Reason.UNHEALTHY, claim, node, detail, deadline)
         return None

@@ -40,6 +40,7 @@ def planned(snapshot: Snapshot, node: NewNode, claim_id: str, launch: str, now: 
         labels=node_template.shared_labels() | node.chosen_labels | _certain_labels(node_template, node),
         annotations=node_template.pool.annotations | {labels.FINGERPRINT: node_template.fingerprint},
         fingerprint=node_template.fingerprint,
+        certificates=snapshot.cluster.certificates,
         adaptive_consolidate_after=adaptive_consolidate_after(snapshot, node),
         allocatable=smallest if has_efa else _without_efa(smallest),
     )

@@ -104,6 +104,8 @@ def type_cache_for(snapshot: Snapshot) -> InstanceTypeCache:
 
 
 def _resource_scope(template: NodeTemplate) -> str:
-    """Returns the name of what decides a type's resources: the node class, or the pool if a NodeOverlay adds any."""
+    """Returns what decides a type's resources: the node class, or the pool if its nodes or a NodeOverlay add any."""
     has_overlaid_capacity = any(overlay.capacity for overlay in template.cluster.overlays)
-    return template.pool.name if has_overlaid_capacity else template.node_class.name
+    if has_overlaid_capacity or template.observed:
+        return f"NodePool {template.pool.name}"
+    return f"EC2NodeClass {template.node_class.name}"

@@ -348,13 +348,23 @@ class NewNodePacker:
         `preferred` are the offerings that use no more of the limits than the packer counted on, less any it avoided.
         """
         unreserved = holding & ~self._offerings.is_reserved
-        if rows := self._choose_rows(preferred & unreserved) or self._choose_rows(unreserved):
+        rows = self._choose_rows(preferred & unreserved) or self._choose_rows(unreserved)
+        if not rows and self._may_relax_min_values(pattern):
+            rows = self.options.cheapest_allowed(unreserved & self._limits.within_limits())
+        if rows:
             self._add_node(rows, pattern, holding)
         elif self.options.pool.min_values and pattern.sum() > 1:
             # Too few types hold the pods to meet minValues. More types hold half of them.
             first_half = take_in_order(pattern, pattern.sum() // 2)
             for half in (first_half, pattern - first_half):
                 self._accept(half, self._holding(half), preferred)
+
+    def _may_relax_min_values(self, pattern: Ints) -> bool:
+        """Whether the policy is BestEffort, and one of these pods could not meet minValues even on a node to itself."""
+        if not self.options.snapshot.cluster.relaxes_min_values:
+            return False
+        holding_one_pod = self._problem.allowed[pattern > 0] & ~self._offerings.is_reserved
+        return any(self._choose_rows(holding) is None for holding in holding_one_pod)
 
     def _add_node(self, rows: list[int], pattern: Ints, holding: Mask) -> None:
         self._limits.spend(rows)
@@ -373,7 +383,8 @@ class NewNodePacker:
             pattern = node.pattern.astype(np.int64)
             pattern[index] += count
             holding = self._holding(pattern)
-            if rows := self._choose_rows(holding & node.interchangeable(self._offerings.is_reserved)):
+            candidates = holding & node.interchangeable(self._offerings.is_reserved) & self._limits.within_limits()
+            if rows := self._choose_rows(candidates) or self.options.cheapest_allowed(candidates):
                 node.rows = rows
                 node.pattern = pattern
                 node.holding = holding

@@ -34,6 +34,7 @@ class PodGroup(Struct, frozen=True, cache_hash=True):
     attachments: tuple[tuple[str, int], ...] = ()  # each attach-limit resource, and how many of it one pod takes
     shared_volumes: tuple[str, ...] = ()  # unbound EBS PersistentVolumeClaims that other pending pods use too
     relaxed_preferences: int = 0  # how many preferences have been given up, in the order of `_active_rules`
+    volume_affinity: tuple[PodAffinityTerm, ...] = ()  # to the first user of each volume that attaches to one node
 
     # topology.py sets these in each attempt. A group with them is a subgroup of its `without_topology`.
     topology_requirements: Term = ()
@@ -57,11 +58,13 @@ class PodGroup(Struct, frozen=True, cache_hash=True):
             self.attachments,
             self.shared_volumes,
             self.relaxed_preferences,
+            self.volume_affinity,
         )
 
     @property
     def affinities(self) -> tuple[Affinity, ...]:
-        return _active_rules(self.shape, self.relaxed_preferences).affinities
+        own = _active_rules(self.shape, self.relaxed_preferences).affinities
+        return (*own, *((term,) for term in self.volume_affinity)) if self.volume_affinity else own
 
     @property
     def hostname_affinities(self) -> list[Affinity]:
@@ -100,7 +103,7 @@ class PodGroup(Struct, frozen=True, cache_hash=True):
     def has_topology_rules(self) -> bool:
         """Whether any topology spread, pod affinity or anti-affinity applies."""
         rules = _active_rules(self.shape, self.relaxed_preferences)
-        return bool(rules.affinities or rules.anti_affinities or rules.spreads)
+        return bool(rules.affinities or rules.anti_affinities or rules.spreads or self.volume_affinity)
 
     def is_target_of(self, affinity: Affinity) -> bool:
         return all(term.selector in self.matched_by for term in affinity)
@@ -122,6 +125,10 @@ class PodGroup(Struct, frozen=True, cache_hash=True):
     def relax_one(self) -> "PodGroup":
         """Returns the group without its next preference."""
         return replace(self.without_topology, relaxed_preferences=self.relaxed_preferences + 1)
+
+    def ignoring_preferences(self) -> "PodGroup":
+        """Returns the group without the pod's own preferences. It still avoids PreferNoSchedule taints."""
+        return replace(self.without_topology, relaxed_preferences=self.preference_count)
 
     def relax_all(self) -> "PodGroup":
         """Returns the group without any preference, and without regard for PreferNoSchedule taints."""

@@ -72,6 +72,16 @@ class PoolOptions:
         """
         return np.column_stack([self._room(resource) for resource in resources])
 
+    def free_beside_daemon_sets(self, resource: str) -> Ints:
+        """Returns what the DaemonSets leave of the resource on each offering, which can be negative."""
+        if resource not in self._free_by_resource:
+            requested = sum(
+                min(requests.get(resource, 0), _MAX_DAEMON_SET_REQUEST) * runs_there
+                for requests, runs_there in self._daemon_sets
+            )
+            self._free_by_resource[resource] = self.offerings.allocatable(resource) - requested
+        return self._free_by_resource[resource]
+
     def accepting(self, shape: PodShape) -> Mask:
         """Returns the offerings that meet the shape's node affinity, or none if a taint of the pool keeps it out."""
         if self.rules_out(shape):
@@ -124,7 +134,7 @@ class PoolOptions:
         mask = self._usable.get(key)
         if mask is None:
             mask = self._meeting_constraints(group, preferred)
-            if self._is_excluded(group) or self.cheapest_meeting_min_values(mask) is None:
+            if self._is_excluded(group) or self.cheapest_allowed(mask) is None:
                 mask = self._no_offering
             mask.flags.writeable = False
             self._usable[key] = mask
@@ -171,6 +181,13 @@ class PoolOptions:
         if not backoffs:  # the usual case, which saves working out the shape's key
             return None
         return backoffs.get(shape_key(self.pool.name, shape))
+
+    def cheapest_allowed(self, candidates: Mask) -> list[int] | None:
+        """Returns what `cheapest_meeting_min_values` does. With minValuesPolicy: BestEffort, any candidate will do."""
+        rows = self.cheapest_meeting_min_values(candidates)
+        if rows is None and self.snapshot.cluster.relaxes_min_values:
+            return np.flatnonzero(candidates)[:1].tolist() or None
+        return rows
 
     def cheapest_meeting_min_values(self, candidates: Mask) -> list[int] | None:
         """Returns the cheapest candidates that one launch needs to meet the pool's minValues, or None if none do.
@@ -245,7 +262,7 @@ class PoolOptions:
 
     @cached_property
     def _holds_daemon_sets(self) -> Mask:
-        return np.asarray(np.all([self._free(resource) >= 0 for resource in BASIC_RESOURCES], axis=0))
+        return np.asarray(np.all([self.free_beside_daemon_sets(resource) >= 0 for resource in BASIC_RESOURCES], axis=0))
 
     @cached_property
     def _daemon_sets(self) -> list[tuple[Resources, Mask]]:
@@ -256,18 +273,10 @@ class PoolOptions:
     def _room(self, resource: str) -> Ints:
         """Returns one column of `free_resources`."""
         if resource not in self._room_by_resource:
-            self._room_by_resource[resource] = (self._free(resource) * self._holds_daemon_sets).clip(0)
-        return self._room_by_resource[resource]
-
-    def _free(self, resource: str) -> Ints:
-        """Returns what the DaemonSets leave of the resource on each offering, which can be negative."""
-        if resource not in self._free_by_resource:
-            requested = sum(
-                min(requests.get(resource, 0), _MAX_DAEMON_SET_REQUEST) * runs_there
-                for requests, runs_there in self._daemon_sets
+            self._room_by_resource[resource] = (self.free_beside_daemon_sets(resource) * self._holds_daemon_sets).clip(
+                0
             )
-            self._free_by_resource[resource] = self.offerings.allocatable(resource) - requested
-        return self._free_by_resource[resource]
+        return self._room_by_resource[resource]
 
 
 def match_key(group: PodGroup) -> Hashable:

@@ -29,7 +29,7 @@ from joiner.planning import growth
 from joiner.planning.deadline import Deadline
 from joiner.planning.packing.cache import PackingCache
 from joiner.planning.packing.problem import Ints
-from joiner.planning.scheduling import unschedulable
+from joiner.planning.scheduling import shared_volumes, unschedulable
 from joiner.planning.scheduling.alternative_offerings import with_alternative_offerings
 from joiner.planning.scheduling.dropping import without_pods
 from joiner.planning.scheduling.effort import Effort
@@ -57,7 +57,8 @@ def solve(scenario: Scenario, options_cache: OptionsCache) -> Plan:
         pods = [pod for pod in pods if pod.key not in beyond_help]
     plan = _schedule(scenario, options_cache, pods) if pods else Plan(lower_bound=0)
     warnings = unschedulable.daemon_set_warnings(snapshot, {node.pool for node in plan.launch})
-    return replace(plan, unschedulable=(*plan.unschedulable, *beyond_help.values()), warnings=tuple(warnings))
+    left_over = (unschedulable.with_refusals(snapshot, entry) for entry in plan.unschedulable)
+    return replace(plan, unschedulable=(*left_over, *beyond_help.values()), warnings=tuple(warnings))
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,9 @@ def _prepare(scenario: Scenario, options_cache: OptionsCache, pods: list[Pod]) -
     shapes = {pod.shape for pod in pods}
     anti_affinity_selectors = _existing_anti_affinity_selectors(snapshot, existing)
     groups = group_pods(snapshot, pods, anti_affinity_selectors.union(*map(selectors_of, shapes)))
+    groups = shared_volumes.kept_together(groups, existing.state_nodes, snapshot.storage)
+    if snapshot.cluster.ignores_preferences:
+        groups = merge_groups((group.ignoring_preferences(), members) for group, members in groups.items())
 
     held_pods, groups = subtract_node_claims(existing, groups)
     existing = existing.with_pods(held_pods)
@@ -102,6 +106,7 @@ def _prepare(scenario: Scenario, options_cache: OptionsCache, pods: list[Pod]) -
     early_pods: PodsByNode = {}
     if not scenario.is_what_if:  # a running pod is not moved to a node that it likes less, just to save a node
         required = anti_affinity_selectors.union(*(selectors_of(shape, required_only=True) for shape in shapes))
+        required |= {term.selector for group in groups for term in group.volume_affinity}
         early_pods, groups = _place_despite_preferences(existing, groups, required)
         existing = existing.with_pods(early_pods)
 

@@ -109,7 +109,10 @@ class Topology:
         room = self._in_zone_of_shared_volumes(group, keys, room)
 
         spreads = [spread for spread in group.spreads if spread.key != labels.HOSTNAME]
-        skews = [self._spread_counter.skew(group, spread, keys, room) for spread in spreads]
+        counted = self._room_without_preferences(group, keys) | room if spreads else room
+        skews = [
+            self._spread_counter.skew(group, spread, keys, counted if spread.required else room) for spread in spreads
+        ]
         self_anti_affine_keys = [term.key for term in group.anti_affinities if term.selector in group.matched_by]
         domains = distribute(
             min(len(pods), self._capacity.pods_left(group)),
@@ -125,6 +128,17 @@ class Topology:
             for spread, skew in zip(spreads, skews, strict=True):
                 if reason := explain_spread(spread, skew, room):
                     self._result.reasons.setdefault(group, reason)
+
+    def _room_without_preferences(self, group: PodGroup, keys: TopologyKeys) -> dict[Domain, int]:
+        """Returns the room that the group would have if it preferred nothing, or none if it has no preference left.
+
+        A required spread counts these domains too. Otherwise, a preferred zone would be the only one that it sees.
+        """
+        if group.relaxed_preferences >= group.preference_count:
+            return {}
+        relaxed = group.ignoring_preferences()
+        room = self._capacity.room(relaxed, self._restrict(relaxed).group, keys).total
+        return self._in_zone_of_shared_volumes(group, keys, room)
 
     def _restrict(self, group: PodGroup) -> AffinityResult:
         """Returns the group with the node requirements that hold for all of its domains."""

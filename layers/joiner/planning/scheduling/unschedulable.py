@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 
 import numpy as np
+from msgspec.structs import replace
 
 from joiner.model.availability import PROBATION_MESSAGE, UnavailableCause
 from joiner.model.ec2.cpu_speed import cpu_speed
@@ -13,10 +14,13 @@ from joiner.model.k8s.quantities import (
     CPU,
     EPHEMERAL_STORAGE,
     HOST_PORT_PREFIX,
+    HUGE_PAGES_PREFIX,
     MAX_AMOUNT,
     MEMORY,
     NODES,
+    POD_ENI,
     PODS,
+    Resources,
     describe,
 )
 from joiner.model.k8s.requirements import Term, Terms
@@ -30,6 +34,12 @@ from joiner.planning.scheduling.pod_groups import PodGroup, PodsByGroup
 from joiner.planning.scheduling.pool_options import PoolOptions, RankedPoolOptions, match_key
 
 _MAX_CAUSES_NAMED = 3
+_MAX_REFUSAL_LENGTH = 250
+_ABSENCE_HINTS = {  # by the start of a resource's name
+    POD_ENI: "; a pod with a security group needs the VPC CNI and a type with a trunk interface",
+    HUGE_PAGES_PREFIX: "; if its nodes will have them, declare that in a NodeOverlay",
+    "nvidia.com/mig-": "; if its nodes will have them, declare that in a NodeOverlay",
+}
 _CLOSENESS = {code: code.closeness for code in UnschedulableCode}
 
 
@@ -41,6 +51,21 @@ def beyond_help(snapshot: Snapshot, pod: Pod) -> UnschedulablePod | None:
     if pod.volume_claims and (problem := _volume_problem(snapshot, pod)):
         return _in_every_pool(snapshot, pod, UnschedulableCode.VOLUME_NOT_READY, problem)
     return None
+
+
+def with_refusals(snapshot: Snapshot, entry: UnschedulablePod) -> UnschedulablePod:
+    """Returns the entry with the live pools that are refused, as the pod may have been meant for one of them."""
+    if not snapshot.refusals:
+        return entry
+    selected = {value for term in entry.pod.shape.node_affinity for each in term for value in each.values}
+    likeliest_first = sorted(snapshot.refusals, key=lambda refusal: refusal.name not in selected)
+    named = [str(refusal)[:_MAX_REFUSAL_LENGTH] for refusal in likeliest_first[:_MAX_CAUSES_NAMED]]
+    by_pool = {
+        refusal.name: f"it is refused: {refusal.message}"[:_MAX_REFUSAL_LENGTH]
+        for refusal in snapshot.refusals
+        if refusal.kind == "NodePool" and not refusal.uses_last_valid
+    }
+    return replace(entry, reason=". ".join((entry.reason, *named)), reasons_by_pool=entry.reasons_by_pool | by_pool)
 
 
 def refused(snapshot: Snapshot, pod: Pod, rule: TopologySpread | PodAffinityTerm) -> UnschedulablePod:
@@ -77,7 +102,7 @@ def explain(
             # A pool has options for each choice of its custom labels. The closest of them speaks for the pool.
             pool = explainer.pool
             reasons[pool] = max(reasons[pool], reason, key=_closeness) if pool in reasons else reason
-        summary = _summary(reasons, group)
+        summary = _summary(reasons, group, explainers)
         messages = {pool: reason.message for pool, reason in reasons.items()}
         entries += [UnschedulablePod(pod, summary.code, summary.message, messages) for pod in pods]
     return entries
@@ -105,6 +130,10 @@ class _PoolExplainer:
         if key not in self._shortages:
             self._shortages[key] = _lack_of_capacity(options, group, self._limits, is_limited)
         return self._shortages[key]
+
+    def lacking(self, group: PodGroup) -> Resources:
+        """Returns the resources of which no type that suits the group has enough."""
+        return self._options.lacking(group) if self._options.matching(group).any() else {}
 
     def _incompatibility(self, group: PodGroup) -> UnschedulableReason | None:
         options = self._options
@@ -159,7 +188,9 @@ def _closeness(reason: UnschedulableReason) -> int:
     return _CLOSENESS[reason.code]
 
 
-def _summary(reasons: dict[str, UnschedulableReason], group: PodGroup) -> UnschedulableReason:
+def _summary(
+    reasons: dict[str, UnschedulableReason], group: PodGroup, explainers: list[_PoolExplainer]
+) -> UnschedulableReason:
     """Returns one reason for all pools, from the pool that came closest."""
     if not reasons:
         return UnschedulableReason(UnschedulableCode.NO_POOL, "there is no NodePool to launch from")
@@ -167,10 +198,14 @@ def _summary(reasons: dict[str, UnschedulableReason], group: PodGroup) -> Unsche
     code, message = reasons[pool]
     if code is not UnschedulableCode.TOO_LARGE:
         return UnschedulableReason(code, f"pool {pool}: {message}")
+    too_large = [explainer for explainer in explainers if reasons[explainer.pool].code is code]
+    short = {resource for explainer in too_large for resource in explainer.lacking(group)}
+    if PODS in short:  # then the DaemonSets fill a node, whatever the pod requests
+        return UnschedulableReason(code, f"pool {pool}: {message}")
     requests = [
         describe(resource, amount) + (" or more" if amount >= MAX_AMOUNT else "")  # larger requests are cut to that
         for resource, amount in group.requests.items()
-        if not resource.startswith((HOST_PORT_PREFIX, PODS))
+        if (resource in short or not short) and not resource.startswith((HOST_PORT_PREFIX, PODS))
     ]
     needed = " and ".join(requests) or "a pod"
     return UnschedulableReason(code, f"no pool that it can use has a type with room for {needed}")
@@ -201,7 +236,7 @@ def _misfit(options: PoolOptions, group: PodGroup) -> UnschedulableReason | None
     """Returns why too few of the offerings that match the group have room for one of its pods."""
     if not options.fitting(group).any():
         return _lack_of_room(options, group)
-    if options.cheapest_meeting_min_values(options.fitting(group)) is None:
+    if options.cheapest_allowed(options.fitting(group)) is None:
         needed = " and ".join(f"{count} values of {key}" for key, count in options.pool.min_values.items())
         message = f"the types that fit the pod do not span the {needed} that minValues asks for"
         return UnschedulableReason(UnschedulableCode.MIN_VALUES, message)
@@ -215,7 +250,7 @@ def _too_slow(options: PoolOptions, group: PodGroup) -> UnschedulableReason | No
         return None
     any_speed = options.without_min_cpu_speed
     fitting = any_speed.fitting(group)
-    if any_speed.cheapest_meeting_min_values(fitting) is None:
+    if any_speed.cheapest_allowed(fitting) is None:
         return None
     if options.fitting(group).any():
         message = f"its minCpuSpeed of {min_speed:g} leaves too few of the types that fit the pod to meet minValues"
@@ -236,24 +271,32 @@ def _lack_of_room(options: PoolOptions, group: PodGroup) -> UnschedulableReason:
     if not lacking:
         return _too_large("no one type has room for all of the pod's requests together")
     if PODS in lacking:
-        daemon_sets = [
-            daemon_set.pod.key
-            for daemon_set in options.snapshot.daemon_sets
-            if (options.accepting(daemon_set.shape) & matching).any()
-        ]
-        if daemon_sets:
-            return _too_large(f"no type has room beside the DaemonSets {', '.join(daemon_sets)}")
+        return _too_large(_describe_full_node(options, matching))
 
     too_small = {resource: free for resource, free in lacking.items() if not resource.startswith(HOST_PORT_PREFIX)}
     if not too_small:
         port = next(iter(lacking)).removeprefix(HOST_PORT_PREFIX)
         return UnschedulableReason(UnschedulableCode.HOST_PORT_CONFLICT, f"a DaemonSet takes host port {port}")
-    absent_extended_resources = [resource for resource, free in too_small.items() if not free and "/" in resource]
-    if absent_extended_resources:
-        return _too_large(f"no type that the pod can use has {' or '.join(absent_extended_resources)}")
+    if absent := [resource for resource in too_small if not options.offerings.allocatable(resource)[matching].any()]:
+        hint = next((hint for prefix, hint in _ABSENCE_HINTS.items() if absent[0].startswith(prefix)), "")
+        return _too_large(f"no type that the pod can use has {' or '.join(absent)}{hint}")
     sizes = " and ".join(describe(resource, free) for resource, free in too_small.items())
     hint = "; the node class's blockDeviceMappings set the disk" if EPHEMERAL_STORAGE in too_small else ""
     return _too_large(f"the largest type has room for {sizes}{hint}")
+
+
+def _describe_full_node(options: PoolOptions, matching: Mask) -> str:
+    """Says what the DaemonSets use up, when they leave no matching offering room for any pod."""
+    daemon_sets = [
+        daemon_set.pod.key
+        for daemon_set in options.snapshot.daemon_sets
+        if (options.accepting(daemon_set.shape) & matching).any()
+    ]
+    beside = f"beside the DaemonSets {', '.join(daemon_sets)}"
+    if options.free_beside_daemon_sets(PODS)[matching].max() < 1:
+        return f"a maxPods of {options.offerings.allocatable(PODS)[matching].max()} leaves no pod slot {beside}"
+    short = [name for name in (CPU, MEMORY) if options.free_beside_daemon_sets(name)[matching].max() < 0]
+    return f"no type has room {beside}" + (f", which request more {' and '.join(short)} than it has" if short else "")
 
 
 def _too_large(message: str) -> UnschedulableReason:
@@ -301,6 +344,9 @@ def _lack_of_capacity(
 
 def _topology_conflict(group: PodGroup) -> UnschedulableReason:
     """Returns the reason of last resort: the pool has capacity, so a topology rule must keep the group from it."""
+    if group.volume_affinity:
+        message = "it shares a ReadWriteOnce volume, and the one node that gets the volume has no room for it"
+        return UnschedulableReason(UnschedulableCode.POD_AFFINITY, message)
     if group.affinities:
         keys = " and ".join(dict.fromkeys(term.key for affinity in group.affinities for term in affinity))
         message = f"it has no room in the {keys} of a pod that its affinity selects, and a new node gives none"

@@ -23,7 +23,7 @@ Mask = NDArray[np.bool_]
 # The maxSkew, by topology key, of the spread that a replicated pod gets if it has no spread constraint of its own.
 DEFAULT_MAX_SKEW = {labels.HOSTNAME: 3, labels.ZONE: 5}
 # A pod's owner is a Deployment only if it was read from a manifest. In a cluster it is that Deployment's ReplicaSet.
-_DEFAULT_SPREAD_OWNERS = ("Deployment", "ReplicaSet", "StatefulSet", "ReplicationController")
+_DEFAULT_SPREAD_OWNERS = ("Deployment", "Rollout", "ReplicaSet", "StatefulSet", "ReplicationController")
 
 _MAX_SCORE = 100
 # The plugins' weights. NodeResourcesFit and NodeResourcesBalancedAllocation each have a weight of 1.

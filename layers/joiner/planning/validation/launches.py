@@ -129,7 +129,7 @@ class _Validator:
                     break
 
     def _min_values_faults(self, node: NewNode) -> Iterator[Fault]:
-        if node.offerings[0].reservation:
+        if node.offerings[0].reservation or self._snapshot.cluster.relaxes_min_values:
             return
         for key, least in self._snapshot.node_templates[node.pool].pool.min_values.items():
             if key not in labels.DERIVED or key == labels.CAPACITY_TYPE:  # a launch has only one value of these

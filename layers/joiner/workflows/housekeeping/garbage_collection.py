@@ -133,10 +133,10 @@ def _is_node_deleted(runtime: Runtime, claim: NodeClaim, node: Node | None) -> b
 
 def _disrupt_deleted_node(lease: Lease, snapshot: Snapshot, target: Target) -> None:
     """Starts to replace and drain a node that someone has deleted, unless that has begun already."""
-    disruption = disruptions.begin(Reason.NODE_DELETED, target, snapshot.now)
+    grace_seconds = snapshot.pool_statuses[target.pool].termination_grace_period
+    disruption = disruptions.begin_for_deleted_node(target, grace_seconds, snapshot.now)
     if all(recorded.id != disruption.id for recorded in snapshot.state.disruptions):
-        grace_seconds = snapshot.pool_statuses[target.pool].termination_grace_period
-        lease.commit([replace(disruption, awaits_room=True, grace_seconds=grace_seconds)])
+        lease.commit([disruption])
 
 
 def _update_from_instance(

@@ -55,7 +55,10 @@ def _find_changes(snapshot: Snapshot) -> tuple[list[NodeClaim], list[_OutdatedNo
         is_staying = claim.instance_id not in snapshot.leaving and claim.missing_since is None
         if is_staying:
             fingerprint = _fingerprint(snapshot, claim, node)
-            updated = replace(consolidate_after.sampled(snapshot, claim), fingerprint=fingerprint)
+            # An adopted or rebuilt NodeClaim has no certificates. Its node works, so it is taken to trust today's.
+            certificates = claim.certificates or snapshot.cluster.certificates
+            updated = consolidate_after.sampled(snapshot, claim)
+            updated = replace(updated, fingerprint=fingerprint, certificates=certificates)
             is_current = node.has_finalizer and node.fingerprint == fingerprint
             if not (is_current or node.deleting):
                 outdated_nodes.append(_OutdatedNode(node, fingerprint))

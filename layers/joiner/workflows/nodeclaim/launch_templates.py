@@ -9,7 +9,6 @@ from joiner.aws.clients import AwsError
 from joiner.bootstrap.user_data import render
 from joiner.model import allocatable
 from joiner.model.ec2.create_fleet import Override
-from joiner.model.k8s.quantities import EFA
 from joiner.model.plan import NewNode
 from joiner.model.records.node_claims import LaunchTemplateUse
 from joiner.model.snapshot import Snapshot
@@ -42,14 +41,14 @@ def fleet_overrides(
     for offering in node.offerings:
         instance_type = snapshot.catalog.types[offering.instance_type]
         kubelet = allocatable.kubelet_settings(node_class, instance_type, snapshot.cluster)
-        efa_count = instance_type.devices[EFA] if has_efa else 0
-        variant = repr((kubelet, efa_count))
+        efa_cards = instance_type.efa_cards if has_efa else []
+        variant = repr((kubelet, efa_cards))
         if variant not in template_names:
             if len(template_names) == _MAX_TEMPLATES_PER_FLEET:
                 continue
             rendered = render(node_template, node.chosen_labels, kubelet, runtime.control_plane, class_user_data)
             template = templates.launch_template_data(
-                node_template, node.chosen_labels, rendered, profile, offering, efa_count
+                node_template, node.chosen_labels, rendered, profile, offering, efa_cards
             )
             template_names[variant] = _ensure(runtime, lease, template, templates.pool_tags(node_template))
         image = node_template.image(instance_type)

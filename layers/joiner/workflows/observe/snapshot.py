@@ -14,7 +14,7 @@ from joiner.kube.api import KubeApi
 from joiner.kube.transport import KubeError
 from joiner.model.config.cluster import Cluster, Config, Mode
 from joiner.model.config.headroom import PodTemplate
-from joiner.model.config.live_pools import LivePools
+from joiner.model.config.live_pools import DEFINED_IN_FILES, LivePools
 from joiner.model.config.node_class import NodeClass, ResolvedClass
 from joiner.model.daemon_sets import as_observed
 from joiner.model.records.pauses import DRAIN_ALL
@@ -28,6 +28,7 @@ from joiner.workflows.runtime.telemetry import Metric
 _RESOLVED_CLASSES_SECONDS = 60
 _ZONAL_SHIFT_SECONDS = 30
 _REPEAT_WARNING_SECONDS = 3600
+_POOL_KINDS = ("NodePool", "EC2NodeClass")
 
 UserData = Mapping[str, str]  # the `userData` of each node class that has any, by the node class's name
 
@@ -68,6 +69,7 @@ def observe(runtime: Runtime, lease: Lease, for_removals: bool = False) -> Obser
             version=control_plane.version,
             ipv6=control_plane.ipv6,
             scoring=control_plane.scoring,
+            certificates=control_plane.certificates,
         ),
         pools=() if is_draining_all else config.pools,
         classes=config.classes,
@@ -78,6 +80,9 @@ def observe(runtime: Runtime, lease: Lease, for_removals: bool = False) -> Obser
         pods=tuple(pods),
         daemon_sets=as_observed(daemon_sets, pods, nodes, config.pools, instance_catalog, now, state),
         unmanaged_pools=() if is_draining_all else unmanaged_pools,
+        refusals=tuple(
+            each for each in live.refusals() if each.reason != DEFINED_IN_FILES and each.kind in _POOL_KINDS
+        ),
         pod_templates=_buffer_templates(runtime, config.cluster),
         shifted_zones=_shifted_zones(runtime) if config.cluster.follows_zonal_shift else (),
     )

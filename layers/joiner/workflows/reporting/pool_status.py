@@ -1,4 +1,4 @@
-"""Writing the `status` of the cluster's live NodePools and EC2NodeClasses, in Karpenter's fields."""
+"""Writing the `status` of the cluster's live objects, in Karpenter's fields."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -40,6 +40,8 @@ def write(runtime: Runtime, snapshot: Snapshot) -> None:
         live = live_pools.stored(runtime)
         shared_classes = _write_pools(runtime, snapshot, live)
         _write_classes(runtime, snapshot, live, shared_classes)
+        if snapshot.cluster.mode is Mode.ACTIVE:
+            _write_overlays_and_buffers(runtime, snapshot, live)
     except (AwsError, KubeError) as error:
         runtime.telemetry.warning("Status not written", error=str(error))
 
@@ -66,13 +68,25 @@ def _write_classes(runtime: Runtime, snapshot: Snapshot, live: LivePools, shared
             _patch(runtime, karpenter.NODE_CLASSES, item, entry, _class_status(snapshot, name, entry))
 
 
+def _write_overlays_and_buffers(runtime: Runtime, snapshot: Snapshot, live: LivePools) -> None:
+    for item, overlay in _validated_objects(runtime, karpenter.NODE_OVERLAYS, live.overlays):
+        _patch(runtime, karpenter.NODE_OVERLAYS, item, overlay, _Status({_VALIDATION_SUCCEEDED: overlay.fault}, {}))
+    for item, entry in _validated_objects(runtime, karpenter.CAPACITY_BUFFERS, live.buffers):
+        faults = {_VALIDATION_SUCCEEDED: entry.fault, "TemplateFound": None}
+        if entry.last_valid and entry.last_valid.source_key not in snapshot.pod_templates:
+            faults["TemplateFound"] = Fault("NotFound", f"Joiner cannot read {' '.join(entry.last_valid.source)}")
+        _patch(runtime, karpenter.CAPACITY_BUFFERS, item, entry, _Status(faults, {}))
+
+
 def _validated_objects(
     runtime: Runtime, kind: Kind, entries: dict[str, LiveObject[Content]]
 ) -> Iterator[tuple[Object, LiveObject[Content]]]:
     """Lists the objects of a kind, and yields each with its entry, unless it has been edited since its validation."""
+    if not entries:
+        return
     for item in karpenter.list_objects(runtime.transport, kind) or ():
         metadata = item["metadata"]
-        entry = entries.get(metadata["name"])
+        entry = entries.get(karpenter.key_of(item))
         if entry and entry.uid == metadata["uid"] and entry.generation == metadata["generation"]:
             yield item, entry
 
@@ -122,7 +136,7 @@ def _patch(runtime: Runtime, kind: Kind, item: Object, entry: LiveObject[Content
     """Patches the object's status, unless the object has that status already."""
     wanted = status.fields | {"conditions": _conditions(runtime, item, entry, status.faults)}
     if not all(_is_written(karpenter.value_at(item, "status", field), value) for field, value in wanted.items()):
-        runtime.transport.request("PATCH", f"{kind.path}/{item['metadata']['name']}/status", {"status": wanted})
+        runtime.transport.request("PATCH", f"{kind.path_of(item)}/status", {"status": wanted})
 
 
 def _conditions(

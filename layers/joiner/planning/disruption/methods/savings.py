@@ -125,7 +125,7 @@ def _with_offerings_within(snapshot: Snapshot, node: NewNode, price_leeway: floa
 
 def _min_values_blocker(snapshot: Snapshot, node: NewNode) -> Blocker | None:
     """Blocks a replacement whose offerings no longer meet its pool's minValues. A reservation is exempt."""
-    if node.offerings[0].reservation:
+    if node.offerings[0].reservation or snapshot.cluster.relaxes_min_values:
         return None
     possible_labels = PossibleLabels(snapshot)
     for key, least in snapshot.node_templates[node.pool].pool.min_values_per_launch.items():
