@@ -2,22 +2,17 @@
 
 import base64
 import contextlib
-import ipaddress
 import json
 import secrets
 import socket
 import time
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
-
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from joiner.kube.transport import HttpTransport, KubeError
 from joiner.model.config import cluster
 from joiner_local import conda
+from joiner_sandbox.certificates import write_certificate
 from joiner_sandbox.environment import LOOPBACK
 from joiner_sandbox.kube_client import KubeClient
 from joiner_sandbox.processes import ProcessGroup
@@ -66,7 +61,7 @@ class ControlPlane:
         self.url = f"https://{LOOPBACK}:{self._port}"
         self.kubeconfig = group.folder / "admin.kubeconfig"
         self.audit_log = group.folder / "audit.log"
-        self.certificate_authority = base64.b64encode(_write_certificate(group.folder)).decode()
+        self.certificate_authority = base64.b64encode(write_certificate(group.folder)).decode()
         self.admin = self.client("admin")
         self.scoring = cluster.Scoring()
 
@@ -209,21 +204,3 @@ def _kubeconfig(server: dict[str, str], user: dict[str, str]) -> dict[str, objec
 def _free_ports(count: int) -> list[int]:
     with contextlib.ExitStack() as stack:
         return [stack.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(count)]
-
-
-def _write_certificate(folder: Path) -> bytes:
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "joiner-sandbox")])
-    builder = x509.CertificateBuilder(
-        name, name, key.public_key(), x509.random_serial_number(), now - timedelta(1), now + timedelta(365)
-    )
-    builder = builder.add_extension(
-        x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(LOOPBACK))]), False
-    )
-    pem = builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
-    private = key.private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
-    )
-    (folder / "tls.crt").write_bytes(pem)
-    (folder / "tls.key").write_bytes(private)
-    return pem

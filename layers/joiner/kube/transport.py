@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import ssl
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -142,7 +143,28 @@ def _new_client(configuration: Any) -> Any:
     # A refused eviction carries Retry-After, which urllib3 would otherwise sleep through.
     configuration.retries = urllib3.Retry(total=2, redirect=False, respect_retry_after_header=False)
     configuration.connection_pool_maxsize = CONNECTIONS
-    return ApiClient(configuration)
+    client = ApiClient(configuration)
+    if configuration.verify_ssl:
+        # The library takes no SSL context, but its pool does. The context already holds the certificate authority.
+        pool_settings = client.rest_client.pool_manager.connection_pool_kw
+        pool_settings.update(ssl_context=_ssl_context(configuration), ca_certs=None, ca_cert_data=None)
+    return client
+
+
+def _ssl_context(configuration: Any) -> ssl.SSLContext:
+    """Returns a context that checks the host name, and trusts only the cluster's certificate authority if it has one.
+
+    Python 3.13 also demands key identifiers, which kubectl does not. A cluster that was first created on Kubernetes
+    1.16 or earlier has none, whatever version it runs now.
+    """
+    context = urllib3.util.create_urllib3_context()
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    with _translated_errors():
+        if configuration.ssl_ca_cert or configuration.ca_cert_data:
+            context.load_verify_locations(cafile=configuration.ssl_ca_cert, cadata=configuration.ca_cert_data)
+        else:
+            context.load_default_certs()
+    return context
 
 
 class _ResponseStream:
