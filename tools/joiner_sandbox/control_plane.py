@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import os
 import secrets
 import socket
 import time
@@ -17,7 +18,7 @@ from joiner_sandbox.environment import LOOPBACK
 from joiner_sandbox.kube_client import KubeClient
 from joiner_sandbox.processes import ProcessGroup
 
-VERSION = "1.34"
+VERSION = os.environ.get("JOINER_SANDBOX_KUBERNETES") or "1.34"  # a minor version that conda-forge has
 KUBELET_USER = "system:node:sandbox"
 
 _USERS = {
