@@ -36,6 +36,7 @@ def layer(platform: str = ARM64) -> Path:
     def build(folder: Path) -> None:
         shutil.copytree(libraries, folder, copy_function=_link_or_copy)
         _add_package(source, folder / "python", "/opt/python")
+        _make_world_readable(folder)
 
     return conda.cached("layer", recipe + _digest(source), build)
 
@@ -43,7 +44,12 @@ def layer(platform: str = ARM64) -> Path:
 def handlers() -> Path:
     """Returns the folder that is every function's code: the `joiner_functions` package, compiled to bytecode."""
     source = _package_folder("joiner_functions")
-    return conda.cached("handlers", PYTHON + _digest(source), lambda folder: _add_package(source, folder, "/var/task"))
+
+    def build(folder: Path) -> None:
+        _add_package(source, folder, "/var/task")
+        _make_world_readable(folder)
+
+    return conda.cached("handlers", Path(__file__).read_text() + _digest(source), build)
 
 
 def _package_folder(name: str) -> Path:
@@ -78,6 +84,12 @@ def _compile(folder: Path, root: Path, deployed_root: str) -> None:
     # Unchecked hashes keep the bytecode valid whatever dates the zip file gives the sources.
     options = ("-q", "-j0", "--invalidation-mode", "unchecked-hash", "-s", root, "-p", deployed_root)
     _run(python, "-I", "-m", "compileall", *options, folder)
+
+
+def _make_world_readable(folder: Path) -> None:
+    """Sets the modes that Lambda needs, whatever the umask. The CDK keeps modes, and Lambda runs as another user."""
+    for path in (folder, *folder.rglob("*")):
+        path.chmod(0o755 if path.is_dir() else 0o644)
 
 
 def _run(*command: str | Path) -> None:
