@@ -157,6 +157,13 @@ def test_windows_runs_the_users_commands_and_then_bootstraps_with_literal_string
     assert lines[2].endswith(f"-KubeletExtraArgs '{' '.join(FLAGS)}'")
 
 
+def test_windows_is_told_the_service_range_which_it_would_otherwise_guess():
+    script = render("windows2022", plane=replace(PLANE, service_cidr="192.168.64.0/20"), kubelet={}).decode()
+
+    assert "-ServiceCIDR '192.168.64.0/20' " in script
+    assert "-DNSClusterIP '192.168.64.10' " in script
+
+
 def test_custom_user_data_passes_through_untouched():
     assert render("al2023", "anything\r\nat all", amiFamily="Custom") == b"anything\r\nat all"
 

@@ -15,6 +15,7 @@ def render(setup: NodeSetup) -> str:
         "APIServerEndpoint": control_plane.endpoint,
         "Base64ClusterCA": control_plane.certificate_authority,
         "DNSClusterIP": setup.dns_address,
+        "ServiceCIDR": control_plane.service_cidr,  # without this option, the script guesses the range
         "KubeletExtraArgs": setup.kubelet_flags(),
     }
     arguments = " ".join(f"-{name} {_quote(value)}" for name, value in options.items())
