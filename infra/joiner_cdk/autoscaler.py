@@ -59,18 +59,20 @@ class Joiner(Construct):
             replay_rule_arn=routing.rules["Replay"].rule_arn,
         )
         rbac_rules = namespace_rbac.rules_by_namespace(cluster)
+        binds_pods = cluster.binds_pods and not cluster.shadow
         # CloudFormation runs the setup function again whenever one of these properties changes.
         setup = CustomResource(
             self,
             "Setup",
             service_token=functions.by_name["setup"].function_arn,
             properties={
-                "Rbac": hashlib.sha256(rbac_yaml().encode()).hexdigest() if deployment.applies_rbac else "",
+                "Cluster": cluster.name,
+                "Rbac": hashlib.sha256(rbac_yaml(binds_pods).encode()).hexdigest() if deployment.applies_rbac else "",
                 # Each configuration change checks the CRDs again, because uninstalling Karpenter can delete them.
                 **({"Crds": storage.config.asset_hash} if cluster.live_pools and not cluster.shadow else {}),
                 # Each change also applies the Roles again, because a namespace may not have existed before.
                 **({"Grants": json.dumps(rbac_rules), "Config": storage.config.asset_hash} if rbac_rules else {}),
-                **({"Bind": "true"} if cluster.binds_pods and not cluster.shadow else {}),
+                **({"Bind": "true"} if binds_pods else {}),
             },
         )
         # The construct's service_timeout argument would write the number as a string.

@@ -1,5 +1,6 @@
 """The synthesized stacks of tests/stacks.py."""
 
+import hashlib
 import json
 
 import msgspec
@@ -8,6 +9,7 @@ from cfnlint.api import lint
 
 from joiner.model.config.cluster import Config
 from joiner.workflows.runtime.runtime import Settings
+from joiner.workflows.setup import rbac_yaml
 from joiner_functions import routes
 from tests.documents import as_yaml, node_class, node_pool
 from tests.stacks import synthesize
@@ -263,3 +265,11 @@ def test_setup_grants_the_right_to_bind_only_to_a_stack_that_will_bind(assembly,
     (setup,) = resources(assembly, "CloudFormation::CustomResource", stack).values()
 
     assert setup.get("Bind") == binds
+
+
+def test_setup_runs_again_for_another_cluster_and_for_any_change_to_the_roles_that_it_applies(assembly):
+    (example,) = resources(assembly, "CloudFormation::CustomResource").values()
+    (binding,) = resources(assembly, "CloudFormation::CustomResource", "test").values()
+
+    assert (example.get("Cluster"), binding.get("Cluster")) == ("example", "test")
+    assert binding["Rbac"] == hashlib.sha256(rbac_yaml(binds_pods=True).encode()).hexdigest()
