@@ -12,14 +12,15 @@ from tests.documents import as_yaml, cluster, node_class, node_pool
 
 ROOT = Path(__file__).parents[1]
 _APP = """from pathlib import Path
-from aws_cdk import App, Stack, Validations
+from aws_cdk import App, Environment, Stack, Validations
 from cdk_nag import AwsSolutionsChecks
 from joiner_cdk import Joiner
 
 app = App()
 Validations.of(app).add_plugins(AwsSolutionsChecks(app))
 for folder in sorted(Path("clusters").iterdir()):
-    Joiner(Stack(app, f"joiner-{folder.name}"), "Joiner", path=folder)
+    environment = Environment(region="cn-north-1") if folder.name == "china" else None
+    Joiner(Stack(app, f"joiner-{folder.name}", env=environment), "Joiner", path=folder)
 app.synth()
 """
 _IAM = "arn:aws:iam::111122223333"
@@ -46,7 +47,13 @@ _PRIVATE = {
     "alarmTopic": "arn:aws:sns:us-east-1:111122223333:pager",
     "logRetentionDays": 7,
 }
+_CHINA = {
+    "network": _PRIVATE["network"] | {"endpoints": ["ec2", "eks", "sts", "ecr.api", "ecr.dkr", "ssm", "events", "s3"]},
+    "existing": {"functionRoles": {"consolidate": "arn:aws-cn:iam::111122223333:role/OwnConsolidate"}},
+    "triggers": ["audit"],
+}
 _CLUSTERS = {
+    "china": [cluster(**_CHINA), node_pool(), node_class()],
     "other": [
         cluster(triggers=["audit"], mode="shadow", placement="bind", timeZone="Europe/Berlin"),
         node_pool(disruption={"budgets": [{"nodes": "5"}, _WINDOW]}),

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from aws_cdk import Aws, aws_ec2, aws_iam
+from aws_cdk import Aws, Stack, aws_ec2, aws_iam
 from constructs import Construct
 
 from joiner.model.config.deployment import NODE_ENDPOINTS, Network
@@ -80,7 +80,7 @@ class PrivateNetwork(Construct):
                 self,
                 service.replace(".", "-").title(),
                 vpc_id=network.vpc,
-                service_name=f"com.amazonaws.{Aws.REGION}.{service}",
+                service_name=self._service_name(service),
                 **(
                     {"route_table_ids": list(network.route_tables)}
                     if service in _GATEWAY_SERVICES
@@ -89,3 +89,9 @@ class PrivateNetwork(Construct):
             )
             if service in NODE_ENDPOINTS:
                 endpoint.apply_removal_policy(RETAIN)
+
+    def _service_name(self, service: str) -> str:
+        """Returns the full name of an endpoint service. In China, some interface endpoints have another prefix."""
+        if Stack.of(self).region.startswith("cn-") and service not in _GATEWAY_SERVICES:
+            return str(aws_ec2.InterfaceVpcEndpointAwsService(service).name)
+        return f"com.amazonaws.{Aws.REGION}.{service}"

@@ -164,9 +164,10 @@ def test_a_named_role_gets_a_profile_and_is_not_created(assembly):
     assert "EC2_LINUX" in [each.get("Type") for each in resources(assembly, "EKS::AccessEntry").values()]
 
 
-@pytest.mark.parametrize("stack", ["example", "other", "private"])
+@pytest.mark.parametrize("stack", ["example", "other", "private", "china"])
 def test_cfn_lint_finds_nothing(assembly, stack):
-    findings = lint((assembly / f"joiner-{stack}.template.json").read_text(), regions=["us-east-1"])
+    region = "cn-north-1" if stack == "china" else "us-east-1"
+    findings = lint((assembly / f"joiner-{stack}.template.json").read_text(), regions=[region])
 
     assert [str(each) for each in findings if each.rule.id != "W3005"] == []  # CDK's own redundant DependsOn
 
@@ -273,3 +274,22 @@ def test_setup_runs_again_for_another_cluster_and_for_any_change_to_the_roles_th
 
     assert (example.get("Cluster"), binding.get("Cluster")) == ("example", "test")
     assert binding["Rbac"] == hashlib.sha256(rbac_yaml(binds_pods=True).encode()).hexdigest()
+
+
+@pytest.mark.parametrize(
+    ("stack", "names"),
+    [
+        ("private", ["com.amazonaws.REGION.ec2", "com.amazonaws.REGION.dynamodb"]),
+        (
+            "china",
+            [f"cn.com.amazonaws.cn-north-1.{service}" for service in ("ec2", "eks", "sts", "ecr.api", "ecr.dkr")]
+            + ["com.amazonaws.cn-north-1.ssm", "com.amazonaws.cn-north-1.events", "com.amazonaws.REGION.s3"],
+        ),
+    ],
+)
+def test_endpoints_have_the_service_names_of_their_partition(assembly, stack, names):
+    def text(name):
+        parts = [name] if isinstance(name, str) else name["Fn::Join"][1]
+        return "".join("REGION" if part == {"Ref": "AWS::Region"} else part for part in parts)
+
+    assert [text(each["ServiceName"]) for each in resources(assembly, "EC2::VPCEndpoint", stack).values()] == names
