@@ -53,6 +53,7 @@ class Joiner(Construct):
         Dashboard(self, "Dashboard", config, alarms.all)
         add_function_access_entries(functions, cluster)
         permissions.grant(functions, config, storage, bus.bus, nodes.role_arns)
+        functions.attach_policies_to_existing_roles()
         functions.publish_settings(
             bus_arn=bus.bus.event_bus_arn,
             archive_arn=bus.archive.archive_arn,

@@ -1,5 +1,6 @@
 """The Lambda functions, their shared layer and their dead-letter queue."""
 
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,7 @@ class Functions(Construct):
         )
         handlers = layer.handlers()
         self.by_name: dict[str, Any] = {}
+        self._existing_roles: dict[str, Any] = {}  # by function
         for name, function in FUNCTIONS.items():
             title = name.capitalize()
             logs = aws_logs.LogGroup(
@@ -60,8 +62,8 @@ class Functions(Construct):
             )
             logs.node.default_child.retention_in_days = deployment.log_retention_days
             if role_arn := deployment.function_roles.get(name):
-                # The stack attaches a policy to an existing role too.
                 role = aws_iam.Role.from_role_arn(self, f"{title}ExistingRole", role_arn)
+                self._existing_roles[name] = role
             else:
                 role = aws_iam.Role(self, f"{title}Role", assumed_by=aws_iam.ServicePrincipal("lambda.amazonaws.com"))
             logs.grant_write(role)
@@ -85,6 +87,25 @@ class Functions(Construct):
                 retry_attempts=0 if function.on_tick else 2,
                 max_event_age=Duration.minutes(1 if function.on_tick else 10),
             )
+
+    def attach_policies_to_existing_roles(self) -> None:
+        """Moves the rights of each existing role from the CDK's inline policy to managed policies. Call it last.
+
+        Stacks may share a role. Their inline policies would have the same name and overwrite each other, and under
+        different names they could pass IAM's limit of 10 KB for a role. CloudFormation names each managed policy.
+        """
+        for name, role in self._existing_roles.items():
+            (inline,) = [child for child in role.node.children if isinstance(child, aws_iam.Policy)]
+            role.node.try_remove_child(inline.node.id)
+            # A managed policy holds only 6 KB, and EC2's statements are about half of the longest policy.
+            by_policy = defaultdict(list)
+            for statement in map(aws_iam.PolicyStatement.from_json, inline.document.to_json()["Statement"]):
+                is_for_ec2 = statement.actions[0].startswith("ec2:")
+                by_policy["Ec2" if is_for_ec2 else "Other"].append(statement)
+            for services, statements in by_policy.items():
+                policy_id = f"{name.capitalize()}{services}Policy"
+                policy = aws_iam.ManagedPolicy(self, policy_id, statements=statements, roles=[role])
+                self.by_name[name].node.add_dependency(policy)
 
     def publish_settings(self, **additions: str) -> None:
         """Stores the functions' settings, with `additions`, in the SSM parameter that the joiner command reads."""

@@ -276,6 +276,27 @@ def test_setup_runs_again_for_another_cluster_and_for_any_change_to_the_roles_th
     assert binding["Rbac"] == hashlib.sha256(rbac_yaml(binds_pods=True).encode()).hexdigest()
 
 
+def test_an_existing_role_gets_its_rights_in_policies_that_no_other_stack_can_overwrite(assembly):
+    def actions(documents):
+        found = (each["Action"] for document in documents for each in document["Statement"])
+        return {action for each in found for action in ([each] if isinstance(each, str) else each)}
+
+    inline = resources(assembly, "IAM::Policy", "china").values()
+    managed = resources(assembly, "IAM::ManagedPolicy", "china")
+    function_id, _ = functions(assembly, "china")["consolidate"]
+
+    assert [each["PolicyName"] for each in inline if each["Roles"] == ["OwnConsolidate"]] == []
+    assert [(each["Roles"], each.get("ManagedPolicyName")) for each in managed.values()] == [
+        (["OwnConsolidate"], None)
+    ] * 2
+    assert actions(each["PolicyDocument"] for each in managed.values()) == {
+        action for action, _ in statements(assembly, "consolidate", "private") if not action.startswith("kms:")
+    }
+    assert set(managed) <= set(template(assembly, "china")[function_id]["DependsOn"])
+    # IAM's limit. A reference in the template is about as long as the name that it stands for.
+    assert all(len(json.dumps(each["PolicyDocument"], separators=(",", ":"))) < 6144 for each in managed.values())
+
+
 @pytest.mark.parametrize(
     ("stack", "names"),
     [
