@@ -55,6 +55,10 @@ FUNCTIONS = {
     "setup": Function(memory_mb=512, timeout_seconds=600, kubernetes_group="joiner"),
 }
 
+# The payload of a daily invocation that does nothing. After 14 idle days, Lambda takes the network interfaces from a
+# function in a VPC, and fails the function's next invocation.
+KEEP_ACTIVE = {"keepActive": True}
+
 # The events that are forwarded from the account's default bus to the cluster's bus, by rule name. Each cluster has a
 # bus of its own, so that a replay cannot reach anyone else's rules.
 FORWARDED: dict[str, Pattern] = {
@@ -94,6 +98,12 @@ def source_of(detail_type: str) -> str:
 def functions_on_tick(triggers: Iterable[str]) -> list[str]:
     """Returns the Lambdas that run every minute. Watch does so only if it is among the Cluster's `triggers`."""
     return [name for name, function in FUNCTIONS.items() if function.on_tick and (name != "watch" or name in triggers)]
+
+
+def functions_that_may_idle(triggers: Iterable[str]) -> list[str]:
+    """Returns the Lambdas that are in use but on no tick. Audit is in use only if it is among the `triggers`."""
+    off_tick = [name for name, function in FUNCTIONS.items() if not function.on_tick]
+    return [name for name in off_tick if name != "audit" or name in triggers]
 
 
 def accepted_by(name: str) -> set[tuple[str, str]]:

@@ -10,6 +10,7 @@ from joiner.model.events import MalformedEventError
 from joiner.workflows import setup
 from joiner.workflows.runtime.runtime import Runtime
 from joiner_functions.invocation import invocation
+from joiner_functions.routes import KEEP_ACTIVE
 from joiner_functions.wiring import Context
 
 
@@ -26,6 +27,8 @@ class _Request(Struct, rename="pascal"):
 
 
 def handler(payload: object, context: Context) -> None:
+    if payload == KEEP_ACTIVE:
+        return
     with invocation("setup", context) as runtime:
         try:
             request = msgspec.convert(payload, _Request)

@@ -45,7 +45,10 @@ class Routing(Construct):
         tick_targets = [
             aws_events_targets.LambdaFunction(functions[name]) for name in routes.functions_on_tick(cluster.triggers)
         ]
-        aws_events.Rule(self, "Tick", schedule=aws_events.Schedule.rate(Duration.minutes(1)), targets=tick_targets)
+        every_minute = aws_events.Schedule.rate(Duration.minutes(1))
+        self.tick = aws_events.Rule(self, "Tick", schedule=every_minute, targets=tick_targets)
+        if cluster.deployment.network:
+            self._keep_active([functions[name] for name in routes.functions_that_may_idle(cluster.triggers)])
         if "audit" in cluster.triggers:
             aws_logs.SubscriptionFilter(
                 self,
@@ -56,6 +59,12 @@ class Routing(Construct):
                 destination=aws_logs_destinations.LambdaDestination(functions["audit"]),
                 filter_pattern=aws_logs.FilterPattern.literal(routes.AUDIT_FILTER),
             )
+
+    def _keep_active(self, functions: list[Any]) -> None:
+        """Invokes the functions daily, so that Lambda never deactivates them for being idle in a VPC."""
+        payload = aws_events.RuleTargetInput.from_object(routes.KEEP_ACTIVE)
+        targets = [aws_events_targets.LambdaFunction(function, event=payload) for function in functions]
+        aws_events.Rule(self, "KeepActive", schedule=aws_events.Schedule.rate(Duration.days(1)), targets=targets)
 
     def _add_rule(self, name: str, bus: Any, pattern: routes.Pattern, target: Any) -> None:
         """Creates a rule on `bus`, or on the account's default bus if `bus` is None."""

@@ -314,3 +314,14 @@ def test_endpoints_have_the_service_names_of_their_partition(assembly, stack, na
         return "".join("REGION" if part == {"Ref": "AWS::Region"} else part for part in parts)
 
     assert [text(each["ServiceName"]) for each in resources(assembly, "EC2::VPCEndpoint", stack).values()] == names
+
+
+@pytest.mark.parametrize(
+    ("stack", "woken"),
+    [("example", []), ("private", ["interrupt", "setup"]), ("china", ["interrupt", "audit", "setup"])],
+)
+def test_a_function_in_a_vpc_that_no_tick_reaches_is_invoked_daily(assembly, stack, woken):
+    rules = resources(assembly, "Events::Rule", stack).values()
+    daily = [rule for rule in rules if rule.get("ScheduleExpression") == "rate(1 day)"]
+
+    assert [name for rule in daily for name in targets(assembly, rule, stack)] == woken

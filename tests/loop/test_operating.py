@@ -129,6 +129,20 @@ def test_a_setup_that_cannot_reach_the_cluster_says_so_and_its_rollback_does_not
     assert calls == []
 
 
+def test_the_daily_invocation_of_idle_functions_does_nothing(loop, assembly):
+    loop.start(refresh=False)
+    resources = json.loads((assembly / "joiner-china.template.json").read_text())["Resources"]
+    rules = [each["Properties"] for each in resources.values() if each["Type"] == "AWS::Events::Rule"]
+    (daily,) = [rule for rule in rules if rule.get("ScheduleExpression") == "rate(1 day)"]
+
+    with loop.recording() as calls:
+        for target in daily["Targets"]:
+            handler = resources[target["Arn"]["Fn::GetAtt"][0]]["Properties"]["Handler"]
+            loop.lambdas.invoke(handler.split(".")[1], json.loads(target["Input"]))
+
+    assert (calls, loop.lambdas.output) == ([], [])
+
+
 def test_init_finds_what_exists_and_writes_shadow_beside_another_autoscaler(loop, command, tmp_path, monkeypatch):
     loop.start(node_pool(), node_class(securityGroupSelectorTerms=[{"name": "nodes"}]))
     monkeypatch.chdir(tmp_path)
