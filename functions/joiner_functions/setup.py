@@ -57,6 +57,8 @@ def _carry_out(runtime: Runtime, request: _Request) -> str:
             rules=json.loads(str(properties.get("Grants", "{}"))),
             binds_pods=bool(properties.get("Bind")),
         )
+        if request.request_type == "Create":
+            setup.send_first_heartbeats(runtime)
         return installed_id
     if request.physical_resource_id == installed_id:
         setup.remove(runtime)

@@ -6,7 +6,7 @@ from aws_cdk import Duration, aws_cloudwatch, aws_cloudwatch_actions, aws_sns
 from constructs import Construct
 
 from joiner.model.config.cluster import Cluster
-from joiner.workflows.runtime.telemetry import Metric
+from joiner.workflows.runtime.telemetry import HEARTBEATS, Metric
 from joiner_cdk.dashboard import metric
 
 # Metrics that raise an alarm as soon as they reach 1, with each alarm's description.
@@ -18,8 +18,6 @@ _PROBLEM_METRICS = {
     Metric.FAILED_LAUNCHES: "A node was launched and served no pod. `joiner explain POD` says why.",
 }
 _MAX_PENDING_SECONDS = 900
-# For each function, a metric that every finished pass reports, so that missing data means the function has stopped.
-_HEARTBEATS = {"provision": Metric.PENDING_PODS, "consolidate": Metric.NODES}
 
 
 class Alarms(Construct):
@@ -47,7 +45,7 @@ class Alarms(Construct):
             )
         queue_length = dead_letters.metric_approximate_number_of_messages_visible(period=Duration.minutes(5))
         self._add_alarm("DeadLetters", queue_length, "An event was not handled. Read the logs, then purge the queue.")
-        for function, name in _HEARTBEATS.items():
+        for function, name in HEARTBEATS.items():
             self._add_alarm(
                 f"{function.capitalize()}Silent",
                 metric(cluster.name, name, "SampleCount"),

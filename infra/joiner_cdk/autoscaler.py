@@ -85,6 +85,8 @@ class Joiner(Construct):
         event_rules = [child for child in routing.node.children if isinstance(child, aws_events.Rule)]
         for trigger in (*event_rules, windows):
             (trigger.node.default_child or trigger).node.add_dependency(setup)
+        # Some alarms go off on missing data, so none may exist before the first tick or after the last.
+        alarms.node.add_dependency(routing.tick)
         CfnOutput(self, "Table", value=storage.table.table_name)
         CfnOutput(self, "EventBus", value=bus.bus.event_bus_name)
 

@@ -325,3 +325,10 @@ def test_a_function_in_a_vpc_that_no_tick_reaches_is_invoked_daily(assembly, sta
     daily = [rule for rule in rules if rule.get("ScheduleExpression") == "rate(1 day)"]
 
     assert [name for rule in daily for name in targets(assembly, rule, stack)] == woken
+
+
+def test_alarms_exist_only_while_the_functions_are_on_their_tick(assembly):
+    (tick,) = [name for name, rule in resources(assembly, "Events::Rule").items() if "ScheduleExpression" in rule]
+    alarms = [each for each in template(assembly).values() if each["Type"] == "AWS::CloudWatch::Alarm"]
+
+    assert {tick in each.get("DependsOn", ()) for each in alarms} == {True}

@@ -129,6 +129,18 @@ def test_a_setup_that_cannot_reach_the_cluster_says_so_and_its_rollback_does_not
     assert calls == []
 
 
+def test_a_first_deploy_gives_the_alarms_on_missing_data_their_first_data_point(loop, assembly):
+    loop.start(refresh=False)
+    resources = json.loads((assembly / "joiner-test.template.json").read_text())["Resources"].values()
+    alarms = [each["Properties"] for each in resources if each["Type"] == "AWS::CloudWatch::Alarm"]
+    heartbeats = [alarm["MetricName"] for alarm in alarms if alarm["TreatMissingData"] == "breaching"]
+
+    created = custom_resource(loop, "Create")
+    custom_resource(loop, "Update", PhysicalResourceId=created["PhysicalResourceId"])
+
+    assert [loop.lambdas.metric(name) for name in heartbeats] == [[0], [0]]
+
+
 def test_the_daily_invocation_of_idle_functions_does_nothing(loop, assembly):
     loop.start(refresh=False)
     resources = json.loads((assembly / "joiner-china.template.json").read_text())["Resources"]

@@ -13,6 +13,7 @@ from joiner.model.records.pauses import EVERY_POOL
 from joiner.state import lease
 from joiner.workflows.disruption.release import release_nodes
 from joiner.workflows.runtime.runtime import Runtime
+from joiner.workflows.runtime.telemetry import HEARTBEATS
 
 _ACCESS_SECONDS = 90  # how long to retry, as a new EKS access entry takes some seconds to work
 _RETRY_SECONDS = 5
@@ -54,6 +55,12 @@ def install(
             if runtime.clock.now() >= give_up_at:
                 raise
             runtime.clock.sleep(_RETRY_SECONDS)
+
+
+def send_first_heartbeats(runtime: Runtime) -> None:
+    """Gives each alarm on missing data a data point, as it would otherwise go off before a new stack's first pass."""
+    for metric in HEARTBEATS.values():
+        runtime.telemetry.gauge(metric, 0)
 
 
 def remove(runtime: Runtime) -> None:

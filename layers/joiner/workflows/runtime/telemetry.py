@@ -50,6 +50,8 @@ class Metric(StrEnum):
 
 
 # Every other metric is a count.
+# For each function, a metric that every finished pass reports, so that missing data means the function has stopped.
+HEARTBEATS = {"provision": Metric.PENDING_PODS, "consolidate": Metric.NODES}
 _UNITS = {
     Metric.LONGEST_WAIT: MetricUnit.Seconds,
     Metric.TIME_TO_LAUNCH: MetricUnit.Seconds,
