@@ -122,7 +122,9 @@ def _rules() -> dict[str, Rule]:
             sources = sorted(set(map(source_of, function.detail_types)))
             pattern = {"source": sources, "detail-type": list(function.detail_types), **_NOT_REPLAYED}
             rules[name.capitalize()] = Rule(pattern, name)
-    rules["Replay"] = Rule({"replay-name": [{"exists": True}]}, "provision")
+    # Each matching event costs an invocation, out of a concurrency quota that launches need too.
+    decisions = {"source": [events.SOURCE], "detail-type": [events.DECISION]}
+    rules["Replay"] = Rule({**decisions, "replay-name": [{"exists": True}]}, "provision")
     return rules
 
 

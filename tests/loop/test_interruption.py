@@ -135,17 +135,18 @@ def test_a_notice_about_someone_elses_instance_costs_one_lookup(loop):
     assert calls == ["ec2.DescribeInstances"]
 
 
-def test_a_replayed_warning_reaches_one_rule_and_acts_nowhere(spot):
+def test_a_replayed_warning_reaches_no_rule_and_acts_nowhere(spot):
     replayed = spot.box.bus.envelope("aws.ec2", events.SPOT_WARNING, {"instance-id": spot.victim.instance_id})
     replayed["replay-name"] = "yesterday"
     spot.box.bus.route(replayed)
 
     with spot.recording() as calls:
         spot.box.deliver()
-        assert len(spot.lambdas.logs("Replayed event")) == 1
-        spot.lambdas.invoke("interrupt", replayed)  # as if someone had edited a rule
+        assert spot.lambdas.logs("Replayed event") == []
+        for function in ("interrupt", "provision"):  # as if someone had edited a rule
+            spot.lambdas.invoke(function, replayed)
 
-    assert calls == []
+    assert (calls, len(spot.lambdas.logs("Replayed event"))) == ([], 2)
 
 
 def test_the_replacement_is_requested_before_the_first_eviction(spot):

@@ -362,7 +362,8 @@ def test_a_replay_shows_each_decision_again_and_an_old_spot_warning_touches_noth
     assert first["withConfig"]["launch"][0].endswith("spot")
     assert report["hourlyDifference"] < 0
     assert set(calls) == {"s3.GetObject", "s3.PutObject"}
-    assert "EC2 Spot Instance Interruption Warning" in [line["kind"] for line in loop.lambdas.logs("Replayed event")]
+    assert "EC2 Spot Instance Interruption Warning" in [event["detail-type"] for event in loop.box.bus.archive]
+    assert loop.lambdas.logs("Replayed event") == []  # only Decisions cost an invocation
     assert (loop.alive(), loop.tainted()) == ([machine], [])
     saved = loop.box.aws.call("s3", "get_object", Bucket="joiner-sandbox", Key=second["snapshot"])["Body"].read()
     assert (b"web" in gzip.decompress(saved), b"hunter2" in gzip.decompress(saved)) == (True, False)
