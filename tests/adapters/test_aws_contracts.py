@@ -6,7 +6,7 @@ from botocore.awsrequest import AWSResponse
 from botocore.stub import Stubber
 from moto.core.botocore_stubber import MockRawResponse
 
-from joiner.aws import bus, fleet
+from joiner.aws import bus, fleet, prices
 from joiner.aws.clients import Aws, AwsError
 from joiner.model.ec2.create_fleet import LaunchedInstance, Override
 from joiner.model.records.node_claims import ObservedMemory
@@ -95,3 +95,18 @@ def test_an_instance_keeps_its_own_fields_when_its_interfaces_are_dropped_unpars
     found = [each["Instances"] for each in aws.call("ec2", "describe_instances")["Reservations"]]
 
     assert found == [[{"InstanceId": f"i-{number}", "SubnetId": f"subnet-{number}"}] for number in (1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("region", "expected"),
+    [
+        ("sa-east-1", "us-east-1"),
+        ("eu-west-1", "eu-central-1"),
+        ("zz-new-1", "us-east-1"),
+        ("cn-north-1", "cn-northwest-1"),
+        ("eusc-de-east-1", "eusc-de-east-1"),
+        ("us-gov-west-1", None),
+    ],
+)
+def test_prices_come_from_the_regions_own_partition(region, expected):
+    assert prices.pricing_region(Aws(boto3.Session(region_name=region))) == expected

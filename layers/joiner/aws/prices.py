@@ -4,18 +4,36 @@ import json
 from collections import defaultdict
 from datetime import UTC, datetime
 
+from botocore.exceptions import UnknownRegionError
+
 from joiner.aws.clients import Aws, AwsError
 
 # The Pricing API has endpoints in only a few regions, and they serve the other regions' prices too.
-# This maps the prefix of a region's name to the nearest endpoint.
-_PRICING_REGIONS = {"cn": "cn-northwest-1", "ap": "ap-south-1", "eu": "eu-central-1"}
+# This maps the prefix of a commercial region's name to the nearest endpoint.
+_PRICING_REGIONS = {"ap": "ap-south-1", "eu": "eu-central-1"}
 # The product family and tenancy under which virtual and bare metal instance types are listed.
 _PRODUCTS = (("Compute Instance", "Shared"), ("Compute Instance (bare metal)", "Dedicated"))
 
 
+def pricing_region(aws: Aws) -> str | None:
+    """Returns the region in which to call the Pricing API, or None if the partition has none, as in GovCloud.
+
+    Credentials work in one partition only.
+    """
+    try:
+        partition = aws.session.get_partition_for_region(aws.region)
+    except UnknownRegionError:  # a region that is newer than botocore
+        partition = "aws"
+    if partition == "aws":
+        return _PRICING_REGIONS.get(aws.region.partition("-")[0], "us-east-1")
+    return next(iter(aws.session.get_available_regions("pricing", partition)), None)
+
+
 def on_demand(aws: Aws) -> dict[str, float]:
     """Returns the hourly on-demand Linux prices in the session's region, by instance type."""
-    pricing_region = _PRICING_REGIONS.get(aws.region.partition("-")[0], "us-east-1")
+    api_region = pricing_region(aws)
+    if api_region is None:
+        raise AwsError("pricing", "get_products", "NoEndpoint", f"{aws.region} has no Pricing API", refused=True)
     prices: dict[str, float] = {}
     for family, tenancy in _PRODUCTS:
         terms = {
@@ -29,7 +47,7 @@ def on_demand(aws: Aws) -> dict[str, float]:
         }
         filters = [{"Type": "TERM_MATCH", "Field": field, "Value": value} for field, value in terms.items()]
         query = {"ServiceCode": "AmazonEC2", "Filters": filters, "MaxResults": 100}
-        for product_json in aws.collect("pricing", "get_products", "PriceList", pricing_region, **query):
+        for product_json in aws.collect("pricing", "get_products", "PriceList", api_region, **query):
             prices |= _product_price(product_json)
     return prices
 
