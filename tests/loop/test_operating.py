@@ -198,7 +198,8 @@ def test_doctor_finds_each_fault_and_prints_its_fix(loop, command):
         "logging": {},
         "resourcesVpcConfig": network,
     }
-    account.fleets.vcpu_quotas["on-demand"], account.fleets.dry_run_code = 5, "UnauthorizedOperation"
+    account.fleets.vcpu_quotas["on-demand"], account.fleets.denied_actions = 5, {"ec2:CreateFleet"}
+    account.lambda_concurrency = {"ConcurrentExecutions": 10, "UnreservedConcurrentExecutions": 10}
     loop.redeploy(
         cluster(triggers=["audit"], account="999999999999"),
         node_pool(),
@@ -222,7 +223,7 @@ def test_doctor_finds_each_fault_and_prints_its_fix(loop, command):
     assert all(each["status"] != "ok" and each["fix"] and "not checked" not in each["finding"] for each in checks), (
         checks
     )
-    assert len({each["check"] for each in checks}) == 10
+    assert len({each["check"] for each in checks}) == 11
     assert loop.box.aws.call("ec2", "describe_launch_templates")["LaunchTemplates"] == []
 
 

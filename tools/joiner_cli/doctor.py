@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import yaml
 
-from joiner.aws import selectors
+from joiner.aws import prices, selectors
 from joiner.aws.clients import AwsError, Json
 from joiner.kube import karpenter, namespace_rbac
 from joiner.kube.transport import KubeError
@@ -21,7 +21,7 @@ from joiner.model.k8s.quantities import CPU
 from joiner.model.k8s.requirements import Requirement, equal_to, satisfied
 from joiner.state import bucket
 from joiner.workflows.setup import rbac_yaml
-from joiner_cli import account_checks, dry_run, smoke_test
+from joiner_cli import account_checks, dry_run, leftovers, smoke_test
 from joiner_cli.account_checks import FAILED, OK, WARNING, Finding
 from joiner_cli.deployed import CommandError, Deployed
 from joiner_cli.eks_cluster import EksCluster
@@ -56,7 +56,7 @@ class Doctor:
         for check in self._checks():
             try:
                 findings = list(check.run()) or [Finding(OK, check.success)]
-            except (AwsError, KubeError) as error:
+            except (AwsError, KubeError, bucket.ConfigError) as error:
                 advice = "run it with credentials that may read this, from a network that reaches the API server"
                 findings = [Finding(WARNING, f"not checked: {error}", advice)]
             for finding in findings:
@@ -66,15 +66,18 @@ class Doctor:
         checks = [
             _Check("authentication mode", self._check_authentication_mode, "the cluster takes access entries"),
             _Check("endpoint", self._check_endpoint, "the functions have a way to the API server"),
-            _Check("account", self._check_account, "what the Cluster names exists"),
+            _Check("account", self._check_account, "what the Cluster names exists, and no leftover blocks a deploy"),
             _Check("access", self._check_access, "Joiner and its nodes are admitted, as far as it is deployed"),
             _Check("node classes", self._check_node_classes, "subnets, security groups and images are found"),
             _Check("quotas", self._check_quotas, "the vCPU quotas cover the limits"),
+            _Check("Lambda concurrency", self._check_concurrency, "there is enough for a wave of spot warnings"),
             _Check("audit logging", self._check_audit_logging, "it is on, or not needed"),
             _Check("CreateFleet", self._check_create_fleet, "a dry run succeeds for each pool, with your rights"),
             _Check("webhooks", self._check_webhooks, "none would block a first node"),
             _Check("other autoscalers", self._check_other_autoscalers, "none is running"),
         ]
+        if prices.pricing_region(self._eks.aws) is None:
+            checks.append(_Check("prices", self._check_prices, ""))
         if self._config.cluster.live_pools:
             checks.append(_Check("live pools", self._check_live_pools, "each is valid"))
         if namespace_rbac.rules_by_namespace(self._config.cluster) and self._joiner:
@@ -108,10 +111,19 @@ class Doctor:
             fix = f"{self._update_command} --resources-vpc-config endpointPrivateAccess=true"
             yield Finding(WARNING, "the private endpoint is off, so the allow-list has to have the NAT's address", fix)
         if network:
-            yield from account_checks.check_network(self._eks, network)
+            yield from account_checks.check_network(self._eks, network, self._config.cluster.region)
 
     def _check_account(self) -> Iterator[Finding]:
-        return account_checks.check_existing(self._eks, self._config.cluster, is_deployed=self._joiner is not None)
+        deployed = self._joiner.file_config.cluster.deployment if self._joiner else None
+        yield from account_checks.check_existing(self._eks, self._config.cluster, deployed)
+        yield from leftovers.check(self._eks, self._config, self._joiner)
+
+    def _check_concurrency(self) -> Iterator[Finding]:
+        return account_checks.check_lambda_concurrency(self._eks)
+
+    def _check_prices(self) -> Iterator[Finding]:
+        finding = f"{self._eks.aws.region} has no Pricing API, so on-demand prices and hourlyCost limits are estimates"
+        yield Finding(WARNING, finding, "limit pools by cpu and memory, and take reported costs as a guide")
 
     def _check_access(self) -> Iterator[Finding]:
         """Checks that nodes may join and, once Joiner is deployed, that its functions can work in the cluster."""

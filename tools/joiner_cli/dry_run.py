@@ -1,17 +1,22 @@
-"""Asks EC2 whether it would launch a node for a pool, with a dry run of CreateFleet, for `joiner doctor`."""
+"""Asks EC2 whether it would launch a node for a pool, for `joiner doctor`.
+
+A dry run of CreateFleet checks only the right to create a fleet. The fleet then runs its instances with the caller's
+rights, so a dry run of RunInstances follows. That one finds a denial of RunInstances or of PassRole.
+"""
 
 import uuid
 
 from msgspec.structs import replace
 
 from joiner.aws import fleet, templates
-from joiner.aws.clients import AwsError
+from joiner.aws.clients import Aws, AwsError, Json
+from joiner.aws.tags import specifications as tag_specifications
 from joiner.bootstrap import user_data
 from joiner.model import allocatable
 from joiner.model.config.cluster import Cluster, Config
 from joiner.model.config.node_class import ResolvedClass
 from joiner.model.config.node_pool import NodePool
-from joiner.model.ec2.catalog import Catalog
+from joiner.model.ec2.catalog import SPOT, Catalog, Offering
 from joiner.model.ec2.create_fleet import Override
 from joiner.model.k8s.pods import Pod, PodShape
 from joiner.model.k8s.quantities import CPU, MEMORY, MIB, PODS
@@ -36,7 +41,7 @@ def try_launch(
     joiner: Deployed | None,
     now: float,
 ) -> str | None:
-    """Returns why the pool could not launch a node, or None if the dry run succeeds.
+    """Returns why the pool could not launch a node, or None if both dry runs succeed.
 
     A dry run needs a real launch template, so a template is created and then deleted.
     """
@@ -71,12 +76,39 @@ def try_launch(
     templates.ensure(eks.aws, template_name, template_data, tags)
     try:
         request = fleet.build_request(client_token, [override], capacity, 1, tags, node_class.context)
-        eks.aws.call("ec2", "create_fleet", DryRun=True, **request)
-    except AwsError as error:
-        return None if error.code == "DryRunOperation" else str(error)  # EC2 reports success as this error
+        if problem := _dry_run(eks.aws, "create_fleet", request):
+            return problem
+        return _dry_run(eks.aws, "run_instances", _instance_request(override, template_data, offering, tags))
     finally:
         templates.delete(eks.aws, template_name)
+
+
+def _dry_run(aws: Aws, operation: str, request: Json) -> str | None:
+    """Returns why EC2 would refuse the request, or None if it would not."""
+    try:
+        aws.call("ec2", operation, DryRun=True, **request)
+    except AwsError as error:
+        return None if error.code == "DryRunOperation" else str(error)  # EC2 reports success as this error
     return "EC2 did not treat the request as a dry run"
+
+
+def _instance_request(override: Override, template_data: Json, offering: Offering, tags: dict[str, str]) -> Json:
+    """Returns the RunInstances request for the instance that a fleet would launch from the override."""
+    request: Json = {
+        "LaunchTemplate": {"LaunchTemplateName": override.template, "Version": "1"},
+        "ImageId": override.image,
+        "InstanceType": override.instance_type,
+        "MinCount": 1,
+        "MaxCount": 1,
+        # EC2 takes no SubnetId beside network interfaces, and the template has those.
+        "NetworkInterfaces": [
+            interface | {"SubnetId": override.subnet} for interface in template_data["NetworkInterfaces"]
+        ],
+        "TagSpecifications": tag_specifications(tags, "instance", "volume"),
+    }
+    if offering.capacity_type == SPOT:
+        request["InstanceMarketOptions"] = {"MarketType": SPOT}
+    return request
 
 
 def _snapshot_for(

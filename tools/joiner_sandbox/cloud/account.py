@@ -46,6 +46,7 @@ class Account:
         self.on_terminate: Callable[[str], None] = lambda _: None  # before TerminateInstances takes effect
         self.described: Json = {}  # laid over what DescribeCluster says
         self.zonal_shifts: list[Json] = []
+        self.lambda_concurrency = {"ConcurrentExecutions": 1000, "UnreservedConcurrentExecutions": 1000}
         self._server, self._region, self._entries = server, region, list[str]()
         self.version = config.cluster.version or VERSION
         with self.lock:
@@ -63,6 +64,7 @@ class Account:
                 "AWSEvents.StartReplay": bus.start_replay,
                 "AWSEvents.DescribeReplay": lambda _: {"State": "COMPLETED"},
                 "ServiceQuotasV20190624.GetServiceQuota": self._quota,
+                "/2016-08-19/account-settings": lambda _: {"AccountLimit": self.lambda_concurrency},
                 f"/clusters/{self.cluster.name}/access-entries": lambda _: {"accessEntries": list(self._entries)},
                 f"/clusters/{self.cluster.name}": self._describe_cluster,
                 f"/managedresources/{self.arn}": lambda _: {"appliedWeights": {}, "zonalShifts": self.zonal_shifts},
@@ -162,7 +164,13 @@ class Account:
         def served_by(operation: Callable[[Json], Json]) -> Callable[[Any], Any]:
             return lambda response: shortcuts.ApiResult(operation(response._get_params()))
 
+        def run_instances(response: Any) -> Any:
+            request = response._get_params()
+            return self.fleets.dry_run_instances(request) if request.get("DryRun") else moto_run_instances(response)
+
+        moto_run_instances = EC2Response.run_instances
         operations: dict[str, Any] = {name: served_by(operation) for name, operation in self.ec2_operations().items()}
+        operations["run_instances"] = run_instances
         with (
             mock.patch.multiple(EC2Response, create=True, **operations),
             shortcuts.taken(),

@@ -6,7 +6,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from moto.core.types import Base64EncodedString
 from moto.ec2.exceptions import EC2ClientError
@@ -17,6 +17,7 @@ from joiner_sandbox.cloud.images import Images, MachineImage
 from joiner_sandbox.cloud.reservations import Reservations
 
 _MAX_USER_DATA = 16 * 1024
+_WOULD_SUCCEED = "Request would have succeeded, but DryRun flag is set."
 
 
 @dataclass
@@ -50,7 +51,7 @@ class Fleets:
         # Given a type, zone and capacity type, says whether EC2 has none left.
         self.sold_out: Callable[[str, str, str], bool] = lambda *_: False
         self.picks_most_expensive = False
-        self.dry_run_code = "DryRunOperation"
+        self.denied_actions: set[str] = set()  # as by a service control policy: ec2:RunInstances, for instance
         self.vcpu_quotas: dict[str, int] = {}  # by capacity type
         self.full_subnets: set[str] = set()  # which DescribeSubnets has not caught up with
         self.refusal: Callable[[Json], str | None] = lambda _: None  # given an override, any other code to list for it
@@ -58,8 +59,9 @@ class Fleets:
 
     def create_fleet(self, request: Json) -> Json:
         token = request["ClientToken"]
+        self._authorize("ec2:CreateFleet")  # a denial of the fleet's own calls shows only in a real answer
         if request.get("DryRun"):
-            raise EC2ClientError(self.dry_run_code, "This is all that a dry run says.")
+            raise EC2ClientError("DryRunOperation", _WOULD_SUCCEED)
         if token not in self._answers:
             self._answers[token] = copy.deepcopy(request), self._launch(request)
             self.requests.append(self._answers[token][0])
@@ -67,6 +69,22 @@ class Fleets:
         if first != request:
             raise EC2ClientError("IdempotentParameterMismatch", "The client token was used with other parameters.")
         return answer
+
+    def dry_run_instances(self, request: Json) -> NoReturn:
+        """Answers RunInstances with DryRun set, for a request that names a launch template."""
+        data = self._template(request["LaunchTemplate"])
+        interfaces = request.get("NetworkInterfaces") or data.get("NetworkInterfaces", ())
+        if interfaces and "SubnetId" in request:
+            raise EC2ClientError("InvalidParameterCombination", "Give the subnet in the network interfaces.")
+        if not (request.get("SubnetId") or any("SubnetId" in interface for interface in interfaces)):
+            raise EC2ClientError("VPCIdNotSpecified", "No default VPC for this user.")
+        _validate_tags(data, is_spot=request.get("InstanceMarketOptions", {}).get("MarketType") == "spot")
+        self._authorize(*_instance_actions(data))
+        raise EC2ClientError("DryRunOperation", _WOULD_SUCCEED)
+
+    def _authorize(self, *actions: str) -> None:
+        for action in sorted(self.denied_actions.intersection(actions)):
+            raise EC2ClientError("UnauthorizedOperation", f"You are not authorized to perform: {action}")
 
     def _launch(self, request: Json) -> Json:
         target = request["TargetCapacitySpecification"]
@@ -104,6 +122,8 @@ class Fleets:
     def _bounds(self, template: Json, override: Json, capacity_type: str) -> Iterator[tuple[int, str]]:
         """How many instances each limit would let the override start, and its error code."""
         subnet = self._ec2.get_subnet(override["SubnetId"])
+        if self.denied_actions.intersection(_instance_actions(template)):
+            yield 0, "UnauthorizedOperation"
         if code := self.refusal(override):
             yield 0, code
         if name := _reservation(template):
@@ -150,11 +170,7 @@ class Fleets:
             reserved_as = self.reservations.capacity_type(name) if (name := _reservation(data)) else None
             if capacity_type not in ([reserved_as] if reserved_as else ["spot", "on-demand"]):
                 raise EC2ClientError("InvalidParameterCombination", "The capacity type does not suit the template.")
-            tagged = {each["ResourceType"] for each in data.get("TagSpecifications", ())}
-            if capacity_type != "spot" and "spot-instances-request" in tagged:
-                raise EC2ClientError(
-                    "InvalidParameterValue", "spot-instances-request is not taggable for this operation."
-                )
+            _validate_tags(data, is_spot=capacity_type == "spot")
         has_duplicates = len({self._where(override) for _, override in options}) < len(options)
         if (
             has_duplicates
@@ -203,6 +219,19 @@ class Fleets:
                 reservation=_reservation(template),
             )
         return [instance.id for instance in reservation.instances]
+
+
+def _instance_actions(template: Json) -> list[str]:
+    """Returns the IAM actions that launching an instance from the template needs."""
+    if "IamInstanceProfile" in template:
+        return ["ec2:RunInstances", "iam:PassRole"]
+    return ["ec2:RunInstances"]
+
+
+def _validate_tags(template: Json, is_spot: bool) -> None:
+    tagged = {each["ResourceType"] for each in template.get("TagSpecifications", ())}
+    if "spot-instances-request" in tagged and not is_spot:
+        raise EC2ClientError("InvalidParameterValue", "spot-instances-request is not taggable for this operation.")
 
 
 def _vcpus(description: Json) -> int:
