@@ -55,6 +55,10 @@ FUNCTIONS = {
     "setup": Function(memory_mb=512, timeout_seconds=600, kubernetes_group="joiner"),
 }
 
+# The payload of a daily invocation that does nothing. After 14 idle days, Lambda takes the network interfaces from a
+# function in a VPC, and fails the function's next invocation.
+KEEP_ACTIVE = {"keepActive": True}
+
 # The events that are forwarded from the account's default bus to the cluster's bus, by rule name. Each cluster has a
 # bus of its own, so that a replay cannot reach anyone else's rules.
 FORWARDED: dict[str, Pattern] = {
@@ -96,6 +100,12 @@ def functions_on_tick(triggers: Iterable[str]) -> list[str]:
     return [name for name, function in FUNCTIONS.items() if function.on_tick and (name != "watch" or name in triggers)]
 
 
+def functions_that_may_idle(triggers: Iterable[str]) -> list[str]:
+    """Returns the Lambdas that are in use but on no tick. Audit is in use only if it is among the `triggers`."""
+    off_tick = [name for name, function in FUNCTIONS.items() if not function.on_tick]
+    return [name for name in off_tick if name != "audit" or name in triggers]
+
+
 def accepted_by(name: str) -> set[tuple[str, str]]:
     """Returns the pairs of source and detail-type that the named Lambda handles."""
     function = FUNCTIONS[name]
@@ -112,7 +122,9 @@ def _rules() -> dict[str, Rule]:
             sources = sorted(set(map(source_of, function.detail_types)))
             pattern = {"source": sources, "detail-type": list(function.detail_types), **_NOT_REPLAYED}
             rules[name.capitalize()] = Rule(pattern, name)
-    rules["Replay"] = Rule({"replay-name": [{"exists": True}]}, "provision")
+    # Each matching event costs an invocation, out of a concurrency quota that launches need too.
+    decisions = {"source": [events.SOURCE], "detail-type": [events.DECISION]}
+    rules["Replay"] = Rule({**decisions, "replay-name": [{"exists": True}]}, "provision")
     return rules
 
 

@@ -1,5 +1,6 @@
 """The synthesized stacks of tests/stacks.py."""
 
+import hashlib
 import json
 
 import msgspec
@@ -8,6 +9,7 @@ from cfnlint.api import lint
 
 from joiner.model.config.cluster import Config
 from joiner.workflows.runtime.runtime import Settings
+from joiner.workflows.setup import rbac_yaml
 from joiner_functions import routes
 from tests.documents import as_yaml, node_class, node_pool
 from tests.stacks import synthesize
@@ -162,9 +164,10 @@ def test_a_named_role_gets_a_profile_and_is_not_created(assembly):
     assert "EC2_LINUX" in [each.get("Type") for each in resources(assembly, "EKS::AccessEntry").values()]
 
 
-@pytest.mark.parametrize("stack", ["example", "other", "private"])
+@pytest.mark.parametrize("stack", ["example", "other", "private", "china"])
 def test_cfn_lint_finds_nothing(assembly, stack):
-    findings = lint((assembly / f"joiner-{stack}.template.json").read_text(), regions=["us-east-1"])
+    region = "cn-north-1" if stack == "china" else "us-east-1"
+    findings = lint((assembly / f"joiner-{stack}.template.json").read_text(), regions=[region])
 
     assert [str(each) for each in findings if each.rule.id != "W3005"] == []  # CDK's own redundant DependsOn
 
@@ -263,3 +266,69 @@ def test_setup_grants_the_right_to_bind_only_to_a_stack_that_will_bind(assembly,
     (setup,) = resources(assembly, "CloudFormation::CustomResource", stack).values()
 
     assert setup.get("Bind") == binds
+
+
+def test_setup_runs_again_for_another_cluster_and_for_any_change_to_the_roles_that_it_applies(assembly):
+    (example,) = resources(assembly, "CloudFormation::CustomResource").values()
+    (binding,) = resources(assembly, "CloudFormation::CustomResource", "test").values()
+
+    assert (example.get("Cluster"), binding.get("Cluster")) == ("example", "test")
+    assert binding["Rbac"] == hashlib.sha256(rbac_yaml(binds_pods=True).encode()).hexdigest()
+
+
+def test_an_existing_role_gets_its_rights_in_policies_that_no_other_stack_can_overwrite(assembly):
+    def actions(documents):
+        found = (each["Action"] for document in documents for each in document["Statement"])
+        return {action for each in found for action in ([each] if isinstance(each, str) else each)}
+
+    inline = resources(assembly, "IAM::Policy", "china").values()
+    managed = resources(assembly, "IAM::ManagedPolicy", "china")
+    function_id, _ = functions(assembly, "china")["consolidate"]
+
+    assert [each["PolicyName"] for each in inline if each["Roles"] == ["OwnConsolidate"]] == []
+    assert [(each["Roles"], each.get("ManagedPolicyName")) for each in managed.values()] == [
+        (["OwnConsolidate"], None)
+    ] * 2
+    assert actions(each["PolicyDocument"] for each in managed.values()) == {
+        action for action, _ in statements(assembly, "consolidate", "private") if not action.startswith("kms:")
+    }
+    assert set(managed) <= set(template(assembly, "china")[function_id]["DependsOn"])
+    # IAM's limit. A reference in the template is about as long as the name that it stands for.
+    assert all(len(json.dumps(each["PolicyDocument"], separators=(",", ":"))) < 6144 for each in managed.values())
+
+
+@pytest.mark.parametrize(
+    ("stack", "names"),
+    [
+        ("private", ["com.amazonaws.REGION.ec2", "com.amazonaws.REGION.dynamodb"]),
+        (
+            "china",
+            [f"cn.com.amazonaws.cn-north-1.{service}" for service in ("ec2", "eks", "sts", "ecr.api", "ecr.dkr")]
+            + ["com.amazonaws.cn-north-1.ssm", "com.amazonaws.cn-north-1.events", "com.amazonaws.REGION.s3"],
+        ),
+    ],
+)
+def test_endpoints_have_the_service_names_of_their_partition(assembly, stack, names):
+    def text(name):
+        parts = [name] if isinstance(name, str) else name["Fn::Join"][1]
+        return "".join("REGION" if part == {"Ref": "AWS::Region"} else part for part in parts)
+
+    assert [text(each["ServiceName"]) for each in resources(assembly, "EC2::VPCEndpoint", stack).values()] == names
+
+
+@pytest.mark.parametrize(
+    ("stack", "woken"),
+    [("example", []), ("private", ["interrupt", "setup"]), ("china", ["interrupt", "audit", "setup"])],
+)
+def test_a_function_in_a_vpc_that_no_tick_reaches_is_invoked_daily(assembly, stack, woken):
+    rules = resources(assembly, "Events::Rule", stack).values()
+    daily = [rule for rule in rules if rule.get("ScheduleExpression") == "rate(1 day)"]
+
+    assert [name for rule in daily for name in targets(assembly, rule, stack)] == woken
+
+
+def test_alarms_exist_only_while_the_functions_are_on_their_tick(assembly):
+    (tick,) = [name for name, rule in resources(assembly, "Events::Rule").items() if "ScheduleExpression" in rule]
+    alarms = [each for each in template(assembly).values() if each["Type"] == "AWS::CloudWatch::Alarm"]
+
+    assert {tick in each.get("DependsOn", ()) for each in alarms} == {True}

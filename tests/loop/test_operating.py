@@ -129,6 +129,32 @@ def test_a_setup_that_cannot_reach_the_cluster_says_so_and_its_rollback_does_not
     assert calls == []
 
 
+def test_a_first_deploy_gives_the_alarms_on_missing_data_their_first_data_point(loop, assembly):
+    loop.start(refresh=False)
+    resources = json.loads((assembly / "joiner-test.template.json").read_text())["Resources"].values()
+    alarms = [each["Properties"] for each in resources if each["Type"] == "AWS::CloudWatch::Alarm"]
+    heartbeats = [alarm["MetricName"] for alarm in alarms if alarm["TreatMissingData"] == "breaching"]
+
+    created = custom_resource(loop, "Create")
+    custom_resource(loop, "Update", PhysicalResourceId=created["PhysicalResourceId"])
+
+    assert [loop.lambdas.metric(name) for name in heartbeats] == [[0], [0]]
+
+
+def test_the_daily_invocation_of_idle_functions_does_nothing(loop, assembly):
+    loop.start(refresh=False)
+    resources = json.loads((assembly / "joiner-china.template.json").read_text())["Resources"]
+    rules = [each["Properties"] for each in resources.values() if each["Type"] == "AWS::Events::Rule"]
+    (daily,) = [rule for rule in rules if rule.get("ScheduleExpression") == "rate(1 day)"]
+
+    with loop.recording() as calls:
+        for target in daily["Targets"]:
+            handler = resources[target["Arn"]["Fn::GetAtt"][0]]["Properties"]["Handler"]
+            loop.lambdas.invoke(handler.split(".")[1], json.loads(target["Input"]))
+
+    assert (calls, loop.lambdas.output) == ([], [])
+
+
 def test_init_finds_what_exists_and_writes_shadow_beside_another_autoscaler(loop, command, tmp_path, monkeypatch):
     loop.start(node_pool(), node_class(securityGroupSelectorTerms=[{"name": "nodes"}]))
     monkeypatch.chdir(tmp_path)
@@ -172,7 +198,8 @@ def test_doctor_finds_each_fault_and_prints_its_fix(loop, command):
         "logging": {},
         "resourcesVpcConfig": network,
     }
-    account.fleets.vcpu_quotas["on-demand"], account.fleets.dry_run_code = 5, "UnauthorizedOperation"
+    account.fleets.vcpu_quotas["on-demand"], account.fleets.denied_actions = 5, {"ec2:CreateFleet"}
+    account.lambda_concurrency = {"ConcurrentExecutions": 10, "UnreservedConcurrentExecutions": 10}
     loop.redeploy(
         cluster(triggers=["audit"], account="999999999999"),
         node_pool(),
@@ -196,7 +223,7 @@ def test_doctor_finds_each_fault_and_prints_its_fix(loop, command):
     assert all(each["status"] != "ok" and each["fix"] and "not checked" not in each["finding"] for each in checks), (
         checks
     )
-    assert len({each["check"] for each in checks}) == 10
+    assert len({each["check"] for each in checks}) == 11
     assert loop.box.aws.call("ec2", "describe_launch_templates")["LaunchTemplates"] == []
 
 
@@ -336,7 +363,8 @@ def test_a_replay_shows_each_decision_again_and_an_old_spot_warning_touches_noth
     assert first["withConfig"]["launch"][0].endswith("spot")
     assert report["hourlyDifference"] < 0
     assert set(calls) == {"s3.GetObject", "s3.PutObject"}
-    assert "EC2 Spot Instance Interruption Warning" in [line["kind"] for line in loop.lambdas.logs("Replayed event")]
+    assert "EC2 Spot Instance Interruption Warning" in [event["detail-type"] for event in loop.box.bus.archive]
+    assert loop.lambdas.logs("Replayed event") == []  # only Decisions cost an invocation
     assert (loop.alive(), loop.tainted()) == ([machine], [])
     saved = loop.box.aws.call("s3", "get_object", Bucket="joiner-sandbox", Key=second["snapshot"])["Body"].read()
     assert (b"web" in gzip.decompress(saved), b"hunter2" in gzip.decompress(saved)) == (True, False)
