@@ -11,7 +11,7 @@ from aws_cdk import CfnOutput, CustomResource, aws_eks, aws_events, aws_iam
 from constructs import Construct
 
 from joiner.kube import namespace_rbac
-from joiner.manifests import reader
+from joiner.manifests import crds, reader
 from joiner.model.config.cluster import Config
 from joiner.workflows.setup import rbac_yaml
 from joiner_cdk import permissions
@@ -70,7 +70,9 @@ class Joiner(Construct):
                 "Cluster": cluster.name,
                 "Rbac": hashlib.sha256(rbac_yaml(binds_pods).encode()).hexdigest() if deployment.applies_rbac else "",
                 # Each configuration change checks the CRDs again, because uninstalling Karpenter can delete them.
-                **({"Crds": storage.config.asset_hash} if cluster.live_pools and not cluster.shadow else {}),
+                **(
+                    {"Crds": _crds_hash(storage.config.asset_hash)} if cluster.live_pools and not cluster.shadow else {}
+                ),
                 # Each change also applies the Roles again, because a namespace may not have existed before.
                 **({"Grants": json.dumps(rbac_rules), "Config": storage.config.asset_hash} if rbac_rules else {}),
                 **({"Bind": "true"} if binds_pods else {}),
@@ -98,3 +100,8 @@ def read_folder(folder: Path) -> Config:
     for finding in manifests.findings:
         print(finding, file=sys.stderr)
     return manifests.config
+
+
+def _crds_hash(config_hash: str) -> str:
+    """Returns a hash that changes with the configuration, and with the CRDs of a new version."""
+    return hashlib.sha256((config_hash + crds.as_yaml()).encode()).hexdigest()

@@ -46,7 +46,9 @@ def read(path: str | None, zones: Sequence[str]) -> Catalog:
             has_decimal_comma = any(_DECIMAL_COMMA.search(row.get(column, "")) for _, row in rows for column in _PRICES)
             for place, written in rows:
                 row = written | _plain_numbers(written, has_decimal_comma)
-                if findings.count(Severity.ERROR) < _MAX_ERRORS and _validate_row(row, place, catalog, findings):
+                if findings.count(Severity.ERROR) < _MAX_ERRORS and _validate_row(
+                    row, written, place, catalog, findings
+                ):
                     name = row["name"]
                     catalog.types[name] = _instance_type(row, bundled.get(name), tuple(zones))
                     catalog.on_demand[name] = float(row[_ON_DEMAND])
@@ -124,8 +126,8 @@ def _plain_numbers(row: Row, has_decimal_comma: bool) -> Row:
     return plain
 
 
-def _validate_row(row: Row, place: Place, catalog: Catalog, findings: Findings) -> bool:
-    """Adds an error to `findings` for each invalid cell, and returns whether the row is valid."""
+def _validate_row(row: Row, written: Row, place: Place, catalog: Catalog, findings: Findings) -> bool:
+    """Adds an error for each invalid cell, quoting it as it was `written`. Returns whether the row is valid."""
     fixes = {}  # by column
     for column, minimum in _COUNT_MINIMUMS.items():
         if not (re.fullmatch(r"[0-9]{1,9}(?:\.0+)?", row[column]) and float(row[column]) >= minimum):
@@ -146,7 +148,7 @@ def _validate_row(row: Row, place: Place, catalog: Catalog, findings: Findings) 
     if has_gpus and row["gpu_manufacturer"].lower() not in GPU_RESOURCES:
         fixes["gpu_manufacturer"] = f"write one of {', '.join(GPU_RESOURCES)}"
     for column, fix in fixes.items():
-        findings.error(Place(place.file, place.line, column), f"{quoted(row[column])} is not valid; {fix}")
+        findings.error(Place(place.file, place.line, column), f"{quoted(written[column])} is not valid; {fix}")
     return not fixes
 
 

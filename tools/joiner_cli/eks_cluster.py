@@ -90,7 +90,7 @@ class EksCluster:
     def missing_endpoints(self, vpc: str = "") -> list[str]:
         """Returns the services that the functions or the nodes call, and for which the VPC has no endpoint."""
         endpoints = self.in_vpc("describe_vpc_endpoints", "VpcEndpoints", vpc=vpc)
-        present = {endpoint["ServiceName"] for endpoint in endpoints}
+        present = {endpoint["ServiceName"].removeprefix("cn.") for endpoint in endpoints}  # as some are named in China
         needed = [*FUNCTION_ENDPOINTS, *NODE_ENDPOINTS]
         if self.aws.region in PRICING_REGIONS:
             needed.append("pricing.api")
