@@ -75,6 +75,17 @@ def test_a_file_that_is_named_has_to_be_a_manifest(joiner):
     ("files", "warning", "is_deployable"),
     [
         ({"kustomization.yaml": "replicas: [{name: web, count: 12}]"}, "changes the objects by replicas", True),
+        ({"Kustomization": "replicas: [{name: web, count: 12}]"}, "changes the objects by replicas", True),
+        (
+            {"kustomization.yaml": "resources: [app.yaml]", "old.yaml": d.as_yaml(d.deployment("old", 0))},
+            "repo/old.yaml: warning: is read, though its folder's Kustomization does not list it",
+            True,
+        ),
+        (
+            {"db.yaml": "{apiVersion: postgresql.cnpg.io/v1, kind: Cluster, metadata: {name: db}}"},
+            "1 Cluster.postgresql.cnpg.io are left out",
+            True,
+        ),
         ({"kustomization.yaml": "resources: [app.yaml, ../base]"}, "adds objects from outside the input", True),
         (
             {"kustomization.yaml": "patches: [{path: more.yaml}]", "more.yaml": d.as_yaml(d.deployment("web", 6))},
@@ -138,6 +149,7 @@ def test_a_variable_that_no_plan_depends_on_blocks_only_a_deploy(joiner, spec):
         ([d.node_pool(requirements=[d.needs(d.ZONE, "In", "eu-west-1b")])], [], "eu-west-1b"),
         ([d.node_pool(requirements=[d.needs(d.ZONE, "In", "us-east-1f")])], [], "us-east-1f"),
         ([d.node_pool(requirements=[d.needs(d.ZONE, "In", "us-west-2-lax-1a")])], [], "us-west-2-lax-1a"),
+        ([d.node_pool(requirements=[d.needs("topology.kubernetes.io/region", "In", "eu-west-1")])], [], "eu-west-1a"),
         ([d.cluster(region="ap-south-1"), d.node_pool()], [], "ap-south-1a"),
         ([d.node_pool()], ["--zones", "us-east-1-wl1-bos-wlz-1"], "us-east-1-wl1-bos-wlz-1"),
     ],
@@ -146,6 +158,13 @@ def test_zones_follow_the_input(joiner, documents, options, zone):
     (node,) = planned(plan_of(joiner, *documents, d.node_class(), d.pod("a"), options=options))
 
     assert node["zone"] == zone
+
+
+def test_a_zone_id_of_another_region_asks_for_zones(joiner):
+    documents = d.node_pool(requirements=[d.needs("topology.k8s.aws/zone-id", "In", "euw1-az1")]), d.node_class()
+
+    assert "a pool names euw1-az1" in plan_of(joiner, *documents).stderr
+    assert "a pool names" not in plan_of(joiner, *documents, options=["--zones", "eu-west-1a"]).stderr
 
 
 def test_json_is_read_as_json_and_its_faults_keep_their_lines(joiner):

@@ -223,7 +223,7 @@ def test_doctor_finds_each_fault_and_prints_its_fix(loop, command):
     assert all(each["status"] != "ok" and each["fix"] and "not checked" not in each["finding"] for each in checks), (
         checks
     )
-    assert len({each["check"] for each in checks}) == 11
+    assert len({each["check"] for each in checks}) == 12
     assert loop.box.aws.call("ec2", "describe_launch_templates")["LaunchTemplates"] == []
 
 

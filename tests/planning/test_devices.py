@@ -142,3 +142,15 @@ def test_a_reason_names_only_the_resource_that_is_short(documents, reason):
     (entry,) = d.plan_of(d.node_pool(), *documents).unschedulable
 
     assert (entry.code, entry.reason[-len(reason) :]) == ("TooLarge", reason)
+
+
+def test_a_node_that_has_lost_a_gpu_says_nothing_of_its_type():
+    assert capacity("g5.12xlarge", pool_of("g5.12xlarge"), node_with("g5.12xlarge", {GPU: 3}))[GPU] == 4
+
+
+def test_a_type_whose_memory_the_class_would_reserve_whole_is_not_launched():
+    node_class = d.node_class(kubelet={"kubeReserved": {"memory": "10Gi"}})
+
+    plan = d.plan_of(pool_of("m5.large", "m5.xlarge"), node_class, d.pod("a", "100m", "0"), catalog=EVERY_TYPE)
+
+    assert d.types_in(plan) == ["m5.xlarge"]

@@ -10,6 +10,7 @@ from joiner.model.config.cluster import Cluster
 from joiner.model.ec2.branch_interfaces import branch_interfaces
 from joiner.model.ec2.catalog import Catalog
 from joiner.model.k8s.quantities import MEMORY, POD_ENI, PODS
+from joiner_cli.network_checks import check_settings
 from tests import documents as d
 
 EVERY_TYPE = Catalog(d.all_types())
@@ -119,6 +120,11 @@ def test_a_windows_node_holds_as_many_pods_as_one_interface_has_addresses(fields
             [d.daemon_set("cilium"), d.daemon_set("aws-node", nodeSelector={"io.cilium/aws-node-enabled": "true"})],
             ["podNetwork: overlay"],
         ),
+        (
+            [d.daemon_set("calico-node"), d.daemon_set("aws-node", nodeSelector={"non-calico": "true"})],
+            ["podNetwork: overlay"],
+        ),
+        ([d.daemon_set("calico-node"), d.daemon_set("aws-node", nodeSelector={"kubernetes.io/os": "linux"})], []),
         ([d.daemon_set("cilium"), config_map("cilium-config", ipam="eni")], []),
         ([d.aws_node(), d.karpenter_controller(RESERVED_ENIS="1")], ["reservedENIs: 1"]),
         ([d.aws_node(ENABLE_POD_ENI="true"), d.karpenter_controller(RESERVED_ENIS="0")], ["reservedENIs: 1"]),
@@ -158,3 +164,14 @@ def test_a_plan_follows_aws_node_unless_a_cluster_says_otherwise_and_warns_eithe
 
     assert manifests.config.cluster.reserved_enis == reserved
     assert ["reservedENIs: 1" in finding.message for finding in manifests.findings] == [True]
+
+
+@pytest.mark.parametrize(("cap", "kubelet", "faults"), [("1", {}, 1), ("1", {"maxPods": 11}, 0), ("-1", {}, 0)])
+def test_a_cap_on_interfaces_needs_a_max_pods(cap, kubelet, faults):
+    aws_node = d.aws_node(MAX_ENI=cap)
+    text = d.as_yaml(pool_of("m5.large"), d.node_class(kubelet=kubelet), aws_node)
+
+    manifests = reader.read(["-"], d.all_types(), io.BytesIO(text.encode()))
+
+    assert ["MAX_ENI=1" in finding.message for finding in manifests.findings] == [True] * faults
+    assert [each.status for each in check_settings(manifests.config, [aws_node], is_ipv6=False)] == ["failed"] * faults

@@ -44,6 +44,7 @@ def test_no_node_is_launched_for_a_pod_whose_volume_a_running_pod_keeps_on_a_ful
     plan = d.plan_of(d.node_pool(), GP3, claim("Bound", BOUND), volume(), d.node("full"), holder, users(1, "2"))
 
     assert len(plan.launch) == launches
+    assert all("is tied to node full" in entry.reason for entry in plan.unschedulable)
 
 
 def test_a_node_with_sharers_is_replaced_by_one_node():
@@ -84,3 +85,13 @@ def test_the_newest_default_class_is_the_default(order, prefix):
     (node,) = d.plan_of(d.node_pool(), *classes, d.volume_claim("store", None), users(1)).launch
 
     assert {offering.zone for offering in node.offerings} == {d.ZONES[1]}
+
+
+@pytest.mark.parametrize(("fields", "launches"), [({}, 1), ({"status": {"phase": "Pending"}}, 0)])
+def test_a_claim_written_for_a_file_system_that_is_made_at_once_counts_as_bound(fields, launches):
+    efs = d.storage_class("efs", mode="Immediate") | {"provisioner": "efs.csi.aws.com"}
+
+    plan = d.plan_of(d.node_pool(), efs, d.volume_claim("store", "efs", mode="ReadWriteMany") | fields, users(3))
+
+    assert len(plan.launch) == launches
+    assert all("volumeBindingMode is Immediate" in entry.reason for entry in plan.unschedulable)

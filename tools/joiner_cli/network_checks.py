@@ -23,6 +23,8 @@ def check_settings(config: Config, objects: Sequence[Object], is_ipv6: bool) -> 
         is_harmless = sets_own_max_pods and setting.field in addons.NETWORK_FIELDS
         yield Finding(WARNING if is_harmless else FAILED, setting.cause, f"set {setting} in the Cluster, and deploy")
         cluster = addons.with_setting(cluster, setting)
+    if not sets_own_max_pods and (cap := addons.interface_cap(objects)):
+        yield Finding(WARNING if cluster.live_pools else FAILED, cap, addons.INTERFACE_CAP_FIX)
     if addons.has_known_cni(objects):
         yield from _check_max_pods(config, cluster)
     else:

@@ -4,6 +4,7 @@ import typer
 
 from joiner.manifests.reader import Manifests
 from joiner.model.config.cluster import DEFAULT_REGION
+from joiner.model.config.offline_node_class import usual_zone_id
 from joiner.model.k8s import labels
 from joiner.model.k8s.requirements import Term
 
@@ -20,12 +21,16 @@ def parse(text: str) -> list[str]:
 
 
 def implied_by(manifests: Manifests) -> list[str]:
-    """Returns zones a to c of the input's region, and the further zones there that its pools and Nodes name.
+    """Returns zones a to c of the input's region, and any others there that its pools, Nodes and volumes name.
 
-    The region is the Cluster's, or else that of the first zone that a pool, a Node or a pod names.
+    The region is the Cluster's, or else the first that a pool, a Node, a volume or a pod names.
     """
     with_subnet = _named_by_pools(manifests) + [node.labels.get(labels.ZONE, "") for node in manifests.objects.nodes]
-    regions = map(labels.region_of, (*with_subnet, *_named_by_pods(manifests)))
+    with_subnet += _named_by_volumes(manifests)
+    regions = (
+        *_regions_of_pools(manifests),
+        *map(labels.region_of, (*with_subnet, *_named_by_pods(manifests))),
+    )
     region = manifests.config.cluster.region or next(filter(None, regions), DEFAULT_REGION)
     further = sorted(zone for zone in with_subnet if labels.region_of(zone) == region)
     return list(dict.fromkeys((f"{region}a", f"{region}b", f"{region}c", *further)))
@@ -38,7 +43,21 @@ def mismatch(manifests: Manifests, zones: list[str]) -> str | None:
         return f"the Cluster is in {manifests.config.cluster.region}, and this plan is for {region}; set --zones"
     if elsewhere := [zone for zone in _named_by_pools(manifests) if labels.region_of(zone) not in ("", region)]:
         return f"a pool names {elsewhere[0]}, and this plan is for {region}; set --zones"
+    zone_ids = (each for pool in manifests.config.pools for each in _listed_in(pool.requirements, labels.ZONE_ID))
+    region_code = usual_zone_id(zones[0]).partition("-")[0]
+    if elsewhere := [zone_id for zone_id in zone_ids if zone_id.partition("-")[0] != region_code]:
+        return f"a pool names {elsewhere[0]}, and this plan is for {region}; set --zones"
     return None
+
+
+def _regions_of_pools(manifests: Manifests) -> list[str]:
+    named = (region for pool in manifests.config.pools for region in _listed_in(pool.requirements, labels.REGION))
+    return [labels.region_of(f"{region}a") for region in named]
+
+
+def _named_by_volumes(manifests: Manifests) -> list[str]:
+    volumes = manifests.objects.storage.volumes.values()
+    return [zone for volume in volumes for term in volume.node_affinity for zone in _listed_in(term)]
 
 
 def _named_by_pools(manifests: Manifests) -> list[str]:
@@ -52,6 +71,6 @@ def _named_by_pods(manifests: Manifests) -> list[str]:
     return [zone for shape in shapes for term in shape.node_affinity for zone in _listed_in(term)]
 
 
-def _listed_in(term: Term) -> list[str]:
-    about_zones = (each for each in term if labels.SYNONYMS.get(each.key, each.key) == labels.ZONE)
-    return [zone for requirement in about_zones if requirement.operator == "In" for zone in requirement.values]
+def _listed_in(term: Term, key: str = labels.ZONE) -> list[str]:
+    about_key = (each for each in term if labels.SYNONYMS.get(each.key, each.key) == key)
+    return [value for requirement in about_key if requirement.operator == "In" for value in requirement.values]

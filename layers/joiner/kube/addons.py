@@ -32,6 +32,7 @@ _ATTRIBUTES = {
     "vmMemoryOverheadPercent": ("vm_memory_overhead", None),
 }
 NETWORK_FIELDS = ("podNetwork", "prefixDelegation", "reservedENIs")
+INTERFACE_CAP_FIX = "set kubelet.maxPods in every node class, or remove MAX_ENI"
 
 
 class Setting(NamedTuple):
@@ -64,22 +65,36 @@ def disagreements(cluster: Cluster, objects: Sequence[Object]) -> list[Setting]:
     return [setting for setting in wanted.values() if with_setting(cluster, setting) != cluster]
 
 
+def interface_cap(objects: Sequence[Object]) -> str | None:
+    """Returns a message if aws-node's MAX_ENI caps a node's network interfaces, for which Joiner has no setting."""
+    aws_node = _running_aws_node(objects)
+    cap = _environment(aws_node, objects).get("MAX_ENI", "") if aws_node else ""
+    if not re.fullmatch(r"[1-9][0-9]*", cap):
+        return None
+    return f"aws-node has MAX_ENI={cap}, which Joiner's maxPods does not follow"
+
+
 def has_known_cni(objects: Sequence[Object]) -> bool:
     return any(_cni_settings(objects))
 
 
 def config_maps_of(workloads: Sequence[Object]) -> list[tuple[str, str]]:
-    """Returns the namespace and name of each ConfigMap that `disagreements` reads for these workloads."""
+    """Returns the namespace and name of each ConfigMap that `disagreements` reads for these live workloads."""
+    return sorted({(each["metadata"]["namespace"], name) for each in workloads for name in config_map_names([each])})
+
+
+def config_map_names(workloads: Sequence[Object]) -> set[str]:
+    """Returns the names of the ConfigMaps that `disagreements` reads for these workloads."""
     found = set()
     for workload in workloads:
-        namespace, name = workload["metadata"]["namespace"], workload["metadata"]["name"]
+        name = value_at(workload, "metadata", "name")
         if name == "cilium":
-            found.add((namespace, "cilium-config"))
+            found.add("cilium-config")
         for container in _containers(workload) if name == "aws-node" or is_karpenter(workload) else ():
             references = [source.get("configMapRef") for source in _mappings(container.get("envFrom"))]
             references += [value_at(each, "valueFrom", "configMapKeyRef") for each in _mappings(container.get("env"))]
-            found |= {(namespace, reference["name"]) for reference in references if reference}
-    return sorted(found)
+            found |= {str(value_at(reference, "name")) for reference in references if reference}
+    return found
 
 
 def is_karpenter(deployment: Object) -> bool:
@@ -94,11 +109,9 @@ def is_karpenter(deployment: Object) -> bool:
 
 def _cni_settings(objects: Sequence[Object]) -> Iterator[Setting]:
     """Yields the network settings, or nothing if no known CNI is among the objects."""
-    aws_node = _named(objects, "DaemonSet", "aws-node")
-    other = next(filter(None, (_named(objects, "DaemonSet", name) for name in _OTHER_CNIS)), None)
-    if aws_node and not (other and _is_switched_off(aws_node, other)):
+    if aws_node := _running_aws_node(objects):
         yield from _vpc_cni_settings(aws_node, _environment(aws_node, objects))
-    elif other:
+    elif other := _other_cni(objects):
         name = other["metadata"]["name"]
         cilium = value_at(_named(objects, "ConfigMap", "cilium-config"), "data") or {}
         if name == "cilium" and value_at(cilium, "ipam") == "eni":
@@ -107,11 +120,23 @@ def _cni_settings(objects: Sequence[Object]) -> Iterator[Setting]:
             yield Setting("podNetwork", "overlay", f"{name} runs in place of aws-node", other)
 
 
+def _other_cni(objects: Sequence[Object]) -> Object | None:
+    return next(filter(None, (_named(objects, "DaemonSet", name) for name in _OTHER_CNIS)), None)
+
+
+def _running_aws_node(objects: Sequence[Object]) -> Object | None:
+    aws_node, other = _named(objects, "DaemonSet", "aws-node"), _other_cni(objects)
+    return None if aws_node and other and _is_switched_off(aws_node, other) else aws_node
+
+
 def _is_switched_off(aws_node: Object, other_cni: Object) -> bool:
-    """Whether aws-node is kept off every node by a node selector, as Cilium's guide has it."""
+    """Whether aws-node is kept off every node by a made-up node selector, as Cilium's and Calico's guides have it."""
     if value_at(other_cni, "status", "desiredNumberScheduled"):
         return not value_at(aws_node, "status", "desiredNumberScheduled")
-    return bool(value_at(aws_node, "spec", "template", "spec", "nodeSelector", "io.cilium/aws-node-enabled"))
+    if value_at(aws_node, "status", "desiredNumberScheduled"):
+        return False
+    selector = value_at(aws_node, "spec", "template", "spec", "nodeSelector")
+    return isinstance(selector, dict) and any("kubernetes.io/" not in key for key in selector)
 
 
 def _vpc_cni_settings(aws_node: Object, environment: dict[str, str]) -> Iterator[Setting]:

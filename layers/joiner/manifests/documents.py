@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from joiner.kube import addons
 from joiner.manifests import objects, skipped
 from joiner.manifests.findings import Findings, Place, closest_match, quoted
 from joiner.manifests.tree import Map, Seq
@@ -81,7 +82,9 @@ def group_by_kind(parsed: Iterable[tuple[Place, Any]], findings: Findings) -> Do
             else:
                 fix = "merge the two" if destination is documents.clusters else "rename or remove one"
                 findings.error(name_place, f"this name is taken at {first.place}; {fix}")
-    skipped.report(documents.others, findings)
+    read_by_addons = addons.config_map_names(documents.objects)
+    unread = [each for each in documents.others if each["kind"] != "ConfigMap" or name_of(each) not in read_by_addons]
+    skipped.report(unread, findings)
     return documents
 
 

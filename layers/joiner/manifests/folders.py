@@ -12,16 +12,15 @@ from typing import Any
 
 from joiner.manifests import yaml_reader
 from joiner.manifests.findings import Findings, Place, Severity, closest_match
+from joiner.manifests.sources import KUSTOMIZATION_NAMES
 from joiner.manifests.tree import Map, Seq
 
 _Parsed = list[tuple[Place, Any]]  # one file's documents
 
 _HEADER_FIELDS = ("apiVersion", "kind", "metadata", "spec")
 _HEADER_LINE = re.compile(r'^(?:apiVersion|spec) *:|"apiVersion" *:', re.MULTILINE)
-_PLANNED_KIND = re.compile(
-    r"^kind: *[\"']?(NodePool|EC2NodeClass|Deployment|StatefulSet|DaemonSet|Job|Rollout)\b", re.M
-)
-_KUSTOMIZATION_NAMES = ("kustomization.yaml", "kustomization.yml")
+_PLANNED_KINDS = ("NodePool", "EC2NodeClass", "Deployment", "StatefulSet", "DaemonSet", "Job", "Rollout")
+_PLANNED_KIND_LINE = re.compile(rf"^kind: *[\"']?({'|'.join(_PLANNED_KINDS)})\b", re.MULTILINE)
 _KUSTOMIZE_GROUP = "kustomize.config.k8s.io/"
 _LISTING_FIELDS = ("resources", "bases")
 # The fields of a Kustomization that change none of the objects that Joiner reads.
@@ -59,7 +58,7 @@ def _is_chart_template(path: Path, text: str) -> bool:
 
 
 def _report_template(name: str, text: str, findings: Findings) -> None:
-    if kind := _PLANNED_KIND.search(text):
+    if kind := _PLANNED_KIND_LINE.search(text):
         fix = "render the chart first: helm template CHART | joiner plan -"
         findings.warning(Place(name), f"is a Helm template, so its {kind[1]} is left out; {fix}")
     else:
@@ -88,7 +87,7 @@ def _may_be_object(value: Any) -> bool:
 def _is_kustomization(place: Place, value: Any) -> bool:
     if not isinstance(value, Map):
         return False
-    has_no_header = "apiVersion" not in value and Path(place.file).name in _KUSTOMIZATION_NAMES
+    has_no_header = "apiVersion" not in value and Path(place.file).name in KUSTOMIZATION_NAMES
     return has_no_header or value.text("apiVersion").startswith(_KUSTOMIZE_GROUP)
 
 
@@ -96,16 +95,26 @@ def _without_patches(documents_by_file: dict[str, _Parsed], findings: Findings) 
     """Yields the documents, except those of a Kustomization's patch files, which are not whole objects."""
     files = {Path(os.path.abspath(name)) for name in documents_by_file}
     patched_by: dict[Path, str] = {}  # each patch file's folder
+    listed: set[Path] = set()
+    listing_folders: set[str] = set()
     for name, documents in documents_by_file.items():
         for kustomization in (value for place, value in documents if _is_kustomization(place, value)):
             folder = os.path.dirname(name) or "."
             _check_kustomization(kustomization, folder, files, findings)
             patched_by |= {_path_in(folder, patch): folder for patch in _patch_files(kustomization)}
+            if resources := [resource for field in _LISTING_FIELDS for resource in kustomization.seq(field)]:
+                listed |= {_path_in(folder, str(resource)) for resource in resources}
+                listing_folders.add(folder)
 
     for name, documents in documents_by_file.items():
         if folder := patched_by.get(Path(os.path.abspath(name)), ""):
             findings.deploy_error(Place(name), f"is a Kustomize patch, which is not applied; {_render_first(folder)}")
             continue
+        folder = os.path.dirname(name) or "."
+        is_planned = any(isinstance(value, Map) and value.text("kind") in _PLANNED_KINDS for _, value in documents)
+        if is_planned and folder in listing_folders and Path(os.path.abspath(name)) not in listed:
+            message = "is read, though its folder's Kustomization does not list it"
+            findings.warning(Place(name), f"{message}; {_render_first(folder)}")
         for place, value in documents:
             if _is_kustomization(place, value) and not ("apiVersion" in value and "kind" in value):
                 findings.note(Place(name), "skipped, as it is a Kustomization")

@@ -112,8 +112,10 @@ def _check_instance_types(
         fix = _spelling_hint(conflicting, catalog) or advice
         report(place_of(conflicting[-1]), f"no instance type satisfies {_describe(conflicting)}{fix}")
     elif not any(node_template.can_boot(types[type_labels[labels.INSTANCE_TYPE]]) for type_labels in matching):
-        message = f"no instance type satisfies both this and EC2NodeClass {node_template.node_class.name}; loosen one"
-        findings.error(written.place, message)
+        message = f"no instance type satisfies both this and EC2NodeClass {node_template.node_class.name}"
+        if reserved := node_template.cluster.reserved_enis:
+            message += f", with the Cluster's reservedENIs of {reserved}"
+        findings.error(written.place, f"{message}; loosen one")
     elif all(node_template.is_too_slow(types[type_labels[labels.INSTANCE_TYPE]]) for type_labels in matching):
         fastest = max(cpu_speed(type_labels[labels.INSTANCE_TYPE]) for type_labels in matching)
         message = (

@@ -21,7 +21,14 @@ from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.pods import DaemonSet, Pod, PodDisruptionBudget
 from joiner.model.k8s.quantities import divide_rounding_up
 from joiner.model.k8s.requirements import satisfied
-from joiner.model.k8s.storage import EBS_DRIVER, PersistentVolumeClaim, Storage, StorageClass
+from joiner.model.k8s.storage import (
+    EBS_DRIVER,
+    NO_PROVISIONER,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    Storage,
+    StorageClass,
+)
 
 _WORKLOAD_KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "Job")
 _ROLLOUT = "Rollout"  # Argo's, which stands in for a Deployment
@@ -97,15 +104,14 @@ def read(documents: Sequence[Map], findings: Findings) -> Objects:
 
     volumes = decode_all("PersistentVolume", wire.PersistentVolume)
     class_by_volume = {volume.metadata.name: volume.spec.storage_class_name for volume in volumes}
+    written_claims = decode_all("PersistentVolumeClaim", wire.VolumeClaim)
     storage = decode.storage(
-        [
-            _with_assumed_binding(claim, class_by_volume)
-            for claim in decode_all("PersistentVolumeClaim", wire.VolumeClaim)
-        ],
+        [_with_assumed_binding(claim, class_by_volume) for claim in written_claims],
         volumes,
         decode_all("StorageClass", wire.StorageClass),
         decode_all("CSINode", wire.CsiNode),
     )
+    storage = _with_assumed_file_systems(storage, written_claims)
     templates = {
         _template_key(workload.kind, workload.source): decode.template(workload.source) for workload in workloads
     }
@@ -149,6 +155,24 @@ def _with_assumed_binding(claim: wire.VolumeClaim, class_by_volume: dict[str, st
     if metadata.uid or claim.status.phase or not is_of_same_class:
         return claim
     return replace(claim, metadata=replace(metadata, annotations=replace(metadata.annotations, bind_completed="yes")))
+
+
+def _with_assumed_file_systems(storage: Storage, written_claims: Sequence[wire.VolumeClaim]) -> Storage:
+    """Gives a volume to each claim that was written by hand for a file system, such as EFS, that is made at once.
+
+    Such a volume is in no zone, so it is known before it exists. An EBS volume that is made at once is not.
+    """
+    claims, volumes = dict(storage.claims), dict(storage.volumes)
+    for written in written_claims:
+        key = f"{_namespace_of(written.metadata)}/{written.metadata.name}"
+        claim = claims.get(key)
+        if claim is None or written.metadata.uid or written.status.phase or claim.volume or not claim.for_many_nodes:
+            continue
+        made_by = storage.classes.get(storage.class_name(claim))
+        if made_by and not made_by.waits_for_pod and made_by.driver not in (EBS_DRIVER, NO_PROVISIONER):
+            volumes[key] = PersistentVolume(made_by.driver, made_by.terms)
+            claims[key] = replace(claim, volume=key, is_bound=True)
+    return replace(storage, claims=claims, volumes=volumes)
 
 
 def _template_key(kind: str, source: wire.Workload) -> str:

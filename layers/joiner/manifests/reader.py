@@ -89,6 +89,7 @@ def read(
     cluster = _checked_against_addons(_read_cluster(by_kind, findings) or Cluster(cluster_name), by_kind, findings)
     converted = pools_and_classes.to_v1(by_kind, cluster.version, findings)
     classes, user_data_by_class = read_classes(converted.classes, cluster, findings)
+    _check_interface_cap(by_kind, classes, findings)
     pools = _read_pools(converted, cluster, classes, user_data_by_class, types, findings)
     has_configuration = by_kind.pools or by_kind.classes or cluster.live_pools
     if not has_configuration and not findings.count(Severity.ERROR):
@@ -195,6 +196,13 @@ def _checked_against_addons(cluster: Cluster, by_kind: Documents, findings: Find
         else:
             findings.warning(place, f"{setting.cause}; set {setting} in the Cluster")
     return cluster
+
+
+def _check_interface_cap(by_kind: Documents, classes: dict[str, NodeClass], findings: Findings) -> None:
+    cap = addons.interface_cap([*by_kind.objects, *by_kind.others])
+    if cap and not all(each.kubelet.max_pods or each.is_windows for each in classes.values()):
+        aws_node = next(each for each in (*by_kind.objects, *by_kind.others) if name_of(each) == "aws-node")
+        findings.warning(aws_node.place, f"{cap}; {addons.INTERFACE_CAP_FIX}")
 
 
 def _read_pools(

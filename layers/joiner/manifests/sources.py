@@ -9,6 +9,7 @@ from joiner.manifests.findings import Findings, Place
 
 MAX_FILE_MIB = 32  # for all the files together
 STDIN = "<stdin>"  # what findings call standard input
+KUSTOMIZATION_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _MAX_FILE_BYTES = MAX_FILE_MIB * 2**20
 _MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -59,7 +60,8 @@ def _files_at(path: Path, findings: Findings) -> list[Path]:
     files = []
     for file in sorted(path.rglob("*")):
         is_hidden = any(part.startswith(".") for part in file.relative_to(path).parts)
-        if file.suffix.lower() in _MANIFEST_SUFFIXES and not file.is_dir() and not is_hidden:
+        has_known_name = file.suffix.lower() in _MANIFEST_SUFFIXES or file.name in KUSTOMIZATION_NAMES
+        if has_known_name and not file.is_dir() and not is_hidden:
             files.append(file)
     if not files:
         findings.error(Place(str(path)), "this folder holds no .yaml, .yml or .json file")

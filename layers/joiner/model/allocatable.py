@@ -94,6 +94,14 @@ def has_pod_addresses(node_class: NodeClass, instance_type: InstanceType, cluste
     return _pod_address_slots(node_class, instance_type, cluster) > 0
 
 
+def holds_reservations(node_class: NodeClass, instance_type: InstanceType, cluster: Cluster) -> bool:
+    """Whether the class's kubeReserved and systemReserved leave some CPU and memory. Else the kubelet cannot start."""
+    if not (node_class.kubelet.kube_reserved or node_class.kubelet.system_reserved):
+        return True
+    for_pods = allocatable(node_class, instance_type, capacity(node_class, instance_type, cluster))
+    return for_pods[CPU] > 0 and for_pods[MEMORY] > 0
+
+
 def supports_prefixes(instance_type: InstanceType) -> bool:
     """Whether the type's network interfaces can be assigned address prefixes. Those of Xen types cannot."""
     return instance_type.attributes.get("hypervisor") != "xen"

@@ -175,6 +175,8 @@ class NodeTemplate:
         needs_nesting = node_class.cpu_options.get("NestedVirtualization") == "enabled"
         if needs_nesting and not instance_type.nested_virtualization:
             return False
+        if not allocatable.holds_reservations(node_class, instance_type, self.cluster):
+            return False
         return self._supports_networking(instance_type) and self.image(instance_type) is not None
 
     @property

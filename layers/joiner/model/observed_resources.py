@@ -63,8 +63,8 @@ def observations(
         resources = {
             name: count for name, count in node.capacity.items() if count and name.startswith(_LEARNED_PREFIXES)
         }
-        if _has_gpus(instance_type.devices) and not _has_gpus(resources):
-            continue  # its device plugin has not started, or has failed
+        if _gpu_count(resources) < _gpu_count(instance_type.devices):
+            continue  # its device plugin has not started, or a GPU has failed
         earlier = by_type.get(instance_type.name)
         if earlier and earlier.is_current:
             resources = _least([earlier.resources, resources])
@@ -98,14 +98,17 @@ def _has_gpus(resources: Resources) -> bool:
     return any(name.startswith(_GPU_PREFIXES) for name in resources)
 
 
+def _gpu_count(resources: Resources) -> int:
+    return sum(_only(resources, *_GPU_PREFIXES).values())
+
+
 def _has_same_gpu(first: InstanceType, second: InstanceType) -> bool:
     models = [(each.attributes.get("gpu-name"), each.attributes.get("gpu-memory")) for each in (first, second)]
     return models[0] == models[1] and _has_gpus(first.devices) and _has_gpus(second.devices)
 
 
 def _gpus_scaled_to(instance_type: InstanceType, other: Observation) -> Resources:
-    own_gpus = sum(_only(instance_type.devices, *_GPU_PREFIXES).values())
-    other_gpus = sum(_only(other.instance_type.devices, *_GPU_PREFIXES).values())
+    own_gpus, other_gpus = _gpu_count(instance_type.devices), _gpu_count(other.instance_type.devices)
     return {name: count * own_gpus // other_gpus for name, count in _only(other.resources, *_GPU_PREFIXES).items()}
 
 

@@ -86,7 +86,7 @@ class Storage(Struct, frozen=True, omit_defaults=True):
         if claim is None or not self.unreadable:
             return None
         namespace, _, name = claim_key.partition("/")
-        source = ("PersistentVolume", claim.volume) if claim.volume else ("StorageClass", self._class_name(claim))
+        source = ("PersistentVolume", claim.volume) if claim.volume else ("StorageClass", self.class_name(claim))
         for unreadable in self.unreadable:
             is_claim = (unreadable.namespace, unreadable.name) == (namespace, name)
             if is_claim or (unreadable.kind, unreadable.name) == source:
@@ -105,14 +105,15 @@ class Storage(Struct, frozen=True, omit_defaults=True):
         if claim.volume:
             return self._bound_volume_or_problem(claim)
 
-        class_name = self._class_name(claim)
+        class_name = self.class_name(claim)
         storage_class = self.classes.get(class_name)
         if storage_class is None:
             if class_name:
                 return f"is not bound, and there is no StorageClass {class_name}"
             return "is not bound, and has no class"
         if not storage_class.waits_for_pod or storage_class.driver == NO_PROVISIONER:
-            return f"is not bound, and StorageClass {class_name} would not make its volume for a new node"
+            cause = "it has no provisioner" if storage_class.waits_for_pod else "its volumeBindingMode is Immediate"
+            return f"is not bound, and StorageClass {class_name} would not make its volume for a new node: {cause}"
         if claim.selected_node:
             on_selected_node = (Requirement(labels.NODE_NAME_FIELD, "In", (claim.selected_node,)),)
             return PersistentVolume(storage_class.driver, (on_selected_node,))
@@ -128,7 +129,7 @@ class Storage(Struct, frozen=True, omit_defaults=True):
             return f"is not yet bound to {claim.volume}: it lacks the annotation pv.kubernetes.io/bind-completed"
         return f"is bound to {claim.volume}, which is being deleted" if volume.deleting else volume
 
-    def _class_name(self, claim: PersistentVolumeClaim) -> str:
+    def class_name(self, claim: PersistentVolumeClaim) -> str:
         """Returns the name of the claim's StorageClass. If it names none, that is the newest default class."""
         if claim.storage_class is not None:
             return claim.storage_class

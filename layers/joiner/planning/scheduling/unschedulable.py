@@ -40,6 +40,10 @@ _ABSENCE_HINTS = {  # by the start of a resource's name
     HUGE_PAGES_PREFIX: "; if its nodes will have them, declare that in a NodeOverlay",
     "nvidia.com/mig-": "; if its nodes will have them, declare that in a NodeOverlay",
 }
+_SHARED_VOLUME = UnschedulableReason(
+    UnschedulableCode.POD_AFFINITY,
+    "it shares a ReadWriteOnce volume, and a lack of room or its own rules keep it off the node that gets the volume",
+)
 _CLOSENESS = {code: code.closeness for code in UnschedulableCode}
 
 
@@ -96,6 +100,8 @@ def explain(
     for group, pods in left_over.items():
         is_limited = group.without_topology in limited_groups
         topology_reason = topology_reasons.get(group.without_topology) or _topology_conflict(group)
+        if group.volume_affinity:
+            topology_reason = _SHARED_VOLUME
         reasons: dict[str, UnschedulableReason] = {}
         for explainer in explainers:
             reason = explainer.reason(group, is_limited) or topology_reason
@@ -226,6 +232,10 @@ def _mismatch(options: PoolOptions, group: PodGroup) -> UnschedulableReason | No
             UnschedulableCode.NO_MATCHING_TYPE, _describe_unmet(options, group.shape.node_affinity)
         )
     if not options.matching(group).any():
+        requirements = (requirement for terms in group.volume_terms for term in terms for requirement in term)
+        if tie := next((each for each in requirements if each.key == labels.NODE_NAME_FIELD), None):
+            message = f"one of its volumes is tied to node {' or '.join(tie.values)}, so no new node could run it"
+            return UnschedulableReason(UnschedulableCode.NO_MATCHING_TYPE, message)
         needed = " and ".join(" or ".join(map(_describe_term, terms)) for terms in group.volume_terms)
         message = f"its volumes need {needed}, which no node of the pool that its selectors allow would have"
         return UnschedulableReason(UnschedulableCode.NO_MATCHING_TYPE, message)
@@ -344,9 +354,6 @@ def _lack_of_capacity(
 
 def _topology_conflict(group: PodGroup) -> UnschedulableReason:
     """Returns the reason of last resort: the pool has capacity, so a topology rule must keep the group from it."""
-    if group.volume_affinity:
-        message = "it shares a ReadWriteOnce volume, and the one node that gets the volume has no room for it"
-        return UnschedulableReason(UnschedulableCode.POD_AFFINITY, message)
     if group.affinities:
         keys = " and ".join(dict.fromkeys(term.key for affinity in group.affinities for term in affinity))
         message = f"it has no room in the {keys} of a pod that its affinity selects, and a new node gives none"
