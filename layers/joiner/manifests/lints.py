@@ -115,7 +115,9 @@ def _check_instance_types(
         message = f"no instance type satisfies both this and EC2NodeClass {node_template.node_class.name}"
         if reserved := node_template.cluster.reserved_enis:
             message += f", with the Cluster's reservedENIs of {reserved}"
-        findings.error(written.place, f"{message}; loosen one")
+        kubelet = node_template.node_class.kubelet
+        hint = ", or lower kubeReserved and systemReserved" if kubelet.kube_reserved or kubelet.system_reserved else ""
+        findings.error(written.place, f"{message}; loosen one{hint}")
     elif all(node_template.is_too_slow(types[type_labels[labels.INSTANCE_TYPE]]) for type_labels in matching):
         fastest = max(cpu_speed(type_labels[labels.INSTANCE_TYPE]) for type_labels in matching)
         message = (
