@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from joiner.model.records.node_claims import JOIN_SECONDS
 from joiner.state.table import key
-from joiner_sandbox import control_plane
+from joiner_sandbox import certificates
 from tests.documents import (
     ZONES,
     cluster,
@@ -38,7 +38,7 @@ def start(loop, *manifests, replicas=2, **fields):
 
 def new_certificate():
     with tempfile.TemporaryDirectory() as folder:
-        return control_plane._write_certificate(Path(folder))
+        return certificates.write_certificate(Path(folder))
 
 
 def roll(loop, old):

@@ -75,7 +75,9 @@ def test_an_invalid_edit_keeps_the_last_good_version_even_after_a_cold_start(loo
 
     kubectl_apply(loop, node_pool(requirements=[needs(FAMILY, "In", "m7ii")]))
     loop.minute()
-    assert "still in use. spec.template.spec.requirements[1]: no instance type" in status(loop)["Ready"]["message"]
+    accepted = status(loop)["ValidationSucceeded"]  # with a warning, as by joiner validate
+    assert (accepted["status"], "requirements[1]: no instance type" in accepted["message"]) == ("True", True)
+    assert (loop.evicted(), loop.tainted()) == ([], [])
 
     kubectl_apply(loop, node_pool(labels={"release": "one"}), node_class())
     loop.minute()

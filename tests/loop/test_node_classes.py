@@ -234,8 +234,13 @@ def test_each_field_reaches_the_launch_request(loop):
         "joiner.dev/node-class": "default",
     }
     own |= {"cost-center": "42", "Name": "worker"}
+    further = {
+        "joiner.dev/launch": request["ClientToken"],
+        "karpenter.sh/nodepool": "default",
+        "eks:eks-cluster-name": "test",
+    }
     for resource in ("instance", "volume", "fleet"):
-        assert tags_of(request["TagSpecifications"], resource) == own | {"joiner.dev/launch": request["ClientToken"]}
+        assert tags_of(request["TagSpecifications"], resource) == own | further
     for resource in ("network-interface", "spot-instances-request"):
         assert tags_of(template["TagSpecifications"], resource) == own
     assert request["Context"] == "context-1"
@@ -276,6 +281,7 @@ def test_each_field_reaches_the_launch_request(loop):
             }
         ],
         "Placement": {"GroupId": "pg-1"},
+        "CapacityReservationSpecification": {"CapacityReservationPreference": "none"},
         "CpuOptions": {"NestedVirtualization": "disabled"},
     }
     loop.settle(loop.running, tick=["provision"])
