@@ -4,7 +4,7 @@ VENV := .venv/installed
 PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 
 
-.PHONY: install demo test test-fast bench race conformance faults packaging lint hooks lock cdk-app
+.PHONY: install demo test test-fast bench race conformance faults packaging prometheus lint hooks lock cdk-app
 
 install: $(VENV)
 
@@ -46,6 +46,9 @@ faults: $(VENV)
 
 packaging: $(VENV)
 	$(BIN)/pytest tests/installs.py $(ARGS)
+
+prometheus: $(VENV)
+	PROMETHEUS="$(PROMETHEUS)" $(BIN)/pytest tests/prometheus.py $(ARGS)
 
 lint: $(VENV)
 	$(BIN)/ruff check .

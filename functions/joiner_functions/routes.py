@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from joiner.model import events
+from joiner.model.config.cluster import Cluster
 
 Pattern = dict[str, Any]  # an EventBridge event pattern
 
@@ -53,6 +54,7 @@ FUNCTIONS = {
     "watch": Function(memory_mb=256, timeout_seconds=90, kubernetes_group="joiner-watch", on_tick=True),
     "audit": Function(memory_mb=256, timeout_seconds=30, kubernetes_group=None),
     "setup": Function(memory_mb=512, timeout_seconds=600, kubernetes_group="joiner"),
+    "export": Function(memory_mb=1024, timeout_seconds=55, kubernetes_group=None, on_tick=True),
 }
 
 # The payload of a daily invocation that does nothing. After 14 idle days, Lambda takes the network interfaces from a
@@ -95,9 +97,15 @@ def source_of(detail_type: str) -> str:
     return events.SOURCE
 
 
-def functions_on_tick(triggers: Iterable[str]) -> list[str]:
+def deployed_functions(cluster: Cluster) -> dict[str, Function]:
+    """Returns the Lambdas of a cluster's stack. It has export only if the Cluster names a receiver."""
+    return {name: function for name, function in FUNCTIONS.items() if name != "export" or cluster.deployment.otlp}
+
+
+def functions_on_tick(cluster: Cluster) -> list[str]:
     """Returns the Lambdas that run every minute. Watch does so only if it is among the Cluster's `triggers`."""
-    return [name for name, function in FUNCTIONS.items() if function.on_tick and (name != "watch" or name in triggers)]
+    on_tick = [name for name, function in deployed_functions(cluster).items() if function.on_tick]
+    return [name for name in on_tick if name != "watch" or name in cluster.triggers]
 
 
 def functions_that_may_idle(triggers: Iterable[str]) -> list[str]:

@@ -37,6 +37,8 @@ def handler(payload: object, context: Context) -> None:
         try:
             resource_id = _carry_out(runtime, request)
             _respond(request, "SUCCESS", resource_id, reason="")
+        except setup.NodesRemainError as error:
+            _respond(request, "FAILED", request.physical_resource_id, str(error))
         except Exception as error:  # without a response, CloudFormation would wait for an hour
             advice = "A private or allow-listed API endpoint needs `network` in the Cluster; joiner doctor says more."
             _respond(request, "FAILED", request.physical_resource_id, f"{str(error)[:1000]}. {advice}")

@@ -8,14 +8,14 @@ from msgspec.structs import replace
 
 from joiner.aws import fleet
 from joiner.model.ec2.create_fleet import Override
-from joiner.model.records import disruptions
+from joiner.model.records import disruptions, history
 from joiner.model.records.backoffs import BackOff, workload_key
 from joiner.model.records.disruptions import RemovedNode, Target
 from joiner.model.records.node_claims import Launch
 from joiner.model.records.reasons import Reason
 from joiner.model.records.state import State
 from joiner.planning.backoff import back_off
-from joiner.state import table
+from joiner.state import history_table, table
 from tests.documents import NOW
 from tests.stored.goldens import FakeTable
 
@@ -90,7 +90,7 @@ def test_a_launch_with_any_number_of_offerings_and_the_longest_tags_fits_an_item
 
 
 @pytest.mark.parametrize(
-    ("record", "count", "groups"), [(DISRUPTION, 200, 3), (largest(DISRUPTION), 25, 3)], ids=["many", "large"]
+    ("record", "count", "groups"), [(DISRUPTION, 200, 3), (largest(DISRUPTION), 25, 4)], ids=["many", "large"]
 )
 def test_records_are_split_into_transactions_that_fit(record, count, groups):
     records = [replace(record, id=str(number)) for number in range(count)]
@@ -99,3 +99,12 @@ def test_records_are_split_into_transactions_that_fit(record, count, groups):
 
     assert ([each for group in transactions for each in group], len(transactions)) == (records, groups)
     assert all(len(group) < 100 and sum(written(*group)[1]) < 4_000_000 for group in transactions)
+
+
+@pytest.mark.parametrize("count", [1, 50, table.MAX_WRITES])
+def test_the_history_of_a_transaction_fits_an_item(count):
+    entry = history.called_off(largest(DISRUPTION), "\0" * 500_000, NOW)
+
+    body = history_table.encode([entry] * count, NOW)["body"]["S"]
+
+    assert 300_000 < len(body.encode()) < MAX_ITEM_BYTES - 1000

@@ -493,3 +493,32 @@ def test_a_long_value_in_a_pod_is_cut_short_in_its_message(field, spec):
         read(node_pool(), pod("a", **spec))
 
     assert len(str(refusal.value)) < 300
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ({"otlp": {"endpoint": "prometheus:9090/v1/metrics"}}, "is not a URL"),
+        ({"otlp": {"endpoint": "https://user:hunter2@host/v1/metrics"}}, "put them in headersParameter"),
+        ({"otlp": {"endpoint": "https://host"}}, "has no path"),
+        ({"otlp": {"endpoint": "http://host:4317/v1/metrics"}}, "OTLP over gRPC"),
+        ({"otlp": {"endpoint": "http://host:99999/v1/metrics"}}, "out of range"),
+        ({"tags": {"aws:owner": "me"}}, "no aws: prefix"),
+        ({"tags": {"owner": "a,b"}}, "is not a tag's value"),
+    ],
+)
+def test_a_fault_in_the_receiver_or_the_tags_is_named(spec, message):
+    with pytest.raises(InvalidInputError, match=message) as refusal:
+        read(cluster(**spec), node_pool())
+
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_durations_take_days():
+    pool = node_pool(template={"expireAfter": "1.5d30m"})
+
+    manifests = read(cluster(rollout={"minImageAge": "7d"}), pool)
+
+    assert manifests.config.cluster.rollout.min_image_age == 7 * 86400
+    assert manifests.config.pools[0].expire_after == 36.5 * 3600
+    assert [finding.message for finding in manifests.findings] == ["1.5d30m is read as 36h30m; write it that way"]

@@ -1,7 +1,7 @@
 """The EC2 tags that mark a resource as Joiner's.
 
-Joiner does not reuse Karpenter's tags, because a running Karpenter terminates instances that have those tags and no
-NodeClaim.
+Ownership does not rest on Karpenter's tags, because a running Karpenter terminates instances that have all of those and
+no NodeClaim. Instances get only the two that cost reports are keyed on.
 """
 
 from collections.abc import Iterable, Mapping
@@ -17,6 +17,13 @@ LAUNCH = PREFIX + "launch"  # the client token of the CreateFleet call
 CREATED = PREFIX + "created"  # on an adopted instance: when Karpenter launched it, in seconds since the epoch
 ADOPTED = "adopted"  # the value of the LAUNCH tag on an instance that was adopted from Karpenter
 
+_KARPENTER_POOL = "karpenter.sh/nodepool"
+_EKS_CLUSTER = "eks:eks-cluster-name"
+# Karpenter claims an instance only if it has one of these too: the first since version 1.0, and the second before.
+# A node class cannot set them.
+CLAIMED_BY_KARPENTER = ("karpenter.k8s.aws/ec2nodeclass", "karpenter.sh/managed-by")
+_MAX_TAGS = 50
+
 
 def for_pool(cluster: str, pool: str, node_class: str, user_tags: Mapping[str, str]) -> dict[str, str]:
     """Returns the tags for a pool's resources. `user_tags` can replace the Name tag, but no ownership tag."""
@@ -28,6 +35,16 @@ def for_pool(cluster: str, pool: str, node_class: str, user_tags: Mapping[str, s
         NODE_CLASS: node_class,
     }
     return {"Name": f"{cluster}/{pool}", **user_tags, **ownership_tags}
+
+
+def with_cost_tags(pool_tags: Mapping[str, str]) -> dict[str, str]:
+    """Returns the tags for a pool's instances and volumes, with Karpenter's tags for cost reports if there is room.
+
+    A launch template must not get them, as Karpenter deletes any that has the cluster's name in that tag.
+    """
+    cost_tags = {_KARPENTER_POOL: pool_tags[POOL], _EKS_CLUSTER: pool_tags[CLUSTER]}
+    has_room = len(pool_tags.keys() | cost_tags.keys() | {LAUNCH}) <= _MAX_TAGS
+    return {**pool_tags, **cost_tags} if has_room else dict(pool_tags)
 
 
 def ownership(cluster: str, tags: Iterable[Json]) -> Ownership | None:

@@ -215,6 +215,7 @@ def node(source: wire.Node) -> Node:
         unreadable=_problem(metadata),
         held_until=held_until,
         forbids_repair=labels.protects(metadata.annotations.do_not_repair),
+        kubelet_version=status.node_info.kubelet_version,
     )
 
 

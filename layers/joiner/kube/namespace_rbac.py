@@ -23,10 +23,11 @@ def rules_by_namespace(cluster: Cluster) -> dict[str, list[Document]]:
     not in the manifests reads the one object that holds the template.
     """
     rules: dict[str, list[Document]] = defaultdict(list)
-    for namespace in {*cluster.surge.namespaces, *cluster.steered_namespaces}:
-        rules[namespace].append({"apiGroups": [""], "resources": ["pods"], "verbs": ["patch"]})
-    for namespace in cluster.surge.namespaces:
-        rules[namespace].append({"apiGroups": ["apps"], "resources": ["replicasets"], "verbs": ["get"]})
+    if not cluster.shadow:
+        for namespace in {*cluster.surge.namespaces, *cluster.steered_namespaces}:
+            rules[namespace].append({"apiGroups": [""], "resources": ["pods"], "verbs": ["patch"]})
+        for namespace in cluster.surge.namespaces:
+            rules[namespace].append({"apiGroups": ["apps"], "resources": ["replicasets"], "verbs": ["get"]})
     template_sources = {(buffer.namespace, buffer.source) for buffer in cluster.buffers if buffer.template is None}
     for namespace, (kind, name) in sorted(template_sources):
         api_group = "" if kind == "PodTemplate" else "apps"

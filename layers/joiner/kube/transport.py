@@ -28,11 +28,12 @@ _MAX_WAIT_SECONDS = 5  # for all the retries of one read; well within the lease
 class KubeError(Exception):
     """A failed call to the API server. `status` is the HTTP status, or 0 if there was no readable response."""
 
-    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
+    def __init__(self, status: int, message: str, retry_after: float = 0, budget_cause: str = "") -> None:
         suffix = f" ({status})" if status else ""
         super().__init__(f"Kubernetes API: {message}{suffix}")
         self.status = status
         self.retry_after = retry_after  # how many seconds the API server asked the client to wait
+        self.budget_cause = budget_cause  # of a refused eviction: which PodDisruptionBudget refuses, and why
 
     @property
     def is_busy(self) -> bool:
@@ -103,7 +104,8 @@ class _BaseTransport(ABC):
         if response.status >= 300:
             path_without_query = path.partition("?")[0]
             message = f"{method} {path_without_query}: {_error_message(response.data)}"
-            raise KubeError(response.status, message, _seconds_in(response.headers.get("Retry-After", "")))
+            retry_after = _seconds_in(response.headers.get("Retry-After", ""))
+            raise KubeError(response.status, message, retry_after, _budget_cause(response.data))
         return response
 
 
@@ -205,3 +207,13 @@ def _error_message(body: bytes) -> str:
         return str(json.loads(body)["message"])[:_MAX_ERROR_LENGTH]
     except (ValueError, KeyError, TypeError):
         return "refused"
+
+
+def _budget_cause(body: bytes) -> str:
+    """Returns what the Status object in an error response says about a PodDisruptionBudget, or ""."""
+    try:
+        causes = json.loads(body)["details"]["causes"]
+        messages = [str(cause["message"]) for cause in causes if cause.get("reason") == "DisruptionBudget"]
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return ""
+    return "; ".join(messages)[:_MAX_ERROR_LENGTH]

@@ -317,7 +317,12 @@ class NodeSpec(Wire, frozen=True):
     unschedulable: bool = False
 
 
+class NodeInfo(Wire, frozen=True):
+    kubelet_version: str = ""
+
+
 class NodeStatus(Wire, frozen=True):
+    node_info: NodeInfo = NodeInfo()
     capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
     conditions: tuple[Condition, ...] = ()

@@ -220,7 +220,7 @@ def _deployment(spec: cluster_schema.ClusterSpec) -> Deployment:
     """Returns the Cluster's settings for deploying Joiner's own stack."""
     fields = {
         **spec.existing.model_dump(),
-        **spec.model_dump(include={"network", "alarm_topic", "log_retention_days"}),
+        **spec.model_dump(include={"network", "alarm_topic", "log_retention_days", "tags", "otlp"}),
         "applies_rbac": spec.rbac == "stack",
         "live_roles": spec.live_pools.node_roles,
         "live_parameters": spec.live_pools.ssm_parameters,

@@ -16,6 +16,9 @@ class NodeExplanation(Struct, frozen=True):
     code: str  # a Reason if the node is being removed, and otherwise a BlockCode
     reason: str  # the same, in words
     is_shadow: bool = False  # whether its pool is in shadow mode, so that this only says what Joiner would do
+    image: str = ""  # the id of its AMI, if Joiner has launched or adopted it
+    kubelet_version: str = ""
+    drift: str = ""  # how it has drifted, in words
 
 
 class PolicyStatus(Struct, frozen=True):

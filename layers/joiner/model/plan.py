@@ -77,6 +77,7 @@ class BlockCode(StrEnum):
     MAKING_ROOM = "MakingRoom"  # some of its pods are being evicted to make room for a DaemonSet's pod
     SET_ASIDE = "SetAside"  # it or one of its pods depends on an object that Joiner cannot read
     FAILED_VALIDATION = "FailedValidation"  # a plan to disrupt it broke a rule, which is a bug in Joiner
+    RUNNING_JOB = "RunningJob"  # it runs a Job's pod; only `joiner savings` keeps a node for that alone
 
 
 class UnschedulableReason(NamedTuple):

@@ -1,4 +1,4 @@
-"""What is too large for a table item, in S3: the configuration, live pools, the catalogue, explanations and decisions.
+"""What is too large for a table item, in S3: the configuration, live pools, the catalogue, decisions and reports.
 
 All but the configuration is gzipped JSON, and reads as missing if this version cannot decode it.
 """
@@ -18,18 +18,23 @@ from joiner.model.config.live_pools import LivePools
 from joiner.model.decisions import Decision, ReplayReport
 from joiner.model.ec2.catalog import Catalog
 from joiner.model.explanations import Explanations, PodExplanations
+from joiner.model.series import ExportState, Gauges
 
 FORMAT = 1
 _CATALOG_KEY = "catalog.json.gz"
 _EXPLANATIONS_KEY = "verdicts.json.gz"
 _POD_EXPLANATIONS_KEY = "pod-verdicts.json.gz"
 _LIVE_POOLS_KEY = "live-pools.json.gz"
+GAUGES_KEY = "gauges.json.gz"
+EXPORT_STATE_KEY = "export.json.gz"
 SNAPSHOTS = "snapshots/"  # the prefix of saved decisions
 REPLAYS = "replays/"  # the prefix of the reports that `joiner replay` reads
 SNAPSHOT_KEY = re.compile(SNAPSHOTS + r"[\w:-]{1,64}\.json\.gz")
 _GZIP_LEVEL = 3
 
-Content = TypeVar("Content", Catalog, Explanations, PodExplanations, Decision, ReplayReport, LivePools)
+Content = TypeVar(
+    "Content", Catalog, Explanations, PodExplanations, Decision, ReplayReport, LivePools, Gauges, ExportState
+)
 
 
 class ConfigError(Exception):
@@ -85,6 +90,22 @@ def read_pod_explanations(aws: Aws, bucket: str) -> PodExplanations | None:
 
 def write_pod_explanations(aws: Aws, bucket: str, explanations: PodExplanations) -> None:
     _write(aws, bucket, _POD_EXPLANATIONS_KEY, explanations)
+
+
+def read_gauges(aws: Aws, bucket: str) -> Gauges | None:
+    return _read_if_any(aws, bucket, GAUGES_KEY, Gauges)
+
+
+def write_gauges(aws: Aws, bucket: str, gauges: Gauges) -> None:
+    _write(aws, bucket, GAUGES_KEY, gauges)
+
+
+def read_export_state(aws: Aws, bucket: str) -> ExportState | None:
+    return _read_if_any(aws, bucket, EXPORT_STATE_KEY, ExportState)
+
+
+def write_export_state(aws: Aws, bucket: str, state: ExportState) -> None:
+    _write(aws, bucket, EXPORT_STATE_KEY, state)
 
 
 def write_decision(aws: Aws, bucket: str, decision: Decision) -> str:

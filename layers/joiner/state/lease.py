@@ -16,6 +16,7 @@ from typing import Self
 from joiner.aws.clients import AwsError, Json
 from joiner.model.clock import Clock
 from joiner.model.records.base import Record
+from joiner.model.records.history import HistoryEntry
 from joiner.state.record_store import Stored
 from joiner.state.table import FORMAT, LEASE_KIND, FencedError, Table, key
 
@@ -96,11 +97,13 @@ class Lease:
             done.set()
             heartbeat.join()
 
-    def commit(self, put: Sequence[Stored] = (), delete: Sequence[Record] = ()) -> list[Stored]:
+    def commit(
+        self, put: Sequence[Stored] = (), delete: Sequence[Record] = (), history: Sequence[HistoryEntry] = ()
+    ) -> list[Stored]:
         """Writes records as `Table.write` does, but only if this holder still has the lease."""
         self.renew_if_due()
         check = {"Key": _KEY, "ConditionExpression": _STILL_MINE, "ExpressionAttributeValues": self._identity}
-        return self._table.write(put, delete, fence={"ConditionCheck": check})
+        return self._table.write(put, delete, history, fence={"ConditionCheck": check})
 
     def take_rerun_flag(self, workflow: str) -> bool:
         """Clears the workflow's rerun flag, and returns whether the flag was set."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from joiner.model.records.base import Record
+from joiner.model.records.history import HistoryEntry
 from joiner.model.records.state import State
 from joiner.state.record_store import RecordStore, Stored
 
@@ -25,7 +26,9 @@ class MemoryTable(RecordStore):
         records = self._records.values()
         return [record for record in records if isinstance(record, record_type) and record.id.startswith(prefix)]
 
-    def write(self, put: Sequence[Stored] = (), delete: Sequence[Record] = ()) -> list[Stored]:
+    def write(
+        self, put: Sequence[Stored] = (), delete: Sequence[Record] = (), history: Sequence[HistoryEntry] = ()
+    ) -> list[Stored]:
         for record in put:
             self._records[record.id] = record
         for deleted in delete:

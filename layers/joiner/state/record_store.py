@@ -7,6 +7,7 @@ from typing import TypeVar
 from joiner.model.ec2.instances import Instance
 from joiner.model.records.base import Record
 from joiner.model.records.disruptions import Disruption
+from joiner.model.records.history import HistoryEntry
 from joiner.model.records.node_claims import NodeClaim
 from joiner.model.records.pauses import PAUSES_ID, Pauses
 from joiner.model.records.state import State
@@ -33,8 +34,13 @@ class RecordStore(ABC):
         """
 
     @abstractmethod
-    def write(self, put: Sequence[Stored] = (), delete: Sequence[Record] = ()) -> list[Stored]:
-        """Puts and deletes records, all or nothing. Returns the `put` records as stored, ready for the next write."""
+    def write(
+        self, put: Sequence[Stored] = (), delete: Sequence[Record] = (), history: Sequence[HistoryEntry] = ()
+    ) -> list[Stored]:
+        """Puts and deletes records, and adds to the history, all or nothing.
+
+        Returns the `put` records as stored, ready for the next write.
+        """
 
     def save(self, record: Stored) -> Stored:
         """Writes one record, and returns the record as stored."""

@@ -19,6 +19,7 @@ from joiner.model.k8s import stored_shapes
 from joiner.model.records.backoffs import BackOff
 from joiner.model.records.base import ClaimsRebuiltMarker, Record
 from joiner.model.records.disruptions import Disruption, RemovedNode
+from joiner.model.records.history import HistoryEntry
 from joiner.model.records.node_claims import (
     Launch,
     LaunchTemplateUse,
@@ -29,6 +30,7 @@ from joiner.model.records.node_claims import (
 )
 from joiner.model.records.pauses import Pauses
 from joiner.model.records.state import State
+from joiner.state import history_table
 from joiner.state.record_limits import within_limits
 from joiner.state.record_store import RecordStore, Stored
 
@@ -36,8 +38,8 @@ FORMAT = 1
 PARTITION_KEY = "kind"
 SORT_KEY = "id"
 LEASE_KIND = "lease"  # the one item that is not a record: it has plain attributes in place of a body
-MAX_WRITES = 99  # a transaction takes 100 actions, and one of them is the lease's fence
-_MAX_TRANSACTION_BYTES = 3_900_000  # of DynamoDB's 4 MB, leaving room for the conditions
+MAX_WRITES = 98  # a transaction takes 100 actions; one is the lease's fence, and one the history's item
+_MAX_TRANSACTION_BYTES = 3_900_000 - history_table.MAX_BODY_BYTES  # of DynamoDB's 4 MB, with room for the conditions
 
 # The partition key of each type of record. These strings are stored, so they must not follow a class's name.
 _KINDS: dict[type[Record], str] = {
@@ -73,9 +75,10 @@ class FencedError(Exception):
 class Table(RecordStore):
     """The cluster's DynamoDB table. A write raises StaleError if any of its records has changed since it was read."""
 
-    def __init__(self, aws: Aws, name: str, clock: Clock) -> None:
+    def __init__(self, aws: Aws, name: str, clock: Clock, history_name: str = "") -> None:
         self._aws = aws
         self.name = name
+        self._history_name = history_name  # only a writer of history needs it
         self._clock = clock
 
     def read(self) -> State:
@@ -131,9 +134,13 @@ class Table(RecordStore):
         return [record for record in map(_decode, items) if isinstance(record, record_type)]
 
     def write(
-        self, put: Sequence[Stored] = (), delete: Sequence[Record] = (), fence: Json | None = None
+        self,
+        put: Sequence[Stored] = (),
+        delete: Sequence[Record] = (),
+        history: Sequence[HistoryEntry] = (),
+        fence: Json | None = None,
     ) -> list[Stored]:
-        """Puts and deletes records in one transaction, and returns the `put` records as stored.
+        """Puts and deletes records and adds to the history in one transaction, and returns the `put` records.
 
         `fence` is a lease's condition check, which joins the transaction. If that check fails, this raises FencedError.
         """
@@ -144,6 +151,9 @@ class Table(RecordStore):
         for deleted in delete:
             actions.append({"Delete": {"Key": key(_KINDS[type(deleted)], deleted.id), **_if_unchanged(deleted)}})
         items = [{verb: {"TableName": self.name, **body}} for action in actions for verb, body in action.items()]
+        if history:
+            item = history_table.encode(history, self._clock.now())
+            items.append({"Put": {"TableName": self._history_name, "Item": item}})
         try:
             # botocore adds a ClientRequestToken, which makes botocore's retry after a lost response safe.
             self._call_with_retries("transact_write_items", TransactItems=items)

@@ -25,7 +25,15 @@ from joiner.workflows.housekeeping import deletion_costs, garbage_collection, re
 from joiner.workflows.nodeclaim import launch_templates
 from joiner.workflows.observe import catalog
 from joiner.workflows.observe.snapshot import observe, with_fresh_nodes, with_fresh_state
-from joiner.workflows.reporting import decisions, explanations, kube_events, metrics, pool_status, set_aside
+from joiner.workflows.reporting import (
+    decisions,
+    explanations,
+    karpenter_series,
+    kube_events,
+    metrics,
+    pool_status,
+    set_aside,
+)
 from joiner.workflows.reporting.explanations import PlannedSnapshot
 from joiner.workflows.runtime.leased_pass import CONSOLIDATE, run_under_lease
 from joiner.workflows.runtime.runtime import Runtime
@@ -72,7 +80,6 @@ def _decide(runtime: Runtime) -> PlannedSnapshot | None:
     if first_pass is None:
         return None
     snapshot, quick_plan = first_pass
-    decisions.publish(runtime, CONSOLIDATE, snapshot, quick_plan)
     if not consolidation_search.is_worthwhile(quick_plan):
         return first_pass
 
@@ -84,7 +91,6 @@ def _decide(runtime: Runtime) -> PlannedSnapshot | None:
     if searched_plan.remove:
         consolidation_search.forget(runtime, search_key)
         if confirmed := _confirm(runtime, searched_plan):
-            decisions.publish(runtime, CONSOLIDATE, confirmed.snapshot, confirmed.plan)
             return confirmed
     return PlannedSnapshot(snapshot, searched_plan)
 
@@ -118,6 +124,8 @@ def _one_pass(runtime: Runtime, lease: Lease, shortlist: Collection[str]) -> Pla
             break
         snapshot = with_fresh_nodes(runtime, snapshot)
 
+    with lease.kept_alive():  # before acting, so that a crash leaves no removal without its decision
+        decisions.publish(runtime, CONSOLIDATE, snapshot, plan)
     commands.start(runtime, lease, snapshot, plan.commands, user_data)
     # A pod that is still bound and needs a new node is on a node that was deleted, or whose instance has stopped.
     if any(pod.node for node in plan.launch for pod in node.pods):
@@ -145,7 +153,8 @@ def _refresh_catalog(runtime: Runtime) -> None:
 def _report(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> None:
     explanations.publish_nodes(runtime, snapshot, plan, shadow.plan_removals(runtime, snapshot))
     metrics.report_nodes(runtime, snapshot)
+    karpenter_series.save_gauges(runtime, snapshot, plan)
     set_aside.report(runtime, snapshot, plan)
     if not runtime.settings.shadow:
-        kube_events.announce_blocked_nodes(runtime, snapshot, plan)
+        kube_events.announce_nodes(runtime, snapshot, plan)
         pool_status.write(runtime, snapshot)

@@ -18,7 +18,7 @@ from joiner.kube.transport import KubeError
 from joiner.model import events
 from joiner.model.ec2.catalog import SPOT
 from joiner.model.ec2.instances import Instance
-from joiner.model.records import backoffs, disruptions
+from joiner.model.records import backoffs, disruptions, history
 from joiner.model.records.backoffs import BackOff, BackOffKey
 from joiner.model.records.disruptions import SETTLE_SECONDS, Disruption, DisruptionPhase, Target
 from joiner.model.records.reasons import Reason
@@ -170,7 +170,9 @@ class Interruption:
         return recorded
 
     def _new_disruption(self, target: Target) -> Disruption:
-        return disruptions.begin(self._reason, target, self._runtime.clock.now(), self._deadline)
+        disruption = disruptions.begin(self._reason, target, self._runtime.clock.now(), self._deadline)
+        detail = "EC2 is taking its instance back" if self._instance.is_alive else self._instance.describe_end()
+        return replace(disruption, detail=detail)
 
     def _offering_backoffs(self) -> list[BackOff]:
         """Returns a back-off for the instance's offering, if EC2 is taking that capacity back. Spot stays avoided."""
@@ -275,7 +277,7 @@ def _new_backoff(runtime: Runtime, instance: Instance, key: BackOffKey, reason: 
 
 def _store_disruption(runtime: Runtime, disruption: Disruption, *new_backoffs: BackOff) -> None:
     with contextlib.suppress(StaleError):  # a copy of this notice was handled first
-        runtime.table.write([disruption, *new_backoffs])
+        runtime.table.write([disruption, *new_backoffs], history=history.interruptions(disruption))
         target = disruption.target
         runtime.telemetry.info("Interruption", instance=target.instance_id, node=target.node, reason=disruption.reason)
         runtime.telemetry.count(Metric.INTERRUPTIONS)

@@ -9,6 +9,7 @@ from joiner.aws.clients import AwsError, Json
 from joiner.kube import karpenter, namespace_rbac
 from joiner.kube.api import KubeApi
 from joiner.kube.transport import KubeError
+from joiner.model.records.node_claims import NodeClaim
 from joiner.model.records.pauses import EVERY_POOL
 from joiner.state import lease
 from joiner.workflows.disruption.release import release_nodes
@@ -17,13 +18,28 @@ from joiner.workflows.runtime.telemetry import HEARTBEATS
 
 _ACCESS_SECONDS = 90  # how long to retry, as a new EKS access entry takes some seconds to work
 _RETRY_SECONDS = 5
+READ_VERBS = ("get", "list", "watch")
 _BIND_RBAC = "rbac_bind.yaml"
 _PAUSE_SECONDS = 600  # longer than any invocation that is still running
 
 
-def rbac_yaml(binds_pods: bool = False) -> str:
-    """Returns the ClusterRoles and bindings that the Lambdas need."""
-    return "---\n".join(map(_packaged, ["rbac.yaml", _BIND_RBAC] if binds_pods else ["rbac.yaml"]))
+class NodesRemainError(Exception):
+    """A stack in shadow mode is being deleted, and may not release the nodes that it launched while it was active."""
+
+
+def rbac_yaml(binds_pods: bool = False, only_reads: bool = False) -> str:
+    """Returns the ClusterRoles and bindings that the Lambdas need. Shadow mode `only_reads`.
+
+    The roles have the same names either way, so that applying one set replaces the other.
+    """
+    text = "---\n".join(map(_packaged, ["rbac.yaml", _BIND_RBAC] if binds_pods else ["rbac.yaml"]))
+    if not only_reads:
+        return text
+    documents = list(yaml.safe_load_all(text))
+    for role in (document for document in documents if document["kind"] == "ClusterRole"):
+        rules = [rule | {"verbs": [verb for verb in rule["verbs"] if verb in READ_VERBS]} for rule in role["rules"]]
+        role["rules"] = [rule for rule in rules if rule["verbs"]]
+    return yaml.safe_dump_all(documents, sort_keys=False, default_flow_style=None)
 
 
 def apply_right_to_bind(kube: KubeApi, binds_pods: bool) -> None:
@@ -38,10 +54,12 @@ def apply_right_to_bind(kube: KubeApi, binds_pods: bool) -> None:
 def install(
     runtime: Runtime, applies_rbac: bool, adds_definitions: bool, rules: dict[str, list[Json]], binds_pods: bool = False
 ) -> None:
-    """Prepares the account and the cluster. The cluster is left alone unless `applies_rbac`.
+    """Prepares the account and the cluster. Shadow mode touches neither, and the cluster needs `applies_rbac`.
 
     `adds_definitions` creates Karpenter's CRDs where they are missing. `rules` are for a Role in each namespace.
     """
+    if runtime.settings.shadow:
+        return
     _create_spot_role(runtime)
     if not applies_rbac:
         return
@@ -68,6 +86,13 @@ def remove(runtime: Runtime) -> None:
 
     A rollback can call this while Joiner stays, so it does nothing that a running Joiner would not put right.
     """
+    if runtime.settings.shadow:
+        if claims := runtime.table.find(NodeClaim):
+            raise NodesRemainError(
+                f"Joiner has {len(claims)} node(s), and in shadow mode may not take its finalizer off them. "
+                "Deploy with mode: active, and then destroy the stack"
+            )
+        return
     try:
         pauses = runtime.table.pauses()
         now = runtime.clock.now()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from joiner.manifests.findings import Findings, did_you_mean
 from joiner.manifests.tree import Map
+from joiner.model.k8s.quantities import DURATION_PATTERN, parse_duration
 
 _SERVER_METADATA = (
     "uid",
@@ -19,7 +20,6 @@ _SERVER_METADATA = (
     "deletionGracePeriodSeconds",
 )
 _SERVER_ANNOTATIONS = re.compile(r"kubectl\.kubernetes\.io/last-applied-configuration|karpenter\.[a-z0-9.]+/.*-hash.*")
-_DURATION_WITH_DAYS = re.compile(r"(?P<days>[0-9]{1,5})d(?:(?P<hours>[0-9]{1,5})h)?(?P<rest>(?:[0-9]+[ms])*)")
 
 
 def strip_server_fields(document: Map, findings: Findings) -> None:
@@ -71,11 +71,12 @@ def relocate(source: Map, key: str, target: Map, target_path: str, findings: Fin
 
 
 def repair_duration(parent: Map, key: str, findings: Findings) -> None:
-    """Rewrites, with a warning, a duration that is invalid but clear: 30d as 720h, 0 as 0s, and never as Never."""
+    """Rewrites, with a warning, a duration that Karpenter would refuse: 30d as 720h, 0 as 0s, and never as Never."""
     text = parent.text(key)
-    if match := _DURATION_WITH_DAYS.fullmatch(text):
-        hours = int(match["days"]) * 24 + int(match["hours"] or 0)
-        repaired = f"{hours}h{match['rest']}"
+    if "d" in text and re.fullmatch(DURATION_PATTERN, text):
+        hours, seconds = divmod(round(parse_duration(text)), 3600)
+        minutes, seconds = divmod(seconds, 60)
+        repaired = f"{hours}h" + (f"{minutes}m" if minutes else "") + (f"{seconds}s" if seconds else "")
     elif text == "0":
         repaired = "0s"
     elif text.lower() == "never" and text != "Never":

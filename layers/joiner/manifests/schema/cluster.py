@@ -1,7 +1,9 @@
 """The schema of the joiner.dev/v1 Cluster, which holds Joiner's own settings. docs/manifests.md lists the fields."""
 
+import re
 from ipaddress import IPv4Network
 from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, StrictBool, StrictInt, model_validator
 
@@ -26,6 +28,7 @@ from joiner.model.k8s.labels import REGION_PATTERN
 from joiner.model.k8s.quantities import parse_duration
 
 _GATEWAY_ENDPOINTS = {"s3", "dynamodb"}  # every other VPC endpoint is an interface endpoint
+_OTLP_GRPC_PORT = 4317
 
 
 def _check_join_wait(text: str) -> str:
@@ -131,7 +134,7 @@ class Existing(Schema):
     """spec.existing: IAM, EKS and KMS resources that already exist, for the stack to use."""
 
     function_roles: dict[
-        Literal["provision", "interrupt", "consolidate", "watch", "audit", "setup"],
+        Literal["provision", "interrupt", "consolidate", "watch", "audit", "setup", "export"],
         Annotated[Text, _arn("iam", "role/")],
     ] = {}
     node_role: IamName = ""
@@ -159,6 +162,37 @@ class Scheduler(Schema):
     """spec.scheduler: how the cluster's kube-scheduler is configured, for commands that cannot ask EKS."""
 
     scoring: Literal["LeastAllocated", "MostAllocated"] = "LeastAllocated"
+
+
+def _check_receiver_url(text: str) -> str:
+    """Accepts the URL of an OTLP receiver. A message never quotes it, as it may hold a password."""
+    url = urlsplit(text)
+    if url.scheme not in ("http", "https") or not url.hostname or not re.fullmatch(r"[!-~]{1,2000}", text):
+        raise ValueError("is not a URL such as https://otlp.example.com/v1/metrics")
+    if url.username is not None:
+        raise ValueError("holds credentials, which would be logged; put them in headersParameter")
+    if not url.path.strip("/"):
+        raise ValueError("has no path; write the whole URL of OTLP over HTTP, which mostly ends in /v1/metrics")
+    if url.port == _OTLP_GRPC_PORT:
+        raise ValueError(f"has the port of OTLP over gRPC; Joiner sends HTTP, whose port is {_OTLP_GRPC_PORT + 1}")
+    return text
+
+
+class Otlp(Schema):
+    """spec.otlp: the OpenTelemetry receiver that metrics are pushed to."""
+
+    endpoint: Annotated[Text, AfterValidator(_check_receiver_url)]
+    headers_parameter: Annotated[Text, matching(r"/[\w./-]{1,1000}", "an SSM parameter's path, as in /team/otlp")] = ""
+    temporality: Literal["cumulative", "delta"] = "cumulative"
+
+
+# The characters that every service of the stack allows in a tag.
+_TAG_RULE = "letters, digits, spaces and _ . : / = + - @"
+TagKey = Annotated[
+    Text,
+    matching(r"(?![aA][wW][sS]:)[\w .:/=+@-]{1,128}", f"a tag's key: use up to 128 {_TAG_RULE}, and no aws: prefix"),
+]
+TagValue = Annotated[Text, matching(r"[\w .:/=+@-]{1,256}", f"a tag's value: use 1 to 256 {_TAG_RULE}")]
 
 
 class ClusterSpec(Schema):
@@ -193,6 +227,8 @@ class ClusterSpec(Schema):
     network: Network | None = None
     existing: Existing = Existing()
     rbac: Literal["stack", "manual"] = "stack"
+    tags: Annotated[dict[TagKey, TagValue], Field(max_length=50)] = {}
+    otlp: Otlp | None = None
     alarm_topic: Annotated[Text, _arn("sns", "")] = ""
     # The periods that CloudWatch Logs accepts.
     log_retention_days: Literal[1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 3653] = 30

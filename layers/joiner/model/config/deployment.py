@@ -20,6 +20,18 @@ class Network(Struct, frozen=True, omit_defaults=True):
     cidrs: tuple[str, ...] = ()  # the address ranges that may reach the interface endpoints
 
 
+class Otlp(Struct, frozen=True, omit_defaults=True):
+    """The OpenTelemetry receiver that metrics are pushed to."""
+
+    endpoint: str  # the whole URL
+    headers_parameter: str = ""  # the SSM parameter that holds the request's headers, such as its credentials
+    temporality: str = "cumulative"  # of counters; or "delta"
+
+    @property
+    def wants_deltas(self) -> bool:
+        return self.temporality == "delta"
+
+
 class Deployment(Struct, frozen=True, omit_defaults=True):
     """The settings of Joiner's stack. This is not a Kubernetes Deployment."""
 
@@ -29,6 +41,8 @@ class Deployment(Struct, frozen=True, omit_defaults=True):
     log_retention_days: int = 30
     live_roles: tuple[str, ...] = ()  # the IAM roles that live node classes may name
     live_parameters: tuple[str, ...] = ()  # the SSM parameters that live node classes may name
+    tags: dict[str, str] = {}  # for the stack's resources
+    otlp: Otlp | None = None
 
     # Existing resources, which the stack uses and never creates or deletes.
     function_roles: dict[str, str] = {}  # role ARNs, by Lambda

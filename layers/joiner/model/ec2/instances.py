@@ -64,6 +64,10 @@ class Instance(Struct, frozen=True):
         """Whether the instance is being terminated, or has been. A stopped instance is not."""
         return self.state in ("shutting-down", "terminated")
 
+    def describe_end(self) -> str:
+        """Returns how an instance that is no longer alive has ended, in words."""
+        return f"its instance is {self.state} ({self.state_reason})"
+
 
 class InstanceStatus(Struct, frozen=True):
     """An instance's failed status checks and scheduled events, as DescribeInstanceStatus reports them."""

@@ -57,6 +57,7 @@ class Node(Struct, frozen=True, omit_defaults=True):
     unreadable: str = ""  # why some of its fields could not be decoded
     held_until: float | None = None  # if Joiner has cordoned it to bind pods; `taints` then leaves the cordon out
     forbids_repair: bool = False  # whether it is annotated karpenter.sh/do-not-repair
+    kubelet_version: str = ""  # such as "v1.34.1-eks-113cf36"
 
     @property
     def toleration_seconds(self) -> float:

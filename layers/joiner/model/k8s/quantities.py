@@ -51,11 +51,11 @@ _QUANTITY = re.compile(r"\+?([0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})(?:[eE]
 _ANY_QUANTITY = re.compile(r"\+?([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE]([+-]?)([0-9]+)|([A-Za-z]{0,2}))")
 _MAX_EXPONENT_DIGITS = 9
 _MAX_QUOTED_LENGTH = 80
-_DURATION_PART = re.compile(r"([0-9]+(?:\.[0-9]+)?)(ms|h|m|s)")
+_DURATION_PART = re.compile(r"([0-9]+(?:\.[0-9]+)?)(ms|d|h|m|s)")
 DURATION_PATTERN = f"(?:{_DURATION_PART.pattern})+"
 _DURATION = re.compile(DURATION_PATTERN)
 _LONGEST_SECONDS = 2**63 // 10**9  # about 292 years, which is the most that a Go duration holds
-_SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 
 
 @lru_cache(maxsize=4096)
@@ -143,9 +143,9 @@ def add(total: Resources, more: Mapping[str, int], times: int = 1) -> None:
 
 
 def parse_duration(text: str) -> float:
-    """Returns the seconds in a Go duration such as 1h30m, up to the longest that Go can hold."""
+    """Returns the seconds in a duration such as 1h30m or 7d, up to the longest that Go can hold."""
     if not _DURATION.fullmatch(text):
-        raise ValueError(f"{_quoted(text)} is not a duration; use the units h, m and s, as in 720h or 1m30s")
+        raise ValueError(f"{_quoted(text)} is not a duration; use the units d, h, m and s, as in 7d or 1m30s")
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text))
     return min(seconds, _LONGEST_SECONDS)
 

@@ -3,6 +3,7 @@
 The rules that differ from one reason to another are in reasons.py.
 """
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 from msgspec import Struct, field
@@ -76,6 +77,7 @@ class Disruption(Record, frozen=True, kw_only=True):
     has_evicted: bool = False  # stored before the first eviction, which commits the whole command
     # The workloads for whose pods the last plan found no node. Only those are deleted after `pdb_timeout_seconds`.
     unschedulable_workloads: tuple[str, ...] = ()
+    pods: tuple[str, ...] = ()  # the workload pods that it was to move, for the history, each as "namespace/name"
 
     @property
     def target(self) -> Target:
@@ -107,6 +109,15 @@ class Disruption(Record, frozen=True, kw_only=True):
         """Whether the instance ends at the deadline, whatever runs on it. Any other deadline only raises a metric."""
         is_bounded = self.grace_seconds is not None or self.due_at is not None
         return self.reason.rules.forced or (is_bounded and self.phase is not DisruptionPhase.REPLACING)
+
+    def describe_cause(self) -> str:
+        """Returns the reason, followed by its detail if there is any."""
+        return f"{self.reason}: {self.detail}" if self.detail else self.reason
+
+    def with_pods(self, pods: Iterable[Pod]) -> "Disruption":
+        """Returns the record with the running workload pods among these added to `pods`."""
+        keys = {pod.key for pod in pods if pod.is_running_workload}
+        return replace(self, pods=tuple(sorted(keys.union(self.pods))))
 
     def is_past_forced_deadline(self, now: float) -> bool:
         return self.has_forced_deadline and now >= self.deadline

@@ -34,6 +34,14 @@ class FailedSaving(Struct, frozen=True):
     saving: float  # as it was planned, in dollars an hour
 
 
+class Purpose(Struct, frozen=True, omit_defaults=True):
+    """Why a node is launched, for its history."""
+
+    reason: str  # "Pending", "Headroom", "Static", or the Reason of the disruption that it is a replacement for
+    detail: str = ""  # the same, in words
+    pods: tuple[str, ...] = ()  # those that it was planned for, each as "namespace/name"
+
+
 class NodeClaim(Record, frozen=True, kw_only=True):
     """Joiner's record of one node, from before its launch until its instance has ended.
 
@@ -48,6 +56,7 @@ class NodeClaim(Record, frozen=True, kw_only=True):
     limit_usage: Resources = field(name="charge")
     launch: str = ""  # the id of the Launch that asked EC2 for its instance
     shapes: tuple[tuple[PodShape, int], ...] = ()  # the pod shapes that it was launched for, each with a count
+    purpose: Purpose | None = None  # kept only until EC2 has answered, and the history has it
 
     # What the Node will look like, as its user data was written. Dropped once the Node itself can be read.
     labels: dict[str, str] = {}

@@ -29,6 +29,7 @@ class Pauses(Record, frozen=True, kw_only=True):
 
     # When the pause of each scope expires. None means that it lasts until `joiner resume`.
     scopes: dict[str, float | None] = field(default={}, name="pauses")
+    reasons: dict[str, str] = {}  # by scope: what was given as `--reason`
 
     def active(self, now: float) -> dict[str, float | None]:
         """Returns the scopes whose pause has not expired, each with its expiry."""
@@ -45,8 +46,14 @@ class Pauses(Record, frozen=True, kw_only=True):
         active = self.active(now)
         for scope in (EVERY_WRITE, UNINSTALL, EVERY_POOL, pool_key(pool)):
             if scope in active:
-                return describe(scope, active[scope])
+                return self.describe(scope)
         return None
+
+    def describe(self, scope: str) -> str:
+        """Returns a sentence that says what a pause stops, until when, and why."""
+        until = self.scopes[scope]
+        sentence = f"{describe_scope(scope)} is paused until {rfc3339(until) if until else 'joiner resume'}"
+        return f"{sentence} ({self.reasons[scope]})" if scope in self.reasons else sentence
 
 
 def describe_scope(scope: str) -> str:
@@ -55,8 +62,3 @@ def describe_scope(scope: str) -> str:
         return _SUBJECTS[scope]
     _, _, pool = scope.partition("/")
     return f"voluntary disruption in pool {pool}"
-
-
-def describe(scope: str, until: float | None) -> str:
-    """Returns a sentence that says what is paused, and until when."""
-    return f"{describe_scope(scope)} is paused until {rfc3339(until) if until else 'joiner resume'}"

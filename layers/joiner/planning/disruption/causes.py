@@ -8,7 +8,7 @@ from joiner.model.plan import Removal
 from joiner.model.records import backoffs
 from joiner.model.records.reasons import Reason
 from joiner.planning.disruption.candidates import Candidate
-from joiner.planning.disruption.drift import drifts
+from joiner.planning.disruption.drift import first_drift
 
 
 def _pool_must_drain(candidate: Candidate) -> Removal | None:
@@ -39,12 +39,8 @@ def _rebalance_recommended(candidate: Candidate) -> Removal | None:
 
 
 def _drifted(candidate: Candidate) -> Removal | None:
-    """Detects drift, but for the differences that an adopted node already had when it was adopted."""
-    node_template = candidate.snapshot.node_templates[candidate.claim.pool]
-    for drift in drifts(candidate, node_template):
-        if drift.key not in candidate.node.ignored_drift:
-            return candidate.removal(Reason.DRIFTED, f"it has drifted: {drift.description}")
-    return None
+    drift = first_drift(candidate)
+    return candidate.removal(Reason.DRIFTED, f"it has drifted: {drift.description}") if drift else None
 
 
 # The first detector that finds something gives the node's reason. Keep `_pool_must_drain` first: it takes every node

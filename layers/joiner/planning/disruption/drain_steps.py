@@ -268,7 +268,7 @@ def _describe_wait(disruption: Disruption, pods: list[Pod], volumes: tuple[str, 
         return f"{pod.key} is shutting down"
     if _must_not_be_evicted(disruption, pod, now):
         return _describe_protection(pod)
-    return f"{pod.key} is not evicted yet, most likely for a PodDisruptionBudget"
+    return f"{pod.key} is not evicted yet"
 
 
 def _describe_protection(pod: Pod) -> str:

@@ -18,6 +18,13 @@ class Drift(NamedTuple):
     description: str
 
 
+def first_drift(candidate: Candidate) -> Drift | None:
+    """Returns the first drift that calls for a replacement. Those that a node had when it was adopted do not."""
+    node_template = candidate.snapshot.node_templates.get(candidate.claim.pool)
+    found = drifts(candidate, node_template) if node_template else ()
+    return next((drift for drift in found if drift.key not in candidate.node.ignored_drift), None)
+
+
 def drifts(candidate: Candidate, node_template: NodeTemplate) -> Iterator[Drift]:
     """Yields each way in which the node has drifted."""
     claim = candidate.claim

@@ -11,9 +11,12 @@ from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.quantities import EFA, Resources
 from joiner.model.node_template import NodeTemplate
 from joiner.model.plan import NewNode
-from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase, limit_usage_of
+from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase, Purpose, limit_usage_of
+from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.planning.backoff import adaptive_consolidate_after
+
+_MAX_NAMED_SOURCES = 3
 
 
 def needs_efa(node: NewNode) -> bool:
@@ -46,12 +49,33 @@ def planned(snapshot: Snapshot, node: NewNode, claim_id: str, launch: str, now: 
     )
 
 
+def purpose_of(snapshot: Snapshot, node: NewNode, command_reason: Reason | None) -> Purpose:
+    """Returns why the node is launched. `command_reason` is that of the new command that it is a replacement for."""
+    pods = tuple(pod.key for pod in node.real_pods)
+    sources = sorted({pod.node for pod in node.real_pods if pod.node})
+    reasons = (each.reason for each in snapshot.leaving.values() if each.target.node in sources)
+    if reason := command_reason or next(reasons, None):
+        named = ", ".join(sources[:_MAX_NAMED_SOURCES]) + (" and others" if sources[_MAX_NAMED_SOURCES:] else "")
+        return Purpose(reason.value, f"it takes pods from {named}" if sources else "it replaces a node", pods)
+    if pods:
+        return Purpose("Pending", f"{len(pods)} pod(s) had no node", pods)
+    if snapshot.node_templates[node.pool].pool.replicas is not None:
+        return Purpose("Static", "its pool had fewer nodes than its replicas")
+    return Purpose("Headroom", "the cluster had too little headroom")
+
+
 def started(
     snapshot: Snapshot, claim: NodeClaim, instance_id: str, image: str, offering: Offering, now: float
 ) -> NodeClaim:
     """Returns the NodeClaim once EC2 has launched this offering for it. A deploy may have removed its pool by now."""
     claim = replace(
-        claim, phase=NodeClaimPhase.JOINING, instance_id=instance_id, offering=offering, image=image, launched_at=now
+        claim,
+        phase=NodeClaimPhase.JOINING,
+        instance_id=instance_id,
+        offering=offering,
+        image=image,
+        launched_at=now,
+        purpose=None,
     )
     new_labels = {
         labels.INSTANCE_TYPE: offering.instance_type,

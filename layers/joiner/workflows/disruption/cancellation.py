@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from joiner.model.records import history
 from joiner.model.records.backoffs import BackOffKey, daemon_set_room_key, hand_back_key, node_key, workload_key
 from joiner.model.records.base import Record
 from joiner.model.records.disruptions import Disruption, DisruptionPhase, with_event_rescheduled
@@ -51,7 +52,8 @@ def record_cancellation(
             keys = _backoff_keys(disruption)
         records.insert(1, backoff.back_off(state, keys, reason, now))
     for group in in_transactions(records):
-        table.write(group)
+        entries = [history.called_off(record, why, now) for record in group if isinstance(record, Disruption)]
+        table.write(group, history=entries)
     if is_whole_command:
         _give_up_replacements(table, {claim_id for record in cancelled for claim_id in record.replacements})
     return cancelled

@@ -32,7 +32,7 @@ def start(runtime: Runtime, lease: Lease, snapshot: Snapshot, commands: Iterable
 
 def _record(runtime: Runtime, lease: Lease, snapshot: Snapshot, command: Command) -> list[launch.Batch]:
     """Stores a disruption for each node that the command removes. Returns the replacements to launch."""
-    batches = launch.batched(command.plan.launch)
+    batches = launch.batched(command.plan.launch, command.remove[0].reason)
     replacements = {claim_id: node for batch in batches for claim_id, node in batch.by_claim.items()}
     for removal, records in records_of(snapshot, command, uuid.uuid4().hex, replacements, runtime.clock.now()):
         try:
@@ -87,9 +87,9 @@ def _new_disruption(
     rules = removal.reason.rules
     status = snapshot.pool_statuses[claim.pool]
 
+    evicted_pods = removal.pods_to_evict or snapshot.pods_on(snapshot.node_of(claim))
     watched_workloads = set()
     if rules.watches_evicted_pods:
-        evicted_pods = removal.pods_to_evict or snapshot.pods_on(snapshot.node_of(claim))
         watched_workloads = {pod.workload for pod in evicted_pods if pod.returns_after_eviction}
     grace_seconds = None
     if rules.uses_grace_period and not removal.pods_to_evict:
@@ -99,7 +99,7 @@ def _new_disruption(
         pdb_timeout_seconds = status.must_drain.pdb_timeout_seconds
 
     return replace(
-        disruptions.begin(removal.reason, disruptions.target_of(claim, removal.node), now),
+        disruptions.begin(removal.reason, disruptions.target_of(claim, removal.node), now).with_pods(evicted_pods),
         detail=removal.detail,
         replacements=replacements,
         awaits_room=bool(replacements) and not removal.forceful,

@@ -15,7 +15,9 @@ from msgspec.structs import replace
 from joiner.aws.clients import AwsError
 from joiner.kube.transport import KubeError
 from joiner.model import events
+from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.pods import Pod
+from joiner.model.records import history
 from joiner.model.records.backoffs import daemon_set_room_key
 from joiner.model.records.disruptions import SETTLE_SECONDS, Disruption, DisruptionPhase
 from joiner.planning import backoff
@@ -30,6 +32,7 @@ POLL_SECONDS = 1
 STALLED_SECONDS = SETTLE_SECONDS + 3  # drains that make no progress for this long are left to the tick
 MAX_STAY_SECONDS = 55  # by then, the next tick has come
 _RESERVE_SECONDS = 10  # no further disruption is advanced when the invocation has less time left than this
+_REPEAT_EVENT_SECONDS = 900
 _STEPS_PER_PASS = 8  # for one disruption
 
 
@@ -63,6 +66,7 @@ def take_steps(runtime: Runtime, disruptions: Iterable[Disruption]) -> float | N
 class _Wait(NamedTuple):
     disruption: Disruption
     step: Step
+    nodes: tuple[Node, ...]
 
 
 class DrainPass:
@@ -94,6 +98,7 @@ class DrainPass:
                 unfinished.append(disruption_id)
                 self._failure = error
         self._evictor.evict_queued()
+        self._evictor.announce_removals()
         return unfinished
 
     @property
@@ -114,14 +119,21 @@ class DrainPass:
             raise self._failure
 
     def record_waits(self) -> None:
-        """Stores what each drain is waiting for, which `joiner explain` shows.
+        """Stores what each drain is waiting for, which `joiner explain` shows, and says so in an Event.
 
         Call it only as the invocation ends, so that a drain which makes progress costs no further write.
         """
-        for disruption, step in self._waits:
-            if step.reason != disruption.waits_for:
+        runtime = self._runtime
+        for disruption, step, nodes in self._waits:
+            waits_for = self._evictor.refusals.get(disruption.id, step.reason)
+            if waits_for != disruption.waits_for:
                 with contextlib.suppress(StaleError, AwsError):
-                    self._runtime.table.save(replace(disruption, waits_for=step.reason))
+                    runtime.table.save(replace(disruption, waits_for=waits_for))
+            for node in nodes if waits_for else ():
+                message = f"Joiner's drain of this node is waiting: {waits_for}"
+                announce = partial(runtime.kube.create_event, node, "DrainWaiting", message, runtime.clock.now())
+                with contextlib.suppress(KubeError):
+                    runtime.cooldowns.once((node.uid, message), _REPEAT_EVENT_SECONDS, announce)
 
     def _advance(self, disruption_id: str) -> bool:
         """Takes one disruption's steps until it has to wait. Returns whether it has more to do soon."""
@@ -133,6 +145,8 @@ class DrainPass:
             if disruption is None or pauses.stops_every_write(now):
                 return False
             observed = replace(self._observe(disruption), pause=pauses.reason_for_pool(disruption.target.pool, now))
+            if disruption.phase is DisruptionPhase.REPLACING:  # the step that starts the drain saves them
+                disruption = disruption.with_pods(observed.pods)
             step = self._decide(disruption, observed)
             try:
                 self._take(disruption, observed, step)
@@ -155,7 +169,7 @@ class DrainPass:
         return True
 
     def _note_wait(self, disruption: Disruption, observed: ObservedNode, step: Step) -> None:
-        self._waits.append(_Wait(disruption, step))
+        self._waits.append(_Wait(disruption, step, observed.nodes))
         for pod in observed.pods:
             self.next_forced_delete_at = min(self.next_forced_delete_at, delete_by(disruption, pod))
 
@@ -233,5 +247,7 @@ class DrainPass:
 def _finish_partial_drain(runtime: Runtime, disruption: Disruption) -> None:
     """Ends a disruption that only made room for a DaemonSet, and backs off further such evictions from the node."""
     key = daemon_set_room_key(disruption.target.instance_id)
-    node_backoff = backoff.back_off(runtime.table.read(), [key], "pods have just been evicted", runtime.clock.now())
-    runtime.table.write([replace(disruption, phase=DisruptionPhase.CANCELLED), node_backoff])
+    now = runtime.clock.now()
+    node_backoff = backoff.back_off(runtime.table.read(), [key], "pods have just been evicted", now)
+    finished = replace(disruption, phase=DisruptionPhase.CANCELLED)
+    runtime.table.write([finished, node_backoff], history=[history.evicted(disruption, now)])

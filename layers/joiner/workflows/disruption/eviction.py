@@ -23,6 +23,12 @@ class _QueuedEviction(NamedTuple):
     disruption: Disruption
 
 
+class _Removed(NamedTuple):
+    pod: Pod
+    disruption: Disruption
+    verb: str  # "evicted" or "deleted"
+
+
 class _Permission(NamedTuple):
     """Whether a drain may go on, as the table last said."""
 
@@ -38,6 +44,8 @@ class Evictor:
         self._queue: list[_QueuedEviction] = []
         self._permissions: dict[str, _Permission] = {}  # by disruption id
         self.has_progressed = False  # whether any pod has been evicted, deleted or detached
+        self.refusals: dict[str, str] = {}  # by disruption id: why the API server would not remove one of its pods
+        self._removed: list[_Removed] = []
 
     def remove_pods(self, disruption: Disruption, step: Step) -> None:
         """Queues the step's evictions, and deletes and detaches its other pods now."""
@@ -46,7 +54,7 @@ class Evictor:
         deadline = disruption.deadline if disruption.has_forced_deadline else math.inf
         for pod in step.delete:
             if self._may_go_on(disruption):
-                self._delete(pod, deadline)
+                self._delete(disruption, pod, deadline)
         for pod in step.detach:
             if self._may_go_on(disruption):
                 self._detach(disruption, pod)
@@ -56,9 +64,20 @@ class Evictor:
         for pod, disruption in sorted(self._queue, key=lambda queued: eviction_order(queued.pod)):
             if not self._may_go_on(disruption):
                 continue
-            with self._removing(pod):
+            with self._removing(disruption, pod):
                 if self._runtime.kube.evict(pod):
                     self._runtime.telemetry.info("Pod evicted", pod=pod.key, node=pod.node)
+                    self._removed.append(_Removed(pod, disruption, "evicted"))
+
+    def announce_removals(self) -> None:
+        """Creates an Event on each pod that was removed. Call it last, so that no eviction waits for an Event."""
+        runtime = self._runtime
+        try:
+            for pod, disruption, verb in self._removed:
+                message = f"Joiner {verb} this pod from {pod.node} ({disruption.describe_cause()})"
+                runtime.kube.create_event(pod, "Evicted", message, runtime.clock.now())
+        except KubeError as error:  # the rest would most likely fail too, and each could take seconds
+            runtime.telemetry.warning("Event not created", about=pod.name, error=str(error))
 
     def _may_go_on(self, disruption: Disruption) -> bool:
         """Whether the drain is still neither cancelled nor paused. Removing many pods takes long enough for either."""
@@ -79,21 +98,27 @@ class Evictor:
         is_paused = rules.cancellable and pauses.reason_for_pool(disruption.target.pool, now)
         return current is not None and current.is_under_way and not (is_paused or pauses.stops_every_write(now))
 
-    def _delete(self, pod: Pod, deadline: float) -> None:
+    def _delete(self, disruption: Disruption, pod: Pod, deadline: float) -> None:
         """Deletes a pod whatever its PodDisruptionBudget says, and cuts its grace period at `deadline`."""
         runtime = self._runtime
-        with self._removing(pod):
+        with self._removing(disruption, pod):
             grace_seconds = int(min(pod.grace_seconds, deadline - runtime.clock.now()))
             runtime.kube.delete_pod(pod, max(grace_seconds, 1))  # 0 would not wait for the kubelet
             runtime.telemetry.warning("Pod deleted before the deadline", pod=pod.key, node=pod.node)
+            self._removed.append(_Removed(pod, disruption, "deleted"))
 
     @contextlib.contextmanager
-    def _removing(self, pod: Pod) -> Iterator[None]:
+    def _removing(self, disruption: Disruption, pod: Pod) -> Iterator[None]:
         """Counts a removal as progress, or logs its failure. The next drain pass tries a failed removal again."""
         try:
             yield
         except KubeError as error:
-            if error.status != HTTPStatus.TOO_MANY_REQUESTS:  # which is a PodDisruptionBudget's "not yet"
+            if error.budget_cause:
+                refusal = f"a PodDisruptionBudget refuses to let {pod.key} go: {error.budget_cause}"
+            else:
+                refusal = f"{pod.key} could not be removed: {error}"
+            self.refusals.setdefault(disruption.id, refusal)
+            if error.status != HTTPStatus.TOO_MANY_REQUESTS:  # which only means "not yet"
                 self._runtime.telemetry.warning("Pod not removed", pod=pod.key, error=str(error))
         else:
             self.has_progressed = True

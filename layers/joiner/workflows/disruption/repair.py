@@ -6,6 +6,7 @@ from functools import partial
 from joiner.aws import statuses
 from joiner.aws.clients import AwsError
 from joiner.model.ec2.instances import InstanceStatus
+from joiner.model.records import history
 from joiner.model.records.disruptions import Disruption
 from joiner.model.snapshot import Snapshot
 from joiner.planning.disruption.repair import Repairs
@@ -35,7 +36,7 @@ def start_repairs(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
     for disruption in repairs.due():
         if disruption.id not in recorded_ids and disruption.target.instance_id not in doomed_instance_ids:
             with contextlib.suppress(StaleError):  # interrupt recorded the same disruption first
-                lease.commit([disruption])
+                lease.commit([disruption], history=history.interruptions(disruption))
                 _report_started(runtime, disruption)
 
 

@@ -26,9 +26,10 @@ def taint(runtime: Runtime, disruption: Disruption) -> None:
         return
     runtime.telemetry.info("Node tainted", node=node.name, reason=disruption.reason)
     action = "evicting pods from" if disruption.pod_uids_to_evict else "removing"
-    why = f"{disruption.reason}: {disruption.detail}" if disruption.detail else disruption.reason
     with contextlib.suppress(KubeError):
-        runtime.kube.create_event(node, "Disrupting", f"Joiner is {action} this node: {why}", now)
+        runtime.kube.create_event(
+            node, "Disrupting", f"Joiner is {action} this node: {disruption.describe_cause()}", now
+        )
 
 
 def exclude_from_load_balancers(runtime: Runtime, nodes: Iterable[Node]) -> None:

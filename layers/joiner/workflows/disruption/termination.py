@@ -16,8 +16,11 @@ from joiner.aws import instances
 from joiner.kube.transport import KubeError
 from joiner.model.ec2.instances import EVENTUAL_CONSISTENCY_SECONDS, Instance
 from joiner.model.k8s.taints import DISRUPTED
+from joiner.model.records import history
 from joiner.model.records.disruptions import SETTLE_SECONDS, Disruption, DisruptionPhase, Target
+from joiner.model.records.history import HistoryEntry
 from joiner.model.records.node_claims import NodeClaim
+from joiner.model.records.state import State
 from joiner.planning.disruption.drain_steps import ObservedNode, reason_to_cancel
 from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.runtime.telemetry import Metric
@@ -40,9 +43,11 @@ def approve(runtime: Runtime, disruption: Disruption) -> None:
     target = disruption.target
     if disruption.pod_uids_to_evict:
         raise TerminationBlockedError("only some of its pods were to leave", is_permanent=True)
-    if unreadable := runtime.table.read().unreadable:
-        raise TerminationBlockedError(f"this version cannot read the stored item {unreadable[0]}")
-    _check_ownership(runtime, target, now)
+    state = runtime.table.read()
+    if state.unreadable:
+        raise TerminationBlockedError(f"this version cannot read the stored item {state.unreadable[0]}")
+    instance = _find_instance(runtime, target)
+    _check_ownership(instance, target, now)
     if late_node := _late_node_name(runtime, target):
         runtime.table.save(replace(disruption, targets=(replace(target, node=late_node),), tainted_at=None))
         return
@@ -50,7 +55,8 @@ def approve(runtime: Runtime, disruption: Disruption) -> None:
         if disruption.tainted_at is None or now < disruption.tainted_at + SETTLE_SECONDS:
             raise TerminationBlockedError("the taint has not settled")
         _check_drained(runtime, disruption, now)
-    runtime.table.save(replace(disruption, phase=DisruptionPhase.TERMINATING))
+    approved = replace(disruption, phase=DisruptionPhase.TERMINATING)
+    runtime.table.write([approved], history=_history_of_removal(state, approved, instance, now))
 
 
 def terminate(runtime: Runtime, disruption: Disruption) -> None:
@@ -82,6 +88,20 @@ def terminate(runtime: Runtime, disruption: Disruption) -> None:
     runtime.telemetry.count(Metric.NODES_REMOVED, len(claims))
 
 
+def _history_of_removal(
+    state: State, approved: Disruption, instance: Instance | None, now: float
+) -> list[HistoryEntry]:
+    """Returns the entry for the removal, or none if another disruption of the same instance was approved first."""
+    instance_id = approved.target.instance_id
+    others = [each for each in state.disruptions if each.target.instance_id == instance_id and each.id != approved.id]
+    claim = next((each for each in state.claims if each.instance_id == instance_id), None)
+    is_cleaned_up = claim is None and (instance is None or instance.is_terminating)
+    if is_cleaned_up or any(other.phase is DisruptionPhase.TERMINATING for other in others):
+        return []
+    pods = {pod for each in (approved, *others) if not each.pod_uids_to_evict for pod in each.pods}
+    return [history.removed(replace(approved, pods=tuple(sorted(pods))), claim, now)]
+
+
 def _delete_remaining_pods(runtime: Runtime, target: Target) -> None:
     """Deletes the workload pods that a failed drain has left on an instance that has gone.
 
@@ -94,9 +114,8 @@ def _delete_remaining_pods(runtime: Runtime, target: Target) -> None:
                 runtime.kube.delete_pod(pod, grace_seconds=1)
 
 
-def _check_ownership(runtime: Runtime, target: Target, now: float) -> None:
+def _check_ownership(instance: Instance | None, target: Target, now: float) -> None:
     """Raises unless the instance has this cluster's tags, or has gone already."""
-    instance = _find_instance(runtime, target)
     if instance is None and _may_be_unlisted(target, now):
         raise TerminationBlockedError(f"EC2 does not list {target.instance_id} yet")
     if instance and instance.ownership is None and instance.state != "terminated":

@@ -14,7 +14,7 @@ from joiner.model.ec2.instances import EVENTUAL_CONSISTENCY_SECONDS, Instance
 from joiner.model.k8s import labels
 from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.taints import DISRUPTED
-from joiner.model.records import disruptions
+from joiner.model.records import disruptions, history
 from joiner.model.records.base import CLAIMS_REBUILT_ID, ClaimsRebuiltMarker, Record
 from joiner.model.records.disruptions import Target
 from joiner.model.records.node_claims import LAUNCH_SECONDS, NodeClaim, NodeClaimPhase
@@ -55,13 +55,15 @@ def rebuild_claims(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> dict[s
     owned_instances = instances.owned(runtime.aws, runtime.settings.cluster)
     if not state.unreadable:
         rebuilt = _missing_claims(snapshot, owned_instances)
-        records: list[Record] = list(rebuilt)
+        # In a table that has just been emptied, a node with that tag was adopted long ago.
+        adopted = {claim.id for claim in rebuilt if claim.launch == tags.ADOPTED and state.rebuilt_markers}
+        for offset in range(0, len(rebuilt), MAX_WRITES):
+            group = rebuilt[offset : offset + MAX_WRITES]
+            lease.commit(group, history=[history.rebuilt(each, each.id in adopted, snapshot.now) for each in group])
         if not state.rebuilt_markers:
-            records.append(ClaimsRebuiltMarker(id=CLAIMS_REBUILT_ID))
-        for offset in range(0, len(records), MAX_WRITES):
-            lease.commit(records[offset : offset + MAX_WRITES])
+            lease.commit([ClaimsRebuiltMarker(id=CLAIMS_REBUILT_ID)])
         for claim in rebuilt:
-            if claim.launch == tags.ADOPTED and state.rebuilt_markers:
+            if claim.id in adopted:
                 runtime.telemetry.info("Node adopted", instance=claim.instance_id, pool=claim.pool)
             else:
                 _report_orphan(runtime, "Claim rebuilt from tags", claim.instance_id)
@@ -103,7 +105,7 @@ def _check_claim(
     elif instance and claim.is_failed_by_end_of(instance) and claim.instance_id not in snapshot.leaving:
         record_early_end(runtime, lease, snapshot, claim, instance.state_reason)
     elif instance and not instance.is_alive:
-        lease.commit([disruptions.begin(Reason.INSTANCE_STOPPED, target, snapshot.now)])
+        _record_stopped(lease, snapshot, target, instance.describe_end())
     elif _is_node_deleted(runtime, claim, node):
         _disrupt_deleted_node(lease, snapshot, target)
     elif node and node.has_taint(DISRUPTED) and claim.instance_id not in snapshot.leaving:
@@ -120,7 +122,12 @@ def _handle_missing_instance(
         lease.commit([replace(claim, missing_since=snapshot.now)])
         _report_orphan(runtime, "Instance missing", claim.instance_id)
     elif snapshot.now >= claim.missing_since + _RECHECK_SECONDS:
-        lease.commit([disruptions.begin(Reason.INSTANCE_STOPPED, target, snapshot.now)])
+        _record_stopped(lease, snapshot, target, "EC2 no longer lists its instance")
+
+
+def _record_stopped(lease: Lease, snapshot: Snapshot, target: Target, detail: str) -> None:
+    disruption = replace(disruptions.begin(Reason.INSTANCE_STOPPED, target, snapshot.now), detail=detail)
+    lease.commit([disruption], history=history.interruptions(disruption))
 
 
 def _is_node_deleted(runtime: Runtime, claim: NodeClaim, node: Node | None) -> bool:

@@ -9,8 +9,9 @@ from joiner.aws import fleet
 from joiner.aws.clients import AwsError
 from joiner.model.ec2.create_fleet import THROTTLING_ERRORS, FleetResponse
 from joiner.model.k8s import labels
+from joiner.model.records import history
 from joiner.model.records.backoffs import BackOff
-from joiner.model.records.node_claims import Launch, NodeClaim
+from joiner.model.records.node_claims import Launch, NodeClaim, Purpose
 from joiner.model.snapshot import Snapshot
 from joiner.planning.nodeclaim import launch_errors, transitions
 from joiner.state.lease import Lease
@@ -86,15 +87,16 @@ def _record_response(
     now = runtime.clock.now()
     scope = _scope_of(snapshot, launch, claims[0])
     joining = []
+    entries = []
     for claim, instance in zip(claims, response.instances, strict=False):
         offering = scope.offering(instance.override)
-        joining.append(
-            transitions.started(snapshot, claim, instance.instance_id, instance.override.image, offering, now)
-        )
+        started = transitions.started(snapshot, claim, instance.instance_id, instance.override.image, offering, now)
+        joining.append(started)
+        entries.append(history.launched(started, claim.purpose or Purpose("Pending"), now))
     unfilled = claims[len(joining) :]
     new_backoffs = launch_errors.backoffs_for(response, scope, is_short=bool(unfilled))
     backoffs = [backoff_record(runtime, backoff) for backoff in new_backoffs]
-    lease.commit([*joining, *backoffs], delete=[launch, *unfilled])
+    lease.commit([*joining, *backoffs], delete=[launch, *unfilled], history=entries)
 
     _report_launched(runtime, joining)
     if unfilled:

@@ -9,13 +9,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from joiner.aws import fleet, templates
+from msgspec.structs import replace
+
+from joiner.aws import fleet, tags, templates
 from joiner.aws.clients import AwsError
 from joiner.bootstrap.node import UserDataError
 from joiner.model import events
 from joiner.model.ec2.create_fleet import THROTTLING_ERRORS
 from joiner.model.plan import NewNode
 from joiner.model.records.node_claims import LAUNCH_SECONDS, Launch, NodeClaim
+from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.planning.nodeclaim import launch_errors, transitions
 from joiner.state.lease import Lease
@@ -37,6 +40,7 @@ class Batch(NamedTuple):
 
     token: str  # the call's ClientToken
     nodes: list[NewNode]
+    reason: Reason | None = None  # of the command whose replacements they are
 
     @property
     def by_claim(self) -> dict[str, NewNode]:
@@ -49,13 +53,13 @@ class Batch(NamedTuple):
         return CapacitySource(node.pool, node.offerings[0].capacity_type)
 
 
-def batched(nodes: Sequence[NewNode]) -> list[Batch]:
+def batched(nodes: Sequence[NewNode], reason: Reason | None = None) -> list[Batch]:
     """Groups the nodes that would make the same request, so that they share a call."""
     by_request = defaultdict(list)
     for node in nodes:
         by_request[node.pool, *node.chosen_labels.items(), node.offerings, transitions.needs_efa(node)].append(node)
     return [
-        Batch(uuid.uuid4().hex, group[offset : offset + _NODES_PER_LAUNCH])
+        Batch(uuid.uuid4().hex, group[offset : offset + _NODES_PER_LAUNCH], reason)
         for group in by_request.values()
         for offset in range(0, len(group), _NODES_PER_LAUNCH)
     ]
@@ -171,12 +175,15 @@ def _record(
         overrides,
         node_template.reservation(planned_offering) or planned_offering.capacity_type,
         len(batch.nodes),
-        templates.pool_tags(node_template),
+        tags.with_cost_tags(templates.pool_tags(node_template)),
         node_template.node_class.context,
         is_ranked=any(offering.effective is not None for offering in node.offerings),
     )
     claims = [
-        transitions.planned(snapshot, new_node, claim_id, batch.token, now)
+        replace(
+            transitions.planned(snapshot, new_node, claim_id, batch.token, now),
+            purpose=transitions.purpose_of(snapshot, new_node, batch.reason),
+        )
         for claim_id, new_node in batch.by_claim.items()
     ]
     launch = Launch(id=batch.token, request=request, claims=tuple(claim.id for claim in claims), created_at=now)

@@ -23,7 +23,7 @@ from joiner.model.k8s.pods import PodShape
 from joiner.model.k8s.quantities import MEMORY
 from joiner.model.k8s.taints import UNREGISTERED, Taint
 from joiner.model.node_template import memory_key
-from joiner.model.records import disruptions
+from joiner.model.records import disruptions, history
 from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase, ObservedMemory, limit_usage_of
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
@@ -79,9 +79,11 @@ def record_early_end(
     """Starts the removal of an instance that ended before its node was ready, and backs the failed launch off."""
     node = snapshot.node_of(claim)
     target = disruptions.target_of(claim, node.name if node else "")
-    removal = disruptions.begin(Reason.INSTANCE_STOPPED, target, snapshot.now)
-    lease.commit([removal, *failed_launches.after_ending(snapshot, claim, state_reason)])
-    _report_failed_launch(runtime, claim, f"ended before it was ready ({state_reason})")
+    fault = f"ended before it was ready ({state_reason})"
+    removal = replace(disruptions.begin(Reason.INSTANCE_STOPPED, target, snapshot.now), detail=f"it {fault}")
+    backoffs = failed_launches.after_ending(snapshot, claim, state_reason)
+    lease.commit([removal, *backoffs], history=history.interruptions(removal))
+    _report_failed_launch(runtime, claim, fault)
 
 
 def _report_failed_launch(runtime: Runtime, claim: NodeClaim, fault: str) -> None:
@@ -255,6 +257,7 @@ def _give_up(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeClai
     """Starts the removal of a node that has not joined in time, and backs the failed launch off."""
     target = disruptions.target_of(claim, node.name if node else "")
     removal = disruptions.begin(Reason.NEVER_JOINED, target, runtime.clock.now())
+    removal = replace(removal, detail="it did not become a ready node in time")
     lease.commit([removal, *failed_launches.after_deadline(snapshot, claim, node)])
     runtime.telemetry.warning("Node did not join in time", instance=claim.instance_id, pool=claim.pool)
     runtime.telemetry.count(Metric.NODES_NOT_JOINING)

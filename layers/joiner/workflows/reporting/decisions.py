@@ -22,7 +22,7 @@ _REPLAY_NAME = re.compile(r"[\w.-]{1,64}")
 def publish(runtime: Runtime, function: str, snapshot: Snapshot, plan: Plan, is_shadow: bool = False) -> None:
     """Saves the snapshot of a plan that launches or removes nodes, and publishes a Decision event for it.
 
-    Call it after acting, and outside the lease: a large snapshot takes a while to save, and no pod depends on it.
+    A large snapshot takes a while to save. So provision, whose pods are waiting, calls this only after it has acted.
     """
     outcome = outcomes.outcome_of(function, snapshot, plan)
     if not (outcome.launch or outcome.remove):

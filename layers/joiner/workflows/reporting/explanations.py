@@ -11,6 +11,7 @@ from joiner.model.explanations import Explanations, NodeExplanation, PodExplanat
 from joiner.model.plan import BlockCode, Plan
 from joiner.model.snapshot import Snapshot
 from joiner.planning.disruption.candidates import candidates_of
+from joiner.planning.disruption.drift import first_drift
 from joiner.planning.nodeclaim.initialization import missing_resources, startup_taint_on
 from joiner.planning.policy_status import policy_statuses
 from joiner.state import bucket
@@ -21,6 +22,7 @@ _NONE_PENDING = "no pod was pending"
 _NONE_PENDING_SECONDS = 300  # not longer, as another container may have saved some pending pods since
 _LONG_OVERDUE_SECONDS = 24 * 3600  # past a node's expiry
 _REPEAT_WARNING_SECONDS = 3600
+_MAX_VERSION_LENGTH = 100
 
 
 class PlannedSnapshot(NamedTuple):
@@ -82,11 +84,19 @@ def with_blockers_from(searched: Plan, confirmed: Plan) -> Plan:
 def _explain_nodes(snapshot: Snapshot, plan: Plan) -> Iterator[NodeExplanation]:
     removals = {removal.node: removal for removal in plan.remove}
     blocked_nodes = {blocked.node: blocked for blocked in plan.blocked}
-    for claim in snapshot.state.claims:
-        node = snapshot.node_of(claim)
-        if node is None:
-            continue
-        explain = partial(NodeExplanation, node.name, claim.instance_id, claim.pool, claim.offering)
+    for candidate in candidates_of(snapshot):
+        claim, node = candidate.claim, candidate.node
+        drift = first_drift(candidate)
+        explain = partial(
+            NodeExplanation,
+            node.name,
+            claim.instance_id,
+            claim.pool,
+            claim.offering,
+            image=claim.image,
+            kubelet_version=node.kubelet_version[:_MAX_VERSION_LENGTH],
+            drift=drift.description if drift else "",
+        )
         if removal := removals.get(node.name):
             yield explain(is_leaving=True, code=removal.reason.value, reason=removal.detail)
         elif blocked := blocked_nodes.get(node.name):

@@ -1,4 +1,4 @@
-"""Kubernetes Events that say why a pod is still pending, and why a node that is due for replacement stays."""
+"""Kubernetes Events that say why a pod is still pending, and why a node has drifted or cannot be disrupted."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -9,12 +9,22 @@ from joiner.kube.transport import KubeError
 from joiner.model.plan import BlockCode, Plan, UnschedulablePod
 from joiner.model.records.node_claims import NodeClaimPhase
 from joiner.model.snapshot import Snapshot
+from joiner.planning.disruption.candidates import candidates_of
+from joiner.planning.disruption.drift import first_drift
 from joiner.workflows.runtime.runtime import Runtime
 
 # The most Events that one pass creates for each reason.
 _MAX_FAILED_SCHEDULING = 100
 _MAX_NOMINATED = 20
-_MAX_DISRUPTION_BLOCKED = 20
+_MAX_NODE_EVENTS = 50
+
+_WAITING_ITS_TURN = (BlockCode.BUDGET, BlockCode.NOT_TRIED)
+_KEPT_BY_PODS = (
+    BlockCode.POD_DISRUPTION_BUDGET,
+    BlockCode.DO_NOT_DISRUPT,
+    BlockCode.NO_CONTROLLER,
+    BlockCode.TOLERATES_TAINT,
+)
 
 _REPEAT_SECONDS = 900  # before the same message about the same object is sent again
 _UNBOUND_SECONDS = 180  # how long a pod fits a ready node, and stays unbound, before it gets an Event
@@ -49,15 +59,25 @@ def announce_nominations(runtime: Runtime, plan: Plan) -> None:
     create_events(runtime, "Nominated", events, _MAX_NOMINATED, is_warning=False)
 
 
-def announce_blocked_nodes(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> None:
-    """Creates DisruptionBlocked Events on the nodes that are due for replacement, unless they only wait their turn."""
-    nodes = {node.name: node for node in snapshot.nodes}
-    events = [
-        Event(nodes[blocked.node], f"Joiner keeps this node ({blocked.code}): {blocked.reason}")
-        for blocked in plan.blocked
-        if blocked.is_due_for_removal and blocked.code not in (BlockCode.BUDGET, BlockCode.NOT_TRIED)
+def announce_nodes(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> None:
+    """Creates an Event on each node that has drifted, and on each that its pods or a fault keep from leaving."""
+    drifted = [
+        Event(candidate.node, f"This node is due to be replaced, as it has drifted: {drift.description}")
+        for candidate in candidates_of(snapshot)
+        if candidate.claim.instance_id not in snapshot.leaving and (drift := first_drift(candidate))
     ]
-    create_events(runtime, "DisruptionBlocked", events, _MAX_DISRUPTION_BLOCKED)
+    create_events(runtime, "Drifted", drifted, _MAX_NODE_EVENTS, is_warning=False)
+
+    nodes = {node.name: node for node in snapshot.nodes}
+    due, not_due = [], []
+    for blocked in plan.blocked:
+        event = Event(nodes[blocked.node], f"Joiner keeps this node ({blocked.code}): {blocked.reason}")
+        if blocked.is_due_for_removal and blocked.code not in _WAITING_ITS_TURN:
+            due.append(event)
+        elif blocked.code in _KEPT_BY_PODS:
+            not_due.append(event)
+    create_events(runtime, "DisruptionBlocked", due, _MAX_NODE_EVENTS)
+    create_events(runtime, "DisruptionBlocked", not_due, _MAX_NODE_EVENTS, is_warning=False)
 
 
 def create_events(runtime: Runtime, reason: str, events: Sequence[Event], limit: int, is_warning: bool = True) -> None:

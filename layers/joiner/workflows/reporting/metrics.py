@@ -16,7 +16,7 @@ from joiner.workflows.runtime.telemetry import Metric
 
 _SHUTDOWN_SECONDS = 600  # the time that EC2 gets to shut an instance down after a forced deadline
 # One reason for each name that a NodePool's budgets can list. Reasons that share a name have the same budget.
-_BUDGET_REASONS = (Reason.EMPTY, Reason.UNDERUTILIZED, Reason.DRIFTED)
+BUDGET_REASONS = (Reason.EMPTY, Reason.UNDERUTILIZED, Reason.DRIFTED)
 
 
 def report_nodes(runtime: Runtime, snapshot: Snapshot) -> None:
@@ -31,7 +31,7 @@ def report_nodes(runtime: Runtime, snapshot: Snapshot) -> None:
     for pool in snapshot.node_templates:
         pool_claims = [claim for claim in claims if claim.pool == pool]
         _report_group(runtime, pool_claims, snapshot.pool_statuses[pool].limits, Pool=pool)
-        budget_left = min(budgets.left(pool, reason) for reason in _BUDGET_REASONS)
+        budget_left = min(budgets.left(pool, reason) for reason in BUDGET_REASONS)
         if budget_left < math.inf:
             runtime.telemetry.gauge(Metric.BUDGET_LEFT, budget_left, Pool=pool)
 

@@ -39,6 +39,7 @@ class Settings(Struct, frozen=True, rename=lambda name: f"JOINER_{name.upper()}"
     bus_arn: str = ""
     archive_arn: str = ""
     replay_rule_arn: str = ""
+    history_table: str = ""  # empty in the parameter of a deployment that is older than the history
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Runtime:
     @property
     def dynamodb_table(self) -> Table:
         """The DynamoDB table itself, for the lease, which has no fallback."""
-        return Table(self.aws, self.settings.table, self.clock)
+        return Table(self.aws, self.settings.table, self.clock, self.settings.history_table)
 
     @property
     def config(self) -> Config:

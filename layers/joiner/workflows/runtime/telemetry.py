@@ -47,11 +47,12 @@ class Metric(StrEnum):
     UNREADABLE_ITEMS = "UnreadableItems"
     FAILED_LAUNCHES = "FailedLaunches"
     OBJECTS_SET_ASIDE = "ObjectsSetAside"
+    EXPORT_FAILURES = "ExportFailures"
 
 
-# Every other metric is a count.
 # For each function, a metric that every finished pass reports, so that missing data means the function has stopped.
 HEARTBEATS = {"provision": Metric.PENDING_PODS, "consolidate": Metric.NODES}
+# Every other metric is a count.
 _UNITS = {
     Metric.LONGEST_WAIT: MetricUnit.Seconds,
     Metric.TIME_TO_LAUNCH: MetricUnit.Seconds,
