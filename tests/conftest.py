@@ -56,6 +56,13 @@ def policies(assembly):
     return Policies(assembly)
 
 
+@pytest.fixture(scope="session")
+def shadow_policies(assembly):
+    from tests.iam import Policies
+
+    return Policies(assembly, "shadow")
+
+
 @pytest.fixture
 def command(loop):
     """Runs `joiner` against the sandbox."""
@@ -68,11 +75,16 @@ def command(loop):
 
 
 @pytest.fixture
-def loop(shared_sandbox, policies):
+def loop(shared_sandbox, policies, shadow_policies):
     from tests.harness import Loop
 
     harness, denied = Loop(shared_sandbox), set()
-    harness.lambdas.on_call = lambda call: denied.update(policies.denials(call, shared_sandbox))
+
+    def check_rights(call):
+        in_force = shadow_policies if harness.lambdas.settings.shadow else policies
+        denied.update(in_force.denials(call, shared_sandbox))
+
+    harness.lambdas.on_call = check_rights
     yield harness
     harness.reset()
     assert denied == set()

@@ -18,10 +18,10 @@ _PSEUDO = {"AWS::Partition": "aws", "AWS::Region": "REGION", "AWS::AccountId": A
 
 
 class Policies:
-    """The IAM policies of the stack for the cluster `test`, with the sandbox's resources in place of the stack's."""
+    """The IAM policies of one stack of tests/stacks.py, with the sandbox's resources in place of the stack's."""
 
-    def __init__(self, assembly):
-        self._resources = json.loads((assembly / "joiner-test.template.json").read_text())["Resources"]
+    def __init__(self, assembly, stack="test"):
+        self._resources = json.loads((assembly / f"joiner-{stack}.template.json").read_text())["Resources"]
         properties = [(each["Type"], each.get("Properties")) for each in self._resources.values()]
         roles = {
             own["Role"]["Fn::GetAtt"][0]: own["Handler"].split(".")[1]
@@ -62,7 +62,8 @@ class Policies:
             case {"Ref": name}:
                 return _PSEUDO.get(name, name)
             case {"Fn::GetAtt": [name, _]}:
-                return _ARNS.get(self._resources[name]["Type"], name)
+                suffix = "-history" if "History" in name else ""
+                return _ARNS.get(self._resources[name]["Type"], name) + suffix
             case {"Fn::Sub": _}:
                 return "CDK-ASSETS"
             case {"Fn::Join": [glue, parts]}:
@@ -101,6 +102,8 @@ def _needs(call, box):
             ]
         case "eks":
             return [(f"eks:{operation}", _arn("eks", f"cluster/{sent['name']}"), {})]
+        case "ssm" if operation == "GetParameter":
+            return [("ssm:GetParameter", _arn("ssm", f"parameter{sent['Name']}"), {})]
         case "ssm":  # a class's own parameters are granted by name, which test_stack.py checks
             public = (name for name in sent["Names"] if name.startswith("/aws/service/"))
             return [(f"ssm:{operation}", _arn("ssm", f"parameter{name}", ""), {}) for name in public]

@@ -23,6 +23,8 @@ for folder in sorted(Path("clusters").iterdir()):
     Joiner(Stack(app, f"joiner-{folder.name}", env=environment), "Joiner", path=folder)
 app.synth()
 """
+TAGS = {"team": "platform", "cost center": "42"}
+_OTLP = {"endpoint": "http://collector.internal:4318/v1/metrics", "headersParameter": "/team/otlp"}
 _IAM = "arn:aws:iam::111122223333"
 _WINDOW = {"nodes": "0", "schedule": "30 22 * * fri", "duration": "4h"}
 _PRIVATE = {
@@ -46,22 +48,31 @@ _PRIVATE = {
     "livePools": {"enabled": True},
     "alarmTopic": "arn:aws:sns:us-east-1:111122223333:pager",
     "logRetentionDays": 7,
+    "tags": TAGS,
+    "otlp": _OTLP,
 }
 _CHINA = {
     "network": _PRIVATE["network"] | {"endpoints": ["ec2", "eks", "sts", "ecr.api", "ecr.dkr", "ssm", "events", "s3"]},
     "existing": {"functionRoles": {"consolidate": "arn:aws-cn:iam::111122223333:role/OwnConsolidate"}},
     "triggers": ["audit"],
 }
+_EVERY_RIGHT = {
+    "zones": {"followZonalShift": True},
+    "surge": {"namespaces": ["shop"]},
+    "placement": "bind",
+    "otlp": _OTLP,
+}
 _CLUSTERS = {
     "china": [cluster(**_CHINA), node_pool(), node_class()],
     "other": [
-        cluster(triggers=["audit"], mode="shadow", placement="bind", timeZone="Europe/Berlin"),
+        cluster(triggers=["audit"], timeZone="Europe/Berlin"),
         node_pool(disruption={"budgets": [{"nodes": "5"}, _WINDOW]}),
         node_class(role="OwnRole", amiFamily="AL2023", amiSelectorTerms=[{"ssmParameter": "/team/ami:3"}]),
     ],
+    "shadow": [cluster(mode="shadow", **_EVERY_RIGHT), node_pool(), node_class()],
     "private": [cluster(**_PRIVATE), node_pool(), node_class()],
     "test": [
-        cluster(zones={"followZonalShift": True}, surge={"namespaces": ["shop"]}, placement="bind"),
+        cluster(**_EVERY_RIGHT),
         node_pool(),
         node_class(),
     ],

@@ -18,6 +18,7 @@ _PROBLEM_METRICS = {
     Metric.FAILED_LAUNCHES: "A node was launched and served no pod. `joiner explain POD` says why.",
 }
 _MAX_PENDING_SECONDS = 900
+_FAILED_PUSHES = 4  # of the five in a period
 
 
 class Alarms(Construct):
@@ -43,6 +44,11 @@ class Alarms(Construct):
                 "A pod has been pending for 15 minutes. Run `joiner explain POD`.",
                 _MAX_PENDING_SECONDS,
             )
+        if cluster.deployment.otlp:
+            failures = metric(cluster.name, Metric.EXPORT_FAILURES, "Sum")
+            meaning = "The OTLP receiver is not taking the metrics. Read the export function's log."
+            self._add_alarm(Metric.EXPORT_FAILURES.value, failures, meaning, _FAILED_PUSHES)
+
         queue_length = dead_letters.metric_approximate_number_of_messages_visible(period=Duration.minutes(5))
         self._add_alarm("DeadLetters", queue_length, "An event was not handled. Read the logs, then purge the queue.")
         for function, name in HEARTBEATS.items():

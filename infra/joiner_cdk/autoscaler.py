@@ -7,12 +7,12 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from aws_cdk import CfnOutput, CustomResource, aws_eks, aws_events, aws_iam
+from aws_cdk import CfnOutput, CustomResource, Tags, aws_eks, aws_events, aws_iam
 from constructs import Construct
 
 from joiner.kube import namespace_rbac
 from joiner.manifests import crds, reader
-from joiner.model.config.cluster import Config
+from joiner.model.config.cluster import Cluster, Config
 from joiner.workflows.setup import rbac_yaml
 from joiner_cdk import permissions
 from joiner_cdk.alarms import Alarms
@@ -40,12 +40,17 @@ class Joiner(Construct):
         if deployment.permissions_boundary:
             boundary = aws_iam.ManagedPolicy.from_managed_policy_arn(self, "Boundary", deployment.permissions_boundary)
             aws_iam.PermissionsBoundary.of(self).apply(boundary)
+        for key, value in deployment.tags.items():
+            Tags.of(self).add(key, value)
+
         storage = Storage(self, "Storage", config)
         bus = Bus(self, "Bus")
         nodes = NodeIdentity(self, "Nodes", config)
         functions = Functions(self, "Functions", cluster, storage, bus.bus, nodes.profile_prefix)
         networks = (
-            [PrivateNetwork(self, "Network", deployment.network, functions.by_name)] if deployment.network else []
+            [PrivateNetwork(self, "Network", deployment.network, deployment.otlp, functions.by_name)]
+            if deployment.network
+            else []
         )
         routing = Routing(self, "Routing", cluster, bus.bus, functions.by_name, functions.dead_letters)
         windows = Windows(self, "Windows", config, bus.bus)
@@ -59,24 +64,11 @@ class Joiner(Construct):
             archive_arn=bus.archive.archive_arn,
             replay_rule_arn=routing.rules["Replay"].rule_arn,
         )
-        rbac_rules = namespace_rbac.rules_by_namespace(cluster)
-        binds_pods = cluster.binds_pods and not cluster.shadow
-        # CloudFormation runs the setup function again whenever one of these properties changes.
         setup = CustomResource(
             self,
             "Setup",
             service_token=functions.by_name["setup"].function_arn,
-            properties={
-                "Cluster": cluster.name,
-                "Rbac": hashlib.sha256(rbac_yaml(binds_pods).encode()).hexdigest() if deployment.applies_rbac else "",
-                # Each configuration change checks the CRDs again, because uninstalling Karpenter can delete them.
-                **(
-                    {"Crds": _crds_hash(storage.config.asset_hash)} if cluster.live_pools and not cluster.shadow else {}
-                ),
-                # Each change also applies the Roles again, because a namespace may not have existed before.
-                **({"Grants": json.dumps(rbac_rules), "Config": storage.config.asset_hash} if rbac_rules else {}),
-                **({"Bind": "true"} if binds_pods else {}),
-            },
+            properties=_setup_properties(cluster, storage.config.asset_hash),
         )
         # The construct's service_timeout argument would write the number as a string.
         setup.node.default_child.add_property_override("ServiceTimeout", 900)
@@ -100,6 +92,22 @@ def read_folder(folder: Path) -> Config:
     for finding in manifests.findings:
         print(finding, file=sys.stderr)
     return manifests.config
+
+
+def _setup_properties(cluster: Cluster, config_hash: str) -> dict[str, str]:
+    """Returns what setup is to apply. CloudFormation runs the function again whenever one of these changes."""
+    properties = {"Cluster": cluster.name, "Rbac": ""}
+    if cluster.shadow:
+        return properties | {"Shadow": "true"}
+    if cluster.deployment.applies_rbac:
+        properties["Rbac"] = hashlib.sha256(rbac_yaml(cluster.binds_pods).encode()).hexdigest()
+    if cluster.live_pools:  # each change checks the CRDs again, because uninstalling Karpenter can delete them
+        properties["Crds"] = _crds_hash(config_hash)
+    if rules := namespace_rbac.rules_by_namespace(cluster):  # and the Roles, as a namespace may not have existed
+        properties |= {"Grants": json.dumps(rules), "Config": config_hash}
+    if cluster.binds_pods:
+        properties["Bind"] = "true"
+    return properties
 
 
 def _crds_hash(config_hash: str) -> str:

@@ -12,12 +12,12 @@ from joiner.model.config.cluster import Cluster
 from joiner.workflows.runtime.runtime import SETTINGS_PATH, Settings
 from joiner_cdk.storage import Storage
 from joiner_cdk.waivers import waive
-from joiner_functions.routes import FUNCTIONS
+from joiner_functions.routes import deployed_functions
 from joiner_local import layer
 
 
 class Functions(Construct):
-    """A Lambda function, with a log group and a role, for each entry of FUNCTIONS. `by_name` holds the functions."""
+    """The cluster's Lambda functions, each with a log group and a role. `by_name` holds the functions."""
 
     def __init__(
         self, scope: Construct, id: str, cluster: Cluster, storage: Storage, bus: Any, profile_prefix: str
@@ -37,6 +37,7 @@ class Functions(Construct):
             config_key=storage.config.s3_object_key,
             profile_prefix=profile_prefix,
             shadow=cluster.shadow,
+            history_table=storage.history.table_name,
         )
         self._settings = settings
         deployment = cluster.deployment
@@ -55,7 +56,7 @@ class Functions(Construct):
         handlers = layer.handlers()
         self.by_name: dict[str, Any] = {}
         self._existing_roles: dict[str, Any] = {}  # by function
-        for name, function in FUNCTIONS.items():
+        for name, function in deployed_functions(cluster).items():
             title = name.capitalize()
             logs = aws_logs.LogGroup(
                 self, f"{title}Logs", retention=aws_logs.RetentionDays.ONE_MONTH, removal_policy=RemovalPolicy.DESTROY
@@ -82,7 +83,8 @@ class Functions(Construct):
                 role=role,
                 log_group=logs,
                 # Two inputs must stay out of the queue: audit's holds whole pods, and setup's holds a signed URL.
-                dead_letter_queue=None if name in ("audit", "setup") else self.dead_letters,
+                # A failure of export has an alarm of its own.
+                dead_letter_queue=None if name in ("audit", "setup", "export") else self.dead_letters,
                 # The next tick is as good as a retry, and a retried watch would only overlap the next watch.
                 retry_attempts=0 if function.on_tick else 2,
                 max_event_age=Duration.minutes(1 if function.on_tick else 10),

@@ -1,5 +1,7 @@
 """The nodes' IAM roles and instance profiles, and the EKS access entries for the nodes and the functions."""
 
+from typing import Any
+
 from aws_cdk import Aws, Fn, RemovalPolicy, Stack, aws_eks, aws_iam
 from constructs import Construct
 
@@ -16,6 +18,8 @@ _NODE_POLICIES = (
     "AmazonEC2ContainerRegistryPullOnly",
     "AmazonSSMManagedInstanceCore",
 )
+_READ_IN_SHADOW_MODE = ("provision", "consolidate", "watch")  # the functions that call Kubernetes in that mode
+_UNBOUND_GROUP = "joiner-shadow"  # has no role, unlike the groups that an active deploy may have left bound
 # The removal policy for resources that running nodes depend on, because nodes outlive the stack.
 RETAIN = RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE
 
@@ -91,21 +95,30 @@ def add_function_access_entries(functions: Functions, cluster: Cluster) -> None:
     """Creates an access entry for each function that calls Kubernetes, unless the function's role already has an entry.
 
     If setup applies the ClusterRoles, setup becomes a cluster administrator, because no lesser policy may create them.
+    Shadow mode allows no administrator, so the functions then read through a policy of EKS's own.
     """
     deployment = cluster.deployment
-    administrator = aws_eks.CfnAccessEntry.AccessPolicyProperty(
-        policy_arn=f"arn:{Aws.PARTITION}:eks::aws:cluster-access-policy/AmazonEKSClusterAdminPolicy",
-        access_scope=aws_eks.CfnAccessEntry.AccessScopeProperty(type="cluster"),
-    )
     for name, function in FUNCTIONS.items():
         existing_role_name = deployment.function_roles.get(name, "").rpartition("/")[2]
-        has_access_entry = existing_role_name in deployment.access_entries
-        if function.kubernetes_group and not has_access_entry:
-            aws_eks.CfnAccessEntry(
-                functions,
-                f"{name.capitalize()}Access",
-                cluster_name=cluster.name,
-                principal_arn=functions.by_name[name].role.role_arn,
-                kubernetes_groups=[function.kubernetes_group],
-                access_policies=[administrator] if name == "setup" and deployment.applies_rbac else None,
-            )
+        if not function.kubernetes_group or existing_role_name in deployment.access_entries:
+            continue
+        groups, policy = [function.kubernetes_group], None
+        if deployment.applies_rbac and cluster.shadow:
+            groups, policy = [_UNBOUND_GROUP], "AmazonEKSAdminViewPolicy" if name in _READ_IN_SHADOW_MODE else None
+        elif deployment.applies_rbac and name == "setup":
+            policy = "AmazonEKSClusterAdminPolicy"
+        aws_eks.CfnAccessEntry(
+            functions,
+            f"{name.capitalize()}Access",
+            cluster_name=cluster.name,
+            principal_arn=functions.by_name[name].role.role_arn,
+            kubernetes_groups=groups,
+            access_policies=[_access_policy(policy)] if policy else None,
+        )
+
+
+def _access_policy(name: str) -> Any:
+    return aws_eks.CfnAccessEntry.AccessPolicyProperty(
+        policy_arn=f"arn:{Aws.PARTITION}:eks::aws:cluster-access-policy/{name}",
+        access_scope=aws_eks.CfnAccessEntry.AccessScopeProperty(type="cluster"),
+    )

@@ -1,11 +1,12 @@
 """Putting the functions in a VPC, for a cluster whose API endpoint is private."""
 
 from typing import Any
+from urllib.parse import urlsplit
 
 from aws_cdk import Aws, Stack, aws_ec2, aws_iam
 from constructs import Construct
 
-from joiner.model.config.deployment import NODE_ENDPOINTS, Network
+from joiner.model.config.deployment import NODE_ENDPOINTS, Network, Otlp
 from joiner_cdk.identity import RETAIN
 
 _GATEWAY_SERVICES = ("s3", "dynamodb")  # every other service gets an interface endpoint
@@ -21,9 +22,11 @@ _INTERFACE_ACTIONS = (
 class PrivateNetwork(Construct):
     """Attaches the functions to the given subnets, and creates the security groups and VPC endpoints they need."""
 
-    def __init__(self, scope: Construct, id: str, network: Network, functions: dict[str, Any]) -> None:
+    def __init__(
+        self, scope: Construct, id: str, network: Network, otlp: Otlp | None, functions: dict[str, Any]
+    ) -> None:
         super().__init__(scope, id)
-        groups = list(network.security_groups) or [self._create_function_group(network)]
+        groups = list(network.security_groups) or [self._create_function_group(network, otlp)]
         self._create_endpoints(network)
         actions = [*_INTERFACE_ACTIONS, "AssignPrivateIpAddresses", "UnassignPrivateIpAddresses"]
         for function in functions.values():
@@ -38,14 +41,20 @@ class PrivateNetwork(Construct):
                 )
             )
 
-    def _create_function_group(self, network: Network) -> str:
+    def _create_function_group(self, network: Network, otlp: Otlp | None) -> str:
         """Creates the functions' security group, lets the group reach the API server, and returns the group's id."""
+        ports = {443}
+        if otlp:
+            url = urlsplit(otlp.endpoint)
+            ports.add(url.port or (443 if url.scheme == "https" else 80))
+        rule = aws_ec2.CfnSecurityGroup.EgressProperty
+        egress = [rule(cidr_ip="0.0.0.0/0", ip_protocol="tcp", from_port=port, to_port=port) for port in sorted(ports)]
         group = aws_ec2.CfnSecurityGroup(
             self,
             "Functions",
             group_description="The functions of Joiner",
             vpc_id=network.vpc,
-            security_group_egress=[aws_ec2.CfnSecurityGroup.EgressProperty(cidr_ip="0.0.0.0/0", **_HTTPS)],
+            security_group_egress=egress,
         )
         aws_ec2.CfnSecurityGroupIngress(
             self,

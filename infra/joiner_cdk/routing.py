@@ -43,7 +43,7 @@ class Routing(Construct):
             )
         # Ticks go straight from the default bus to the functions, so that no tick reaches the archive.
         tick_targets = [
-            aws_events_targets.LambdaFunction(functions[name]) for name in routes.functions_on_tick(cluster.triggers)
+            aws_events_targets.LambdaFunction(functions[name]) for name in routes.functions_on_tick(cluster)
         ]
         every_minute = aws_events.Schedule.rate(Duration.minutes(1))
         self.tick = aws_events.Rule(self, "Tick", schedule=every_minute, targets=tick_targets)

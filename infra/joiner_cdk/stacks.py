@@ -3,12 +3,15 @@
 import re
 import sys
 from pathlib import Path
+from typing import Any
 
 from aws_cdk import App, Environment, Stack
 
 from joiner.manifests.findings import InvalidInputError
 from joiner_cdk.autoscaler import Joiner, read_folder
 from joiner_local.conda import SetupError
+
+FOLDER_NAME = r"[A-Za-z0-9-]{1,100}"  # as it becomes part of the stack's name
 
 
 def synthesize(clusters: Path) -> None:
@@ -19,7 +22,7 @@ def synthesize(clusters: Path) -> None:
     folders = sorted(folder for folder in clusters.glob("[!.]*") if folder.is_dir())
     errors = [] if folders else [f"{clusters}: error: no cluster folder here; make one with joiner init"]
     for folder in folders:
-        if not re.fullmatch(r"[A-Za-z0-9-]{1,100}", folder.name):
+        if not re.fullmatch(FOLDER_NAME, folder.name):
             errors.append(f"{folder}: error: this names a stack, so use only letters, digits and '-'")
         try:
             read_folder(folder)
@@ -30,12 +33,21 @@ def synthesize(clusters: Path) -> None:
     app = App()
     try:
         for folder in folders:
-            cluster = read_folder(folder).cluster
-            environment = Environment(account=cluster.account, region=cluster.region)
-            stack = Stack(
-                app, f"joiner-{folder.name}", env=environment, description=f"Joiner, for the EKS cluster {cluster.name}"
-            )
-            Joiner(stack, "Joiner", path=folder)
+            add_stack(app, folder)
     except SetupError as error:
         sys.exit(f"error: {error}")
     app.synth()
+
+
+def add_stack(app: Any, folder: Path, synthesizer: Any = None) -> Any:
+    """Adds the stack for a cluster's folder to the app, and returns the stack."""
+    cluster = read_folder(folder).cluster
+    stack = Stack(
+        app,
+        f"joiner-{folder.name}",
+        env=Environment(account=cluster.account, region=cluster.region),
+        description=f"Joiner, for the EKS cluster {cluster.name}",
+        synthesizer=synthesizer,
+    )
+    Joiner(stack, "Joiner", path=folder)
+    return stack

@@ -1,4 +1,4 @@
-"""The table, the bucket and the uploaded configuration."""
+"""The tables, the bucket and the uploaded configuration."""
 
 import hashlib
 import tempfile
@@ -8,12 +8,12 @@ from aws_cdk import Duration, RemovalPolicy, aws_dynamodb, aws_s3, aws_s3_assets
 from constructs import Construct
 
 from joiner.model.config.cluster import Config
-from joiner.state import bucket, table
+from joiner.state import bucket, history_table, table
 from joiner_cdk.waivers import waive
 
 
 class Storage(Construct):
-    """The DynamoDB table that holds Joiner's state, the S3 bucket, and the configuration as an S3 asset."""
+    """The DynamoDB tables for Joiner's state and its history, the S3 bucket, and the configuration as an S3 asset."""
 
     def __init__(self, scope: Construct, id: str, config: Config) -> None:
         super().__init__(scope, id)
@@ -28,6 +28,18 @@ class Storage(Construct):
                 point_in_time_recovery_enabled=True
             ),
             removal_policy=RemovalPolicy.DESTROY,  # the table can be rebuilt from the instances' tags
+        )
+        self.history = aws_dynamodb.Table(
+            self,
+            "History",
+            partition_key=aws_dynamodb.Attribute(name=history_table.PARTITION_KEY, type=string_type),
+            sort_key=aws_dynamodb.Attribute(name=history_table.SORT_KEY, type=string_type),
+            billing_mode=aws_dynamodb.BillingMode.PAY_PER_REQUEST,
+            point_in_time_recovery_specification=aws_dynamodb.PointInTimeRecoverySpecification(
+                point_in_time_recovery_enabled=True
+            ),
+            time_to_live_attribute=history_table.EXPIRY_ATTRIBUTE,
+            removal_policy=RemovalPolicy.DESTROY,
         )
         self.bucket = aws_s3.Bucket(
             self,

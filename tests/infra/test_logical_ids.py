@@ -11,6 +11,7 @@ import pytest
 DEPLOYED = {
     "example": {
         "JoinerStorageTable513B9EE1": "DynamoDB::Table",
+        "JoinerStorageHistoryBFC07A6C": "DynamoDB::Table",
         "JoinerStorageBucket31B488E8": "S3::Bucket",
         "JoinerBus43A7B5E6": "Events::EventBus",
         "JoinerBusArchive2DF73214": "Events::Archive",

@@ -65,7 +65,7 @@ def test_the_functions_share_one_layer_and_each_can_read_its_settings(assembly):
         settings = msgspec.convert(variables, Settings, strict=False)
         assert (settings.cluster, settings.shadow) == ("example", False)
     assert found["watch"][1]["MemorySize"] == 256
-    assert functions(assembly, "other")["provision"][1]["Environment"]["Variables"]["JOINER_SHADOW"] == "true"
+    assert functions(assembly, "shadow")["provision"][1]["Environment"]["Variables"]["JOINER_SHADOW"] == "true"
 
 
 def test_the_layer_is_for_arm64_has_bytecode_and_fits_lambda(assembly):
@@ -88,12 +88,13 @@ def test_the_uploaded_configuration_is_the_folders(assembly):
 
 
 def test_the_table_is_on_demand_and_the_bus_is_archived(assembly):
-    (table,), (bus,), (archive,) = (
+    (table, history), (bus,), (archive,) = (
         resources(assembly, kind).items() for kind in ("DynamoDB::Table", "Events::EventBus", "Events::Archive")
     )
 
     assert table[1]["BillingMode"] == "PAY_PER_REQUEST"
     assert [key["AttributeName"] for key in table[1]["KeySchema"]] == ["kind", "id"]
+    assert history[1]["TimeToLiveSpecification"] == {"AttributeName": "expires", "Enabled": True}
     assert archive[1]["SourceArn"] == {"Fn::GetAtt": [bus[0], "Arn"]}
 
 
@@ -164,7 +165,7 @@ def test_a_named_role_gets_a_profile_and_is_not_created(assembly):
     assert "EC2_LINUX" in [each.get("Type") for each in resources(assembly, "EKS::AccessEntry").values()]
 
 
-@pytest.mark.parametrize("stack", ["example", "other", "private", "china"])
+@pytest.mark.parametrize("stack", ["example", "other", "shadow", "private", "china"])
 def test_cfn_lint_finds_nothing(assembly, stack):
     region = "cn-north-1" if stack == "china" else "us-east-1"
     findings = lint((assembly / f"joiner-{stack}.template.json").read_text(), regions=[region])
@@ -238,7 +239,7 @@ def test_a_destroy_stops_the_events_then_releases_the_nodes_and_keeps_what_they_
 def test_every_alarm_tells_the_topic_and_logs_last_as_long_as_asked(assembly):
     alarms = resources(assembly, "CloudWatch::Alarm", "private").values()
 
-    assert len(alarms) == 9
+    assert len(alarms) == 10
     assert {each["AlarmActions"][0] for each in alarms} == {"arn:aws:sns:us-east-1:111122223333:pager"}
     assert {each["RetentionInDays"] for each in resources(assembly, "Logs::LogGroup", "private").values()} == {7}
 
@@ -261,7 +262,7 @@ def test_several_stacks_share_no_physical_name(assembly):
     assert names("example") & names("other") == set()
 
 
-@pytest.mark.parametrize(("stack", "binds"), [("test", "true"), ("other", None), ("private", None)])
+@pytest.mark.parametrize(("stack", "binds"), [("test", "true"), ("shadow", None), ("private", None)])
 def test_setup_grants_the_right_to_bind_only_to_a_stack_that_will_bind(assembly, stack, binds):
     (setup,) = resources(assembly, "CloudFormation::CustomResource", stack).values()
 

@@ -86,6 +86,8 @@ def _written(verb: str, action: dict[str, Any]) -> str:
     if verb == "Delete":
         return f"drop {action['Key']['kind']['S']}"
     body = json.loads(action["Item"]["body"]["S"])
+    if isinstance(body, list):
+        return f"history {body[0]['event']}"
     fields = ("awaits_room", "tainted_at", "drained_at", "shapes", "subnet", "empty_since")
     parts = [action["Item"]["kind"]["S"], body.get("phase", ""), *(name for name in fields if name in body)]
     return " ".join(filter(None, parts))

@@ -64,7 +64,7 @@ class Live:
         is_tick = now >= self._next_tick
         if is_tick:
             self._next_tick = now + self._tick_seconds
-        for function in routes.functions_on_tick(sandbox.config.cluster.triggers):
+        for function in routes.functions_on_tick(sandbox.config.cluster):
             # Ticks come faster here than on AWS, so a function that is still running is spared the next.
             if (is_tick or function == "watch") and not (
                 function in self._ticked and self._ticked[function].is_alive()

@@ -2,7 +2,9 @@
 
 import contextlib
 import hashlib
+import json
 import logging
+import time
 from collections.abc import Callable, Collection, Iterator
 
 import msgspec
@@ -16,7 +18,7 @@ from joiner.model import events
 from joiner.model.config.cluster import DEFAULT_REGION, Config
 from joiner.model.config.node_class import NodeClass, Selector
 from joiner.model.records.state import State
-from joiner.state import bucket, table
+from joiner.state import bucket, history_table, table
 from joiner.workflows.runtime.runtime import SETTINGS_PATH, Settings
 from joiner.workflows.setup import apply_right_to_bind, rbac_yaml
 from joiner_sandbox import bus, control_plane, environment
@@ -32,6 +34,8 @@ from joiner_sandbox.lambdas import Lambdas
 from joiner_sandbox.processes import ProcessGroup
 
 _STORE = "joiner-sandbox"  # names the table, the bucket and the instance profiles
+_HISTORY = "joiner-sandbox-history"
+_ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 
 
 class Sandbox:
@@ -41,6 +45,7 @@ class Sandbox:
         self.server, self.plane, self.clock, self.pods = server, plane, clock, pods
         self.kube, self.lambdas = plane.admin, Lambdas(clock, server)
         self._serving = contextlib.ExitStack()
+        self._roles_only_read = False
 
     def install(self, config: Config, types: Collection[str] | None = None) -> None:
         """Starts over with an empty account, and deploys into it. `types` limits the instance types that EC2 offers."""
@@ -55,20 +60,26 @@ class Sandbox:
         self.kubelets = Kubelets(self.plane, self.account, self.pods.cni)
         self.audit = AuditFeed(self.plane.audit_log, config.cluster.name)
         self.aws = self.lambdas.aws("admin", self.region)
-        self.table = table.Table(self.aws, _STORE, self.clock)
-        keys = {table.PARTITION_KEY: "HASH", table.SORT_KEY: "RANGE"}
-        self.table.call(
-            "create_table",
-            BillingMode="PAY_PER_REQUEST",
-            KeySchema=[{"AttributeName": name, "KeyType": role} for name, role in keys.items()],
-            AttributeDefinitions=[{"AttributeName": name, "AttributeType": "S"} for name in keys],
-        )
+        self.table = table.Table(self.aws, _STORE, self.clock, _HISTORY)
+        self._create_table(_STORE, table.PARTITION_KEY, table.SORT_KEY)
+        self._create_table(_HISTORY, history_table.PARTITION_KEY, history_table.SORT_KEY)
         where = {} if self.region == "us-east-1" else {"CreateBucketConfiguration": {"LocationConstraint": self.region}}
         self.aws.call("s3", "create_bucket", Bucket=_STORE, **where)
         self.lambdas.output.clear()
         self.lambdas.hooks.clear()
         self.lambdas.page_size = None
         self.deploy(config)
+
+    def _create_table(self, name: str, partition_key: str, sort_key: str) -> None:
+        keys = {partition_key: "HASH", sort_key: "RANGE"}
+        self.aws.call(
+            "dynamodb",
+            "create_table",
+            TableName=name,
+            BillingMode="PAY_PER_REQUEST",
+            KeySchema=[{"AttributeName": key, "KeyType": role} for key, role in keys.items()],
+            AttributeDefinitions=[{"AttributeName": key, "AttributeType": "S"} for key in keys],
+        )
 
     def deploy(self, config: Config) -> None:
         """Changes the configuration, and keeps the account and its state."""
@@ -78,7 +89,9 @@ class Sandbox:
         settings = Settings(config.cluster.name, _STORE, _STORE, bus.NAME, _STORE, key, _STORE, config.cluster.shadow)
         arn = f"arn:aws:events:{self.region}:{environment.ACCOUNT}"
         arns = {"bus_arn": f"{arn}:event-bus/{bus.NAME}", "archive_arn": f"{arn}:archive/{bus.NAME}"}
-        settings = msgspec.structs.replace(settings, replay_rule_arn=f"{arn}:rule/{bus.NAME}/Replay", **arns)
+        settings = msgspec.structs.replace(
+            settings, history_table=_HISTORY, replay_rule_arn=f"{arn}:rule/{bus.NAME}/Replay", **arns
+        )
         parameter = {"Name": f"{SETTINGS_PATH}/{config.cluster.name}", "Value": msgspec.json.encode(settings).decode()}
         self.aws.call("ssm", "put_parameter", Type="String", Overwrite=True, **parameter)
         with self.account.lock:
@@ -90,8 +103,24 @@ class Sandbox:
         for each in crds.definitions() if config.cluster.live_pools else ():
             self.kube.unless_gone("POST", karpenter.DEFINITIONS, each)
         namespace_rbac.apply(self.kube.transport, namespace_rbac.rules_by_namespace(config.cluster))
-        apply_right_to_bind(KubeApi(self.kube.transport), config.cluster.binds_pods)
+        apply_right_to_bind(KubeApi(self.kube.transport), config.cluster.binds_pods and not config.cluster.shadow)
+        self._apply_cluster_roles(only_reads=config.cluster.shadow)
         self.lambdas.deploy(settings, self.region)
+
+    def _apply_cluster_roles(self, only_reads: bool) -> None:
+        """Gives the functions the ClusterRoles that `joiner rbac` prints, and waits until the API server uses those."""
+        if only_reads == self._roles_only_read:
+            return
+        self._roles_only_read = only_reads
+        for document in yaml.safe_load_all(rbac_yaml(only_reads=only_reads)):
+            KubeApi(self.kube.transport).apply_rbac(document)
+        # Of the roles that change, this one is applied last.
+        write = {"verb": "patch", "group": "karpenter.sh", "resource": "nodepools", "subresource": "status"}
+        review = {"spec": {"groups": ["joiner"], "resourceAttributes": write}}
+        while (
+            json.loads(self.kube.transport.request("POST", _ACCESS_REVIEWS, review))["status"]["allowed"] == only_reads
+        ):
+            time.sleep(0.02)
 
     def state(self) -> State:
         return self.table.read()

@@ -67,6 +67,7 @@ class Account:
                 "ServiceQuotasV20190624.GetServiceQuota": self._quota,
                 "/2016-08-19/account-settings": lambda _: {"AccountLimit": self.lambda_concurrency},
                 f"/clusters/{self.cluster.name}/access-entries": lambda _: {"accessEntries": list(self._entries)},
+                f"/clusters/{self.cluster.name}/updates": self._update_version,
                 f"/clusters/{self.cluster.name}": self._describe_cluster,
                 f"/managedresources/{self.arn}": lambda _: {"appliedWeights": {}, "zonalShifts": self.zonal_shifts},
                 authenticator.PATH: lambda request: authenticator.review(self.cluster.name, request),
@@ -77,6 +78,11 @@ class Account:
         self._entries.append(arn)
         entry = {"accessEntry": {"principalArn": arn, "type": "EC2_LINUX"}}
         self._server.handlers[f"/clusters/{self.cluster.name}/access-entries/{arn}"] = lambda _: entry
+
+    def _update_version(self, request: Json) -> Json:
+        """UpdateClusterVersion. It changes what EKS reports, and so the images. The API server stays as it is."""
+        self.version = request["version"]
+        return {"update": {"id": "sandbox", "status": "Successful", "type": "VersionUpdate"}}
 
     def _quota(self, request: Json) -> Json:
         capacity_type = "spot" if request["QuotaCode"] == "L-34B43A08" else "on-demand"
