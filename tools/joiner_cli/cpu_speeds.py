@@ -9,7 +9,7 @@ from joiner.model.k8s.quantities import CPU
 from joiner.model.plan import NewNode
 from joiner.model.snapshot import Snapshot
 
-_LEAST_SLOWDOWN = 0.05  # a smaller difference is within the noise of the figures
+LEAST_SLOWDOWN = 0.05  # a smaller difference is within the noise of the figures
 
 
 def mean_speed(catalog: Catalog, instance_types: Iterable[str]) -> float | None:
@@ -35,7 +35,7 @@ def slowdown(snapshot: Snapshot, launch: Iterable[NewNode]) -> float | None:
                 work_before += millicores * cpu_speed(old_type)
                 work_after += millicores * cpu_speed(node.offerings[0].instance_type)
     share = round(1 - work_after / work_before, 3) if work_before else 0
-    return share if share >= _LEAST_SLOWDOWN else None
+    return share if share >= LEAST_SLOWDOWN else None
 
 
 def describe_slowdown(share: float) -> str:

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from joiner.model.ec2.catalog import Catalog
 
 
+UNNAMED_CLUSTER = "example"  # the name of a cluster that has no Cluster document
+
+
 class Inputs(NamedTuple):
     manifests: "Manifests"
     catalog: "Catalog"
@@ -27,30 +30,13 @@ class InvalidInputExit(typer.Exit):
         self.findings = findings
 
 
-def read(paths: list[str], catalog_path: str | None = None, cluster_name: str = "example") -> Inputs:
-    """Returns the manifests and the catalogue, and prints any warnings. Raises InvalidInputExit on an error."""
-    return _read(paths, catalog_path, cluster_name, only_plans=False)
+def read(
+    paths: list[str], catalog_path: str | None = None, cluster_name: str = UNNAMED_CLUSTER, only_plans: bool = False
+) -> Inputs:
+    """Returns the manifests and the catalogue, and prints any warnings. Raises InvalidInputExit on an error.
 
-
-def read_for_plan(paths: list[str], catalog_path: str | None, zones_option: str | None) -> Inputs:
-    """Does as `read` does, for a plan in the zones of `--zones` or else in those that the input implies."""
-    from msgspec.structs import replace
-
-    from joiner_cli import zones
-
-    given_zones = None if zones_option is None else zones.parse(zones_option)
-    manifests, catalog, default_zones = _read(paths, catalog_path, "example", only_plans=True)
-    chosen = given_zones or zones.implied_by(manifests)
-    if mismatch := zones.mismatch(manifests, chosen):
-        warn(mismatch)
-    if chosen != default_zones:
-        types = {name: replace(kind, zones=tuple(chosen)) for name, kind in catalog.types.items()}
-        spot = {name: dict.fromkeys(chosen, prices[default_zones[0]]) for name, prices in catalog.spot.items()}
-        catalog = replace(catalog, types=types, spot=spot)
-    return Inputs(manifests, catalog, chosen)
-
-
-def _read(paths: list[str], catalog_path: str | None, cluster_name: str, only_plans: bool) -> Inputs:
+    With `only_plans`, what would only stop a deploy is no error.
+    """
     # Imported here so that `--help` is quick.
     from joiner.manifests import reader
     from joiner_cli import catalog_file
@@ -67,3 +53,21 @@ def _read(paths: list[str], catalog_path: str | None, cluster_name: str, only_pl
     for finding in manifests.findings:
         say(str(finding))
     return Inputs(manifests, catalog, list(bundled_types.DEFAULT_ZONES))
+
+
+def read_for_plan(paths: list[str], catalog_path: str | None, zones_option: str | None) -> Inputs:
+    """Does as `read` does, for a plan in the zones of `--zones` or else in those that the input implies."""
+    from msgspec.structs import replace
+
+    from joiner_cli import zones
+
+    given_zones = None if zones_option is None else zones.parse(zones_option)
+    manifests, catalog, default_zones = read(paths, catalog_path, only_plans=True)
+    chosen = given_zones or zones.implied_by(manifests)
+    if mismatch := zones.mismatch(manifests, chosen):
+        warn(mismatch)
+    if chosen != default_zones:
+        types = {name: replace(kind, zones=tuple(chosen)) for name, kind in catalog.types.items()}
+        spot = {name: dict.fromkeys(chosen, prices[default_zones[0]]) for name, prices in catalog.spot.items()}
+        catalog = replace(catalog, types=types, spot=spot)
+    return Inputs(manifests, catalog, chosen)

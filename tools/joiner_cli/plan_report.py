@@ -1,6 +1,6 @@
 """The output of `joiner plan`: a JSON report, and tables drawn from that report."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from typing import Any
 
 import msgspec
@@ -11,12 +11,9 @@ from joiner.model.plan import NewNode, Plan, Removal
 from joiner.model.snapshot import Snapshot
 from joiner.planning.policy_status import policy_statuses
 from joiner_cli import cpu_speeds
-from joiner_cli.tables import POLICY_COLUMNS, policy_rows, table
+from joiner_cli.tables import POLICY_COLUMNS, policy_rows, summarize_pods, table
 
 Row = tuple[str, ...]
-
-_MAX_NAMED_PODS = 2
-_MAX_POD_PREFIXES = 3
 
 
 def as_json(snapshot: Snapshot, plan: Plan, solve_seconds: float) -> dict[str, Any]:
@@ -65,7 +62,7 @@ def as_json(snapshot: Snapshot, plan: Plan, solve_seconds: float) -> dict[str, A
 def print_tables(report: dict[str, Any], console: Console) -> None:
     """Prints a report from `as_json` as tables, leaving out the empty ones, and then the totals."""
     note = " (illustrative)" if report["illustrativePrices"] else ""
-    placements = [(entry["node"], _summarize_pods(entry["pods"])) for entry in report["place"]]
+    placements = [(entry["node"], summarize_pods(entry["pods"])) for entry in report["place"]]
     removals = [(entry["node"], entry["reason"], report["removeDetails"][entry["node"]]) for entry in report["remove"]]
     blocked = [(entry["node"], entry["code"], entry["reason"]) for entry in report["keep"]]
     launch_columns = ("Nodes", "Pool", "Type", "Capacity", "Zone", f"$/h each{note}", "Pods")
@@ -150,7 +147,7 @@ def _launch_rows(new_nodes: list[dict[str, Any]]) -> list[Row]:
             price += f" (as {effective_price})"
         groups[node["pool"], node["instanceType"], node["capacityType"], node["zone"], price].append(node)
     return [
-        (str(len(nodes)), *cells, _summarize_pods([pod for node in nodes for pod in node["pods"]]))
+        (str(len(nodes)), *cells, summarize_pods([pod for node in nodes for pod in node["pods"]]))
         for cells, nodes in groups.items()
     ]
 
@@ -162,24 +159,7 @@ def _unschedulable_rows(unschedulable: list[dict[str, Any]]) -> list[Row]:
         # A pool's reason is left out where the overall reason already quotes it.
         by_pool = [f"{pool}: {text}" for pool, text in entry["pools"].items() if not entry["reason"].endswith(text)]
         groups[entry["code"], "\n".join([entry["reason"], *by_pool])].append(entry["pod"])
-    return [(_summarize_pods(pods), code, reasons) for (code, reasons), pods in groups.items()]
-
-
-def _summarize_pods(pods: list[str]) -> str:
-    """Returns the names of a few pods. Many pods are counted by prefix instead, as in "default/web-* (40)"."""
-    if len(pods) <= _MAX_NAMED_PODS:
-        return ", ".join(pods)
-    commonest = Counter(map(_name_pattern, pods)).most_common(_MAX_POD_PREFIXES)
-    text = ", ".join(f"{pattern} ({count})" for pattern, count in commonest)
-    if others := len(pods) - sum(count for _, count in commonest):
-        text += f" and {others} more"
-    return text
-
-
-def _name_pattern(pod_key: str) -> str:
-    """Returns "namespace/name" with the name's last hyphenated part, if it has one, replaced by "*"."""
-    name = pod_key.partition("/")[2]
-    return pod_key.rpartition("-")[0] + "-*" if "-" in name else pod_key
+    return [(summarize_pods(pods), code, reasons) for (code, reasons), pods in groups.items()]
 
 
 def _dollars(amount: float) -> float:

@@ -25,7 +25,7 @@ def implied_by(manifests: Manifests) -> list[str]:
 
     The region is the Cluster's, or else the first that a pool, a Node, a volume or a pod names.
     """
-    with_subnet = _named_by_pools(manifests) + [node.labels.get(labels.ZONE, "") for node in manifests.objects.nodes]
+    with_subnet = named_by_pools(manifests) + [node.labels.get(labels.ZONE, "") for node in manifests.objects.nodes]
     with_subnet += _named_by_volumes(manifests)
     regions = (
         *_regions_of_pools(manifests),
@@ -41,7 +41,7 @@ def mismatch(manifests: Manifests, zones: list[str]) -> str | None:
     region = labels.region_of(zones[0])
     if manifests.config.cluster.region not in (None, region):
         return f"the Cluster is in {manifests.config.cluster.region}, and this plan is for {region}; set --zones"
-    if elsewhere := [zone for zone in _named_by_pools(manifests) if labels.region_of(zone) not in ("", region)]:
+    if elsewhere := [zone for zone in named_by_pools(manifests) if labels.region_of(zone) not in ("", region)]:
         return f"a pool names {elsewhere[0]}, and this plan is for {region}; set --zones"
     zone_ids = (each for pool in manifests.config.pools for each in _listed_in(pool.requirements, labels.ZONE_ID))
     region_code = usual_zone_id(zones[0]).partition("-")[0]
@@ -60,7 +60,7 @@ def _named_by_volumes(manifests: Manifests) -> list[str]:
     return [zone for volume in volumes for term in volume.node_affinity for zone in _listed_in(term)]
 
 
-def _named_by_pools(manifests: Manifests) -> list[str]:
+def named_by_pools(manifests: Manifests) -> list[str]:
     pools = manifests.config.pools
     from_labels = [pool.labels[labels.ZONE] for pool in pools if labels.ZONE in pool.labels]
     return [zone for pool in pools for zone in _listed_in(pool.requirements)] + from_labels

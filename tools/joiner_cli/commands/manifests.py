@@ -1,9 +1,10 @@
-"""The commands that work on manifest files alone: plan, simulate, validate and convert."""
+"""The commands that work on manifest files: plan, diff, simulate, validate and convert."""
 
 import contextlib
 import json
 import time
 from datetime import datetime
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,7 +13,7 @@ import typer
 from joiner.manifests.findings import Severity
 from joiner_cli import inputs
 from joiner_cli.commands.errors import reporting_errors
-from joiner_cli.commands.options import CatalogOption, Output, OutputOption, Paths
+from joiner_cli.commands.options import CatalogOption, ContextOption, KubeconfigOption, Output, OutputOption, Paths
 from joiner_cli.output import console, say, show, warn
 
 if TYPE_CHECKING:
@@ -26,6 +27,12 @@ _ZonesOption = Annotated[
     str | None,
     typer.Option(help="The zones that have a subnet, separated by commas. Default: those that the input implies."),
 ]
+
+
+class _DiffOutput(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    MARKDOWN = "markdown"
 
 
 @commands.command()
@@ -55,6 +62,37 @@ def plan(
         print(json.dumps(report, indent=2))
     else:
         plan_report.print_tables(report, console())
+
+
+@commands.command()
+def diff(
+    base: Annotated[str, typer.Argument(metavar="BASE", help="The cluster's folder, or a file, before the change.")],
+    head: Annotated[str, typer.Argument(metavar="HEAD", help="The same after the change.")],
+    paths: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[PATH]...", help="What kubectl get printed. Default: the kubeconfig's cluster."),
+    ] = None,
+    kubeconfig: KubeconfigOption = None,
+    context: ContextOption = None,
+    catalog: CatalogOption = None,
+    output: Annotated[_DiffOutput, typer.Option("--output", "-o", help="The form of the result.")] = _DiffOutput.TABLE,
+) -> None:
+    """Say which nodes a change of pools would replace, which pods would no longer fit, and what it would cost."""
+    from joiner_cli.diff import command, views
+    from joiner_cli.savings.reading import KubeconfigOptions
+
+    if [base, head, *set(paths or [])].count("-") > 1:
+        raise typer.BadParameter("standard input can be only one of BASE, HEAD and PATH")
+    with reporting_errors():
+        report = command.diff(base, head, paths or [], KubeconfigOptions(kubeconfig, context), catalog, time.time())
+    if output is _DiffOutput.JSON:
+        print(json.dumps(report, indent=2))
+    elif output is _DiffOutput.MARKDOWN:
+        print(views.as_markdown(report))
+    else:
+        views.print_tables(report, console())
+        for note in report["notes"]:
+            say(f"note: {note}")
 
 
 @commands.command()
@@ -140,6 +178,8 @@ def _say_caveats(snapshot: "Snapshot", result: "Plan", catalog_path: str | None)
         warn(warning)
     if any(node_class.reservations for node_class in snapshot.classes.values()):
         say("note: only the account knows which reservations have free slots, so this plan uses none")
+    if snapshot.state.claims:
+        say("note: a plan cannot see that a node's AMI or Kubernetes version is outdated; joiner diff BASE HEAD can")
     if snapshot.catalog.has_formula_prices:
         say("note: prices are illustrative, from a formula; give real ones with --catalog")
     elif not snapshot.catalog.spot and any(node.offerings[0].capacity_type == SPOT for node in result.launch):

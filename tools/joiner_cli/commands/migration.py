@@ -7,9 +7,16 @@ from typing import Annotated
 
 import typer
 
-from joiner.manifests.findings import InvalidInputError
 from joiner_cli.commands.errors import reporting_errors
-from joiner_cli.commands.options import CatalogOption, ClusterOption, Output, OutputOption, RegionOption
+from joiner_cli.commands.options import (
+    CatalogOption,
+    ClusterOption,
+    ContextOption,
+    KubeconfigOption,
+    Output,
+    OutputOption,
+    RegionOption,
+)
 from joiner_cli.output import console, say
 
 commands = typer.Typer()
@@ -23,24 +30,20 @@ def savings(
             metavar="[PATH]...", help="What kubectl get printed, pools to try, or both. - is standard input."
         ),
     ] = None,
-    kubeconfig: Annotated[str | None, typer.Option(metavar="FILE", help="Default: kubectl's.")] = None,
-    context: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the current one.")] = None,
+    kubeconfig: KubeconfigOption = None,
+    context: ContextOption = None,
     catalog: CatalogOption = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with charts.")] = None,
     output: OutputOption = Output.TABLE,
 ) -> None:
     """Say what any EKS cluster costs, and what it would with Joiner. It only reads, and needs nothing deployed."""
     from joiner_cli.page_path import check_page_path
-    from joiner_cli.savings import command, views
+    from joiner_cli.savings import command, reading, views
 
     with reporting_errors():
         if html:
             check_page_path(html, [*(paths or []), catalog, kubeconfig])
-        try:
-            report = command.savings(paths or [], command.KubeconfigOptions(kubeconfig, context), catalog, time.time())
-        except InvalidInputError as error:
-            say(str(error))
-            raise typer.Exit(1) from None
+        report = command.savings(paths or [], reading.KubeconfigOptions(kubeconfig, context), catalog, time.time())
         for note in report["notes"]:
             say(f"note: {note}")
         if output is Output.JSON:

@@ -25,3 +25,5 @@ ClusterOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="The EKS cluster. Default: the only one that has Joiner.")
 ]
 RegionOption = Annotated[str | None, typer.Option(metavar="NAME", help="Default: the AWS configuration's.")]
+KubeconfigOption = Annotated[str | None, typer.Option(metavar="FILE", help="Default: kubectl's.")]
+ContextOption = Annotated[str | None, typer.Option(metavar="NAME", help="Default: the current one.")]

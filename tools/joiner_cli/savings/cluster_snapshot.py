@@ -1,7 +1,7 @@
 """Builds a snapshot of any cluster, in which every node of a known instance type is taken to be Joiner's."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -71,6 +71,29 @@ def snapshot(config: Config, objects: Objects, catalog: Catalog, zones: Sequence
         classes[stand_in.node_class] = _stand_in_class(stand_in.node_class, traits, nodes)
         pool_by_node |= {node.name: name for node in nodes}
 
+    stand_ins = tuple(pool.name for pool in pools if configured and pool.name not in configured)
+    return replace(_settled(base, pools, classes, pool_by_node, zones), unmanaged_pools=stand_ins)
+
+
+def of_pools(
+    config: Config, pools: Collection[str], objects: Objects, catalog: Catalog, zones: Sequence[str], now: float
+) -> Snapshot:
+    """Returns the same with no stand-ins. Only the nodes of `pools` are Joiner's, whether or not `config` has those."""
+    base = offline.snapshot_of(config, objects, catalog, zones, now)
+    priced_nodes = [node for node in base.nodes if node.labels.get(labels.INSTANCE_TYPE) in catalog.types]
+    pool_by_node = {node.name: pool_of(node) for node in priced_nodes if pool_of(node) in pools}
+    return _settled(base, config.pools, config.classes, pool_by_node, zones)
+
+
+def _settled(
+    base: Snapshot,
+    pools: Sequence[NodePool],
+    classes: dict[str, NodeClass],
+    pool_by_node: dict[str, str],
+    zones: Sequence[str],
+) -> Snapshot:
+    """Returns the snapshot with these pools, all active, and with a NodeClaim for each of these nodes."""
+    priced_nodes = [node for node in base.nodes if node.name in pool_by_node]
     # The report is about where the cluster ends up, so every timer is taken to have run out.
     claims = tuple(replace(what_if_claim(base, node, pool_by_node[node.name]), empty_since=0) for node in priced_nodes)
     return replace(
@@ -84,7 +107,6 @@ def snapshot(config: Config, objects: Objects, catalog: Catalog, zones: Sequence
         },
         state=State(claims, disruptions=base.state.disruptions, seen_memory=base.state.seen_memory),
         pods=tuple(pod for pod in base.pods if pod.node),
-        unmanaged_pools=tuple(pool.name for pool in pools if configured and pool.name not in configured),
     )
 
 

@@ -1,7 +1,7 @@
 """Builds the JSON report of `joiner savings`. The tables and the HTML page are both drawn from this report."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from joiner.model.clock import rfc3339
@@ -9,13 +9,16 @@ from joiner.model.ec2.catalog import RESERVED, SPOT, Offering
 from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod
 from joiner.model.k8s.quantities import CPU, HOST_PORT_PREFIX, MEMORY, Resources
-from joiner.model.plan import BlockCode, NewNode
+from joiner.model.plan import BlockCode, NewNode, Removal
+from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.model.state_nodes import state_node_of, total_requests
-from joiner.planning.disruption.candidates import Candidate
+from joiner.planning.disruption.candidates import Candidate, candidates_of
+from joiner.planning.disruption.drift import first_drift
 from joiner.planning.nodeclaim import transitions
 from joiner.planning.savings_estimate import Repacking, repack
 from joiner_cli import cpu_speeds
+from joiner_cli.savings import causes
 from joiner_cli.savings.cluster_snapshot import STAND_IN_CLASS_PREFIX
 
 HOURS_A_MONTH = 730
@@ -24,7 +27,8 @@ Json = dict[str, Any]
 
 def as_json(snapshot: Snapshot, cluster_name: str, notes: Iterable[str] = ()) -> Json:
     """Repacks the cluster, and returns its nodes and cost before and after, with what blocks further savings."""
-    repacking = repack(snapshot)
+    drifted = _drifted_nodes(snapshot)
+    repacking = repack(snapshot, drifted)
     arrivals = {placement.node: placement.pods for placement in repacking.plan.place}
     staying = [candidate for candidate in repacking.nodes if candidate in repacking.staying]
     leaving = [candidate for candidate in repacking.nodes if candidate not in repacking.staying]
@@ -46,6 +50,14 @@ def as_json(snapshot: Snapshot, cluster_name: str, notes: Iterable[str] = ()) ->
         },
         "cpuSlowdown": cpu_speeds.slowdown(snapshot, repacking.plan.launch) if cost_after < cost_before else None,
         "podsMoved": sum(len(candidate.reschedulable_pods) for candidate in leaving),
+        "byPool": _by_pool(before, after),
+        "byCause": _by_cause(snapshot, repacking, leaving, cost_before - cost_after),
+        "moves": _moves(repacking),
+        "drifted": [
+            {"node": removal.node, "reason": removal.detail}
+            for candidate in leaving
+            if (removal := drifted.get(candidate.node.name))
+        ],
         "before": sorted(before, key=_most_expensive_first),
         "after": sorted(after, key=_most_expensive_first),
         "blockers": _blockers(repacking, arrivals),
@@ -60,6 +72,57 @@ def used_share(node: Json) -> float:
     """Returns the fraction that is requested of the node's most requested resource, from 0 to 1."""
     shares = (node["requested"][name] / amount for name, amount in node["allocatable"].items() if amount)
     return float(min(max(shares, default=0), 1))
+
+
+def _drifted_nodes(snapshot: Snapshot) -> dict[str, Removal]:
+    """Returns, by name, the nodes that their pools no longer allow. Joiner replaces those whatever it costs."""
+    drifted = {}
+    for candidate in candidates_of(snapshot):
+        is_stand_in = candidate.pool is not None and candidate.pool.node_class.startswith(STAND_IN_CLASS_PREFIX)
+        if not is_stand_in and (drift := first_drift(candidate)):
+            drifted[candidate.node.name] = candidate.removal(Reason.DRIFTED, drift.description)
+    return drifted
+
+
+def _by_pool(before: list[Json], after: list[Json]) -> list[Json]:
+    """Returns each pool's nodes and cost, the largest saving first. A pool that takes over pods saves less than 0."""
+    rows = []
+    for pool in sorted({node["pool"] for node in before + after}):
+        now, joiner = ([node for node in nodes if node["pool"] == pool] for nodes in (before, after))
+        rows.append(
+            {
+                "pool": pool,
+                "nodes": {"now": len(now), "joiner": len(joiner)},
+                "hourlyCost": {"now": _hourly_cost(now), "joiner": _hourly_cost(joiner)},
+                "monthlySaving": round((_hourly_cost(now) - _hourly_cost(joiner)) * HOURS_A_MONTH, 2),
+            }
+        )
+    return sorted(rows, key=lambda row: -row["monthlySaving"])
+
+
+def _by_cause(snapshot: Snapshot, repacking: Repacking, leaving: list[Candidate], total: float) -> dict[str, float]:
+    """Returns the monthly saving for each cause, in cents that add up to the whole."""
+    hourly = causes.split(snapshot, leaving, repacking.plan.launch)
+    monthly = {cause: round(amount * HOURS_A_MONTH, 2) + 0.0 for cause, amount in hourly.items()}
+    largest = max(monthly, key=lambda cause: abs(monthly[cause]))
+    rounding_error = round(total * HOURS_A_MONTH, 2) - sum(monthly.values())
+    return monthly | {largest: round(monthly[largest] + rounding_error, 2) + 0.0}
+
+
+def _moves(repacking: Repacking) -> list[Json]:
+    """Returns what would move, by workload, the workload with the most pods first."""
+    types = {candidate.node.name: candidate.claim.offering for candidate in repacking.nodes}
+    arrivals = [(node.offerings[0], node.real_pods) for node in repacking.plan.launch]
+    arrivals += [(offering, each.real_pods) for each in repacking.plan.place if (offering := types.get(each.node))]
+    moves: dict[str, Json] = defaultdict(lambda: {"pods": set(), "from": set(), "to": set()})
+    for offering, pods in arrivals:
+        for pod in pods:
+            move = moves[pod.workload]
+            move["pods"].add(pod.key)
+            move["from"].add(pod.node)
+            move["to"].add(f"{offering.instance_type} {offering.capacity_type}")
+    rows = [{"workload": name} | {key: sorted(each) for key, each in move.items()} for name, move in moves.items()]
+    return sorted(rows, key=lambda row: (-len(row["pods"]), row["workload"]))
 
 
 def _existing_node_json(candidate: Candidate, arrivals: Iterable[Pod]) -> Json:
@@ -137,12 +200,17 @@ def _one_per_node_workloads(snapshot: Snapshot, repacking: Repacking) -> Iterato
             yield {"workload": workload, "rule": "hostPort", "nodes": replicas[workload]}
 
 
-def _notes_on_inputs(snapshot: Snapshot, nodes: list[Json]) -> Iterator[str]:
-    """Yields notes on the prices and pools that were assumed, and on the nodes that were left out."""
+def notes_on_prices(snapshot: Snapshot, capacity_types: Collection[str]) -> Iterator[str]:
+    """Yields a note if the prices of nodes of these capacity types are not real."""
     if snapshot.catalog.has_formula_prices:
         yield "Prices are illustrative, from a formula. For real ones, run joiner catalog and give --catalog."
-    elif not snapshot.catalog.spot and any(node["capacityType"] == SPOT for node in nodes):
+    elif not snapshot.catalog.spot and SPOT in capacity_types:
         yield "The catalogue has no spot prices, so spot nodes are shown at on-demand prices."
+
+
+def _notes_on_inputs(snapshot: Snapshot, nodes: list[Json]) -> Iterator[str]:
+    """Yields notes on the prices and pools that were assumed, and on the nodes that were left out."""
+    yield from notes_on_prices(snapshot, {node["capacityType"] for node in nodes})
 
     stand_ins = [pool.name for pool in snapshot.pools if pool.node_class.startswith(STAND_IN_CLASS_PREFIX)]
     if stand_ins and snapshot.unmanaged_pools:

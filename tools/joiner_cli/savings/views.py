@@ -1,6 +1,7 @@
 """Shows the savings report as terminal tables, and as a self-contained HTML page."""
 
 import importlib.resources
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from rich.console import Console
 
 from joiner_cli.cpu_speeds import describe_slowdown
 from joiner_cli.deployed import CommandError
+from joiner_cli.savings.causes import TITLES
 from joiner_cli.savings.report import HOURS_A_MONTH, Json, used_share
 from joiner_cli.tables import table
 
@@ -24,7 +26,7 @@ class _CostRow(NamedTuple):
 
 
 def print_tables(report: Json, console: Console) -> None:
-    """Prints the costs, the blockers, the workloads that need a node for each pod, and the headline."""
+    """Prints the costs, their split, what would move, what holds nodes, and the headline."""
     costs = [
         (
             title,
@@ -43,7 +45,14 @@ def print_tables(report: Json, console: Console) -> None:
         for blocker in report["blockers"]
     ]
     rules = [(rule["workload"], str(rule["nodes"]), _RULE_TEXTS[rule["rule"]]) for rule in report["rules"]]
+    by_cause = [(title, f"{amount:,.0f}") for title, amount in _causes(report)]
+    moves = [(move["workload"], str(len(move["pods"])), ", ".join(move["to"])) for move in report["moves"]]
+    drifted = [(str(count), reason) for reason, count in _drifts(report).items()]
     for title, columns, rows in (
+        ("By pool", ("Pool", "Nodes now", "With Joiner", "Saving, $ a month"), list(map(_pool_row, report["byPool"]))),
+        ("By cause", ("Cause", "Saving, $ a month"), by_cause),
+        ("Nodes that have drifted, and are replaced at any price", ("Nodes", "Reason"), drifted),
+        ("What would move", ("Workload", "Pods", "To"), moves),
         ("What holds nodes", ("Code", "Nodes", "Idle $/h", "Reason"), blockers),
         ("Workloads that need a node for each pod", ("Workload", "Nodes", "Reason"), rules),
     ):
@@ -59,12 +68,17 @@ def headline(report: Json) -> str:
     """Returns the report's conclusion in one sentence."""
     saving = report["monthlySaving"]
     speed = report["cpuSpeed"]
+    if saving < 0 and report["drifted"]:
+        return f"Joiner would spend ${-saving:,.0f} a month more, as {len(report['drifted'])} node(s) have drifted."
     if saving < 0 and (speed["joiner"] or 0) > (speed["now"] or 0):
         return f"Joiner would spend ${-saving:,.0f} a month more, on faster processors."
     if saving <= 0:
         return "Joiner would not make this fleet cheaper, as it is now."
     share = saving / HOURS_A_MONTH / report["hourlyCost"]["now"]
-    return f"Joiner would save ${saving:,.0f} a month ({share:.0%}), by moving {report['podsMoved']:,} pod(s)."
+    sentence = f"Joiner would save ${saving:,.0f} a month ({share:.0%}), by moving {report['podsMoved']:,} pod(s)."
+    if (by_hand := report["byCause"]["nodeGroups"]) > 0:
+        sentence += f" ${by_hand:,.0f} of that needs you to shrink node groups."
+    return sentence
 
 
 def write_page(report: Json, path: Path) -> None:
@@ -73,13 +87,14 @@ def write_page(report: Json, path: Path) -> None:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    prices = [node["hourlyPrice"] for node in (*report["before"], *report["after"])]
     page = environment.from_string(template).render(
         **report,
         headline=headline(report),
         costs=_cost_rows(report),
         hours=HOURS_A_MONTH,
-        highest_price=max([1e-9, *prices]),  # the page divides by this
+        causes=_causes(report),
+        pool_savings=[(pool["pool"], pool["monthlySaving"]) for pool in report["byPool"]],
+        drifts=_drifts(report),
         used_share=used_share,
         describe_slowdown=describe_slowdown,
         rule_texts=_RULE_TEXTS,
@@ -88,6 +103,19 @@ def write_page(report: Json, path: Path) -> None:
         path.write_text(page, encoding="utf-8", errors="replace")
     except OSError as error:
         raise CommandError(f"cannot write {path}: {error.strerror}; give --html another path") from None
+
+
+def _causes(report: Json) -> list[tuple[str, float]]:
+    """Returns the title and the monthly saving of each cause that comes to a dollar."""
+    return [(TITLES[cause], amount) for cause, amount in report["byCause"].items() if round(amount)]
+
+
+def _drifts(report: Json) -> Counter[str]:
+    return Counter(node["reason"] for node in report["drifted"])
+
+
+def _pool_row(pool: Json) -> tuple[str, ...]:
+    return pool["pool"], str(pool["nodes"]["now"]), str(pool["nodes"]["joiner"]), f"{round(pool['monthlySaving']):,}"
 
 
 def _cost_rows(report: Json) -> list[_CostRow]:
