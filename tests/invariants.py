@@ -6,11 +6,13 @@ from collections import Counter, defaultdict
 from kubernetes.utils import parse_quantity
 
 from joiner.kube.transport import KubeError
+from joiner.state import history_table
 from tests.harness import DISRUPTED
 
 SURGE = "joiner.dev/surge"
 PROTECTION = "karpenter.sh/do-not-disrupt"
 MOST_TRIES = 4  # launches in a row for a pod that stays pending
+_INTERRUPTIONS = ("SpotInterruption", "InstanceStopped", "ScheduledEvent", "Unhealthy")
 _TRY_SECONDS = 600  # the time in which those count
 
 
@@ -49,6 +51,30 @@ class Invariants:
             self.violations.append(f"the fleet costs {cost:.4f}, and {self._cost_before:.4f} before a consolidation")
         self._cost_before = math.inf
 
+    def check_history(self):
+        """Every launch, removal, interruption and called-off move that has happened is in the history, once."""
+        box = self.loop.box
+        items = history_table.read(box.aws, box.lambdas.settings.history_table, 0, box.clock.now())
+        entries = [entry for item in items for entry in item.entries]
+        told = Counter((entry.event.value, entry.instance_id) for entry in entries)
+        for machine in self.loop.launched():
+            expected = {"Launched": 1, "Removed": int(machine.ended_at is not None)}
+            for event, count in expected.items():
+                if (found := told[event, machine.instance_id]) != count:
+                    self.violations.append(f"the history has {found} {event} for {machine.hostname}, and not {count}")
+        causes = {(entry.event.value, entry.instance_id, entry.reason) for entry in entries}
+        called_off = {
+            (instance_id, reason) for event, instance_id, reason in causes if event in ("CalledOff", "Evicted")
+        }
+        alive = {machine.instance_id for machine in self.loop.alive()}
+        for instance_id, reason in self._begun:
+            if instance_id in alive and (instance_id, reason) not in called_off:
+                self.violations.append(f"the history lacks the end of {reason} for {instance_id}")
+            if reason in _INTERRUPTIONS and ("Interrupted", instance_id, reason) not in causes:
+                self.violations.append(f"the history lacks {reason} for {instance_id}")
+        moved = {pod for entry in entries if entry.began_at for pod in entry.pods}
+        self.violations += [f"the history lacks the eviction of {pod}" for pod in set(self.loop.evicted()) - moved]
+
     def _cost(self):
         return sum(machine.price for machine in self.loop.alive())
 
@@ -64,7 +90,7 @@ class Invariants:
         elif call.answered and call.name == "dynamodb.TransactWriteItems":
             written = (each["Put"]["Item"] for each in call.sent["TransactItems"] if "Put" in each)
             with self._lock:
-                for item in (each for each in written if each["kind"]["S"] == "disruption"):
+                for item in (each for each in written if each.get("kind") == {"S": "disruption"}):
                     self._on_disruption(*item["id"]["S"].split("/"))
         elif path.endswith("/binding"):
             if call.answered:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,6 +12,8 @@ import time
 from pathlib import Path
 
 import pytest
+
+from joiner_sandbox import samples
 
 JOINER = str(Path(sys.executable).with_name("joiner"))
 WORKLOADS = Path(__file__).parents[2] / "examples/workloads.yaml"
@@ -86,8 +89,9 @@ def test_a_demo_stopped_while_starting_leaves_nothing_behind(tmp_path, how):
         assert_ends_cleanly(demo, tmp_path, how)
 
 
-def test_a_user_drives_the_sandbox_with_kubectl_and_ctrl_c_ends_it(tmp_path):
-    with started(tmp_path, "sandbox") as sandbox:
+def test_a_user_drives_the_sandbox_with_kubectl_and_ctrl_c_ends_it(tmp_path, tmp_path_factory):
+    pools = Path(shutil.copy(samples.POOLS, tmp_path_factory.mktemp("pools")))
+    with started(tmp_path, "sandbox", pools) as sandbox:
         script = ""
         while "export PATH" not in script:
             line = sandbox.stdout.readline()
@@ -111,6 +115,8 @@ def test_a_user_drives_the_sandbox_with_kubectl_and_ctrl_c_ends_it(tmp_path):
         victim = min(eventually(nodes_in_use))
         kubectl(f"annotate node {victim} sandbox.joiner.dev/spot-warning=now")
         eventually(lambda: victim not in (nodes_in_use() or {victim}))
+        pools.write_text(pools.read_text().replace("al2023@latest", "al2023@v20250101"))
+        eventually(lambda: "its image is" in kubectl("get events --field-selector reason=Disrupting"))
 
         assert "unset AWS_PROFILE" in script
         assert_ends_cleanly(sandbox, tmp_path, signal.SIGINT)

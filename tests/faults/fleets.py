@@ -21,7 +21,8 @@ class FleetRun(Run):
         self._replicas = {f"app{index}": self._draw.randint(4, 16) for index in range(deployments)}
         self._workloads = [each for name in self._replicas for each in self._workload(name)]
         self._changed_at, self._fleet, self._warned = 0, [], []
-        self._cluster = cluster(placement=placement)
+        steered = ["default"] if placement == "bind" and seed % 2 == 0 else []
+        self._cluster = cluster(placement=placement, steerScaleIn={"namespaces": steered})
         loop.start(self._cluster, self._pool)
         self._watch(seed, budget=self._budget)
 

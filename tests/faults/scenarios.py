@@ -131,6 +131,7 @@ class Run:
         assert sorted(node["metadata"]["name"] for node in nodes) == sorted(claim.node for claim in claims) == names
         assert not [node for node in nodes if "exclude-from" in str(node["metadata"]["labels"])]
         assert not [taint for node in nodes for taint in node["spec"].get("taints", ()) if taint != POOL_TAINT]
+        self.invariants.check_history()
         assert self.invariants.violations == [], self._story()
 
     def _converge(self):

@@ -10,9 +10,9 @@ from tests.faults.scenarios import SCENARIOS, Run
 
 # The recovery from one crash meets the next. With 1, each point gets a run to itself, which takes much longer.
 CRASHES_PER_RUN = int(os.environ.get("CRASHES_PER_RUN", "12"))
-LAUNCH = ["launch", "ec2.CreateFleet", "claim joining", "registered", "claim ready"]
+LAUNCH = ["launch", "ec2.CreateFleet", "claim joining", "history Launched", "registered", "claim ready"]
 REMOVAL = ["disrupted", "disruption draining", "/eviction", "disruption terminating", "ec2.TerminateInstances"]
-REMOVAL += ["finalizers=0", "DELETE /api/v1/nodes", "drop disruption, drop claim"]
+REMOVAL += ["history Removed", "finalizers=0", "DELETE /api/v1/nodes", "drop disruption, drop claim"]
 
 
 @pytest.mark.parametrize("answered", [False, True], ids=["before", "after"])
@@ -57,7 +57,7 @@ def test_without_the_client_token_a_lost_answer_is_caught_launching_twice(loop, 
 @pytest.mark.parametrize("is_fenced", [True, False])
 def test_without_the_fence_a_stalled_holder_is_caught_exceeding_the_limit(loop, monkeypatch, is_fenced):
     if not is_fenced:
-        monkeypatch.setattr(Lease, "commit", lambda lease, put=(), delete=(): lease._table.write(put, delete))
+        monkeypatch.setattr(Lease, "commit", lambda lease, *records, **named: lease._table.write(*records, **named))
     run = Run(loop, "scale-up")
     run.faults.stall(lambda call: "claim launching" in call.label)
 

@@ -1,10 +1,11 @@
-"""The invariants about money can fail: each is shown a fault that it is there to catch."""
+"""The invariants about money and the history can fail: each is shown a fault that it is there to catch."""
 
 import math
 
 import pytest
 
 from joiner.planning.nodeclaim import failed_launches
+from joiner.state.table import Table
 from tests.documents import FAMILY, consolidating, deployment, needs, pod_budget
 from tests.faults.scenarios import Run
 from tests.invariants import MOST_TRIES, PROTECTION, Invariants
@@ -42,3 +43,23 @@ def test_a_consolidation_that_leaves_both_fleets_is_caught(loop):
 
     (violation,) = invariants.violations
     assert violation.endswith("before a consolidation")
+
+
+def test_a_history_that_is_written_after_its_transaction_is_caught_losing_a_launch_to_a_crash(loop, monkeypatch):
+    write = Table.write
+
+    def in_two_steps(table, put=(), delete=(), history=(), fence=None):
+        stored = write(table, put, delete, (), fence)
+        if history:
+            write(table, history=history)
+        return stored
+
+    monkeypatch.setattr(Table, "write", in_two_steps)
+    run = Run(loop, "scale-up")
+    run.faults.crash(lambda call: call.is_write and "claim joining" in call.label, answered=True)
+
+    run.begin()
+    run.run_for(3)
+    run.invariants.check_history()
+
+    assert run.invariants.violations == [f"the history has 0 Launched for {loop.alive()[0].hostname}, and not 1"]

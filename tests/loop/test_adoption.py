@@ -1,5 +1,6 @@
 """`joiner adopt`, on nodes that are set up as Karpenter leaves them."""
 
+import contextlib
 import itertools
 import json
 from unittest import mock
@@ -58,7 +59,11 @@ def test_nodes_are_adopted_with_no_pod_evicted_and_outlive_karpenters_crds(loop,
         assert node["metadata"]["finalizers"] == ["joiner.dev/termination"]
         assert node["metadata"].keys().isdisjoint({"ownerReferences", "deletionTimestamp"})
     tags = karpenter.tags_of(loop, theirs[0].instance_id)
-    assert [key for key in tags if "karpenter" in key or "eks" in key] == []
+    assert sorted(key for key in tags if "karpenter" in key or "eks" in key) == [
+        "eks:eks-cluster-name",
+        "karpenter.sh/nodepool",
+    ]
+    assert "Adopted" in command("history", theirs[0].instance_id).stdout
     assert tags["kubernetes.io/cluster/test"] == "owned"
 
     loop.clock.jump(24 * 3600)  # two days since they were launched, and one since they were adopted
@@ -80,6 +85,28 @@ def test_an_adopted_node_drifts_at_the_next_change(loop, command):
     assert [line["reason"] for line in loop.lambdas.logs("Removal planned")] == ["Drifted"]
 
 
+@contextlib.contextmanager
+def karpenters_lease(loop, renewed_in=0):
+    spec = {"holderIdentity": "elsewhere", "renewTime": rfc3339(loop.clock.now() + renewed_in).replace("Z", ".000000Z")}
+    lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "karpenter-leader-election"}}
+    loop.apply(lease | {"spec": spec})
+    try:
+        yield
+    finally:
+        loop.kube.call("DELETE", "/apis/coordination.k8s.io/v1/namespaces/default/leases/karpenter-leader-election")
+
+
+def test_adopt_waits_for_the_lease_of_a_karpenter_that_has_just_stopped(loop, command):
+    karpenter_nodes(loop, replicas=1)
+    stopped_at = loop.clock.now()
+
+    with karpenters_lease(loop):
+        result, report = adopt(command)
+
+    assert (result.exit_code, report["nodes"][0]["outcome"]) == (0, "adopted")
+    assert ("for its lease to run out" in result.stderr, loop.clock.now() >= stopped_at + 29) == (True, True)
+
+
 def test_a_dry_run_and_every_refusal_change_nothing(loop, command):
     (theirs,) = karpenter_nodes(loop, replicas=1)
 
@@ -99,13 +126,8 @@ def test_a_dry_run_and_every_refusal_change_nothing(loop, command):
     karpenter.start_controller(loop)
     assert "kubectl -n default scale deployment karpenter --replicas 0" in refusal()
     karpenter.stop_controller(loop)
-    spec = {"holderIdentity": "elsewhere", "renewTime": rfc3339(loop.clock.now()).replace("Z", ".000000Z")}
-    lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "karpenter-leader-election"}}
-    loop.apply(lease | {"spec": spec})
-    try:
+    with karpenters_lease(loop, renewed_in=3600):  # as if it went on being renewed
         assert "elsewhere has just renewed its lease" in refusal()
-    finally:
-        loop.kube.call("DELETE", "/apis/coordination.k8s.io/v1/namespaces/default/leases/karpenter-leader-election")
 
     loop.redeploy(cluster(mode="shadow"), node_pool())
     assert "pool default has mode: shadow" in refusal()
@@ -141,8 +163,9 @@ def test_an_adoption_cut_short_at_any_write_is_safe_and_resumes(loop, command):
         assert "run joiner adopt again" in cut_after(count).stderr
         loop.minute()
         tags, claims = karpenter.tags_of(loop, theirs.instance_id), loop.kube.items(karpenter.CLAIMS)
-        assert claims or karpenter.POOL not in tags  # or a Karpenter that came back would end the instance
-        assert karpenter.POOL in tags or "joiner.dev/cluster" in tags
+        is_karpenters = "karpenter.k8s.aws/ec2nodeclass" in tags
+        assert claims or not is_karpenters  # or a Karpenter that came back would end the instance
+        assert is_karpenters or "joiner.dev/cluster" in tags
         assert "ownerReferences" not in loop.node(theirs.node)["metadata"]
 
     assert command("adopt").exit_code == 0

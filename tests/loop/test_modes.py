@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests import karpenter
 from tests.documents import cluster, consolidating, deployment, node, node_pool, pod, pod_term, required
 from tests.invariants import Invariants
@@ -28,7 +30,10 @@ def test_a_shadow_run_reports_on_karpenters_nodes_and_writes_nothing_to_ec2_or_k
     assert f"{theirs.node} would go (Empty)" in command("explain", theirs.node).stdout
     assert "a node of pool default would be launched" in command("explain", "large").stdout
     status = json.loads(command("status", "-o", "json").stdout)
-    assert (status["hourlyCost"], status["pendingPods"]) == (0, {"Launching": 1, "TooLarge": 1})
+    assert status["pendingPods"] == {"Launching": 1, "TooLarge": 1}
+    assert status["hourlyCost"] == pytest.approx(sum(machine.price for machine in loop.alive()))
+    assert [pool["nodes"] for pool in status["pools"]] == [len(loop.alive())]
+    assert f"{len(loop.alive())} node(s), {len(loop.alive())} of them in shadow mode" in command("status").stdout
     assert {each["shadow"] for each in status["nodes"]} == {True}
 
 

@@ -16,6 +16,7 @@ from tests.documents import (
     CAPACITY_TYPE,
     FAMILY,
     as_yaml,
+    aws_node,
     cluster,
     consolidating,
     deployment,
@@ -212,7 +213,7 @@ def test_doctor_finds_each_fault_and_prints_its_fix(loop, command):
     hook |= {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "kube-system"}}}
     hooks = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
     loop.kube.call("POST", hooks, {"metadata": {"name": "policy"}, "webhooks": [hook]})
-    loop.apply(deployment("cluster-autoscaler", 1))
+    loop.apply(deployment("cluster-autoscaler", 1), aws_node(ENABLE_PREFIX_DELEGATION="true"))
     loop.clock.jump(600)
 
     result = command("doctor", "-o", "json")
@@ -387,9 +388,11 @@ def test_uninstall_lets_the_nodes_go_or_removes_them(loop, command, monkeypatch,
 
 
 def test_every_metric_that_is_charted_or_alarmed_is_emitted(loop, assembly):
-    loop.start(cluster(limits={"cpu": 99}), node_pool(requirements=SPOT, limits={"cpu": 99}))
+    dead_receiver = {"endpoint": "http://127.0.0.1:1/v1/metrics"}
+    loop.start(cluster(limits={"cpu": 99}, otlp=dead_receiver), node_pool(requirements=SPOT, limits={"cpu": 99}))
     loop.run_fleet(deployment("web", 1), pods=1)
     loop.minute()
+    loop.box.tick("export")
     loop.time_out("ec2.CreateFleet", times=2)
     loop.box.kubelets.broken = lambda _: True
     loop.box.warn_spot(loop.launched()[0].instance_id)
@@ -434,3 +437,34 @@ def test_the_policy_check_refuses_what_the_conditions_refuse(policies):
     ]
     assert [may("provision", "ec2:RunInstances", "RequestTag", each) for each in ("test", None)] == [True, False]
     assert not may("interrupt", "ec2:RunInstances", "RequestTag", "test")
+
+
+def test_status_covers_every_cluster_of_the_region_though_one_cannot_be_read(loop, command):
+    loop.start()
+    loop.run_fleet(deployment("web", 1), pods=1)
+    loop.minute()
+    own = loop.box.aws.call("ssm", "get_parameter", Name="/joiner/settings/test")["Parameter"]["Value"]
+    for name, value in (("broken", "{"), ("twin", own.replace('"test"', '"twin"'))):
+        loop.box.aws.call("ssm", "put_parameter", Name=f"/joiner/settings/{name}", Type="String", Value=value)
+
+    result = command("status", "--all-clusters", "-o", "json")
+
+    report = json.loads(result.stdout)
+    assert [each["cluster"] for each in report["clusters"]] == ["test", "twin"]
+    assert (result.exit_code, [each["cluster"] for each in report["errors"]]) == (1, ["broken"])
+    assert report["hourlyCost"] == pytest.approx(2 * loop.alive()[0].price)
+    assert re.search(r"twin +active +1 .* v1\.[0-9]+\.0", command("status", "--all-clusters").stdout)
+
+
+def test_in_shadow_mode_setup_changes_nothing_and_a_destroy_does_not_abandon_nodes(loop):
+    loop.start(cluster(mode="shadow"))
+    with loop.recording() as calls:
+        installed = custom_resource(loop, "Create", ResourceProperties={"Rbac": "", "Shadow": "true"})
+        deleted = custom_resource(loop, "Delete", PhysicalResourceId=installed["PhysicalResourceId"])
+    assert (installed["Status"], deleted["Status"], calls) == ("SUCCESS", "SUCCESS", ["dynamodb.Query"])
+
+    loop.redeploy(node_pool())
+    loop.run_fleet(deployment("web", 1), pods=1)
+    loop.redeploy(cluster(mode="shadow"), node_pool())
+    refused = custom_resource(loop, "Delete", PhysicalResourceId=installed["PhysicalResourceId"])
+    assert (refused["Status"], "Deploy with mode: active" in refused["Reason"]) == ("FAILED", True)

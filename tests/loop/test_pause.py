@@ -1,6 +1,7 @@
 """`joiner pause`, `resume` and `explain`."""
 
 import json
+import re
 
 import pytest
 
@@ -97,10 +98,13 @@ def test_explain_gives_the_reason_that_a_node_stays(oversized, command):
     oversized.apply(pod_budget("web", minAvailable=2))
     oversized.box.tick("consolidate")
 
-    first, second = command("explain", oversized.old.instance_id).stdout.splitlines()
+    first, second, third = command("explain", oversized.old.instance_id).stdout.splitlines()
 
     assert first == f"{oversized.old.hostname} stays (PodDisruptionBudget): default/web allows no disruption"
     assert "spot c7i.2xlarge" in second
+    assert re.fullmatch(r"  image ami-\w+, kubelet v1\.[0-9]+\.0", third)
+    (event,) = oversized.events("DisruptionBlocked")
+    assert event["message"] == "Joiner keeps this node (PodDisruptionBudget): default/web allows no disruption"
 
 
 def test_a_mistake_is_refused_with_its_cause_and_pauses_nothing(loop, command):

@@ -3,6 +3,7 @@
 Only AWS credentials are needed.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import boto3
@@ -51,6 +52,21 @@ class Deployed:
     def table(self) -> Table:
         return Table(self.aws, self.settings.table, self.clock)
 
+    def check_pool_exists(self, pool: str, warn: Callable[[str], None]) -> None:
+        """Raises CommandError for an unknown pool, because a misspelt name would match nothing.
+
+        A pool that has been removed from the configuration counts as known while it still has nodes.
+        """
+        try:
+            config = self.config
+        except bucket.ConfigError as error:
+            warn(f"the pool's name is not checked: {error}")
+            return
+        names = {configured.name for configured in config.pools}
+        if pool not in names and pool not in (claim.pool for claim in self.table.read().claims):
+            hint = did_you_mean(pool, names) or f"; its pools are {', '.join(sorted(names)) or 'none'}"
+            raise CommandError(f"the cluster {self.settings.cluster} has no pool {pool}{hint}")
+
 
 def connect(region: str | None) -> Aws:
     """Returns AWS clients with the user's credentials, for `region` or else for the configured region."""
@@ -66,21 +82,30 @@ def connect(region: str | None) -> Aws:
 def find(cluster: str | None, region: str | None) -> Deployed:
     """Returns the Joiner of the named cluster or, with no name, the only Joiner in the account and region."""
     aws = connect(region)
-    parameters = aws.collect("ssm", "get_parameters_by_path", "Parameters", Path=SETTINGS_PATH)
-    settings_by_cluster = {parameter["Name"].rpartition("/")[2]: parameter["Value"] for parameter in parameters}
+    settings_by_cluster = stored_settings(aws)
     names = sorted(settings_by_cluster)
-    if not names:
-        raise NotDeployedError(
-            f"Joiner is not deployed in {aws.region} of this account; check the credentials and --region"
-        )
     if cluster is None and len(names) > 1:
         raise CommandError(f"several clusters have Joiner here; give --cluster with one of {', '.join(names)}")
     name = names[0] if cluster is None else cluster
     if name not in names:
         hint = did_you_mean(name, settings_by_cluster) or f"; it is deployed for {', '.join(names)}"
         raise NotDeployedError(f"Joiner is not deployed for the cluster {name} in {aws.region}{hint}")
+    return from_settings(aws, name, settings_by_cluster[name])
+
+
+def stored_settings(aws: Aws) -> dict[str, str]:
+    """Returns the settings of each Joiner in the account and region as JSON, by cluster. Raises if there is none."""
+    parameters = aws.collect("ssm", "get_parameters_by_path", "Parameters", Path=SETTINGS_PATH)
+    if not parameters:
+        raise NotDeployedError(
+            f"Joiner is not deployed in {aws.region} of this account; check the credentials and --region"
+        )
+    return {parameter["Name"].rpartition("/")[2]: parameter["Value"] for parameter in parameters}
+
+
+def from_settings(aws: Aws, cluster: str, stored: str) -> Deployed:
     try:
-        settings = msgspec.json.decode(settings_by_cluster[name], type=Settings, strict=False)
+        settings = msgspec.json.decode(stored, type=Settings, strict=False)
     except msgspec.DecodeError as error:
-        raise CommandError(f"cannot read the parameter {SETTINGS_PATH}/{name} ({error}); deploy again") from None
+        raise CommandError(f"cannot read the parameter {SETTINGS_PATH}/{cluster} ({error}); deploy again") from None
     return Deployed(aws, settings, SystemClock())

@@ -20,7 +20,7 @@ from joiner.model.k8s.labels import CAPACITY_TYPE
 from joiner.model.k8s.quantities import CPU
 from joiner.model.k8s.requirements import Requirement, equal_to, satisfied
 from joiner.state import bucket
-from joiner.workflows.setup import rbac_yaml
+from joiner.workflows.setup import READ_VERBS, rbac_yaml
 from joiner_cli import account_checks, dry_run, leftovers, network_checks, smoke_test
 from joiner_cli.account_checks import FAILED, OK, WARNING, Finding
 from joiner_cli.deployed import CommandError, Deployed
@@ -81,9 +81,15 @@ class Doctor:
             checks.append(_Check("prices", self._check_prices, ""))
         if self._config.cluster.live_pools:
             checks.append(_Check("live pools", self._check_live_pools, "each is valid"))
-        if namespace_rbac.rules_by_namespace(self._config.cluster) and self._joiner:
+        if namespace_rbac.rules_by_namespace(self._config.cluster) and self._joiner and self._uses_roles:
             checks.append(_Check("namespaces", self._check_roles, "Joiner has its Role in each that needs one"))
         return checks
+
+    @property
+    def _uses_roles(self) -> bool:
+        """Whether the functions' rights in the cluster come from Joiner's roles, and not from an access policy."""
+        cluster = self._config.cluster
+        return not (cluster.shadow and cluster.deployment.applies_rbac)
 
     @cached_property
     def _resolved_classes(self) -> dict[str, ResolvedClass]:
@@ -131,7 +137,8 @@ class Doctor:
         yield from self._check_node_access_entries()
         if self._joiner is not None:
             yield from self._check_recent_pass(self._joiner)
-            yield from self._check_cluster_roles()
+            if self._uses_roles:
+                yield from self._check_cluster_roles()
 
     def _check_node_access_entries(self) -> Iterator[Finding]:
         deployment = self._config.cluster.deployment
@@ -156,17 +163,19 @@ class Doctor:
 
     def _check_cluster_roles(self) -> Iterator[Finding]:
         """Checks that the cluster's ClusterRoles have every rule that `joiner rbac` prints."""
+        cluster = self._config.cluster
         cluster_roles = self._list("/apis/rbac.authorization.k8s.io/v1/clusterroles")
         applied = {role["metadata"]["name"]: role for role in cluster_roles}
-        cluster = self._config.cluster
-        for document in yaml.safe_load_all(rbac_yaml(cluster.binds_pods and not cluster.shadow)):
+        fix = "joiner rbac clusters/NAME | kubectl apply -f -"
+        for document in yaml.safe_load_all(rbac_yaml(cluster.binds_pods, only_reads=cluster.shadow)):
             if document["kind"] != "ClusterRole":
                 continue
             name = document["metadata"]["name"]
             is_needed = name != "joiner-live-pools" or cluster.live_pools
             applied_rules = applied.get(name, {}).get("rules") or ()
-            if is_needed and any(rule not in applied_rules for rule in document["rules"]):
-                fix = f"joiner rbac{' clusters/NAME' if cluster.binds_pods else ''} | kubectl apply -f -"
+            if cluster.shadow and any(set(rule["verbs"]) - set(READ_VERBS) for rule in applied_rules):
+                yield Finding(WARNING, f"the ClusterRole {name} allows writes, which shadow mode does not need", fix)
+            elif is_needed and any(rule not in applied_rules for rule in document["rules"]):
                 yield Finding(FAILED, f"the ClusterRole {name} is missing or outdated", fix)
 
     def _check_settings(self) -> Iterator[Finding]:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from joiner.aws import fleet, templates
 from joiner.aws.clients import Aws, AwsError, Json
 from joiner.aws.tags import specifications as tag_specifications
+from joiner.aws.tags import with_cost_tags
 from joiner.bootstrap import user_data
 from joiner.model import allocatable
 from joiner.model.config.cluster import Cluster, Config
@@ -74,6 +75,7 @@ def try_launch(
     override = Override(template_name, instance_type.name, offering.zone, subnet.id, image.id)
     capacity = node_template.reservation(offering) or offering.capacity_type
     templates.ensure(eks.aws, template_name, template_data, tags)
+    tags = with_cost_tags(tags)
     try:
         request = fleet.build_request(client_token, [override], capacity, 1, tags, node_class.context)
         if problem := _dry_run(eks.aws, "create_fleet", request):

@@ -1,21 +1,26 @@
-"""`joiner explain`: says why a pod is pending, or why a node stays or goes.
+"""`joiner explain`: says why a pod is pending or was evicted, or why a node stays, goes or has gone.
 
 The last pass saved its explanations in the bucket. The table is newer, so what it says about a node takes precedence.
+The history answers for what is no longer there.
 """
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from joiner.model.clock import rfc3339
 from joiner.model.explanations import Explanations, NodeExplanation
 from joiner.model.plan import BlockCode
 from joiner.model.records.disruptions import Disruption, DisruptionPhase
+from joiner.model.records.history import HISTORY_DAYS, HistoryEntry, HistoryEvent
 from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase
 from joiner.model.records.state import State
 from joiner.state import bucket
+from joiner_cli import history
 from joiner_cli.deployed import CommandError, Deployed
+from joiner_cli.tables import summarize_pods
 
 
 class _NodeOutcome(NamedTuple):
@@ -26,13 +31,15 @@ class _NodeOutcome(NamedTuple):
     reason: str
 
 
+_EVICTED = "Evicted"
+_VERSIONS = {"image": "image", "kubeletVersion": "kubelet"}  # by JSON field
 _NOT_JUDGED = _NodeOutcome(
     False, BlockCode.NOT_TRIED.value, "no pass has judged it as it is now; ask again in a minute"
 )
 
 
 def explain(joiner: Deployed, name: str, namespace: str | None) -> dict[str, Any]:
-    """Returns the JSON report on a node or a pending pod.
+    """Returns the JSON report on a node or a pod.
 
     `name` is a node's name, an instance id or a pod's name. It may start with node/, pod/ or a namespace.
     """
@@ -43,7 +50,18 @@ def explain(joiner: Deployed, name: str, namespace: str | None) -> dict[str, Any
             policies = explanations.policies if explanations else ()
             applicable = [policy for policy in policies if policy.pool in (None, report["pool"])]
             return report | {"policies": msgspec.to_builtins(applicable)}
-    return _pod_report(joiner, state, name, namespace)
+    pod_name = name.removeprefix("pod/")
+    if namespace and "/" not in pod_name:
+        pod_name = f"{namespace}/{pod_name}"
+    if found := _pending_pod_report(joiner, pod_name) or _report_from_history(joiner, state, name, pod_name):
+        return found
+    no_node = "" if name.startswith("pod/") else f"has no node {name} in {joiner.settings.cluster}, and "
+    is_paused = state.pauses.stops_every_write(joiner.clock.now())
+    paused = "; every write is paused, so run joiner resume" if is_paused else ""
+    raise CommandError(
+        f"Joiner {no_node}saw no pod {pod_name} pending in its last pass, and has removed nothing of that name in "
+        f"{HISTORY_DAYS} days{paused}"
+    )
 
 
 def node_reports(joiner: Deployed, state: State, explanations: Explanations | None) -> Iterator[dict[str, Any]]:
@@ -61,9 +79,10 @@ def node_reports(joiner: Deployed, state: State, explanations: Explanations | No
             continue
         name = claim.node or (saved.node if saved else claim.instance_id)
         goes, code, reason = outcome or _NOT_JUDGED
-        yield _node_report(
-            NodeExplanation(name, claim.instance_id, claim.pool, claim.offering, goes, code, reason), now
-        )
+        current = NodeExplanation(name, claim.instance_id, claim.pool, claim.offering, goes, code, reason)
+        if saved:
+            current = replace(current, kubelet_version=saved.kubelet_version, drift=saved.drift)
+        yield _node_report(replace(current, image=claim.image), now)
     for explanation in unreported.values():
         if explanation.is_shadow:
             yield _node_report(explanation, explained_at)
@@ -71,7 +90,9 @@ def node_reports(joiner: Deployed, state: State, explanations: Explanations | No
 
 def describe_outcome(report: dict[str, Any]) -> str:
     """Returns a node report's outcome and code in brief, as in "goes (Empty)" or "would stay (Budget)"."""
-    if report["verdict"] == "remove":
+    if report["verdict"] == "removed":
+        outcome = "has gone"
+    elif report["verdict"] == "remove":
         outcome = "would go" if report["shadow"] else "goes"
     else:
         outcome = "would stay" if report["shadow"] else "stays"
@@ -81,41 +102,64 @@ def describe_outcome(report: dict[str, Any]) -> str:
 def as_text(report: dict[str, Any]) -> str:
     """Returns a report from `explain` as lines for the terminal."""
     if "pod" in report:
-        lines = [f"{report['pod']} waits ({report['code']}): {report['reason']}"]
+        state = "was moved" if report["code"] == _EVICTED else "waits"
+        lines = [f"{report['pod']} {state} ({report['code']}): {report['reason']}"]
         for pool, reason in report["pools"].items():
             if not report["reason"].endswith(reason):  # or the first line has said it
                 lines.append(f"  pool {pool}: {reason}")
-        lines.append(f"  as of {report['at']}")
-    else:
-        lines = [
-            f"{report['node']} {describe_outcome(report)}: {report['reason']}",
-            f"  {report['instance']}, {report['capacityType']} {report['instanceType']} in {report['zone']}, "
-            f"pool {report['pool']}, ${report['hourlyPrice'] or 0:.4f}/h; as of {report['at']}",
-        ]
-        lines += [f"  {policy['setting']}: {policy['state']}" for policy in report["policies"]]
+        return "\n".join([*lines, f"  as of {report['at']}"])
+
+    offering = f"{report['capacityType']} {report['instanceType']} in {report['zone']}, " if report["zone"] else ""
+    lines = [
+        f"{report['node']} {describe_outcome(report)}: {report['reason']}",
+        f"  {report['instance']}, {offering}pool {report['pool']}, ${report['hourlyPrice'] or 0:.4f}/h; "
+        f"as of {report['at']}",
+    ]
+    if versions := [f"{noun} {report[key]}" for key, noun in _VERSIONS.items() if report[key]]:
+        lines.append(f"  {', '.join(versions)}")
+    if report["drift"] and report["drift"] not in report["reason"]:
+        lines.append(f"  it has drifted: {report['drift']}")
+    if report.get("pods"):
+        lines.append(f"  it ran {summarize_pods(report['pods'])}")
+    lines += [f"  {policy['setting']}: {policy['state']}" for policy in report["policies"]]
     return "\n".join(lines)
 
 
-def _pod_report(joiner: Deployed, state: State, name: str, namespace: str | None) -> dict[str, Any]:
-    """Returns the last pass's explanation of the named pod. Raises CommandError unless exactly one pod matches."""
+def _pending_pod_report(joiner: Deployed, pod_name: str) -> dict[str, Any] | None:
+    """Returns the last pass's explanation of the named pod, if it was pending. Raises if several pods match."""
     explanations = bucket.read_pod_explanations(joiner.aws, joiner.settings.bucket)
-    pod_name = name.removeprefix("pod/")
-    if namespace and "/" not in pod_name:
-        pod_name = f"{namespace}/{pod_name}"
     pending = explanations.pods if explanations else ()
     matches = [entry for entry in pending if pod_name in (entry.pod, entry.pod.partition("/")[2])]
     if len(matches) > 1:
         choices = ", ".join(match.pod for match in matches)
         raise CommandError(f"several pending pods have that name; write one of {choices}")
     if not (explanations and matches):
-        no_node = "" if name.startswith("pod/") else f"has no node {name} in {joiner.settings.cluster}, and "
-        paused = (
-            "; every write is paused, so run joiner resume"
-            if state.pauses.stops_every_write(joiner.clock.now())
-            else ""
-        )
-        raise CommandError(f"Joiner {no_node}saw no pod {pod_name} pending in its last pass{paused}")
+        return None
     return {**msgspec.to_builtins(matches[0]), "at": rfc3339(explanations.at)}
+
+
+def _report_from_history(joiner: Deployed, state: State, name: str, pod_name: str) -> dict[str, Any] | None:
+    """Returns the report on the last removal of the named node, or of a node that ran the named pod."""
+    entries = history.read_entries(joiner, state, since=0)
+    removals = [entry for entry in reversed(entries) if entry.event in (HistoryEvent.REMOVED, HistoryEvent.EVICTED)]
+    for entry in removals:
+        if entry.event is HistoryEvent.REMOVED and history.is_about_node(entry, name):
+            return _removed_node_report(entry)
+    by_pod = {pod: entry for entry in reversed(removals) if (pod := history.pod_named(entry, pod_name))}
+    if len(by_pod) > 1:
+        raise CommandError(f"several pods had that name; write one of {', '.join(sorted(by_pod))}")
+    for pod, entry in by_pod.items():
+        cause = ": ".join(filter(None, (entry.reason, entry.detail)))
+        reason = f"it had to leave {entry.node} ({cause})"
+        return {"pod": pod, "code": _EVICTED, "reason": reason, "pools": {}, "at": rfc3339(entry.at)}
+    return None
+
+
+def _removed_node_report(entry: HistoryEntry) -> dict[str, Any]:
+    reason = "; ".join(filter(None, (entry.detail, f"it was removed at {rfc3339(entry.at)}")))
+    name = entry.node or entry.instance_id
+    explanation = NodeExplanation(name, entry.instance_id, entry.pool, entry.offering, True, entry.reason, reason)
+    return _node_report(explanation, entry.at) | {"verdict": "removed", "pods": list(entry.pods), "policies": []}
 
 
 def _node_report(explanation: NodeExplanation, at: float) -> dict[str, Any]:
@@ -128,6 +172,9 @@ def _node_report(explanation: NodeExplanation, at: float) -> dict[str, Any]:
         "zone": offering and offering.zone,
         "capacityType": offering and offering.capacity_type,
         "hourlyPrice": offering and offering.price,
+        "image": explanation.image or None,
+        "kubeletVersion": explanation.kubelet_version or None,
+        "drift": explanation.drift or None,
         "verdict": "remove" if explanation.is_leaving else "keep",
         "code": explanation.code,
         "reason": explanation.reason,

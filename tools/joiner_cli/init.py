@@ -17,6 +17,7 @@ from joiner_cdk import synthesize
 
 synthesize(Path(__file__).parent / "clusters")
 """
+_GITIGNORE = "cdk.out/\ntemplate.out/\n.venv/\n__pycache__/\n"
 _CDK_JSON = {"app": "python3 app.py", "notices": False, "versionReporting": False, "context": {"cli-telemetry": False}}
 
 
@@ -41,6 +42,7 @@ def write(root: Path, name: str, discovered: Discovered) -> list[Path]:
         ),
         root / "app.py": _APP_PY,
         root / "cdk.json": json.dumps(_CDK_JSON, indent=2) + "\n",
+        root / ".gitignore": _GITIGNORE,
         root / "requirements.txt": _pip_requirement() + "\n",
     }
     new_paths = [path for path in files if not path.exists()]

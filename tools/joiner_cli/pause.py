@@ -9,13 +9,13 @@ from msgspec.structs import replace
 
 from joiner.aws import bus
 from joiner.aws.clients import AwsError
-from joiner.manifests.findings import did_you_mean
 from joiner.model import events
+from joiner.model.clock import rfc3339
 from joiner.model.records.backoffs import pool_key
-from joiner.model.records.pauses import EVERY_POOL, EVERY_WRITE, describe
-from joiner.state import bucket, lease
+from joiner.model.records.pauses import EVERY_POOL, EVERY_WRITE, Pauses
+from joiner.state import lease
 from joiner.state.table import StaleError
-from joiner_cli.deployed import CommandError, Deployed
+from joiner_cli.deployed import Deployed
 
 Scopes = dict[str, float | None]  # by paused scope: when the pause ends by itself, or None if it does not
 Warn = Callable[[str], None]
@@ -24,14 +24,19 @@ Warn = Callable[[str], None]
 class PauseChange(NamedTuple):
     """The pauses in force before and after an edit."""
 
-    before: Scopes
-    after: Scopes
+    before: Pauses
+    after: Pauses
 
 
-def pause(joiner: Deployed, pool: str | None, everything: bool, seconds: float | None, warn: Warn) -> Scopes:
-    """Pauses every write, or voluntary disruption in one pool or all of them. Returns the pauses now in force."""
+def pause(
+    joiner: Deployed, pool: str | None, everything: bool, seconds: float | None, reason: str, warn: Warn
+) -> Pauses:
+    """Pauses every write, or voluntary disruption in one pool or all of them. Returns the pauses now in force.
+
+    Without a `reason`, a pause that is already in force keeps its own.
+    """
     if pool is not None:
-        _check_pool_exists(joiner, pool, warn)
+        joiner.check_pool_exists(pool, warn)
     if everything:
         scope = EVERY_WRITE
     elif pool is None:
@@ -39,9 +44,9 @@ def pause(joiner: Deployed, pool: str | None, everything: bool, seconds: float |
     else:
         scope = pool_key(pool)
     until = None if seconds is None else joiner.clock.now() + seconds
-    before, after = _edit_pauses(joiner, lambda scopes: scopes | {scope: until})
-    if until and scope in before and until < (before[scope] or math.inf):
-        warn(f"this shortens an earlier pause, by which {describe(scope, before[scope])}")
+    before, after = _edit_pauses(joiner, lambda scopes: scopes | {scope: until}, {scope: reason} if reason else {})
+    if until and scope in before.scopes and until < (before.scopes[scope] or math.inf):
+        warn(f"this shortens an earlier pause, by which {before.describe(scope)}")
     lease.revoke(joiner.table)  # a pass that began before the pause must not go on to record anything
     wake(joiner, warn)
     return after
@@ -50,21 +55,21 @@ def pause(joiner: Deployed, pool: str | None, everything: bool, seconds: float |
 def resume(joiner: Deployed, pool: str | None, warn: Warn) -> PauseChange:
     """Lifts the pause of one pool or, if no pool is given, every pause."""
     if pool is not None and pool_key(pool) not in joiner.table.pauses().scopes:
-        _check_pool_exists(joiner, pool, warn)
+        joiner.check_pool_exists(pool, warn)
 
     def remaining(scopes: Scopes) -> Scopes:
         if not pool:
             return {}
         return {scope: until for scope, until in scopes.items() if scope != pool_key(pool)}
 
-    change = _edit_pauses(joiner, remaining)
+    change = _edit_pauses(joiner, remaining, {})
     wake(joiner, warn)
     return change
 
 
 def replace_pauses(joiner: Deployed, scope: str, warn: Warn) -> None:
     """Makes `scope` the only pause, with no end. An uninstall does this so that no other pause delays it."""
-    _edit_pauses(joiner, lambda _: {scope: None})
+    _edit_pauses(joiner, lambda _: {scope: None}, {})
     lease.revoke(joiner.table)
     wake(joiner, warn)
 
@@ -77,27 +82,24 @@ def wake(joiner: Deployed, warn: Warn) -> None:
         warn(f"this is saved, but the functions were not woken, so it can take a minute to show: {error}")
 
 
-def _edit_pauses(joiner: Deployed, edit: Callable[[Scopes], Scopes]) -> PauseChange:
+def _edit_pauses(joiner: Deployed, edit: Callable[[Scopes], Scopes], new_reasons: dict[str, str]) -> PauseChange:
     """Saves `edit` of the pauses in force. Starts again if someone else saves the record first."""
     while True:
         record = joiner.table.pauses()
-        before = record.active(joiner.clock.now())
+        before = _with_scopes(record, record.active(joiner.clock.now()))
+        after = _with_scopes(replace(before, reasons=before.reasons | new_reasons), edit(before.scopes))
         with contextlib.suppress(StaleError):
-            saved = joiner.table.save(replace(record, scopes=edit(before)))
-            return PauseChange(before, saved.scopes)
+            return PauseChange(before, joiner.table.save(after))
 
 
-def _check_pool_exists(joiner: Deployed, pool: str, warn: Warn) -> None:
-    """Raises CommandError for an unknown pool, because a misspelt name would pause nothing.
+def _with_scopes(record: Pauses, scopes: Scopes) -> Pauses:
+    reasons = {scope: reason for scope, reason in record.reasons.items() if scope in scopes}
+    return replace(record, scopes=scopes, reasons=reasons)
 
-    A pool that has been removed from the configuration counts as known while it still has nodes.
-    """
-    try:
-        config = joiner.config
-    except bucket.ConfigError as error:
-        warn(f"the pool's name is not checked: {error}")
-        return
-    names = {configured.name for configured in config.pools}
-    if pool not in names and pool not in (claim.pool for claim in joiner.table.read().claims):
-        hint = did_you_mean(pool, names) or f"; its pools are {', '.join(sorted(names)) or 'none'}"
-        raise CommandError(f"the cluster {joiner.settings.cluster} has no pool {pool}{hint}")
+
+def pauses_json(record: Pauses, now: float) -> list[dict[str, str | None]]:
+    """Returns the pauses in force, as `pause`, `resume` and `status` give them."""
+    return [
+        {"scope": scope, "until": rfc3339(until) if until else None, "reason": record.reasons.get(scope)}
+        for scope, until in record.active(now).items()
+    ]

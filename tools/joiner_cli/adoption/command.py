@@ -17,7 +17,7 @@ from joiner.model.config.cluster import Config, Mode
 from joiner_cli import pause
 from joiner_cli.adoption import inventory, steps
 from joiner_cli.adoption.inventory import KarpenterNode
-from joiner_cli.adoption.karpenter_controller import sign_of_karpenter
+from joiner_cli.adoption.karpenter_controller import sign_of_karpenter, wait_until_stopped
 from joiner_cli.deployed import CommandError, Deployed
 from joiner_cli.eks_cluster import EksCluster
 from joiner_cli.tables import table
@@ -33,6 +33,8 @@ def adopt(joiner: Deployed, pools: list[str], dry_run: bool, say: Callable[[str]
     """
     eks = EksCluster(joiner.aws, joiner.settings.cluster)
     config = joiner.config
+    if not dry_run:
+        wait_until_stopped(eks.transport, joiner.clock, say)
     all_nodes = inventory.list_karpenter_nodes(eks)
     karpenter_pools = {node.pool for node in all_nodes}
     joiner_pools = {pool.name for pool in config.pools}
@@ -98,7 +100,7 @@ def _refusals(joiner: Deployed, eks: EksCluster, config: Config, nodes: list[Kar
     pools = sorted({node.pool for node in nodes})
     joiner_pools = {pool.name for pool in config.pools}
     if sign := sign_of_karpenter(eks.transport, joiner.clock.now()):
-        yield f"Karpenter still manages pool {', '.join(pools)}: {sign}"
+        yield f"Karpenter still manages pool {', '.join(pools)}: {sign.message}"
     for name in pools:
         if name not in joiner_pools:
             yield f"Joiner has no pool {name}, and would drain its nodes; add the pool under that name, and deploy"
@@ -125,7 +127,7 @@ def _adopt_nodes(
             if joiner.clock.now() >= checked_at + _RECHECK_SECONDS:
                 checked_at = joiner.clock.now()
                 if sign := sign_of_karpenter(eks.transport, checked_at):
-                    raise CommandError(f"Karpenter has come back: {sign}")
+                    raise CommandError(f"Karpenter has come back: {sign.message}")
             steps.adopt_node(eks, node)
             adopted += 1
             say(f"{adopted}/{len(to_adopt)} {node.name}")

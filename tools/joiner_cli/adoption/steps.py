@@ -19,13 +19,7 @@ from joiner_cli.deployed import CommandError
 from joiner_cli.eks_cluster import EksCluster
 
 _KARPENTER_FINALIZERS = ("karpenter.sh/termination", "karpenter.k8s.aws/termination")
-_KARPENTER_TAGS = (
-    labels.NODE_POOL,
-    "karpenter.sh/nodeclaim",
-    labels.NODE_CLASS,
-    "karpenter.sh/managed-by",
-    "eks:eks-cluster-name",
-)
+_KARPENTER_TAGS = (*tags.CLAIMED_BY_KARPENTER, "karpenter.sh/nodeclaim")  # those for cost reports stay
 _PATCH_ATTEMPTS = 5
 
 

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from joiner_cli import inputs
+from joiner_cli.commands.errors import reporting_errors
 from joiner_cli.commands.options import PATH_HELP
 from joiner_cli.output import console, say
 from joiner_local.conda import SetupError
@@ -22,16 +23,21 @@ def sandbox(paths: Annotated[list[str] | None, typer.Argument(metavar="[PATH]...
     """Keep a local cluster and a mock AWS up with these pools, to drive with kubectl. Ctrl-C ends it."""
     from joiner_sandbox import samples
 
-    manifests = inputs.read(paths or [str(samples.POOLS)], cluster_name="sandbox").manifests
+    paths = paths or [str(samples.POOLS)]
+    manifests = inputs.read(paths, cluster_name="sandbox").manifests
     with _isolated_from_aws() as user_variables:
         from joiner_cli import sandbox_session
 
-        sandbox_session.run(manifests, user_variables)
+        sandbox_session.run(paths, manifests, user_variables)
 
 
 @commands.command()
 def demo(html: Annotated[Path, typer.Option(metavar="FILE", help="Where its savings page goes.")] = _DEMO_PAGE) -> None:
     """Run the whole loop in the sandbox, narrated."""
+    from joiner_cli.page_path import check_page_path
+
+    with reporting_errors():
+        check_page_path(html, [])
     with _isolated_from_aws():
         from joiner_cli import demo
 

@@ -1,20 +1,20 @@
-"""The commands that operate a deployed Joiner, or a sandbox: pause, resume, explain, status and replay."""
+"""The commands that operate a deployed Joiner, or a sandbox: pause, resume, explain, status, history and replay."""
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich.console import Console
+from rich.console import Console, RenderableType
 
-from joiner.model.clock import rfc3339
 from joiner.model.k8s.quantities import parse_duration
 from joiner.model.records import pauses
 from joiner_cli import inputs
 from joiner_cli.commands.errors import reporting_errors
 from joiner_cli.commands.options import ClusterOption, Output, OutputOption, RegionOption
-from joiner_cli.output import console, say, show, warn
+from joiner_cli.output import console, printable, say, show, warn
 
 if TYPE_CHECKING:
     from joiner_cli.deployed import Deployed
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 _WATCH_SECONDS = 5
+_MAX_REASON_LENGTH = 200
 _MAX_DURATION_SECONDS = 366 * 24 * 3600
 
 
@@ -32,6 +33,7 @@ def pause(
         str | None, typer.Option("--for", metavar="DURATION", help="End by itself after this long, as in 2h or 30m.")
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Stop every write: launches and spot drains too.")] = False,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for whoever finds it paused.")] = "",
     cluster: ClusterOption = None,
     region: RegionOption = None,
     output: OutputOption = Output.TABLE,
@@ -41,8 +43,10 @@ def pause(
 
     _reject_all_with_pool(everything, pool)
     seconds = None if duration is None else _parse_seconds(duration, "--for")
+    if len(reason) > _MAX_REASON_LENGTH:
+        raise typer.BadParameter(f"write at most {_MAX_REASON_LENGTH} characters", param_hint="--reason")
     with _deployed(cluster, region) as joiner:
-        active = pause.pause(joiner, pool, everything, seconds, warn)
+        active = pause.pause(joiner, pool, everything, seconds, printable(" ".join(reason.split())), warn)
     _print_pauses(joiner, active, [], output)
 
 
@@ -60,19 +64,19 @@ def resume(
     _reject_all_with_pool(everything, pool)
     with _deployed(cluster, region) as joiner:
         change = pause.resume(joiner, pool, warn)
-    lifted = [scope for scope in change.before if scope not in change.after]
+    lifted = [scope for scope in change.before.scopes if scope not in change.after.scopes]
     _print_pauses(joiner, change.after, lifted, output)
 
 
 @commands.command()
 def explain(
-    name: Annotated[str, typer.Argument(metavar="POD|NODE", help="A pending pod, a node, or a node's instance id.")],
+    name: Annotated[str, typer.Argument(metavar="POD|NODE", help="A pod, a node, or a node's instance id.")],
     namespace: Annotated[str | None, typer.Option("--namespace", "-n", help="The pod's. Default: any.")] = None,
     cluster: ClusterOption = None,
     region: RegionOption = None,
     output: OutputOption = Output.TABLE,
 ) -> None:
-    """Say why a pod waits, or why a node stays or goes."""
+    """Say why a pod waits or was evicted, or why a node stays, goes or has gone."""
     from joiner_cli import explain
 
     with _deployed(cluster, region) as joiner:
@@ -83,31 +87,61 @@ def explain(
 @commands.command()
 def status(
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Show it again as it changes, until Ctrl-C.")] = False,
+    all_clusters: Annotated[bool, typer.Option("--all-clusters", help="Cover every cluster of the region.")] = False,
     cluster: ClusterOption = None,
     region: RegionOption = None,
     output: OutputOption = Output.TABLE,
 ) -> None:
-    """Show pools, nodes and cost."""
-    from joiner_cli import status
+    """Show pools, nodes, cost and roll-outs."""
+    from joiner_cli import deployed, status
 
+    if all_clusters and cluster is not None:
+        raise typer.BadParameter("it covers every cluster; leave out --cluster", param_hint="--all-clusters")
     screen = console()
-    last_shown = None
-    with _deployed(cluster, region) as joiner, contextlib.suppress(KeyboardInterrupt):
-        while last_shown is None or watch:
-            report = status.status(joiner)
-            # A node's timestamp can differ on every read, which is no reason to print the report again.
-            comparable = report | {"nodes": [node | {"at": ""} for node in report["nodes"]]}
-            if comparable != last_shown:
-                last_shown = comparable
-                _print_status(report, screen, output, watch)
-            joiner.clock.sleep(_WATCH_SECONDS if watch else 0)
+    report: dict[str, Any] = {}
+    with reporting_errors(), contextlib.suppress(KeyboardInterrupt):
+        if all_clusters:
+            read, render = partial(status.region_status, deployed.connect(region)), status.render_region
+        else:
+            read, render = partial(status.status, deployed.find(cluster, region)), status.render
+        while not report or watch:
+            last_shown, report = report, read()
+            if status.without_read_times(report) != status.without_read_times(last_shown):
+                _print_status(report, render, screen, output, watch)
+            deployed.SystemClock().sleep(_WATCH_SECONDS if watch else 0)
+    raise typer.Exit(1 if report.get("errors") else 0)
+
+
+@commands.command()
+def history(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NODE|POD]", help="Only this node, instance id or pod.")
+    ] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="How far back, as in 7d. Default: 24h, or 30d for a node or a pod."),
+    ] = None,
+    pool: Annotated[str | None, typer.Option(metavar="NAME", help="Only this pool.")] = None,
+    cluster: ClusterOption = None,
+    region: RegionOption = None,
+    output: OutputOption = Output.TABLE,
+) -> None:
+    """List every launch, interruption, removal and called-off move, with its reason, cost and pods."""
+    from joiner_cli import history
+
+    default = "24h" if name is None else "30d"
+    seconds = _parse_seconds(default if since is None else since, "--since")
+    with _deployed(cluster, region) as joiner:
+        report = history.history(joiner, seconds, name, pool)
+    if output is Output.JSON:
+        print(json.dumps(report, indent=2))
+    else:
+        history.print_report(report, console())
 
 
 @commands.command()
 def replay(
-    since: Annotated[
-        str, typer.Option(metavar="DURATION", help="How far back, in hours or minutes, as in 168h.")
-    ] = "24h",
+    since: Annotated[str, typer.Option(metavar="DURATION", help="How far back, as in 7d or 90m.")] = "24h",
     config: Annotated[
         str | None, typer.Option(metavar="PATH", help="Changed pools, to see what they would have decided.")
     ] = None,
@@ -137,27 +171,32 @@ def _deployed(cluster: str | None, region: str | None) -> Iterator["Deployed"]:
         yield deployed.find(cluster, region)
 
 
-def _print_status(report: dict[str, Any], screen: Console, output: Output, watch: bool) -> None:
+def _print_status(
+    report: dict[str, Any],
+    render: Callable[[dict[str, Any]], RenderableType],
+    screen: Console,
+    output: Output,
+    watch: bool,
+) -> None:
     """Prints a status report. When watching, JSON is one report a line, and tables replace the screen."""
-    from joiner_cli import status
-
     if output is Output.JSON:
         print(json.dumps(report, indent=None if watch else 2), flush=True)
         return
     if watch:
         screen.clear()
-    screen.print(status.render(report))
+    screen.print(render(report))
 
 
-def _print_pauses(joiner: "Deployed", active: dict[str, float | None], lifted: list[str], output: Output) -> None:
+def _print_pauses(joiner: "Deployed", active: pauses.Pauses, lifted: list[str], output: Output) -> None:
     """Prints the pauses in force and, except in JSON, the scopes that have just been resumed."""
+    from joiner_cli.pause import pauses_json
+
     cluster = joiner.settings.cluster
     if output is Output.JSON:
-        rows = [{"scope": scope, "until": until and rfc3339(until)} for scope, until in active.items()]
-        print(json.dumps({"cluster": cluster, "pauses": rows}, indent=2))
+        print(json.dumps({"cluster": cluster, "pauses": pauses_json(active, joiner.clock.now())}, indent=2))
         return
     lines = [f"{pauses.describe_scope(scope)} is resumed" for scope in lifted]
-    lines += [pauses.describe(scope, until) for scope, until in active.items()]
+    lines += map(active.describe, active.scopes)
     show("\n".join(f"{cluster}: {line}" for line in lines or ["nothing is paused"]))
 
 

@@ -1,6 +1,7 @@
-"""The commands for setting Joiner up and taking it down: init, doctor, rbac and uninstall."""
+"""The commands for setting Joiner up and taking it down: init, doctor, rbac, template and uninstall."""
 
 import json
+import os
 import re
 import sys
 from pathlib import Path
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
+_TEMPLATE_OUT = Path("template.out")
 _EKS_CLUSTER_NAME = r"[0-9A-Za-z][A-Za-z0-9_-]{0,99}"
 
 
@@ -121,9 +123,40 @@ def rbac(
 
     cluster = inputs.read(paths).manifests.config.cluster if paths else None
     rules = namespace_rbac.rules_by_namespace(cluster) if cluster else {}
-    print(rbac_yaml(binds_pods=cluster is not None and cluster.binds_pods), end="")
+    print(rbac_yaml(cluster.binds_pods, only_reads=cluster.shadow) if cluster else rbac_yaml(), end="")
     for document in namespace_rbac.documents(rules):
         print(f"---\n{yaml.safe_dump(document, sort_keys=False)}", end="")
+
+
+@commands.command()
+def template(
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="A cluster's folder.")],
+    out: Annotated[Path, typer.Option(metavar="FOLDER", help="Where the template and its assets go.")] = _TEMPLATE_OUT,
+) -> None:
+    """Write the stack as a plain CloudFormation template with its assets, for Terraform or the AWS CLI."""
+    from joiner_cli.deployed import CommandError
+    from joiner_local.conda import SetupError
+
+    folder = Path(os.path.abspath(path))
+    with reporting_errors():
+        if not folder.is_dir():
+            raise CommandError(f"{path} is not a folder; give a cluster's folder, such as clusters/prod")
+        if out.resolve().is_relative_to(folder.resolve()):
+            raise CommandError(f"{out} is inside {path}, where the template would be read as a manifest")
+        try:
+            from joiner_cdk import stacks, template
+
+            if not re.fullmatch(stacks.FOLDER_NAME, folder.name):
+                raise CommandError(f"{folder.name} names the stack, so use only letters, digits and '-'")
+            template.write(folder, out)
+        except SetupError as error:
+            raise CommandError(str(error)) from None
+        except OSError as error:
+            raise CommandError(f"cannot write {error.filename or out}: {error.strerror}") from None
+    print(out / template.TEMPLATE, out / template.ASSETS, sep="\n")
+    say(
+        f"Next: copy the assets to a bucket, and create or update the stack joiner-{folder.name}; see docs/deploying.md"
+    )
 
 
 @commands.command()
