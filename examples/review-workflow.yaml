@@ -18,7 +18,7 @@ jobs:
         with: {path: base, persist-credentials: false, ref: "${{ github.event.pull_request.base.sha }}"}
       - uses: actions/setup-python@v5
         with: {python-version: "3.13"}
-      - run: pip install --requirement base/requirements.txt
+      - run: pip install --requirement base/requirements.txt # which must name Joiner by a URL, not by a local path
       - run: joiner validate head/clusters/prod
       - uses: aws-actions/configure-aws-credentials@v4
         with:

@@ -25,7 +25,7 @@ def prometheus(loop):
     program = Path(os.environ["PROMETHEUS"]).absolute()
     usage = subprocess.run([program, "--help"], capture_output=True, text=True, check=False)
     flag = "--web.enable-otlp-receiver"
-    if flag not in usage.stdout + usage.stderr:
+    if flag.lstrip("-") not in usage.stdout + usage.stderr:
         flag = "--enable-feature=otlp-write-receiver"  # before version 3
     with socket.create_server(("127.0.0.1", 0)) as unused:
         address = f"127.0.0.1:{unused.getsockname()[1]}"

@@ -3,6 +3,7 @@
 import hashlib
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from aws_cdk import Duration, RemovalPolicy, aws_dynamodb, aws_s3, aws_s3_assets
 from constructs import Construct
@@ -17,29 +18,9 @@ class Storage(Construct):
 
     def __init__(self, scope: Construct, id: str, config: Config) -> None:
         super().__init__(scope, id)
-        string_type = aws_dynamodb.AttributeType.STRING
-        self.table = aws_dynamodb.Table(
-            self,
-            "Table",
-            partition_key=aws_dynamodb.Attribute(name=table.PARTITION_KEY, type=string_type),
-            sort_key=aws_dynamodb.Attribute(name=table.SORT_KEY, type=string_type),
-            billing_mode=aws_dynamodb.BillingMode.PAY_PER_REQUEST,
-            point_in_time_recovery_specification=aws_dynamodb.PointInTimeRecoverySpecification(
-                point_in_time_recovery_enabled=True
-            ),
-            removal_policy=RemovalPolicy.DESTROY,  # the table can be rebuilt from the instances' tags
-        )
-        self.history = aws_dynamodb.Table(
-            self,
-            "History",
-            partition_key=aws_dynamodb.Attribute(name=history_table.PARTITION_KEY, type=string_type),
-            sort_key=aws_dynamodb.Attribute(name=history_table.SORT_KEY, type=string_type),
-            billing_mode=aws_dynamodb.BillingMode.PAY_PER_REQUEST,
-            point_in_time_recovery_specification=aws_dynamodb.PointInTimeRecoverySpecification(
-                point_in_time_recovery_enabled=True
-            ),
-            time_to_live_attribute=history_table.EXPIRY_ATTRIBUTE,
-            removal_policy=RemovalPolicy.DESTROY,
+        self.table = self._create_table("Table", table.PARTITION_KEY, table.SORT_KEY)
+        self.history = self._create_table(
+            "History", history_table.PARTITION_KEY, history_table.SORT_KEY, history_table.EXPIRY_ATTRIBUTE
         )
         self.bucket = aws_s3.Bucket(
             self,
@@ -61,3 +42,18 @@ class Storage(Construct):
             self.config = aws_s3_assets.Asset(
                 self, "Config", path=str(file), asset_hash=hashlib.sha256(file.read_bytes()).hexdigest()
             )
+
+    def _create_table(self, id: str, partition_key: str, sort_key: str, expiry_attribute: str | None = None) -> Any:
+        string_type = aws_dynamodb.AttributeType.STRING
+        return aws_dynamodb.Table(
+            self,
+            id,
+            partition_key=aws_dynamodb.Attribute(name=partition_key, type=string_type),
+            sort_key=aws_dynamodb.Attribute(name=sort_key, type=string_type),
+            billing_mode=aws_dynamodb.BillingMode.PAY_PER_REQUEST,
+            point_in_time_recovery_specification=aws_dynamodb.PointInTimeRecoverySpecification(
+                point_in_time_recovery_enabled=True
+            ),
+            time_to_live_attribute=expiry_attribute,
+            removal_policy=RemovalPolicy.DESTROY,  # the state can be rebuilt from the instances' tags
+        )

@@ -150,11 +150,12 @@ def test_only_the_nodes_that_a_change_reaches_drift(diff):
     assert list(reasons(diff([either], [], [*worker("a"), *worker("b", "spot")]))) == ["b"]
 
 
-def test_a_change_from_spot_to_on_demand_raises_the_settled_cost(diff):
+def test_a_change_from_spot_to_on_demand_raises_the_settled_cost_though_it_is_held_up_for_now(diff):
     spot = consolidating(requirements=[needs(CAPACITY_TYPE, "In", "spot")])
 
-    report = diff([spot], [], [*worker("a", "spot"), *worker("b", "spot")])
+    report = diff([spot], [], [*worker("a", "spot"), *worker("b", "spot"), pod_budget("web", maxUnavailable=0)])
 
+    assert [each["blockedBy"]["code"] for each in report["drifted"]] == ["PodDisruptionBudget"] * 2
     assert report["monthlyCost"] == {"now": 58.4, "base": 58.4, "head": 146}
 
 
@@ -200,7 +201,7 @@ def test_markdown_names_the_budget_and_keeps_users_text_as_text(diff):
 
     text = diff([], [head], [*FLEET, pod_budget("web", maxUnavailable=0)], output="markdown")
 
-    assert "- 2 of 2 node(s) would be replaced, which restarts 2 pod(s)." in text
+    assert "- 2 of 2 node(s) would be replaced, which restarts 2 pod(s). But 2 of those" in text
     assert r"| default | a, b | 2 | its AMI changes from al2023@latest to \<img src=x\>\|\[a\](b)\* |" in text
     assert "| a, b | PodDisruptionBudget | default/web allows no disruption |" in text
     assert "2 of 2 node(s) would be replaced" in diff([], [head], output="table")

@@ -87,6 +87,13 @@ def test_a_change_from_spot_to_on_demand_drifts_every_node_and_raises_the_bill(s
     assert "Joiner would spend $58 a month more, as 3 node(s) have drifted." in savings(*documents, options=())
 
 
+def test_room_that_stays_idle_is_not_put_down_to_packing(savings):
+    own_node, own_pod = worker("a", capacity_type="spot")
+    own_pod["spec"]["containers"][0]["resources"]["requests"]["cpu"] = "1"
+
+    assert causes(savings(pool("m7i"), own_node, own_pod)) == {"spot": -43.8}
+
+
 def test_a_running_job_stays_where_it_is(savings):
     report = savings(pool("m7i"), *worker("a", "m7i.xlarge"), *worker("job", "m7i.xlarge", owner="Job"))
 

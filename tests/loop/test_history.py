@@ -47,6 +47,7 @@ def test_a_consolidation_is_told_with_its_reason_cost_and_pods_for_thirty_days(l
     assert removal["cost"] == pytest.approx(old.price * (old.ended_at - old.launched_at) / 3600, rel=0.02)
 
     assert history(command, old.hostname) == history(command, old.instance_id) == [launch, removal]
+    assert history(command, old.hostname.partition(".")[0]) == [launch, removal]
     assert history(command, moved.partition("/")[2]) == history(command, "--pool", "default") == found
     assert history(command, "--since", "30m") == [replacement, removal]
     assert "Launched 2 node(s)" in command("history").stdout

@@ -121,3 +121,15 @@ def test_a_hand_back_that_no_one_answers_gives_the_node_back_and_stops(loop, com
     assert "a dry run succeeds" in command("doctor", "-o", "json").stdout
     assert (len(loop.evicted()), len(loop.alive()), loop.tainted()) == (1, 2, [])
     assert {each["code"] for each in json.loads(command("status", "-o", "json").stdout)["nodes"]} == {"BackOff"}
+
+
+def test_status_and_doctor_name_a_launch_that_shadow_mode_has_left_stuck(loop, command):
+    loop.start()
+    loop.submit(deployment("web", 1), pending=1)
+    loop.box.tick("provision")
+
+    loop.redeploy(cluster(mode="shadow"), node_pool())
+    loop.minute()
+
+    for name in ("status", "doctor"):
+        assert "when shadow mode began, and are stuck" in command(name).stdout

@@ -64,7 +64,9 @@ def test_a_node_that_will_not_go(loop, command):
     loop.kube.patch("/apis/policy/v1/namespaces/default/poddisruptionbudgets/keep-db", {"spec": {"maxUnavailable": 1}})
     loop.minutes_until(lambda: old.ended_at and loop.is_at_rest())
     assert "has gone (NodeDeleted)" in command("explain", old.hostname).stdout
-    assert messages(loop, "Evicted", pod) == [f"Joiner evicted this pod from {old.hostname} (NodeDeleted)"]
+    assert messages(loop, "Evicted", pod) == [
+        f"Joiner evicted this pod from {old.hostname} (NodeDeleted: someone deleted its Node)"
+    ]
 
 
 def test_an_ami_roll(loop, command, tmp_path):

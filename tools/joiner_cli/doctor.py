@@ -137,6 +137,8 @@ class Doctor:
         yield from self._check_node_access_entries()
         if self._joiner is not None:
             yield from self._check_recent_pass(self._joiner)
+            if self._joiner.settings.shadow:
+                yield from self._check_unfinished_work(self._joiner)
             if self._uses_roles:
                 yield from self._check_cluster_roles()
 
@@ -160,6 +162,12 @@ class Doctor:
             yield Finding(WARNING, "every write is paused", "joiner resume")
         elif explanations is None or self._now > explanations.at + _MAX_SECONDS_BETWEEN_PASSES:
             yield Finding(FAILED, "consolidate has finished no pass in five minutes", "read its log in CloudWatch")
+
+    def _check_unfinished_work(self, joiner: Deployed) -> Iterator[Finding]:
+        state = joiner.table.read()
+        if count := len(state.disruptions) + sum(claim.ready_at is None for claim in state.claims):
+            finding = f"{count} launch(es) or drain(s) were under way when shadow mode began, and are stuck"
+            yield Finding(FAILED, finding, "deploy with mode: active until joiner status shows that they have ended")
 
     def _check_cluster_roles(self) -> Iterator[Finding]:
         """Checks that the cluster's ClusterRoles have every rule that `joiner rbac` prints."""

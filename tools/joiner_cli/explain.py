@@ -46,7 +46,7 @@ def explain(joiner: Deployed, name: str, namespace: str | None) -> dict[str, Any
     state = joiner.table.read()
     explanations = bucket.read_explanations(joiner.aws, joiner.settings.bucket)
     for report in node_reports(joiner, state, explanations):
-        if name.removeprefix("node/") in (report["node"], report["instance"]):
+        if history.names_node(name, report["node"], report["instance"]):
             policies = explanations.policies if explanations else ()
             applicable = [policy for policy in policies if policy.pool in (None, report["pool"])]
             return report | {"policies": msgspec.to_builtins(applicable)}
@@ -143,7 +143,7 @@ def _report_from_history(joiner: Deployed, state: State, name: str, pod_name: st
     entries = history.read_entries(joiner, state, since=0)
     removals = [entry for entry in reversed(entries) if entry.event in (HistoryEvent.REMOVED, HistoryEvent.EVICTED)]
     for entry in removals:
-        if entry.event is HistoryEvent.REMOVED and history.is_about_node(entry, name):
+        if entry.event is HistoryEvent.REMOVED and history.names_node(name, entry.node, entry.instance_id):
             return _removed_node_report(entry)
     by_pod = {pod: entry for entry in reversed(removals) if (pod := history.pod_named(entry, pod_name))}
     if len(by_pod) > 1:

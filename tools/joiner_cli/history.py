@@ -30,7 +30,9 @@ def history(joiner: Deployed, seconds: float, name: str | None, pool: str | None
             joiner.check_pool_exists(pool, warn)
         entries = [entry for entry in entries if entry.pool == pool]
     if name is not None:
-        entries = [entry for entry in entries if is_about_node(entry, name) or pod_named(entry, name)]
+        entries = [
+            entry for entry in entries if names_node(name, entry.node, entry.instance_id) or pod_named(entry, name)
+        ]
     return {"cluster": joiner.settings.cluster, "since": rfc3339(since), "events": list(map(entry_json, entries))}
 
 
@@ -45,9 +47,10 @@ def read_entries(joiner: Deployed, state: State, since: float) -> list[HistoryEn
     return _completed(entries, state)
 
 
-def is_about_node(entry: HistoryEntry, name: str) -> bool:
-    """Whether `name` is the entry's instance id or node name, with or without node/ before it."""
-    return bool(name) and name.removeprefix("node/") in (entry.instance_id, entry.node or None)
+def names_node(name: str, node: str, instance_id: str) -> bool:
+    """Whether `name` is the instance id, or the node's name with or without its domain. It may start with node/."""
+    wanted = name.removeprefix("node/")
+    return bool(wanted) and wanted in (instance_id, node, node.partition(".")[0])
 
 
 def pod_named(entry: HistoryEntry, name: str) -> str | None:

@@ -180,13 +180,20 @@ def _summary_lines(report: dict[str, Any]) -> list[str]:
 
 
 def _remarks(report: dict[str, Any]) -> list[str]:
-    """Returns a sentence for each pause, roll-out and refused object, and one if Joiner is silent."""
+    """Returns a sentence for each pause, roll-out and refused object, and for whatever else needs attention."""
     lines = []
     for pause in report["pauses"]:
         why = f" ({pause['reason']})" if pause["reason"] else ""
         lines.append(f"Paused until {pause['until'] or 'joiner resume'}: {pauses.describe_scope(pause['scope'])}{why}.")
     lines += [_describe_rollout(pool) for pool in report["pools"] if pool["rollout"]]
     lines += [str(msgspec.convert(refusal, Refusal)) for refusal in report["refused"]]
+    own_nodes = [node for node in report["nodes"] if not node["shadow"]]
+    unfinished = [node for node in own_nodes if node["verdict"] == "remove" or node["code"] == BlockCode.JOINING]
+    if report["mode"] == Mode.SHADOW and unfinished:
+        lines.append(
+            f"{len(unfinished)} node(s) were joining or leaving when shadow mode began, and are stuck. "
+            "Deploy with mode: active until they have finished."
+        )
     if report["silent"] and not report["pauses"]:
         lines.append("Joiner has been silent for a while; run joiner doctor.")
     return lines

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
+_SECRETS_NOTE = "note: shadow mode reads the cluster through a policy that covers Secrets; rbac: manual avoids that"
 _TEMPLATE_OUT = Path("template.out")
 _EKS_CLUSTER_NAME = r"[0-9A-Za-z][A-Za-z0-9_-]{0,99}"
 
@@ -51,6 +52,8 @@ def init(
             warn(f"the cluster was not read, so these are the defaults, with mode: active: {error}")
         for note in discovered.notes:
             say(f"note: {note}")
+        if discovered.spec.get("mode") == "shadow":
+            say(_SECRETS_NOTE)
         written = init.write(Path(), name, discovered)
         print("\n".join(map(str, written)))
     say(f"Next: joiner doctor {folder}; then npx aws-cdk deploy joiner-{folder.name}")
@@ -144,7 +147,7 @@ def template(
         if out.resolve().is_relative_to(folder.resolve()):
             raise CommandError(f"{out} is inside {path}, where the template would be read as a manifest")
         try:
-            from joiner_cdk import stacks, template
+            from joiner_cdk import autoscaler, stacks, template
 
             if not re.fullmatch(stacks.FOLDER_NAME, folder.name):
                 raise CommandError(f"{folder.name} names the stack, so use only letters, digits and '-'")
@@ -153,6 +156,9 @@ def template(
             raise CommandError(str(error)) from None
         except OSError as error:
             raise CommandError(f"cannot write {error.filename or out}: {error.strerror}") from None
+    cluster = autoscaler.read_folder(folder).cluster
+    if cluster.shadow and cluster.deployment.applies_rbac:
+        say(_SECRETS_NOTE)
     print(out / template.TEMPLATE, out / template.ASSETS, sep="\n")
     say(
         f"Next: copy the assets to a bucket, and create or update the stack joiner-{folder.name}; see docs/deploying.md"

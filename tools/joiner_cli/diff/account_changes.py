@@ -36,7 +36,7 @@ def _image_changes(base: NodeClass, head: NodeClass) -> Iterator[Change]:
     drift = f"its AMI changes from {before} to {after}"
     are_pinned = base.alias and head.alias and _LATEST not in (base.alias[1], head.alias[1])
     base_ids, head_ids = _ids(base.images), _ids(head.images)
-    if are_pinned or (base_ids and head_ids and base_ids.isdisjoint(head_ids)):
+    if are_pinned or base.family != head.family or (base_ids and head_ids and base_ids.isdisjoint(head_ids)):
         yield Change(drift)
     else:
         yield Change(drift, f"They count as drifted, but stay if {before} and {after} select the same AMI for them.")

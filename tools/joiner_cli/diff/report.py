@@ -13,6 +13,7 @@ from joiner.model.plan import Blocker, Removal
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.planning import savings_estimate
+from joiner.planning.disruption.blockers import Blockers
 from joiner.planning.disruption.candidates import Candidate, candidates_of
 from joiner.planning.disruption.causes import cause_of
 from joiner.planning.disruption.drift import drifts
@@ -61,9 +62,13 @@ def as_json(
         base_due |= {removal.node: removal for removal in old.values()}
         head_due |= {removal.node: removal for removal in reversed(new.values())}
 
-    base_fleet = savings_estimate.repack(base, base_due, spares_jobs=False)
-    head_fleet = savings_estimate.repack(head, head_due, spares_jobs=False)
+    base_fleet = savings_estimate.repack(_without_protection(base), base_due, spares_jobs=False)
+    head_fleet = savings_estimate.repack(_without_protection(head), head_due, spares_jobs=False)
     blockers = {candidate.node.name: blocker for candidate, blocker in head_fleet.staying.items()}
+    blockers_now = Blockers(head)
+    for candidate, removals in replaced:
+        if blocker := blockers_now.for_replacement(candidate, removals[0]):
+            blockers.setdefault(candidate.node.name, blocker)
     return {
         "nodes": len(base.state.claims),
         "drifted": [_drifted_json(node, removals, blockers.get(node.node.name)) for node, removals in replaced],
@@ -81,7 +86,8 @@ def as_json(
             *_notes_on_nodes(base, head),
             *notes_on_prices(head, [claim.offering.capacity_type for claim in head.state.claims if claim.offering]),
             f"Without an account, every selector is assumed to match, with a subnet in each of {', '.join(zones)}. "
-            "A new AMI behind an unchanged selector, EC2's capacity and pending pods are left out.",
+            "Nodes are assumed to run the AMI that BASE selects. A new AMI behind an unchanged selector, "
+            "EC2's capacity and pending pods are left out.",
         ],
     }
 
@@ -98,6 +104,16 @@ def _as_built_from(base: Snapshot, snapshot: Snapshot) -> Snapshot:
             claim = replace(claim, fingerprint=base.node_templates[claim.pool].fingerprint)
         claims.append(claim)
     return replace(snapshot, state=replace(snapshot.state, claims=tuple(claims)))
+
+
+def _without_protection(snapshot: Snapshot) -> Snapshot:
+    """Returns the snapshot without PodDisruptionBudgets and do-not-disrupt, which only delay where a fleet settles."""
+    return replace(
+        snapshot,
+        pod_budgets=(),
+        pods=tuple(replace(pod, protected_by="") if pod.protected_by else pod for pod in snapshot.pods),
+        nodes=tuple(replace(node, protected_by="") for node in snapshot.nodes),
+    )
 
 
 def _causes(candidate: Candidate) -> dict[str, Removal]:
@@ -159,6 +175,8 @@ def _notes_on_nodes(base: Snapshot, head: Snapshot) -> Iterator[str]:
         yield f"{unpriced} node(s) of the pools are not judged, as the catalogue lacks their types; give --catalog."
     if foreign := len(others) - unpriced:
         yield f"{foreign} node(s) are in no pool of BASE, so they are neither judged nor priced."
+    if not base.pod_budgets:
+        yield "The input has no PodDisruptionBudget, so none is shown to hold a node up."
     outdated = 0
     for candidate in candidates_of(base):
         templates = filter(None, (snapshot.node_templates.get(candidate.claim.pool) for snapshot in (base, head)))

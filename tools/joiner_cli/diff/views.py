@@ -46,10 +46,14 @@ def _summary(report: Json) -> list[str]:
     if drifted:
         replaced = f"{len(drifted)} of {report['nodes']} node(s) would be replaced"
         replaced += f", which restarts {report['podsRestarted']:,} pod(s)."
+        if held_up := sum(node["blockedBy"] is not None for node in drifted):
+            replaced += f" But {held_up} of those node(s) would be held up, as things stand."
     else:
         replaced = f"None of the {report['nodes']} node(s) is known to drift."
     unschedulable = len(report["unschedulable"])
-    fit = f"{unschedulable:,} pod(s) would no longer fit any node." if unschedulable else "Every pod would still fit."
+    fit = "Every pod would still fit."
+    if unschedulable:
+        fit = f"{unschedulable:,} pod(s) would no longer fit: they would get no new node once they left their own."
     change = round(cost["head"]) - round(cost["base"])
     difference = f"${abs(change):,} {'more' if change > 0 else 'less'}" if change else "no change"
     prices = ", at illustrative prices" if report["illustrativePrices"] else ""

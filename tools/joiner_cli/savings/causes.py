@@ -1,7 +1,8 @@
 """Splits a saving by its causes. The parts add up to the whole, and a part is negative where the cost rises.
 
 Each pod is charged for the share of its node that it requests, before and after the move. What a pod saves goes to
-the difference between its two nodes. All the rest, which is room that no longer stands idle, is packing.
+the difference between its two nodes, and so does the change in price of the room that stays idle beside it. All the
+rest, which is room that no longer stands idle, is packing.
 """
 
 from collections import Counter
@@ -63,9 +64,9 @@ def split(snapshot: Snapshot, leaving: Sequence[Candidate], launch: Sequence[New
         for pod, after in shares.items():
             if pod in in_node_groups:  # which also pay for the idle part of the nodes that they need
                 saving["nodeGroups"] -= after.cost / used if used else offering.price / len(shares)
-            elif pod in before:
+            elif pod in before and used:
                 for cause, amount in _causes_of_move(snapshot, before[pod], after).items():
-                    saving[cause] += amount
+                    saving[cause] += amount / used
     saving["packing"] = total - sum(saving.values())
     return saving
 

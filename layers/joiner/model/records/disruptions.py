@@ -181,7 +181,8 @@ def begin(reason: Reason, target: Target, now: float, deadline: float | None = N
 
 def begin_for_deleted_node(target: Target, grace_seconds: float | None, now: float) -> Disruption:
     """Returns the record of a disruption for a Node that someone has deleted. Its pods are given room first."""
-    return replace(begin(Reason.NODE_DELETED, target, now), awaits_room=True, grace_seconds=grace_seconds)
+    record = begin(Reason.NODE_DELETED, target, now)
+    return replace(record, detail="someone deleted its Node", awaits_room=True, grace_seconds=grace_seconds)
 
 
 def begin_for_scheduled_event(target: Target, event: str, due_at: float | None, now: float) -> Disruption:
