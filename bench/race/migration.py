@@ -12,7 +12,6 @@ from joiner.model.k8s.quantities import MIB
 from joiner_sandbox.kubelet.nodes import ready_condition
 
 _NODE_CLAIMS = "/apis/karpenter.sh/v1/nodeclaims"
-_LEASE_SECONDS = 31  # for which `joiner adopt` takes a stopped Karpenter's lease to be held
 _HAND_BACK_SECONDS = 1800
 
 
@@ -35,8 +34,7 @@ def _adopt(rig: Rig) -> Phase:
     rig.karpenter.stop()
     _joiner(rig, "resume")
     _joiner(rig, "pause")
-    rig.run_for(_LEASE_SECONDS)
-    _joiner(rig, "adopt")
+    _joiner(rig, "adopt")  # it waits for the stopped controller's lease to lapse
     _require(not rig.box.kube.items(_NODE_CLAIMS), "joiner adopt left some of Karpenter's NodeClaims")
     rig.until("Joiner to have a NodeClaim for every instance", lambda: _joiners_instances(rig) == _running(rig), 180)
     _joiner(rig, "resume")

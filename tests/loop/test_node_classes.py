@@ -415,6 +415,7 @@ def test_each_type_gets_the_newest_trusted_image_for_its_architecture_and_accele
 
 def test_al2_on_a_cluster_that_has_no_al2_images_is_reported_with_the_fix(loop):
     loop.start(node_class(amiSelectorTerms=[{"alias": "al2@latest"}]))
+    loop.box.account.version = "1.34"
     loop.submit(pod("a"), pending=1)
 
     loop.box.tick("provision")

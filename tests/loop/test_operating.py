@@ -194,6 +194,7 @@ def test_doctor_finds_each_fault_and_prints_its_fix(loop, command):
     loop.start()
     account = loop.box.account
     network = {"publicAccessCidrs": ["203.0.113.0/24"]}
+    account.version = "1.34"  # which has no AL2 images
     account.described = {
         "accessConfig": {"authenticationMode": "CONFIG_MAP"},
         "logging": {},
