@@ -88,7 +88,7 @@ class SmokeTest:
 
     def _launch(self, runtime: Runtime, lease: Lease) -> NodeClaim:
         """Launches the node under the lease, and returns its NodeClaim."""
-        observed, class_user_data = observe(runtime, lease)
+        observed, class_user_data, _ = observe(runtime, lease)
         if self._claim_id:
             # An earlier attempt lost the lease part way. Finish that launch, or its node would be left behind.
             launch.resend_unanswered(runtime, lease, observed)

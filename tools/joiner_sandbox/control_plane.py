@@ -9,6 +9,7 @@ import socket
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from joiner.kube.transport import HttpTransport, KubeError
 from joiner.model.config import cluster
@@ -48,6 +49,17 @@ _AUDIT_RULES = [
 ]
 _START_SECONDS = 120
 _DEFAULT_SCHEDULER = "default-scheduler"
+
+
+class Rate(NamedTuple):
+    """A limit on a controller's requests to the API server."""
+
+    per_second: int
+    burst: int
+
+
+DEFAULT_RATE = Rate(20, 30)  # kube-controller-manager's own
+FAST_RATE = Rate(1000, 1000)  # the sandbox's
 
 
 def programs() -> Path:
@@ -111,20 +123,20 @@ class ControlPlane:
             "--audit-log-maxsize=100000",
         )
         self._await("kube-apiserver", lambda: self.admin.transport.request("GET", "/readyz"))
-        common = ("--secure-port=0", "--leader-elect=false", "--kube-api-qps=1000", "--kube-api-burst=1000")
         self.add_scheduler(_DEFAULT_SCHEDULER)
-        self._spawn(
-            "kube-controller-manager",
-            "--kubeconfig=kube-controller-manager.kubeconfig",
-            f"--controllers={_CONTROLLERS}",
-            "--node-monitor-grace-period=240h",  # so that stand-in nodes need no leases
-            "--node-monitor-period=200ms",  # the default of 5 s delays lifting the not-ready taint
-            *common,
-        )
+        self._start_controllers(FAST_RATE)
         # Pods are refused until their namespace has its service account.
         self._await(
             "kube-controller-manager", lambda: self.admin.get("/api/v1/namespaces/default/serviceaccounts/default")
         )
+
+    def use_controller_rate(self, rate: Rate) -> None:
+        """Restarts kube-controller-manager with this limit on each controller's requests, and waits until it works."""
+        self._group.stop("kube-controller-manager")
+        account = "/api/v1/namespaces/kube-public/serviceaccounts/default"
+        self.admin.unless_gone("DELETE", account, None)
+        self._start_controllers(rate)
+        self._await("kube-controller-manager", lambda: self.admin.get(account))
 
     def use_scoring(self, scoring: cluster.Scoring) -> None:
         """Restarts the default scheduler with this scoring strategy, unless it has it already."""
@@ -157,6 +169,19 @@ class ControlPlane:
     def check(self) -> None:
         for name in self._group.exited():
             raise conda.SetupError(f"{name} has exited:\n{self._group.log_tail(name)}")
+
+    def _start_controllers(self, rate: Rate) -> None:
+        self._spawn(
+            "kube-controller-manager",
+            "--kubeconfig=kube-controller-manager.kubeconfig",
+            f"--controllers={_CONTROLLERS}",
+            "--node-monitor-grace-period=240h",  # so that stand-in nodes need no leases
+            "--node-monitor-period=200ms",  # the default of 5 s delays lifting the not-ready taint
+            "--secure-port=0",
+            "--leader-elect=false",
+            f"--kube-api-qps={rate.per_second}",
+            f"--kube-api-burst={rate.burst}",
+        )
 
     def _spawn(self, name: str, *flags: str) -> None:
         self._group.spawn(name, self.binaries / name, flags)

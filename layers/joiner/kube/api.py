@@ -6,6 +6,7 @@
 import hashlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from http import HTTPStatus
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
@@ -70,10 +71,14 @@ class KubeApi:
         self._on_page = on_page
 
     def pods(self) -> list[Pod]:
-        return self._read_list(PODS, wire.Pod, {}, decode.pods)
+        return self.pods_and_version({})[0]
 
     def unbound_pods(self) -> list[Pod]:
-        return self._read_list(PODS, wire.Pod, UNBOUND, decode.pods)
+        return self.pods_and_version(UNBOUND)[0]
+
+    def pods_and_version(self, query: Mapping[str, str]) -> tuple[list[Pod], str]:
+        """Returns the pods that the query selects, and the list's resourceVersion."""
+        return self._read_list(PODS, wire.Pod, query, decode.pods)
 
     def cached_unbound_pods(self) -> list[Pod]:
         """Returns the unbound pods from the API server's watch cache.
@@ -115,7 +120,7 @@ class KubeApi:
         return nominated + provisioning
 
     def nodes(self) -> list[Node]:
-        return self._read_list(NODES, wire.Node, {}, lambda sources: list(map(decode.node, sources)))
+        return self._read_list(NODES, wire.Node, {}, lambda sources: list(map(decode.node, sources)))[0]
 
     def node(self, name: str, instance_id: str) -> Node | None:
         """Returns the Node, or None if there is no Node of this name for this instance."""
@@ -179,7 +184,7 @@ class KubeApi:
 
     def items(self, path: str, item_type: type[Item], query: Mapping[str, str] | None = None) -> list[Item]:
         """Returns every item of a list."""
-        return self._read_list(path, item_type, query or {}, list)
+        return self._read_list(path, item_type, query or {}, list)[0]
 
     def pages(self, path: str, item_type: type[Item], query: Mapping[str, str]) -> Iterator[wire.Page[Item]]:
         """Yields the pages of a list. Each page is requested only when the caller reaches it."""
@@ -349,15 +354,18 @@ class KubeApi:
 
     def _read_list(
         self, path: str, item_type: type[Item], query: Mapping[str, str], convert: Callable[[Iterable[Item]], Result]
-    ) -> Result:
-        """Converts a list's items as they arrive, so that each page can be freed.
+    ) -> tuple[Result, str]:
+        """Converts a list's items as they arrive, so that each page can be freed. Also returns its resourceVersion.
 
         Starts again if the list's version expires between two pages, as pages of two versions could miss an object.
         """
         attempts_left = _LIST_ATTEMPTS
         while True:
             try:
-                return convert(item for page in self.pages(path, item_type, query) for item in page.items)
+                pages = self.pages(path, item_type, query)
+                first = next(pages)
+                items = (item for page in chain([first], pages) for item in page.items)
+                return convert(items), first.metadata.resource_version
             except KubeError as error:
                 attempts_left -= 1
                 if error.status != HTTPStatus.GONE or not attempts_left:

@@ -81,6 +81,7 @@ def pod(source: wire.Pod, twin: Pod | None = None) -> Pod:
         deletion_cost=_cost(annotations.deletion_cost),
         disruption_cost=_cost(annotations.disruption_cost) if annotations.disruption_cost else None,
         is_starting=bool(spec.node_name) and status.phase == "Pending",
+        is_gated=bool(spec.scheduling_gates),
         grace_seconds=spec.termination_grace_period_seconds,
         created_at=_timestamp(metadata.creation_timestamp),
         started_at=_timestamp(status.start_time),

@@ -104,7 +104,7 @@ class NewNode(Struct, frozen=True):
 
     @property
     def real_pods(self) -> list[Pod]:
-        """Its pods that exist in the cluster, without the placeholders that stand for headroom."""
+        """Its pods, without the placeholders that stand for headroom."""
         return [pod for pod in self.pods if not pod.is_placeholder]
 
 

@@ -80,6 +80,7 @@ class Table(RecordStore):
         self.name = name
         self._history_name = history_name  # only a writer of history needs it
         self._clock = clock
+        self._last_read: State | None = None  # until the next write
 
     def read(self) -> State:
         records: dict[type[Record], list[Any]] = defaultdict(list)
@@ -95,7 +96,7 @@ class Table(RecordStore):
         def sorted_by_id(record_type: type[Stored]) -> tuple[Stored, ...]:
             return tuple(sorted(records[record_type], key=lambda record: record.id))
 
-        return State(
+        self._last_read = state = State(
             claims=sorted_by_id(NodeClaim),
             launches=sorted_by_id(Launch),
             disruptions=sorted_by_id(Disruption),
@@ -109,6 +110,11 @@ class Table(RecordStore):
             rebuilt_markers=sorted_by_id(ClaimsRebuiltMarker),
             unreadable=tuple(sorted(unreadable)),
         )
+        return state
+
+    def read_if_written(self) -> State:
+        """Returns the last read, unless this object has tried a write since. It may lack others' recent writes."""
+        return self._last_read or self.read()
 
     def get(self, record_type: type[Stored], record_id: str) -> Stored | None:
         item = self.call("get_item", Key=key(_KINDS[record_type], record_id), ConsistentRead=True).get("Item")
@@ -144,6 +150,7 @@ class Table(RecordStore):
 
         `fence` is a lease's condition check, which joins the transaction. If that check fails, this raises FencedError.
         """
+        self._last_read = None
         stored = [replace(within_limits(record), revision=uuid.uuid4().hex) for record in put]
         actions = [fence] if fence else []
         for old, new in zip(put, stored, strict=True):

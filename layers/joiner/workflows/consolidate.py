@@ -24,7 +24,7 @@ from joiner.workflows.disruption.release import release_nodes
 from joiner.workflows.housekeeping import deletion_costs, garbage_collection, resync
 from joiner.workflows.nodeclaim import launch_templates
 from joiner.workflows.observe import catalog
-from joiner.workflows.observe.snapshot import observe, with_fresh_nodes, with_fresh_state
+from joiner.workflows.observe.snapshot import observe, with_fresh_nodes, with_fresh_state, with_own_writes
 from joiner.workflows.reporting import (
     decisions,
     explanations,
@@ -108,9 +108,9 @@ def _confirm(runtime: Runtime, searched_plan: Plan) -> PlannedSnapshot | None:
 def _one_pass(runtime: Runtime, lease: Lease, shortlist: Collection[str]) -> PlannedSnapshot:
     """Observes, does the housekeeping, plans, revalidates, and starts the plan's commands.
 
-    Only the nodes on `shortlist` are tried for consolidation.
+    Only the nodes on `shortlist` are tried for consolidation. Cached pods serve only to find that there is no work.
     """
-    snapshot, user_data = observe(runtime, lease, for_removals=True)
+    snapshot, user_data, is_from_cache = observe(runtime, lease, for_removals=True, may_use_cache=not shortlist)
     if runtime.settings.shadow:
         return PlannedSnapshot(snapshot, Plan())
     if not shortlist:  # a confirming pass follows a pass that has just done the housekeeping
@@ -119,6 +119,9 @@ def _one_pass(runtime: Runtime, lease: Lease, shortlist: Collection[str]) -> Pla
     while True:
         with lease.kept_alive():
             plan = planner.plan(snapshot, shortlist=shortlist)
+        if is_from_cache and (plan.commands or snapshot.state.disruptions):
+            snapshot, user_data, is_from_cache = observe(runtime, lease, for_removals=True)
+            continue
         needs_new_plan = revalidation.revalidate_disruptions(runtime, lease, snapshot, plan)
         if not needs_new_plan:
             break
@@ -138,8 +141,8 @@ def _keep_house(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> Snapshot:
     garbage_collection.collect(runtime, lease, snapshot)
     launch_templates.clean_up(runtime, lease, snapshot)
     repair.start_repairs(runtime, lease, snapshot)
-    resync.resync(runtime, lease, with_fresh_state(runtime, snapshot))
-    return with_fresh_state(runtime, snapshot)
+    resync.resync(runtime, lease, with_own_writes(runtime, snapshot))
+    return with_own_writes(runtime, snapshot)
 
 
 def _refresh_catalog(runtime: Runtime) -> None:

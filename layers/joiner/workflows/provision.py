@@ -19,10 +19,10 @@ from joiner.state.lease import Lease
 from joiner.workflows import shadow
 from joiner.workflows.disruption import drain, revalidation
 from joiner.workflows.housekeeping.garbage_collection import rebuild_claims
-from joiner.workflows.nodeclaim import binding, launch, registration
+from joiner.workflows.nodeclaim import binding, launch, registration, uncreated_pods
 from joiner.workflows.nodeclaim.refusals import Refusals
 from joiner.workflows.nodeclaim.waits import PassResult, Waits
-from joiner.workflows.observe.snapshot import UserData, observe, with_fresh_nodes, with_fresh_state
+from joiner.workflows.observe.snapshot import UserData, observe, with_fresh_nodes, with_fresh_state, with_own_writes
 from joiner.workflows.reporting.provisioning import ProvisionReport
 from joiner.workflows.runtime.leased_pass import PROVISION, run_under_lease
 from joiner.workflows.runtime.runtime import Runtime
@@ -54,7 +54,7 @@ def run(runtime: Runtime) -> None:
 
 def _one_pass(runtime: Runtime, lease: Lease, waits: Waits, report: ProvisionReport) -> PassResult:
     """Observes, registers the nodes that have joined, plans and launches."""
-    snapshot, user_data = observe(runtime, lease)
+    snapshot, user_data, _ = observe(runtime, lease, may_use_cache=True)
     if runtime.settings.shadow:  # no pool may launch, so this plan only finds the pods that fit already
         result = PassResult(snapshot, planner.plan_launches(snapshot))
     else:
@@ -75,7 +75,7 @@ def _register(runtime: Runtime, lease: Lease, snapshot: Snapshot, waits: Waits) 
     _store_observations(lease, snapshot.state.seen_resources, snapshot.resources_to_remember())
     launch.resend_unanswered(runtime, lease, snapshot)
     snapshot, barrier_ends_at = registration.advance_claims(runtime, lease, snapshot)
-    snapshot = with_fresh_state(runtime, snapshot)
+    snapshot = with_own_writes(runtime, snapshot)
     waits.come_back_at(barrier_ends_at)
     return snapshot
 
@@ -98,10 +98,11 @@ def _plan_and_launch(
     """Plans, revalidates the disruptions under way, and launches.
 
     It plans again whenever EC2 refuses a launch, so that one pass goes from reserved to spot, to on-demand and to the
-    next pool.
+    next pool. It also plans again if the pods that need new nodes are only the first of a scale-up.
     """
     refusals = Refusals()
     is_expired = runtime.deadline_in(_PLANNING_SECONDS)
+    has_sought_uncreated = False
     while refusals.may_plan_again:
         with lease.kept_alive():
             plan = planner.plan_launches(snapshot, avoid=refusals.to_avoid, is_expired=is_expired)
@@ -111,7 +112,13 @@ def _plan_and_launch(
             continue
 
         nodes, awaits_scheduler = top_ups.launches_due(snapshot, plan)
-        result = PassResult(snapshot, plan, awaits_scheduler)
+        if nodes and not has_sought_uncreated:
+            has_sought_uncreated = True
+            if uncreated := uncreated_pods.find(runtime, snapshot, nodes):
+                snapshot = replace(snapshot, pods=(*snapshot.pods, *uncreated))
+                continue
+
+        result = PassResult(*uncreated_pods.left_out(snapshot, plan), awaits_scheduler)
         if nodes:
             is_retry = refusals.refused_plans > 0  # for the same pods, which have been batched and reported already
             if not is_retry and not waits.batcher.allows(snapshot, nodes):

@@ -89,6 +89,8 @@ class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
     node_affinity_weights: tuple[int, ...] = ()
     disruption_cost: int | None = None  # its karpenter.sh/disruption-cost annotation
     is_starting: bool = False  # whether it is bound and its phase is still Pending, as while its image is pulled
+    is_gated: bool = False  # whether it has scheduling gates
+    is_uncreated: bool = False  # whether it stands for a replica that its controller is still to create
 
     @property
     def key(self) -> str:

@@ -51,12 +51,14 @@ def planned(snapshot: Snapshot, node: NewNode, claim_id: str, launch: str, now: 
 
 def purpose_of(snapshot: Snapshot, node: NewNode, command_reason: Reason | None) -> Purpose:
     """Returns why the node is launched. `command_reason` is that of the new command that it is a replacement for."""
-    pods = tuple(pod.key for pod in node.real_pods)
+    pods = tuple(pod.key for pod in node.real_pods if not pod.is_uncreated)
     sources = sorted({pod.node for pod in node.real_pods if pod.node})
     reasons = (each.reason for each in snapshot.leaving.values() if each.target.node in sources)
     if reason := command_reason or next(reasons, None):
         named = ", ".join(sources[:_MAX_NAMED_SOURCES]) + (" and others" if sources[_MAX_NAMED_SOURCES:] else "")
         return Purpose(reason.value, f"it takes pods from {named}" if sources else "it replaces a node", pods)
+    if uncreated := len(node.real_pods) - len(pods):
+        return Purpose("Pending", f"{len(pods)} pod(s) had no node, and {uncreated} were still to be created", pods)
     if pods:
         return Purpose("Pending", f"{len(pods)} pod(s) had no node", pods)
     if snapshot.node_templates[node.pool].pool.replicas is not None:

@@ -27,6 +27,7 @@ class Batcher:
         self._delayed_uids: set[str] = set()
         self._wait_until: float | None = None  # set from when a launch is delayed until `wait` is called
         self._burst_shapes: set[PodShape] = set()
+        self._foreseen_workloads: set[str] = set()  # those whose further pods are in the plan already
         self._seen_demand: set[str] = set()  # pods' uids and disruptions' ids
 
     def allows(self, snapshot: Snapshot, nodes: Sequence[NewNode]) -> bool:
@@ -47,6 +48,7 @@ class Batcher:
         if quiet_seconds_left > 0:
             clock.sleep(quiet_seconds_left)
         self._burst_shapes = {pod.shape for pod in pods}
+        self._foreseen_workloads = {pod.workload for pod in snapshot.pending_pods if pod.is_uncreated}
         self._seen_demand = {pod.uid for pod in snapshot.pods_to_schedule}
         self._seen_demand |= {disruption.id for disruption in snapshot.state.disruptions}
         if not self._has_demand_grown():
@@ -84,6 +86,7 @@ class Batcher:
         A pod that kube-scheduler has yet to try counts if other pods of its shape need a node.
         """
         unbound_pods = self._runtime.kube.cached_unbound_pods()
+        unbound_pods = [pod for pod in unbound_pods if pod.workload not in self._foreseen_workloads]
         demand = {pod.uid for pod in unbound_pods if pod.needs_node or pod.shape in self._burst_shapes}
         disruptions = self._runtime.table.find(Disruption)
         demand |= {disruption.id for disruption in disruptions if disruption.reason.rules.forced}

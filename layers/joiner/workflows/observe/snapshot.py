@@ -11,12 +11,14 @@ from msgspec.structs import replace
 from joiner.aws import selectors, zonal_shift
 from joiner.aws.clients import AwsError
 from joiner.kube.api import KubeApi
+from joiner.kube.pod_cache import PodCache
 from joiner.kube.transport import KubeError
 from joiner.model.config.cluster import Cluster, Config, Mode
 from joiner.model.config.headroom import PodTemplate
 from joiner.model.config.live_pools import DEFINED_IN_FILES, LivePools
 from joiner.model.config.node_class import NodeClass, ResolvedClass
 from joiner.model.daemon_sets import as_observed
+from joiner.model.k8s.pods import Pod
 from joiner.model.records.pauses import DRAIN_ALL
 from joiner.model.records.state import State
 from joiner.model.snapshot import Snapshot
@@ -27,6 +29,7 @@ from joiner.workflows.runtime.telemetry import Metric
 
 _RESOLVED_CLASSES_SECONDS = 60
 _ZONAL_SHIFT_SECONDS = 30
+_POD_CACHE_SECONDS = 3600  # after which every pod is listed again
 _REPEAT_WARNING_SECONDS = 3600
 _POOL_KINDS = ("NodePool", "EC2NodeClass")
 
@@ -38,10 +41,14 @@ class Observation(NamedTuple):
 
     snapshot: Snapshot
     user_data: UserData
+    is_from_cache: bool  # whether the pods are from the PodCache, and so may lack the last moment's changes
 
 
-def observe(runtime: Runtime, lease: Lease, for_removals: bool = False) -> Observation:
-    """Takes a snapshot. `for_removals` adds what planning a disruption needs, such as PodDisruptionBudgets."""
+def observe(runtime: Runtime, lease: Lease, for_removals: bool = False, may_use_cache: bool = False) -> Observation:
+    """Takes a snapshot. `for_removals` adds what planning a disruption needs, such as PodDisruptionBudgets.
+
+    While a disruption is under way, the pods are listed in full whatever `may_use_cache` says.
+    """
     instance_catalog = catalog.current(runtime)
     live = live_pools.follow(runtime, instance_catalog.types)
     config = live.merged_with(runtime.config)
@@ -54,7 +61,9 @@ def observe(runtime: Runtime, lease: Lease, for_removals: bool = False) -> Obser
     daemon_sets = kube.daemon_sets()
     nodes = kube.nodes()
     now = runtime.clock.now()
-    pods = kube.pods()
+    pod_cache = runtime.cache.get("pods", _POD_CACHE_SECONDS, PodCache)
+    cached_pods = _cached_pods(runtime, lease, pod_cache) if may_use_cache and not state.disruptions else None
+    pods = pod_cache.list_all(kube) if cached_pods is None else cached_pods
     if state.unreadable:
         runtime.telemetry.warning("Unreadable items block every termination", items=state.unreadable[:10])
         runtime.telemetry.gauge(Metric.UNREADABLE_ITEMS, len(state.unreadable))
@@ -99,12 +108,17 @@ def observe(runtime: Runtime, lease: Lease, for_removals: bool = False) -> Obser
             storage=kube.storage() if any(pod.volume_claims for pod in pods_to_place) else snapshot.storage,
             pod_budgets=tuple(kube.pod_budgets()) if for_removals else (),
         )
-    return Observation(snapshot, config.user_data)
+    return Observation(snapshot, config.user_data, is_from_cache=cached_pods is not None)
 
 
 def with_fresh_state(runtime: Runtime, snapshot: Snapshot) -> Snapshot:
     """Returns the snapshot with the table read again."""
     return replace(snapshot, state=runtime.table.read())
+
+
+def with_own_writes(runtime: Runtime, snapshot: Snapshot) -> Snapshot:
+    """Returns the snapshot with what this invocation has written since. If that is nothing, it costs no scan."""
+    return replace(snapshot, state=runtime.dynamodb_table.read_if_written())
 
 
 def with_fresh_nodes(runtime: Runtime, snapshot: Snapshot) -> Snapshot:
@@ -115,6 +129,15 @@ def with_fresh_nodes(runtime: Runtime, snapshot: Snapshot) -> Snapshot:
 def forget_resolved_classes(runtime: Runtime, snapshot: Snapshot) -> None:
     """Makes the next snapshot resolve the node classes' selectors again."""
     runtime.cache.forget(_cache_key({name: snapshot.classes[name] for name in snapshot.resolved}))
+
+
+def _cached_pods(runtime: Runtime, lease: Lease, pod_cache: PodCache) -> list[Pod] | None:
+    """Returns the pods from the cache, or None if they have to be listed, as when the last change seen is too old."""
+    try:
+        return pod_cache.catch_up(runtime.transport, lease.renew_if_due)
+    except KubeError as error:
+        runtime.telemetry.info("Listing every pod", why=str(error))
+        return None
 
 
 def _unmanaged_pools(config: Config, live: LivePools, state: State) -> tuple[str, ...]:

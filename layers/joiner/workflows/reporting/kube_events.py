@@ -53,9 +53,10 @@ def announce_nominations(runtime: Runtime, plan: Plan) -> None:
     """Creates a Nominated Event on one pod of each new node, so that a burst of pods is not a burst of Events."""
     events = []
     for node in plan.launch:
-        if pods := node.real_pods:
+        pods = node.real_pods
+        if existing := next((pod for pod in pods if not pod.is_uncreated), None):
             message = f"Joiner is launching a node of pool {node.pool} for this pod and {len(pods) - 1} other(s)"
-            events.append(Event(pods[0], message))
+            events.append(Event(existing, message))
     create_events(runtime, "Nominated", events, _MAX_NOMINATED, is_warning=False)
 
 

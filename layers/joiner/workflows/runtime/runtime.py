@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -65,7 +66,7 @@ class Runtime:
         """Where records are read and written: the DynamoDB table, unless that is overridden."""
         return self.table_override or self.dynamodb_table
 
-    @property
+    @cached_property
     def dynamodb_table(self) -> Table:
         """The DynamoDB table itself, for the lease, which has no fallback."""
         return Table(self.aws, self.settings.table, self.clock, self.settings.history_table)

@@ -2,13 +2,13 @@
 
 import queue
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from http import HTTPStatus
-from urllib.parse import urlencode
 
-from joiner.kube import api, wire
+from joiner.kube import api, watches, wire
 from joiner.kube.parsing import parse_object
 from joiner.kube.transport import KubeError, Stream
+from joiner.kube.watches import WatchEndedError
 from joiner.model.k8s import labels
 from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.triggers.coalescer import Coalescer, Signal, node_signal, pod_signal
@@ -21,10 +21,6 @@ _SignalReader = Callable[[wire.WatchEvent], Signal | None]
 _Inbox = queue.SimpleQueue[Signal | KubeError]  # from the watches' threads: signals, and why a watch has ended
 
 
-class _WatchEndedError(KubeError):
-    """The API server closed a watch, which is routine under load."""
-
-
 def run(runtime: Runtime) -> None:
     """Publishes events for about a minute, and starts the watches again whenever they break."""
     until = runtime.clock.now() + WATCH_SECONDS
@@ -35,11 +31,11 @@ def run(runtime: Runtime) -> None:
             break
         except KubeError as error:
             # The API server drops watchers, for instance when it is replaced. Listing again loses nothing.
-            log = runtime.telemetry.info if isinstance(error, _WatchEndedError) else runtime.telemetry.warning
+            log = runtime.telemetry.info if isinstance(error, WatchEndedError) else runtime.telemetry.warning
             log("Watch broken", error=str(error))
             wait = max(error.retry_after, _RETRY_SECONDS)
             if runtime.clock.now() + wait >= until:
-                if isinstance(error, _WatchEndedError) or error.is_busy or error.status == HTTPStatus.GONE:
+                if isinstance(error, WatchEndedError) or error.is_busy or error.status == HTTPStatus.GONE:
                     break  # the next tick's invocation takes over
                 raise
             runtime.clock.sleep(wait)
@@ -50,15 +46,15 @@ def _list_and_watch(runtime: Runtime, coalescer: Coalescer, until: float) -> Non
     """Lists pods and nodes, then watches both and publishes events. Raises KubeError if a watch ends before `until`."""
     pods_version = _list_unbound_pods(runtime, coalescer)
     nodes_version = _list_uninitialized_nodes(runtime, coalescer)
-    watches = (
-        (api.PODS, api.UNBOUND | {"resourceVersion": pods_version}, _signal_of_pod_change),
-        (api.NODES, {"resourceVersion": nodes_version}, _signal_of_node_change),
+    watched: tuple[tuple[str, dict[str, str], str, _SignalReader], ...] = (
+        (api.PODS, api.UNBOUND, pods_version, _signal_of_pod_change),
+        (api.NODES, {}, nodes_version, _signal_of_node_change),
     )
     inbox = _Inbox()
     streams = []
     try:
-        for path, query, read_signal in watches:
-            stream = runtime.transport.stream(f"{path}?{urlencode(query | {'watch': '1'})}")
+        for path, query, version, read_signal in watched:
+            stream = watches.start(runtime.transport, path, query, version)
             streams.append(stream)
             threading.Thread(target=_forward_signals, args=(stream, read_signal, inbox), daemon=True).start()
         runtime.telemetry.info("Watching")
@@ -106,32 +102,12 @@ def _forward_signals(stream: Stream, read_signal: _SignalReader, inbox: _Inbox) 
 
     Each watch has a thread, because the API server drops a watcher that falls behind.
     """
-    final_error: KubeError = _WatchEndedError(0, "the watch ended")
     try:
-        for line in _lines_of(stream):
-            change = api.parse(line, wire.WatchEvent)
-            if change.type == "ERROR":
-                raise _error_of(api.parse(bytes(change.object), wire.Status))
+        for change in watches.changes(stream):
             if signal := read_signal(change):
                 inbox.put(signal)
     except KubeError as error:
-        final_error = error
-    finally:
-        inbox.put(final_error)
-
-
-def _lines_of(stream: Stream) -> Iterator[bytes]:
-    """Yields a watch's whole lines. A load balancer or a restart may drop the connection at any byte."""
-    try:
-        yield from (line for line in stream if line.endswith(b"\n"))
-    except KubeError as error:
-        raise _WatchEndedError(0, f"the watch was cut off: {error}") from error
-
-
-def _error_of(status: wire.Status) -> KubeError:
-    """Returns the error that a watch's ERROR event reports. An expired resourceVersion is routine."""
-    error_type = _WatchEndedError if status.code == HTTPStatus.GONE else KubeError
-    return error_type(status.code, status.message, status.details.retry_after_seconds)
+        inbox.put(error)
 
 
 def _signal_of_pod_change(change: wire.WatchEvent) -> Signal | None:
