@@ -1,11 +1,12 @@
-"""Joiner's own Lambda bill for an idle cluster, from how long its functions run."""
+"""Joiner's own Lambda bill for an idle cluster, and how much it reads from the API server."""
 
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench import steady
+from bench import live_sandbox, steady
 from bench.results import Row
+from bench.traffic import Traffic
 from joiner_functions.routes import FUNCTIONS
 
 _DOLLARS_PER_GB_SECOND = 0.0000133334  # arm64, in us-east-1
@@ -18,21 +19,28 @@ def run(data: Path | None) -> Iterator[Row]:
     with steady.cluster(data) as box:
         box.tick("provision", "consolidate")
         total = dict.fromkeys(("provision", "consolidate"), 0.0)
+        ticks, watch, one_list = Traffic(), Traffic(), Traffic()
         for _ in range(_MINUTES):
             box.clock.jump(60)
             for function in total:
                 start = time.monotonic()
-                box.tick(function)
+                with ticks.counted():
+                    box.tick(function)
                 total[function] += time.monotonic() - start
         start = time.monotonic()
-        box.tick("watch")
+        with watch.counted():
+            box.tick("watch")
         seconds = {name: taken / _MINUTES for name, taken in total.items()} | {"watch": time.monotonic() - start}
         assert not box.lambdas.logs("Removal planned")
+        with one_list.counted():
+            live_sandbox.api(box).pods()
     dollars = {name: _a_month(name, taken) for name, taken in seconds.items()}
     for name, taken in seconds.items():
         yield {"Function": name, "Seconds a minute": round(taken, 2), "$ a month": round(dollars[name], 2)}
     yield {"Function": "all", "$ a month": round(sum(dollars.values()), 2)}
     yield {"Function": "all but watch", "$ a month": round(sum(dollars.values()) - dollars["watch"], 2)}
+    yield {"Function": "all", "MB read in an hour": round((ticks.total + _MINUTES * watch.total) / 1e6)}
+    yield {"Function": "two lists of pods a minute", "MB read in an hour": round(2 * _MINUTES * one_list.total / 1e6)}
 
 
 def _a_month(function: str, seconds: float) -> float:

@@ -74,7 +74,7 @@ def _api_server(box: Sandbox, lists: dict[str, Iterator[Object]]) -> Iterator[st
         def do_GET(self) -> None:
             query = parse_qs((url := urlsplit(self.path)).query)
             name = {"": url.path, "spec.nodeName=": "unbound"}.get(query.get("fieldSelector", [""])[0], "")
-            if name not in pages:
+            if name not in pages or "watch" in query:
                 return self.do_POST()
             return self._answer(200, pages[name][int(query.get("continue", ["0"])[0])])
 

@@ -69,9 +69,9 @@ class Karpenter:
         kube = self._box.kube
         kube.create(self._pool)
         self._await("accept the NodePool", lambda: self._has_condition(self._pool, "Ready"))
-        (pod,) = kube.items("/api/v1/pods?limit=1")
-        path = f"/api/v1/namespaces/default/pods/{pod['metadata']['name']}"
-        kube.patch(path, {"metadata": {"annotations": {"race": "started"}}})
+        for pod in kube.items("/api/v1/pods?limit=1"):
+            path = f"/api/v1/namespaces/default/pods/{pod['metadata']['name']}"
+            kube.patch(path, {"metadata": {"annotations": {"race": "started"}}})
 
     def stop(self) -> None:
         if self._group:

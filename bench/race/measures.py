@@ -56,6 +56,7 @@ class Phase(Struct, frozen=True):
     hourly_cost: float
     nodes: dict[str, int]  # by instance type
     is_cut_short: bool = False  # the fleet had not come to rest in time
+    last_binding: float = 0  # in seconds since the phase began
 
 
 class Result(Struct, frozen=True):
@@ -114,4 +115,5 @@ def phase(instances: Sequence[Instance], pods: Sequence[PodLife], start: float, 
         p95_wait=round(float(np.percentile([wait for wait in waits if wait] or [0], 95)), 1),
         hourly_cost=round(sum(each.hourly_cost for each in fleet), 6),
         nodes=dict(Counter(each.instance_type for each in fleet)),
+        last_binding=round(max((pod.bound_at - start for pod in pods if start <= pod.bound_at < end), default=0), 1),
     )

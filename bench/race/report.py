@@ -12,6 +12,7 @@ from bench.results import Row, as_markdown, percent_over
 _COMPARED = {
     Kind.BATCH: {"At rest against Karpenter, %": "at_rest", "At 60% against Karpenter, %": "scaled_down"},
     Kind.DAY: {"Against Karpenter, %": "day"},
+    Kind.BURST: {"Against Karpenter, %": "first_fleet"},
     Kind.MIGRATION: {},
 }
 
@@ -59,6 +60,10 @@ def _figures(result: Result) -> dict[str, float | None]:
     if kind is Kind.DAY:
         counted = [phases["day"]]
         figures["The day, $"] = phases["day"].dollars
+    elif kind is Kind.BURST:
+        counted = [phases["first_fleet"]]
+        figures["Last launch, s"] = max(each.launched_at for each in result.instances)
+        figures["Last pod bound, s"] = phases["first_fleet"].last_binding
     else:
         counted = list(phases.values())
         figures["At rest, $/h"] = phases["at_rest"].hourly_cost

@@ -56,6 +56,9 @@ class Rig:
     def now(self) -> float:
         return time.time() - self._zero
 
+    def restart_clock(self) -> None:
+        self._zero = time.time()
+
     def machines(self) -> list[Machine]:
         with self.box.account.lock:
             return list(self.box.account.fleets.machines.values())
@@ -73,7 +76,7 @@ class Rig:
         if not by_joiner:
             # Only now. It looks at each pod again every 10 s, so pods that it saw trickle in keep its batch open.
             self.karpenter.start(holds_lease)
-        self._zero = time.time()
+        self.restart_clock()
         if by_joiner:
             self.start_joiner()
         else:

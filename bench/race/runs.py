@@ -19,6 +19,7 @@ class RaceError(Exception):
 class Kind(enum.StrEnum):
     BATCH = "batch"
     DAY = "day"
+    BURST = "burst"
     MIGRATION = "migration"
 
 
@@ -57,6 +58,7 @@ SCENARIOS = (
         for width, pool in (("wide", WIDE), ("narrow", NARROW))
     ),
     Scenario("day", Kind.DAY, "day", NARROW),
+    Scenario("burst", Kind.BURST, "burst", NARROW),
     Scenario("migration", Kind.MIGRATION, "migration", NARROW),
 )
 CONTESTANTS = (

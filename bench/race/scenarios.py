@@ -1,7 +1,8 @@
-"""The batch and the changing day, as they are played on the rig."""
+"""The batch, the changing day and the burst, as they are played on the rig."""
 
 import json
 
+import numpy as np
 import yaml
 from msgspec.structs import replace
 
@@ -9,8 +10,12 @@ from bench.bench_pool import DAEMON_SETS
 from bench.race import demand, manifests
 from bench.race.measures import Phase
 from bench.race.rig import DEPLOYMENTS, Rig
+from bench.workloads import Workload
+from joiner.planning import planner
+from joiner_sandbox.control_plane import DEFAULT_RATE
 
 _SCALED_TO = 0.6
+_START_UP_SECONDS = 10  # in which the autoscaler starts its watches
 
 
 def batch(rig: Rig) -> dict[str, Phase]:
@@ -49,6 +54,27 @@ def day(rig: Rig) -> dict[str, Phase]:
         "day": rig.measure(demand.NIGHT_SECONDS, schedule.ends_at),
         "trace": rig.measure(0, schedule.ends_at),
     }
+
+
+def burst(rig: Rig) -> dict[str, Phase]:
+    """One Deployment is scaled up from zero beside a running autoscaler, at the controllers' default rate."""
+    (service,) = rig.services
+    rig.box.plane.use_controller_rate(DEFAULT_RATE)
+    rig.begin([service._replace(replicas=0)], rig.run.contestant.is_joiner)
+    rig.run_for(_START_UP_SECONDS)
+    rig.restart_clock()
+    rig.box.kube.scale(service.name, service.replicas)
+    rig.until("every pod to run", rig.all_run)
+    phases = {"first_fleet": rig.measure(0)}
+
+    if rig.run.contestant.is_joiner:  # what one plan costs once all the pods exist
+        workload = Workload.of("", np.array([(service.cpu_milli, service.memory_mib, 0)] * service.replicas))
+        config = rig.config()
+        snapshot = rig.bench_pool.snapshot(workload.pending())
+        cluster = replace(snapshot.cluster, binds_pods=config.cluster.binds_pods)
+        plan = planner.plan_launches(replace(snapshot, cluster=cluster, pools=config.pools))
+        rig.planned_hourly_cost = plan.hourly_cost + len(plan.launch) * rig.bench_pool.node_cost
+    return phases
 
 
 def _to_rest(rig: Rig, start: float) -> Phase:

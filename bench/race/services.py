@@ -54,6 +54,8 @@ def _rows(workload: str, data: Path) -> list[tuple[int, int, int]]:
     if workload == "boutique":
         requests = workloads.columns(data / "online-boutique.csv", "cpu_milli", "memory_mib")
         return [(cpu, memory, _BOUTIQUE_REPLICAS) for cpu, memory in requests.tolist()]
+    if workload == "burst":
+        return [(500, 1024, 1000)]
     if workload == "alibaba":
         pods = workloads.columns(data / "alibaba-gpu-2023.csv", "cpu_milli", "memory_mib", "gpus")
         trace = workloads.Workload.of(workload, pods[pods[:, 2] == 0])

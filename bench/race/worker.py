@@ -14,7 +14,12 @@ from bench.race.rig import running
 from bench.race.runs import Job, Kind, RaceError
 from joiner_sandbox import live
 
-_PLAY = {Kind.BATCH: scenarios.batch, Kind.DAY: scenarios.day, Kind.MIGRATION: migration.there_and_back}
+_PLAY = {
+    Kind.BATCH: scenarios.batch,
+    Kind.DAY: scenarios.day,
+    Kind.BURST: scenarios.burst,
+    Kind.MIGRATION: migration.there_and_back,
+}
 
 
 def play(job: Job) -> Result:
