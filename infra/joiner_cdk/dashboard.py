@@ -67,6 +67,9 @@ class Dashboard(Construct):
                 "Sum", Metric.NODES_LAUNCHED, Metric.LAUNCH_ERRORS, Metric.NODES_NOT_JOINING, Metric.FAILED_LAUNCHES
             ),
         }
+        if config.cluster.standby:
+            charts["Standby nodes that can be started"] = cluster_wide("Minimum", Metric.STANDBY_NODES)
+            charts["Dollars an hour for standby nodes"] = cluster_wide("Maximum", Metric.STANDBY_HOURLY_COST)
         graphs = [aws_cloudwatch.GraphWidget(title=title, left=lines, width=8) for title, lines in charts.items()]
         alarm_status = aws_cloudwatch.AlarmStatusWidget(title=f"Joiner: {cluster}", alarms=alarms, width=24, height=2)
         aws_cloudwatch.Dashboard(self, "Dashboard", widgets=[[alarm_status], graphs])

@@ -104,6 +104,10 @@ def _grant_changes(functions: Functions, config: Config, node_roles: list[str]) 
     has_cluster_tag = {"StringEquals": {f"aws:ResourceTag/{tags.CLUSTER}": config.cluster.name}}
     requests_cluster_tag = {f"aws:RequestTag/{tags.CLUSTER}": config.cluster.name}
     allow(_DECIDERS, ["ec2:TerminateInstances"], _ec2_arns(stack, "instance"), has_cluster_tag)
+    if config.cluster.standby:
+        allow("provision", ["ec2:StartInstances"], _ec2_arns(stack, "instance"), has_cluster_tag)
+    # Even without standby nodes, as a deploy that removes the setting may leave some that are still running.
+    allow("consolidate", ["ec2:StopInstances"], _ec2_arns(stack, "instance"), has_cluster_tag)
     allow("consolidate", ["ec2:DeleteLaunchTemplate"], _ec2_arns(stack, "launch-template"), has_cluster_tag)
 
     launch_actions = ["ec2:CreateFleet", "ec2:RunInstances"]  # a fleet runs instances with its caller's rights

@@ -50,6 +50,12 @@ def explain(joiner: Deployed, name: str, namespace: str | None) -> dict[str, Any
             policies = explanations.policies if explanations else ()
             applicable = [policy for policy in policies if policy.pool in (None, report["pool"])]
             return report | {"policies": msgspec.to_builtins(applicable)}
+    for claim in state.standby_claims:
+        if history.names_node(name, claim.instance_id, claim.instance_id):
+            state_text = "is stopped" if claim.phase is NodeClaimPhase.STOPPED else "stops once it has its images"
+            why = f"it is a standby node, and {state_text}"
+            found_node = NodeExplanation(name, claim.instance_id, claim.pool, claim.offering, False, "Standby", why)
+            return _node_report(replace(found_node, image=claim.image), joiner.clock.now()) | {"policies": []}
     pod_name = name.removeprefix("pod/")
     if namespace and "/" not in pod_name:
         pod_name = f"{namespace}/{pod_name}"

@@ -1,4 +1,7 @@
-"""`joiner doctor --smoke`: launches one real node, tainted to keep workloads off, runs a pod there and removes it."""
+"""`joiner doctor --smoke`: launches one real node, tainted to keep workloads off, runs a pod there and removes it.
+
+If the cluster has a standby node, it then starts and removes that too, to compare the two times.
+"""
 
 import contextlib
 import io
@@ -11,13 +14,17 @@ from msgspec.structs import replace
 from joiner.aws import fleet, instances
 from joiner.aws.clients import Aws, Json
 from joiner.kube.transport import KubeError
+from joiner.model.ec2.catalog import ON_DEMAND
 from joiner.model.k8s import labels
+from joiner.model.k8s.requirements import equal_to
 from joiner.model.k8s.taints import Taint
 from joiner.model.records.node_claims import JOIN_SECONDS, NodeClaim, NodeClaimPhase
+from joiner.model.records.state import State
 from joiner.model.snapshot import Snapshot
 from joiner.planning import planner
+from joiner.planning.nodeclaim import transitions
 from joiner.state.lease import Lease
-from joiner.workflows.nodeclaim import launch
+from joiner.workflows.nodeclaim import launch, starts
 from joiner.workflows.observe.snapshot import observe
 from joiner.workflows.runtime.cache import TtlCache
 from joiner.workflows.runtime.cooldowns import Cooldowns
@@ -30,6 +37,7 @@ from joiner_cli.dry_run import PROBE_POD
 from joiner_cli.eks_cluster import EksCluster
 
 _SMOKE_TAINT = Taint("joiner.dev/smoke", "NoSchedule")
+_PROTECTION = {labels.DO_NOT_DISRUPT: "true"}  # or the node would be removed at once, as empty and drifted
 _PODS_PATH = "/api/v1/namespaces/default/pods"
 _POLL_SECONDS = 2
 
@@ -78,13 +86,44 @@ class SmokeTest:
             yield "launch", f"{claim.instance_id}, {claim.offering.instance_type if claim.offering else ''}"
             yield "repeated ClientToken", self._repeat_request(claim)
             node = self._wait_for("the node to be ready", JOIN_SECONDS, lambda: self._ready_node(claim))
-            yield "join", f"{node} was ready {self._joiner.clock.now() - claim.created_at:.0f} s after its launch"
+            launch_seconds = self._joiner.clock.now() - claim.created_at
+            yield "join", f"{node} was ready {launch_seconds:.0f} s after its launch"
             self._run_pod(f"joiner-smoke-{claim.instance_id}", node, image)
             yield "pod", "it was scheduled, and ran"
         finally:
             self._delete_node(claim)
         self._wait_for("the drain", 600, lambda: self._runtime.table.get(NodeClaim, claim.id) is None)
         yield "drain and termination", "the pod, the instance and the Node have gone"
+        if _stopped_node(self._runtime.table.read()):
+            yield "standby", f"{self._time_start()}, where the new node took {launch_seconds:.0f} s"
+
+    def _time_start(self) -> str:
+        """Starts a standby node, waits until it is ready, and removes it. Joiner launches another in its place."""
+        claim = self._wait_for(
+            "the lease", 60, lambda: run_under_lease(self._runtime, PROVISION, self._start, repeats=0)
+        )
+        try:
+            node = self._wait_for("the standby node to be ready", JOIN_SECONDS, lambda: self._ready_node(claim))
+            seconds = self._joiner.clock.now() - claim.created_at
+        finally:
+            self._delete_node(claim)
+        self._wait_for("its removal", 600, lambda: self._runtime.table.get(NodeClaim, claim.id) is None)
+        return f"{node} was ready {seconds:.0f} s after its start"
+
+    def _start(self, runtime: Runtime, lease: Lease) -> NodeClaim:
+        """Starts a standby node under the lease, tainted and protected as the new node was."""
+        snapshot = observe(runtime, lease).snapshot
+        stopped = _stopped_node(snapshot.state)
+        if stopped is None:
+            raise CommandError("pending pods have just taken the last standby node")
+        claim = transitions.in_service(stopped, (), runtime.clock.now())
+        claim = replace(claim, taints=(*claim.taints, _SMOKE_TAINT), annotations=claim.annotations | _PROTECTION)
+        starts.start(runtime, lease, snapshot, [claim])
+        stored = runtime.table.get(NodeClaim, claim.id)
+        if stored and stored.is_standby:
+            lease.commit([replace(stored, taints=stopped.taints, annotations=stopped.annotations)])
+            raise CommandError(f"EC2 did not start {claim.instance_id}: {self._log.getvalue().strip()[-600:]}")
+        return claim
 
     def _launch(self, runtime: Runtime, lease: Lease) -> NodeClaim:
         """Launches the node under the lease, and returns its NodeClaim."""
@@ -154,12 +193,21 @@ class SmokeTest:
         return result
 
 
+def _stopped_node(state: State) -> NodeClaim | None:
+    leaving = {disruption.target.instance_id for disruption in state.disruptions}
+    stopped = (claim for claim in state.standby_claims if claim.phase is NodeClaimPhase.STOPPED)
+    return next((claim for claim in stopped if claim.instance_id not in leaving), None)
+
+
 def _needing_one_node(observed: Snapshot) -> Snapshot:
     """Returns the snapshot changed so that its plan is a single tainted node, for the probe pod."""
-    # Without this annotation, the node would be removed at once, as empty and drifted.
-    protection = {labels.DO_NOT_DISRUPT: "true"}
+    probe = PROBE_POD
+    if stopped := _stopped_node(observed.state):  # so that the two times are for the same kind of node
+        alike = {key: stopped.labels[key] for key in (labels.NODE_POOL, labels.INSTANCE_TYPE)}
+        selector = equal_to(alike | {labels.CAPACITY_TYPE: ON_DEMAND})
+        probe = replace(probe, shape=replace(probe.shape, node_affinity=(selector,)))
     pools = tuple(
-        replace(pool, taints=(*pool.taints, _SMOKE_TAINT), annotations=pool.annotations | protection)
+        replace(pool, taints=(*pool.taints, _SMOKE_TAINT), annotations=pool.annotations | _PROTECTION, min_values={})
         for pool in observed.pools
         if pool.replicas is None  # a static pool would remove one of its nodes to make up for the new node
     )
@@ -170,7 +218,7 @@ def _needing_one_node(observed: Snapshot) -> Snapshot:
         observed,
         cluster=replace(observed.cluster, buffers=()),
         pools=pools,
-        pods=(PROBE_POD,),
+        pods=(probe,),
         nodes=nodes,
         state=replace(observed.state, claims=claims, disruptions=()),
     )

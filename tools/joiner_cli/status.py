@@ -16,7 +16,7 @@ from joiner.model.config.live_pools import Refusal
 from joiner.model.k8s.quantities import Resources, describe
 from joiner.model.plan import BlockCode
 from joiner.model.records import pauses
-from joiner.model.records.node_claims import NodeClaim
+from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase
 from joiner.model.records.state import State
 from joiner.state import bucket
 from joiner_cli import deployed
@@ -42,7 +42,7 @@ def status(joiner: Deployed) -> dict[str, Any]:
     configured_pools = config.pools if config else ()
     nodes = sorted(node_reports(joiner, state, explanations), key=lambda node: (node["pool"], node["node"]))
     shadow_nodes = [node for node in nodes if node["shadow"]]
-    with_nodes = {claim.pool for claim in state.claims} | {node["pool"] for node in shadow_nodes}
+    with_nodes = {claim.pool for claim in state.all_claims} | {node["pool"] for node in shadow_nodes}
     names = sorted(with_nodes | {pool.name for pool in configured_pools})
     live = bucket.read_live_pools(joiner.aws, joiner.settings.bucket) if config and config.cluster.live_pools else None
     return {
@@ -126,7 +126,32 @@ def _pool_json(name: str, state: State, all_nodes: list[dict[str, Any]], config:
         "hourlyCost": _hourly_cost(claims, shadow_nodes),
         "limits": usage,
         "rollout": _rollout(nodes),
+        "standby": _standby(name, state, config),
     }
+
+
+def _standby(pool: str, state: State, config: Config | None) -> dict[str, Any] | None:
+    """Returns the count and the cost of a pool's standby nodes, or None if it neither has nor wants any."""
+    claims = [claim for claim in state.standby_claims if claim.pool == pool]
+    settings = config.cluster.standby.get(pool) if config else None
+    if not (claims or settings):
+        return None
+    stopped_count = sum(claim.phase is NodeClaimPhase.STOPPED for claim in claims)
+    return {
+        "wanted": settings.nodes if settings else 0,
+        "stopped": stopped_count,
+        "warming": len(claims) - stopped_count,
+        "hourlyCost": round(sum(claim.standby_cost for claim in claims), 6),
+        "instances": [claim.instance_id for claim in claims if claim.instance_id],
+    }
+
+
+def _describe_standby(pool: dict[str, Any]) -> str:
+    standby = pool["standby"]
+    return (
+        f"Standby in pool {pool['pool']}: {standby['stopped']} of {standby['wanted']} node(s) stopped, "
+        f"{standby['warming']} warming, for a further ${standby['hourlyCost']:.4f}/h."
+    )
 
 
 def _rollout(nodes: list[dict[str, Any]]) -> dict[str, Any] | None:
@@ -186,6 +211,7 @@ def _remarks(report: dict[str, Any]) -> list[str]:
         why = f" ({pause['reason']})" if pause["reason"] else ""
         lines.append(f"Paused until {pause['until'] or 'joiner resume'}: {pauses.describe_scope(pause['scope'])}{why}.")
     lines += [_describe_rollout(pool) for pool in report["pools"] if pool["rollout"]]
+    lines += [_describe_standby(pool) for pool in report["pools"] if pool["standby"]]
     lines += [str(msgspec.convert(refusal, Refusal)) for refusal in report["refused"]]
     own_nodes = [node for node in report["nodes"] if not node["shadow"]]
     unfinished = [node for node in own_nodes if node["verdict"] == "remove" or node["code"] == BlockCode.JOINING]

@@ -18,8 +18,13 @@ _RELEASE_TIMEOUT_SECONDS = 180
 
 def uninstall(joiner: Deployed, drain: bool, say: Callable[[str], None]) -> int:
     """Stops Joiner, after removing all its nodes if `drain` is set. Returns how many nodes are left running."""
-    if drain and joiner.settings.shadow and joiner.table.read().claims:
+    if drain and joiner.settings.shadow and joiner.table.read().all_claims:
         raise CommandError("in shadow mode Joiner removes nothing; deploy with mode: active first")
+    if not drain and not joiner.settings.shadow and (standby_claims := joiner.table.read().standby_claims):
+        raise CommandError(
+            f"{len(standby_claims)} standby node(s) would be left behind; deploy without standby, "
+            "and wait until joiner status shows none"
+        )
     if drain:
         _drain_all(joiner, say)
     pause.replace_pauses(joiner, UNINSTALL, say)
@@ -43,13 +48,13 @@ def _drain_all(joiner: Deployed, say: Callable[[str], None]) -> None:
     say("Nothing more is launched, and every node is drained. Ctrl-C only stops waiting; joiner resume undoes it.")
     printed = set[str]()
     started = joiner.clock.now()
-    while (state := joiner.table.read()).claims:
+    while (state := joiner.table.read()).all_claims:
         if DRAIN_ALL not in state.pauses.scopes:
             raise CommandError("joiner resume has called the uninstall off")
         explanations = bucket.read_explanations(joiner.aws, joiner.settings.bucket)
         # Why a node stays is of interest only if a pass has said so since the drain began.
         is_current = explanations is not None and explanations.at > started
-        lines = [f"{len(state.claims)} node(s) left"]
+        lines = [f"{len(state.all_claims)} node(s) left"]
         for report in node_reports(joiner, state, explanations):
             is_queued = report["code"] in (BlockCode.BUDGET, BlockCode.NOT_TRIED)
             if not is_queued and (report["verdict"] == "remove" or is_current):

@@ -1,4 +1,4 @@
-"""Describing and terminating EC2 instances."""
+"""Describing, starting, stopping and terminating EC2 instances."""
 
 from collections.abc import Sequence
 
@@ -32,6 +32,14 @@ def owned(aws: Aws, cluster: str) -> list[Instance]:
     """Returns the instances, in any state, that have Joiner's ownership tags for the cluster."""
     tagged = _describe(aws, cluster, f"tag:{tags.CLUSTER}", [cluster])
     return [instance for instance in tagged if instance.ownership]
+
+
+def start(aws: Aws, instance_id: str) -> None:
+    aws.call("ec2", "start_instances", InstanceIds=[instance_id])
+
+
+def stop(aws: Aws, instance_id: str) -> None:
+    aws.call("ec2", "stop_instances", InstanceIds=[instance_id])
 
 
 def terminate(aws: Aws, instance_id: str) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from http import HTTPStatus
 from typing import Any
 
+from joiner.kube import image_pulls
 from joiner.kube.transport import KubeError, Transport
 from joiner.model.config.cluster import Cluster
 
@@ -20,7 +21,7 @@ def rules_by_namespace(cluster: Cluster) -> dict[str, list[Document]]:
     """Returns the RBAC rules that Joiner needs in each namespace.
 
     Surge and steered scale-in patch pods, and surge reads their ReplicaSets. A CapacityBuffer whose pod template is
-    not in the manifests reads the one object that holds the template.
+    not in the manifests reads the one object that holds the template. Standby nodes pull images through a pod.
     """
     rules: dict[str, list[Document]] = defaultdict(list)
     if not cluster.shadow:
@@ -28,6 +29,8 @@ def rules_by_namespace(cluster: Cluster) -> dict[str, list[Document]]:
             rules[namespace].append({"apiGroups": [""], "resources": ["pods"], "verbs": ["patch"]})
         for namespace in cluster.surge.namespaces:
             rules[namespace].append({"apiGroups": ["apps"], "resources": ["replicasets"], "verbs": ["get"]})
+        if any(standby.images for standby in cluster.standby.values()):
+            rules[image_pulls.NAMESPACE].append({"apiGroups": [""], "resources": ["pods"], "verbs": ["create"]})
     template_sources = {(buffer.namespace, buffer.source) for buffer in cluster.buffers if buffer.template is None}
     for namespace, (kind, name) in sorted(template_sources):
         api_group = "" if kind == "PodTemplate" else "apps"
@@ -38,7 +41,10 @@ def rules_by_namespace(cluster: Cluster) -> dict[str, list[Document]]:
 
 
 def documents(rules: dict[str, list[Document]]) -> Iterator[Document]:
-    """Yields a Role and a RoleBinding for each namespace in `rules`."""
+    """Yields a Role and a RoleBinding for each namespace in `rules`, after the one Namespace that is Joiner's own."""
+    if image_pulls.NAMESPACE in rules:
+        restricted = {"name": image_pulls.NAMESPACE, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
+        yield {"apiVersion": "v1", "kind": "Namespace", "metadata": restricted}
     for namespace, namespace_rules in rules.items():
         metadata = {"name": _NAME, "namespace": namespace, "labels": {_LABEL: "true"}}
         yield {"apiVersion": f"{_API_GROUP}/v1", "kind": "Role", "metadata": metadata, "rules": namespace_rules}
@@ -63,13 +69,13 @@ def apply(transport: Transport, rules: dict[str, list[Document]]) -> list[str]:
                 transport.request("DELETE", f"{_collection_path(kind, namespace)}/{_NAME}")
     missing_namespaces = set()
     for document in documents(rules):
-        namespace = document["metadata"]["namespace"]
-        path = _collection_path(document["kind"], namespace)
+        namespace = document["metadata"].get("namespace", "")
+        path = _collection_path(document["kind"], namespace) if namespace else "/api/v1/namespaces"
         try:
             transport.request("POST", path, document)
         except KubeError as error:
             if error.status == HTTPStatus.CONFLICT:
-                transport.request("PATCH", f"{path}/{_NAME}", document)
+                transport.request("PATCH", f"{path}/{document['metadata']['name']}", document)
             elif error.status == HTTPStatus.NOT_FOUND:
                 missing_namespaces.add(namespace)
             else:

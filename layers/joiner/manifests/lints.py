@@ -52,6 +52,10 @@ def check_pool(
     _check_fixed_values(spec.at("template", "spec"), node_template.pool, findings)
     _check_budgets(spec.at("disruption"), node_template.pool, findings)
     _check_zones(spec.at("template", "spec"), node_template, findings)
+    standby = node_template.cluster.standby.get(node_template.pool.name)
+    if standby and standby.images and node_template.node_class.instance_store_raid:
+        message = "its node class keeps images on the instance store, which a stop erases; its standby nodes lose them"
+        findings.warning(spec.at("template", "spec").place_of("nodeClassRef"), message)
 
 
 def check_class(document: Map, node_class: NodeClass, cluster: Cluster, findings: Findings) -> None:

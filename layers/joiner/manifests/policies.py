@@ -15,7 +15,7 @@ from joiner.manifests.validation import validate
 from joiner.model.config.cluster import Cluster
 from joiner.model.config.headroom import CapacityBuffer, PodTemplate, shape_for_pool
 from joiner.model.config.node_pool import NodePool
-from joiner.model.config.policies import Rollout, Sleep, SpotShare, Surge, Window
+from joiner.model.config.policies import Rollout, Sleep, SpotShare, Standby, Surge, Window
 from joiner.model.config.pricing import UNBOUNDED, Commitment, Overlay
 from joiner.model.ec2.catalog import ON_DEMAND, SPOT, InstanceType
 from joiner.model.k8s import labels
@@ -126,6 +126,30 @@ def check_references(
             cross_field_checks.check_limits(headroom.at("requests"), findings)
         if pool.name in cluster.spot_shares:
             _check_spot_share(settings, pool, findings)
+        if pool.name in cluster.standby:
+            _check_standby(settings, cluster.standby[pool.name], pool, types, findings)
+
+
+def _check_standby(
+    settings: Map, standby: Standby, pool: NodePool, types: Mapping[str, InstanceType], findings: Findings
+) -> None:
+    """Checks that the pool can launch its standby nodes."""
+    name, type_place = standby.instance_type, settings.at("standby").place_of("instanceType")
+    if pool.replicas is not None:
+        findings.error(settings.place_of("standby"), "a static pool adds no node for a pending pod; remove this")
+    node_labels = {labels.CAPACITY_TYPE: ON_DEMAND}
+    if name in types:
+        node_labels |= labels.with_synonyms(types[name].labels())
+    else:
+        findings.warning(type_place, f"the catalogue has no such instance type{did_you_mean(name, list(types))}")
+    for requirement in pool.requirements:
+        if requirement.key not in node_labels or requirement.allows(node_labels[requirement.key]):
+            continue
+        if requirement.key == labels.CAPACITY_TYPE:
+            message = "only on-demand instances can be stopped; allow on-demand in the pool, or remove this"
+            findings.error(settings.place_of("standby"), message)
+        else:
+            findings.error(type_place, f"the pool's requirement {requirement} rules out {name}")
 
 
 def _check_sleep_pools(spec: Map, pool_names: Sequence[str], findings: Findings) -> None:

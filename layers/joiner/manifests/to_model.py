@@ -16,6 +16,7 @@ from joiner.model.config.cluster import Cluster, Mode, Scoring, Thresholds
 from joiner.model.config.deployment import Deployment
 from joiner.model.config.node_class import STACK_ROLE, BlockDevice, Interface, Kubelet, NodeClass, Selector
 from joiner.model.config.node_pool import DisruptionBudget, NodePool
+from joiner.model.config.policies import Standby
 from joiner.model.k8s import labels
 from joiner.model.k8s.quantities import (
     GIB,
@@ -213,6 +214,11 @@ def cluster(manifest: cluster_schema.Cluster) -> Cluster:
         scoring=Scoring(most_allocated=spec.scheduler.scoring == "MostAllocated"),
         performance_pools=tuple(name for name, pool in spec.pools.items() if pool.optimize_for == "performance"),
         min_cpu_speeds={name: pool.min_cpu_speed for name, pool in spec.pools.items() if pool.min_cpu_speed},
+        standby={
+            name: Standby(standby.nodes, standby.instance_type, tuple(standby.images))
+            for name, pool in spec.pools.items()
+            if (standby := pool.standby) and standby.nodes
+        },
     )
 
 

@@ -13,7 +13,7 @@ from joiner.model.ec2.catalog import Catalog, InstanceType, Offering
 from joiner.model.ec2.cpu_speed import cpu_speed
 from joiner.model.k8s import labels
 from joiner.model.k8s.nodes import Node
-from joiner.model.k8s.quantities import ATTACH_PREFIX, EFA, Resources
+from joiner.model.k8s.quantities import ATTACH_PREFIX, EFA, GIB, Resources
 from joiner.model.k8s.requirements import Requirement, Term, equal_to, satisfied
 from joiner.model.k8s.storage import EBS_DRIVER, Storage
 from joiner.model.records import backoffs
@@ -26,6 +26,7 @@ _EBS_ATTACHMENTS = ATTACH_PREFIX + EBS_DRIVER
 # A node's own disks and network interfaces can explain an EBS attach limit this far below that of its type.
 _ATTACH_SLACK = 4
 _ANY_TYPE = ""
+_GP3_DOLLARS_PER_GIB_HOUR = 0.08 / 730  # the list price for a month, over a month's hours
 
 
 def memory_key(instance_type: str, image: str) -> str:
@@ -209,6 +210,12 @@ class NodeTemplate:
         if self.observed:
             predicted = observed_resources.corrected(predicted, instance_type, self.observed)
         return predicted | self._overlaid_capacity(instance_type)
+
+    @property
+    def disk_cost(self) -> float:
+        """What a node's disks cost an hour, at gp3's list price."""
+        disk_bytes = sum(device.size for device in allocatable.block_devices(self.node_class))
+        return max(disk_bytes / GIB, 1) * _GP3_DOLLARS_PER_GIB_HOUR
 
     def overlaid_price(self, instance_type: InstanceType, offering: Offering) -> float:
         """Returns the offering's price after the first NodeOverlay that matches. None applies to a reservation."""

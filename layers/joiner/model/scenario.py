@@ -11,7 +11,7 @@ from joiner.model.ec2.catalog import ON_DEMAND, Offering
 from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod
 from joiner.model.k8s.quantities import Resources
-from joiner.model.records.node_claims import NodeClaim
+from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase
 from joiner.model.snapshot import Snapshot
 from joiner.model.state_nodes import StateNode, state_nodes_of
 
@@ -60,10 +60,11 @@ class Scenario:
 def scenario_of(snapshot: Snapshot) -> Scenario:
     """Returns the scenario of the cluster as it is.
 
-    NodeClaims that are still launching count against limits. Leaving nodes do not, so that a pool at its limit can
-    still replace them.
+    NodeClaims that are still launching count against limits, and so do standby nodes until they have stopped. Leaving
+    nodes do not, so that a pool at its limit can still replace them.
     """
-    staying = (claim for claim in snapshot.state.claims if claim.instance_id not in snapshot.leaving)
+    running = (claim for claim in snapshot.state.all_claims if claim.phase is not NodeClaimPhase.STOPPED)
+    staying = (claim for claim in running if claim.instance_id not in snapshot.leaving)
     return Scenario(snapshot, snapshot.pods_to_schedule, {claim.id: usage_of_claim(claim) for claim in staying})
 
 

@@ -74,6 +74,9 @@ def state_nodes_of(snapshot: Snapshot) -> list[StateNode]:
     if snapshot.cluster.buffers:
         # Empty nodes come last, the smallest first, so that headroom keeps as little as possible from being removed.
         state_nodes.sort(key=lambda state_node: (not state_node.is_ready, _cpu_if_empty(state_node)))
+    if snapshot.state.standby_claims:  # one that is only offered comes last, so that it is started only if needed
+        offered = {claim.id for claim in snapshot.state.standby_claims}
+        state_nodes.sort(key=lambda state_node: state_node.name in offered)
     return state_nodes
 
 

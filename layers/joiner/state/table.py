@@ -96,8 +96,10 @@ class Table(RecordStore):
         def sorted_by_id(record_type: type[Stored]) -> tuple[Stored, ...]:
             return tuple(sorted(records[record_type], key=lambda record: record.id))
 
+        claims = sorted_by_id(NodeClaim)
         self._last_read = state = State(
-            claims=sorted_by_id(NodeClaim),
+            claims=tuple(claim for claim in claims if not claim.is_standby),
+            standby_claims=tuple(claim for claim in claims if claim.is_standby),
             launches=sorted_by_id(Launch),
             disruptions=sorted_by_id(Disruption),
             backoffs=sorted_by_id(BackOff),

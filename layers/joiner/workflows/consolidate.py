@@ -21,10 +21,10 @@ from joiner.state.lease import Lease
 from joiner.workflows import shadow
 from joiner.workflows.disruption import budget_windows, commands, consolidation_search, drain, repair, revalidation
 from joiner.workflows.disruption.release import release_nodes
-from joiner.workflows.housekeeping import deletion_costs, garbage_collection, resync
+from joiner.workflows.housekeeping import deletion_costs, garbage_collection, resync, standby
 from joiner.workflows.nodeclaim import launch_templates
 from joiner.workflows.observe import catalog
-from joiner.workflows.observe.snapshot import observe, with_fresh_nodes, with_fresh_state, with_own_writes
+from joiner.workflows.observe.snapshot import UserData, observe, with_fresh_nodes, with_fresh_state, with_own_writes
 from joiner.workflows.reporting import (
     decisions,
     explanations,
@@ -114,7 +114,7 @@ def _one_pass(runtime: Runtime, lease: Lease, shortlist: Collection[str]) -> Pla
     if runtime.settings.shadow:
         return PlannedSnapshot(snapshot, Plan())
     if not shortlist:  # a confirming pass follows a pass that has just done the housekeeping
-        snapshot = _keep_house(runtime, lease, snapshot)
+        snapshot = _keep_house(runtime, lease, snapshot, user_data)
 
     while True:
         with lease.kept_alive():
@@ -136,12 +136,14 @@ def _one_pass(runtime: Runtime, lease: Lease, shortlist: Collection[str]) -> Pla
     return PlannedSnapshot(snapshot, plan)
 
 
-def _keep_house(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> Snapshot:
+def _keep_house(runtime: Runtime, lease: Lease, snapshot: Snapshot, user_data: UserData) -> Snapshot:
     """Brings the records up to date with EC2 and the cluster, and returns the snapshot with the new records."""
-    garbage_collection.collect(runtime, lease, snapshot)
+    owned_instances = garbage_collection.collect(runtime, lease, snapshot)
     launch_templates.clean_up(runtime, lease, snapshot)
     repair.start_repairs(runtime, lease, snapshot)
     resync.resync(runtime, lease, with_own_writes(runtime, snapshot))
+    standby.advance(runtime, lease, with_own_writes(runtime, snapshot), owned_instances)
+    standby.refill(runtime, lease, with_own_writes(runtime, snapshot), user_data)
     return with_own_writes(runtime, snapshot)
 
 

@@ -145,7 +145,7 @@ class Interruption:
         """Returns the disruptions to carry on with. Records a new disruption if need be, and wakes provision."""
         runtime = self._runtime
         instance = self._instance
-        if _is_ignored_while_paused(runtime, instance):
+        if _is_ignored_while_paused(runtime, instance) or _is_stopped_on_standby(runtime, instance):
             return []
         recorded = runtime.table.disruptions_of(instance.id)
         if not recorded and _hand_over_failed_launch(runtime, instance):
@@ -183,6 +183,11 @@ class Interruption:
         if self._instance.capacity_type == SPOT:
             backoff = replace(backoff, avoid_until=self._runtime.clock.now() + backoffs.AVOID_INTERRUPTED_SECONDS)
         return [backoff]
+
+
+def _is_stopped_on_standby(runtime: Runtime, instance: Instance) -> bool:
+    claim = None if instance.is_alive or instance.is_terminating else runtime.table.claim_of(instance)
+    return claim is not None and claim.explains_state_of(instance, runtime.clock.now())
 
 
 def _hand_over_failed_launch(runtime: Runtime, instance: Instance) -> bool:

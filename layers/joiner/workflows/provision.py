@@ -13,13 +13,13 @@ from joiner.model import events, late_labels
 from joiner.model.records.base import Record
 from joiner.model.records.disruptions import Disruption
 from joiner.model.snapshot import Snapshot
-from joiner.planning import backoff, planner
+from joiner.planning import backoff, planner, standby
 from joiner.planning.nodeclaim import top_ups
 from joiner.state.lease import Lease
 from joiner.workflows import shadow
 from joiner.workflows.disruption import drain, revalidation
 from joiner.workflows.housekeeping.garbage_collection import rebuild_claims
-from joiner.workflows.nodeclaim import binding, launch, registration, uncreated_pods
+from joiner.workflows.nodeclaim import binding, launch, registration, starts, uncreated_pods
 from joiner.workflows.nodeclaim.refusals import Refusals
 from joiner.workflows.nodeclaim.waits import PassResult, Waits
 from joiner.workflows.observe.snapshot import UserData, observe, with_fresh_nodes, with_fresh_state, with_own_writes
@@ -74,6 +74,8 @@ def _register(runtime: Runtime, lease: Lease, snapshot: Snapshot, waits: Waits) 
     _store_observations(lease, snapshot.state.seen_labels, late_labels.records_to_keep(snapshot))
     _store_observations(lease, snapshot.state.seen_resources, snapshot.resources_to_remember())
     launch.resend_unanswered(runtime, lease, snapshot)
+    if starts.resend_unanswered(runtime, lease, snapshot):
+        snapshot = with_own_writes(runtime, snapshot)
     snapshot, barrier_ends_at = registration.advance_claims(runtime, lease, snapshot)
     snapshot = with_own_writes(runtime, snapshot)
     waits.come_back_at(barrier_ends_at)
@@ -98,7 +100,7 @@ def _plan_and_launch(
     """Plans, revalidates the disruptions under way, and launches.
 
     It plans again whenever EC2 refuses a launch, so that one pass goes from reserved to spot, to on-demand and to the
-    next pool. It also plans again if the pods that need new nodes are only the first of a scale-up.
+    next pool. It also plans again after starting standby nodes, and if the pods are only the first of a scale-up.
     """
     refusals = Refusals()
     is_expired = runtime.deadline_in(_PLANNING_SECONDS)
@@ -112,6 +114,12 @@ def _plan_and_launch(
             continue
 
         nodes, awaits_scheduler = top_ups.launches_due(snapshot, plan)
+        with lease.kept_alive():
+            standby_claims = standby.to_start(snapshot, nodes, is_expired)
+        if standby_claims:  # at once, as further pods of a burst can fill what room they have
+            starts.start(runtime, lease, snapshot, standby_claims)
+            snapshot = with_fresh_state(runtime, snapshot)
+            continue
         if nodes and not has_sought_uncreated:
             has_sought_uncreated = True
             if uncreated := uncreated_pods.find(runtime, snapshot, nodes):

@@ -6,6 +6,7 @@ from typing import Any
 from unittest import mock
 
 from moto.core.base_backend import BackendDict
+from moto.ec2.exceptions import EC2ClientError
 from moto.ec2.models import ec2_backends
 from moto.ec2.responses import EC2Response
 
@@ -16,7 +17,7 @@ from joiner_sandbox.bus import Bus
 from joiner_sandbox.clock import SandboxClock
 from joiner_sandbox.cloud import authenticator, shortcuts
 from joiner_sandbox.cloud.catalog import MockCatalog
-from joiner_sandbox.cloud.fleets import Fleets
+from joiner_sandbox.cloud.fleets import Fleets, Machine
 from joiner_sandbox.cloud.images import Images
 from joiner_sandbox.cloud.instances import Instances
 from joiner_sandbox.cloud.seed_resources import ResourceSeeder
@@ -44,6 +45,7 @@ class Account:
         self.cluster = config.cluster
         self.arn = f"arn:aws:eks:{region}:{ACCOUNT}:cluster/{self.cluster.name}"
         self.on_terminate: Callable[[str], None] = lambda _: None  # before TerminateInstances takes effect
+        self.on_stop: Callable[[str], None] = lambda _: None  # before StopInstances takes effect
         self.described: Json = {}  # laid over what DescribeCluster says
         self.certificate_authority = plane.certificate_authority  # a rotation adds a certificate to this bundle
         self.zonal_shifts: list[Json] = []
@@ -101,6 +103,8 @@ class Account:
         return {
             "create_fleet": self.fleets.create_fleet,
             "terminate_instances": self._terminate_instances,
+            "stop_instances": self._stop_instances,
+            "start_instances": self._start_instances,
             "describe_instances": self.instances.describe_instances,
             "describe_instance_status": self.instances.describe_instance_status,
             "create_capacity_reservation": self.fleets.reservations.create_capacity_reservation,
@@ -117,6 +121,35 @@ class Account:
         for instance_id in request["InstanceIds"]:
             self.on_terminate(instance_id)
         return self._end(request["InstanceIds"])
+
+    def _stop_instances(self, request: Json) -> Json:
+        """An instance is `stopped` at once, where EC2 would take a minute."""
+        for machine in self._existing_machines(request):
+            if machine.capacity_type == "spot":
+                raise EC2ClientError("UnsupportedOperation", "A one-time Spot Instance cannot be stopped.")
+            if not machine.is_stopped:
+                self.on_stop(machine.instance_id)
+                self.ec2.stop_instances([machine.instance_id])
+                machine.is_stopped = True
+                self._bus.notify(events.STATE_CHANGE, {"instance-id": machine.instance_id, "state": "stopped"})
+        return {"StoppingInstances": [{"InstanceId": each} for each in request["InstanceIds"]]}
+
+    def _start_instances(self, request: Json) -> Json:
+        for machine in self._existing_machines(request):
+            if machine.is_stopped:
+                if self.fleets.sold_out(machine.description["InstanceType"], machine.zone, machine.capacity_type):
+                    error = EC2ClientError("InsufficientInstanceCapacity", "Insufficient capacity.")
+                    error.code = 500
+                    raise error
+                self.ec2.start_instances([machine.instance_id])
+                machine.is_stopped, machine.started_at = False, self.clock.now()
+        return {"StartingInstances": [{"InstanceId": each} for each in request["InstanceIds"]]}
+
+    def _existing_machines(self, request: Json) -> list[Machine]:
+        machines = [self.fleets.machines[instance_id] for instance_id in request["InstanceIds"]]
+        if any(machine.ended_at is not None for machine in machines):
+            raise EC2ClientError("IncorrectInstanceState", "The instance is not in a state that allows this.")
+        return machines
 
     def _end(self, instance_ids: list[str]) -> Json:
         with self.lock:

@@ -40,6 +40,8 @@ class Machine:
     reservation: str = ""
     ended_at: float | None = None
     state_reason: Json | None = None  # why it ended, as DescribeInstances gives it
+    is_stopped: bool = False
+    started_at: float | None = None  # when it was last started after a stop
 
 
 class Fleets:
@@ -149,7 +151,7 @@ class Fleets:
         )
 
     def _running(self) -> list[Machine]:
-        return [machine for machine in self.machines.values() if machine.ended_at is None]
+        return [machine for machine in self.machines.values() if machine.ended_at is None and not machine.is_stopped]
 
     def _where(self, override: Json) -> tuple[str, str]:
         return override["InstanceType"], self._ec2.get_subnet(override["SubnetId"]).availability_zone

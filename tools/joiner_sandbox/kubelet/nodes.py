@@ -24,7 +24,7 @@ class Kubelets:
         self._vpc_resources: dict[str, dict[str, str]] = {}  # by instance
         # Given what a device plugin would advertise, returns what it does, as with time slicing or MIG.
         self.device_plugin: Callable[[dict[str, str]], dict[str, str]] = lambda devices: devices
-        self._tried: set[str] = set()
+        self._tried: set[tuple[str, float | None]] = set()  # each boot, as its instance and its start after a stop
         self.memory_loss = 0.07  # real nodes lose somewhat less than the planner allows for
         self.attach_limit: int | None = None  # as the EBS driver's --volume-attach-limit
         self.broken: Callable[[Machine], bool] = lambda _: False  # such an instance runs, and never registers
@@ -43,15 +43,17 @@ class Kubelets:
             machines = list(self._account.fleets.machines.values())
         now = self._account.clock.now()
         due = [
-            m
-            for m in machines
-            if m.instance_id not in self._tried and m.ended_at is None and m.launched_at + self.boot_seconds(m) <= now
+            machine
+            for machine in machines
+            if (machine.instance_id, machine.started_at) not in self._tried
+            and not (machine.ended_at is not None or machine.is_stopped)
+            and (machine.started_at or machine.launched_at) + self.boot_seconds(machine) <= now
         ]
         for machine in due:
-            self._tried.add(machine.instance_id)
+            self._tried.add((machine.instance_id, machine.started_at))
             self._vpc_resources[machine.instance_id] = self._cni.attach(machine)
             try:
-                self._client.create(self._node(machine))
+                self._client.unless_gone("POST", "/api/v1/nodes", self._node(machine))  # a restart may find its Node
                 limits = csi_node(machine.hostname, self.attach_limit or attach_limit(machine))
                 self._client.unless_gone("POST", collection_of(limits), limits)
             except boot.BootError as error:

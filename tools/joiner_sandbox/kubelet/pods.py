@@ -61,6 +61,9 @@ class PodRunner:
         elif pod["status"]["phase"] == "Pending" and "deletionTimestamp" not in metadata:
             if not self.cni.assign(pod):
                 return
+            if all(each.get("command") == ["/nonexistent"] for each in pod["spec"]["containers"]):
+                self._client.patch(f"{path}/status", {"status": {"phase": "Failed"}})  # no container can start
+                return
             ready = str(self.becomes_ready(pod))
             met = ("PodScheduled", "Initialized", "ContainersReady", "Ready")
             running = {"running": {"startedAt": timestamp()}}

@@ -54,6 +54,17 @@ class ClusterMetadata(Metadata):
 ModeName = Literal["active", "shadow", "handBack"]
 
 
+class Standby(Schema):
+    """A pool's standby: stopped instances that start sooner than new ones boot."""
+
+    nodes: Annotated[StrictInt, Field(ge=0, le=100)]
+    instance_type: Annotated[Text, matching(r"[a-z0-9-]+\.[a-z0-9-]+", "an instance type such as m7i.2xlarge")]
+    images: Annotated[
+        list[Annotated[Text, matching(r"[A-Za-z0-9][A-Za-z0-9._:/@-]{0,511}", "an image such as example.com/app:1.4")]],
+        Field(max_length=20),
+    ] = []
+
+
 class PoolSettings(Schema):
     """An entry of spec.pools: the settings of one pool that Karpenter's NodePool has no field for."""
 
@@ -67,6 +78,7 @@ class PoolSettings(Schema):
     utilization_threshold: Annotated[StrictInt, Field(ge=1, le=100)] | None = None  # percent
     optimize_for: Literal["price", "performance"] = "price"
     min_cpu_speed: Annotated[float, Field(strict=True, gt=0, le=10)] | None = None  # a vCPU of c7i has a speed of 1
+    standby: Standby | None = None
 
 
 def _resource_id(prefix: str) -> Pattern:

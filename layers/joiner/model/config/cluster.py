@@ -10,7 +10,7 @@ from joiner.model.config.deployment import Deployment
 from joiner.model.config.headroom import CapacityBuffer
 from joiner.model.config.node_class import STACK_ROLE, NodeClass
 from joiner.model.config.node_pool import NodePool
-from joiner.model.config.policies import Rollout, Sleep, SpotShare, Surge
+from joiner.model.config.policies import Rollout, Sleep, SpotShare, Standby, Surge
 from joiner.model.config.pricing import Commitment, Overlay
 from joiner.model.k8s.quantities import CPU, MEMORY, Resources
 
@@ -86,6 +86,7 @@ class Cluster(Struct, frozen=True, omit_defaults=True):
     relaxes_min_values: bool = False  # `minValuesPolicy: BestEffort`
     vm_memory_overhead: float = VM_MEMORY_OVERHEAD  # the share of an instance's memory that never reaches the kubelet
     certificates: tuple[str, ...] = ()  # in a snapshot, `ControlPlane.certificates`
+    standby: dict[str, Standby] = {}  # by pool
 
     def mode_of(self, pool: str) -> Mode:
         """Returns a pool's mode. The Cluster's `shadow` overrides every other setting."""

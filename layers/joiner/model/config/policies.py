@@ -1,5 +1,6 @@
-"""The Cluster's optional policies: sleep, spot share, surge and roll-outs. docs/policies.md says what each does."""
+"""The Cluster's optional policies: sleep, spot share, surge, roll-outs and standby nodes. See docs/policies.md."""
 
+import hashlib
 import math
 from collections.abc import Iterable
 from datetime import datetime
@@ -86,3 +87,16 @@ class Rollout(Struct, frozen=True, omit_defaults=True):
     min_image_age: float = 0  # how many seconds old an AMI must be before it is used
     canary_seconds: float | None = None  # how long one new node must be healthy before other drifted nodes go
     makes_room: bool = False  # whether pods are evicted to make room for a DaemonSet's pending pod
+
+
+class Standby(Struct, frozen=True):
+    """How many stopped instances a pool keeps, of which type, and with which images on their disks."""
+
+    nodes: int
+    instance_type: str
+    images: tuple[str, ...] = ()
+
+    @property
+    def images_digest(self) -> str:
+        """Identifies the set of images. NodeClaims store it, so its form must not change."""
+        return hashlib.sha256(" ".join(sorted(set(self.images))).encode()).hexdigest()[:16]

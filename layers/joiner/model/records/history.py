@@ -6,6 +6,7 @@ An entry is written in the same transaction as the record that it reports on, so
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from joiner.model.ec2.catalog import Offering
 from joiner.model.records.disruptions import Disruption
@@ -18,6 +19,7 @@ class HistoryEvent(StrEnum):
     """What happened to a node. The values are stored, and users see them."""
 
     LAUNCHED = "Launched"
+    STARTED = "Started"  # it was on standby
     ADOPTED = "Adopted"  # taken over from Karpenter
     RECOVERED = "Recovered"  # its NodeClaim was missing, and was rebuilt from the instance's tags
     INTERRUPTED = "Interrupted"  # EC2, or a failure of the node, began its removal
@@ -39,7 +41,7 @@ class HistoryEntry(Struct, frozen=True, omit_defaults=True):
     pods: tuple[str, ...] = ()  # each as "namespace/name"
     offering: Offering | None = None
     began_at: float | None = None  # when the disruption that this entry ends began
-    created_at: float | None = None  # of a removed node
+    created_at: float | None = None  # of a removed node, unless it was on standby
 
 
 def launched(claim: NodeClaim, purpose: Purpose, now: float) -> HistoryEntry:
@@ -54,6 +56,11 @@ def launched(claim: NodeClaim, purpose: Purpose, now: float) -> HistoryEntry:
         pods=purpose.pods,
         offering=claim.offering,
     )
+
+
+def started(claim: NodeClaim, now: float) -> HistoryEntry:
+    """Returns the entry for a standby node that EC2 has just started."""
+    return replace(launched(claim, claim.purpose or Purpose("Pending"), now), event=HistoryEvent.STARTED)
 
 
 def rebuilt(claim: NodeClaim, is_adopted: bool, now: float) -> HistoryEntry:
@@ -111,5 +118,5 @@ def _ended(
         disruption.pods,
         claim.offering if claim else None,
         began_at=disruption.started_at,
-        created_at=claim.created_at if claim and claim.created_at else None,
+        created_at=claim.created_at if claim and claim.created_at and not claim.is_standby else None,
     )

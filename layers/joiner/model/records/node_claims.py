@@ -17,6 +17,7 @@ JOIN_SECONDS = 900  # how long a launched instance has to become a ready node
 # Pods still read Unschedulable for a while after their node is untainted, so a ready NodeClaim keeps its pod shapes
 # for this long. Otherwise, the next pass would launch for the same pods again.
 KEEP_SHAPES_SECONDS = 60
+_START_LAG_SECONDS = 60  # for how long after StartInstances EC2 may still describe an instance as stopped
 
 
 class NodeClaimPhase(StrEnum):
@@ -25,6 +26,9 @@ class NodeClaimPhase(StrEnum):
     LAUNCHING = "launching"  # it is recorded, and EC2 has not yet returned an instance
     JOINING = "joining"  # it has an instance, whose Node is not yet initialized
     READY = "ready"  # its Node is Ready, has no startup taint, and has the extended resources that its pods need
+    # Only for a standby node, which goes from `joining` to these, and back to `joining` when it is started.
+    STOPPING = "stopping"  # it is to be stopped, and EC2 has yet to say that it is
+    STOPPED = "stopped"  # it has no Node, and can be started
 
 
 class FailedSaving(Struct, frozen=True):
@@ -37,7 +41,7 @@ class FailedSaving(Struct, frozen=True):
 class Purpose(Struct, frozen=True, omit_defaults=True):
     """Why a node is launched, for its history."""
 
-    reason: str  # "Pending", "Headroom", "Static", or the Reason of the disruption that it is a replacement for
+    reason: str  # "Pending", "Headroom", "Static", "Standby", or the Reason of a disruption that it serves
     detail: str = ""  # the same, in words
     pods: tuple[str, ...] = ()  # those that it was planned for, each as "namespace/name"
 
@@ -92,6 +96,27 @@ class NodeClaim(Record, frozen=True, kw_only=True):
     missing_since: float | None = None  # when EC2 first failed to list its instance
     # Why its instance ended before it was ready. Interrupt sets this, and provision then backs the launch off.
     end_reason: StateReason | None = None
+
+    is_standby: bool = False  # whether it is a standby node, or on its way to being one
+    images_digest: str = ""  # of the images that a standby node pulls
+    disk_cost: float = 0  # of a standby node, in dollars an hour
+    # For a standby node that has been started, `created_at` is the time of the start, and this is the original.
+    built_at: float | None = None
+    awaits_start: bool = False  # whether EC2 has yet to answer StartInstances
+
+    @property
+    def standby_cost(self) -> float:
+        """What a standby node costs now, in dollars an hour: its disks, and its instance until that has stopped."""
+        price = self.offering.price if self.offering and self.phase is not NodeClaimPhase.STOPPED else 0
+        return self.disk_cost + price
+
+    def explains_state_of(self, instance: Instance, now: float) -> bool:
+        """Whether the instance is stopped only because it is on standby, or has only just been started."""
+        if instance.is_alive or instance.is_terminating:
+            return False
+        has_just_started = self.built_at is not None and now < (self.launched_at or 0) + _START_LAG_SECONDS
+        is_starting = self.awaits_start or (has_just_started and self.phase is NodeClaimPhase.JOINING)
+        return is_starting or self.phase in (NodeClaimPhase.STOPPING, NodeClaimPhase.STOPPED)
 
     @property
     def join_deadline(self) -> float:

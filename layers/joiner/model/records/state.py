@@ -19,7 +19,7 @@ from joiner.model.records.pauses import PAUSES_ID, Pauses
 class State(Struct, frozen=True):
     """The table's records, by kind."""
 
-    claims: tuple[NodeClaim, ...] = ()
+    claims: tuple[NodeClaim, ...] = ()  # without those of standby nodes, which run no pods
     launches: tuple[Launch, ...] = ()
     disruptions: tuple[Disruption, ...] = ()
     backoffs: tuple[BackOff, ...] = field(default=(), name="unavailable")
@@ -31,6 +31,11 @@ class State(Struct, frozen=True):
     seen_labels: tuple[ObservedLabels, ...] = ()
     unreadable: tuple[str, ...] = ()  # the keys of items whose kind or format this version does not know
     seen_resources: tuple[ObservedResources, ...] = ()
+    standby_claims: tuple[NodeClaim, ...] = ()
+
+    @property
+    def all_claims(self) -> tuple[NodeClaim, ...]:
+        return *self.claims, *self.standby_claims
 
     @property
     def doomed_instance_ids(self) -> set[str]:

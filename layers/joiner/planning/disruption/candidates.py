@@ -59,7 +59,7 @@ class Candidate:
         lifetime = self.pool.expire_after if self.pool else None
         if lifetime is None or not self.claim.created_at:
             return None
-        return self.claim.created_at + lifetime
+        return (self.claim.built_at or self.claim.created_at) + lifetime
 
     @property
     def pods(self) -> list[Pod]:

@@ -56,7 +56,8 @@ def _is_up(snapshot: Snapshot, claim: NodeClaim) -> bool:
 def _grouped_by_plan(snapshot: Snapshot) -> list[list[NodeClaim]]:
     groups: list[list[NodeClaim]] = []
     previous = None
-    for claim in sorted(snapshot.state.claims, key=lambda claim: (claim.pool, claim.created_at)):
+    launched = (claim for claim in snapshot.state.claims if claim.built_at is None)  # a standby node waits for no other
+    for claim in sorted(launched, key=lambda claim: (claim.pool, claim.created_at)):
         if (
             previous is None
             or claim.pool != previous.pool

@@ -1,6 +1,7 @@
 """A NodeClaim at each step of its life. Each function returns the new record, and a workflow stores it."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -8,6 +9,7 @@ from joiner.model.ec2.catalog import ON_DEMAND, Offering
 from joiner.model.ec2.instances import Instance, Ownership
 from joiner.model.k8s import labels
 from joiner.model.k8s.nodes import Node
+from joiner.model.k8s.pods import Pod
 from joiner.model.k8s.quantities import EFA, Resources
 from joiner.model.node_template import NodeTemplate
 from joiner.model.plan import NewNode
@@ -57,10 +59,8 @@ def purpose_of(snapshot: Snapshot, node: NewNode, command_reason: Reason | None)
     if reason := command_reason or next(reasons, None):
         named = ", ".join(sources[:_MAX_NAMED_SOURCES]) + (" and others" if sources[_MAX_NAMED_SOURCES:] else "")
         return Purpose(reason.value, f"it takes pods from {named}" if sources else "it replaces a node", pods)
-    if uncreated := len(node.real_pods) - len(pods):
-        return Purpose("Pending", f"{len(pods)} pod(s) had no node, and {uncreated} were still to be created", pods)
-    if pods:
-        return Purpose("Pending", f"{len(pods)} pod(s) had no node", pods)
+    if node.real_pods:
+        return _for_pending_pods(node.real_pods)
     if snapshot.node_templates[node.pool].pool.replicas is not None:
         return Purpose("Static", "its pool had fewer nodes than its replicas")
     return Purpose("Headroom", "the cluster had too little headroom")
@@ -97,6 +97,46 @@ def started(
             allocatable=allocatable if EFA in claim.allocatable else _without_efa(allocatable),
         )
     return replace(claim, labels=claim.labels | labels.with_synonyms(new_labels))
+
+
+def for_standby(snapshot: Snapshot, claim: NodeClaim) -> NodeClaim:
+    """Returns a planned NodeClaim as that of a standby node."""
+    return replace(
+        claim,
+        is_standby=True,
+        purpose=Purpose("Standby", "its pool had too few standby nodes"),
+        images_digest=snapshot.cluster.standby[claim.pool].images_digest,
+        disk_cost=snapshot.node_templates[claim.pool].disk_cost,
+    )
+
+
+def in_service(claim: NodeClaim, pods: Sequence[Pod], now: float) -> NodeClaim:
+    """Returns a standby node's NodeClaim as an ordinary one for these pods, before EC2 is asked to start it."""
+    return replace(
+        claim,
+        is_standby=False,
+        phase=NodeClaimPhase.JOINING,
+        awaits_start=True,
+        shapes=tuple(Counter(pod.shape for pod in pods).items()),
+        purpose=_for_pending_pods([pod for pod in pods if not pod.is_placeholder]),
+        built_at=claim.created_at,
+        created_at=now,
+        launched_at=now,
+    )
+
+
+def back_on_standby(claim: NodeClaim) -> NodeClaim:
+    """Undoes `in_service` after a refusal. The node is not offered again until it has been seen to be stopped."""
+    return replace(
+        claim,
+        is_standby=True,
+        phase=NodeClaimPhase.STOPPING,
+        awaits_start=False,
+        shapes=(),
+        purpose=None,
+        built_at=None,
+        created_at=claim.built_at or claim.created_at,
+    )
 
 
 def rebuilt(snapshot: Snapshot, instance: Instance, ownership: Ownership) -> NodeClaim:
@@ -143,6 +183,13 @@ def demoted(snapshot: Snapshot, claim: NodeClaim) -> NodeClaim:
     price = snapshot.catalog.price(reserved.instance_type, reserved.zone, ON_DEMAND) or 0
     offering = Offering(reserved.instance_type, reserved.zone, ON_DEMAND, price)
     return replace(claim, offering=offering, limit_usage=limit_usage_of(claim.limit_usage, price))
+
+
+def _for_pending_pods(pods: Sequence[Pod]) -> Purpose:
+    keys = tuple(pod.key for pod in pods if not pod.is_uncreated)
+    uncreated = len(pods) - len(keys)
+    to_come = f", and {uncreated} were still to be created" if uncreated else ""
+    return Purpose("Pending", f"{len(keys)} pod(s) had no node{to_come}", keys)
 
 
 def _certain_labels(node_template: NodeTemplate, node: NewNode) -> dict[str, str]:

@@ -12,7 +12,7 @@ from joiner.planning.provisioning.chaining import apply_plan, merge_plans, new_n
 from joiner.planning.provisioning.policy import Solve
 
 # Pods that ask for the same host port cannot share a node.
-_ONE_POD_PER_NODE = {HOST_PORT_PREFIX + "static": WHOLE_PORT}
+ONE_POD_PER_NODE = {HOST_PORT_PREFIX + "static": WHOLE_PORT}
 
 
 def static_pools(scenario: Scenario, solve: Solve, _deadline: Deadline) -> Plan:
@@ -51,6 +51,6 @@ def _placeholders_for_missing_nodes(scenario: Scenario, plan: Plan) -> list[Pod]
             continue
         planned = sum(node.pool == pool.name for node in plan.launch)
         missing = status.target_nodes - len(scenario.usage_in_pool(pool.name)) - planned
-        template = headroom.PodTemplate(headroom.shape_for_pool(pool.name, _ONE_POD_PER_NODE, pool.taints))
+        template = headroom.PodTemplate(headroom.shape_for_pool(pool.name, ONE_POD_PER_NODE, pool.taints))
         placeholders += headroom.placeholders("", pool.name, template, min(missing, headroom.MAX_PLACEHOLDERS))
     return placeholders

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from joiner.model import allocatable
 from joiner.model.availability import OfferingAvailability
 from joiner.model.config.node_class import Reservation
 from joiner.model.config.pricing import MIN_PRICE_SHARE
@@ -16,7 +15,6 @@ from joiner.model.k8s import labels
 from joiner.model.k8s.quantities import (
     COMMITMENT_PREFIX,
     CPU,
-    GIB,
     HOURLY_COST,
     MICRODOLLARS,
     SPOT_CPU,
@@ -31,7 +29,6 @@ from joiner.planning.scheduling.instance_types import UNRESERVED, InstanceTypeCa
 from joiner.planning.scheduling.label_index import Facet, LabelIndex
 from joiner.planning.scheduling.pod_matrix import as_matrix
 
-_GP3_DOLLARS_PER_GIB_HOUR = 0.08 / 730  # the list price for a month, over a month's hours
 _NO_COMMITMENT = -1
 
 
@@ -40,8 +37,7 @@ def node_cost(node_template: NodeTemplate) -> float:
 
     Counting this cost also keeps a plan from splintering into many small nodes.
     """
-    disk_bytes = sum(device.size for device in allocatable.block_devices(node_template.node_class))
-    return max(disk_bytes / GIB, 1) * _GP3_DOLLARS_PER_GIB_HOUR + node_template.cluster.node_fee
+    return node_template.disk_cost + node_template.cluster.node_fee
 
 
 class _CapacitySource(NamedTuple):

@@ -94,7 +94,7 @@ def _history_of_removal(
     """Returns the entry for the removal, or none if another disruption of the same instance was approved first."""
     instance_id = approved.target.instance_id
     others = [each for each in state.disruptions if each.target.instance_id == instance_id and each.id != approved.id]
-    claim = next((each for each in state.claims if each.instance_id == instance_id), None)
+    claim = next((each for each in state.all_claims if each.instance_id == instance_id), None)
     is_cleaned_up = claim is None and (instance is None or instance.is_terminating)
     if is_cleaned_up or any(other.phase is DisruptionPhase.TERMINATING for other in others):
         return []

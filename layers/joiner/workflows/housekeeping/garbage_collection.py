@@ -31,11 +31,14 @@ from joiner.workflows.runtime.telemetry import Metric
 _RECHECK_SECONDS = 50  # a missing instance counts as gone only if it is still missing at the next tick
 
 
-def collect(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
-    """Checks every instance, NodeClaim, Node and launch against the others, and repairs the records."""
+def collect(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> dict[str, Instance]:
+    """Checks every instance, NodeClaim, Node and launch against the others, and repairs the records.
+
+    Returns the cluster's instances, by id.
+    """
     owned_instances = rebuild_claims(runtime, lease, snapshot)
     doomed_instance_ids = snapshot.state.doomed_instance_ids
-    for claim in snapshot.state.claims:
+    for claim in snapshot.state.all_claims:
         if claim.instance_id and claim.instance_id not in doomed_instance_ids:
             lease.renew_if_due()
             with contextlib.suppress(StaleError):  # interrupt recorded the change first, or the removal has begun
@@ -43,6 +46,7 @@ def collect(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
     if not snapshot.state.unreadable:  # an unreadable item may be the record that seems to be missing
         _check_unclaimed_nodes(runtime, lease, snapshot, owned_instances)
         _delete_incomplete_launches(lease, snapshot)
+    return owned_instances
 
 
 def rebuild_claims(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> dict[str, Instance]:
@@ -84,7 +88,7 @@ def _missing_claims(snapshot: Snapshot, owned_instances: list[Instance]) -> list
 
 
 def _recorded_instance_ids(snapshot: Snapshot) -> set[str]:
-    return {claim.instance_id for claim in snapshot.state.claims} | snapshot.leaving.keys()
+    return {claim.instance_id for claim in snapshot.state.all_claims} | snapshot.leaving.keys()
 
 
 def _check_claim(
@@ -98,10 +102,12 @@ def _check_claim(
         if instance is None and not (node and node.ready):  # a kubelet that still reports outweighs EC2's silence
             _handle_missing_instance(runtime, lease, snapshot, claim, target)
             return
-    if instance and instance.is_alive and instance.ownership is None:
+    if instance and instance.ownership is None and (instance.is_alive or claim.is_standby):
         runtime.kube.update_node(target.node, target.instance_id, finalizer=False)
         lease.commit(delete=[claim])
         _report_orphan(runtime, "Instance lost its tags, and is left alone", instance.id)
+    elif instance and claim.explains_state_of(instance, snapshot.now):
+        _update_from_instance(runtime, lease, snapshot, claim, instance)
     elif instance and claim.is_failed_by_end_of(instance) and claim.instance_id not in snapshot.leaving:
         record_early_end(runtime, lease, snapshot, claim, instance.state_reason)
     elif instance and not instance.is_alive:
@@ -195,9 +201,9 @@ def _delete_incomplete_launches(lease: Lease, snapshot: Snapshot) -> None:
     """
     state = snapshot.state
     cutoff = snapshot.now - LAUNCH_SECONDS
-    claim_ids = {claim.id for claim in state.claims}
+    claim_ids = {claim.id for claim in state.all_claims}
     complete = {launch.id for launch in state.launches if claim_ids.issuperset(launch.claims)}
-    launching = [claim for claim in state.claims if claim.phase is NodeClaimPhase.LAUNCHING]
+    launching = [claim for claim in state.all_claims if claim.phase is NodeClaimPhase.LAUNCHING]
     leftovers: list[Record] = [
         *(launch for launch in state.launches if launch.id not in complete and launch.created_at < cutoff),
         *(claim for claim in launching if claim.launch not in complete and claim.created_at < cutoff),

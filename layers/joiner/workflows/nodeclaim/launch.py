@@ -41,6 +41,7 @@ class Batch(NamedTuple):
     token: str  # the call's ClientToken
     nodes: list[NewNode]
     reason: Reason | None = None  # of the command whose replacements they are
+    is_standby: bool = False
 
     @property
     def by_claim(self) -> dict[str, NewNode]:
@@ -106,7 +107,7 @@ def resend_unanswered(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> Non
     The same ClientToken gets the first call's response, if that call reached EC2. Looking for the instances would
     prove nothing, as DescribeInstances can miss new ones.
     """
-    claims = {claim.id: claim for claim in snapshot.state.claims}
+    claims = {claim.id: claim for claim in snapshot.state.all_claims}
     unanswered = []
     for launch in snapshot.state.launches:
         if snapshot.now > launch.created_at + LAUNCH_SECONDS:
@@ -186,6 +187,8 @@ def _record(
         )
         for claim_id, new_node in batch.by_claim.items()
     ]
+    if batch.is_standby:
+        claims = [transitions.for_standby(snapshot, claim) for claim in claims]
     launch = Launch(id=batch.token, request=request, claims=tuple(claim.id for claim in claims), created_at=now)
     stored_launch, *stored_claims = lease.commit([launch, *claims])
     assert isinstance(stored_launch, Launch)

@@ -196,7 +196,7 @@ def _initialize_or_give_up(
             if node:
                 initialized[node.name] = node
             elif claim.is_late_to_join(snapshot.now):
-                _give_up(runtime, lease, snapshot, claim, registered[claim.id])
+                give_up(runtime, lease, snapshot, claim, registered[claim.id])
     return initialized
 
 
@@ -253,7 +253,7 @@ def _initialize(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeC
     return initialized
 
 
-def _give_up(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeClaim, node: Node | None) -> None:
+def give_up(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeClaim, node: Node | None) -> None:
     """Starts the removal of a node that has not joined in time, and backs the failed launch off."""
     target = disruptions.target_of(claim, node.name if node else "")
     removal = disruptions.begin(Reason.NEVER_JOINED, target, runtime.clock.now())

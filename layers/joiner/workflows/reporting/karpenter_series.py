@@ -59,7 +59,7 @@ def gauges(snapshot: Snapshot, plan: Plan) -> Iterator[Series]:
     """Yields the gauges. Shadow pools and their nodes are left out, as the Karpenter that runs them reports them."""
     shadow_pools = {pool for pool in snapshot.node_templates if snapshot.pool_statuses[pool].is_observed_only}
     yield from _pool_gauges(snapshot, [pool for pool in snapshot.node_templates if pool not in shadow_pools])
-    claimed = {claim.instance_id for claim in snapshot.state.claims}
+    claimed = {claim.instance_id for claim in snapshot.state.all_claims}
     allocatable, requested = Counter[str](), Counter[str]()
     for node in snapshot.nodes:
         pods = [pod for pod in snapshot.pods_on(node) if not pod.finished]

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from joiner.model.ec2.catalog import ON_DEMAND, SPOT
 from joiner.model.k8s.quantities import Resources
 from joiner.model.records.disruptions import VOLUNTARY_DRAIN_SECONDS, Disruption
-from joiner.model.records.node_claims import NodeClaim
+from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase
 from joiner.model.records.reasons import Reason
 from joiner.model.snapshot import Snapshot
 from joiner.planning.disruption.budgets import Budgets
@@ -41,6 +41,12 @@ def report_nodes(runtime: Runtime, snapshot: Snapshot) -> None:
         by_capacity_type.setdefault(claim.offering.capacity_type, []).append(claim)
     for capacity_type, group in by_capacity_type.items():
         _report_group(runtime, group, limits={}, CapacityType=capacity_type)
+
+    standby_claims = snapshot.state.standby_claims
+    if standby_claims or snapshot.cluster.standby:
+        stopped_count = sum(claim.phase is NodeClaimPhase.STOPPED for claim in standby_claims)
+        runtime.telemetry.gauge(Metric.STANDBY_NODES, stopped_count)
+        runtime.telemetry.gauge(Metric.STANDBY_HOURLY_COST, sum(claim.standby_cost for claim in standby_claims))
 
 
 def report_overdue(runtime: Runtime, disruptions: Iterable[Disruption]) -> None:

@@ -48,6 +48,8 @@ class Metric(StrEnum):
     FAILED_LAUNCHES = "FailedLaunches"
     OBJECTS_SET_ASIDE = "ObjectsSetAside"
     EXPORT_FAILURES = "ExportFailures"
+    STANDBY_NODES = "StandbyNodes"
+    STANDBY_HOURLY_COST = "StandbyHourlyCost"
 
 
 # For each function, a metric that every finished pass reports, so that missing data means the function has stopped.
@@ -59,6 +61,7 @@ _UNITS = {
     Metric.TIME_TO_READY: MetricUnit.Seconds,
     Metric.LIMIT_USE: MetricUnit.Percent,
     Metric.HOURLY_COST: MetricUnit.NoUnit,
+    Metric.STANDBY_HOURLY_COST: MetricUnit.NoUnit,
 }
 _MAX_SAMPLES = 99  # an embedded metric record holds at most 100 values of a metric
 
