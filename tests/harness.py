@@ -7,6 +7,7 @@ import time
 from botocore.exceptions import ReadTimeoutError
 from msgspec.structs import replace
 
+from joiner.kube import image_pulls
 from joiner.kube.transport import KubeError
 from joiner.planning import growth
 from joiner_functions import wiring
@@ -138,6 +139,7 @@ class Loop:
         def is_done():
             wanted = sum(each["spec"]["replicas"] for each in self.kube.items("/apis/apps/v1/deployments"))
             pods = [pod for pod in self.kube.pods() if pod["status"]["phase"] != "Succeeded"]
+            pods = [pod for pod in pods if pod["metadata"]["namespace"] != image_pulls.NAMESPACE]  # those end as Failed
             owners = [each["kind"] for pod in pods for each in pod["metadata"].get("ownerReferences", ())]
             return owners.count("ReplicaSet") == wanted and all(map(_is_running_or_unschedulable, pods))
 

@@ -126,9 +126,9 @@ def _ec2_needs(operation, sent, ec2):
     def template(name):
         return ec2.launch_templates.get(ec2.launch_template_name_to_ids.get(name))
 
-    if operation == "TerminateInstances":
+    if operation in ("TerminateInstances", "StartInstances", "StopInstances"):
         for name in sent["InstanceIds"]:
-            yield "ec2:TerminateInstances", _arn("ec2", f"instance/{name}"), own_tags(ec2.get_instance(name))
+            yield f"ec2:{operation}", _arn("ec2", f"instance/{name}"), own_tags(ec2.get_instance(name))
     elif operation == "DeleteLaunchTemplate":
         for found in filter(None, [template(sent["LaunchTemplateName"])]):
             yield "ec2:DeleteLaunchTemplate", _arn("ec2", "launch-template/lt"), own_tags(found)

@@ -29,7 +29,7 @@ class Invariants:
         self._cost_before = math.inf  # of the fleet, when a consolidation began
         self._lock = loop.box.account.lock  # while it is held, neither the account nor the table changes
         loop.lambdas.hooks.append(self._on_call)
-        loop.box.account.on_terminate = self._on_terminate
+        loop.box.account.on_terminate = loop.box.account.on_stop = self._on_terminate
 
     def check(self):
         assert self.violations == []
@@ -38,11 +38,12 @@ class Invariants:
         with self._lock:
             state, alive = self.loop.box.state(), self.loop.alive()
         self._ever_leaving |= {each.target.instance_id for each in state.disruptions if not each.pod_uids_to_evict}
-        known = {claim.instance_id for claim in state.claims}
+        known = {claim.instance_id for claim in state.all_claims}
         expected = Counter({launch.id: len(launch.claims) for launch in state.launches})
         if unrecorded := Counter(machine.token for machine in alive if machine.instance_id not in known) - expected:
             self.violations.append(f"{unrecorded.total()} instance(s) beyond those recorded")
-        if (count := sum(machine.instance_id not in self._ever_leaving for machine in alive)) > self.node_limit:
+        running = [machine for machine in alive if not machine.is_stopped]
+        if (count := sum(machine.instance_id not in self._ever_leaving for machine in running)) > self.node_limit:
             self.violations.append(f"{count} nodes under a limit of {self.node_limit}")
 
     def check_cost_at_rest(self):
@@ -59,6 +60,7 @@ class Invariants:
         told = Counter((entry.event.value, entry.instance_id) for entry in entries)
         for machine in self.loop.launched():
             expected = {"Launched": 1, "Removed": int(machine.ended_at is not None)}
+            expected["Started"] = int(machine.started_at is not None)
             for event, count in expected.items():
                 if (found := told[event, machine.instance_id]) != count:
                     self.violations.append(f"the history has {found} {event} for {machine.hostname}, and not {count}")

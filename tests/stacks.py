@@ -60,6 +60,7 @@ _EVERY_RIGHT = {
     "zones": {"followZonalShift": True},
     "surge": {"namespaces": ["shop"]},
     "placement": "bind",
+    "pools": {"default": {"standby": {"nodes": 1, "instanceType": "m7i.large"}}},
     "otlp": _OTLP,
 }
 _CLUSTERS = {

@@ -78,6 +78,7 @@ def test_init_works_with_no_account_to_ask_and_what_it_writes_is_valid(joiner, t
         "clusters/my-cluster/pools.yaml",
         "app.py",
         "cdk.json",
+        ".gitignore",
         "requirements.txt",
     ]
     assert joiner("validate", "--strict", "clusters/my-cluster").exit_code == 0

@@ -24,7 +24,7 @@ TYPES = ("c7i.large", "c7i.xlarge")
 POOL_TAINT = {"key": "fixed", "effect": "NoSchedule"}  # the only one that a node may be left with
 NOTICE_SECONDS = 120
 _BOOTS_A_MINUTE = 3
-_WRITES = ("PATCH", "POST", "DELETE", "ec2.CreateFleet", "ec2.Terminate")
+_WRITES = ("PATCH", "POST", "DELETE", "ec2.CreateFleet", "ec2.Terminate", "ec2.St")
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class Run:
             self._story()
         )
         nodes, claims = loop.kube.nodes(), loop.box.state().claims
-        names = sorted(machine.hostname for machine in loop.alive())
+        names = sorted(machine.hostname for machine in loop.alive() if not machine.is_stopped)
         assert sorted(node["metadata"]["name"] for node in nodes) == sorted(claim.node for claim in claims) == names
         assert not [node for node in nodes if "exclude-from" in str(node["metadata"]["labels"])]
         assert not [taint for node in nodes for taint in node["spec"].get("taints", ()) if taint != POOL_TAINT]

@@ -9,6 +9,7 @@ import pytest
 from tests.faults import fleets
 from tests.faults.policies import EVENTS, PolicyRun
 from tests.faults.scenarios import SCENARIOS, Run, Size
+from tests.faults.standby import StandbyRun
 
 FIRST = int(os.environ.get("FAULT_SEED", "0"))
 RUNS = int(os.environ.get("FAULT_RUNS", "8"))
@@ -103,6 +104,24 @@ def test_a_random_schedule_breaks_no_promise_with_the_policies_on(loop, seed, re
     draw_conditions(run, rng)
     run.begin()
     run.run_for(rng.randint(2, 5))
+
+    record_property("faults", run.faults.struck)
+    run.finish()
+
+
+@runs(max(RUNS // 12, min(RUNS, 2)), count_with_bind=max(RUNS // 25, 1))
+def test_a_random_schedule_breaks_no_promise_with_standby_nodes(loop, seed, placement, record_property):
+    rng, run = random.Random(seed), StandbyRun(loop, seed, placement)
+
+    def is_stop_or_start(call):
+        return call.name in ("ec2.StopInstances", "ec2.StartInstances")
+
+    rng.choice([run.faults.lose_response, run.faults.stall])(is_stop_or_start, rng.randrange(3))
+    for arm in rng.choices(kinds_of(run.faults, rng), k=rng.randint(1, 4)):
+        arm()
+    draw_conditions(run, rng)
+    run.begin()
+    run.run_for(rng.randint(6, 14))
 
     record_property("faults", run.faults.struck)
     run.finish()

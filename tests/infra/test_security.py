@@ -49,7 +49,7 @@ def test_in_shadow_mode_no_function_is_an_administrator_or_in_a_group_that_could
     policies = [policy["PolicyArn"]["Fn::Join"][1][-1] for each in entries for policy in each.get("AccessPolicies", ())]
 
     assert [policy.rpartition("/")[2] for policy in policies] == ["AmazonEKSAdminViewPolicy"] * 3
-    assert {group for each in entries for group in each["KubernetesGroups"]} == {"joiner-shadow"}
+    assert {group for each in entries for group in each.get("KubernetesGroups", ())} == {"joiner-shadow"}
     assert "joiner-shadow" not in rbac_yaml(binds_pods=True)
 
 

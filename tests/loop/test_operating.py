@@ -401,6 +401,8 @@ def test_every_metric_that_is_charted_or_alarmed_is_emitted(loop, assembly):
     for _ in range(3):
         loop.clock.jump(JOIN_SECONDS)
         loop.box.tick("provision")
+    loop.redeploy(cluster(pools={"default": {"standby": {"nodes": 1, "instanceType": "m7i.large"}}}), node_pool())
+    loop.box.tick("consolidate")
 
     records = [(line, line["_aws"]["CloudWatchMetrics"][0]) for line in loop.lambdas.output if "_aws" in line]
     emitted = {
