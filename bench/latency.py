@@ -79,10 +79,12 @@ def _waits(box: Sandbox, live: Live, boot_seconds: float, call_name: str) -> lis
     box.lambdas.hooks.append(note)
     for number in range(_SAMPLES + 1):
         calls.clear()
-        start = time.monotonic()
-        box.kube.create(live_sandbox.pod(f"late-{len(earlier) + number}", 3700, 4 * GIB, nodeSelector=_SELECTOR))
-        assert live.run_until(lambda: calls, 60)
-        waits.append(calls[0] - start)
+        start, name = time.monotonic(), f"late-{len(earlier) + number}"
+        box.kube.create(live_sandbox.pod(name, 3700, 4 * GIB, nodeSelector=_SELECTOR))
+        if live.run_until(lambda: calls, 60):
+            waits.append(calls[0] - start)
+        else:  # which is right only if the pod took a node that was just joining, and so was never pending
+            assert box.kube.get(f"/api/v1/namespaces/default/pods/{name}")["spec"].get("nodeName"), name
         live.run_until(bool, draw.uniform(2, 4))
     box.lambdas.hooks.remove(note)
     return waits[1:]

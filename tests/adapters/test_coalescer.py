@@ -14,3 +14,14 @@ def test_the_first_of_ten_thousand_pods_leaves_at_once_and_the_burst_is_a_few_ev
     assert len(sent) == 6
     assert sum(detail["count"] for _, detail in sent) == 10_000
     assert max(len(detail["names"]) for _, detail in sent) == 20
+
+
+def test_pods_that_stay_pending_do_not_delay_the_event_for_a_new_pod():
+    coalescer = Coalescer("watch")
+    for second in range(20):
+        coalescer.add((PODS_UNSCHEDULABLE, "default/old"))
+        coalescer.take(second)
+
+    coalescer.add((PODS_UNSCHEDULABLE, "default/new"))
+
+    assert coalescer.take(19.5)[PODS_UNSCHEDULABLE]["names"] == ["default/new"]

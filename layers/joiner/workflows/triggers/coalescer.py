@@ -41,41 +41,56 @@ def node_signal(wire_node: wire.Node, deleted: bool) -> Signal | None:
     return None
 
 
+class _Channel(NamedTuple):
+    """The signals that share a gap between their events."""
+
+    detail_type: str
+    is_repeat: bool  # whether they are about pods that have been signalled before
+
+
 class Coalescer:
     """Turns many signals into few events, separately for each detail-type.
 
     The first signal is due at once. While more signals keep coming, the gap between events doubles up to its limit.
+    kube-scheduler updates every pending pod whenever a node joins. Such repeats have a gap of their own, so that they
+    never delay the event for a new pod.
     """
 
     def __init__(self, trigger: str) -> None:
         self._trigger = trigger
-        # All by detail-type.
-        self._names: dict[str, set[str]] = defaultdict(set)
-        self._next_event_at: dict[str, float] = {}
-        self._gap_seconds: dict[str, float] = {}
+        self._seen_pods: set[str] = set()
+        self._names: dict[_Channel, set[str]] = defaultdict(set)
+        self._next_event_at: dict[_Channel, float] = {}
+        self._gap_seconds: dict[_Channel, float] = {}
 
     def add(self, signal: Signal | None) -> None:
         if signal:
             detail_type, name = signal
-            self._names[detail_type].add(name)
+            is_pod = detail_type == events.PODS_UNSCHEDULABLE
+            self._names[_Channel(detail_type, is_pod and name in self._seen_pods)].add(name)
+            if is_pod:
+                self._seen_pods.add(name)
 
     def take(self, now: float, everything: bool = False) -> dict[str, Json]:
         """Removes and returns the events that are due, or else `everything`, by detail-type.
 
         An event holds the objects' names, and nothing else about the objects.
         """
-        due = {}
-        for detail_type in list(self._names):
-            if everything or now >= self._next_event_at.get(detail_type, 0):
-                names = sorted(self._names.pop(detail_type))
-                due[detail_type] = {"feeder": self._trigger, "count": len(names), "names": names[:_NAMES_PER_EVENT]}
-                self._start_gap(detail_type, now)
-        return due
+        due: dict[str, set[str]] = defaultdict(set)
+        for channel in list(self._names):
+            if everything or now >= self._next_event_at.get(channel, 0):
+                due[channel.detail_type] |= self._names.pop(channel)
+                self._start_gap(channel, now)
+        return {
+            detail_type: {"feeder": self._trigger, "count": len(names), "names": sorted(names)[:_NAMES_PER_EVENT]}
+            for detail_type, names in due.items()
+        }
 
-    def _start_gap(self, detail_type: str, now: float) -> None:
-        is_same_burst = now < self._next_event_at.get(detail_type, 0) + _FIRST_GAP_SECONDS
+    def _start_gap(self, channel: _Channel, now: float) -> None:
+        is_same_burst = now < self._next_event_at.get(channel, 0) + _FIRST_GAP_SECONDS
         gap = _FIRST_GAP_SECONDS
         if is_same_burst:
-            gap = min(2 * self._gap_seconds[detail_type], _LONGEST_GAP_SECONDS.get(detail_type, _FIRST_GAP_SECONDS))
-        self._gap_seconds[detail_type] = gap
-        self._next_event_at[detail_type] = now + gap
+            longest = _LONGEST_GAP_SECONDS.get(channel.detail_type, _FIRST_GAP_SECONDS)
+            gap = min(2 * self._gap_seconds[channel], longest)
+        self._gap_seconds[channel] = gap
+        self._next_event_at[channel] = now + gap
