@@ -18,10 +18,10 @@ def test_the_first_of_ten_thousand_pods_leaves_at_once_and_the_burst_is_a_few_ev
 
 def test_pods_that_stay_pending_do_not_delay_the_event_for_a_new_pod():
     coalescer = Coalescer("watch")
-    for second in range(20):
+    for second in range(100, 120):
         coalescer.add((PODS_UNSCHEDULABLE, "default/old"))
         coalescer.take(second)
 
     coalescer.add((PODS_UNSCHEDULABLE, "default/new"))
 
-    assert coalescer.take(19.5)[PODS_UNSCHEDULABLE]["names"] == ["default/new"]
+    assert coalescer.take(119.5)[PODS_UNSCHEDULABLE]["names"] == ["default/new"]
