@@ -4,9 +4,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench import live_sandbox, steady
+from bench import steady
 from bench.results import Row
 from bench.traffic import Traffic
+from joiner.kube.api import PODS
 from joiner_functions.routes import FUNCTIONS
 
 _DOLLARS_PER_GB_SECOND = 0.0000133334  # arm64, in us-east-1
@@ -19,7 +20,7 @@ def run(data: Path | None) -> Iterator[Row]:
     with steady.cluster(data) as box:
         box.tick("provision", "consolidate")
         total = dict.fromkeys(("provision", "consolidate"), 0.0)
-        ticks, watch, one_list = Traffic(), Traffic(), Traffic()
+        ticks, watch = Traffic(), Traffic()
         for _ in range(_MINUTES):
             box.clock.jump(60)
             for function in total:
@@ -32,15 +33,14 @@ def run(data: Path | None) -> Iterator[Row]:
             box.tick("watch")
         seconds = {name: taken / _MINUTES for name, taken in total.items()} | {"watch": time.monotonic() - start}
         assert not box.lambdas.logs("Removal planned")
-        with one_list.counted():
-            live_sandbox.api(box).pods()
+        list_bytes = len(box.kube.transport.request("GET", PODS))
     dollars = {name: _a_month(name, taken) for name, taken in seconds.items()}
     for name, taken in seconds.items():
         yield {"Function": name, "Seconds a minute": round(taken, 2), "$ a month": round(dollars[name], 2)}
     yield {"Function": "all", "$ a month": round(sum(dollars.values()), 2)}
     yield {"Function": "all but watch", "$ a month": round(sum(dollars.values()) - dollars["watch"], 2)}
     yield {"Function": "all", "MB read in an hour": round((ticks.total + _MINUTES * watch.total) / 1e6)}
-    yield {"Function": "two lists of pods a minute", "MB read in an hour": round(2 * _MINUTES * one_list.total / 1e6)}
+    yield {"Function": "two lists of pods a minute", "MB read in an hour": round(2 * _MINUTES * list_bytes / 1e6)}
 
 
 def _a_month(function: str, seconds: float) -> float:

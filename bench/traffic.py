@@ -1,10 +1,11 @@
-"""Counting the bytes that are read from the API server."""
+"""Counting the bytes that the functions read from the API server."""
 
 import contextlib
 from collections.abc import Iterator
 from unittest import mock
 
-from joiner.kube.transport import HttpTransport, Stream
+from joiner.kube.transport import Stream
+from joiner_sandbox.lambdas import ObservedTransport
 
 
 class Traffic:
@@ -16,17 +17,17 @@ class Traffic:
     @contextlib.contextmanager
     def counted(self) -> Iterator[None]:
         """Counts the requests and watches that start in the block."""
-        real_request, real_stream = HttpTransport.request, HttpTransport.stream
+        real_request, real_stream = ObservedTransport.request, ObservedTransport.stream
 
-        def request(transport: HttpTransport, method: str, path: str, body: object = None) -> bytes:
+        def request(transport: ObservedTransport, method: str, path: str, body: object = None) -> bytes:
             response = real_request(transport, method, path, body)
             self.total += len(response)
             return response
 
-        def stream(transport: HttpTransport, path: str) -> Stream:
+        def stream(transport: ObservedTransport, path: str) -> Stream:
             return _CountedStream(real_stream(transport, path), self)
 
-        with mock.patch.multiple(HttpTransport, request=request, stream=stream):
+        with mock.patch.multiple(ObservedTransport, request=request, stream=stream):
             yield
 
 

@@ -112,7 +112,7 @@ class Lambdas:
         warm = self._warm[function]
         telemetry = Telemetry(self.settings.cluster, function, invocation.aws_request_id, _Output(self, invocation))
         ends_at = self._clock.now() + invocation.get_remaining_time_in_millis() / 1000
-        transport = _Observed(warm.transport, self, invocation)
+        transport = ObservedTransport(warm.transport, self, invocation)
         aws = _AwsOfInvocation(warm.aws, self, invocation)
         return Runtime(self.settings, invocation, aws, transport, warm.cache, warm.cooldowns, telemetry, ends_at)
 
@@ -149,7 +149,9 @@ class _AwsOfInvocation(Aws):
             return super().call(service, operation, **parameters)
 
 
-class _Observed:
+class ObservedTransport:
+    """A function's transport, whose calls the hooks see."""
+
     def __init__(self, transport: Transport, lambdas: Lambdas, invocation: Invocation) -> None:
         self._transport, self._lambdas, self._invocation = transport, lambdas, invocation
 
