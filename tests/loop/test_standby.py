@@ -278,7 +278,10 @@ def test_status_explain_and_uninstall_know_of_standby_nodes(loop, command, monke
     (pool,) = json.loads(command("status", "-o", "json").stdout)["pools"]
     assert (pool["nodes"], pool["standby"]["stopped"], pool["standby"]["instances"]) == (0, 1, [machine.instance_id])
     assert "1 of 1 node(s) stopped" in command("status").stdout
-    assert "it is a standby node" in command("explain", machine.instance_id).stdout
+    explained = command("explain", machine.instance_id).stdout
+    assert "it is a standby node" in explained
+    assert f"${pool['standby']['hourlyCost']:.4f}/h" in explained
+    assert "Launched 0 node(s) at $0.0000/h" in command("history").stdout
     assert "1 standby node(s) would be left behind" in command("uninstall").stderr
     meanwhile(loop, monkeypatch)
     assert command("uninstall", "--drain").exit_code == 0

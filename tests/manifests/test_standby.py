@@ -24,6 +24,7 @@ def test_a_sound_setting_has_no_finding():
         ({"instanceType": "m7i.xlarg"}, None, "m7i.xlarge"),
         ({}, node_pool(requirements=[needs(FAMILY, "In", "c7i")]), "rules out m7i.xlarge"),
         ({}, node_pool(requirements=[needs(CAPACITY_TYPE, "In", "spot")]), "only on-demand instances can be stopped"),
+        ({}, node_pool(limits={"cpu": 2}), "over the pool's limit"),
         ({}, node_pool(replicas=2), "static pool"),
         ({"images": ["app:1; reboot"]}, None, "an image such as"),
         ({"nodes": -1}, None, "standby.nodes"),

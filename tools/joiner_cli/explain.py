@@ -54,7 +54,8 @@ def explain(joiner: Deployed, name: str, namespace: str | None) -> dict[str, Any
         if history.names_node(name, claim.instance_id, claim.instance_id):
             state_text = "is stopped" if claim.phase is NodeClaimPhase.STOPPED else "stops once it has its images"
             why = f"it is a standby node, and {state_text}"
-            found_node = NodeExplanation(name, claim.instance_id, claim.pool, claim.offering, False, "Standby", why)
+            offering = claim.offering and replace(claim.offering, price=claim.standby_cost)
+            found_node = NodeExplanation(name, claim.instance_id, claim.pool, offering, False, "Standby", why)
             return _node_report(replace(found_node, image=claim.image), joiner.clock.now()) | {"policies": []}
     pod_name = name.removeprefix("pod/")
     if namespace and "/" not in pod_name:

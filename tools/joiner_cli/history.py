@@ -62,7 +62,7 @@ def pod_named(entry: HistoryEntry, name: str) -> str | None:
 def entry_json(entry: HistoryEntry) -> dict[str, Any]:
     offering = entry.offering
     cost = None
-    if offering and entry.created_at:
+    if offering and entry.created_at and not entry.is_standby:
         cost = round(offering.price * max(entry.at - entry.created_at, 0) / 3600, 6)
     return {
         "at": rfc3339(entry.at),
@@ -79,6 +79,7 @@ def entry_json(entry: HistoryEntry) -> dict[str, Any]:
         "hourlyPrice": offering and offering.price,
         "cost": cost,
         "beganAt": entry.began_at and rfc3339(entry.began_at),
+        "standby": entry.is_standby,
     }
 
 
@@ -92,8 +93,9 @@ def print_report(report: dict[str, Any], console: Console) -> None:
     console.print(table(f"{report['cluster']}, since {report['since']}", columns, map(_row, events)), "")
     prices = defaultdict(list)
     for event in events:
-        prices[event["event"]].append(event["hourlyPrice"] or 0)
-    launched, removed = prices[HistoryEvent.LAUNCHED], prices[HistoryEvent.REMOVED]
+        if not event["standby"]:  # such a node counts from when it is started
+            prices[event["event"]].append(event["hourlyPrice"] or 0)
+    launched, removed = prices[HistoryEvent.LAUNCHED] + prices[HistoryEvent.STARTED], prices[HistoryEvent.REMOVED]
     console.print(
         f"Launched {len(launched)} node(s) at ${sum(launched):.4f}/h, and removed {len(removed)} at "
         f"${sum(removed):.4f}/h. Interrupted: {len(prices[HistoryEvent.INTERRUPTED])}. "
@@ -128,7 +130,7 @@ def _row(event: dict[str, Any]) -> tuple[str, ...]:
         event["node"] or event["instance"],
         event["pool"],
         " ".join(filter(None, (event["instanceType"], event["capacityType"]))),
-        "" if event["hourlyPrice"] is None else f"{event['hourlyPrice']:.4f}",
+        "" if event["hourlyPrice"] is None or event["standby"] else f"{event['hourlyPrice']:.4f}",
         ": ".join(filter(None, (event["reason"], event["detail"]))),
         summarize_pods(event["pods"]),
     )

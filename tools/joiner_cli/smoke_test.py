@@ -95,9 +95,9 @@ class SmokeTest:
         self._wait_for("the drain", 600, lambda: self._runtime.table.get(NodeClaim, claim.id) is None)
         yield "drain and termination", "the pod, the instance and the Node have gone"
         if _stopped_node(self._runtime.table.read()):
-            yield "standby", f"{self._time_start()}, where the new node took {launch_seconds:.0f} s"
+            yield from self._time_start(launch_seconds)
 
-    def _time_start(self) -> str:
+    def _time_start(self, launch_seconds: float) -> Iterator[tuple[str, str]]:
         """Starts a standby node, waits until it is ready, and removes it. Joiner launches another in its place."""
         claim = self._wait_for(
             "the lease", 60, lambda: run_under_lease(self._runtime, PROVISION, self._start, repeats=0)
@@ -105,10 +105,11 @@ class SmokeTest:
         try:
             node = self._wait_for("the standby node to be ready", JOIN_SECONDS, lambda: self._ready_node(claim))
             seconds = self._joiner.clock.now() - claim.created_at
+            compared = f"{seconds:.0f} s after its start, where the new node took {launch_seconds:.0f} s"
+            yield "standby", f"{node} was ready {compared}"
         finally:
             self._delete_node(claim)
         self._wait_for("its removal", 600, lambda: self._runtime.table.get(NodeClaim, claim.id) is None)
-        return f"{node} was ready {seconds:.0f} s after its start"
 
     def _start(self, runtime: Runtime, lease: Lease) -> NodeClaim:
         """Starts a standby node under the lease, tainted and protected as the new node was."""

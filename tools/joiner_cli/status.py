@@ -150,8 +150,8 @@ def _describe_standby(pool: dict[str, Any]) -> str:
     standby = pool["standby"]
     return (
         f"Standby in pool {pool['pool']}: {standby['stopped']} of {standby['wanted']} node(s) stopped, "
-        f"{standby['warming']} warming, for a further ${standby['hourlyCost']:.4f}/h."
-    )
+        f"{standby['warming']} warming, for a further ${standby['hourlyCost']:.4f}/h. " + " ".join(standby["instances"])
+    ).rstrip()
 
 
 def _rollout(nodes: list[dict[str, Any]]) -> dict[str, Any] | None:

@@ -140,6 +140,8 @@ def _check_standby(
     node_labels = {labels.CAPACITY_TYPE: ON_DEMAND}
     if name in types:
         node_labels |= labels.with_synonyms(types[name].labels())
+        if types[name].vcpu * 1000 > pool.limits.get(CPU, UNBOUNDED):
+            findings.warning(type_place, "one such node is over the pool's limit for cpu, so none is launched")
     else:
         findings.warning(type_place, f"the catalogue has no such instance type{did_you_mean(name, list(types))}")
     for requirement in pool.requirements:

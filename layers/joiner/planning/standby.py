@@ -104,8 +104,10 @@ def _cause_of(snapshot: Snapshot, claim: NodeClaim) -> Removal | None:
     standby = snapshot.cluster.standby.get(claim.pool)
     if standby is None:
         return Removal("", claim.id, Reason.SCALED_IN, "its pool keeps no standby nodes")
-    if claim.labels.get(labels.INSTANCE_TYPE) != standby.instance_type or claim.images_digest != standby.images_digest:
-        return Removal("", claim.id, Reason.DRIFTED, "its pool's standby nodes now have another type or other images")
+    if claim.labels.get(labels.INSTANCE_TYPE) != standby.instance_type:
+        return Removal("", claim.id, Reason.DRIFTED, f"its pool's standby nodes are now {standby.instance_type}")
+    if claim.images_digest != standby.images_digest:
+        return Removal("", claim.id, Reason.DRIFTED, "its pool's standby nodes now have other images")
     return None
 
 

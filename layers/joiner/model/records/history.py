@@ -41,7 +41,8 @@ class HistoryEntry(Struct, frozen=True, omit_defaults=True):
     pods: tuple[str, ...] = ()  # each as "namespace/name"
     offering: Offering | None = None
     began_at: float | None = None  # when the disruption that this entry ends began
-    created_at: float | None = None  # of a removed node, unless it was on standby
+    created_at: float | None = None  # of a removed node
+    is_standby: bool = False  # whether it was launched for standby, or removed from there
 
 
 def launched(claim: NodeClaim, purpose: Purpose, now: float) -> HistoryEntry:
@@ -55,6 +56,7 @@ def launched(claim: NodeClaim, purpose: Purpose, now: float) -> HistoryEntry:
         purpose.detail,
         pods=purpose.pods,
         offering=claim.offering,
+        is_standby=claim.is_standby,
     )
 
 
@@ -118,5 +120,6 @@ def _ended(
         disruption.pods,
         claim.offering if claim else None,
         began_at=disruption.started_at,
-        created_at=claim.created_at if claim and claim.created_at and not claim.is_standby else None,
+        created_at=claim.created_at if claim and claim.created_at else None,
+        is_standby=bool(claim and claim.is_standby),
     )

@@ -135,4 +135,6 @@ def _report_launched(runtime: Runtime, claims: list[NodeClaim]) -> None:
             capacity_type=claim.offering.capacity_type,
             price=claim.offering.price,
         )
+        if claim.is_standby:
+            runtime.telemetry.info("Standby node launched", instance=claim.instance_id, pool=claim.pool)
     runtime.telemetry.count(Metric.NODES_LAUNCHED, len(claims))
