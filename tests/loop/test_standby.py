@@ -300,3 +300,14 @@ def test_the_smoke_test_times_a_start_against_a_launch_of_the_same_type(loop, co
         (TYPE, True)
     ] * 2
     assert machine.started_at
+
+
+def test_a_stopped_node_stays_while_its_pool_sleeps(loop):
+    (machine,) = warm(loop, with_standby())
+    loop.jump_to(23 * 3600)
+    loop.redeploy(with_standby(sleep=[{"pools": ["default"], "from": "0 20 * * *", "until": "0 7 * * *"}]), node_pool())
+
+    assert provision_for(loop, pod("web", "1")) == []
+    loop.box.tick("consolidate")
+
+    assert (machine.ended_at, loop.box.state().disruptions) == (None, ())

@@ -99,7 +99,7 @@ def _cause_of(snapshot: Snapshot, claim: NodeClaim) -> Removal | None:
     """Returns why a stopped node must go, as for a running one. It may stay while its pool sleeps."""
     node = Node("", claim.instance_id, labels=claim.labels)  # as it would register
     removal = cause_of(Candidate(snapshot, claim, node))
-    if removal and removal.reason is not Reason.ASLEEP:
+    if removal and not removal.reason.rules.follows_pool_status:  # such a drain lasts only for a while
         return removal
     standby = snapshot.cluster.standby.get(claim.pool)
     if standby is None:

@@ -61,7 +61,7 @@ def purpose_of(snapshot: Snapshot, node: NewNode, command_reason: Reason | None)
         return Purpose(reason.value, f"it takes pods from {named}" if sources else "it replaces a node", pods)
     if node.real_pods:
         return _for_pending_pods(node.real_pods)
-    if snapshot.node_templates[node.pool].pool.replicas is not None:
+    if snapshot.pool_statuses[node.pool].is_static:
         return Purpose("Static", "its pool had fewer nodes than its replicas")
     return Purpose("Headroom", "the cluster had too little headroom")
 
