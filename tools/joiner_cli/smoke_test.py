@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from joiner.aws import fleet, instances
 from joiner.aws.clients import Aws, Json
+from joiner.kube.image_pulls import RESTRICTED_CONTEXT
 from joiner.kube.transport import KubeError
 from joiner.model.ec2.catalog import ON_DEMAND
 from joiner.model.k8s import labels
@@ -228,16 +229,9 @@ def _needing_one_node(observed: Snapshot) -> Snapshot:
 def _pod_manifest(name: str, node: str, image: str) -> Json:
     """Returns a pod that kube-scheduler must bind to the node, and that the restricted Pod Security level admits."""
     term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
-    security_context = {
-        "allowPrivilegeEscalation": False,
-        "runAsNonRoot": True,
-        "runAsUser": 65535,
-        "capabilities": {"drop": ["ALL"]},
-        "seccompProfile": {"type": "RuntimeDefault"},
-    }
     spec = {
         "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}},
         "tolerations": [{"operator": "Exists"}],
-        "containers": [{"name": "pause", "image": image, "securityContext": security_context}],
+        "containers": [{"name": "pause", "image": image, "securityContext": RESTRICTED_CONTEXT}],
     }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}

@@ -10,7 +10,7 @@ from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.pods import Pod
 
 NAMESPACE = "joiner-standby"
-_SECURITY_CONTEXT = {  # as the restricted Pod Security level asks
+RESTRICTED_CONTEXT = {  # a securityContext that the restricted Pod Security level admits
     "allowPrivilegeEscalation": False,
     "runAsNonRoot": True,
     "runAsUser": 65535,
@@ -23,7 +23,7 @@ def start(kube: KubeApi, node: Node, images: Sequence[str]) -> None:
     """Creates the node's pod, unless it exists. The Node owns it, so it is no workload, and goes with the Node."""
     owner = {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid, "controller": True}
     containers = [
-        {"name": f"image-{number}", "image": image, "command": ["/nonexistent"], "securityContext": _SECURITY_CONTEXT}
+        {"name": f"image-{number}", "image": image, "command": ["/nonexistent"], "securityContext": RESTRICTED_CONTEXT}
         for number, image in enumerate(images)
     ]
     spec = {

@@ -108,7 +108,7 @@ def _confirm(runtime: Runtime, searched_plan: Plan) -> PlannedSnapshot | None:
 def _one_pass(runtime: Runtime, lease: Lease, shortlist: Collection[str]) -> PlannedSnapshot:
     """Observes, does the housekeeping, plans, revalidates, and starts the plan's commands.
 
-    Only the nodes on `shortlist` are tried for consolidation. Cached pods serve only to find that there is no work.
+    Only the nodes on `shortlist` are tried for consolidation. No node is disrupted on a plan from cached pods.
     """
     snapshot, user_data, is_from_cache = observe(runtime, lease, for_removals=True, may_use_cache=not shortlist)
     if runtime.settings.shadow:

@@ -101,6 +101,6 @@ def _is_done_pulling(runtime: Runtime, snapshot: Snapshot, claim: NodeClaim, nod
 
 
 def _stop(runtime: Runtime, lease: Lease, claim: NodeClaim) -> None:
-    """The phase is stored first, so that the notice of the stop is not taken for an interruption."""
+    """Stops the instance. The phase is stored first, so that EC2's notice is not taken for an interruption."""
     lease.commit([replace(claim, phase=NodeClaimPhase.STOPPING)])
     instances.stop(runtime.aws, claim.instance_id)

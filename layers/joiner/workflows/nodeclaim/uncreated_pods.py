@@ -106,5 +106,5 @@ def _wanted_pods(runtime: Runtime, pod: Pod) -> int:
 
 
 def _copy_of(pod: Pod, number: int) -> Pod:
-    """Its name is one that no real pod can have."""
+    """Returns a stand-in for one more replica of the pod, under a name that no real pod can have."""
     return replace(pod, name=f"{pod.name}+{number}", uid=f"{pod.uid}+{number}", is_uncreated=True)
