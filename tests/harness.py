@@ -12,6 +12,7 @@ from joiner.kube.transport import KubeError
 from joiner.planning import growth
 from joiner_functions import wiring
 from joiner_sandbox.calls import Invocation
+from joiner_sandbox.control_plane import SERVES_DRA
 from joiner_sandbox.kube_client import collection_of, path_of
 from joiner_sandbox.kubelet import volumes
 from tests import documents, karpenter
@@ -25,8 +26,10 @@ _CLEARED = [
     *("/apis/policy/v1/poddisruptionbudgets", "/api/v1/pods", "/api/v1/persistentvolumeclaims"),
     *("/api/v1/persistentvolumes", "/apis/storage.k8s.io/v1/storageclasses", "/apis/storage.k8s.io/v1/csinodes"),
     *("/apis/storage.k8s.io/v1/volumeattachments", "/api/v1/nodes", "/api/v1/events"),
-    "/api/v1/limitranges",
+    *("/api/v1/limitranges", "/api/v1/podtemplates"),
 ]
+_DRA_KINDS = ("resourceclaims", "resourceclaimtemplates", "resourceslices", "deviceclasses")
+_CLEARED += [f"/apis/resource.k8s.io/v1/{kind}" for kind in _DRA_KINDS if SERVES_DRA]
 
 
 DISRUPTED = "karpenter.sh/disrupted"

@@ -111,7 +111,7 @@ class Invariants:
             disruptions = self.loop.box.state().disruptions
             if self._cost_before == math.inf and len(disruptions) == 1 and not self.loop.unschedulable():
                 self._cost_before = self._cost()
-        elif reason not in ("Empty", "NeverJoined") and instance_id not in self.loop.box.kubelets.failures:
+        elif reason not in ("Empty", "NeverJoined", "GivenBack") and instance_id not in self.loop.box.kubelets.failures:
             self._cost_before = math.inf
 
     def _check_tries(self):

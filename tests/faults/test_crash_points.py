@@ -6,6 +6,7 @@ import pytest
 
 from joiner.aws import fleet
 from joiner.state.lease import Lease
+from tests.faults.requests import RequestRun
 from tests.faults.scenarios import SCENARIOS, Run
 from tests.faults.standby import StandbyRun
 
@@ -53,6 +54,15 @@ def test_a_crash_at_any_write_loses_no_standby_node_and_leaves_none_running(loop
 
     record_property("crash points", sorted(tried))
     assert [part for part in STANDBY if not any(part in label for label in tried)] == []
+
+
+@pytest.mark.parametrize("answered", [False, True], ids=["before", "after"])
+def test_a_crash_at_any_write_leaks_no_node_of_a_provisioning_request(loop, answered, record_property):
+    tried = crash_at_every_write(lambda: RequestRun(loop), answered, minutes=8)
+
+    record_property("crash points", sorted(tried))
+    expected = [*LAUNCH, "provisioningrequests", "disruption replacing", "ec2.TerminateInstances", "history Removed"]
+    assert [part for part in expected if not any(part in label for label in tried)] == []
 
 
 def test_without_the_client_token_a_lost_answer_is_caught_launching_twice(loop, monkeypatch):

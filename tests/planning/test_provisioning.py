@@ -252,7 +252,11 @@ def test_pods_that_no_new_node_would_help_cause_no_launch(bystander):
             "none of the zones that have a subnet",
         ),
         ([node_pool(limits={"cpu": 1}), pod("a")], "LimitReached", "leave 1 CPU"),
-        ([node_pool(), pod("a", resourceClaims=[{"name": "gpu"}])], "Unsupported", "resource claims"),
+        (
+            [node_pool(), pod("a", resourceClaims=[{"name": "gpu", "resourceClaimName": "mine"}])],
+            "ClaimNotMet",
+            "there is no ResourceClaim mine",
+        ),
     ],
 )
 def test_a_pod_left_pending_gets_a_reason_for_each_pool(documents, code, text):

@@ -11,11 +11,12 @@ import yaml
 
 from joiner.aws import prices, selectors
 from joiner.aws.clients import AwsError, Json
-from joiner.kube import karpenter, namespace_rbac
+from joiner.kube import discovery, karpenter, namespace_rbac, pod_groups, provisioning_requests, resource_claims
 from joiner.kube.transport import KubeError
 from joiner.model.config.cluster import Config, Mode
 from joiner.model.config.node_class import STACK_ROLE, ResolvedClass
 from joiner.model.ec2.catalog import ON_DEMAND, SPOT
+from joiner.model.k8s.gangs import AUTOSCALING
 from joiner.model.k8s.labels import CAPACITY_TYPE
 from joiner.model.k8s.quantities import CPU
 from joiner.model.k8s.requirements import Requirement, equal_to, satisfied
@@ -175,16 +176,29 @@ class Doctor:
         cluster_roles = self._list("/apis/rbac.authorization.k8s.io/v1/clusterroles")
         applied = {role["metadata"]["name"]: role for role in cluster_roles}
         fix = "joiner rbac clusters/NAME | kubectl apply -f -"
+        is_used = {"joiner-live-pools": cluster.live_pools, "joiner-batch": self._has_batch_objects()}
         for document in yaml.safe_load_all(rbac_yaml(cluster.binds_pods, only_reads=cluster.shadow)):
             if document["kind"] != "ClusterRole":
                 continue
             name = document["metadata"]["name"]
-            is_needed = name != "joiner-live-pools" or cluster.live_pools
+            is_needed = is_used.get(name, True)
             applied_rules = applied.get(name, {}).get("rules") or ()
             if cluster.shadow and any(set(rule["verbs"]) - set(READ_VERBS) for rule in applied_rules):
                 yield Finding(WARNING, f"the ClusterRole {name} allows writes, which shadow mode does not need", fix)
             elif is_needed and any(rule not in applied_rules for rule in document["rules"]):
                 yield Finding(FAILED, f"the ClusterRole {name} is missing or outdated", fix)
+
+    def _has_batch_objects(self) -> bool:
+        """Whether the cluster has a DeviceClass, or the CRD of ProvisioningRequests or of a PodGroup."""
+        transport = self._eks.transport
+        kinds = [
+            (AUTOSCALING, provisioning_requests.PLURAL),
+            *((group, "podgroups") for group in pod_groups.API_GROUPS),
+        ]
+        if any(discovery.api_root(transport, group, plural) for group, plural in kinds):
+            return True
+        root = discovery.api_root(transport, resource_claims.GROUP, "deviceclasses")
+        return bool(root and self._list(f"{root}/deviceclasses"))
 
     def _check_settings(self) -> Iterator[Finding]:
         return network_checks.check_settings(self._config, self._eks.addons(), self._eks.control_plane.ipv6)

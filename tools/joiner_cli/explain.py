@@ -4,14 +4,14 @@ The last pass saved its explanations in the bucket. The table is newer, so what 
 The history answers for what is no longer there.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from joiner.model.clock import rfc3339
-from joiner.model.explanations import Explanations, NodeExplanation
+from joiner.model.explanations import Explanations, NodeExplanation, PodExplanation
 from joiner.model.plan import BlockCode
 from joiner.model.records.disruptions import Disruption, DisruptionPhase
 from joiner.model.records.history import HISTORY_DAYS, HistoryEntry, HistoryEvent
@@ -32,6 +32,7 @@ class _NodeOutcome(NamedTuple):
 
 
 _EVICTED = "Evicted"
+_REQUEST_PREFIX = "provisioningrequest/"
 _VERSIONS = {"image": "image", "kubeletVersion": "kubelet"}  # by JSON field
 _NOT_JUDGED = _NodeOutcome(
     False, BlockCode.NOT_TRIED.value, "no pass has judged it as it is now; ask again in a minute"
@@ -39,10 +40,13 @@ _NOT_JUDGED = _NodeOutcome(
 
 
 def explain(joiner: Deployed, name: str, namespace: str | None) -> dict[str, Any]:
-    """Returns the JSON report on a node or a pod.
+    """Returns the JSON report on a node, a pod or a ProvisioningRequest.
 
-    `name` is a node's name, an instance id or a pod's name. It may start with node/, pod/ or a namespace.
+    `name` is a node's name, an instance id or a pod's name. It may start with node/, pod/ or a namespace. A request's
+    name starts with provisioningrequest/.
     """
+    if name.startswith(_REQUEST_PREFIX):
+        return _request_report(joiner, name.removeprefix(_REQUEST_PREFIX), namespace)
     state = joiner.table.read()
     explanations = bucket.read_explanations(joiner.aws, joiner.settings.bucket)
     for report in node_reports(joiner, state, explanations):
@@ -108,6 +112,8 @@ def describe_outcome(report: dict[str, Any]) -> str:
 
 def as_text(report: dict[str, Any]) -> str:
     """Returns a report from `explain` as lines for the terminal."""
+    if "request" in report:
+        return f"ProvisioningRequest {report['request']} ({report['code']}): {report['reason']}\n  as of {report['at']}"
     if "pod" in report:
         state = "was moved" if report["code"] == _EVICTED else "waits"
         lines = [f"{report['pod']} {state} ({report['code']}): {report['reason']}"]
@@ -135,14 +141,31 @@ def as_text(report: dict[str, Any]) -> str:
 def _pending_pod_report(joiner: Deployed, pod_name: str) -> dict[str, Any] | None:
     """Returns the last pass's explanation of the named pod, if it was pending. Raises if several pods match."""
     explanations = bucket.read_pod_explanations(joiner.aws, joiner.settings.bucket)
-    pending = explanations.pods if explanations else ()
-    matches = [entry for entry in pending if pod_name in (entry.pod, entry.pod.partition("/")[2])]
+    if not (explanations and (found := _named(explanations.pods, pod_name, "pending pods"))):
+        return None
+    return {**msgspec.to_builtins(found), "at": rfc3339(explanations.at)}
+
+
+def _request_report(joiner: Deployed, name: str, namespace: str | None) -> dict[str, Any]:
+    """Returns the last pass's explanation of the named ProvisioningRequest."""
+    if namespace and "/" not in name:
+        name = f"{namespace}/{name}"
+    explanations = bucket.read_pod_explanations(joiner.aws, joiner.settings.bucket)
+    if not (explanations and (found := _named(explanations.requests, name, "ProvisioningRequests"))):
+        raise CommandError(
+            f"Joiner's last pass saw no ProvisioningRequest {name} of a class that it serves; a new one can take a "
+            "minute, and joiner doctor checks the rights"
+        )
+    return {"request": found.pod, "code": found.code, "reason": found.reason, "at": rfc3339(explanations.at)}
+
+
+def _named(entries: Iterable[PodExplanation], name: str, plural: str) -> PodExplanation | None:
+    """Returns the entry that is called NAME or NAMESPACE/NAME. Raises if several are."""
+    matches = [entry for entry in entries if name in (entry.pod, entry.pod.partition("/")[2])]
     if len(matches) > 1:
         choices = ", ".join(match.pod for match in matches)
-        raise CommandError(f"several pending pods have that name; write one of {choices}")
-    if not (explanations and matches):
-        return None
-    return {**msgspec.to_builtins(matches[0]), "at": rfc3339(explanations.at)}
+        raise CommandError(f"several {plural} have that name; write one of {choices}")
+    return matches[0] if matches else None
 
 
 def _report_from_history(joiner: Deployed, state: State, name: str, pod_name: str) -> dict[str, Any] | None:
@@ -193,11 +216,11 @@ def _node_report(explanation: NodeExplanation, at: float) -> dict[str, Any]:
 def _is_still_true(saved: NodeExplanation) -> bool:
     """Whether a saved explanation can stand, given that the table shows the node ready, unpaused and not leaving."""
     says_leaving = saved.is_leaving and not saved.is_shadow
-    return not says_leaving and saved.code not in (BlockCode.PAUSED, BlockCode.JOINING)
+    return not says_leaving and saved.code not in (BlockCode.PAUSED, BlockCode.JOINING, BlockCode.BOOKED)
 
 
 def _outcome_from_table(state: State, claim: NodeClaim, now: float) -> _NodeOutcome | None:
-    """Returns the outcome for a node that the table shows to be disrupted, joining or paused; otherwise None."""
+    """Returns the outcome for a node that the table shows to be disrupted, joining, booked or paused, or None."""
     disruptions = [
         disruption
         for disruption in state.disruptions
@@ -213,6 +236,8 @@ def _outcome_from_table(state: State, claim: NodeClaim, now: float) -> _NodeOutc
         return _NodeOutcome(not chosen.pod_uids_to_evict, chosen.reason.value, "; ".join(filter(None, parts)))
     if claim.phase is not NodeClaimPhase.READY:
         return _NodeOutcome(False, BlockCode.JOINING.value, "it is not ready yet")
+    if claim.gang:
+        return _NodeOutcome(False, BlockCode.BOOKED.value, f"it is held for the pods of {claim.gang}")
     if pause := state.pauses.reason_for_pool(claim.pool, now):
         return _NodeOutcome(False, BlockCode.PAUSED.value, pause)
     return None

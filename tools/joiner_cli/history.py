@@ -18,7 +18,7 @@ WHOLE_HISTORY_SECONDS = HISTORY_DAYS * 86400
 
 
 def history(joiner: Deployed, seconds: float, name: str | None, pool: str | None) -> dict[str, Any]:
-    """Returns the JSON report on the last `seconds`. `name` keeps it to one node or pod, and `pool` to one pool."""
+    """Returns the JSON report on the last `seconds`. `name` keeps it to a node, pod or gang, `pool` to a pool."""
     if not joiner.settings.history_table:
         raise CommandError("this deployment is older than joiner history; deploy again")
     if seconds > WHOLE_HISTORY_SECONDS:
@@ -30,9 +30,7 @@ def history(joiner: Deployed, seconds: float, name: str | None, pool: str | None
             joiner.check_pool_exists(pool, warn)
         entries = [entry for entry in entries if entry.pool == pool]
     if name is not None:
-        entries = [
-            entry for entry in entries if names_node(name, entry.node, entry.instance_id) or pod_named(entry, name)
-        ]
+        entries = [entry for entry in entries if _is_about(entry, name)]
     return {"cluster": joiner.settings.cluster, "since": rfc3339(since), "events": list(map(entry_json, entries))}
 
 
@@ -59,6 +57,15 @@ def pod_named(entry: HistoryEntry, name: str) -> str | None:
     return next((pod for pod in entry.pods if wanted in (pod, pod.partition("/")[2])), None)
 
 
+def _is_about(entry: HistoryEntry, name: str) -> bool:
+    """Whether the entry is about this node or pod, or about a gang that is written as KIND/NAME."""
+    if gang := entry.gang:
+        kind = gang.kind.lower()
+        if name in (f"{kind}/{gang.name}", f"{kind}/{gang.key}"):
+            return True
+    return names_node(name, entry.node, entry.instance_id) or pod_named(entry, name) is not None
+
+
 def entry_json(entry: HistoryEntry) -> dict[str, Any]:
     offering = entry.offering
     cost = None
@@ -80,6 +87,7 @@ def entry_json(entry: HistoryEntry) -> dict[str, Any]:
         "cost": cost,
         "beganAt": entry.began_at and rfc3339(entry.began_at),
         "standby": entry.is_standby,
+        "gang": entry.gang and str(entry.gang),
     }
 
 
@@ -104,10 +112,11 @@ def print_report(report: dict[str, Any], console: Console) -> None:
 
 
 def _completed(entries: list[HistoryEntry], state: State) -> list[HistoryEntry]:
-    """Fills in node names, offerings and an interruption's pods, from other entries and from the table."""
+    """Fills in node names, offerings, gangs and an interruption's pods, from other entries and from the table."""
     names = {claim.instance_id: claim.node for claim in state.claims if claim.node}
     offerings = {claim.instance_id: claim.offering for claim in state.claims}
     pods = {disruption.target.instance_id: disruption.pods for disruption in state.disruptions if disruption.pods}
+    gangs = {entry.instance_id: entry.gang for entry in entries if entry.gang}
     completed = []
     for entry in reversed(entries):
         instance_id = entry.instance_id
@@ -119,7 +128,11 @@ def _completed(entries: list[HistoryEntry], state: State) -> list[HistoryEntry]:
             pods[instance_id] = entry.pods
         elif entry.event is HistoryEvent.INTERRUPTED:
             entry = replace(entry, pods=pods.get(instance_id, ()))
-        completed.append(replace(entry, node=names.get(instance_id, ""), offering=offerings.get(instance_id)))
+        completed.append(
+            replace(
+                entry, node=names.get(instance_id, ""), offering=offerings.get(instance_id), gang=gangs.get(instance_id)
+            )
+        )
     return completed[::-1]
 
 

@@ -14,22 +14,33 @@ from joiner.model.k8s import labels
 from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.quantities import MEMORY
 from joiner.model.node_template import NodeTemplate, memory_key
+from joiner.model.provisioning_requests import ProvisioningRequest
 from joiner.model.records import disruptions
 from joiner.model.records.node_claims import NodeClaim, ObservedMemory
 from joiner.model.records.state import State
 from joiner.model.snapshot import Snapshot
+from joiner.planning.dra import claims as resource_claims
+from joiner.planning.gangs import members
 from joiner.planning.shadow import pool_of, what_if_claim
 
 
 def snapshot(manifests: Manifests, catalog: Catalog, zones: Sequence[str], now: float) -> Snapshot:
     """Returns a snapshot of the configuration and the objects in the manifests."""
-    return snapshot_of(manifests.config, manifests.objects, catalog, zones, now)
+    objects = manifests.objects
+    return snapshot_of(manifests.config, objects, catalog, zones, now, objects.batch.requests_at(now))
 
 
-def snapshot_of(config: Config, objects: Objects, catalog: Catalog, zones: Sequence[str], now: float) -> Snapshot:
+def snapshot_of(
+    config: Config,
+    objects: Objects,
+    catalog: Catalog,
+    zones: Sequence[str],
+    now: float,
+    requests: Sequence[ProvisioningRequest] | None = None,
+) -> Snapshot:
     """Returns a snapshot in which each node that names a pool has a NodeClaim, as if Joiner had launched it.
 
-    Every node class is taken to have a subnet in each of `zones`.
+    Every node class is taken to have a subnet in each of `zones`. Without `requests`, no room is planned for any.
     """
     resolved = {name: resolve_offline(node_class, zones) for name, node_class in config.classes.items()}
     cluster = replace(config.cluster, region=labels.region_of(zones[0]))
@@ -39,7 +50,7 @@ def snapshot_of(config: Config, objects: Objects, catalog: Catalog, zones: Seque
     claims = tuple(what_if_claim(with_pods, node, pool_of(node)) for node in nodes if pool_of(node))
     deleted = {node.name for node in nodes if node.deleting}
     removals = tuple(_removal_of_deleted(empty, claim) for claim in claims if claim.node in deleted)
-    return replace(
+    snapshot = replace(
         empty,
         state=State(claims, disruptions=removals, seen_memory=_seen_memory(empty, objects.nodes)),
         nodes=nodes,
@@ -49,6 +60,10 @@ def snapshot_of(config: Config, objects: Objects, catalog: Catalog, zones: Seque
         namespaces=objects.namespaces,
         pod_budgets=objects.pod_budgets,
         pod_templates=objects.templates,
+    )
+    snapshot = members.with_gangs(snapshot, objects.batch.pod_groups, requests)
+    return (
+        resource_claims.resolve(snapshot, objects.batch.devices) if resource_claims.are_in_use(snapshot) else snapshot
     )
 
 

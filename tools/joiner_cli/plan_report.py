@@ -9,6 +9,7 @@ from rich.console import Console
 from joiner.model.k8s.pods import Pod
 from joiner.model.plan import NewNode, Plan, Removal
 from joiner.model.snapshot import Snapshot
+from joiner.planning.gangs import request_status
 from joiner.planning.policy_status import policy_statuses
 from joiner_cli import cpu_speeds
 from joiner_cli.tables import POLICY_COLUMNS, policy_rows, summarize_pods, table
@@ -46,6 +47,11 @@ def as_json(snapshot: Snapshot, plan: Plan, solve_seconds: float) -> dict[str, A
             {"pod": pending.pod.key, "code": pending.code, "reason": pending.reason, "pools": pending.reasons_by_pool}
             for part in parts
             for pending in part.unschedulable
+            if not pending.pod.is_requested
+        ],
+        "provisioningRequests": [
+            {"request": status.request.ref.key, "code": status.code, "reason": status.latest.message}
+            for status in request_status.statuses(snapshot, plan)
         ],
         "hourlyCost": _dollars(launch_cost),
         "lowerBound": None if plan.lower_bound is None else _dollars(min(lower_bound, launch_cost)),
@@ -65,6 +71,7 @@ def print_tables(report: dict[str, Any], console: Console) -> None:
     placements = [(entry["node"], summarize_pods(entry["pods"])) for entry in report["place"]]
     removals = [(entry["node"], entry["reason"], report["removeDetails"][entry["node"]]) for entry in report["remove"]]
     blocked = [(entry["node"], entry["code"], entry["reason"]) for entry in report["keep"]]
+    requests = [(entry["request"], entry["code"], entry["reason"]) for entry in report["provisioningRequests"]]
     launch_columns = ("Nodes", "Pool", "Type", "Capacity", "Zone", f"$/h each{note}", "Pods")
     for title, columns, rows in (
         ("Launch", launch_columns, _launch_rows(report["launch"])),
@@ -72,6 +79,7 @@ def print_tables(report: dict[str, Any], console: Console) -> None:
         ("Remove", ("Node", "Code", "Reason"), removals),
         ("Keep", ("Node", "Code", "Reason"), blocked),
         ("Unschedulable", ("Pods", "Code", "Reason"), _unschedulable_rows(report["unschedulable"])),
+        ("ProvisioningRequests", ("Request", "Code", "Reason"), requests),
         ("Policies, before this plan", POLICY_COLUMNS, policy_rows(report["policies"], note)),
     ):
         if rows:
@@ -133,6 +141,7 @@ def _new_node_json(node: NewNode) -> dict[str, Any]:
         "commitment": planned.commitment or None,
         "alternatives": list(dict.fromkeys(offering.instance_type for offering in node.offerings))[1:],
         "pods": [pod.key for pod in node.pods],
+        "gang": node.gang and str(node.gang),
         "replaces": sorted({pod.node for pod in node.pods if pod.node}),
     }
 

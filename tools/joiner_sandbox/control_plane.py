@@ -20,6 +20,7 @@ from joiner_sandbox.kube_client import KubeClient
 from joiner_sandbox.processes import ProcessGroup
 
 VERSION = os.environ.get("JOINER_SANDBOX_KUBERNETES") or "1.34"  # a minor version that conda-forge has
+SERVES_DRA = int(VERSION.split(".")[1]) >= 34  # as resource.k8s.io/v1
 KUBELET_USER = "system:node:sandbox"
 
 _USERS = {
@@ -31,6 +32,7 @@ _USERS = {
 _CONTROLLERS = (
     "deployment,replicaset,daemonset,statefulset,job,cronjob,disruption,garbagecollector,namespace,serviceaccount,"
     "nodelifecycle,taint-eviction-controller,podgc,persistentvolume-binder,pvc-protection,pv-protection,ephemeral-volume"
+    ",resource-claim-controller"
 )
 _WRITES = ["create", "update", "patch", "delete"]
 # What EKS's published policy records of pods and nodes.

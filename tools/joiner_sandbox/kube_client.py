@@ -10,7 +10,7 @@ Object = dict[str, Any]
 
 _CLUSTER_SCOPED = {
     *("Node", "Namespace", "PersistentVolume", "StorageClass", "CSINode", "CSIDriver", "PriorityClass", "RuntimeClass"),
-    *("ClusterRole", "ClusterRoleBinding", "VolumeAttachment"),
+    *("ClusterRole", "ClusterRoleBinding", "VolumeAttachment", "DeviceClass", "ResourceSlice"),
     *("CustomResourceDefinition", "NodePool", "NodeClaim", "EC2NodeClass", "NodeOverlay"),
 }
 

@@ -13,6 +13,7 @@ from joiner.model.ec2.create_fleet import FleetError, FleetResponse, LaunchedIns
 INTERRUPTIBLE = "interruptible-capacity-reservation"
 # A request is stored in one item before it is sent. This is 60 instance types in each of 16 zones, and more.
 MAX_OVERRIDES = 1000
+_OPTIONS_BY_CAPACITY_TYPE = {SPOT: "SpotOptions", ON_DEMAND: "OnDemandOptions"}
 
 
 def build_request(
@@ -23,13 +24,14 @@ def build_request(
     resource_tags: Mapping[str, str],
     context: str,
     is_ranked: bool = False,
+    is_atomic: bool = False,
 ) -> Json:
     """Returns the parameters of an instant fleet of `count` instances.
 
     `token` makes the request idempotent, and becomes the instances' launch tag. `capacity` is a capacity type, or the
     reservation that the overrides' launch templates target. With `is_ranked`, EC2 prefers the overrides in the given
     order, which is for when Joiner's effective prices differ from EC2's prices. Only the first MAX_OVERRIDES
-    overrides are offered.
+    overrides are offered. With `is_atomic`, EC2 launches all the instances or none, where it has an option for that.
     """
     overrides_by_template = defaultdict(list)
     for rank, override in enumerate(overrides[:MAX_OVERRIDES]):
@@ -43,6 +45,11 @@ def build_request(
             entry["Priority"] = float(rank)
         overrides_by_template[override.template].append(entry)
     capacity_type, options = _capacity_type_and_options(capacity, is_ranked)
+    if is_atomic and count > 1 and capacity_type in _OPTIONS_BY_CAPACITY_TYPE:
+        # EC2 takes a minimum only for a fleet in one zone, or of one instance type.
+        is_one_zone = len({override.zone for override in overrides}) == 1
+        scope = "SingleAvailabilityZone" if is_one_zone else "SingleInstanceType"
+        options[_OPTIONS_BY_CAPACITY_TYPE[capacity_type]] |= {"MinTargetCapacity": count, scope: True}
     parameters = {
         "Type": "instant",
         "ClientToken": token,
@@ -85,6 +92,11 @@ def send(aws: Aws, request: Json) -> FleetResponse:
 def capacity_type_of(request: Json) -> str:
     """Returns the capacity type that a CreateFleet request asks for, in EC2's spelling."""
     return str(request["TargetCapacitySpecification"]["DefaultTargetCapacityType"])
+
+
+def has_minimum(request: Json) -> bool:
+    """Whether a CreateFleet request asks for all of its instances or none."""
+    return any("MinTargetCapacity" in request.get(name, ()) for name in _OPTIONS_BY_CAPACITY_TYPE.values())
 
 
 def _capacity_type_and_options(capacity: str | Reservation, is_ranked: bool) -> tuple[str, Json]:

@@ -7,9 +7,10 @@ from datetime import datetime
 
 from joiner.kube import shapes, wire
 from joiner.model.config.headroom import PodTemplate
-from joiner.model.k8s import labels
+from joiner.model.k8s import gangs, labels
+from joiner.model.k8s.gangs import GangRef
 from joiner.model.k8s.nodes import REPAIR_POLICIES, Node
-from joiner.model.k8s.pods import PLACEHOLDER_KIND, DaemonSet, Pod, PodDisruptionBudget
+from joiner.model.k8s.pods import PLACEHOLDER_KIND, DaemonSet, Pod, PodDisruptionBudget, PodResourceClaim
 from joiner.model.k8s.quantities import ATTACH_PREFIX, Resources, parse_duration
 from joiner.model.k8s.requirements import ANYWHERE, INTEGER, Requirement
 from joiner.model.k8s.storage import EBS_DRIVER, PersistentVolume, PersistentVolumeClaim, Storage, StorageClass
@@ -61,6 +62,8 @@ def pod(source: wire.Pod, twin: Pod | None = None) -> Pod:
     owner = controller(metadata) if detached_at is None else wire.Owner("ReplicaSet", annotations.detached_from)
     owner_kind = _owner_kind(owner) if owner else ""
     is_deployment_pod = owner_kind == "ReplicaSet" and labels.TEMPLATE_HASH in metadata.labels
+    # A successor could not start on another node while its predecessor holds a claim that both name.
+    can_surge = is_deployment_pod and not any(entry.resource_claim_name for entry in spec.resource_claims)
     return Pod(
         namespace=namespace,
         name=metadata.name,
@@ -87,11 +90,14 @@ def pod(source: wire.Pod, twin: Pod | None = None) -> Pod:
         started_at=_timestamp(status.start_time),
         deletion_timestamp=_timestamp(metadata.deletion_timestamp),
         volume_claims=_volume_claim_names(source),
-        asks_to_surge=detached_at is not None or (is_deployment_pod and annotations.surge == "true"),
+        asks_to_surge=detached_at is not None or (can_surge and annotations.surge == "true"),
         detached_at=detached_at,
         unreadable=unreadable,
         needs_scheduler=_needs_scheduler(source),
         node_affinity_weights=shapes.node_affinity_weights(source),
+        resource_claims=_resource_claims(source) if spec.resource_claims else (),
+        gang=_gang(source),
+        has_succeeded=status.phase == "Succeeded",
     )
 
 
@@ -147,7 +153,7 @@ def storage(
 ) -> Storage:
     """Converts the storage objects. PersistentVolumeClaims are keyed by "namespace/name", and the rest by name."""
     return Storage(
-        claims={f"{_namespace(source.metadata)}/{source.metadata.name}": volume_claim(source) for source in claims},
+        claims={source.metadata.key: volume_claim(source) for source in claims},
         volumes={source.metadata.name: _volume(source) for source in volumes},
         classes={source.metadata.name: _storage_class(source) for source in classes},
         attach_limits={source.metadata.name: _attach_limits(source) for source in csi_nodes},
@@ -270,10 +276,28 @@ def _namespace(metadata: wire.Metadata) -> str:
 def _needs_scheduler(source: wire.Pod) -> bool:
     """Whether only a scheduler can place the pod, for a reason that its shape does not show."""
     spec = source.spec
-    if spec.scheduler_name not in ("", "default-scheduler") or spec.workload_ref or spec.scheduling_group:
+    if spec.scheduler_name not in ("", "default-scheduler") or spec.resource_claims:
+        return True
+    if spec.workload_ref or spec.scheduling_group:
         return True
     has_exclusive_disk = any(volume.aws_elastic_block_store or volume.iscsi or volume.rbd for volume in spec.volumes)
     return has_exclusive_disk or any(key in source.metadata.labels for key in _GANG_LABELS)
+
+
+def _gang(source: wire.Pod) -> GangRef | None:
+    """Returns the ProvisioningRequest that the pod consumes, or else its PodGroup."""
+    metadata, spec = source.metadata, source.spec
+    if name := metadata.annotations.consumed_request:
+        api_group = gangs.AUTOSCALING
+    elif spec.scheduling_group:
+        api_group, name = gangs.KUBERNETES, spec.scheduling_group.pod_group_name
+    elif group := spec.workload_ref:
+        api_group, name = gangs.KUBERNETES, f"{group.name}:{group.pod_group}:{group.pod_group_replica_key}"
+    elif name := metadata.annotations.volcano_group:
+        api_group = gangs.VOLCANO
+    else:
+        api_group, name = gangs.COSCHEDULING, next(filter(None, map(metadata.labels.get, _GANG_LABELS)), "")
+    return GangRef(api_group, _namespace(metadata), _plain_name(name)) if name else None
 
 
 def _held_until(source: wire.Node) -> float | None:
@@ -290,6 +314,14 @@ def _volume_claim_names(source: wire.Pod) -> tuple[str, ...]:
     names = [volume.persistent_volume_claim.claim_name for volume in volumes if volume.persistent_volume_claim]
     names += [f"{source.metadata.name}-{volume.name}" for volume in volumes if volume.ephemeral is not None]
     return tuple(names)
+
+
+def _resource_claims(source: wire.Pod) -> tuple[PodResourceClaim, ...]:
+    generated = {entry.name: entry.resource_claim_name for entry in source.status.resource_claim_statuses}
+    return tuple(
+        PodResourceClaim(entry.resource_claim_name or generated.get(entry.name, ""), entry.resource_claim_template_name)
+        for entry in source.spec.resource_claims
+    )
 
 
 def _volume(source: wire.PersistentVolume) -> PersistentVolume:

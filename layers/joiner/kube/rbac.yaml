@@ -33,6 +33,25 @@ metadata: {name: joiner-watch}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: joiner-watch}
 subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: joiner-watch}]
 ---
+# Used only if the cluster has resource claims, PodGroups or ProvisioningRequests.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: joiner-batch}
+rules:
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceclaims, resourceclaimtemplates, resourceslices]
+    verbs: [list]
+  - {apiGroups: [scheduling.k8s.io, scheduling.volcano.sh, scheduling.x-k8s.io], resources: [podgroups], verbs: [list]}
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [list]}
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [podtemplates], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: joiner-batch}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: joiner-batch}
+subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: joiner}]
+---
 # Used only with livePools.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

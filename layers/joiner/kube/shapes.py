@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from joiner.kube import wire
 from joiner.model.k8s import stored_shapes
-from joiner.model.k8s.pods import TOO_LARGE_TO_STORE, UNREADABLE, PodShape
+from joiner.model.k8s.pods import RESOURCE_CLAIMS, TOO_LARGE_TO_STORE, UNREADABLE, PodShape
 from joiner.model.k8s.quantities import HOST_PORT_PREFIX, MAX_AMOUNT, PODS, WHOLE_PORT, Resources, add, from_thousandths
 from joiner.model.k8s.requirements import Requirement, Term, Terms, equal_to
 from joiner.model.k8s.taints import Toleration
@@ -23,7 +23,7 @@ def shape(pod: wire.Pod, namespace: str, implied_tolerations: tuple[Toleration, 
     tolerations = {
         Toleration(source.key, source.operator or "Equal", source.value, source.effect) for source in spec.tolerations
     }
-    unsupported = ["resource claims"] if spec.resource_claims else []
+    unsupported = [RESOURCE_CLAIMS] if spec.resource_claims else []
     if isinstance(pod.metadata, wire.PartialMetadata):
         unsupported.append(UNREADABLE)
     return _interned(

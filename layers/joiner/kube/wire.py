@@ -68,6 +68,9 @@ class Annotations(Wire, frozen=True):
     surge: str = field(default="", name=labels.SURGE)
     detached_from: str = field(default="", name=labels.DETACHED_FROM)
     detached_at: str = field(default="", name=labels.DETACHED_AT)
+    consumed_request: str = field(default="", name="autoscaling.x-k8s.io/consume-provisioning-request")
+    volcano_group: str = field(default="", name="scheduling.k8s.io/group-name")
+    required_topology: str = field(default="", name="kueue.x-k8s.io/podset-required-topology")
     mirror: str = field(default="", name="kubernetes.io/config.mirror")
     default_class: str = field(default="", name="storageclass.kubernetes.io/is-default-class")
     beta_default_class: str = field(default="", name="storageclass.beta.kubernetes.io/is-default-class")
@@ -88,6 +91,11 @@ class Metadata(Wire, frozen=True):
     finalizers: tuple[str, ...] = ()
     creation_timestamp: Time | None = None
     deletion_timestamp: Time | None = None
+
+    @property
+    def key(self) -> str:
+        """The object's "namespace/name". A manifest file may leave the namespace out."""
+        return f"{self.namespace or 'default'}/{self.name}"
 
 
 class PartialMetadata(Metadata, frozen=True):
@@ -248,6 +256,24 @@ class Volume(Wire, frozen=True):
     rbd: Wire | None = None
 
 
+class PodResourceClaim(Wire, frozen=True):
+    """An entry in a pod's resourceClaims, or in its resourceClaimStatuses."""
+
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
+class WorkloadRef(Wire, frozen=True):
+    name: str = ""
+    pod_group: str = ""
+    pod_group_replica_key: str = ""
+
+
+class SchedulingGroup(Wire, frozen=True):
+    pod_group_name: str = ""
+
+
 class PodSpec(Wire, frozen=True):
     containers: tuple[Container, ...]
     init_containers: tuple[Container, ...] = ()
@@ -259,11 +285,11 @@ class PodSpec(Wire, frozen=True):
     topology_spread_constraints: tuple[Spread, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
     volumes: tuple[Volume, ...] = ()
-    resource_claims: tuple[Wire, ...] = ()
+    resource_claims: tuple[PodResourceClaim, ...] = ()
     scheduling_gates: tuple[Wire, ...] = ()
     scheduler_name: str = ""
-    workload_ref: Wire | None = None  # the pod's gang in Kubernetes 1.35
-    scheduling_group: Wire | None = None  # and from 1.36 on
+    workload_ref: WorkloadRef | None = None  # the pod's gang in Kubernetes 1.35
+    scheduling_group: SchedulingGroup | None = None  # and from 1.36 on
     host_network: bool = False
     priority: int = 0
     priority_class_name: str = ""
@@ -291,6 +317,7 @@ class PodStatus(Wire, frozen=True):
     start_time: Time | None = None
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resource_claim_statuses: tuple[PodResourceClaim, ...] = ()
     resize: str = ""  # what Kubernetes before 1.33 has in place of the PodResizePending condition
 
 
@@ -516,6 +543,10 @@ class SecurityGroupPolicy(Wire, frozen=True):
 
 
 class ServiceAccount(Wire, frozen=True):
+    metadata: Metadata
+
+
+class AnyObject(Wire, frozen=True):
     metadata: Metadata
 
 

@@ -11,7 +11,9 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from joiner.kube import decode, shapes, wire
+from joiner.manifests import batch_objects
 from joiner.manifests.admission import Admission
+from joiner.manifests.batch_objects import BatchObjects
 from joiner.manifests.findings import Findings
 from joiner.manifests.object_decoding import Wire, decode_object
 from joiner.manifests.tree import Map
@@ -46,7 +48,8 @@ KINDS = (
     *_WORKLOAD_KINDS,
     *_STORAGE_KINDS,
 )
-CUSTOM_KINDS = (("argoproj.io", _ROLLOUT), ("vpcresources.k8s.aws", "SecurityGroupPolicy"))  # with their API groups
+# With their API groups.
+CUSTOM_KINDS = (("argoproj.io", _ROLLOUT), ("vpcresources.k8s.aws", "SecurityGroupPolicy"), *batch_objects.KINDS)
 MAX_PODS = 200_000  # that all the workloads stand for, as every replica becomes a pod in memory
 MAX_VOLUMES = 200_000  # that those pods have to themselves
 
@@ -68,6 +71,7 @@ class Objects:
     # As written, for a simulation, in which their pods come and go.
     workloads: tuple[wire.Workload, ...] = ()
     written_pod_budgets: tuple[wire.PodDisruptionBudget, ...] = ()
+    batch: BatchObjects = field(default_factory=BatchObjects)
 
 
 class _Workload(NamedTuple):
@@ -115,8 +119,10 @@ def read(documents: Sequence[Map], findings: Findings) -> Objects:
     templates = {
         _template_key(workload.kind, workload.source): decode.template(workload.source) for workload in workloads
     }
+    pod_templates = {}
     for pod_template in decode_all("PodTemplate", wire.PodTemplate):
         as_workload = admission.admit_workload(pod_template.as_workload())
+        pod_templates[pod_template.metadata.key] = as_workload.spec.template
         templates[_template_key("PodTemplate", as_workload)] = decode.template(as_workload)
     daemon_sets = [admission.admit_workload(source) for source in decode_all("DaemonSet", wire.Workload)]
     pod_budgets = decode_all("PodDisruptionBudget", wire.PodDisruptionBudget)
@@ -130,6 +136,7 @@ def read(documents: Sequence[Map], findings: Findings) -> Objects:
         templates=templates,
         workloads=tuple(workload.source for workload in workloads),
         written_pod_budgets=tuple(pod_budgets),
+        batch=batch_objects.read(documents, pod_templates, findings),
     )
 
 

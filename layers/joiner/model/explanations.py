@@ -54,3 +54,4 @@ class PodExplanations(Struct, frozen=True):
     at: float  # the time of the pass
     pods: tuple[PodExplanation, ...]
     format: int = 1
+    requests: tuple[PodExplanation, ...] = ()  # of ProvisioningRequests, whose code is a condition's type or reason

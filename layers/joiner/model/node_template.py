@@ -68,6 +68,7 @@ class NodeTemplate:
     observed_attach_limits: dict[str, Resources] = field(default_factory=dict)  # from `observed_attach_limits`
     active_backoffs: Mapping[backoffs.BackOffKey, str] = field(default_factory=dict)
     observed: Mapping[str, observed_resources.Observation] = field(default_factory=dict)  # by instance type
+    devices: Mapping[str, Resources] = field(default_factory=dict)  # the DRA devices of each instance type
 
     @property
     def requirements(self) -> Term:
@@ -244,8 +245,9 @@ class NodeTemplate:
         return of_any_type | {_EBS_ATTACHMENTS: ebs_limit} | self.observed_attach_limits.get(instance_type.name, {})
 
     def schedulable_resources(self, instance_type: InstanceType) -> Resources:
-        """Returns everything that pods can use up on a node of this type: its allocatable and its attach limits."""
-        return self.allocatable(instance_type) | self.attach_limits(instance_type)
+        """Returns everything that pods can use up on a node of this type: allocatable, attach limits and devices."""
+        devices = self.devices.get(instance_type.name, {})
+        return self.allocatable(instance_type) | self.attach_limits(instance_type) | devices
 
     def _supports_networking(self, instance_type: InstanceType) -> bool:
         """Whether the type can have the addresses, network interfaces and connection tracking that its node needs."""

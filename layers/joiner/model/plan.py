@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from joiner.model.ec2.catalog import Offering
+from joiner.model.k8s.gangs import GangRef
 from joiner.model.k8s.pods import Pod
 from joiner.model.records.reasons import Reason
 
@@ -18,6 +19,8 @@ class UnschedulableCode(StrEnum):
 
     UNSUPPORTED = "Unsupported"  # the pod has a hard constraint that Joiner does not model
     VOLUME_NOT_READY = "VolumeNotReady"  # a PersistentVolumeClaim is missing, is in use, or would get no volume
+    CLAIM_NOT_MET = "ClaimNotMet"  # a resource claim is missing, matches no known device, or ties it to a full node
+    GANG_NOT_READY = "GangNotReady"  # its PodGroup is missing, or too few of its gang's pods exist
     NO_POOL = "NoPool"  # there is no NodePool that Joiner launches from
     UNTOLERATED_TAINT = "UntoleratedTaint"  # the pod does not tolerate the pool's taints
     NO_MATCHING_TYPE = "NoMatchingType"  # no node of the pool has the labels that the pod or its volumes select
@@ -77,6 +80,8 @@ class BlockCode(StrEnum):
     MAKING_ROOM = "MakingRoom"  # some of its pods are being evicted to make room for a DaemonSet's pod
     SET_ASIDE = "SetAside"  # it or one of its pods depends on an object that Joiner cannot read
     FAILED_VALIDATION = "FailedValidation"  # a plan to disrupt it broke a rule, which is a bug in Joiner
+    BOOKED = "Booked"  # it is held for the pods of a ProvisioningRequest or a PodGroup
+    GANG = "Gang"  # it runs a pod of a gang, which would stop without that pod
     RUNNING_JOB = "RunningJob"  # it runs a Job's pod; only `joiner savings` keeps a node for that alone
 
 
@@ -101,10 +106,12 @@ class NewNode(Struct, frozen=True):
     chosen_labels: dict[str, str]  # the values picked for custom labels that the pool's requirements leave open
     offerings: tuple[Offering, ...]  # the planned offering first, then its alternatives; EC2 may pick any
     pods: tuple[Pod, ...]  # empty if the node is launched only to bring a static pool up to its size
+    gang: GangRef | None = None  # the gang that all its pods are of
+    is_atomic: bool = False  # whether it is for the gang's minimum, and so of no use without the other such nodes
 
     @property
     def real_pods(self) -> list[Pod]:
-        """Its pods, without the placeholders that stand for headroom."""
+        """Its pods, without the placeholders."""
         return [pod for pod in self.pods if not pod.is_placeholder]
 
 
@@ -117,13 +124,13 @@ class Placement(Struct, frozen=True):
 
     @property
     def real_pods(self) -> list[Pod]:
-        """Its pods that exist in the cluster, without the placeholders that stand for headroom."""
+        """Its pods that exist in the cluster, without the placeholders."""
         return [pod for pod in self.pods if not pod.is_placeholder]
 
     @property
-    def placeholders(self) -> list[Pod]:
-        """Its placeholder pods, which stand for headroom."""
-        return [pod for pod in self.pods if pod.is_placeholder]
+    def headroom(self) -> list[Pod]:
+        """Its placeholders that stand for headroom."""
+        return [pod for pod in self.pods if pod.is_headroom]
 
 
 class Removal(Struct, frozen=True):
@@ -185,15 +192,18 @@ class Plan(Struct, frozen=True):
         return [entry for entry in self.unschedulable if not entry.pod.is_placeholder]
 
     @property
-    def unschedulable_placeholders(self) -> list[UnschedulablePod]:
+    def unschedulable_headroom(self) -> list[UnschedulablePod]:
         """The headroom that gets no node."""
-        return [entry for entry in self.unschedulable if entry.pod.is_placeholder]
+        return [entry for entry in self.unschedulable if entry.pod.is_headroom]
 
     @property
-    def placeholders(self) -> list[Pod]:
-        """The headroom that gets a node, new or existing."""
-        planned = [node.pods for node in self.launch] + [placement.pods for placement in self.place]
-        return [pod for pods in planned for pod in pods if pod.is_placeholder]
+    def planned_pods(self) -> list[Pod]:
+        """The pods that get a node: first those on existing nodes, and then those on new nodes."""
+        placed = [pod for placement in self.place for pod in placement.pods]
+        return placed + [pod for node in self.launch for pod in node.pods]
+
+    def gives_room_to(self, gang: GangRef) -> bool:
+        return any(pod.gang == gang for pod in self.planned_pods)
 
     @property
     def remove(self) -> tuple[Removal, ...]:

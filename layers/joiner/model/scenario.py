@@ -9,6 +9,7 @@ from typing import NamedTuple
 from joiner.model.config.pricing import Coverage, coverage
 from joiner.model.ec2.catalog import ON_DEMAND, Offering
 from joiner.model.k8s import labels
+from joiner.model.k8s.gangs import GangRef
 from joiner.model.k8s.pods import Pod
 from joiner.model.k8s.quantities import Resources
 from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase
@@ -37,6 +38,8 @@ class Scenario:
     is_what_if: bool = False  # whether the pods to schedule are running, and would be evicted by choice
     spot_caps: Mapping[str, int] = field(default_factory=dict)  # the most spot millicores, by pool
     max_launch_cost: float = math.inf  # in dollars an hour; planning stops once the new nodes are sure to cost more
+    gang: GangRef | None = None  # the gang that all the pods to schedule are of
+    only_zone: str = ""  # the zone that those pods are kept to
 
     @cached_property
     def state_nodes(self) -> list[StateNode]:

@@ -14,8 +14,10 @@ from joiner.model.config.node_class import NodeClass, ResolvedClass
 from joiner.model.config.node_pool import NodePool
 from joiner.model.config.policies import last_wake_time
 from joiner.model.config.pricing import Commitment
+from joiner.model.device_resources import DeviceResources
 from joiner.model.ec2.catalog import Catalog
 from joiner.model.k8s import labels
+from joiner.model.k8s.gangs import Gang, GangRef
 from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.pods import DaemonSet, Pod, PodDisruptionBudget, PodShape
 from joiner.model.k8s.quantities import Resources
@@ -24,6 +26,7 @@ from joiner.model.k8s.unreadable import UnreadableObject
 from joiner.model.node_template import NodeTemplate, observed_attach_limits
 from joiner.model.placeholders import unbound_placeholders
 from joiner.model.pool_status import PoolStatuses
+from joiner.model.provisioning_requests import ProvisioningRequest
 from joiner.model.records.backoffs import BINDING_KEY, BackOffKey
 from joiner.model.records.disruptions import Disruption, DisruptionPhase
 from joiner.model.records.node_claims import KEEP_SHAPES_SECONDS, NodeClaim, ObservedResources
@@ -59,6 +62,10 @@ class Snapshot(Struct, frozen=True, dict=True):
     format: int = 1
     unreadable_namespaces: tuple[UnreadableObject, ...] = ()  # `namespaces` may lack their labels
     refusals: tuple[Refusal, ...] = ()  # of live pools and node classes, which may be why a pod gets no node
+    devices: DeviceResources = field(default_factory=DeviceResources)  # those that pods claim through DRA
+    gangs: tuple[Gang, ...] = ()
+    requests: tuple[ProvisioningRequest, ...] | None = ()  # None if they could not be read
+    requested_pods: tuple[Pod, ...] = ()  # the placeholders for the pods that ProvisioningRequests still expect
 
     @cached_property
     def node_templates(self) -> dict[str, NodeTemplate]:
@@ -74,6 +81,7 @@ class Snapshot(Struct, frozen=True, dict=True):
                 self._seen_limits,
                 self.active_backoffs,
                 self._observations_of(pool),
+                self.devices.of_pool(pool.name),
             )
             for pool in sorted(self.pools, key=lambda pool: (pool.replicas is None, -pool.weight, pool.name))
         }
@@ -162,10 +170,9 @@ class Snapshot(Struct, frozen=True, dict=True):
 
     @cached_property
     def active_backoffs(self) -> dict[BackOffKey, str]:
-        """The keys that are backed off now, each with the reason."""
-        return {
-            key: backoff.reason for backoff in self.state.backoffs if backoff.until > self.now for key in backoff.keys
-        }
+        """The keys that are backed off now, each with the reason. Those of only one gang are left out."""
+        active = (backoff for backoff in self.state.backoffs if backoff.until > self.now and not backoff.gang)
+        return {key: backoff.reason for backoff in active for key in backoff.keys}
 
     @property
     def binds_pods(self) -> bool:
@@ -196,7 +203,7 @@ class Snapshot(Struct, frozen=True, dict=True):
                 needs_place = pod.uid in evicted_uids
             if pod.needs_node or (needs_place and pod.returns_after_eviction):
                 pods.append(pod)
-        return pods + self.placeholders
+        return [*pods, *self.placeholders, *self.requested_pods]
 
     @cached_property
     def unschedulable_daemon_pods(self) -> dict[str, list[Pod]]:
@@ -233,19 +240,67 @@ class Snapshot(Struct, frozen=True, dict=True):
         }
 
     @cached_property
+    def shared_claim_users(self) -> dict[str, list[Pod]]:
+        """The running pods of each ResourceClaim that several pods use, by its "namespace/name"."""
+        users = defaultdict(list)
+        for pod in self.pods:
+            if pod.shared_claim and pod.node and pod.is_running_workload:
+                users[pod.shared_claim].append(pod)
+        return users
+
+    @cached_property
+    def gangs_by_ref(self) -> dict[GangRef, Gang]:
+        return {gang.ref: gang for gang in self.gangs}
+
+    @cached_property
+    def gang_members(self) -> dict[GangRef, list[Pod]]:
+        """The pods of each gang, with the placeholders for those that are only requested."""
+        members = defaultdict(list)
+        for pod in (*self.pods, *self.requested_pods):
+            if pod.gang:
+                members[pod.gang].append(pod)
+        return members
+
+    @cached_property
+    def claims_by_gang(self) -> dict[GangRef, list[NodeClaim]]:
+        """The NodeClaims that are held for each gang that has any, without those that are leaving."""
+        by_gang: dict[GangRef, list[NodeClaim]] = {}
+        for claim in self.state.claims:
+            if claim.gang and claim.instance_id not in self.leaving:
+                by_gang.setdefault(claim.gang, []).append(claim)
+        return by_gang
+
+    def shortfall_of(self, ref: GangRef) -> int:
+        """Returns how many of a gang's pods need a node before it has its minimum."""
+        return self._shortfalls.get(ref, 0)
+
+    @cached_property
+    def _shortfalls(self) -> dict[GangRef, int]:
+        waiting = {pod.key for pod in self.pods_to_schedule if pod.gang}
+        shortfalls = {}
+        for gang in self.gangs:
+            members = self.gang_members[gang.ref]
+            if gang.min_count is None:
+                shortfalls[gang.ref] = sum(pod.key in waiting for pod in members)
+            else:
+                placed = sum(pod.has_place and pod.key not in waiting for pod in members)
+                shortfalls[gang.ref] = max(gang.min_count - placed, 0)
+        return shortfalls
+
+    @cached_property
     def shapes(self) -> set[PodShape]:
         """The shapes of all pods, placeholders and DaemonSets."""
-        pod_shapes = {pod.shape for pod in (*self.pods, *self.placeholders)}
+        pod_shapes = {pod.shape for pod in (*self.pods, *self.placeholders, *self.requested_pods)}
         return pod_shapes | {daemon_set.shape for daemon_set in self.daemon_sets}
 
     def nominated_shapes(self, claim: NodeClaim) -> tuple[tuple[PodShape, int], ...]:
         """Returns the pod shapes that a NodeClaim was launched for, with their counts, until they expire.
 
         They expire soon after the node is ready. A replacement keeps them for as long as the drain that it was
-        launched for goes on.
+        launched for goes on, and a gang's node for as long as it is held.
         """
         has_expired = claim.ready_at is not None and self.now >= claim.ready_at + KEEP_SHAPES_SECONDS
-        return () if has_expired and claim.id not in self.replacement_claim_ids else claim.shapes
+        return () if has_expired and not (claim.gang or claim.id in self.replacement_claim_ids) else claim.shapes
 
     def pdbs_covering(self, pod: Pod) -> list[PodDisruptionBudget]:
         """Returns the PodDisruptionBudgets that cover the pod. Pods with equal labels share one cached answer."""
@@ -262,6 +317,11 @@ class Snapshot(Struct, frozen=True, dict=True):
     def node_of(self, claim: NodeClaim) -> Node | None:
         """Returns the Node of a NodeClaim's instance, or None if it has not registered or has been deleted."""
         return self._nodes_by_instance.get(claim.instance_id)
+
+    def allocatable_of(self, node: Node) -> Resources:
+        """Returns the Node's allocatable, with the DRA devices that it has published."""
+        devices = self.devices.by_node.get(node.name)
+        return node.allocatable | devices if devices else node.allocatable
 
     def pods_on(self, node: Node | None) -> list[Pod]:
         """Returns the pods that are bound to the node, including finished pods."""

@@ -11,10 +11,13 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
+from joiner.model.device_resources import driver_of, driver_resource
+from joiner.model.ec2.dra_devices import EFA_DRIVER
 from joiner.model.k8s import labels
+from joiner.model.k8s.gangs import GangRef
 from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.pods import Pod, PodShape
-from joiner.model.k8s.quantities import CPU, Resources, default_allocatable
+from joiner.model.k8s.quantities import CPU, EFA, Resources, add, default_allocatable
 from joiner.model.k8s.storage import Storage
 from joiner.model.k8s.taints import BOOT_TAINT_KEYS, Taint, is_passing
 from joiner.model.k8s.topology import PodAffinityTerm
@@ -30,12 +33,13 @@ class StateNode:
     name: str  # the Node's name, or the NodeClaim's id until the Node registers
     labels: dict[str, str]
     taints: tuple[Taint, ...]
-    allocatable: Resources  # with its volume attach limits
+    allocatable: Resources  # with its volume attach limits and its DRA devices
     pods: tuple[Pod, ...]  # its bound pods, the DaemonSet pods still to come, and the pods nominated to it
     outstanding_shapes: Counter[PodShape]  # the pods that it was launched for and that are not bound to it yet
     is_ready: bool
     accepts_other_pods: bool  # whether the planner may give it pods other than those that it was launched for
     requested: Resources  # the total requests of `pods`
+    gang: GangRef | None = None  # the gang that it is held for
 
     @cached_property
     def required_anti_affinity(self) -> tuple[PodAffinityTerm, ...]:
@@ -86,7 +90,7 @@ def state_node_of(snapshot: Snapshot, node: Node | None, claim: NodeClaim | None
     name = node.name if node else claim_id
     node_labels = node.labels if node else {}
     taints = node.taints if node else ()
-    allocatable = node.allocatable if node else {}
+    allocatable = snapshot.allocatable_of(node) if node else {}
     is_ready = bool(node and node.ready)
     is_open = is_ready
     if claim and claim.phase is not NodeClaimPhase.READY:
@@ -95,7 +99,8 @@ def state_node_of(snapshot: Snapshot, node: Node | None, claim: NodeClaim | None
         lasting = [taint for taint in taints if taint.key not in temporary_keys and not is_passing(taint)]
         taints = (*claim.taints, *lasting)
         # A device plugin advertises its resource only some time after the node registers.
-        allocatable = claim.allocatable | {resource: amount for resource, amount in allocatable.items() if amount}
+        advertised = {resource: amount for resource, amount in allocatable.items() if amount}
+        allocatable = claim.allocatable | _unpublished_devices(snapshot, claim, allocatable) | advertised
         is_ready = False
         is_open = claim.offering is not None  # until EC2 has chosen an offering, some labels are unknown
     elif claim and node and (awaited := awaited_taints(snapshot, claim, node)):
@@ -117,6 +122,7 @@ def state_node_of(snapshot: Snapshot, node: Node | None, claim: NodeClaim | None
         is_ready,
         is_open,
         total_requests(pods, snapshot.storage),
+        claim.gang if claim else None,
     )
 
 
@@ -204,6 +210,23 @@ def _predicted_attach_limits(snapshot: Snapshot, claim: NodeClaim | None) -> Res
     instance_type = snapshot.catalog.types.get(claim.offering.instance_type)
     node_template = snapshot.node_templates.get(claim.pool)
     return node_template.attach_limits(instance_type) if instance_type and node_template else {}
+
+
+def _unpublished_devices(snapshot: Snapshot, claim: NodeClaim, allocatable: Resources) -> Resources:
+    """Returns the DRA devices to assume for a joining node, of the drivers that have yet to publish theirs."""
+    node_template = snapshot.node_templates.get(claim.pool)
+    expected: Resources = {}
+    if claim.offering is None:  # whichever type EC2 picks has at least what the node was launched for
+        for shape, count in claim.shapes:
+            add(expected, shape.requests, count)
+    elif node_template:
+        expected = node_template.devices.get(claim.offering.instance_type, {})
+    return {
+        resource: amount
+        for resource, amount in expected.items()
+        if (driver := driver_of(resource)) and driver_resource(driver) not in allocatable
+        if driver != EFA_DRIVER or EFA in claim.allocatable
+    }
 
 
 def _has_wide_anti_affinity(pod: Pod) -> bool:

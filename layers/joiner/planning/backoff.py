@@ -19,7 +19,14 @@ _UNDONE_SHARE = 0.9  # of the consolidation's saving
 _FIRST_BACK_OFF_SECONDS = 600
 
 
-def back_off(state: State, keys: Iterable[BackOffKey], why: str, now: float, longest: float = 24 * 3600) -> BackOff:
+def back_off(
+    state: State,
+    keys: Iterable[BackOffKey],
+    why: str,
+    now: float,
+    longest: float = 24 * 3600,
+    first: float = _FIRST_BACK_OFF_SECONDS,
+) -> BackOff:
     """Returns a back-off for these keys that is twice as long as the last one for any of them.
 
     A failure during a back-off that is still running has the same cause, and does not double it again.
@@ -30,7 +37,7 @@ def back_off(state: State, keys: Iterable[BackOffKey], why: str, now: float, lon
         if earlier.forgotten_at > now and unique_keys.intersection(earlier.keys):
             has_ended = earlier.until <= now
             strikes = max(strikes, earlier.strikes + 1 if has_ended else earlier.strikes)
-    until = now + doubled_seconds(_FIRST_BACK_OFF_SECONDS, strikes, longest)
+    until = now + doubled_seconds(first, strikes, longest)
     return BackOff(
         id=f"{min(unique_keys)}/{now:.3f}",
         keys=tuple(sorted(unique_keys)),

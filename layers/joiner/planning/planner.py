@@ -16,6 +16,7 @@ from joiner.planning.deadline import never
 from joiner.planning.disruption.planned_moves import keeping_planned_moves
 from joiner.planning.disruption.selection import select
 from joiner.planning.disruption.what_if import WhatIf
+from joiner.planning.provisioning.all_or_nothing import whole_gangs_only
 from joiner.planning.provisioning.headroom import headroom_in_the_way, with_headroom_bound
 from joiner.planning.provisioning.provisioner import provision
 from joiner.planning.scheduling.dropping import without_pods
@@ -65,7 +66,7 @@ def plan(snapshot: Snapshot, shortlist: Collection[str] | None = None, is_expire
 
 def _launches(scenario: Scenario, options_cache: OptionsCache) -> Plan:
     launches = without_faults(scenario, provision(scenario, options_cache))
-    return keeping_planned_moves(scenario, options_cache, launches)
+    return whole_gangs_only(scenario.snapshot, keeping_planned_moves(scenario, options_cache, launches))
 
 
 def without_faults(scenario: Scenario, plan: Plan) -> Plan:

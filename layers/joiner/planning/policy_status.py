@@ -110,7 +110,7 @@ def _buffer_state(snapshot: Snapshot, plan: Plan, buffer: CapacityBuffer) -> str
 
     unplaced = [
         entry
-        for entry in plan.unschedulable_placeholders
+        for entry in plan.unschedulable_headroom
         if entry.pod.namespace == buffer.namespace and entry.pod.owner_name == buffer.name
     ]
     state = f"keeps room for {buffer.count(template, snapshot.now) - len(unplaced)} pod(s)"

@@ -85,7 +85,7 @@ def _as_joining(snapshot: Snapshot, claim: NodeClaim, node: Node) -> NodeClaim |
         allocatable=node_template.allocatable(instance_type) if instance_type else {},
     )
     # A Node that was written by hand has neither of the two labels, and is judged by its taints and conditions.
-    return joining if labels.REGISTERED in node.labels or not is_ready(joining, node) else None
+    return joining if labels.REGISTERED in node.labels or not is_ready(snapshot, joining, node) else None
 
 
 def _offering_of(catalog: Catalog, node: Node) -> Offering:

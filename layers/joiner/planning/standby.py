@@ -34,11 +34,12 @@ def to_start(snapshot: Snapshot, nodes: Sequence[NewNode], is_expired: Callable[
     """Returns the NodeClaims of the standby nodes to start, in place of some of these new nodes.
 
     The planner sees them as nodes that are on their way, and fills them after all others. One is started only for a
-    pod that is waiting or about to be, and not for headroom or a voluntary disruption.
+    pod that is waiting or about to be, and not for headroom or a voluntary disruption. Nor is one started for a
+    gang, as it could not be given back.
     """
 
     def is_waiting(pod: Pod) -> bool:
-        return not pod.is_placeholder and (not pod.node or pod.node in snapshot.forced_nodes)
+        return not (pod.is_placeholder or pod.gang) and (not pod.node or pod.node in snapshot.forced_nodes)
 
     stopped = {claim.id: claim for claim in _startable(snapshot, [n for n in nodes if any(map(is_waiting, n.pods))])}
     if not stopped:

@@ -19,7 +19,7 @@ from joiner.state.lease import Lease
 from joiner.workflows import shadow
 from joiner.workflows.disruption import drain, revalidation
 from joiner.workflows.housekeeping.garbage_collection import rebuild_claims
-from joiner.workflows.nodeclaim import binding, launch, registration, starts, uncreated_pods
+from joiner.workflows.nodeclaim import binding, gangs, launch, registration, starts, uncreated_pods
 from joiner.workflows.nodeclaim.refusals import Refusals
 from joiner.workflows.nodeclaim.waits import PassResult, Waits
 from joiner.workflows.observe.snapshot import UserData, observe, with_fresh_nodes, with_fresh_state, with_own_writes
@@ -60,6 +60,7 @@ def _one_pass(runtime: Runtime, lease: Lease, waits: Waits, report: ProvisionRep
     else:
         snapshot = _register(runtime, lease, snapshot, waits)
         result = _plan_and_launch(runtime, lease, snapshot, user_data, waits, report)
+        gangs.answer_requests(runtime, lease, result.snapshot, result.plan)
         waits.come_back_at(*binding.bind_pods(runtime, lease, result.snapshot, result.plan))
     report.measure_pending_pods(snapshot, result.plan)
     return result
@@ -73,6 +74,8 @@ def _register(runtime: Runtime, lease: Lease, snapshot: Snapshot, waits: Waits) 
     binding.open_nodes(runtime, lease, snapshot)
     _store_observations(lease, snapshot.state.seen_labels, late_labels.records_to_keep(snapshot))
     _store_observations(lease, snapshot.state.seen_resources, snapshot.resources_to_remember())
+    if snapshot.devices.to_remember is not None:
+        _store_observations(lease, snapshot.state.seen_devices, snapshot.devices.to_remember)
     launch.resend_unanswered(runtime, lease, snapshot)
     if starts.resend_unanswered(runtime, lease, snapshot):
         snapshot = with_own_writes(runtime, snapshot)
@@ -100,7 +103,8 @@ def _plan_and_launch(
     """Plans, revalidates the disruptions under way, and launches.
 
     It plans again whenever EC2 refuses a launch, so that one pass goes from reserved to spot, to on-demand and to the
-    next pool. It also plans again after starting standby nodes, and if the pods are only the first of a scale-up.
+    next pool. It also plans again after giving back a gang's nodes or starting standby nodes, and if the pods are only
+    the first of a scale-up.
     """
     refusals = Refusals()
     is_expired = runtime.deadline_in(_PLANNING_SECONDS)
@@ -109,7 +113,7 @@ def _plan_and_launch(
         with lease.kept_alive():
             plan = planner.plan_launches(snapshot, avoid=refusals.to_avoid, is_expired=is_expired)
         needs_new_plan = revalidation.revalidate_disruptions(runtime, lease, snapshot, plan)
-        if needs_new_plan:
+        if needs_new_plan or gangs.release_unneeded(runtime, lease, snapshot, plan):
             snapshot = with_fresh_nodes(runtime, snapshot)
             continue
 
@@ -143,7 +147,7 @@ def _plan_and_launch(
 
 
 def _continue_disruptions(runtime: Runtime, snapshot: Snapshot) -> None:
-    """Wakes consolidate if a drain's replacements have become ready, and removes the nodes that never joined."""
+    """Wakes consolidate if a drain's replacements have become ready, and removes the nodes that served no pod."""
     disruptions = snapshot.state.disruptions
     # Read again, as the pass updated these records after it had taken the snapshot.
     reread = (runtime.table.get(Disruption, disruption.id) for disruption in disruptions if disruption.awaits_room)

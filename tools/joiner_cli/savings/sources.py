@@ -1,4 +1,4 @@
-"""Reads a cluster's objects and pools, through a kubeconfig or from a `kubectl get` dump. Every request is a list."""
+"""Reads a cluster's objects and pools, through a kubeconfig or from a `kubectl get` dump. It only reads."""
 
 import json
 from collections import defaultdict
@@ -12,14 +12,17 @@ import yaml
 from kubernetes import config as kubeconfig
 from kubernetes.client import Configuration
 
-from joiner.kube import karpenter
+from joiner.kube import karpenter, pod_groups, resource_claims
 from joiner.kube.api import KubeApi, Namespaces
 from joiner.kube.karpenter import Object
 from joiner.kube.transport import ConfiguredTransport, KubeError, Stream, Transport
+from joiner.manifests.batch_objects import BatchObjects
 from joiner.manifests.objects import Objects
+from joiner.model.k8s.devices import DeviceObjects
 from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.pods import DaemonSet, Pod, PodDisruptionBudget
 from joiner.model.k8s.storage import Storage
+from joiner.planning.gangs import members
 from joiner_cli.deployed import CommandError
 
 _POOL_KINDS = {karpenter.NODE_POOLS: "NodePools", karpenter.NODE_CLASSES: "EC2NodeClasses"}
@@ -63,7 +66,11 @@ def read(transport: Transport) -> ClusterContents:
     pods = tuple(kube.pods())
     storage = kube.storage() if any(pod.volume_claims for pod in pods) else Storage()
     namespaces = kube.namespaces()
-    objects = Objects(pods, nodes, tuple(kube.daemon_sets()), storage, namespaces.labels, tuple(kube.pod_budgets()))
+    devices = resource_claims.read(kube) if any(pod.resource_claims for pod in pods) else DeviceObjects()
+    batch = BatchObjects(devices, tuple(pod_groups.read(transport, members.refs_in(pods))))
+    objects = Objects(
+        pods, nodes, tuple(kube.daemon_sets()), storage, namespaces.labels, tuple(kube.pod_budgets()), batch=batch
+    )
     if problems := _unreadable(objects, namespaces):
         if isinstance(transport, Dump):  # a file can be corrected
             raise KubeError(0, problems[0])

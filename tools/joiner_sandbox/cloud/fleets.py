@@ -2,6 +2,7 @@
 
 import base64
 import copy
+import itertools
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -17,7 +18,11 @@ from joiner_sandbox.cloud.images import Images, MachineImage
 from joiner_sandbox.cloud.reservations import Reservations
 
 _MAX_USER_DATA = 16 * 1024
+_NO_CAPACITY = "InsufficientInstanceCapacity"
+_SINGLE_SETTINGS = ("SingleInstanceType", "SingleAvailabilityZone")
 _WOULD_SUCCEED = "Request would have succeeded, but DryRun flag is set."
+
+Option = tuple[Json, Json]  # a launch template's specification, and one of its overrides
 
 
 @dataclass
@@ -52,6 +57,8 @@ class Fleets:
         self.requests: list[Json] = []
         # Given a type, zone and capacity type, says whether EC2 has none left.
         self.sold_out: Callable[[str, str, str], bool] = lambda *_: False
+        # Given a type and zone, says how many EC2 has in all, if it has few.
+        self.stock: Callable[[str, str], int | None] = lambda *_: None
         self.picks_most_expensive = False
         self.denied_actions: set[str] = set()  # as by a service control policy: ec2:RunInstances, for instance
         self.vcpu_quotas: dict[str, int] = {}  # by capacity type
@@ -101,17 +108,19 @@ class Fleets:
             key=lambda option: self._catalog.price(*self._where(option[1]), capacity_type),
             reverse=self.picks_most_expensive,
         )
-        strategy = (request.get("SpotOptions") or request.get("OnDemandOptions") or {}).get("AllocationStrategy", "")
-        if strategy.endswith("prioritized") and not self.picks_most_expensive:
+        settings = request.get("SpotOptions") or request.get("OnDemandOptions") or {}
+        if settings.get("AllocationStrategy", "").endswith("prioritized") and not self.picks_most_expensive:
             options.sort(key=lambda option: float(option[1].get("Priority", "inf")))
         answer: Json = {"FleetId": f"fleet-{uuid.uuid4()}", "Instances": [], "Errors": []}
+        if "MinTargetCapacity" in settings:
+            meeting = self._meeting_minimum(options, settings, capacity_type)
+            if not meeting:
+                answer["Errors"] = [self._below_minimum(*option, capacity_type) for option in options]
+            options = meeting
         for template, override in options:
-            entry = {
-                "LaunchTemplateAndOverrides": {"LaunchTemplateSpecification": template, "Overrides": override},
-                "Lifecycle": capacity_type,
-            }
+            entry = _entry(template, override, capacity_type)
             data = self._template(template)
-            room, code = min(self._bounds(data, override, capacity_type), key=lambda bound: bound[0])
+            room, code = self._room(template, override, capacity_type)
             if room:
                 ids = self._run(request, data, override, capacity_type, min(room, wanted))
                 answer["Instances"].append(entry | {"InstanceIds": ids, "InstanceType": override["InstanceType"]})
@@ -120,6 +129,31 @@ class Fleets:
             if not (wanted := max(wanted - room, 0)):
                 break
         return answer
+
+    def _meeting_minimum(self, options: list[Option], settings: Json, capacity_type: str) -> list[Option]:
+        """The options of the first zone or instance type that has MinTargetCapacity instances, or none."""
+        is_single = [str(settings.get(name)).lower() == "true" for name in _SINGLE_SETTINGS]
+        if not any(is_single):
+            raise EC2ClientError("InvalidParameterValue", "MinTargetCapacity needs a single zone or instance type.")
+        by_scope = defaultdict(list)
+        for option in options:
+            by_scope[tuple(itertools.compress(self._where(option[1]), is_single))].append(option)
+        for own in by_scope.values():
+            rooms = [self._room(*option, capacity_type) for option in own]
+            # Each offering has a stock of its own, but they share the quota and the subnet.
+            shared = max((room for room, code in rooms if code != _NO_CAPACITY), default=0)
+            if shared + sum(room for room, code in rooms if code == _NO_CAPACITY) >= int(settings["MinTargetCapacity"]):
+                return own
+        return []
+
+    def _below_minimum(self, template: Json, override: Json, capacity_type: str) -> Json:
+        room, code = self._room(template, override, capacity_type)
+        error = {"ErrorCode": "UnfulfillableCapacity" if room else code, "ErrorMessage": "Below MinTargetCapacity."}
+        return _entry(template, override, capacity_type) | error
+
+    def _room(self, template: Json, override: Json, capacity_type: str) -> tuple[int, str]:
+        """How many instances the override can start, and the error code for any more."""
+        return min(self._bounds(self._template(template), override, capacity_type), key=lambda bound: bound[0])
 
     def _bounds(self, template: Json, override: Json, capacity_type: str) -> Iterator[tuple[int, str]]:
         """How many instances each limit would let the override start, and its error code."""
@@ -131,7 +165,10 @@ class Fleets:
         if name := _reservation(template):
             yield self.reservations.free(name), "ReservationCapacityExceeded"
         elif self.sold_out(*self._where(override), capacity_type):
-            yield 0, "InsufficientInstanceCapacity"
+            yield 0, _NO_CAPACITY
+        elif (stock := self.stock(*self._where(override))) is not None:
+            running = [(each.description["InstanceType"], each.zone) for each in self._running()]
+            yield max(stock - running.count(self._where(override)), 0), _NO_CAPACITY
         if capacity_type in self.vcpu_quotas:
             used = sum(_vcpus(each.description) for each in self._running() if each.capacity_type == capacity_type)
             left = (self.vcpu_quotas[capacity_type] - used) // _vcpus(
@@ -164,7 +201,7 @@ class Fleets:
             )
         return dict(self._ec2.get_launch_template_by_name(name).get_version(specification["Version"]).data)
 
-    def _validate(self, request: Json, options: list[tuple[Json, Json]], capacity_type: str) -> None:
+    def _validate(self, request: Json, options: list[Option], capacity_type: str) -> None:
         subnets = defaultdict(set)
         for template, override in options:
             data, (instance_type, zone) = self._template(template), self._where(override)
@@ -230,6 +267,14 @@ class Fleets:
                 reservation=_reservation(template) or self._open_reservation(template, override, capacity_type),
             )
         return [instance.id for instance in reservation.instances]
+
+
+def _entry(template: Json, override: Json, capacity_type: str) -> Json:
+    """What an answer's Instances and Errors have in common."""
+    return {
+        "LaunchTemplateAndOverrides": {"LaunchTemplateSpecification": template, "Overrides": override},
+        "Lifecycle": capacity_type,
+    }
 
 
 def _instance_actions(template: Json) -> list[str]:

@@ -8,10 +8,10 @@ from joiner.kube.transport import KubeError
 from joiner.model.k8s.labels import region_of
 from joiner_sandbox.cloud.account import Account
 from joiner_sandbox.cloud.fleets import Machine
-from joiner_sandbox.control_plane import KUBELET_USER, ControlPlane
+from joiner_sandbox.control_plane import KUBELET_USER, SERVES_DRA, ControlPlane
 from joiner_sandbox.environment import LOOPBACK
 from joiner_sandbox.kube_client import Object, collection_of
-from joiner_sandbox.kubelet import boot
+from joiner_sandbox.kubelet import boot, dra_drivers
 from joiner_sandbox.kubelet.cni import Cni
 from joiner_sandbox.kubelet.resources import attach_limit, device_resources, node_resources
 from joiner_sandbox.kubelet.volumes import csi_node
@@ -24,6 +24,7 @@ class Kubelets:
         self._vpc_resources: dict[str, dict[str, str]] = {}  # by instance
         # Given what a device plugin would advertise, returns what it does, as with time slicing or MIG.
         self.device_plugin: Callable[[dict[str, str]], dict[str, str]] = lambda devices: devices
+        self.dra_driver: Callable[[Object], Object] = lambda published: published  # the same for a ResourceSlice
         self._tried: set[tuple[str, float | None]] = set()  # each boot, as its instance and its start after a stop
         self.memory_loss = 0.07  # real nodes lose somewhat less than the planner allows for
         self.attach_limit: int | None = None  # as the EBS driver's --volume-attach-limit
@@ -77,9 +78,21 @@ class Kubelets:
         self._client.patch(f"/api/v1/nodes/{name}/status", {"status": {"conditions": conditions}})
 
     def advertise_devices(self, machine: Machine) -> None:
-        if devices := self.device_plugin(device_resources(machine)) | self._vpc_resources[machine.instance_id]:
+        """Does what the node's DRA drivers and device plugins do."""
+        resources = device_resources(machine)
+        for driver, resource in self._dra_drivers():
+            resources.pop(resource, None)
+            node = self._admin.get(f"/api/v1/nodes/{machine.hostname}")
+            if published := dra_drivers.resource_slice(machine, node["metadata"]["uid"], driver):
+                self._client.create(self.dra_driver(published))
+        if devices := self.device_plugin(resources) | self._vpc_resources[machine.instance_id]:
             status = {"capacity": devices, "allocatable": devices}
             self._client.unless_gone("PATCH", f"/api/v1/nodes/{machine.hostname}/status", {"status": status})
+
+    def _dra_drivers(self) -> list[tuple[str, str]]:
+        classes = self._admin.items("/apis/resource.k8s.io/v1/deviceclasses") if SERVES_DRA else []
+        names = {each["metadata"]["name"] for each in classes}
+        return [entry for name, entry in dra_drivers.DRIVERS.items() if name in names]
 
     def _add_late_labels_and_taints(self, name: str) -> None:
         if self.late_labels:

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from msgspec import Struct, field
 
+from joiner.model.k8s.gangs import GangRef
 from joiner.model.k8s.quantities import Resources
 from joiner.model.k8s.requirements import ANYWHERE, Term, Terms, any_satisfied, satisfied
 from joiner.model.k8s.taints import DISRUPTED, Taint, Toleration, first_untolerated
@@ -12,11 +13,12 @@ from joiner.model.k8s.topology import PodAffinityTerm, TopologySpread
 
 # A pod still present this long after its grace period ended has lost its kubelet, or is held by a finalizer.
 STUCK_TERMINATING_SECONDS = 60
-PLACEHOLDER_KIND = "Headroom"  # the owner kind of a placeholder pod, which exists only in plans
+PLACEHOLDER_KIND = "Headroom"  # the owner kind of headroom's pods, which exist only in plans
 _CRITICAL_PRIORITY = 2_000_000_000  # system-cluster-critical
 # Entries of `PodShape.unsupported` that set a pod aside.
 UNREADABLE = "a pod that it cannot read"
 TOO_LARGE_TO_STORE = "scheduling constraints that are too long to store"
+RESOURCE_CLAIMS = "resource claims"  # another such entry, which a shape has until its pod's claims have been resolved
 
 
 class PodShape(Struct, frozen=True, cache_hash=True, omit_defaults=True):
@@ -54,8 +56,15 @@ def _tolerates(shape: PodShape, taints: tuple[Taint, ...]) -> bool:
     return first_untolerated(taints, shape.tolerations) is None
 
 
+class PodResourceClaim(Struct, frozen=True):
+    """An entry in a pod's resourceClaims."""
+
+    claim: str  # the ResourceClaim's name; empty if the claim has yet to be made from the template
+    template: str = ""  # the ResourceClaimTemplate's name, if the claim is the pod's own
+
+
 class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
-    """A Kubernetes Pod, or a placeholder that stands for headroom. Times are in seconds since the epoch."""
+    """A Kubernetes Pod, or a placeholder for headroom or for a requested pod. Times are in seconds since the epoch."""
 
     namespace: str
     name: str
@@ -83,7 +92,7 @@ class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
     asks_to_surge: bool = False  # whether it has opted in to stay until its successor is Ready
     detached_at: float | None = None  # when surge detached it from its ReplicaSet, which then makes the successor
     unreadable: str = ""  # why some of its fields could not be decoded
-    needs_scheduler: bool = False  # whether it names another scheduler, is in a gang, or has an exclusive inline disk
+    needs_scheduler: bool = False  # whether it names another scheduler, or has a gang, a claim or an exclusive disk
     # The weight of each term of its shape's preferred node affinity; without any, the terms weigh the same. Only the
     # scheduler's scores depend on them, so they are kept out of the shape, whose digest is a stored key.
     node_affinity_weights: tuple[int, ...] = ()
@@ -91,6 +100,15 @@ class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
     is_starting: bool = False  # whether it is bound and its phase is still Pending, as while its image is pulled
     is_gated: bool = False  # whether it has scheduling gates
     is_uncreated: bool = False  # whether it stands for a replica that its controller is still to create
+    resource_claims: tuple[PodResourceClaim, ...] = ()
+    # planning/dra/claims.py sets the next four.
+    other_shapes: tuple[PodShape, ...] = ()  # with the further alternatives of firstAvailable, in order
+    shared_claim: str = ""  # the "namespace/name" of a ResourceClaim that other pods use too
+    claim_node: str = ""  # the node to which an allocated claim ties it while it is pending
+    claim_problem: str = ""  # why no node could meet its claims
+    gang: GangRef | None = None  # the ProvisioningRequest that it consumes, or else its PodGroup
+    is_requested: bool = False  # whether it stands for a pod that a ProvisioningRequest asks room for
+    has_succeeded: bool = False  # whether its phase is Succeeded
 
     @property
     def key(self) -> str:
@@ -102,8 +120,18 @@ class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
         return f"{self.namespace}/{self.owner_kind}/{self.owner_name}"
 
     @property
-    def is_placeholder(self) -> bool:
+    def is_headroom(self) -> bool:
         return self.owner_kind == PLACEHOLDER_KIND
+
+    @property
+    def is_placeholder(self) -> bool:
+        """Whether the pod exists only in plans."""
+        return self.is_requested or self.owner_kind == PLACEHOLDER_KIND
+
+    @property
+    def has_place(self) -> bool:
+        """Whether the pod counts towards its gang's minimum: it has a node, is about to get one, or has succeeded."""
+        return self.has_succeeded or (self.is_running_workload and bool(self.node or self.nominated_node))
 
     @property
     def is_critical(self) -> bool:

@@ -18,13 +18,17 @@ POD_ENI = "vpc.amazonaws.com/pod-eni"  # a pod with a security group of its own 
 WINDOWS_ADDRESS = "vpc.amazonaws.com/PrivateIPv4Address"  # a Windows pod takes one
 HUGE_PAGES_PREFIX = "hugepages-"
 
-# Joiner models two scheduling rules as resources, so that packing needs no special case for them.
+# Joiner models some scheduling rules as resources, so that packing needs no special case for them.
 # A host port: listening on every address takes all WHOLE_PORT units of it, and listening on one address takes one.
 HOST_PORT_PREFIX = "hostport:"
 WHOLE_PORT = 1000
 # A CSI driver's attach limit: the driver's name follows the prefix, and each attached volume takes one unit.
 ATTACH_PREFIX = "attach:"
 _NO_ATTACH_LIMIT = 10**6
+# A DRA driver's devices, or those of them that a claim selects: see device_resources.py.
+DEVICES_PREFIX = "devices:"
+# The use of a DRA driver's devices. As with a host port, allocationMode: All takes the whole, and a count takes one.
+DEVICE_USE_PREFIX = "device-use:"
 
 # These appear only in limits.
 NODES = "nodes"
@@ -124,12 +128,22 @@ def describe(resource: str, amount: int) -> str:
         return f"{size} {resource}"
     if resource.startswith(ATTACH_PREFIX):
         return f"{amount} {resource.removeprefix(ATTACH_PREFIX)} volumes"
-    return f"{amount} {resource}"
+    return f"{amount} {in_words(resource)}"
+
+
+def in_words(resource: str) -> str:
+    """Returns a resource's name as a message shows it."""
+    if not resource.startswith(DEVICES_PREFIX):
+        return resource
+    driver, *selection = resource.removeprefix(DEVICES_PREFIX).split("/")
+    if selection:
+        return f"device(s) of DeviceClass {selection[0]} that its claim selects"
+    return f"device(s) of the DRA driver {driver}"
 
 
 def default_allocatable(resource: str) -> int:
     """Returns how much of a resource a node has when its allocatable does not list the resource."""
-    if resource.startswith(HOST_PORT_PREFIX):
+    if resource.startswith((HOST_PORT_PREFIX, DEVICE_USE_PREFIX)):
         return WHOLE_PORT
     if resource.startswith(ATTACH_PREFIX):
         return _NO_ATTACH_LIMIT

@@ -7,6 +7,7 @@ from typing import NamedTuple, NewType
 
 import msgspec
 
+from joiner.model.k8s.gangs import GangRef
 from joiner.model.k8s.pods import PodShape
 from joiner.model.records.base import Record
 
@@ -45,6 +46,7 @@ class BackOff(Record, frozen=True, kw_only=True):
     strikes: int = 0  # the number of failures in a row, for a back-off that doubles with each; otherwise 0
     avoid_until: float = 0  # after a spot interruption: until when launches prefer other offerings, if they can
     demand: dict[str, float] = {}  # after a pool's growth: the CPU and the memory that its pods then requested
+    gang: GangRef | None = None  # set if only this gang backs off, as EC2 may have fewer instances for others
 
     @property
     def forgotten_at(self) -> float:
@@ -187,3 +189,8 @@ def growth_key(pool: str) -> BackOffKey:
 
 def _digest(content: object) -> str:
     return hashlib.sha256(msgspec.json.encode(content)).hexdigest()[:16]
+
+
+def gang_key(gang: GangRef) -> BackOffKey:
+    """Returns the key that backs off every launch for a gang."""
+    return BackOffKey(f"gang/{gang.api_group}/{gang.key}")

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from joiner.model.ec2.catalog import Offering
+from joiner.model.k8s.gangs import GangRef
 from joiner.model.records.disruptions import Disruption
 from joiner.model.records.node_claims import NodeClaim, Purpose
 
@@ -43,6 +44,7 @@ class HistoryEntry(Struct, frozen=True, omit_defaults=True):
     began_at: float | None = None  # when the disruption that this entry ends began
     created_at: float | None = None  # of a removed node
     is_standby: bool = False  # whether it was launched for standby, or removed from there
+    gang: GangRef | None = None  # the gang that it was launched for
 
 
 def launched(claim: NodeClaim, purpose: Purpose, now: float) -> HistoryEntry:
@@ -57,6 +59,7 @@ def launched(claim: NodeClaim, purpose: Purpose, now: float) -> HistoryEntry:
         pods=purpose.pods,
         offering=claim.offering,
         is_standby=claim.is_standby,
+        gang=claim.gang,
     )
 
 

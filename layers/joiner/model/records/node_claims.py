@@ -7,6 +7,8 @@ from msgspec import Struct, field
 
 from joiner.model.ec2.catalog import Offering
 from joiner.model.ec2.instances import Instance, StateReason
+from joiner.model.k8s.devices import Device
+from joiner.model.k8s.gangs import GangRef
 from joiner.model.k8s.pods import PodShape
 from joiner.model.k8s.quantities import HOURLY_COST, MICRODOLLARS, NODES, Resources
 from joiner.model.k8s.taints import Taint
@@ -41,7 +43,7 @@ class FailedSaving(Struct, frozen=True):
 class Purpose(Struct, frozen=True, omit_defaults=True):
     """Why a node is launched, for its history."""
 
-    reason: str  # "Pending", "Headroom", "Static", "Standby", or the Reason of a disruption that it serves
+    reason: str  # "Pending", "Headroom", "Static", "Standby", a gang's kind, or the Reason of a disruption
     detail: str = ""  # the same, in words
     pods: tuple[str, ...] = ()  # those that it was planned for, each as "namespace/name"
 
@@ -61,6 +63,7 @@ class NodeClaim(Record, frozen=True, kw_only=True):
     launch: str = ""  # the id of the Launch that asked EC2 for its instance
     shapes: tuple[tuple[PodShape, int], ...] = ()  # the pod shapes that it was launched for, each with a count
     purpose: Purpose | None = None  # kept only until EC2 has answered, and the history has it
+    gang: GangRef | None = None  # the gang that it was launched for, for as long as it is held for that gang
 
     # What the Node will look like, as its user data was written. Dropped once the Node itself can be read.
     labels: dict[str, str] = {}
@@ -163,6 +166,20 @@ class ObservedResources(Record, frozen=True, kw_only=True):
     instance_type: str
     fingerprint: str  # of the manifests that those nodes were built from
     resources: Resources
+
+
+class ObservedDevices(Record, frozen=True, kw_only=True):
+    """The devices that one DRA driver has published on a pool's nodes of one instance type."""
+
+    pool: str
+    instance_type: str
+    driver: str
+    fingerprint: str  # of the manifests that those nodes were built from
+    devices: tuple[tuple[Device, int], ...]  # each with its count
+    seen_at: float
+
+    def as_list(self) -> list[Device]:
+        return [device for device, count in self.devices for _ in range(count)]
 
 
 class LaunchTemplateUse(Record, frozen=True, kw_only=True):

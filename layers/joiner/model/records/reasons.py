@@ -48,6 +48,8 @@ class Rules:
     """Joiner launches no replacement, so Karpenter or Cluster Autoscaler has to be running."""
     blocked_by_tolerating_pods: bool = False
     """Any pod that tolerates the disrupted taint blocks it, as that pod could be scheduled straight back."""
+    spares_gangs: bool = False
+    """A pod of a gang blocks it, as the removal is not worth stopping the whole gang."""
     empties_zone: bool = False
     """The whole zone is being left, so a pod's topology spread may rule out every other node."""
     ignores_unschedulable: bool = False
@@ -94,6 +96,7 @@ class Reason(StrEnum):
             cancellable=True,
             budget="Underutilized",
             blocked_by_tolerating_pods=True,
+            spares_gangs=True,
             needs_exact_replacement=True,
             must_save=True,
             watches_evicted_pods=True,
@@ -127,12 +130,19 @@ class Reason(StrEnum):
         ),
     )
     SCALED_IN = "ScaledIn", Rules(cancellable=True, ignores_unschedulable=True, evicts_if_surge_fails=True)
-    SPOT_SHARE = "SpotShare", Rules(cancellable=True, needs_exact_replacement=True, watches_evicted_pods=True)
+    SPOT_SHARE = (
+        "SpotShare",
+        Rules(cancellable=True, spares_gangs=True, needs_exact_replacement=True, watches_evicted_pods=True),
+    )
     LEAVING_ZONE = "LeavingZone", Rules(cancellable=True, empties_zone=True)
-    MAKING_ROOM = "MakingRoom", Rules(cancellable=True, blocked_by_tolerating_pods=True, watches_evicted_pods=True)
+    MAKING_ROOM = (
+        "MakingRoom",
+        Rules(cancellable=True, blocked_by_tolerating_pods=True, spares_gangs=True, watches_evicted_pods=True),
+    )
 
-    # These happen to a node. Registration, garbage collection, interrupt and repair detect them.
+    # These happen to a node. Provision, garbage collection, interrupt and repair detect them.
     NEVER_JOINED = "NeverJoined", Rules(failed_launch=True, needs_empty=True)
+    GIVEN_BACK = "GivenBack", Rules(failed_launch=True, needs_empty=True)
     NODE_DELETED = "NodeDeleted", Rules(ignores_unschedulable=True)
     SPOT_INTERRUPTION = "SpotInterruption", Rules(forced=True, backs_off_offering=True)
     INSTANCE_STOPPED = "InstanceStopped", Rules(forced=True)

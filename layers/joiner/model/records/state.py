@@ -9,6 +9,7 @@ from joiner.model.records.node_claims import (
     Launch,
     LaunchTemplateUse,
     NodeClaim,
+    ObservedDevices,
     ObservedLabels,
     ObservedMemory,
     ObservedResources,
@@ -32,6 +33,7 @@ class State(Struct, frozen=True):
     unreadable: tuple[str, ...] = ()  # the keys of items whose kind or format this version does not know
     seen_resources: tuple[ObservedResources, ...] = ()
     standby_claims: tuple[NodeClaim, ...] = ()
+    seen_devices: tuple[ObservedDevices, ...] = ()
 
     @property
     def all_claims(self) -> tuple[NodeClaim, ...]:

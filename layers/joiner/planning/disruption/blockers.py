@@ -50,6 +50,8 @@ class Blockers:
             return Blocker(BlockCode.LEAVING, "its Node is being deleted")
         if claim.phase is not NodeClaimPhase.READY:
             return Blocker(BlockCode.JOINING, "it is not ready yet")
+        if claim.gang:
+            return Blocker(BlockCode.BOOKED, f"it is held for the pods of {claim.gang}")
         if claim.missing_since is not None:
             return Blocker(BlockCode.NOT_READY, "EC2 does not list its instance")
         if snapshot.state.unreadable:
@@ -122,6 +124,7 @@ class Blockers:
         if (
             pod.is_placeholder
             or pod.is_critical
+            or pod.shared_claim
             or pod.deletion_timestamp is not None
             or pod.is_protected(self._snapshot.now)
         ):

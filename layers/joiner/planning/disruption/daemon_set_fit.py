@@ -39,7 +39,8 @@ def is_too_small(candidate: Candidate, node_template: NodeTemplate) -> bool:
 def shortfall_on(candidate: Candidate) -> Resources:
     """Returns what has to be freed for the pending DaemonSet pods, beyond what terminating pods will free."""
     staying = [pod for pod in candidate.pods if not (pod.finished or pod.deletion_timestamp or pod.is_placeholder)]
-    return _shortfall(candidate, staying + pending_daemon_pods(candidate), candidate.node.allocatable)
+    allocatable = candidate.snapshot.allocatable_of(candidate.node)
+    return _shortfall(candidate, staying + pending_daemon_pods(candidate), allocatable)
 
 
 def pods_to_evict(shortfall: Resources, evictable: list[Pod]) -> list[Pod]:

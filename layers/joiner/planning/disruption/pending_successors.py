@@ -59,5 +59,6 @@ def _has_room(candidate: Candidate, pods: list[Pod]) -> bool:
     node, storage = candidate.node, candidate.snapshot.storage
     staying = [pod for pod in candidate.pods if not pod.finished and pod.deletion_timestamp is None]
     requested = total_requests([*staying, *pods], storage)
-    fits = all(amount <= node.allocatable.get(name, default_allocatable(name)) for name, amount in requested.items())
+    allocatable = candidate.snapshot.allocatable_of(node)
+    fits = all(amount <= allocatable.get(name, default_allocatable(name)) for name, amount in requested.items())
     return node.ready and fits and all(any_satisfied(pod.shape.node_affinity, node.labels) for pod in pods)

@@ -32,6 +32,8 @@ def for_pod(snapshot: Snapshot, pod: Pod, reason: Reason) -> Blocker | None:
     if pod.is_irreplaceable:
         advice = f'annotate it {labels.SAFE_TO_EVICT}: "true" if it may be lost'
         return Blocker(BlockCode.NO_CONTROLLER, f"{pod.key} has no controller to make another; {advice}")
+    if pod.gang and reason.rules.spares_gangs:
+        return Blocker(BlockCode.GANG, f"{pod.key} runs together with the other pods of {pod.gang}")
     if pod.is_placeholder or not reason.rules.respects_pdbs:
         return None
 
@@ -55,6 +57,9 @@ def _pdb_blocker(snapshot: Snapshot, pod: Pod, pdbs: list[PodDisruptionBudget]) 
         return Blocker(BlockCode.POD_DISRUPTION_BUDGET, message)
 
     (pdb,) = pdbs
+    if pod.shared_claim and pdb.allowed < sum(map(pdb.covers, snapshot.shared_claim_users[pod.shared_claim])):
+        message = f"the pods that share ResourceClaim {pod.shared_claim} must leave together, which {pdb.key} forbids"
+        return Blocker(BlockCode.POD_DISRUPTION_BUDGET, message)
     if pdb.allowed >= 1 or (pod.unready and pdb.always_allows_unready):
         return None
     if pod.surges_in(snapshot.cluster.surge.namespaces):  # its successor starts first, and satisfies the budget

@@ -48,7 +48,7 @@ class WhatIf:
         held = {node.name for node in self.snapshot.nodes if node.held_until is not None}
         state_nodes = []
         for node in scenario.state_nodes:
-            is_promised = node.name in self.snapshot.committed_destinations or node.name in held
+            is_promised = node.name in self.snapshot.committed_destinations or node.name in held or node.gang
             takes_pods = node.is_ready and not is_promised and not self._is_about_to_go(node)
             if node.outstanding_shapes or node.accepts_other_pods != takes_pods:  # most nodes need no copy
                 node = dataclasses.replace(node, outstanding_shapes=Counter(), accepts_other_pods=takes_pods)

@@ -9,6 +9,7 @@ import math
 from collections.abc import Collection
 from typing import NamedTuple
 
+from joiner.model.device_resources import drivers_of
 from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.pods import Pod, PodShape
 from joiner.model.k8s.quantities import add, default_allocatable
@@ -43,7 +44,8 @@ class Bindings(NamedTuple):
 
 def hold_at_registration(snapshot: Snapshot, claim: NodeClaim, node: Node) -> float | None:
     """Returns the deadline of a registering node's hold, or None if the node is not to be held."""
-    if snapshot.binds_pods and claim.shapes and not node.has_taint(CORDONED):
+    is_for_scheduler = claim.gang or drivers_of(shape for shape, _ in claim.shapes)
+    if snapshot.binds_pods and claim.shapes and not (is_for_scheduler or node.has_taint(CORDONED)):
         return snapshot.now + HOLD_SECONDS
     return None
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
+from joiner.model.device_resources import driver_of
 from joiner.model.ec2.instances import StateReason
 from joiner.model.k8s.nodes import Node
 from joiner.model.k8s.pods import Pod, PodShape
@@ -17,7 +18,12 @@ from joiner.model.records.backoffs import BackOff, BackOffKey, failed_instance_t
 from joiner.model.records.node_claims import NodeClaim
 from joiner.model.snapshot import Snapshot
 from joiner.planning.backoff import back_off
-from joiner.planning.nodeclaim.initialization import missing_resources, startup_taint_on, unsuitable_shapes
+from joiner.planning.nodeclaim.initialization import (
+    describe_missing,
+    missing_resources,
+    startup_taint_on,
+    unsuitable_shapes,
+)
 
 _LONGEST_BACK_OFF_SECONDS = 3600
 _MAX_FAILED_OFFERINGS = 2  # once this many of a pool's offerings have failed, the offering is no longer the explanation
@@ -47,7 +53,7 @@ def after_deadline(snapshot: Snapshot, claim: NodeClaim, node: Node | None) -> l
     why = f"its instance {claim.instance_id} never joined the cluster"
     if node and (taint := startup_taint_on(claim, node)):
         why += f": its node kept the taint {taint}"
-    elif node and node.ready and (faults := _shapes_lacking_devices(claim, node)):
+    elif node and node.ready and (faults := _shapes_lacking_devices(snapshot, claim, node)):
         return shape_backoffs(snapshot, claim, faults)
     joined = _alike_joined_since(snapshot, claim)
     if not joined:
@@ -59,7 +65,7 @@ def after_deadline(snapshot: Snapshot, claim: NodeClaim, node: Node | None) -> l
 
 def shapes_failed_at_deadline(snapshot: Snapshot, claim: NodeClaim, node: Node) -> dict[PodShape, str]:
     """Returns the shapes that still wait for a node which is kept, at its deadline, only because it runs other pods."""
-    faults = unsuitable_shapes(claim, node, snapshot.pods_on(node)) | _shapes_lacking_devices(claim, node)
+    faults = unsuitable_shapes(snapshot, claim, node) | _shapes_lacking_devices(snapshot, claim, node)
     needed = {pod.shape for pod in snapshot.pods_to_schedule}
     return {shape: fault for shape, fault in faults.items() if shape in needed}
 
@@ -69,7 +75,7 @@ def unserved_shapes(snapshot: Snapshot, claim: NodeClaim, node: Node) -> dict[Po
 
     A shape counts only while such a pod still needs a node, so a pod that was deleted or bound elsewhere is no failure.
     """
-    unsuitable = unsuitable_shapes(claim, node, snapshot.pods_on(node))
+    unsuitable = unsuitable_shapes(snapshot, claim, node)
     needed = {pod.shape for pod in snapshot.pods_to_schedule} if unsuitable else set()
     faults = {shape: fault for shape, fault in unsuitable.items() if shape in needed}
     others = [other for other in snapshot.state.claims if other.id != claim.id]
@@ -126,9 +132,11 @@ def disproved_backoffs(snapshot: Snapshot, claim: NodeClaim, node: Node) -> list
     return [backoff for backoff in snapshot.state.backoffs if keys.intersection(backoff.keys)]
 
 
-def _shapes_lacking_devices(claim: NodeClaim, node: Node) -> dict[PodShape, str]:
-    missing = missing_resources(claim, node)
+def _shapes_lacking_devices(snapshot: Snapshot, claim: NodeClaim, node: Node) -> dict[PodShape, str]:
+    missing = missing_resources(snapshot, claim, node)
     fault = f"never advertised {' or '.join(sorted(missing))}, which is a device plugin's job"
+    if any(map(driver_of, missing)):
+        fault = f"never became ready, as {describe_missing(missing)}"
     return {shape: fault for shape, _ in claim.shapes if missing & shape.requests.keys()}
 
 

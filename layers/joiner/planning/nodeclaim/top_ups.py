@@ -23,11 +23,11 @@ class Launches(NamedTuple):
 def launches_due(snapshot: Snapshot, plan: Plan) -> Launches:
     """Returns the plan's new nodes, without a pool's top-ups while its other new nodes are booting or being filled.
 
-    If the pool launches for any other pod, its top-ups go along.
+    If the pool launches for any other pod, its top-ups go along. A gang's nodes never wait.
     """
     booting, filling = _pools_expecting_pods(snapshot, plan)
     waiting = {pool for pool in booting | filling if _has_only_top_ups(snapshot, plan, pool)}
-    return Launches([node for node in plan.launch if node.pool not in waiting], bool(waiting - booting))
+    return Launches([node for node in plan.launch if node.gang or node.pool not in waiting], bool(waiting - booting))
 
 
 def _pools_expecting_pods(snapshot: Snapshot, plan: Plan) -> tuple[set[str], set[str]]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from joiner.model import device_resources
 from joiner.model.ec2.catalog import ON_DEMAND, Offering
 from joiner.model.ec2.instances import Instance, Ownership
 from joiner.model.k8s import labels
@@ -22,8 +23,8 @@ _MAX_NAMED_SOURCES = 3
 
 
 def needs_efa(node: NewNode) -> bool:
-    """Whether one of the node's pods requests an Elastic Fabric Adapter."""
-    return any(EFA in shape.requests for shape in {pod.shape for pod in node.pods})
+    """Whether one of the node's pods needs an Elastic Fabric Adapter."""
+    return device_resources.needs_efa({pod.shape for pod in node.pods})
 
 
 def planned(snapshot: Snapshot, node: NewNode, claim_id: str, launch: str, now: float) -> NodeClaim:
@@ -42,6 +43,7 @@ def planned(snapshot: Snapshot, node: NewNode, claim_id: str, launch: str, now: 
         _from_template(node_template, claim_id, launch, now),
         limit_usage=limit_usage_of(largest, max(offering.price for offering in node.offerings)),
         shapes=tuple(Counter(pod.shape for pod in node.pods).items()),
+        gang=node.gang,
         labels=node_template.shared_labels() | node.chosen_labels | _certain_labels(node_template, node),
         annotations=node_template.pool.annotations | {labels.FINGERPRINT: node_template.fingerprint},
         fingerprint=node_template.fingerprint,
@@ -59,6 +61,8 @@ def purpose_of(snapshot: Snapshot, node: NewNode, command_reason: Reason | None)
     if reason := command_reason or next(reasons, None):
         named = ", ".join(sources[:_MAX_NAMED_SOURCES]) + (" and others" if sources[_MAX_NAMED_SOURCES:] else "")
         return Purpose(reason.value, f"it takes pods from {named}" if sources else "it replaces a node", pods)
+    if node.gang:
+        return Purpose(node.gang.kind, f"it is for {len(node.pods)} pod(s) of {node.gang}", pods)
     if node.real_pods:
         return _for_pending_pods(node.real_pods)
     if snapshot.pool_statuses[node.pool].is_static:
@@ -189,7 +193,9 @@ def _for_pending_pods(pods: Sequence[Pod]) -> Purpose:
     keys = tuple(pod.key for pod in pods if not pod.is_uncreated)
     uncreated = len(pods) - len(keys)
     to_come = f", and {uncreated} were still to be created" if uncreated else ""
-    return Purpose("Pending", f"{len(keys)} pod(s) had no node{to_come}", keys)
+    drivers = sorted(device_resources.drivers_of({pod.shape for pod in pods}))
+    devices = f" with the devices of {' and '.join(drivers)} that they claim" if drivers else ""
+    return Purpose("Pending", f"{len(keys)} pod(s) had no node{devices}{to_come}", keys)
 
 
 def _certain_labels(node_template: NodeTemplate, node: NewNode) -> dict[str, str]:

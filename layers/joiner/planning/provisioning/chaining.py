@@ -38,6 +38,8 @@ def apply_plan(scenario: Scenario, plan: Plan, pods_to_schedule: list[Pod]) -> S
         state_nodes_override=nodes,
         reservation_slots_taken=(*scenario.reservation_slots_taken, *reservations),
         is_what_if=scenario.is_what_if,
+        gang=scenario.gang,
+        only_zone=scenario.only_zone,
     )
 
 
@@ -60,11 +62,17 @@ def merge_plans(scenario: Scenario, first: Plan, second: Plan) -> Plan | None:
 
     That can happen even though `second` was planned on top of `first`: its nodes can add a domain to a spread.
     """
+    merged = joined(first, second)
+    return None if check_topology(scenario, merged).refused else merged
+
+
+def joined(first: Plan, second: Plan) -> Plan:
+    """Returns the two plans as one, unchecked."""
     placements = {placement.node: placement for placement in first.place}
     for placement in second.place:
         earlier = placements.get(placement.node, Placement(placement.node, ()))
         placements[placement.node] = _merge_placements(earlier, placement)
-    merged = Plan(
+    return Plan(
         launch=first.launch + second.launch,
         place=tuple(placements.values()),
         unschedulable=first.unschedulable + second.unschedulable,
@@ -72,7 +80,6 @@ def merge_plans(scenario: Scenario, first: Plan, second: Plan) -> Plan | None:
         binding_order=first.binding_order + second.binding_order,
         warnings=tuple(dict.fromkeys(first.warnings + second.warnings)),
     )
-    return None if check_topology(scenario, merged).refused else merged
 
 
 def _nodes_with_placed_pods(scenario: Scenario, plan: Plan) -> list[StateNode]:

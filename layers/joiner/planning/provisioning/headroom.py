@@ -48,7 +48,7 @@ def with_headroom_bound(scenario: Scenario, plan: Plan, released_nodes: Collecti
     for placement in plan.place:
         if placement.node in registered:
             if placement.node not in released_nodes:
-                bound += [replace(pod, node=placement.node, unschedulable=False) for pod in placement.placeholders]
+                bound += [replace(pod, node=placement.node, unschedulable=False) for pod in placement.headroom]
             placement = _without_placeholders(placement)
         if placement.pods:
             placements.append(placement)
@@ -57,7 +57,7 @@ def with_headroom_bound(scenario: Scenario, plan: Plan, released_nodes: Collecti
 
 def _headroom_only_nodes(snapshot: Snapshot, plan: Plan) -> dict[str, str]:
     """Returns the names, by NodeClaim id, of the otherwise empty nodes on which the plan puts only placeholders."""
-    given_only_headroom = {placement.node for placement in plan.place if not placement.real_pods}
+    given_only_headroom = {placement.node for placement in plan.place if list(placement.pods) == placement.headroom}
     node_by_claim = {}
     for claim in snapshot.state.claims:
         node = snapshot.node_of(claim)
@@ -69,5 +69,5 @@ def _headroom_only_nodes(snapshot: Snapshot, plan: Plan) -> dict[str, str]:
 
 
 def _without_placeholders(placement: Placement) -> Placement:
-    held = sum(not pod.is_placeholder for pod in placement.pods[: placement.nominated_count])
-    return Placement(placement.node, tuple(placement.real_pods), held)
+    held = sum(not pod.is_headroom for pod in placement.pods[: placement.nominated_count])
+    return Placement(placement.node, tuple(pod for pod in placement.pods if not pod.is_headroom), held)

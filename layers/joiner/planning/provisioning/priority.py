@@ -37,7 +37,7 @@ def _starved_priorities(plan: Plan) -> list[int]:
     if not starved:
         return []
     served = [pod.priority for node in plan.launch for pod in node.pods]
-    served += [pod.priority for placement in plan.place for pod in placement.placeholders]
+    served += [pod.priority for placement in plan.place for pod in placement.headroom]
     if not served:
         return []
     lowest_served = min(served)

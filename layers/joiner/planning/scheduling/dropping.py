@@ -6,10 +6,13 @@ from msgspec.structs import replace
 
 from joiner.model.k8s.pods import Pod
 from joiner.model.plan import Placement, Plan, UnschedulablePod
+from joiner.model.scenario import Scenario
+from joiner.planning.scheduling import unschedulable
+from joiner.planning.simulation.topology_check import check_topology
 
 
-def without_pods(plan: Plan, keys: Collection[str], unschedulable: Sequence[UnschedulablePod]) -> Plan:
-    """Returns the plan with every mention of these pods removed, and the `unschedulable` entries added.
+def without_pods(plan: Plan, keys: Collection[str], entries: Sequence[UnschedulablePod]) -> Plan:
+    """Returns the plan with every mention of these pods removed, and these unschedulable `entries` added.
 
     A new node that loses all its pods is not launched.
     """
@@ -28,6 +31,16 @@ def without_pods(plan: Plan, keys: Collection[str], unschedulable: Sequence[Unsc
         plan,
         launch=tuple(launch),
         place=tuple(place),
-        unschedulable=(*others, *unschedulable),
+        unschedulable=(*others, *entries),
         binding_order=kept(plan.binding_order),
     )
+
+
+def without_refused_pods(scenario: Scenario, plan: Plan) -> Plan:
+    """Returns the plan without the pods that fail the topology check. They wait for a later pass."""
+    while True:
+        order, refused = check_topology(scenario, plan)
+        if not refused:
+            return replace(plan, binding_order=tuple(order))
+        entries = [unschedulable.refused(scenario.snapshot, pod, rule) for pod, rule in refused]
+        plan = without_pods(plan, {entry.pod.key for entry in entries}, entries)

@@ -106,6 +106,6 @@ def type_cache_for(snapshot: Snapshot) -> InstanceTypeCache:
 def _resource_scope(template: NodeTemplate) -> str:
     """Returns what decides a type's resources: the node class, or the pool if its nodes or a NodeOverlay add any."""
     has_overlaid_capacity = any(overlay.capacity for overlay in template.cluster.overlays)
-    if has_overlaid_capacity or template.observed:
+    if has_overlaid_capacity or template.observed or template.devices:
         return f"NodePool {template.pool.name}"
     return f"EC2NodeClass {template.node_class.name}"

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from joiner.model.device_resources import driver_of
 from joiner.model.k8s.pods import Pod
 from joiner.model.snapshot import Snapshot
 from joiner.model.state_nodes import StateNode
@@ -45,6 +46,14 @@ class KubeScheduler:
         self._requests = as_matrix((group.requests for group in groups), matrix.resources)  # groups x resources
         self._free = existing.free(matrix.resources).T.copy()  # resources x nodes
         self._plugins = score_plugins(snapshot, existing, pods)
+        # The first pod of a shared claim to be scheduled takes the others to its node, whether or not they fit there.
+        is_device = np.array([bool(driver_of(resource)) for resource in matrix.resources])
+        self._shared_devices: dict[str, Ints] = {}
+        for pod in pods:
+            if pod.shared_claim:
+                devices = self._requests[self._group_of[pod.key]] * is_device
+                self._shared_devices[pod.shared_claim] = devices.clip(self._shared_devices.get(pod.shared_claim, 0))
+        self._claim_nodes: dict[str, int] = {}
 
     def schedule(self, pods: list[Pod]) -> Outcome:
         """Binds the pods in this order. Each call starts from the same nodes.
@@ -74,13 +83,18 @@ class KubeScheduler:
         """Forgets earlier runs. Returns the nodes' free resources, and the topology filter for these pods."""
         for plugin in self._plugins:
             plugin.reset()
+        self._claim_nodes = {}
         return self._free.copy(), self._topology_filter(pods)
 
     def _score(self, pod: Pod, free: Ints, topology: TopologyFilter | None) -> tuple[Ints, Floats]:
         """Returns the indexes of the nodes that could take the pod, and their scores."""
         group = self._group_of[pod.key]
         requests = self._requests[group]
+        if pod.shared_claim and pod.shared_claim not in self._claim_nodes:
+            requests = np.maximum(requests, self._shared_devices[pod.shared_claim])
         has_room = (free >= requests[:, None])[requests > 0].all(0)
+        if pod.shared_claim in self._claim_nodes:
+            has_room &= np.arange(len(self._nodes)) == self._claim_nodes[pod.shared_claim]
         candidates = np.flatnonzero(self._accepting[group] & has_room)
         if topology and len(candidates) <= _MAX_NODES_SCORED_EXACTLY and topology.constrains(pod):
             passes = [not topology.first_broken_rule(pod, self._simulated[index]) for index in candidates.tolist()]
@@ -100,6 +114,8 @@ class KubeScheduler:
             broken_rule = topology.first_broken_rule(pod, self._simulated[best]) if topology else None
             if broken_rule is None:
                 free[:, best] -= self._requests[self._group_of[pod.key]]
+                if pod.shared_claim:
+                    self._claim_nodes[pod.shared_claim] = best
                 for plugin in self._plugins:
                     plugin.bind(pod, best)
                 if topology:

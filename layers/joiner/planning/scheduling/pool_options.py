@@ -6,9 +6,11 @@ from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
 
 import numpy as np
+from msgspec.structs import replace
 
 from joiner.model.ec2.catalog import SPOT
 from joiner.model.k8s import labels
+from joiner.model.k8s.gangs import GangRef
 from joiner.model.k8s.pods import PodShape
 from joiner.model.k8s.quantities import Resources
 from joiner.model.k8s.requirements import Term
@@ -333,6 +335,19 @@ class OptionsCache:
         self._type_cache = type_cache_for(snapshot)
         self._offerings: dict[str, Offerings] = {}
         self._options: dict[Hashable, PoolOptions] = {}
+        self._by_gang: dict[GangRef, OptionsCache] = {}
+
+    def for_gang(self, gang: GangRef | None) -> "OptionsCache":
+        """Returns the options of one gang, which lack the offerings of which EC2 has had too few for it."""
+        snapshot = self._snapshot
+        if gang is None:
+            return self
+        if gang not in self._by_gang:
+            backoffs = snapshot.state.backoffs
+            own = [replace(each, gang=None) for each in backoffs if each.gang == gang and each.until > snapshot.now]
+            with_own = replace(snapshot, state=replace(snapshot.state, backoffs=(*backoffs, *own)))
+            self._by_gang[gang] = OptionsCache(with_own, self.deadline.is_expired) if own else self
+        return self._by_gang[gang]
 
     def ranked_options(self, shapes: list[PodShape], topology_keys: set[str]) -> RankedPoolOptions:
         """Returns the options of every managed pool, with each choice of custom labels that the shapes call for."""

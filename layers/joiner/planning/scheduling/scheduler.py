@@ -18,8 +18,10 @@ from functools import cache, partial
 import numpy as np
 from msgspec.structs import replace
 
+from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod, PodShape
 from joiner.model.k8s.quantities import CPU, MEMORY
+from joiner.model.k8s.requirements import equal_to
 from joiner.model.k8s.topology import PodSelector
 from joiner.model.plan import Placement, Plan
 from joiner.model.scenario import Scenario
@@ -31,7 +33,7 @@ from joiner.planning.packing.cache import PackingCache
 from joiner.planning.packing.problem import Ints
 from joiner.planning.scheduling import shared_volumes, unschedulable
 from joiner.planning.scheduling.alternative_offerings import with_alternative_offerings
-from joiner.planning.scheduling.dropping import without_pods
+from joiner.planning.scheduling.dropping import without_refused_pods
 from joiner.planning.scheduling.effort import Effort
 from joiner.planning.scheduling.existing_nodes import ExistingNodes, PodsByNode
 from joiner.planning.scheduling.first_fit import FirstFit, subtract_node_claims
@@ -97,6 +99,9 @@ def _prepare(scenario: Scenario, options_cache: OptionsCache, pods: list[Pod]) -
     anti_affinity_selectors = _existing_anti_affinity_selectors(snapshot, existing)
     groups = group_pods(snapshot, pods, anti_affinity_selectors.union(*map(selectors_of, shapes)))
     groups = shared_volumes.kept_together(groups, existing.state_nodes, snapshot.storage)
+    if scenario.only_zone:  # which limits the nodes just as a zonal volume does
+        in_zone = (equal_to({labels.ZONE: scenario.only_zone}),)
+        groups = {replace(group, volume_terms=(*group.volume_terms, in_zone)): own for group, own in groups.items()}
     if snapshot.cluster.ignores_preferences:
         groups = merge_groups((group.ignoring_preferences(), members) for group, members in groups.items())
 
@@ -180,7 +185,8 @@ def _attempt(start: _Start, relaxation: Relaxation, is_last: bool) -> Plan | Non
     first_fit = _fill_existing_nodes(start, matrix)
     packers = _pack_new_nodes(start, matrix, limits)
     _place_colocated_pods(assignment, matrix, first_fit, packers)
-    if not (start.scenario.is_what_if or matrix.count.any()):  # a pod that is left over may need the limits
+    # A pod that is left over may need the limits.
+    if not (start.scenario.is_what_if or start.scenario.gang or matrix.count.any()):
         _enlarge_for_growth(start.scenario.snapshot, packers)
 
     # 5. Relax.
@@ -203,7 +209,7 @@ def _attempt(start: _Start, relaxation: Relaxation, is_last: bool) -> Plan | Non
         if not refused:
             return replace(plan, binding_order=tuple(order))
     if is_last or (may_settle and len(refused) <= _WORTH_AN_ATTEMPT * len(order)):
-        return _without_refused_pods(start.scenario, plan)
+        return without_refused_pods(start.scenario, plan)
     if may_settle and relaxation.relax(assignment, matrix):
         return None
     relaxation.drop([unschedulable.refused(start.scenario.snapshot, pod, rule) for pod, rule in refused])
@@ -225,16 +231,6 @@ def _is_held_back_by_limits(start: _Start, relaxation: Relaxation, matrix: PodMa
             is_limited = True
     placed = sum(map(matrix.placed_count, range(len(matrix.pod_groups))))
     return is_limited and could_be_placed <= _WORTH_AN_ATTEMPT * placed
-
-
-def _without_refused_pods(scenario: Scenario, plan: Plan) -> Plan:
-    """Returns the plan without the pods that fail the topology check. They wait for a later pass."""
-    while True:
-        order, refused = check_topology(scenario, plan)
-        if not refused:
-            return replace(plan, binding_order=tuple(order))
-        entries = [unschedulable.refused(scenario.snapshot, pod, rule) for pod, rule in refused]
-        plan = without_pods(plan, {entry.pod.key for entry in entries}, entries)
 
 
 def _assign_topology_domains(start: _Start, relaxation: Relaxation) -> DomainAssignment:

@@ -1,7 +1,7 @@
 """Explaining why a pod gets no node: a reason for each pool, and a summary from the pool that came closest."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 
 import numpy as np
 from msgspec.structs import replace
@@ -9,9 +9,11 @@ from msgspec.structs import replace
 from joiner.model.availability import PROBATION_MESSAGE, UnavailableCause
 from joiner.model.ec2.cpu_speed import cpu_speed
 from joiner.model.k8s import labels
-from joiner.model.k8s.pods import TOO_LARGE_FOR_ANY_NODE, Pod
+from joiner.model.k8s.pods import RESOURCE_CLAIMS, TOO_LARGE_FOR_ANY_NODE, Pod
 from joiner.model.k8s.quantities import (
     CPU,
+    DEVICE_USE_PREFIX,
+    DEVICES_PREFIX,
     EPHEMERAL_STORAGE,
     HOST_PORT_PREFIX,
     HUGE_PAGES_PREFIX,
@@ -22,6 +24,7 @@ from joiner.model.k8s.quantities import (
     PODS,
     Resources,
     describe,
+    in_words,
 )
 from joiner.model.k8s.requirements import Term, Terms
 from joiner.model.k8s.taints import UNREGISTERED, first_untolerated
@@ -49,6 +52,11 @@ _CLOSENESS = {code: code.closeness for code in UnschedulableCode}
 
 def beyond_help(snapshot: Snapshot, pod: Pod) -> UnschedulablePod | None:
     """Returns why no node of any pool would get the pod running, or None if some node might."""
+    if pod.claim_problem:
+        return _in_every_pool(snapshot, pod, UnschedulableCode.CLAIM_NOT_MET, pod.claim_problem)
+    if pod.shape.unsupported == (RESOURCE_CLAIMS,):
+        message = "Joiner does not plan for resource claims in headroom or in a simulation"
+        return _in_every_pool(snapshot, pod, UnschedulableCode.UNSUPPORTED, message)
     if pod.shape.unsupported:
         message = f"Joiner does not plan for {' or '.join(pod.shape.unsupported)}"
         return _in_every_pool(snapshot, pod, UnschedulableCode.UNSUPPORTED, message)
@@ -110,8 +118,16 @@ def explain(
             reasons[pool] = max(reasons[pool], reason, key=_closeness) if pool in reasons else reason
         summary = _summary(reasons, group, explainers)
         messages = {pool: reason.message for pool, reason in reasons.items()}
-        entries += [UnschedulablePod(pod, summary.code, summary.message, messages) for pod in pods]
+        for pod in pods:
+            entries.append(_on_claim_node(pod) or UnschedulablePod(pod, summary.code, summary.message, messages))
     return entries
+
+
+def _on_claim_node(pod: Pod) -> UnschedulablePod | None:
+    if not pod.claim_node:
+        return None
+    message = f"its resource claim is allocated on {pod.claim_node}, which cannot take it, so no new node would help"
+    return UnschedulablePod(pod, UnschedulableCode.CLAIM_NOT_MET, message, {})
 
 
 class _PoolExplainer:
@@ -185,7 +201,7 @@ def _volume_problem(snapshot: Snapshot, pod: Pod) -> str | None:
     for key in pod.volume_keys:
         if snapshot.storage.claims[key].for_one_pod:
             user = snapshot.volume_users.get(key, pod)
-            if user is not pod:
+            if user.key != pod.key:
                 return f"PersistentVolumeClaim {key} is ReadWriteOncePod, and {user.key} has it"
     return None
 
@@ -210,11 +226,18 @@ def _summary(
         return UnschedulableReason(code, f"pool {pool}: {message}")
     requests = [
         describe(resource, amount) + (" or more" if amount >= MAX_AMOUNT else "")  # larger requests are cut to that
-        for resource, amount in group.requests.items()
-        if (resource in short or not short) and not resource.startswith((HOST_PORT_PREFIX, PODS))
+        for resource, amount in _worth_naming(group.requests, short or group.requests).items()
+        if not resource.startswith((HOST_PORT_PREFIX, PODS))
     ]
     needed = " and ".join(requests) or "a pod"
     return UnschedulableReason(code, f"no pool that it can use has a type with room for {needed}")
+
+
+def _worth_naming(amounts: Resources, names: Collection[str]) -> Resources:
+    """Returns the amounts of these resources, less those of a DRA driver that a claim's own selection stands for."""
+    implied = {name.partition("/")[0] for name in names if name.startswith(DEVICES_PREFIX) and "/" in name}
+    implied |= {name for name in names if name.startswith(DEVICE_USE_PREFIX)}
+    return {name: amount for name, amount in amounts.items() if name in names and name not in implied}
 
 
 def _mismatch(options: PoolOptions, group: PodGroup) -> UnschedulableReason | None:
@@ -287,9 +310,10 @@ def _lack_of_room(options: PoolOptions, group: PodGroup) -> UnschedulableReason:
     if not too_small:
         port = next(iter(lacking)).removeprefix(HOST_PORT_PREFIX)
         return UnschedulableReason(UnschedulableCode.HOST_PORT_CONFLICT, f"a DaemonSet takes host port {port}")
+    too_small = _worth_naming(too_small, too_small)
     if absent := [resource for resource in too_small if not options.offerings.allocatable(resource)[matching].any()]:
         hint = next((hint for prefix, hint in _ABSENCE_HINTS.items() if absent[0].startswith(prefix)), "")
-        return _too_large(f"no type that the pod can use has {' or '.join(absent)}{hint}")
+        return _too_large(f"no type that the pod can use has {' or '.join(map(in_words, absent))}{hint}")
     sizes = " and ".join(describe(resource, free) for resource, free in too_small.items())
     hint = "; the node class's blockDeviceMappings set the disk" if EPHEMERAL_STORAGE in too_small else ""
     return _too_large(f"the largest type has room for {sizes}{hint}")

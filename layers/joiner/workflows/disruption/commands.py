@@ -123,7 +123,7 @@ def _removed_node_record(
     if not needs_record:
         return None
     now = disruption.started_at
-    headroom_workloads = {pod.workload for pod in command.plan.placeholders}
+    headroom_workloads = {pod.workload for pod in command.plan.planned_pods if pod.is_headroom}
     return RemovedNode(
         id=f"{claim.instance_id}/{now:.3f}",
         pool=claim.pool,

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from joiner.aws import fleet
 from joiner.aws.clients import AwsError
 from joiner.model.ec2.create_fleet import THROTTLING_ERRORS, FleetResponse
@@ -96,6 +98,9 @@ def _record_response(
     unfilled = claims[len(joining) :]
     new_backoffs = launch_errors.backoffs_for(response, scope, is_short=bool(unfilled))
     backoffs = [backoff_record(runtime, backoff) for backoff in new_backoffs]
+    if unfilled and fleet.has_minimum(launch.request):
+        amount = f"for {len(claims)} instances at once"
+        backoffs = [replace(each, gang=claims[0].gang, reason=f"{each.reason} {amount}") for each in backoffs]
     lease.commit([*joining, *backoffs], delete=[launch, *unfilled], history=entries)
 
     _report_launched(runtime, joining)

@@ -16,6 +16,7 @@ from joiner.aws.clients import AwsError
 from joiner.bootstrap.node import UserDataError
 from joiner.model import events
 from joiner.model.ec2.create_fleet import THROTTLING_ERRORS
+from joiner.model.k8s.gangs import GangRef
 from joiner.model.plan import NewNode
 from joiner.model.records.node_claims import LAUNCH_SECONDS, Launch, NodeClaim
 from joiner.model.records.reasons import Reason
@@ -36,7 +37,7 @@ Item = TypeVar("Item")
 
 
 class Batch(NamedTuple):
-    """The nodes that one CreateFleet call launches. They have the same pool, labels and offerings."""
+    """The nodes that one CreateFleet call launches. They have the same pool, labels, offerings and gang."""
 
     token: str  # the call's ClientToken
     nodes: list[NewNode]
@@ -49,6 +50,10 @@ class Batch(NamedTuple):
         return {f"{self.token}-{index}": node for index, node in enumerate(self.nodes)}
 
     @property
+    def gang(self) -> GangRef | None:
+        return self.nodes[0].gang
+
+    @property
     def source(self) -> CapacitySource:
         node = self.nodes[0]
         return CapacitySource(node.pool, node.offerings[0].capacity_type)
@@ -58,7 +63,8 @@ def batched(nodes: Sequence[NewNode], reason: Reason | None = None) -> list[Batc
     """Groups the nodes that would make the same request, so that they share a call."""
     by_request = defaultdict(list)
     for node in nodes:
-        by_request[node.pool, *node.chosen_labels.items(), node.offerings, transitions.needs_efa(node)].append(node)
+        request = (node.pool, *node.chosen_labels.items(), node.offerings, transitions.needs_efa(node))
+        by_request[request, node.gang, node.is_atomic].append(node)
     return [
         Batch(uuid.uuid4().hex, group[offset : offset + _NODES_PER_LAUNCH], reason)
         for group in by_request.values()
@@ -73,22 +79,19 @@ def start(
 
     A new plan may get around those. It returns no source if it stops early, as a new plan in this pass would not help.
     """
-    refused: set[CapacitySource] = set()
+    unfilled: list[Batch] = []
 
     def record_each(group: Sequence[Batch]) -> Iterator[RecordedLaunch]:
         for batch in group:
-            if batch.source in refused:
-                continue  # this batch was planned on the offerings that have just been refused
-            if recorded := _record(runtime, lease, snapshot, batch, user_data):
+            if any(_is_outdated_by(other, batch) for other in unfilled):
+                unfilled.append(batch)
+            elif recorded := _record(runtime, lease, snapshot, batch, user_data):
                 yield recorded
             else:
-                refused.add(batch.source)
-
-    def is_urgent(batch: Batch) -> bool:
-        return any(emergencies.is_urgent(snapshot, pod) for node in batch.nodes for pod in node.pods)
+                unfilled.append(batch)
 
     unsent_count = len(batches)
-    for group in _in_groups(runtime, snapshot, sorted(batches, key=is_urgent, reverse=True)):
+    for group in _when_allowed(runtime, snapshot, _in_order(snapshot, batches)):
         try:
             outcome = fleet_calls.send_together(runtime, lease, snapshot, record_each(group))
         except AwsError as error:
@@ -96,9 +99,32 @@ def start(
             return set()
         if not outcome.is_answered:
             return set()
-        refused.update(batch.source for batch in group if batch.token in outcome.unfilled)
+        unfilled += [batch for batch in group if batch.token in outcome.unfilled]
         unsent_count -= len(group)
-    return set() if unsent_count else refused
+    return set() if unsent_count else {batch.source for batch in unfilled}
+
+
+def _in_order(snapshot: Snapshot, batches: Sequence[Batch]) -> list[Sequence[Batch]]:
+    """Returns the batches in the groups that are sent together.
+
+    A gang's batches go one by one, its dearest nodes first. Those are the likeliest to be refused, after which the
+    others need not be launched and given back.
+    """
+
+    def is_urgent(batch: Batch) -> bool:
+        return any(emergencies.is_urgent(snapshot, pod) for node in batch.nodes for pod in node.pods)
+
+    groups = _concurrent_groups(sorted((batch for batch in batches if not batch.gang), key=is_urgent, reverse=True))
+    for gang in dict.fromkeys(batch.gang for batch in batches if batch.gang):
+        own = [batch for batch in batches if batch.gang == gang]
+        own.sort(key=lambda batch: (batch.nodes[0].is_atomic, batch.nodes[0].offerings[0].price), reverse=True)
+        groups += [[batch] for batch in own]
+    return sorted(groups, key=lambda group: is_urgent(group[0]), reverse=True)
+
+
+def _is_outdated_by(unfilled: Batch, batch: Batch) -> bool:
+    """Whether the batch is of a gang that will now lack nodes, or was planned on offerings that have been refused."""
+    return unfilled.gang == batch.gang if unfilled.gang else unfilled.source == batch.source
 
 
 def resend_unanswered(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
@@ -116,22 +142,27 @@ def resend_unanswered(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> Non
         # A NodeClaim is missing if it is stored in a format that this version cannot read.
         if all(claim_id in claims for claim_id in launch.claims):
             unanswered.append(RecordedLaunch(launch, [claims[claim_id] for claim_id in launch.claims]))
-    for group in _in_groups(runtime, snapshot, unanswered):
+    for group in _when_allowed(runtime, snapshot, _concurrent_groups(unanswered)):
         if not fleet_calls.send_together(runtime, lease, snapshot, group).is_answered:
             return
 
 
-def _in_groups(runtime: Runtime, snapshot: Snapshot, launches: Sequence[Item]) -> Iterator[Sequence[Item]]:
-    """Yields the launches in groups to be sent together, each as soon as EC2's rate limit allows.
+def _concurrent_groups(launches: Sequence[Item]) -> list[Sequence[Item]]:
+    return [launches[offset : offset + CONCURRENT_CALLS] for offset in range(0, len(launches), CONCURRENT_CALLS)]
+
+
+def _when_allowed(runtime: Runtime, snapshot: Snapshot, groups: Sequence[Sequence[Item]]) -> Iterator[Sequence[Item]]:
+    """Yields each group of launches as soon as EC2's rate limit allows.
 
     It stops early if time runs out or EC2 throttles, and for a new interruption, which needs a new pass.
     """
     clock = runtime.clock
     started_at = clock.now()
     interruptions = emergencies.InterruptionCheck(runtime, snapshot)
-    for offset in range(0, len(launches), CONCURRENT_CALLS):
-        group = launches[offset : offset + CONCURRENT_CALLS]
-        if (seconds := started_at + throttle.seconds_for(offset + len(group)) - clock.now()) > 0:
+    call_count = 0
+    for group in groups:
+        call_count += len(group)
+        if (seconds := started_at + throttle.seconds_for(call_count) - clock.now()) > 0:
             clock.sleep(seconds)
         if clock.now() > runtime.ends_at - _RESERVE_SECONDS or throttle.seconds_left(runtime):
             return
@@ -179,6 +210,7 @@ def _record(
         tags.with_cost_tags(templates.pool_tags(node_template)),
         node_template.node_class.context,
         is_ranked=any(offering.effective is not None for offering in node.offerings),
+        is_atomic=node.is_atomic,
     )
     claims = [
         replace(

@@ -225,9 +225,10 @@ def _initialize(runtime: Runtime, lease: Lease, snapshot: Snapshot, claim: NodeC
     is_late_but_serving = claim.is_late_to_join(snapshot.now) and any(
         pod.is_active_workload(snapshot.now) for pod in pods
     )
-    if not (is_ready(claim, node) or is_late_but_serving):
+    has_everything = is_ready(snapshot, claim, node)
+    if not (has_everything or is_late_but_serving):
         return None
-    faults = {} if is_ready(claim, node) else failed_launches.shapes_failed_at_deadline(snapshot, claim, node)
+    faults = {} if has_everything else failed_launches.shapes_failed_at_deadline(snapshot, claim, node)
     initialized = runtime.kube.update_node(node.name, claim.instance_id, labels={labels.INITIALIZED: "true"})
     now = runtime.clock.now()
     price = claim.offering.price if claim.offering else 0

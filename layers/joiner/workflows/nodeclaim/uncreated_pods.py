@@ -64,9 +64,12 @@ def left_out(snapshot: Snapshot, plan: Plan) -> tuple[Snapshot, Plan]:
 
 
 def _one_pod_of_each_owner(planned: Iterable[Pod]) -> list[Pod]:
-    """Returns a pending pod of each of the largest workloads. A pod with a volume cannot stand for another."""
+    """Returns a pending pod of each of the largest workloads.
+
+    A pod with a volume or a resource claim cannot stand for another. A gang is bought for once its pods exist.
+    """
     pods = [pod for pod in planned if pod.needs_node and pod.owner_kind in workloads.OWNER_PATHS]
-    pods = [pod for pod in pods if not pod.volume_claims]
+    pods = [pod for pod in pods if not (pod.volume_claims or pod.resource_claims or pod.gang)]
     by_workload = {pod.workload: pod for pod in pods}
     return [by_workload[workload] for workload, _ in Counter(pod.workload for pod in pods).most_common(_MAX_OWNERS)]
 

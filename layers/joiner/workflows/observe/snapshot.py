@@ -23,7 +23,7 @@ from joiner.model.records.pauses import DRAIN_ALL
 from joiner.model.records.state import State
 from joiner.model.snapshot import Snapshot
 from joiner.state.lease import Lease
-from joiner.workflows.observe import catalog, live_pools
+from joiner.workflows.observe import batch, catalog, live_pools
 from joiner.workflows.runtime.runtime import Runtime
 from joiner.workflows.runtime.telemetry import Metric
 
@@ -95,10 +95,11 @@ def observe(runtime: Runtime, lease: Lease, for_removals: bool = False, may_use_
         pod_templates=_buffer_templates(runtime, config.cluster),
         shifted_zones=_shifted_zones(runtime) if config.cluster.follows_zonal_shift else (),
     )
+    snapshot = batch.with_gangs_and_devices(runtime, lease, snapshot)
 
     # The rest is read only if some pod may have to be placed, which keeps an idle pass cheap.
     may_move_any_pod = for_removals and (state.claims or unmanaged_pools)
-    pods_to_place = snapshot.pods if may_move_any_pod else snapshot.pods_to_schedule
+    pods_to_place = (*snapshot.pods, *snapshot.requested_pods) if may_move_any_pod else snapshot.pods_to_schedule
     if pods_to_place:
         namespaces = kube.namespaces()
         snapshot = replace(

@@ -12,7 +12,8 @@ from joiner.model.plan import BlockCode, Plan
 from joiner.model.snapshot import Snapshot
 from joiner.planning.disruption.candidates import candidates_of
 from joiner.planning.disruption.drift import first_drift
-from joiner.planning.nodeclaim.initialization import missing_resources, startup_taint_on
+from joiner.planning.gangs import request_status
+from joiner.planning.nodeclaim.initialization import describe_missing, missing_resources, startup_taint_on
 from joiner.planning.policy_status import policy_statuses
 from joiner.state import bucket
 from joiner.workflows.runtime.runtime import Runtime
@@ -55,17 +56,23 @@ def publish_released(runtime: Runtime) -> None:
 
 
 def publish_pods(runtime: Runtime, snapshot: Snapshot, plan: Plan) -> None:
-    """Saves what the plan made of each pending pod. An empty list is seldom saved twice, to spare idle writes."""
+    """Saves what the plan made of each pending pod and request. An empty list is seldom saved twice."""
     pending_keys = {pod.key for pod in snapshot.pending_pods}
     pods = tuple(explanation for explanation in _explain_pods(snapshot, plan) if explanation.pod in pending_keys)
-    if not pods and runtime.cooldowns.is_active(_NONE_PENDING):
+    requests = tuple(
+        PodExplanation(status.request.ref.key, status.code, status.latest.message)
+        for status in request_status.statuses(snapshot, plan)
+    )
+    if not (pods or requests) and runtime.cooldowns.is_active(_NONE_PENDING):
         return
     try:
-        bucket.write_pod_explanations(runtime.aws, runtime.settings.bucket, PodExplanations(snapshot.now, pods))
+        bucket.write_pod_explanations(
+            runtime.aws, runtime.settings.bucket, PodExplanations(snapshot.now, pods, requests=requests)
+        )
     except AwsError as error:
         runtime.telemetry.warning("Explanations not saved", error=str(error))
         return
-    if pods:
+    if pods or requests:
         runtime.cooldowns.clear(_NONE_PENDING)
     else:
         runtime.cooldowns.start(_NONE_PENDING, _NONE_PENDING_SECONDS)
@@ -129,8 +136,8 @@ def _awaited_by_node(snapshot: Snapshot) -> dict[str, str]:
             continue
         if taint := startup_taint_on(claim, node):
             clauses[node.name] = f", which has yet to lose the taint {taint}"
-        elif missing := missing_resources(claim, node):
-            clauses[node.name] = f", on which no device plugin has advertised {' or '.join(sorted(missing))} yet"
+        elif missing := missing_resources(snapshot, claim, node):
+            clauses[node.name] = f", on which {describe_missing(missing)} yet"
     return clauses
 
 
