@@ -3,9 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
+from joiner.model.k8s.gangs import Gang
 from joiner.model.records.backoffs import BackOff, offering_key
 from joiner.planning import planner
 from joiner.planning.gangs import request_status
+from joiner.planning.gangs.members import with_gangs
 from joiner.planning.provisioning.all_or_nothing import whole_gangs_only
 from joiner.planning.scheduling.dropping import without_pods
 from tests import batch as b
@@ -84,6 +86,15 @@ def test_only_the_minimum_of_a_larger_gang_is_launched_all_at_once():
     assert ([each.is_atomic for each in plan.launch], len(plan.unschedulable)) == ([True, True, False, False], 1)
 
 
+@pytest.mark.parametrize(("nodes", "reported", "launched"), [(1, 1, 3), (1, 0, 0), (0, 0, 3)])
+def test_a_gang_is_bought_for_once_any_pod_is_unschedulable_or_the_cluster_has_no_node(nodes, reported, launched):
+    pods = d.read(*pending(3)).objects.pods
+    pods = tuple(replace(each, unschedulable=index < reported) for index, each in enumerate(pods))
+    snapshot = replace(snapshot_of(*[node("small", "c7i.large")] * nodes), pods=pods)
+
+    assert len(planner.plan(with_gangs(snapshot, [Gang(pods[0].gang, 3)], ())).launch) == launched
+
+
 def test_a_gang_gets_no_node_before_all_its_pods_exist():
     plan = plan_of(pod_group("train", 4), gang("train", 3))
 
@@ -149,6 +160,24 @@ def test_a_request_that_needs_one_zone_gets_one_that_has_not_refused_it(template
 
     assert zones_in(replace(plan, launch=plan.launch[:3])) == {d.ZONES[2]}
     assert zones_in(replace(plan, launch=plan.launch[3:])) == set(d.ZONES)
+
+
+@pytest.mark.parametrize(
+    ("fields", "zone_count", "words"),
+    [
+        ({"schedulingConstraints": {"topology": [{"key": d.ZONE}]}}, 1, ""),
+        ({"schedulingConstraints": {"topology": [{"key": "rack"}]}}, 0, "spec.schedulingConstraints.topology"),
+        ({"resourceClaims": [{"name": "fabric"}]}, 0, "spec.resourceClaims"),
+    ],
+)
+def test_a_pod_groups_own_constraints(fields, zone_count, words):
+    group = pod_group("train", 2, "kubernetes")
+    group["spec"] |= fields
+
+    plan = plan_of(group, gang("train", 2, "kubernetes"))
+
+    assert len(zones_in(plan)) == zone_count
+    assert all(words in entry.reason for entry in plan.unschedulable)
 
 
 def test_a_request_for_efas_is_kept_to_one_zone_and_may_claim_its_devices():

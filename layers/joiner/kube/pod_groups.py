@@ -8,6 +8,7 @@ from joiner.kube import discovery, wire
 from joiner.kube.api import KubeApi
 from joiner.kube.parsing import parse
 from joiner.kube.transport import KubeError, Transport
+from joiner.model.k8s import labels
 from joiner.model.k8s.gangs import COSCHEDULING, KUBERNETES, VOLCANO, Gang, GangRef
 
 API_GROUPS = (KUBERNETES, VOLCANO, COSCHEDULING)
@@ -21,9 +22,19 @@ class _SchedulingPolicy(wire.Wire, frozen=True):
     gang: _GangPolicy = _GangPolicy()
 
 
+class _Topology(wire.Wire, frozen=True):
+    key: str
+
+
+class _Constraints(wire.Wire, frozen=True):
+    topology: tuple[_Topology, ...] = ()
+
+
 class _Spec(wire.Wire, frozen=True):
-    scheduling_policy: _SchedulingPolicy = _SchedulingPolicy()  # Kubernetes' own
-    min_member: wire.Count = 0  # the other two's
+    min_member: wire.Count = 0  # of Volcano and the coscheduling plugin; the others are Kubernetes' own
+    scheduling_policy: _SchedulingPolicy = _SchedulingPolicy()
+    scheduling_constraints: _Constraints = _Constraints()
+    resource_claims: tuple[wire.Wire, ...] = ()
 
 
 class PodGroup(wire.Wire, frozen=True):
@@ -57,7 +68,14 @@ def gang_of(api_group: str, source: PodGroup) -> Gang:
     """Converts a PodGroup."""
     metadata, spec = source.metadata, source.spec
     created_at = metadata.creation_timestamp.timestamp() if metadata.creation_timestamp else 0
-    return Gang(_ref(api_group, metadata), spec.scheduling_policy.gang.min_count or spec.min_member, created_at)
+    topology_keys = [each.key for each in spec.scheduling_constraints.topology]
+    problem = ""
+    if spec.resource_claims:
+        problem = "Joiner does not plan for its spec.resourceClaims"
+    elif not all(key in (labels.ZONE, labels.ZONE_ID) for key in topology_keys):
+        problem = "Joiner plans for its spec.schedulingConstraints.topology only by zone"
+    min_count = spec.scheduling_policy.gang.min_count or spec.min_member
+    return Gang(_ref(api_group, metadata), min_count, created_at, problem, needs_one_zone=bool(topology_keys))
 
 
 def _decoded(api_group: str, sources: Iterable[msgspec.Raw]) -> Iterable[Gang]:

@@ -48,8 +48,12 @@ def with_gangs(
     open_refs = {request.ref for request in requests or () if request.is_open(snapshot.now)}
     gangs = {ref: gang for ref, gang in gangs.items() if ref in open_refs or (ref in refs and _has_several(gang))}
     # A gang scheduler may report only some of a gang's pods as unschedulable, and different ones in each round.
-    refused = {ref for ref in gangs if ref in snapshot.claims_by_gang or any(pod.needs_node for pod in members[ref])}
-    refused -= open_refs
+    # In a cluster with no node, kube-scheduler reports an error for a gang instead.
+    refused = {
+        ref
+        for ref in gangs.keys() - open_refs
+        if not snapshot.nodes or ref in snapshot.claims_by_gang or any(pod.needs_node for pod in members[ref])
+    }
 
     def as_member(pod: Pod) -> Pod:
         if pod.gang not in gangs:

@@ -77,7 +77,7 @@ def terminate(runtime: Runtime, disruption: Disruption) -> None:
     if not has_gone:
         return
     # Only now: while a kubelet may still run a StatefulSet's pod, deleting its Node would let a twin start.
-    if node := runtime.kube.node(target.node, target.instance_id):
+    if node := runtime.kube.node(_late_node_name(runtime, target) or target.node, target.instance_id):
         if disruption.has_forced_deadline:
             _delete_remaining_pods(runtime, target)
         runtime.kube.delete_node(node)
