@@ -18,6 +18,19 @@ def plan(joiner, *documents, catalog=CATALOG, options=()):
     )
 
 
+def test_the_example_for_gpu_and_batch_clusters(joiner):
+    example = str(ROOT / "examples/gpu-and-batch.yaml")
+
+    report = json.loads(joiner("plan", example, "-o", "json").stdout)
+
+    launched = [(each["instanceType"], each["gang"]) for each in report["launch"]]
+    assert launched == [("g6e.xlarge", "ProvisioningRequest default/train")] * 4 + [("g6e.xlarge", None)]
+    assert [(each["request"], each["code"]) for each in report["provisioningRequests"]] == [
+        ("default/train", "Provisioning")
+    ]
+    assert "default/train  Provisioning" in joiner("plan", example).stdout
+
+
 def test_the_json_has_every_documented_field(joiner):
     documents = [node_pool(), node("busy"), pod("db", "3", nodeName="busy"), node("idle", spec={"unschedulable": True})]
     documents += [deployment("web", 2, "900m"), pod("big", "900")]
@@ -40,6 +53,7 @@ def test_the_json_has_every_documented_field(joiner):
                 "alternatives": ["m7i.xlarge"],
                 "pods": ["default/web-1"],
                 "replaces": [],
+                "gang": None,
             }
         ],
         "place": [{"node": "busy", "pods": ["default/web-0"]}],
@@ -54,6 +68,7 @@ def test_the_json_has_every_documented_field(joiner):
                 "pools": {"default": "the largest type has room for 3.92 CPU"},
             }
         ],
+        "provisioningRequests": [],
         "hourlyCost": 0.2,
         "lowerBound": 0.2,
         "fleetHourlyCost": {"before": 0.44, "after": 0.42},

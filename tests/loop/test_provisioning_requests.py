@@ -103,7 +103,7 @@ def test_booked_nodes_go_to_the_requests_pods_and_are_then_ordinary_nodes(loop, 
     )
 
     loop.apply(b.consumers("train", 2, "job"))
-    loop.wait(lambda: len(loop.running()) == 2)
+    loop.settle(lambda: len(loop.running()) == 2, tick=["provision"])
     loop.minute()
 
     assert (conditions(loop, job)["BookingExpired"]["reason"], len(loop.launched())) == ("CapacityIsUsed", 2)
@@ -130,7 +130,7 @@ def test_booked_nodes_are_held_whatever_the_pool_says_and_released_if_no_pod_com
     assert ending == "deletion" or is_true(loop, job, "BookingExpired")
 
 
-def test_no_pod_lands_on_a_requests_nodes_before_all_have_joined_and_none_is_planned_there(loop):
+def test_no_other_pod_gets_a_requests_nodes_while_they_join_or_are_booked(loop):
     job = ask(loop, request("job", train=2))
     loop.box.tick("provision")
     slow, _ = loop.launched()
@@ -142,8 +142,38 @@ def test_no_pod_lands_on_a_requests_nodes_before_all_have_joined_and_none_is_pla
 
     (web,) = loop.running()
     assert loop.node(web["spec"]["nodeName"])["metadata"]["labels"]["node.kubernetes.io/instance-type"] == "c7i.large"
-    assert conditions(loop, job)["Provisioned"]["message"] == "2 node(s) are not ready yet"
+    assert conditions(loop, job)["Provisioned"]["message"] == "1 node(s) are not ready yet"
     provision(loop, job, most=3)
+
+    loop.submit(d.deployment("thief", 1, extended=b.ONE_GPU), pending=1)
+    for _ in range(6):  # longer than one hold
+        loop.minute()
+
+    booked = {claim.node for claim in loop.box.state().claims if claim.gang}
+    assert (len(booked), len(loop.running())) == (2, 2)
+    assert booked.isdisjoint(pod["spec"]["nodeName"] for pod in loop.running())
+
+
+def test_the_nodes_of_kueues_request_are_open_when_it_is_provisioned(loop):
+    job = request("job", train=2)
+    job["metadata"]["labels"] = {"kueue.x-k8s.io/managed": "true"}
+
+    provision(loop, ask(loop, job))
+
+    assert [node["spec"].get("unschedulable") for node in loop.kube.nodes()] == [None, None]
+
+
+def test_nodes_that_do_not_suit_a_request_are_given_back_and_not_bought_again_at_once(loop):
+    job = ask(loop, request("job", train=2))
+    loop.box.tick("provision")
+    for name in loop.boot():
+        taints = [*loop.node(name)["spec"]["taints"], {"key": "unexpected", "effect": "NoSchedule"}]
+        loop.kube.patch(f"/api/v1/nodes/{name}", {"spec": {"taints": taints}})
+
+    loop.minutes_until(lambda: not loop.alive(), most=4)
+
+    assert len(loop.launched()) == 2
+    assert "was tainted unexpected" in str(conditions(loop, job))
 
 
 def test_a_booking_that_loses_a_node_for_good_is_revoked_and_its_other_nodes_are_given_back(loop):

@@ -76,6 +76,19 @@ def test_a_type_that_publishes_less_than_predicted_is_remembered_after_its_node_
     assert [each.description["InstanceType"] for each in loop.launched()] == ["g5.xlarge", "g6e.xlarge"]
 
 
+def test_a_node_for_a_later_alternative_that_goes_unused_is_not_bought_again_at_once(loop):
+    submit(loop, [devices(count=9), devices()], pool=b.pool("g5"))
+    loop.box.tick("provision")
+    (name,) = loop.boot()
+    taints = [*loop.node(name)["spec"]["taints"], {"key": "unexpected", "effect": "NoSchedule"}]
+    loop.kube.patch(f"/api/v1/nodes/{name}", {"spec": {"taints": taints}})
+
+    loop.minutes_until(lambda: not loop.alive(), most=5)
+    loop.minute()
+
+    assert (len(loop.launched()), len(loop.lambdas.logs("Launch served no pod"))) == (1, 1)
+
+
 def test_a_node_whose_gpu_another_pod_takes_is_no_failed_launch(loop):
     submit(loop, devices(memory_at_least("20Gi")))
     loop.box.tick("provision")
@@ -138,6 +151,21 @@ def test_a_cluster_that_uses_none_of_this_needs_no_right_and_is_asked_for_no_suc
 
     optional = {call for call in calls if "resource.k8s.io" in call or "x-k8s.io" in call or "scheduling." in call}
     assert (optional, loop.lambdas.logs("ProvisioningRequests not read")) == ({"GET /apis/autoscaling.x-k8s.io"}, [])
+
+
+def test_doctor_asks_for_the_batch_role_only_where_it_is_used(loop, command):
+    loop.start()
+    role = next(each for each in yaml.safe_load_all(rbac_yaml()) if each["metadata"]["name"] == "joiner-batch")
+    kube = KubeApi(loop.kube.transport)
+    kube.delete_rbac(role)
+    try:
+        unused = command("doctor", "-o", "json").stdout
+        loop.apply(b.device_class(b.NVIDIA))
+        used = command("doctor", "-o", "json").stdout
+    finally:
+        kube.apply_rbac(role)
+
+    assert ("joiner-batch is missing" in unused, "joiner-batch is missing" in used) == (False, True)
 
 
 def test_without_the_right_only_the_pods_with_claims_wait_and_are_told_why(loop, command):

@@ -63,8 +63,7 @@ def test_a_gang_that_gets_nothing_leaves_the_limit_to_other_pods():
 
     assert types_in(plan) == ["c7i.large"] * 2
     assert (
-        "PodGroup default/train needs room for 4 pod(s) at once, and there is none for 1"
-        in plan.unschedulable[0].reason
+        "PodGroup default/train needs room for 4 pod(s) at once, but only 3 would fit" in plan.unschedulable[0].reason
     )
 
 
@@ -134,10 +133,77 @@ def test_no_member_is_consolidated_away_from_a_running_gang(api, minimum, codes)
     assert ({each.code for each in plan.blocked}, bool(plan.commands)) == (codes, not codes)
 
 
-def test_a_gangs_node_is_replaced_when_it_expires():
-    plan = plan_of(pod_group("train", 2), *members("ab"), template={"expireAfter": "30m"})
+@pytest.mark.parametrize(("bound", "removed"), [({}, 0), ({"terminationGracePeriod": "1h"}, 2)])
+def test_a_gang_outlasts_its_nodes_expiry_unless_the_pool_bounds_that(bound, removed):
+    plan = plan_of(pod_group("train", 2), *members("ab"), template={"expireAfter": "30m"} | bound)
 
-    assert {each.reason for each in plan.remove} == {"Expired"}
+    assert (len(plan.remove), [each.code for each in plan.blocked]) == (removed, ["Gang"] * (2 - removed))
+
+
+def gpu_plan_of(*documents):
+    return d.plan_of(*documents, catalog=b.catalog())
+
+
+def claiming(name, cpu, *requests):
+    return b.claim_template(name, *requests), pod_template(name, cpu, None, **b.from_template(name))
+
+
+def test_the_pods_that_fit_only_a_limited_pool_get_that_pool():
+    pools = [b.pool("g6e", name="a", limits={"nvidia.com/gpu": 2}), b.pool("g5", name="b")]
+    templates = [*claiming("any", "3"), *claiming("large", "1", b.devices(b.memory_at_least("40Gi")))]
+
+    plan = gpu_plan_of(*pools, *templates, request("job", any=2, large=2))
+
+    assert types_in(plan) == ["g5.xlarge"] * 2 + ["g6e.xlarge"] * 2
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        pod_template("train", affinity=d.required("podAffinity", d.pod_term("train"))),
+        pod_template("train", annotations={"kueue.x-k8s.io/podset-required-topology": d.HOSTNAME}),
+    ],
+)
+def test_a_request_for_one_host_passes_over_a_pool_of_small_nodes(template):
+    small = d.node_pool(
+        "small",
+        [d.needs("node.kubernetes.io/instance-type", "In", "g5.xlarge"), d.needs(d.FAMILY, "Exists")],
+        weight=10,
+    )
+
+    assert types_in(gpu_plan_of(small, b.pool("g6e"), template, request("job", train=4))) == ["g6e.12xlarge"]
+
+
+def test_a_requests_pods_fall_back_together_if_the_first_alternative_fits_only_some():
+    template = claiming("train", "3", [b.devices(count=4), b.devices()])
+
+    plan = gpu_plan_of(b.pool("g5", limits={"nvidia.com/gpu": 4}), *template, request("job", train=4))
+
+    assert len(plan.planned_pods) == 4
+
+
+def test_a_minimum_that_only_the_smaller_pods_can_meet():
+    large = gang("train", 1, extended={"nvidia.com/gpu": 4})
+    large["metadata"]["name"] = "large"
+
+    plan = gpu_plan_of(b.pool("g5", limits={"nvidia.com/gpu": 4}), pod_group("train", 2), large, gang("train", 2))
+
+    assert sorted(each.name for each in plan.planned_pods) == ["train-0", "train-1"]
+
+
+def test_large_requests_that_cannot_be_met_keep_no_small_one_waiting(monkeypatch):
+    monkeypatch.setattr("joiner.planning.gangs.members._MAX_PLACEHOLDERS", 10)
+
+    plan = plan_of(pod_template("train"), request("a", train=10), request("b", train=2), limits={"nodes": 4})
+
+    assert [each.gang.name for each in plan.launch] == ["b", "b"]
+
+
+def test_pods_that_need_one_zone_and_select_two_are_told_so():
+    templates = [pod_template(name, nodeSelector={d.ZONE: zone}) for name, zone in zip("ab", d.ZONES, strict=False)]
+    templates[0]["template"]["metadata"]["annotations"] = {"kueue.x-k8s.io/podset-required-topology": d.ZONE}
+
+    assert "allow no zone in common" in status_of(*templates, request("job", a=1, b=1))[1].latest.message
 
 
 def zones_in(plan):
@@ -200,7 +266,7 @@ def test_a_request_tolerates_the_taint_that_eks_will_let_its_pods_tolerate():
     [
         (request("job", train=1), 0, "Provisioned", "there is room for its 1 pod(s)"),
         (request("job", train=3), 2, "Provisioning", "2 node(s) are not ready yet"),
-        (request("job", train=4), 0, "CapacityIsNotFound", "there is none for 1: pool default: the limits"),
+        (request("job", train=4), 0, "CapacityIsNotFound", "only 3 would fit. After those, pool default: the"),
         (request("job", b.CHECK, train=1), 0, "Provisioned", "there is room"),
         (request("job", b.CHECK, train=2), 0, "CapacityIsNotFound", "the ready nodes have room for 1"),
         (request("job", b.CHECK, {"noRetry": "true"}, train=2), 0, "Failed", "the ready nodes have room for 1"),
@@ -262,3 +328,9 @@ def test_a_request_of_another_class_is_left_alone_with_a_warning():
 
     assert plan_of(pod_template("train"), other).launch == ()
     assert f"use {b.CHECK} or {b.ATOMIC}" in str(list(d.read(b.pool(), other).findings))
+
+
+def test_a_misspelt_parameter_gets_a_warning():
+    misspelt = request("job", parameters={"validUntilSeconds": "60"}, train=2)
+
+    assert "did you mean ValidUntilSeconds" in str(list(d.read(b.pool(), misspelt).findings))

@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from joiner.manifests.findings import InvalidInputError
 from joiner.model.records.backoffs import BackOff, offering_key, shape_key
 from joiner.planning import planner
 from joiner.planning.dra import claims, selections
@@ -105,11 +106,15 @@ def test_a_claim_for_an_efa_has_the_node_launched_with_one():
             "allowMultipleAllocations",
         ),
         (claiming(*[[devices(), devices(count=2)]] * 5), "Unsupported", "combinations of firstAvailable"),
+        (claiming(devices(allocationMode="All"), devices()), "Unsupported", "allocationMode: All beside another"),
+        (claiming(devices(count=8), devices(device_class=b.EFA, count=32)), "Unsupported", "over 32 devices"),
+        (claiming(devices(memory_at_least("40GB"))), "ClaimNotMet", "'40GB' is not a quantity"),
+        (claiming(devices("'a'.matches('(')")), "ClaimNotMet", "( is not a regular expression"),
         (claiming(devices(device_class="fpga")), "ClaimNotMet", "there is no DeviceClass fpga"),
         (claiming(devices())[1:], "ClaimNotMet", "there is no ResourceClaimTemplate app in namespace default"),
         (claiming(devices(memory_at_least("1Ti"))), "ClaimNotMet", "exactly.selectors[0] of ResourceClaimTemplate"),
         (claiming(devices(b.attribute("driverVersion", ".major() > 1"))), "ClaimNotMet", "driverVersion"),
-        (claiming(devices(count=9)), "TooLarge", "room for 9 device(s) of DeviceClass gpu.nvidia.com that its claim"),
+        (claiming(devices(count=9)), "TooLarge", "room for 9 matching device(s) of DeviceClass gpu.nvidia.com"),
     ],
 )
 def test_what_cannot_be_planned_gets_a_reason_and_no_node(documents, code, words):
@@ -188,6 +193,40 @@ def test_a_pool_that_runs_the_device_plugin_gets_no_pod_with_a_claim():
     plan = plan_of(b.pool("g5", name="plugin", weight=10), plugin, *claiming(devices()))
 
     assert [each.pool for each in plan.launch] == ["default"]
+
+
+def test_a_pool_that_runs_the_dra_driver_gets_no_pod_that_needs_the_device_plugin():
+    driver = node("n", "g5.xlarge", "driver", status={"allocatable": {"cpu": 4, "pods": 9}})
+    in_use = [driver, b.resource_slice("n", b.gpu("a")), *running("old", "n", "a")]
+
+    plan = plan_of(b.pool("g5", name="driver", weight=10), *in_use, deployment("plugin", 1, extended=b.ONE_GPU))
+
+    assert [each.pool for each in plan.launch] == ["default"]
+
+
+@pytest.mark.parametrize("is_claim_first", [True, False])
+def test_no_gpu_is_counted_for_both_a_claim_and_the_device_plugin(is_claim_first):
+    workloads = [claiming(devices()), [deployment("plugin", 1, extended=b.ONE_GPU)]][:: 1 if is_claim_first else -1]
+    both = snapshot_of(*workloads[0], *workloads[1])
+    first = snapshot_of(*workloads[0])
+    (new,) = planner.plan_launches(first).launch
+    joining = transitions.started(
+        first, transitions.planned(first, new, "new", "", d.NOW), "i-1", "", new.offerings[0], d.NOW
+    )
+
+    assert len(planner.plan_launches(both).launch) == 2
+    assert len(planner.plan_launches(replace(both, state=replace(both.state, claims=(joining,)))).launch) == 1
+
+
+def test_a_daemon_set_with_a_claim_gets_a_warning():
+    plan = plan_of(*claiming(devices()), d.daemon_set("exporter", **from_template("app")))
+
+    assert plan.warnings == ("DaemonSet default/exporter has spec.resourceClaims, for which new nodes keep no devices",)
+
+
+def test_a_misspelt_count_is_an_error():
+    with pytest.raises(InvalidInputError, match="did you mean count"):
+        plan_of(*claiming(devices(cuont=4)))
 
 
 PREFERS_L40S = [devices(b.attribute("productName", ' == "NVIDIA L40S"')), devices(count=2)]

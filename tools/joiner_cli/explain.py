@@ -47,6 +47,8 @@ def explain(joiner: Deployed, name: str, namespace: str | None) -> dict[str, Any
     """
     if name.startswith(_REQUEST_PREFIX):
         return _request_report(joiner, name.removeprefix(_REQUEST_PREFIX), namespace)
+    if name.startswith("podgroup/"):
+        raise CommandError("name one of the PodGroup's pending pods or nodes, whose reason is the whole gang's")
     state = joiner.table.read()
     explanations = bucket.read_explanations(joiner.aws, joiner.settings.bucket)
     for report in node_reports(joiner, state, explanations):

@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from joiner.kube import decode, wire
+from joiner.kube import decode, decode_storage, wire
 from joiner.kube.parsing import parse as parse
 from joiner.kube.parsing import parse_object, parse_page
 from joiner.kube.transport import KubeError, Transport
@@ -170,7 +170,7 @@ class KubeApi:
 
     def storage(self) -> Storage:
         """Returns the cluster's PersistentVolumeClaims, PersistentVolumes, StorageClasses and CSI attach limits."""
-        return decode.storage(
+        return decode_storage.storage(
             self.items(_VOLUME_CLAIMS, wire.VolumeClaim),
             self.items("/api/v1/persistentvolumes", wire.PersistentVolume),
             self.items("/apis/storage.k8s.io/v1/storageclasses", wire.StorageClass),

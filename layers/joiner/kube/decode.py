@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from datetime import datetime
 
 from joiner.kube import shapes, wire
@@ -11,9 +11,8 @@ from joiner.model.k8s import gangs, labels
 from joiner.model.k8s.gangs import GangRef
 from joiner.model.k8s.nodes import REPAIR_POLICIES, Node
 from joiner.model.k8s.pods import PLACEHOLDER_KIND, DaemonSet, Pod, PodDisruptionBudget, PodResourceClaim
-from joiner.model.k8s.quantities import ATTACH_PREFIX, Resources, parse_duration
-from joiner.model.k8s.requirements import ANYWHERE, INTEGER, Requirement
-from joiner.model.k8s.storage import EBS_DRIVER, PersistentVolume, PersistentVolumeClaim, Storage, StorageClass
+from joiner.model.k8s.quantities import parse_duration
+from joiner.model.k8s.requirements import INTEGER
 from joiner.model.k8s.taints import CORDONED, Taint, Toleration
 from joiner.model.k8s.unreadable import UnreadableObject
 
@@ -86,9 +85,9 @@ def pod(source: wire.Pod, twin: Pod | None = None) -> Pod:
         is_starting=bool(spec.node_name) and status.phase == "Pending",
         is_gated=bool(spec.scheduling_gates),
         grace_seconds=spec.termination_grace_period_seconds,
-        created_at=_timestamp(metadata.creation_timestamp),
-        started_at=_timestamp(status.start_time),
-        deletion_timestamp=_timestamp(metadata.deletion_timestamp),
+        created_at=timestamp(metadata.creation_timestamp),
+        started_at=timestamp(status.start_time),
+        deletion_timestamp=timestamp(metadata.deletion_timestamp),
         volume_claims=_volume_claim_names(source),
         asks_to_surge=detached_at is not None or (can_surge and annotations.surge == "true"),
         detached_at=detached_at,
@@ -145,47 +144,12 @@ def pod_budget(source: wire.PodDisruptionBudget) -> PodDisruptionBudget:
     return budget
 
 
-def storage(
-    claims: Sequence[wire.VolumeClaim],
-    volumes: Sequence[wire.PersistentVolume],
-    classes: Sequence[wire.StorageClass],
-    csi_nodes: Sequence[wire.CsiNode],
-) -> Storage:
-    """Converts the storage objects. PersistentVolumeClaims are keyed by "namespace/name", and the rest by name."""
-    return Storage(
-        claims={source.metadata.key: volume_claim(source) for source in claims},
-        volumes={source.metadata.name: _volume(source) for source in volumes},
-        classes={source.metadata.name: _storage_class(source) for source in classes},
-        attach_limits={source.metadata.name: _attach_limits(source) for source in csi_nodes},
-        unreadable=(
-            *unreadable("PersistentVolumeClaim", (source.metadata for source in claims)),
-            *unreadable("PersistentVolume", (source.metadata for source in volumes)),
-            *unreadable("StorageClass", (source.metadata for source in classes)),
-            *unreadable("CSINode", (source.metadata for source in csi_nodes)),
-        ),
-    )
-
-
 def unreadable(kind: str, objects: Iterable[wire.Metadata]) -> tuple[UnreadableObject, ...]:
     """Returns those of one kind's objects that could not be decoded in full."""
     return tuple(
         UnreadableObject(kind, metadata.name, _problem(metadata), metadata.namespace, metadata.uid)
         for metadata in objects
         if _problem(metadata)
-    )
-
-
-def volume_claim(source: wire.VolumeClaim) -> PersistentVolumeClaim:
-    return PersistentVolumeClaim(
-        volume=source.spec.volume_name,
-        storage_class=source.spec.storage_class_name,
-        selected_node=source.metadata.annotations.selected_node,
-        for_one_pod="ReadWriteOncePod" in source.spec.access_modes,
-        deleting=source.metadata.deletion_timestamp is not None,
-        is_bound=bool(source.spec.volume_name and source.metadata.annotations.bind_completed),
-        is_half_bound=bool(source.spec.volume_name and not source.metadata.annotations.bind_completed),
-        is_lost=source.status.phase == "Lost",
-        for_many_nodes=any(mode.endswith("Many") for mode in source.spec.access_modes),
     )
 
 
@@ -214,7 +178,7 @@ def node(source: wire.Node) -> Node:
         ready=any(condition.type == "Ready" and condition.status == "True" for condition in status.conditions),
         deleting=metadata.deletion_timestamp is not None,
         protected_by=_PROTECTED_AS_UNREADABLE if _problem(metadata) else _node_protection(metadata.annotations),
-        created_at=_timestamp(metadata.creation_timestamp) or 0,
+        created_at=timestamp(metadata.creation_timestamp) or 0,
         fingerprint=metadata.annotations.fingerprint,
         ignored_drift=tuple(metadata.annotations.adopted_with.split()),
         has_finalizer=labels.FINALIZER in metadata.finalizers,
@@ -324,45 +288,6 @@ def _resource_claims(source: wire.Pod) -> tuple[PodResourceClaim, ...]:
     )
 
 
-def _volume(source: wire.PersistentVolume) -> PersistentVolume:
-    spec = source.spec
-    # Volumes made before node affinity existed give their zones in a label, joined by two underscores.
-    zone_requirements = tuple(
-        Requirement(labels.ZONE, "In", tuple(value.split("__")))
-        for key, value in source.metadata.labels.items()
-        if labels.SYNONYMS.get(key, key) == labels.ZONE and "kubernetes.io/" in key
-    )
-    if spec.csi:
-        driver = spec.csi.driver
-    elif spec.aws_elastic_block_store is not None:
-        driver = EBS_DRIVER  # CSI migration hands in-tree EBS volumes to this driver
-    else:
-        driver = ""
-    node_affinity = shapes.node_terms(zone_requirements, spec.node_affinity.required)
-    return PersistentVolume(driver, node_affinity, deleting=source.metadata.deletion_timestamp is not None)
-
-
-def _storage_class(source: wire.StorageClass) -> StorageClass:
-    annotations = source.metadata.annotations
-    terms = tuple(
-        tuple(Requirement(expression.key, "In", expression.values) for expression in term.match_label_expressions)
-        for term in source.allowed_topologies
-    )
-    return StorageClass(
-        driver=EBS_DRIVER if source.provisioner == "kubernetes.io/aws-ebs" else source.provisioner,
-        terms=terms or ANYWHERE,
-        waits_for_pod=source.volume_binding_mode == "WaitForFirstConsumer",
-        is_default="true" in (annotations.default_class, annotations.beta_default_class),
-        created_at=_timestamp(source.metadata.creation_timestamp),
-    )
-
-
-def _attach_limits(source: wire.CsiNode) -> Resources:
-    """Returns how many volumes each CSI driver can attach to the node, as resources. Unlimited drivers are left out."""
-    counts = {ATTACH_PREFIX + driver.name: driver.allocatable.count for driver in source.spec.drivers or ()}
-    return {resource: count for resource, count in counts.items() if count is not None}
-
-
 def _failing_condition(status: wire.NodeStatus) -> str:
     """Returns the first condition that calls for repair, such as "Ready is Unknown", or "" for a healthy node."""
     statuses = {condition.type: condition.status for condition in status.conditions}
@@ -418,5 +343,5 @@ def _annotated_time(text: str) -> float:
         return 0
 
 
-def _timestamp(moment: datetime | None) -> float | None:
+def timestamp(moment: datetime | None) -> float | None:
     return moment.timestamp() if moment else None

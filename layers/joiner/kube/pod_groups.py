@@ -6,6 +6,7 @@ import msgspec
 
 from joiner.kube import discovery, wire
 from joiner.kube.api import KubeApi
+from joiner.kube.decode import timestamp
 from joiner.kube.parsing import parse
 from joiner.kube.transport import KubeError, Transport
 from joiner.model.k8s import labels
@@ -67,7 +68,7 @@ def read(transport: Transport, refs: Collection[GangRef]) -> list[Gang]:
 def gang_of(api_group: str, source: PodGroup) -> Gang:
     """Converts a PodGroup."""
     metadata, spec = source.metadata, source.spec
-    created_at = metadata.creation_timestamp.timestamp() if metadata.creation_timestamp else 0
+    created_at = timestamp(metadata.creation_timestamp) or 0
     topology_keys = [each.key for each in spec.scheduling_constraints.topology]
     problem = ""
     if spec.resource_claims:

@@ -23,6 +23,11 @@ PLURAL = "provisioningrequests"
 _CHECK_CAPACITY = f"check-capacity.{AUTOSCALING}"
 _ATOMIC_SCALE_UP = f"best-effort-atomic-scale-up.{AUTOSCALING}"
 CLASSES = (_CHECK_CAPACITY, _ATOMIC_SCALE_UP)
+_VALID_UNTIL = "ValidUntilSeconds"
+_NO_RETRY = "noRetry"
+PARAMETERS = (_VALID_UNTIL, _NO_RETRY)
+_MANAGED_BY_KUEUE = "kueue.x-k8s.io/managed"
+_POD_SET_LABEL = "(pod set)"  # which no real pod can have
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
 _SECONDS = re.compile(r"[0-9]{1,10}")
 # Kueue's topology levels that lie within one zone.
@@ -113,7 +118,7 @@ def write_status(
 def _request(source: ProvisioningRequest, now: float) -> model.ProvisioningRequest:
     metadata, spec = source.metadata, source.spec
     pod_sets = tuple(model.PodSet(each.pod_template_ref.name, each.count) for each in spec.pod_sets)
-    valid_seconds = spec.parameters.get("ValidUntilSeconds", str(DEFAULT_VALID_SECONDS))
+    valid_seconds = spec.parameters.get(_VALID_UNTIL, str(DEFAULT_VALID_SECONDS))
     invalid = ""
     if not _SECONDS.fullmatch(valid_seconds):
         invalid, valid_seconds = "spec.parameters.ValidUntilSeconds is not a whole number of seconds", "0"
@@ -125,9 +130,10 @@ def _request(source: ProvisioningRequest, now: float) -> model.ProvisioningReque
         GangRef(AUTOSCALING, metadata.namespace or "default", metadata.name),
         pod_sets,
         may_launch=spec.provisioning_class_name == _ATOMIC_SCALE_UP,
-        created_at=metadata.creation_timestamp.timestamp() if metadata.creation_timestamp else now,
+        created_at=decode.timestamp(metadata.creation_timestamp) or now,
         valid_seconds=int(valid_seconds),
-        retries=spec.parameters.get("noRetry") != "true",
+        retries=spec.parameters.get(_NO_RETRY) != "true",
+        is_from_kueue=_MANAGED_BY_KUEUE in metadata.labels,
         invalid=invalid,
         conditions=tuple(_condition(each, now) for each in source.status.conditions),
         resource_version=metadata.resource_version,
@@ -135,7 +141,7 @@ def _request(source: ProvisioningRequest, now: float) -> model.ProvisioningReque
 
 
 def _condition(source: _Condition, now: float) -> model.Condition:
-    since = source.last_transition_time.timestamp() if source.last_transition_time else now
+    since = decode.timestamp(source.last_transition_time) or now
     return model.Condition(source.type, source.status == "True", source.reason, source.message, since)
 
 
@@ -144,10 +150,23 @@ def _with_pods(request: model.ProvisioningRequest, read_template: TemplateReader
     templates = [read_template(namespace, pod_set.template) for pod_set in request.pod_sets]
     levels = [template.metadata.annotations.required_topology for template in templates if template]
     pod_sets = tuple(
-        replace(pod_set, pod=_pod_of(template, namespace) if template else None)
+        replace(pod_set, pod=_pod_of(_kept_together(template, request, pod_set), namespace) if template else None)
         for pod_set, template in zip(request.pod_sets, templates, strict=True)
     )
     return replace(request, pod_sets=pod_sets, needs_one_zone=any(each.startswith(_ZONAL_LEVELS) for each in levels))
+
+
+def _kept_together(template: wire.Pod, request: model.ProvisioningRequest, pod_set: model.PodSet) -> wire.Pod:
+    """Returns the template with a pod affinity in place of Kueue's annotation, for a level such as the hostname."""
+    level = template.metadata.annotations.required_topology
+    if not level or level.startswith(_ZONAL_LEVELS):
+        return template
+    label = {_POD_SET_LABEL: f"{request.ref.name}/{pod_set.template}"}
+    affinity = template.spec.affinity
+    terms = (*affinity.pod_affinity.required, wire.PodTerm(level, wire.LabelSelector(label)))
+    affinity = replace(affinity, pod_affinity=replace(affinity.pod_affinity, required=terms))
+    metadata = replace(template.metadata, labels=template.metadata.labels | label)
+    return replace(template, metadata=metadata, spec=replace(template.spec, affinity=affinity))
 
 
 def _pod_of(template: wire.Pod, namespace: str) -> Pod:

@@ -1,7 +1,7 @@
 """Reading resource.k8s.io/v1: DeviceClasses, ResourceClaims, ResourceClaimTemplates and ResourceSlices."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from http import HTTPStatus
 
 from joiner.kube import wire
@@ -12,6 +12,7 @@ from joiner.model.k8s.devices import IDENTITY_ATTRIBUTES, DeviceObjects, DeviceR
 
 GROUP = "resource.k8s.io"
 _ALLOCATION_MODES = ("ExactCount", "All")
+_MAX_DEVICES = 32  # that Kubernetes allocates to one claim
 
 
 class _Cel(wire.Wire, frozen=True):
@@ -24,6 +25,7 @@ class _Selector(wire.Wire, frozen=True):
 
 class _ClassSpec(wire.Wire, frozen=True):
     selectors: tuple[_Selector, ...] = ()
+    extended_resource_name: str = ""
 
 
 class DeviceClass(wire.Wire, frozen=True):
@@ -160,7 +162,7 @@ def read(kube: KubeApi) -> DeviceObjects:
 
 
 def objects_of(
-    classes: Iterable[DeviceClass],
+    classes: Sequence[DeviceClass],
     claims: Iterable[ResourceClaim],
     templates: Iterable[ResourceClaimTemplate],
     slices: Iterable[ResourceSlice],
@@ -179,6 +181,7 @@ def objects_of(
             for source in templates
         },
         devices=tuple(_published(spec, device) for spec in _complete_pools(slices) for device in spec.devices),
+        extended_resources=tuple(filter(None, (source.spec.extended_resource_name for source in classes))),
     )
 
 
@@ -196,9 +199,11 @@ def _claim(source: str, root: str, spec: _ClaimSpec, status: _ClaimStatus) -> de
         if request.exactly:
             written = {f"{path}.exactly": request.exactly}
         elif not written:
-            unsupported.append(f"{path} without exactly or firstAvailable")
+            unsupported.append(f"{path} without exactly or firstAvailable, as in {GROUP}/v1beta1,")
         requests.append(tuple(_request(request.name, own_path, each) for own_path, each in written.items()))
         unsupported += [f"{own_path}.{name}" for own_path, each in written.items() for name in _unsupported_in(each)]
+    if sum(min((each.count or 1 for each in alternatives), default=0) for alternatives in requests) > _MAX_DEVICES:
+        unsupported.append(f"the counts, of over {_MAX_DEVICES} devices in all, in {root}.devices.requests")
     for index, constraint in enumerate(spec.devices.constraints):
         name = "matchAttribute" if constraint.match_attribute else "distinctAttribute"
         unsupported.append(f"{root}.devices.constraints[{index}].{name}")

@@ -58,12 +58,17 @@ def read(documents: Sequence[Map], pod_templates: Mapping[str, wire.Pod], findin
     requests = decode_all("ProvisioningRequest", provisioning_requests.ProvisioningRequest, AUTOSCALING)
     for document in documents:
         if document["kind"] == "ProvisioningRequest":
-            _check_class(document.at("spec"), findings)
+            _check_request(document.at("spec"), findings)
     devices = replace(devices, classes=DEFAULT_CLASSES | devices.classes)
     return BatchObjects(devices, tuple(gangs), tuple(requests), pod_templates)
 
 
-def _check_class(spec: Map, findings: Findings) -> None:
+def _check_request(spec: Map, findings: Findings) -> None:
+    """Warns of a class that Joiner does not serve, and of a misspelt parameter."""
+    parameters = spec.at("parameters")
+    for key in parameters.keys() - set(provisioning_requests.PARAMETERS):
+        if fix := did_you_mean(key, provisioning_requests.PARAMETERS):
+            findings.warning(parameters.place_of(key), f"Joiner ignores this parameter{fix}")
     name = spec.text("provisioningClassName")
     if name and name not in provisioning_requests.CLASSES:
         fix = did_you_mean(name, provisioning_requests.CLASSES) or f"; use {' or '.join(provisioning_requests.CLASSES)}"

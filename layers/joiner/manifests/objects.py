@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from joiner.kube import decode, shapes, wire
+from joiner.kube import decode, decode_storage, shapes, wire
 from joiner.manifests import batch_objects
 from joiner.manifests.admission import Admission
 from joiner.manifests.batch_objects import BatchObjects
@@ -109,7 +109,7 @@ def read(documents: Sequence[Map], findings: Findings) -> Objects:
     volumes = decode_all("PersistentVolume", wire.PersistentVolume)
     class_by_volume = {volume.metadata.name: volume.spec.storage_class_name for volume in volumes}
     written_claims = decode_all("PersistentVolumeClaim", wire.VolumeClaim)
-    storage = decode.storage(
+    storage = decode_storage.storage(
         [_with_assumed_binding(claim, class_by_volume) for claim in written_claims],
         volumes,
         decode_all("StorageClass", wire.StorageClass),
@@ -305,7 +305,7 @@ def _replicas(workload: _Workload, generated_claims: dict[str, PersistentVolumeC
             continue
         pod = _pod(replace(spec.template, metadata=replace(metadata, name=pod_name)), generated_claims)
         volume_claims = {
-            f"{template.metadata.name}-{pod_name}": decode.volume_claim(template)
+            f"{template.metadata.name}-{pod_name}": decode_storage.volume_claim(template)
             for template in spec.volume_claim_templates
         }
         for claim_name, volume_claim in volume_claims.items():
@@ -323,7 +323,7 @@ def _pod(source: wire.Pod, generated_claims: dict[str, PersistentVolumeClaim]) -
     name = source.metadata.name
     for volume in source.spec.volumes:
         if volume.ephemeral:
-            volume_claim = decode.volume_claim(volume.ephemeral.volume_claim_template)
+            volume_claim = decode_storage.volume_claim(volume.ephemeral.volume_claim_template)
             generated_claims[f"{namespace}/{name}-{volume.name}"] = volume_claim
     pod = replace(decode.pod(source), unschedulable=not source.spec.node_name and not source.spec.scheduling_gates)
     if pod.uid:

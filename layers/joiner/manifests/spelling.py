@@ -42,4 +42,5 @@ def _check_value(value: object, expected: inspect.Type, findings: Findings) -> N
 
 @cache  # every pod of a cluster dump has the same unread fields, and comparing names is slow
 def _intended_field(key: str, fields: frozenset[str]) -> str | None:
-    return closest_match(key, fields, cutoff=0.85)
+    reordered = (field for field in sorted(fields) if sorted(field) == sorted(key))  # too unlike, if the name is short
+    return closest_match(key, fields, cutoff=0.85) or next(reordered, None)

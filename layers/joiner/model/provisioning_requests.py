@@ -9,7 +9,7 @@ from joiner.model.k8s.pods import Pod
 
 BOOKING_SECONDS = 600  # for how long a request's room is held once it is Provisioned
 DEFAULT_VALID_SECONDS = 7 * 86400  # as in Cluster Autoscaler
-MAX_REQUESTED_PODS = 10_000  # in one request, and in all that are planned at once
+MAX_REQUESTED_PODS = 10_000  # in one request
 
 
 class ConditionType(StrEnum):
@@ -53,6 +53,7 @@ class ProvisioningRequest(Struct, frozen=True, omit_defaults=True):
     valid_seconds: float = DEFAULT_VALID_SECONDS  # for how long it is tried
     retries: bool = True  # False if the parameter noRetry is "true"
     needs_one_zone: bool = False  # whether a template has Kueue's annotation for that
+    is_from_kueue: bool = False
     invalid: str = ""  # why it can never be provisioned
     conditions: tuple[Condition, ...] = ()
     resource_version: str = ""

@@ -12,6 +12,7 @@ from joiner.model.k8s import labels
 from joiner.model.k8s.gangs import GangRef
 from joiner.model.k8s.pods import Pod
 from joiner.model.k8s.quantities import Resources
+from joiner.model.k8s.requirements import Term
 from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase
 from joiner.model.snapshot import Snapshot
 from joiner.model.state_nodes import StateNode, state_nodes_of
@@ -39,7 +40,7 @@ class Scenario:
     spot_caps: Mapping[str, int] = field(default_factory=dict)  # the most spot millicores, by pool
     max_launch_cost: float = math.inf  # in dollars an hour; planning stops once the new nodes are sure to cost more
     gang: GangRef | None = None  # the gang that all the pods to schedule are of
-    only_zone: str = ""  # the zone that those pods are kept to
+    gang_requirements: Term = ()  # of the nodes of those pods, such as their one zone
 
     @cached_property
     def state_nodes(self) -> list[StateNode]:

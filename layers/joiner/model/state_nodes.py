@@ -12,7 +12,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from joiner.model.device_resources import driver_of, driver_resource
-from joiner.model.ec2.dra_devices import EFA_DRIVER
+from joiner.model.ec2.dra_devices import EFA_DRIVER, PLUGIN_RESOURCES
 from joiner.model.k8s import labels
 from joiner.model.k8s.gangs import GangRef
 from joiner.model.k8s.nodes import Node
@@ -100,7 +100,7 @@ def state_node_of(snapshot: Snapshot, node: Node | None, claim: NodeClaim | None
         taints = (*claim.taints, *lasting)
         # A device plugin advertises its resource only some time after the node registers.
         advertised = {resource: amount for resource, amount in allocatable.items() if amount}
-        allocatable = claim.allocatable | _unpublished_devices(snapshot, claim, allocatable) | advertised
+        allocatable = claim.allocatable | _expected_devices(snapshot, claim, allocatable) | advertised
         is_ready = False
         is_open = claim.offering is not None  # until EC2 has chosen an offering, some labels are unknown
     elif claim and node and (awaited := awaited_taints(snapshot, claim, node)):
@@ -212,21 +212,29 @@ def _predicted_attach_limits(snapshot: Snapshot, claim: NodeClaim | None) -> Res
     return node_template.attach_limits(instance_type) if instance_type and node_template else {}
 
 
-def _unpublished_devices(snapshot: Snapshot, claim: NodeClaim, allocatable: Resources) -> Resources:
-    """Returns the DRA devices to assume for a joining node, of the drivers that have yet to publish theirs."""
+def _expected_devices(snapshot: Snapshot, claim: NodeClaim, allocatable: Resources) -> Resources:
+    """Returns the DRA devices to assume for a joining node, of the drivers that have yet to publish theirs.
+
+    The pods that it was launched for tell whether it will run a driver or that driver's device plugin.
+    """
+    requested: Resources = {}
+    for shape, count in claim.shapes if snapshot.devices.by_type else ():
+        add(requested, shape.requests, count)
     node_template = snapshot.node_templates.get(claim.pool)
-    expected: Resources = {}
-    if claim.offering is None:  # whichever type EC2 picks has at least what the node was launched for
-        for shape, count in claim.shapes:
-            add(expected, shape.requests, count)
-    elif node_template:
-        expected = node_template.devices.get(claim.offering.instance_type, {})
-    return {
+    # Until EC2 has picked a type, all that is known is that the node's pods will fit.
+    predicted = (
+        node_template.devices.get(claim.offering.instance_type, {}) if claim.offering and node_template else requested
+    )
+
+    absent = {driver for driver, resource in PLUGIN_RESOURCES.items() if resource in requested}
+    if EFA not in claim.allocatable:  # it was launched without its EFAs
+        absent.add(EFA_DRIVER)
+    expected = {
         resource: amount
-        for resource, amount in expected.items()
-        if (driver := driver_of(resource)) and driver_resource(driver) not in allocatable
-        if driver != EFA_DRIVER or EFA in claim.allocatable
+        for resource, amount in predicted.items()
+        if (driver := driver_of(resource)) and driver not in absent and driver_resource(driver) not in allocatable
     }
+    return expected | {name: 0 for driver, name in PLUGIN_RESOURCES.items() if driver_resource(driver) in requested}
 
 
 def _has_wide_anti_affinity(pod: Pod) -> bool:

@@ -60,6 +60,7 @@ def _one_pass(runtime: Runtime, lease: Lease, waits: Waits, report: ProvisionRep
     else:
         snapshot = _register(runtime, lease, snapshot, waits)
         result = _plan_and_launch(runtime, lease, snapshot, user_data, waits, report)
+        gangs.update_holds(runtime, lease, result.snapshot, result.plan)
         gangs.answer_requests(runtime, lease, result.snapshot, result.plan)
         waits.come_back_at(*binding.bind_pods(runtime, lease, result.snapshot, result.plan))
     report.measure_pending_pods(snapshot, result.plan)

@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 from joiner.model.ec2.catalog import InstanceType
 from joiner.model.k8s.devices import Device
-from joiner.model.k8s.quantities import divide_rounding_up
+from joiner.model.k8s.quantities import EFA, divide_rounding_up
 
 NVIDIA_DRIVER = "gpu.nvidia.com"
 EFA_DRIVER = "dra.net"
 EFA_ATTRIBUTE = (f"{EFA_DRIVER}/pciDevice", "Elastic Fabric Adapter (EFA)")  # DRANET publishes other interfaces too
+# What the device plugin calls each driver's devices. A node runs one or the other.
+PLUGIN_RESOURCES = {NVIDIA_DRIVER: "nvidia.com/gpu", EFA_DRIVER: EFA}
 # The DeviceClasses that the drivers' Helm charts create.
 DEFAULT_CLASSES = {
     NVIDIA_DRIVER: (f'device.driver == "{NVIDIA_DRIVER}" && device.attributes["{NVIDIA_DRIVER}"].type == "gpu"',),
@@ -16,7 +18,6 @@ DEFAULT_CLASSES = {
         f'device.driver == "{EFA_DRIVER}" && device.attributes["{EFA_DRIVER}"].pciDevice == "{EFA_ATTRIBUTE[1]}"',
     ),
 }
-_NVIDIA_GPU = "nvidia.com/gpu"
 _EFA_DEVICE = Device(
     EFA_DRIVER, (EFA_ATTRIBUTE, (f"{EFA_DRIVER}/pciVendor", "Amazon.com, Inc."), (f"{EFA_DRIVER}/rdma", True))
 )
@@ -54,7 +55,7 @@ _GPUS = {
 def predicted_devices(instance_type: InstanceType) -> dict[str, list[Device]]:
     """Returns the type's GPUs and EFAs by driver. A model of GPU that is not in the table has only type and memory."""
     devices = {}
-    if gpu_count := instance_type.devices.get(_NVIDIA_GPU):
+    if gpu_count := instance_type.devices.get(PLUGIN_RESOURCES[NVIDIA_DRIVER]):
         devices[NVIDIA_DRIVER] = [_gpu_device(instance_type)] * gpu_count
     if efa_count := len(instance_type.efa_cards):
         devices[EFA_DRIVER] = [_EFA_DEVICE] * efa_count

@@ -56,4 +56,5 @@ class DeviceObjects(Struct, frozen=True):
     claims: dict[str, ResourceClaim] = {}
     templates: dict[str, ResourceClaim] = {}
     devices: tuple[PublishedDevice, ...] = ()
+    extended_resources: tuple[str, ...] = ()  # those that some DeviceClass serves, by its extendedResourceName
     problem: str = ""  # why the objects could not be listed

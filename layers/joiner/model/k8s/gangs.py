@@ -41,4 +41,5 @@ class Gang(Struct, frozen=True, omit_defaults=True):
     problem: str = ""  # why it gets no node at all
     may_launch: bool = True  # whether it may get new nodes; a check-capacity request may not
     is_booked: bool = False  # whether it has been promised its room
+    awaits_pods: bool = False  # whether its new nodes stay cordoned until one of its pods exists
     needs_one_zone: bool = False  # whether it says so itself; its pods can need that too

@@ -120,6 +120,11 @@ class Pod(Struct, frozen=True, omit_defaults=True, gc=False):
         return f"{self.namespace}/{self.owner_kind}/{self.owner_name}"
 
     @property
+    def possible_shapes(self) -> tuple[PodShape, ...]:
+        """Every shape for which a node may have been launched for it."""
+        return self.shape, *self.other_shapes
+
+    @property
     def is_headroom(self) -> bool:
         return self.owner_kind == PLACEHOLDER_KIND
 

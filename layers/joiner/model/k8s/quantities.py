@@ -137,7 +137,7 @@ def in_words(resource: str) -> str:
         return resource
     driver, *selection = resource.removeprefix(DEVICES_PREFIX).split("/")
     if selection:
-        return f"device(s) of DeviceClass {selection[0]} that its claim selects"
+        return f"matching device(s) of DeviceClass {selection[0]}"
     return f"device(s) of the DRA driver {driver}"
 
 

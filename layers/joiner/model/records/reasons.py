@@ -49,7 +49,7 @@ class Rules:
     blocked_by_tolerating_pods: bool = False
     """Any pod that tolerates the disrupted taint blocks it, as that pod could be scheduled straight back."""
     spares_gangs: bool = False
-    """A pod of a gang blocks it, as the removal is not worth stopping the whole gang."""
+    """A pod of a gang blocks it, as the whole gang would restart once for each of its nodes."""
     empties_zone: bool = False
     """The whole zone is being left, so a pod's topology spread may rule out every other node."""
     ignores_unschedulable: bool = False
@@ -102,8 +102,8 @@ class Reason(StrEnum):
             watches_evicted_pods=True,
         ),
     )
-    DRIFTED = "Drifted", Rules(cancellable=True, needs_canary=True, bounded_by_grace_period=True)
-    EXPIRED = "Expired", Rules(cancellable=True, bounded_by_grace_period=True)
+    DRIFTED = "Drifted", Rules(cancellable=True, needs_canary=True, spares_gangs=True, bounded_by_grace_period=True)
+    EXPIRED = "Expired", Rules(cancellable=True, spares_gangs=True, bounded_by_grace_period=True)
     POOL_REMOVED = "PoolRemoved", Rules(cancellable=True, ignores_unschedulable=True, evicts_if_surge_fails=True)
     HANDED_BACK = (
         "HandedBack",
@@ -115,7 +115,7 @@ class Reason(StrEnum):
             pending_timeout_seconds=600,  # long enough for the other autoscaler to have a node Ready
         ),
     )
-    REBALANCE = "Rebalance", Rules(cancellable=True)
+    REBALANCE = "Rebalance", Rules(cancellable=True, spares_gangs=True)
     ASLEEP = (
         "Asleep",
         Rules(

@@ -11,6 +11,7 @@ from typing import Any
 
 import celpy
 import lark
+import re2
 from celpy import adapter, celparser, celtypes, evaluation
 
 from joiner.model.k8s.devices import IDENTITY_ATTRIBUTES, Device
@@ -44,7 +45,7 @@ class _Semver:
 
 
 def _quantity(text: str) -> _Quantity:
-    return _Quantity(saturated_thousandths(text))
+    return _Quantity(saturated_thousandths(text[:]))  # a slice is a plain str, which a message can quote
 
 
 def _semver(text: str) -> _Semver:
@@ -54,6 +55,16 @@ def _semver(text: str) -> _Semver:
     parts = match[4].split(".") if match[4] else []
     prerelease = tuple((False, int(part), "") if part.isdigit() else (True, 0, part) for part in parts)
     return _Semver(int(match[1]), int(match[2]), int(match[3]), not parts, prerelease)
+
+
+def _matches(text: str, pattern: str) -> celtypes.BoolType:
+    """The library's own writes RE2's errors to standard error."""
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        return celtypes.BoolType(re2.search(pattern, text, options) is not None)
+    except re2.error:
+        raise ValueError(f"{pattern} is not a regular expression") from None
 
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -67,6 +78,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "major": lambda version: celtypes.IntType(version.major),
     "minor": lambda version: celtypes.IntType(version.minor),
     "patch": lambda version: celtypes.IntType(version.patch),
+    "matches": _matches,
     "lowerAscii": lambda text: celtypes.StringType(text.lower()),
     "upperAscii": lambda text: celtypes.StringType(text.upper()),
     "trim": lambda text: celtypes.StringType(text.strip()),
@@ -136,7 +148,9 @@ def evaluate(expression: str, device: Device) -> bool | str:
     try:
         result = _Evaluator(_compiled(expression), activation, _Budget()).evaluate({"device": _variable(device)})
     except evaluation.CELEvalError as error:
-        return str(error.args[0])[:_MAX_MESSAGE_LENGTH]
+        message, *cause = error.args
+        is_from_function = cause[:1] == [ValueError]  # whose own message, as for a misspelt quantity, says more
+        return str(cause[1][0] if is_from_function and cause[1] else message)[:_MAX_MESSAGE_LENGTH]
     except UnsupportedSelectorError:
         raise
     except Exception as error:  # any tenant can write a selector, and the library does not check its types first

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from joiner.model.device_resources import DeviceResources, driver_resource, drivers_of
+from joiner.model.ec2.dra_devices import NVIDIA_DRIVER, PLUGIN_RESOURCES
 from joiner.model.k8s import labels
 from joiner.model.k8s.devices import DeviceObjects, ResourceClaim
 from joiner.model.k8s.pods import RESOURCE_CLAIMS, Pod, PodResourceClaim, PodShape
@@ -20,6 +21,7 @@ from joiner.planning.dra.inventory import ByDriver, Inventory
 from joiner.planning.dra.selections import ClaimError, Selections, UnsupportedClaimError
 
 _MAX_COMBINATIONS = 16  # of one pod's firstAvailable alternatives; each can cost a plan
+_MAX_USERS = 256
 
 
 class _Claim(NamedTuple):
@@ -50,14 +52,20 @@ def resolve(snapshot: Snapshot, objects: DeviceObjects, is_expired: Callable[[],
             for name, by_driver in by_type.items()
         }
 
+    by_type = {name: resources for name, resources in count_by_type(inventory.by_type).items() if resources}
+    by_pool = {pool: count_by_type(own) for pool, own in inventory.by_pool.items()}
+    plugin_resource = PLUGIN_RESOURCES[NVIDIA_DRIVER]
+    for pool, name in inventory.without_device_plugin() if plugin_resource not in objects.extended_resources else ():
+        own = by_pool.setdefault(pool, {})
+        own[name] = own.get(name, by_type.get(name, {})) | {plugin_resource: 0}
     devices = DeviceResources(
         by_node=dict(_node_resources(objects, inventory, selections, resolver.held_by_node)),
         published_by_node={
             node: selections.count(entry.device for entry in published if not entry.is_tainted)
             for node, published in inventory.by_node.items()
         },
-        by_type={name: resources for name, resources in count_by_type(inventory.by_type).items() if resources},
-        by_pool={pool: count_by_type(by_type) for pool, by_type in inventory.by_pool.items()},
+        by_type=by_type,
+        by_pool=by_pool,
         to_remember=None if objects.problem else tuple(inventory.observations),
     )
     return replace(snapshot, pods=pods, requested_pods=requested_pods, devices=devices)
@@ -199,12 +207,16 @@ def _total(all_requests: Iterable[Resources]) -> Resources:
         for resource, amount in requests.items():
             so_far = total.get(resource, 0)
             is_use = resource.startswith(DEVICE_USE_PREFIX)
+            if is_use and so_far and WHOLE_PORT in (so_far, amount):
+                raise UnsupportedClaimError("allocationMode: All beside another request for the same driver's devices")
             total[resource] = max(so_far, amount) if is_use else min(so_far + amount, MAX_AMOUNT)
     return total
 
 
 def _sharing_conflict(users: Sequence[Pod]) -> str:
     """Returns why the pods that share a claim cannot be planned as one pod, or "" if they can."""
+    if len(users) > _MAX_USERS:
+        return f"are more than the {_MAX_USERS} that status.reservedFor holds"
     if len({tuple(_named_claims(pod)) for pod in users}) > 1:
         return "differ in spec.resourceClaims[].resourceClaimName"
     shapes = {pod.shape for pod in users}

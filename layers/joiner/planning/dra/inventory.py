@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from joiner.model.ec2.dra_devices import EFA_ATTRIBUTE, EFA_DRIVER, NVIDIA_DRIVER, predicted_devices
+from joiner.model.ec2.dra_devices import EFA_ATTRIBUTE, EFA_DRIVER, NVIDIA_DRIVER, PLUGIN_RESOURCES, predicted_devices
 from joiner.model.k8s import labels
 from joiner.model.k8s.devices import Device, PublishedDevice
 from joiner.model.k8s.nodes import Node
@@ -51,6 +51,12 @@ class Inventory:
         for by_type in (self.by_type, *self.by_pool.values()):
             devices += [device for by_driver in by_type.values() for own in by_driver.values() for device in own]
         return list(dict.fromkeys(devices))
+
+    def without_device_plugin(self) -> Iterator[tuple[str, str]]:
+        """Yields each pool whose nodes offer their GPUs only through DRA, with each type that has GPUs."""
+        for pool in self._snapshot.node_templates:
+            if self._gpu_mechanisms(pool) == (True, False):
+                yield from ((pool, name) for name, by_driver in self._predicted.items() if NVIDIA_DRIVER in by_driver)
 
     def _observations(self) -> list[ObservedDevices]:
         """Returns the records that the table should hold. Of several nodes, that with the most devices counts."""
@@ -116,23 +122,22 @@ class Inventory:
     def _pool_differences(self) -> Iterator[tuple[str, str, str, list[Device]]]:
         """Yields a pool, a type, a driver and its devices. A later entry overrules an earlier one."""
         for pool, template in self._snapshot.node_templates.items():
-            has_device_plugin = self._runs_device_plugin(pool)
+            has_only_plugin = self._gpu_mechanisms(pool) == (False, True)
             for type_name, by_driver in self._predicted.items():
-                if has_device_plugin and NVIDIA_DRIVER in by_driver:
+                if has_only_plugin and NVIDIA_DRIVER in by_driver:
                     yield pool, type_name, NVIDIA_DRIVER, []
                 if template.node_class.interfaces and EFA_DRIVER in by_driver:
                     yield pool, type_name, EFA_DRIVER, by_driver[EFA_DRIVER][: template.node_class.efa_interface_count]
         for record in self.observations:
             yield record.pool, record.instance_type, record.driver, record.as_list()
 
-    def _runs_device_plugin(self, pool: str) -> bool:
-        """Whether the pool's current nodes offer their GPUs through the device plugin, and none through DRA."""
+    def _gpu_mechanisms(self, pool: str) -> tuple[bool, bool]:
+        """Returns whether any of the pool's current nodes runs NVIDIA's DRA driver, and any its device plugin."""
         fingerprint = self._snapshot.node_templates[pool].fingerprint
-        gpu_nodes = [
+        nodes = [
             node
             for node in self._snapshot.nodes
             if node.labels.get(labels.NODE_POOL) == pool and node.fingerprint in ("", fingerprint)
-            if NVIDIA_DRIVER in self._predicted.get(node.labels.get(labels.INSTANCE_TYPE, ""), {})
         ]
-        drivers = {entry.device.driver for node in gpu_nodes for entry in self.by_node.get(node.name, ())}
-        return NVIDIA_DRIVER not in drivers and any(node.allocatable.get("nvidia.com/gpu") for node in gpu_nodes)
+        drivers = {entry.device.driver for node in nodes for entry in self.by_node.get(node.name, ())}
+        return NVIDIA_DRIVER in drivers, any(node.allocatable.get(PLUGIN_RESOURCES[NVIDIA_DRIVER]) for node in nodes)

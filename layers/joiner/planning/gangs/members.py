@@ -1,15 +1,16 @@
 """Working out a snapshot's gangs: their minimum, their waiting pods, and a placeholder for each requested pod."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from joiner.model.k8s.gangs import COSCHEDULING, Gang, GangRef
 from joiner.model.k8s.pods import Pod
-from joiner.model.provisioning_requests import MAX_REQUESTED_PODS, ProvisioningRequest
+from joiner.model.provisioning_requests import ProvisioningRequest
 from joiner.model.snapshot import Snapshot
 
+_MAX_PLACEHOLDERS = 50_000  # of all the requests that are planned at once
 _KEEP_ENDED_SECONDS = 86400  # for how long `joiner explain` knows a request that has ended
 
 
@@ -30,34 +31,29 @@ def with_gangs(
         if pod.gang:
             members[pod.gang].append(pod)
 
-    gangs = {gang.ref: gang for gang in pod_groups}
-    requested_pods: list[Pod] = []
-    for request in sorted(requests or (), key=lambda request: (request.provisioned_at is None, request.created_at)):
-        gangs[request.ref] = gang = _gang_of(request, snapshot.now)
-        if request.is_open(snapshot.now) and not gang.problem:
-            if len(requested_pods) + request.pod_count > MAX_REQUESTED_PODS:
-                gangs[request.ref] = replace(gang, problem=f"earlier requests ask for {len(requested_pods):,} pods")
-            else:
-                requested_pods += _placeholders(request, members[request.ref])
+    request_gangs, requested_pods = _requested(snapshot, requests or (), members)
+    gangs = {gang.ref: gang for gang in (*pod_groups, *request_gangs)}
     for ref in refs - gangs.keys():
         if ref.is_request and requests is None:
             gangs[ref] = Gang(ref)
         elif not ref.is_request and ref.api_group != COSCHEDULING:  # that plugin schedules such pods one by one
             gangs[ref] = Gang(ref, problem="it does not exist")
 
-    open_refs = {request.ref for request in requests or () if request.is_open(snapshot.now)}
-    gangs = {ref: gang for ref, gang in gangs.items() if ref in open_refs or (ref in refs and _has_several(gang))}
+    open_requests = {request.ref: request for request in requests or () if request.is_open(snapshot.now)}
+    gangs = {ref: gang for ref, gang in gangs.items() if ref in open_requests or (ref in refs and _has_several(gang))}
     # A gang scheduler may report only some of a gang's pods as unschedulable, and different ones in each round.
     # In a cluster with no node, kube-scheduler reports an error for a gang instead.
     refused = {
         ref
-        for ref in gangs.keys() - open_refs
+        for ref in gangs.keys() - open_requests.keys()
         if not snapshot.nodes or ref in snapshot.claims_by_gang or any(pod.needs_node for pod in members[ref])
     }
 
     def as_member(pod: Pod) -> Pod:
         if pod.gang not in gangs:
             return replace(pod, gang=None)
+        if pod.needs_node and pod.gang in open_requests:
+            return _as_requested(pod, open_requests[pod.gang])
         return replace(pod, unschedulable=True) if pod.gang in refused and not (pod.node or pod.is_gated) else pod
 
     return replace(
@@ -67,6 +63,30 @@ def with_gangs(
         requests=None if requests is None else tuple(each for each in requests if _is_recent(each, snapshot.now)),
         requested_pods=tuple(requested_pods),
     )
+
+
+def _requested(
+    snapshot: Snapshot, requests: Iterable[ProvisioningRequest], members: Mapping[GangRef, list[Pod]]
+) -> tuple[list[Gang], list[Pod]]:
+    """Returns the requests as gangs, and their placeholders.
+
+    Large requests come last, so that those which cannot be met keep no other from being planned.
+    """
+
+    def turn(request: ProvisioningRequest) -> tuple[bool, bool, int]:
+        return request.provisioned_at is None, request.ref not in snapshot.claims_by_gang, request.pod_count
+
+    gangs = []
+    placeholders: list[Pod] = []
+    for request in sorted(requests, key=turn):
+        gang = _gang_of(request, snapshot.now)
+        if request.is_open(snapshot.now) and not gang.problem:
+            if len(placeholders) + request.pod_count > _MAX_PLACEHOLDERS:
+                gang = replace(gang, problem=f"smaller requests ask for {len(placeholders):,} pods")
+            else:
+                placeholders += _placeholders(request, members.get(request.ref, ()))
+        gangs.append(gang)
+    return gangs, placeholders
 
 
 def _has_several(gang: Gang) -> bool:
@@ -90,6 +110,24 @@ def _gang_of(request: ProvisioningRequest, now: float) -> Gang:
         problem=f"there is no PodTemplate {missing[0]} in its namespace" if missing else "",
         may_launch=request.may_launch,
         is_booked=request.provisioned_at is not None,
+        # Kueue's topology-aware scheduling creates no pod until it sees nodes that are not cordoned.
+        awaits_pods=not request.is_from_kueue,
+    )
+
+
+def _as_requested(pod: Pod, request: ProvisioningRequest) -> Pod:
+    """Returns the pod with the shape of its template, for which the request's nodes were launched and keep room.
+
+    Admission gives a real pod further tolerations, so its own shape differs.
+    """
+    templates = (pod_set.pod for pod_set in request.pod_sets if pod_set.pod)
+    template = next((template for template in templates if _is_made_from(template, pod)), None)
+    return replace(pod, shape=template.shape, labels=pod.labels | template.labels) if template else pod
+
+
+def _is_made_from(template: Pod, pod: Pod) -> bool:
+    return (
+        template.shape.request_items == pod.shape.request_items and template.shape.unsupported == pod.shape.unsupported
     )
 
 
@@ -100,7 +138,7 @@ def _placeholders(request: ProvisioningRequest, consumers: Iterable[Pod]) -> Ite
     for pod in consumers:
         unfilled = [index for index, count in enumerate(counts) if count]
         if unfilled and (pod.has_place or pod.needs_node):
-            alike = (index for index in unfilled if templates[index].shape.requests == pod.shape.requests)
+            alike = (index for index in unfilled if _is_made_from(templates[index], pod))
             counts[next(alike, unfilled[0])] -= 1
 
     remaining = (template for template, count in zip(templates, counts, strict=True) for _ in range(count))

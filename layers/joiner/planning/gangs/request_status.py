@@ -46,7 +46,8 @@ def _status(snapshot: Snapshot, plan: Plan, request: ProvisioningRequest, nodes:
     elif request.provisioned_at is not None:
         latest = _while_booked(snapshot, plan, request)
     else:
-        used = [nodes[each.node] for each in plan.place if any(pod.gang == request.ref for pod in each.pods)]
+        names = {each.node for each in plan.place if any(pod.gang == request.ref for pod in each.pods)}
+        used = [node for name, node in nodes.items() if name in names]
         latest = _until_provisioned(snapshot, plan, request, used)
     latest = replace(latest, message=latest.message[:_MAX_MESSAGE_LENGTH])
 

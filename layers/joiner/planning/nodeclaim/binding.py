@@ -2,7 +2,7 @@
 
 A held node is cordoned, so that kube-scheduler cannot fill it at the same time. Every DaemonSet tolerates a cordon, and
 many tolerate no other taint. The hold's deadline is an annotation on the Node. A hold ends only by that deadline, which
-is brought forward once nothing is left to bind.
+is brought forward once nothing is left to bind. gangs/holds.py holds a gang's nodes in the same way.
 """
 
 import math
@@ -44,8 +44,8 @@ class Bindings(NamedTuple):
 
 def hold_at_registration(snapshot: Snapshot, claim: NodeClaim, node: Node) -> float | None:
     """Returns the deadline of a registering node's hold, or None if the node is not to be held."""
-    is_for_scheduler = claim.gang or drivers_of(shape for shape, _ in claim.shapes)
-    if snapshot.binds_pods and claim.shapes and not (is_for_scheduler or node.has_taint(CORDONED)):
+    will_bind = snapshot.binds_pods and claim.shapes and not drivers_of(shape for shape, _ in claim.shapes)
+    if (will_bind or claim.gang) and not node.has_taint(CORDONED):
         return snapshot.now + HOLD_SECONDS
     return None
 
@@ -68,7 +68,7 @@ def fillable_nodes(snapshot: Snapshot) -> dict[str, NodeClaim]:
     fillable = {}
     for claim in snapshot.state.claims:
         node = snapshot.node_of(claim)
-        is_held = node and node.held_until and node.held_until > snapshot.now + SETTLE_SECONDS
+        is_held = node and node.held_until and node.held_until > snapshot.now + SETTLE_SECONDS and not claim.gang
         if node and is_held and claim.phase is NodeClaimPhase.READY and claim.instance_id not in snapshot.leaving:
             fillable[node.name] = claim
     return fillable

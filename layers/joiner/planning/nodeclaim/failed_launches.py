@@ -66,7 +66,7 @@ def after_deadline(snapshot: Snapshot, claim: NodeClaim, node: Node | None) -> l
 def shapes_failed_at_deadline(snapshot: Snapshot, claim: NodeClaim, node: Node) -> dict[PodShape, str]:
     """Returns the shapes that still wait for a node which is kept, at its deadline, only because it runs other pods."""
     faults = unsuitable_shapes(snapshot, claim, node) | _shapes_lacking_devices(snapshot, claim, node)
-    needed = {pod.shape for pod in snapshot.pods_to_schedule}
+    needed = _needed_shapes(snapshot)
     return {shape: fault for shape, fault in faults.items() if shape in needed}
 
 
@@ -76,7 +76,7 @@ def unserved_shapes(snapshot: Snapshot, claim: NodeClaim, node: Node) -> dict[Po
     A shape counts only while such a pod still needs a node, so a pod that was deleted or bound elsewhere is no failure.
     """
     unsuitable = unsuitable_shapes(snapshot, claim, node)
-    needed = {pod.shape for pod in snapshot.pods_to_schedule} if unsuitable else set()
+    needed = _needed_shapes(snapshot) if unsuitable else set()
     faults = {shape: fault for shape, fault in unsuitable.items() if shape in needed}
     others = [other for other in snapshot.state.claims if other.id != claim.id]
     if serves_pods(snapshot, node):
@@ -87,8 +87,9 @@ def unserved_shapes(snapshot: Snapshot, claim: NodeClaim, node: Node) -> dict[Po
     # Pods may be waiting for a slower node of the same plan, as a gang does. That node is judged in its turn.
     held = _shapes_held_by(snapshot, (other for other in others if _is_same_plan(other, claim)))
     unused = {shape for shape, _ in claim.shapes} - held
-    waiting = [pod for pod in snapshot.pending_pods if pod.shape in unused and _has_passed_over(snapshot, pod, claim)]
-    return {pod.shape: "was not used" for pod in waiting} | faults
+    waiting = (pod for pod in snapshot.pending_pods if not unused.isdisjoint(pod.possible_shapes))
+    passed_over = {shape for pod in waiting if _has_passed_over(snapshot, pod, claim) for shape in pod.possible_shapes}
+    return {shape: "was not used" for shape, _ in claim.shapes if shape in unused & passed_over} | faults
 
 
 def serves_pods(snapshot: Snapshot, node: Node) -> bool:
@@ -193,6 +194,10 @@ def _other_failed_offerings(snapshot: Snapshot, node_template: NodeTemplate, cla
 
 def _is_same_plan(one: NodeClaim, other: NodeClaim) -> bool:
     return abs(one.created_at - other.created_at) <= _SAME_PLAN_SECONDS
+
+
+def _needed_shapes(snapshot: Snapshot) -> set[PodShape]:
+    return {shape for pod in snapshot.pods_to_schedule for shape in pod.possible_shapes}
 
 
 def _shapes_held_by(snapshot: Snapshot, claims: Iterable[NodeClaim]) -> set[PodShape]:

@@ -9,30 +9,14 @@ from joiner.model.records.node_claims import NodeClaim, NodeClaimPhase
 from joiner.model.snapshot import Snapshot
 
 _SAME_PLAN_SECONDS = 5  # NodeClaims of one pool that were created at most this far apart belong to one plan
-_GANG_WAIT_SECONDS = 600  # which leaves a node five minutes of its time to join
 
 
 def held_until(snapshot: Snapshot) -> dict[str, float]:
     """Returns, by NodeClaim id, the nodes that wait at the barrier, and when each is let in without the others.
 
-    A gang's nodes wait until all of them have a Node, so that no other pod lands on one that has to be given back.
+    No node waits while another is being interrupted, or while a critical pod is pending. Nor does one that Joiner will
+    fill itself.
     """
-    return _held_for_plans(snapshot) | _held_for_gangs(snapshot)
-
-
-def _held_for_gangs(snapshot: Snapshot) -> dict[str, float]:
-    held = {}
-    for claims in snapshot.claims_by_gang.values():
-        nodes = [snapshot.node_of(claim) for claim in claims]
-        for claim, node in zip(claims, nodes, strict=True):
-            until = claim.created_at + _GANG_WAIT_SECONDS
-            if not all(nodes) and snapshot.now < until and node and node.has_taint(UNREGISTERED):
-                held[claim.id] = until
-    return held
-
-
-def _held_for_plans(snapshot: Snapshot) -> dict[str, float]:
-    """No node waits while another is being interrupted, or a critical pod is pending, or if Joiner will fill it."""
     if snapshot.binds_pods:
         return {}
     if snapshot.has_forced_disruption or any(pod.is_critical for pod in snapshot.pods_to_schedule):
@@ -72,7 +56,8 @@ def _is_up(snapshot: Snapshot, claim: NodeClaim) -> bool:
 def _grouped_by_plan(snapshot: Snapshot) -> list[list[NodeClaim]]:
     groups: list[list[NodeClaim]] = []
     previous = None
-    launched = (claim for claim in snapshot.state.claims if claim.built_at is None)  # a standby node waits for no other
+    # A standby node waits for no other, and a gang's nodes are cordoned instead.
+    launched = (claim for claim in snapshot.state.claims if claim.built_at is None and not claim.gang)
     for claim in sorted(launched, key=lambda claim: (claim.pool, claim.created_at)):
         if (
             previous is None

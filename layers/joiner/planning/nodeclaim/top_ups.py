@@ -61,4 +61,5 @@ def _has_only_top_ups(snapshot: Snapshot, plan: Plan, pool: str) -> bool:
         return False
     # Pods of one shape are interchangeable, so the plan may have given a newer pod the room of an older one.
     shapes = {pod.shape for pod in pods}
-    return max(pod.created_at or 0 for pod in snapshot.pending_pods if pod.shape in shapes) <= max(joined)
+    alike = (pod for pod in snapshot.pending_pods if not shapes.isdisjoint(pod.possible_shapes))
+    return max(pod.created_at or 0 for pod in alike) <= max(joined)

@@ -6,11 +6,10 @@ so they can be given back if EC2 does not provide them all.
 
 import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from joiner.model.device_resources import needs_efa
 from joiner.model.k8s import labels
 from joiner.model.k8s.gangs import Gang, GangRef
 from joiner.model.k8s.pods import Pod
@@ -21,6 +20,7 @@ from joiner.model.snapshot import Snapshot
 from joiner.model.state_nodes import StateNode
 from joiner.planning.deadline import Deadline
 from joiner.planning.provisioning.chaining import apply_plan, joined
+from joiner.planning.provisioning.gang_search import best_attempt
 from joiner.planning.provisioning.policy import Solve
 from joiner.planning.scheduling.dropping import without_pods, without_refused_pods
 
@@ -68,7 +68,7 @@ def whole_gangs_only(snapshot: Snapshot, plan: Plan) -> Plan:
 def _as_seen_by(gang: Gang | None, scenario: Scenario, pods: list[Pod]) -> Scenario:
     """Returns the scenario for these pods of one gang, or of none, with the nodes that are not for them closed."""
     ref = gang.ref if gang else None
-    shapes = {shape for pod in pods for shape in (pod.shape, *pod.other_shapes)}
+    shapes = {shape for pod in pods for shape in pod.possible_shapes}
 
     def is_closed(node: StateNode) -> bool:
         if node.gang or gang is None:
@@ -96,14 +96,22 @@ def _plan_for(scenario: Scenario, gang: Gang, solve: Solve, deadline: Deadline) 
     if not (gang.is_booked or ref in snapshot.claims_by_gang) and deadline.is_expired():
         return _refused(pods, UnschedulableCode.GANG_NOT_READY, f"{ref} is left to the next pass, for lack of time")
 
-    scenario, plan = _in_best_zone(scenario, gang, solve)
-    lead = f"{ref} needs room for {needed} pod(s) at once" + (", in one zone" if scenario.only_zone else "")
+    unrestricted = scenario
+    scenario, plan = best_attempt(scenario, gang, solve, deadline)
+    is_in_one_zone = any(requirement.key == labels.ZONE for requirement in scenario.gang_requirements)
+    lead = f"{ref} needs room for {needed} pod(s) at once" + (", in one zone" if is_in_one_zone else "")
     placed = sum(len(placement.pods) for placement in plan.place)
     if not gang.may_launch and placed < needed:
         return _refused(pods, UnschedulableCode.NO_CAPACITY, f"{lead}, and the ready nodes have room for {placed}")
-    if (lacking := needed - len(plan.planned_pods)) > 0:
+    if (planned := len(plan.planned_pods)) < needed:
         cause = max(plan.unschedulable, key=lambda entry: entry.code.closeness)
-        return _refused(pods, cause.code, f"{lead}, and there is none for {lacking}: {cause.reason}", cause)
+        if is_in_one_zone and cause.code is UnschedulableCode.NO_MATCHING_TYPE:  # which the zone alone may explain
+            in_no_zone = replace(
+                cause, reason="their selectors and volumes allow no zone in common", reasons_by_pool={}
+            )
+            cause = next(iter(solve(unrestricted).unschedulable), in_no_zone)
+        some = f", but only {planned} would fit. After those," if planned else ":"
+        return _refused(pods, cause.code, f"{lead}{some} {cause.reason}", cause)
     if placed < needed and (why := snapshot.active_backoffs.get(gang_key(ref))):
         return _refused(pods, UnschedulableCode.NO_CAPACITY, f"{lead}; {why}")
     if placed >= needed or len(pods) == needed:
@@ -116,51 +124,6 @@ def _plan_for(scenario: Scenario, gang: Gang, solve: Solve, deadline: Deadline) 
         return _with_nodes_for(ref, plan, is_atomic=True)
     further = solve(apply_plan(scenario, minimum, [pod for pod in pods if pod.key not in keys]))
     return joined(_with_nodes_for(ref, minimum, is_atomic=True), _with_nodes_for(ref, further, is_atomic=False))
-
-
-def _in_best_zone(scenario: Scenario, gang: Gang, solve: Solve) -> tuple[Scenario, Plan]:
-    """Returns the plan that places the most pods at the least cost, of one for each zone if the gang needs one."""
-
-    def rank(plan: Plan) -> tuple[int, float, int]:
-        closeness = max((entry.code.closeness for entry in plan.unschedulable), default=0)
-        return len(plan.unschedulable), plan.hourly_cost, -closeness
-
-    tried = []
-    for zone in _zones_to_try(scenario, gang):
-        in_zone = dataclasses.replace(scenario, only_zone=zone)
-        tried.append((in_zone, plan := solve(in_zone)))
-        if not (plan.launch or plan.unschedulable):
-            break
-    return min(tried, key=lambda attempt: rank(attempt[1]))
-
-
-def _zones_to_try(scenario: Scenario, gang: Gang) -> list[str]:
-    """Returns the zones in which the gang could run, that of its own nodes first, or [""] if it can span zones."""
-    snapshot = scenario.snapshot
-    if not (gang.needs_one_zone or _need_one_zone(snapshot, scenario.pods_to_schedule)):
-        return [""]
-    member_nodes = {pod.node for pod in snapshot.gang_members[gang.ref] if pod.node and pod.is_running_workload}
-    if running_in := _zones_of(node for node in scenario.state_nodes if node.name in member_nodes):
-        return running_in if len(running_in) == 1 else [""]
-    own = _zones_of(node for node in scenario.state_nodes if node.gang == gang.ref)
-    offered = sorted({zone for template in snapshot.node_templates.values() for zone in template.subnets})
-    return list(dict.fromkeys((*own, *offered, *_zones_of(scenario.state_nodes)))) or [""]
-
-
-def _need_one_zone(snapshot: Snapshot, pods: Sequence[Pod]) -> bool:
-    """Whether the pods use EFA, whose traffic cannot leave a zone, or require to be in the zone of one of them."""
-    by_shape = {pod.shape: pod for pod in pods}
-    return needs_efa(by_shape) or any(
-        term.selector.matches(pod.namespace, pod.labels, snapshot.namespaces)
-        for shape in by_shape
-        for term in shape.affinity
-        if not term.weight and labels.SYNONYMS.get(term.key, term.key) in (labels.ZONE, labels.ZONE_ID)
-        for pod in by_shape.values()
-    )
-
-
-def _zones_of(nodes: Iterable[StateNode]) -> list[str]:
-    return sorted({node.labels[labels.ZONE] for node in nodes if labels.ZONE in node.labels})
 
 
 def _with_nodes_for(ref: GangRef, plan: Plan, is_atomic: bool) -> Plan:

@@ -39,7 +39,7 @@ def apply_plan(scenario: Scenario, plan: Plan, pods_to_schedule: list[Pod]) -> S
         reservation_slots_taken=(*scenario.reservation_slots_taken, *reservations),
         is_what_if=scenario.is_what_if,
         gang=scenario.gang,
-        only_zone=scenario.only_zone,
+        gang_requirements=scenario.gang_requirements,
     )
 
 

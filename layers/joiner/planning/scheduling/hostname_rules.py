@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from joiner.model.device_resources import driver_resource
+from joiner.model.ec2.dra_devices import PLUGIN_RESOURCES
 from joiner.model.k8s import labels
 from joiner.model.k8s.topology import PodAffinityTerm, PodSelector, TopologySpread
 from joiner.planning.packing.problem import UNLIMITED, Ints, Mask
@@ -52,6 +54,9 @@ class HostnameRules:
                 caps.append(HostnameCap(term.selector, 1))  # the packer can put a price on a cap, but not on a conflict
             else:
                 self._add_conflicts(owners, self._anti_affine_to(term))
+        for driver, resource in PLUGIN_RESOURCES.items():  # two names for the same devices, of which a node has one
+            if claiming := self._requesting(driver_resource(driver)):
+                self._add_conflicts(claiming, [index for index in self._requesting(resource) if index not in claiming])
         for cap in dict.fromkeys(caps):
             self._add_cap(cap)
         if len(self.shared_caps) > _MAX_SHARED_CAPS:
@@ -62,6 +67,9 @@ class HostnameRules:
         is_selected = np.zeros(len(self._groups), dtype=bool)
         is_selected[self._selected[selector]] = True
         return is_selected & self._is_ordered
+
+    def _requesting(self, resource: str) -> list[int]:
+        return [index for index, group in enumerate(self._groups) if resource in group.shape.requests]
 
     def _spread_caps(self) -> list[HostnameCap]:
         spreads = (spread for group in self._groups for spread in group.spreads)

@@ -18,10 +18,8 @@ from functools import cache, partial
 import numpy as np
 from msgspec.structs import replace
 
-from joiner.model.k8s import labels
 from joiner.model.k8s.pods import Pod, PodShape
 from joiner.model.k8s.quantities import CPU, MEMORY
-from joiner.model.k8s.requirements import equal_to
 from joiner.model.k8s.topology import PodSelector
 from joiner.model.plan import Placement, Plan
 from joiner.model.scenario import Scenario
@@ -99,9 +97,9 @@ def _prepare(scenario: Scenario, options_cache: OptionsCache, pods: list[Pod]) -
     anti_affinity_selectors = _existing_anti_affinity_selectors(snapshot, existing)
     groups = group_pods(snapshot, pods, anti_affinity_selectors.union(*map(selectors_of, shapes)))
     groups = shared_volumes.kept_together(groups, existing.state_nodes, snapshot.storage)
-    if scenario.only_zone:  # which limits the nodes just as a zonal volume does
-        in_zone = (equal_to({labels.ZONE: scenario.only_zone}),)
-        groups = {replace(group, volume_terms=(*group.volume_terms, in_zone)): own for group, own in groups.items()}
+    if scenario.gang_requirements:  # which limit the nodes just as a zonal volume does
+        terms = (scenario.gang_requirements,)
+        groups = {replace(group, volume_terms=(*group.volume_terms, terms)): own for group, own in groups.items()}
     if snapshot.cluster.ignores_preferences:
         groups = merge_groups((group.ignoring_preferences(), members) for group, members in groups.items())
 

@@ -29,7 +29,7 @@ _FORBIDDEN_SECONDS = 600  # how long pods are left to kube-scheduler after the A
 def open_nodes(runtime: Runtime, lease: Lease, snapshot: Snapshot) -> None:
     """Uncordons the nodes whose hold is over. It needs no plan, so that no fault in planning keeps a node cordoned."""
     for node in binding.nodes_to_open(snapshot):
-        _set_hold(runtime, lease, node, until=None)
+        set_hold(runtime, lease, node, until=None)
 
 
 def bind_pods(runtime: Runtime, lease: Lease, snapshot: Snapshot, plan: Plan) -> set[float]:
@@ -50,7 +50,7 @@ def bind_pods(runtime: Runtime, lease: Lease, snapshot: Snapshot, plan: Plan) ->
     deadlines = binding.new_deadlines(snapshot, plan, bound, runtime.clock.now())
     for node in snapshot.nodes:
         if node.name in deadlines:
-            _set_hold(runtime, lease, node, until=deadlines[node.name])
+            set_hold(runtime, lease, node, until=deadlines[node.name])
     return set(deadlines.values())
 
 
@@ -58,7 +58,7 @@ class _OutdatedError(Exception):
     """The bindings that are left need a new plan."""
 
 
-def _set_hold(runtime: Runtime, lease: Lease, node: Node, until: float | None) -> None:
+def set_hold(runtime: Runtime, lease: Lease, node: Node, until: float | None) -> None:
     """Changes a hold's deadline, or lifts the hold. A failure is left to the next pass."""
     lease.renew_if_due()
     try:

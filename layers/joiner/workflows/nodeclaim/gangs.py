@@ -1,4 +1,4 @@
-"""Carrying out what a plan means for gangs: giving nodes back, and answering ProvisioningRequests."""
+"""Carrying out what a plan means for gangs: giving nodes back, opening them, and answering ProvisioningRequests."""
 
 import contextlib
 
@@ -7,9 +7,10 @@ from joiner.kube.transport import KubeError
 from joiner.model.plan import Plan
 from joiner.model.records.disruptions import Disruption
 from joiner.model.snapshot import Snapshot
-from joiner.planning.gangs import give_back, request_status
+from joiner.planning.gangs import give_back, holds, request_status
 from joiner.state.lease import Lease
 from joiner.state.table import MAX_WRITES, StaleError
+from joiner.workflows.nodeclaim.binding import set_hold
 from joiner.workflows.runtime.runtime import Runtime
 
 
@@ -23,6 +24,12 @@ def release_unneeded(runtime: Runtime, lease: Lease, snapshot: Snapshot, plan: P
             if isinstance(first, Disruption):
                 runtime.telemetry.info("Node given back", instance=first.target.instance_id, why=first.detail)
     return has_changed
+
+
+def update_holds(runtime: Runtime, lease: Lease, snapshot: Snapshot, plan: Plan) -> None:
+    """Uncordons the nodes of the gangs that can start, and renews the holds of the others."""
+    for node, until in holds.changes(snapshot, plan):
+        set_hold(runtime, lease, node, until)
 
 
 def answer_requests(runtime: Runtime, lease: Lease, snapshot: Snapshot, plan: Plan) -> None:
