@@ -66,3 +66,16 @@ def test_a_handler_answers_an_invocation(python, function):
             finally:
                 process.kill()
                 server.shutdown()
+
+
+def test_the_layer_evaluates_a_device_selector(python):
+    """The CEL library is imported only for a pod with a claim, so no handler's start shows that it is there."""
+    program, path = python
+    script = """
+from joiner.model.k8s.devices import Device
+from joiner.planning.dra.cel import evaluate
+print(evaluate("device.driver.matches('^gpu')", Device("gpu.nvidia.com")))
+"""
+    variables = environment.variables() | {"PYTHONPATH": os.pathsep.join(map(str, path[:2]))}
+
+    assert subprocess.check_output([program, "-S", "-B", "-P", "-c", script], env=variables, text=True) == "True\n"

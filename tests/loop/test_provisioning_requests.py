@@ -111,7 +111,7 @@ def test_booked_nodes_go_to_the_requests_pods_and_are_then_ordinary_nodes(loop, 
 
 
 @pytest.mark.parametrize("ending", ["expiry", "deletion"])
-def test_booked_nodes_are_held_whatever_the_pool_says_and_released_if_no_pod_comes(loop, ending):
+def test_booked_nodes_are_held_whatever_the_pool_says_and_released_if_no_pod_comes(loop, command, ending):
     job = ask(loop, request("job", train=2), pool=b.pool("g5", make=d.consolidating, budgets=["0"]))
     provision(loop, job)
     loop.redeploy(b.pool("g5", make=d.consolidating))
@@ -128,6 +128,7 @@ def test_booked_nodes_are_held_whatever_the_pool_says_and_released_if_no_pod_com
 
     assert (loop.alive(), len(loop.launched()), loop.kube.nodes()) == ([], 2, [])
     assert ending == "deletion" or is_true(loop, job, "BookingExpired")
+    assert "has ended, and none of its pods came" in command("history", "provisioningrequest/job", "-o", "json").stdout
 
 
 def test_no_other_pod_gets_a_requests_nodes_while_they_join_or_are_booked(loop):

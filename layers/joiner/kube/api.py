@@ -3,7 +3,6 @@
 `rbac.yaml`, `rbac_bind.yaml` and `namespace_rbac` grant the rights for these calls.
 """
 
-import hashlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from http import HTTPStatus
 from itertools import chain
@@ -12,7 +11,7 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from joiner.kube import decode, decode_storage, wire
+from joiner.kube import decode, decode_storage, events, wire
 from joiner.kube.parsing import parse as parse
 from joiner.kube.parsing import parse_object, parse_page
 from joiner.kube.transport import KubeError, Transport
@@ -33,20 +32,9 @@ _VOLUME_CLAIMS = "/api/v1/persistentvolumeclaims"
 _PAGE_SIZE = 500
 _CONFLICT_ATTEMPTS = 5
 _LIST_ATTEMPTS = 3
-_MAX_EVENT_MESSAGE_LENGTH = 1024
-_MAX_EVENT_PREFIX_LENGTH = 200  # a name has at most 253 characters, and an Event's name ends with a digest
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-EventSubject = Pod | Node | DaemonSet | PodDisruptionBudget | UnreadableObject
-# The kinds of Event subjects that are not in the core group.
-_API_VERSIONS = {
-    "DaemonSet": "apps/v1",
-    "PodDisruptionBudget": "policy/v1",
-    "StorageClass": "storage.k8s.io/v1",
-    "CSINode": "storage.k8s.io/v1",
-}
 
 
 class Namespaces(NamedTuple):
@@ -298,36 +286,12 @@ class KubeApi:
         return self._try_request("POST", path, document)
 
     def create_event(
-        self,
-        about: EventSubject,
-        reason: str,
-        message: str,
-        now: float,
-        warning: bool = False,
+        self, about: events.EventSubject, reason: str, message: str, now: float, warning: bool = False
     ) -> None:
-        """Creates a Kubernetes Event about an object.
-
-        The Event's name is derived from its content, so repeating a message creates no second Event.
-        """
-        # The model's class names are also the Kubernetes kinds.
-        kind = about.kind if isinstance(about, UnreadableObject) else type(about).__name__
-        subject = {"apiVersion": _API_VERSIONS.get(kind, "v1"), "kind": kind, "name": about.name, "uid": about.uid}
-        if not isinstance(about, Node) and about.namespace:
-            subject["namespace"] = about.namespace
-        prefix = about.name[:_MAX_EVENT_PREFIX_LENGTH].rstrip(".-")
-        digest = hashlib.sha256(f"{about.uid}/{reason}/{message}".encode()).hexdigest()[:16]
-        event = {
-            "metadata": {"name": f"{prefix}.{digest}"},
-            "involvedObject": subject,
-            "type": "Warning" if warning else "Normal",
-            "reason": reason,
-            "message": message[:_MAX_EVENT_MESSAGE_LENGTH],
-            "source": {"component": "joiner"},
-            "firstTimestamp": rfc3339(now),
-            "lastTimestamp": rfc3339(now),
-            "count": 1,
-        }
-        self._try_request("POST", f"/api/v1/namespaces/{subject.get('namespace', 'default')}/events", event)
+        """Creates a Kubernetes Event about an object, unless the same one exists."""
+        event = events.document(about, reason, message, now, warning)
+        namespace = event["involvedObject"].get("namespace", "default")
+        self.create_if_absent(f"/api/v1/namespaces/{namespace}/events", event)
 
     def _post_eviction(self, pod: Pod, dry_run: bool) -> bool:
         """Posts an Eviction, and returns False if the pod has gone."""

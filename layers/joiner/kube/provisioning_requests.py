@@ -28,7 +28,7 @@ _NO_RETRY = "noRetry"
 PARAMETERS = (_VALID_UNTIL, _NO_RETRY)
 _MANAGED_BY_KUEUE = "kueue.x-k8s.io/managed"
 _POD_SET_LABEL = "(pod set)"  # which no real pod can have
-_NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
+_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 _SECONDS = re.compile(r"[0-9]{1,10}")
 # Kueue's topology levels that lie within one zone.
 _ZONAL_LEVELS = (labels.ZONE, labels.ZONE_ID, "topology.k8s.aws/network-node-layer-")

@@ -59,7 +59,7 @@ def _change(snapshot: Snapshot, ref: GangRef, claim: NodeClaim, needed: set[str]
         return [replace(claim, gang=None)]
     if refusal:
         return [_removal(snapshot, claim, refusal)]
-    why = "has room without it" if needed else "has ended, and none of its pods came to the node"
+    why = "no longer needs it" if ref in snapshot.gangs_by_ref else "has ended, and none of its pods came to the node"
     return [_removal(snapshot, claim, f"{ref} {why}")]
 
 

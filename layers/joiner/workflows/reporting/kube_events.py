@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from joiner.kube.api import EventSubject
+from joiner.kube.events import EventSubject
 from joiner.kube.transport import KubeError
 from joiner.model.plan import BlockCode, Plan, UnschedulablePod
 from joiner.model.records.node_claims import NodeClaimPhase
