@@ -19,11 +19,6 @@ os.environ.update(CDK_DISABLE_CLI_TELEMETRY="true", JSII_SILENCE_WARNING_END_OF_
 pytest.register_assert_rewrite("tests.documents", "tests.harness", "tests.invariants", "tests.faults.scenarios")
 
 
-def pytest_xdist_auto_num_workers():
-    """One more than there are cores, as a worker often waits for its control plane."""
-    return (os.cpu_count() or 1) + 1
-
-
 @pytest.fixture(autouse=True)
 def strict_plans(monkeypatch):
     """Makes a fault in a plan fail the test. In production it only costs the pods or nodes at fault."""
