@@ -33,7 +33,7 @@ class GangRef(Struct, frozen=True, order=True):
 
 
 class Gang(Struct, frozen=True, omit_defaults=True):
-    """How many of a gang's pods must have a node before any of them is worth one."""
+    """A gang, with its minimum: the number of its pods that must all get a node, or else none does."""
 
     ref: GangRef
     min_count: int | None = None  # None means all the pods that it has now

@@ -58,7 +58,7 @@ def _semver(text: str) -> _Semver:
 
 
 def _matches(text: str, pattern: str) -> celtypes.BoolType:
-    """The library's own writes RE2's errors to standard error."""
+    """CEL's matches(). It replaces cel-python's, which writes RE2's errors to standard error."""
     options = re2.Options()
     options.log_errors = False
     try:

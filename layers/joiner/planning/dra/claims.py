@@ -89,6 +89,8 @@ def _node_resources(
 
 
 class _Resolver:
+    """Turns each pod's resource claims into resource requests. A claim that pods share is counted once."""
+
     def __init__(self, snapshot: Snapshot, objects: DeviceObjects, selections: Selections) -> None:
         self._objects = objects
         self._selections = selections

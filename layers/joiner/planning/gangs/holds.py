@@ -1,6 +1,6 @@
 """When a gang's new nodes open to kube-scheduler. Until then they are cordoned, so that no other pod takes their room.
 
-A hold has a short deadline, which each pass renews. So if planning fails, the nodes open all the same.
+The cordon has a short deadline, which each pass renews. So if planning fails, the nodes are uncordoned all the same.
 """
 
 from collections.abc import Iterator

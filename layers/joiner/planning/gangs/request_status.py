@@ -17,10 +17,10 @@ _MAX_MESSAGE_LENGTH = 1000
 
 
 class RequestStatus(NamedTuple):
-    """Where a request stands."""
+    """The conditions that a ProvisioningRequest should have after this pass."""
 
     request: ProvisioningRequest
-    latest: Condition  # the condition that says so
+    latest: Condition  # the condition that describes its present state
     conditions: tuple[Condition, ...]  # all that it should have
     zone: str = ""  # of all its nodes, if it has just been provisioned in one zone
 

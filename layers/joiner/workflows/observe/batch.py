@@ -1,4 +1,7 @@
-"""Adding gangs, ProvisioningRequests and DRA devices to a snapshot. A cluster that uses none is asked for none."""
+"""Adding gangs, ProvisioningRequests and DRA devices to a snapshot.
+
+In a cluster that uses none of them, this costs only the discovery of the ProvisioningRequest CRD.
+"""
 
 from functools import partial
 from http import HTTPStatus
